@@ -1,0 +1,76 @@
+"""Checks decided by code. Each returns how badly a text fails: 0 passes, 1 is the worst."""
+
+import json
+import re
+from typing import NoReturn
+
+# Scripts written without spaces count a character as a word; otherwise a whole essay would be one.
+_UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
+_SPACED_WORD = re.compile(rf"[{_UNSPACED}][\u3000-\u303f\uff01-\uff1f]*|[^\s{_UNSPACED}]+")
+_BARE_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+
+_REPEATED_RUN = 4
+_REPETITION_ALLOWED = 0.2
+_COPIED_RUN = 6
+_COPYING_ALLOWED = 0.3
+
+
+def regex(text: str, pattern: str) -> float:
+    return 0.0 if re.search(pattern, text) else 1.0
+
+
+def max_words(text: str, limit: int) -> float:
+    return min(1.0, max(0, _word_count(text) - limit) / limit)
+
+
+def min_words(text: str, limit: int) -> float:
+    return max(0, limit - _word_count(text)) / limit
+
+
+def valid_json(text: str) -> float:
+    try:
+        json.loads(text, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError):
+        return 1.0
+    return 0.0
+
+
+def no_repetition(text: str) -> float:
+    """The share of words that repeat an earlier run of four, once it is above a fifth."""
+    words = _bare_words(text)
+    first_seen: dict[tuple[str, ...], int] = {}
+    repeats = [at for at, run in enumerate(_runs(words, _REPEATED_RUN)) if first_seen.setdefault(run, at) != at]
+    share = _share_covered(repeats, _REPEATED_RUN, len(words))
+    return share if share > _REPETITION_ALLOWED else 0.0
+
+
+def no_prompt_copy(text: str, prompt: list[str]) -> float:
+    """The share of words in runs of six taken from a prompt message, once it is above three tenths."""
+    words = _bare_words(text)
+    messages = [_bare_words(message) for message in prompt]
+    if words and words in messages:
+        return 1.0
+    source = {run for message in messages for run in _runs(message, _COPIED_RUN)}
+    copies = [at for at, run in enumerate(_runs(words, _COPIED_RUN)) if run in source]
+    share = _share_covered(copies, _COPIED_RUN, len(words))
+    return share if share > _COPYING_ALLOWED else 0.0
+
+
+def _word_count(text: str) -> int:
+    return len(text.split() if text.isascii() else _SPACED_WORD.findall(text))
+
+
+def _bare_words(text: str) -> list[str]:
+    return _BARE_WORD.findall(text.casefold())
+
+
+def _runs(words: list[str], length: int) -> list[tuple[str, ...]]:
+    return list(zip(*(words[shift:] for shift in range(length)), strict=False))
+
+
+def _share_covered(starts: list[int], length: int, total: int) -> float:
+    return len({start + shift for start in starts for shift in range(length)}) / max(total, 1)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")

@@ -1,0 +1,81 @@
+"""What is scored: messages, rollouts and groups."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from rubricate.rubric import Rubric
+
+MAX_GROUP_SIZE = 4096
+
+_LEADING_THOUGHTS = re.compile(r"(?:\s*<(think|thinking)>.*?(?:</\1>|\Z))+", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One chat turn. `unsupported` names the kinds of content, such as images, that it also held."""
+
+    role: str
+    text: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    thinking: str = ""
+    unsupported: tuple[str, ...] = ()
+
+    def as_judged(self, show_thinking: bool) -> "Message":
+        """This turn with the policy's thinking either removed or written into its text."""
+        if self.role != "assistant":
+            return self
+        if show_thinking:
+            return replace(self, text=f"<think>{self.thinking}</think>\n{self.text}") if self.thinking else self
+        return replace(self, text=_without_thinking(self.text)) if "think" in self.text else self
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    """`response` runs from the first assistant turn to the end. The judge never sees `outcome`."""
+
+    prompt: tuple[Message, ...]
+    response: tuple[Message, ...]
+    reference: str = ""
+    tools: str = ""
+    outcome: float | None = field(default=None, compare=False)
+    id: str | None = field(default=None, compare=False)
+
+    @property
+    def text(self) -> str:
+        """The assistant's own words, which is what checks read."""
+        return "\n".join(turn.text for turn in self.response if turn.role == "assistant" and turn.text)
+
+    @property
+    def has_more_than_text(self) -> bool:
+        return any(turn.tool_calls or turn.unsupported for turn in self.response if turn.role == "assistant")
+
+    def as_judged(self, show_thinking: bool) -> "Rollout":
+        prompt = tuple(turn.as_judged(show_thinking) for turn in self.prompt)
+        response = tuple(turn.as_judged(show_thinking) for turn in self.response)
+        return Rollout(prompt, response, self.reference, self.tools, self.outcome, self.id)
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Rollouts whose rewards are compared with each other. `rubric` is added to the scorer's own."""
+
+    rollouts: tuple[Rollout, ...]
+    rubric: Rubric | None = None
+    name: str | None = None
+    step: int | None = None
+    split: str = "train"
+
+
+def _without_thinking(text: str) -> str:
+    """Only thinking that opens a turn is removed, so a policy cannot hide the middle of its answer in tags."""
+    if thoughts := _LEADING_THOUGHTS.match(text):
+        return text[thoughts.end() :].lstrip()
+    # Some chat templates write the opening tag themselves.
+    before, closing, after = text.partition("</think>")
+    return after.lstrip() if closing and "<think>" not in before else text
