@@ -1,0 +1,105 @@
+"""Finds rubricate's fields among a row's columns."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from rubricate.errors import InputError, SettingsError, quoted
+from rubricate.files.rows import FIELDS, RESPONSE_FIELDS
+from rubricate.files.tables import structure_in
+from rubricate.files.values import unique_keys
+
+logger = logging.getLogger("rubricate")
+
+_ABSENT = object()
+_ALWAYS_STRUCTURED = ("responses", "messages", "tools", "rubric", "outcome")
+_TEXT_OR_MESSAGES = ("prompt", "response", "completion")
+
+
+class Layout:
+    """Each field is in the column of its own name, unless `mappings` (`NAME=COLUMN`) says otherwise."""
+
+    def __init__(self, mappings: Sequence[str] = ()) -> None:
+        self._mapped: dict[str, str] = {}
+        for mapping in mappings:
+            name, _, column = (side.strip().lower() for side in mapping.partition("="))
+            if name not in FIELDS or not column or name in self._mapped:
+                raise SettingsError(f"--field {mapping}: expected NAME=COLUMN, once per name of {', '.join(FIELDS)}")
+            self._mapped[name] = column
+        # Naming the response's column settles which of several such columns is meant.
+        settled = set(RESPONSE_FIELDS) if self._mapped.keys() & set(RESPONSE_FIELDS) else set()
+        self._unmapped = set(FIELDS) - settled - self._mapped.keys() - set(self._mapped.values())
+        self._columns_seen: set[str] = set()
+        self._never_found = dict(self._mapped)
+
+    @property
+    def headers(self) -> list[set[str]]:
+        """The sets of columns by which a table's header row is known."""
+        names = [name for name in RESPONSE_FIELDS if name in self._mapped or name in self._unmapped]
+        wanted = [{name} if name == "messages" else {"prompt", name} for name in names]
+        headers = [{self._mapped.get(name, name) for name in header} for header in wanted]
+        # A dotted path is either a column's own name or leads into a cell that holds JSON.
+        roots = [{column.split(".")[0] for column in header} for header in headers]
+        return headers + [header for header in roots if header not in headers]
+
+    def fields_of(self, row: Any, in_table: bool = False) -> dict[str, Any]:
+        if not isinstance(row, Mapping):
+            raise InputError(f"expected a row with named fields, got {quoted(row)}")
+        columns = unique_keys([(str(key).strip().lower(), value) for key, value in row.items()])
+        fields = {name: columns[name] for name in self._unmapped & columns.keys()}
+        for name, column in self._mapped.items():
+            if (value := _follow(columns, column)) is not _ABSENT:
+                fields[name] = value
+                self._never_found.pop(name, None)
+            elif name == "prompt" or name in RESPONSE_FIELDS:
+                raise InputError(f"field '{name}': no column {column!r} among {quoted(list(columns))}")
+        self._warn_of_near_misses(columns, fields)
+        return {name: _from_cell(name, value) for name, value in fields.items()} if in_table else fields
+
+    def check_all_found(self) -> None:
+        for name, column in self._never_found.items():
+            raise InputError(f"--field {name}={column}: no row has that column")
+
+    def _warn_of_near_misses(self, columns: dict[str, Any], fields: dict[str, Any]) -> None:
+        """A column called `rubrics` would otherwise be ignored without a word."""
+        for column in columns.keys() - self._columns_seen:
+            self._columns_seen.add(column)
+            if column in FIELDS or column in self._mapped.values():
+                continue
+            unused = [name for name in FIELDS if name not in fields and name not in RESPONSE_FIELDS]
+            for name in get_close_matches(column, unused, n=1, cutoff=0.7):
+                logger.warning(
+                    "The column %r is not read. If it is the %s, use --field %s=%s", column, name, name, column
+                )
+
+
+def _follow(value: Any, path: str) -> Any:
+    """The value at a dotted path. A column whose own name has dots wins."""
+    if isinstance(value, str):
+        value = structure_in(value)
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if not isinstance(value, Mapping):
+        return _ABSENT
+    keys = {str(key).lower(): item for key, item in value.items()}
+    head, _, rest = path.partition(".")
+    if path in keys:
+        return keys[path]
+    return _follow(keys[head], rest) if head in keys else _ABSENT
+
+
+def _from_cell(name: str, cell: Any) -> Any:
+    if not isinstance(cell, str) or name not in _ALWAYS_STRUCTURED + _TEXT_OR_MESSAGES:
+        return cell
+    value = structure_in(cell)
+    if name in ("messages", "rubric") and isinstance(value, str) and (name == "messages" or cell.startswith("['")):
+        if cell.strip():
+            raise InputError(f"field '{name}': expected a JSON list, got {quoted(cell)}")
+        return None
+    is_chat = isinstance(value, list) and value and all(_is_message(item) for item in value)
+    return value if is_chat or name in _ALWAYS_STRUCTURED else cell
+
+
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) and "role" in item and ("content" in item or "tool_calls" in item)

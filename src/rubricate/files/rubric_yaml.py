@@ -1,0 +1,77 @@
+"""Rubrics in YAML. Every value is read as the text that was typed, since most of them are English."""
+
+import re
+from typing import Any
+
+import yaml
+
+from rubricate.errors import InputError, located
+from rubricate.files.criteria import is_criterion_key, parse_rubric
+from rubricate.files.values import unique_keys
+from rubricate.rubric import Rubric, check_criteria_count
+
+# An entry, its levels, a level's text. Stopping there also keeps nested aliases from multiplying.
+_DEEPEST = 2
+_WIDEST = 100
+_HASH_IN_SENTENCE = re.compile(r" +#\w")
+
+
+def parse_yaml_rubric(text: str) -> Rubric:
+    try:
+        root = yaml.compose(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(
+            f"line {line}: not valid YAML ({error.problem}). A sentence with a colon or a leading quote needs quotes"
+        ) from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"not valid YAML ({str(error).splitlines()[0]})") from None
+    if root is None:
+        return Rubric()
+    fields = {"criteria": root}
+    if isinstance(root, yaml.MappingNode):
+        fields = unique_keys([(str(key.value).lower(), value) for key, value in root.value])
+    entries = fields.pop("criteria", None)
+    if not isinstance(entries, yaml.SequenceNode):
+        raise InputError("expected a list of criteria, each starting with '- ', or a mapping with 'criteria'")
+    check_criteria_count(len(entries.value))
+    lines = [node.start_mark.line + 1 for node in entries.value]
+    criteria = []
+    for line, node in zip(lines, entries.value, strict=True):
+        with located(f"line {line}"):
+            criteria.append(_sentence_with_colon(node, text) or _value(node, text))
+    return parse_rubric({key: node.value for key, node in fields.items()} | {"criteria": criteria}, lines)
+
+
+def _sentence_with_colon(node: yaml.Node, text: str) -> str | None:
+    """`- It says that: x` is a mapping to YAML, and a sentence to its author."""
+    if not isinstance(node, yaml.MappingNode) or len(node.value) != 1:
+        return None
+    [(key, value)] = node.value
+    if not (isinstance(key, yaml.ScalarNode) and isinstance(value, yaml.ScalarNode)) or is_criterion_key(key.value):
+        return None
+    if re.fullmatch(r"[-+]?[\d.]+", value.value):
+        raise InputError(
+            f"'{key.value}: {value.value}' could be a sentence or a weight. "
+            "Put the sentence in quotes, or use 'criterion' and 'weight'"
+        )
+    _refuse_cut_sentence(value, text)
+    return " ".join(text[key.start_mark.index : value.end_mark.index].split())
+
+
+def _value(node: yaml.Node, text: str, depth: int = 0) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        _refuse_cut_sentence(node, text)
+        return None if node.style is None and node.value in ("null", "~") else node.value
+    if depth >= _DEEPEST or len(node.value) > _WIDEST:
+        raise InputError("too deeply nested or too large for a criterion")
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, text, depth + 1) for item in node.value]
+    return unique_keys([(_value(key, text, _DEEPEST), _value(value, text, depth + 1)) for key, value in node.value])
+
+
+def _refuse_cut_sentence(node: yaml.ScalarNode, text: str) -> None:
+    """`Mentions ticket #5` would silently become `Mentions ticket`."""
+    unfinished = node.style is None and " " in node.value and not node.value.endswith((".", "!", "?"))
+    if unfinished and _HASH_IN_SENTENCE.match(text, node.end_mark.index):
+        raise InputError("YAML takes ' #' as the start of a comment. Put the sentence in quotes, or a space after '#'")
