@@ -1,0 +1,1 @@
+"""Judge models, in process and served, behind one small protocol."""

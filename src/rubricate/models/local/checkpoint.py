@@ -1,0 +1,76 @@
+"""Loads a model by hub name or from a folder."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from rubricate.errors import SettingsError
+
+logger = logging.getLogger("rubricate")
+
+
+class Checkpoint:
+    """The small files load at once. The weights wait until a verdict is needed, which a cache may spare."""
+
+    def __init__(self, name: str, device: str | None, dtype: str) -> None:
+        self.name = str(Path(name).expanduser()) if name.startswith("~") else name
+        self.device = _usable_device(device)
+        self._dtype = dtype
+        with self._loading():
+            self.config = transformers.AutoConfig.from_pretrained(self.name, trust_remote_code=False)
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
+            config_file = Path(transformers.utils.cached_file(self.name, "config.json"))
+        if type(self.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not self.config.is_encoder_decoder:
+            raise SettingsError(f"the judge {self.name} is an encoder; it needs to be a model that writes text")
+        if Path(self.name).is_dir():
+            files = [(file.name, file.stat()) for file in sorted(config_file.parent.iterdir()) if file.is_file()]
+            revision = repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in files])
+        else:
+            revision = config_file.parent.name  # the hub keeps each commit in a folder named by its hash
+        self.identity = f"{self.name} {revision} {dtype}"
+
+    def load_weights(self) -> Any:
+        logger.info("Loading %s on %s. A hub model is downloaded on its first use.", self.name, self.device)
+        is_seq2seq = self.config.is_encoder_decoder
+        loader = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
+        with self._loading():
+            model, report = loader.from_pretrained(
+                self.name, dtype=getattr(torch, self._dtype), trust_remote_code=False, output_loading_info=True
+            )
+            model = model.to(self.device).eval()
+        # transformers fills in missing weights at random, and the verdicts would be noise.
+        if report["missing_keys"]:
+            raise SettingsError(
+                f"the judge {self.name} is not a complete language model: it has no {min(report['missing_keys'])}"
+            )
+        return model
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        """Loading is noisy about things that are harmless here, and fails with many kinds of exception."""
+        verbosity = transformers.logging.get_verbosity()
+        transformers.logging.set_verbosity_error()
+        try:
+            yield
+        except Exception as error:
+            cause = " ".join(str(error).split())[:300]
+            raise SettingsError(
+                f"cannot load the judge {self.name!r}: {cause} (A served model needs a base URL.)"
+            ) from error
+        finally:
+            transformers.logging.set_verbosity(verbosity)
+
+
+def _usable_device(name: str | None) -> torch.device:
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        # Resolved to an index here, because the thread that runs the model has its own current device.
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise SettingsError(f"cannot use the device {name!r}: {str(error).splitlines()[0][:200]}") from None

@@ -1,0 +1,70 @@
+"""Questions and labels as a tokenizer's ids."""
+
+from functools import lru_cache
+from typing import Any
+
+from rubricate.errors import SettingsError
+from rubricate.models import control_tokens
+from rubricate.models.protocol import Question
+
+_NO_STATED_LIMIT = 10**8
+_ASSUMED_CONTEXT = 2048
+
+
+class Encoding:
+    def __init__(self, tokenizer: Any, config: Any) -> None:
+        self._tokenizer = tokenizer
+        self._config = config
+        added = [token for token in tokenizer.added_tokens_decoder.values() if token.special or "<" in token.content]
+        self._control_tokens = control_tokens.pattern_for([token.content for token in added])
+        self.label_tokens = lru_cache(None)(self._label_tokens)
+        self._is_lost = lru_cache(None)(self._loses)
+
+    def context(self, asked: int | None) -> int:
+        """The user may pass the length that the model was trained on, but not its last position."""
+        positions = getattr(self._config.get_text_config(), "max_position_embeddings", None) or _NO_STATED_LIMIT
+        context = min(asked or self._tokenizer.model_max_length, positions)
+        return int(context) if context < _NO_STATED_LIMIT else _ASSUMED_CONTEXT
+
+    def measure(self, text: str) -> int:
+        return len(self._ids(control_tokens.defuse(text, self._control_tokens)))
+
+    def encode(self, question: Question) -> list[int]:
+        """The ids after which the model's next token is its answer."""
+        text = control_tokens.defuse(question.material + question.ask, self._control_tokens)
+        if self._config.is_encoder_decoder:
+            return self._ids(text, add_special_tokens=True)
+        if not self._tokenizer.chat_template:
+            return self._ids(f"{text}\nAnswer:", add_special_tokens=True)
+        chat = self._tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}],
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,
+            thinking=False,
+            # Some templates print today's date, which would change verdicts overnight.
+            date_string="1 Jan 2025",
+        )
+        # Templates with no switch for thinking open the block themselves.
+        return self._ids(f"{chat}\n</think>\n\n" if chat.rstrip().endswith("<think>") else chat)
+
+    def lost_characters(self, text: str) -> str:
+        """The characters of `text` that reach the model as its unknown token."""
+        return "".join(sorted(filter(self._is_lost, set(text))))
+
+    def _loses(self, character: str) -> bool:
+        return self._tokenizer.unk_token_id in self._ids(character)
+
+    def _label_tokens(self, label: str) -> list[int]:
+        """Every single token that spells the label. A lower-case letter would more likely start a sentence."""
+        cases = {label, label.lower(), label.upper()} if len(label) > 1 else {label}
+        spellings = [self._ids(space + case) for case in cases for space in ("", " ")]
+        tokens = {ids[0] for ids in spellings if len(ids) == 1} | set(self._tokenizer.convert_tokens_to_ids([label]))
+        tokens -= {self._tokenizer.unk_token_id, None}
+        if not tokens:
+            raise SettingsError(f"the judge's tokenizer has no single token for the answer {label!r}")
+        return sorted(tokens)
+
+    def _ids(self, text: str, add_special_tokens: bool = False) -> list[int]:
+        ids: list[int] = self._tokenizer(text, add_special_tokens=add_special_tokens, verbose=False)["input_ids"]
+        return ids

@@ -1,0 +1,156 @@
+"""The in-process judge: a verdict is a label probability from one forward pass."""
+
+import asyncio
+import logging
+import math
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import torch
+
+from rubricate.errors import JudgmentError
+from rubricate.models.local.checkpoint import Checkpoint
+from rubricate.models.local.encoding import Encoding
+from rubricate.models.local.readers import Finished, Reader, reader_for
+from rubricate.models.protocol import Answer, Question, TooLongError
+from rubricate.models.settings import ModelSettings
+from rubricate.models.usage import Budget
+
+logger = logging.getLogger("rubricate")
+
+_GATHERING_SECONDS = 0.003
+_LEAST_LABEL_MASS = 0.01
+_LOST_SHOWN = 12
+# No tokenizer packs more, so longer text is known not to fit without reading it all.
+_MOST_CHARACTERS_PER_TOKEN = 100
+
+
+@dataclass
+class _Request:
+    question: Question
+    ids: list[int]
+    label_tokens: list[list[int]]
+    log_probabilities: asyncio.Future[list[float]]
+
+
+class LocalModel:
+    """Questions that arrive together are read together, on one worker thread."""
+
+    def __init__(self, settings: ModelSettings, budget: Budget) -> None:
+        self._checkpoint = Checkpoint(settings.judge, settings.device, settings.dtype)
+        self._encoding = Encoding(self._checkpoint.tokenizer, self._checkpoint.config)
+        self._context = self._encoding.context(settings.context)
+        self.identity = f"{self._checkpoint.identity} {self._context}"
+        self._budget = budget
+        self._reader: Reader | None = None
+        self._waiting: deque[_Request] = deque()
+        self._worker = ThreadPoolExecutor(1, "rubricate-judge")
+        self._working: asyncio.Task[None] | None = None
+        self._has_warned = False
+
+    def measure(self, text: str) -> int:
+        return self._encoding.measure(text)
+
+    def size(self, question: Question) -> int:
+        return len(self._encoding.encode(question))
+
+    async def answer(self, question: Question) -> Answer:
+        is_huge = len(question.material) > self._context * _MOST_CHARACTERS_PER_TOKEN
+        if is_huge or len(ids := self._encoding.encode(question)) > self._context:
+            raise TooLongError(self._context)
+        label_tokens = [self._encoding.label_tokens(label) for label, _ in question.labels]
+        request = _Request(question, ids, label_tokens, asyncio.get_running_loop().create_future())
+        self._waiting.append(request)
+        if self._working is None or self._working.done():
+            self._working = asyncio.create_task(self._work())
+        return self._answer_from(question, await request.log_probabilities)
+
+    async def close(self) -> None:
+        if self._working:
+            await self._working
+        self._worker.shutdown(wait=False)
+        self._reader = None
+
+    def _answer_from(self, question: Question, log_probabilities: list[float]) -> Answer:
+        likeliest = max(log_probabilities)
+        odds = [math.exp(each - likeliest) for each in log_probabilities]
+        value = sum(weight * worth for weight, (_, worth) in zip(odds, question.labels, strict=True)) / sum(odds)
+        if math.isnan(value):
+            raise JudgmentError("the judge's output was not a number; try dtype float32")
+        notes = []
+        if math.exp(likeliest) * sum(odds) < _LEAST_LABEL_MASS:
+            notes.append("the judge gave the possible answers under 1% of its probability; is it instruction-tuned?")
+        if lost := self._encoding.lost_characters(question.material + question.ask):
+            shown = " ".join(lost[:_LOST_SHOWN]) + (" ..." if len(lost) > _LOST_SHOWN else "")
+            notes.append(f"the judge's tokenizer cannot represent these characters: {shown}")
+            if not self._has_warned:
+                logger.warning("The tokenizer of %s cannot represent: %s", self._checkpoint.name, shown)
+                self._has_warned = True
+        return Answer(value, notes=tuple(notes))
+
+    async def _work(self) -> None:
+        while self._waiting:
+            await self._let_questions_gather()
+            requests: list[_Request] = []
+            try:
+                if self._reader is None:
+                    model = await asyncio.wrap_future(self._worker.submit(self._checkpoint.load_weights))
+                    self._reader = reader_for(model)
+                requests = self._next_round(self._reader)
+                await self._read(self._reader, requests)
+            except torch.OutOfMemoryError:
+                _fail(requests, JudgmentError("the judge ran out of memory; try a shorter context or dtype bfloat16"))
+            except Exception as error:
+                _fail([*requests, *self._waiting], error)
+                self._waiting.clear()
+
+    async def _let_questions_gather(self) -> None:
+        count = 0
+        while count < len(self._waiting) < 1024:
+            count = len(self._waiting)
+            await asyncio.sleep(_GATHERING_SECONDS)
+
+    def _next_round(self, reader: Reader) -> list[_Request]:
+        """The oldest questions that the budget allows. A response's criteria stay together."""
+        requests: list[_Request] = []
+        while self._waiting and (
+            len(requests) < reader.round_size or self._waiting[0].question.material == requests[-1].question.material
+        ):
+            if not (request := self._waiting.popleft()).log_probabilities.cancelled():
+                requests.append(request)
+        sequences = [request.ids for request in requests]
+        cost = reader.cost(sequences)
+        if not self._budget.allows(cost):
+            counts = range(1, len(requests) + 1)
+            affordable = bisect_left(counts, True, key=lambda n: not self._budget.allows(reader.cost(sequences[:n])))
+            _fail(requests[affordable:], self._budget.refusal())
+            requests, cost = requests[:affordable], reader.cost(sequences[:affordable])
+        self._budget.usage.tokens += cost
+        return requests
+
+    async def _read(self, reader: Reader, requests: list[_Request]) -> None:
+        """Answers go out after every pass, so that they reach the cache and an interruption is prompt."""
+        passes = reader.read([request.ids for request in requests])
+        while not all(request.log_probabilities.done() for request in requests):
+            for request, result in await asyncio.wrap_future(self._worker.submit(_one_pass, passes, requests)):
+                if not request.log_probabilities.done():
+                    request.log_probabilities.set_result(result)
+
+
+def _one_pass(passes: Iterator[Finished], requests: list[_Request]) -> list[tuple[_Request, list[float]]]:
+    with torch.inference_mode():
+        finished, logits = next(passes)
+        rows = logits.float().log_softmax(-1).cpu()
+        return [
+            (requests[at], [row[tokens].logsumexp(0).item() for tokens in requests[at].label_tokens])
+            for at, row in zip(finished, rows, strict=True)
+        ]
+
+
+def _fail(requests: list[_Request], error: Exception) -> None:
+    for request in requests:
+        if not request.log_probabilities.done():
+            request.log_probabilities.set_exception(error)

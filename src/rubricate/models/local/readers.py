@@ -1,0 +1,86 @@
+"""Ways to get the next-token logits after each of many sequences."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from rubricate.models.local import prefix_tree, t5
+
+# The sequences that a forward pass finished, by index, and a row of logits for each.
+Finished = tuple[list[int], Tensor]
+
+
+class Reader(Protocol):
+    # How many questions to take on at once: more share more work, but finish later.
+    round_size: int
+
+    def cost(self, sequences: Sequence[list[int]]) -> int:
+        """The tokens that reading these takes."""
+
+    def read(self, sequences: Sequence[list[int]]) -> Iterator[Finished]: ...
+
+
+def reader_for(model: Any) -> Reader:
+    # A CPU gains nothing from passes that outgrow its caches.
+    tokens_per_pass = 1024 if model.device.type == "cpu" else 8192
+    if model.config.is_encoder_decoder:
+        return SortedBatches(model, tokens_per_pass)
+    if prefix_tree.suits(model.config):
+        return prefix_tree.PrefixTree(model, tokens_per_pass // 2)
+    return OneByOne(model)
+
+
+class SortedBatches:
+    """For encoder-decoders, which can share nothing between sequences: batches of like length waste least."""
+
+    def __init__(self, model: Any, tokens_per_pass: int) -> None:
+        self.round_size = tokens_per_pass // 8
+        self._model = model
+        self._tokens_per_pass = tokens_per_pass
+        if model.config.model_type == "t5":
+            t5.fuse_activations(model)
+
+    def cost(self, sequences: Sequence[list[int]]) -> int:
+        return sum(map(len, sequences))
+
+    def read(self, sequences: Sequence[list[int]]) -> Iterator[Finished]:
+        waiting = sorted(range(len(sequences)), key=lambda at: -len(sequences[at]))
+        while waiting:
+            count = max(1, self._tokens_per_pass // len(sequences[waiting[0]]))
+            batch, waiting = waiting[:count], waiting[count:]
+            yield batch, self._logits([sequences[at] for at in batch])
+
+    def _logits(self, batch: list[list[int]]) -> Tensor:
+        model, width = self._model, len(batch[0])
+        ids = torch.tensor([row + [0] * (width - len(row)) for row in batch], device=model.device)
+        mask = torch.tensor([[1] * len(row) + [0] * (width - len(row)) for row in batch], device=model.device)
+        if model.config.model_type == "t5" and model.dtype != torch.float16:
+            return t5.first_token_logits(model, ids, mask)
+        settings = model.generation_config
+        start = settings.bos_token_id if settings.decoder_start_token_id is None else settings.decoder_start_token_id
+        opening = [start] if settings.forced_bos_token_id is None else [start, settings.forced_bos_token_id]
+        decoder_ids = torch.tensor([opening] * len(batch), device=model.device)
+        logits: Tensor = model(ids, attention_mask=mask, decoder_input_ids=decoder_ids, use_cache=False).logits[:, -1]
+        return logits
+
+
+class OneByOne:
+    """For any other decoder. With no padding, mask or cache, there is nothing that it could get wrong."""
+
+    round_size = 64
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        can_keep = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._options = {"logits_to_keep": 1} if can_keep else {}
+
+    def cost(self, sequences: Sequence[list[int]]) -> int:
+        return sum(map(len, sequences))
+
+    def read(self, sequences: Sequence[list[int]]) -> Iterator[Finished]:
+        for at, sequence in enumerate(sequences):
+            ids = torch.tensor([sequence], device=self._model.device)
+            yield [at], self._model(ids, use_cache=False, **self._options).logits[:, -1]

@@ -1,0 +1,22 @@
+"""Opens the model that the settings name, importing only what it needs."""
+
+from rubricate.errors import require_extra
+from rubricate.models.cache import VerdictCache
+from rubricate.models.protocol import Model
+from rubricate.models.reuse import ReusingModel
+from rubricate.models.settings import ModelSettings
+from rubricate.models.usage import Budget
+
+
+def open_model(settings: ModelSettings, budget: Budget) -> Model:
+    model: Model
+    if settings.base_url:
+        from rubricate.models.served.model import ServedModel
+
+        model = ServedModel(settings, budget)
+    else:
+        require_extra("local", "The in-process judge", "torch", "transformers")
+        from rubricate.models.local.model import LocalModel
+
+        model = LocalModel(settings, budget)
+    return ReusingModel(model, VerdictCache(settings.cache) if settings.cache else None, budget.usage)

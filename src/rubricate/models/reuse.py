@@ -1,0 +1,75 @@
+"""Has identical work done once."""
+
+import asyncio
+import hashlib
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from rubricate.models.cache import VerdictCache
+from rubricate.models.protocol import Answer, Model, Question
+from rubricate.models.usage import Usage
+
+# Raise this when the same model and question come to give another answer.
+_ANSWERS_VERSION = 1
+_REMEMBERED = 50_000
+
+
+@dataclass
+class _InFlight:
+    task: asyncio.Task[Answer]
+    waiters: int = 0
+
+
+class ReusingModel:
+    """A model that first looks among recent answers, questions under way and the cache. Failures are not kept."""
+
+    def __init__(self, model: Model, cache: VerdictCache | None, usage: Usage) -> None:
+        self.identity = model.identity
+        self._model = model
+        self._cache = cache
+        self._usage = usage
+        self._recent: OrderedDict[bytes, Answer] = OrderedDict()
+        self._in_flight: dict[bytes, _InFlight] = {}
+
+    def measure(self, text: str) -> int:
+        return self._model.measure(text)
+
+    def size(self, question: Question) -> int:
+        return self._model.size(question)
+
+    async def answer(self, question: Question) -> Answer:
+        asked = (_ANSWERS_VERSION, self.identity, question.material, question.ask, question.ask_in_writing)
+        key = hashlib.sha256(repr((asked, question.labels)).encode()).digest()
+        if known := self._recent.get(key) or (self._cache and self._cache.get(key)):
+            self._usage.reused += 1
+            return known
+        is_repeat = key in self._in_flight
+        if not is_repeat:
+            self._in_flight[key] = _InFlight(asyncio.create_task(self._ask(key, question)))
+        flight = self._in_flight[key]
+        flight.waiters += 1
+        try:
+            # One caller giving up must not cancel the question for the others.
+            answer = await asyncio.shield(flight.task)
+            self._usage.reused += is_repeat
+            return answer
+        finally:
+            flight.waiters -= 1
+            if not flight.waiters:
+                del self._in_flight[key]
+                flight.task.cancel()
+
+    async def close(self) -> None:
+        await self._model.close()
+        if self._cache:
+            self._cache.close()
+
+    async def _ask(self, key: bytes, question: Question) -> Answer:
+        answer = await self._model.answer(question)
+        self._usage.judged += 1
+        self._recent[key] = answer
+        if len(self._recent) > _REMEMBERED:
+            self._recent.popitem(last=False)
+        if self._cache:
+            self._cache.put(key, answer)
+        return answer

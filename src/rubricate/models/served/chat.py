@@ -1,0 +1,89 @@
+"""One exchange with the server: in its dialect, within its context and the budget, with retries."""
+
+import asyncio
+import random
+from dataclasses import dataclass
+from typing import Any
+
+from rubricate.errors import JudgmentError
+from rubricate.models.protocol import TooLongError
+from rubricate.models.served.connection import Connection, RefusalError, TransientError
+from rubricate.models.served.context import Context
+from rubricate.models.served.dialect import Dialect
+from rubricate.models.served.replies import Reply, UnreadableError
+from rubricate.models.served.spending import Spending
+from rubricate.models.settings import ModelSettings
+from rubricate.models.usage import Budget
+
+FIRST_BACKOFF = 0.5
+_MOST_DOUBLINGS = 6
+_PADDING = " ." * 64
+
+
+@dataclass
+class Tries:
+    """The retries of one verdict, whatever they are spent on."""
+
+    allowed: int
+    used: int = 0
+
+    def spend(self, cause: JudgmentError) -> None:
+        if self.used == self.allowed:
+            tries = "1 try" if self.used == 0 else f"{self.used + 1} tries"
+            kind = TransientError if isinstance(cause, TransientError) else JudgmentError
+            raise kind(f"{cause} (after {tries})")
+        self.used += 1
+
+    def backoff(self) -> float:
+        """Seconds to wait, with jitter so that requests that failed together do not return together."""
+        return FIRST_BACKOFF * 2.0 ** min(self.used - 1, _MOST_DOUBLINGS) * random.uniform(1, 1.25)
+
+
+class Chat:
+    def __init__(self, settings: ModelSettings, budget: Budget) -> None:
+        self.dialect = Dialect(settings.judge, settings.extra_body)
+        self.context = Context(settings.context)
+        # Until it is set, one question has the server to itself, so that its quirks are paid for once.
+        self.is_acquainted = asyncio.Event()
+        self._connection = Connection(settings)
+        self._spending = Spending(budget)
+        self._has_answered = False
+
+    async def reply(self, prompt: str, room: int, schema: dict[str, Any] | None, tries: Tries) -> Reply:
+        """Raises `TooLongError` rather than return a reply to part of the prompt."""
+        reply = await self._persist(prompt, self.context.room_for(prompt, room), schema, tries)
+        if reply.prompt_tokens and self.context.may_have_cut(prompt, reply.prompt_tokens):
+            try:
+                longer = await self._persist(prompt + _PADDING, room, schema, tries)
+            except TooLongError:
+                return reply  # a server that refuses does not cut
+            self.context.learn_from_longer(reply.prompt_tokens, longer.prompt_tokens or 0)
+        return reply
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def _persist(self, prompt: str, room: int, schema: dict[str, Any] | None, tries: Tries) -> Reply:
+        while True:
+            try:
+                async with self._spending.allowance(prompt, room) as allowed:
+                    version = self.dialect.version
+                    body = self.dialect.request([{"role": "user", "content": prompt}], allowed, schema)
+                    reply = Reply.parse(await self._connection.post(body))
+                    self._spending.charge(prompt, reply)
+                self._has_answered = True
+                return reply
+            except RefusalError as refusal:
+                if self.context.learn_from_refusal(str(refusal), refusal.body):
+                    # It may be only the room to write that does not fit.
+                    if (less := self.context.room_for(prompt, room)) == room:
+                        raise TooLongError(self.context.limit) from None
+                    room = less
+                elif version == self.dialect.version and not self.dialect.adapt(
+                    body, refusal.body, refusal.param, self._has_answered
+                ):
+                    raise
+            except (TransientError, UnreadableError) as error:
+                self.is_acquainted.set()
+                tries.spend(error)
+                await asyncio.sleep(tries.backoff())

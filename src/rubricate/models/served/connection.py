@@ -1,0 +1,105 @@
+"""One HTTP client, and what each kind of failure means."""
+
+import asyncio
+import json
+import math
+import os
+import time
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import openai
+
+from rubricate.errors import JudgmentError, SettingsError
+from rubricate.models.settings import ModelSettings
+
+LONGEST_RETRY_AFTER = 600
+_UNKNOWN_MODEL = ("model_not_found", "invalid model", "unknown model", "does not exist", "model not found")
+
+
+class TransientError(JudgmentError):
+    """Worth another try."""
+
+
+class RefusalError(JudgmentError):
+    """The server objects to the request itself. `body` is its whole answer."""
+
+    def __init__(self, message: str, body: str, param: str | None) -> None:
+        super().__init__(message)
+        self.body = body
+        self.param = param
+
+
+class Connection:
+    def __init__(self, settings: ModelSettings) -> None:
+        self._key = (os.environ.get("RUBRICATE_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise SettingsError("the API key holds a character that cannot be sent; copy it again")
+        self._settings = settings
+        self._client = openai.AsyncOpenAI(
+            base_url=settings.base_url, api_key=self._key or "none", max_retries=0, timeout=None
+        )
+        self._paused_until = 0.0
+
+    async def post(self, body: dict[str, Any]) -> object:
+        """One try, made once any `Retry-After` has passed. Returns the decoded answer."""
+        while (pause := self._paused_until - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
+        try:
+            # The client's own timeout is per read, which a server that trickles never trips.
+            async with asyncio.timeout(self._settings.timeout):
+                # Not `chat.completions.create`: building its typed logprobs costs more than the request does.
+                return await self._client.post("/chat/completions", body=body, cast_to=object)
+        except TimeoutError:
+            raise TransientError(f"the server gave no answer in {self._settings.timeout:g} s") from None
+        except openai.APIStatusError as error:
+            raise self._meaning_of(error) from None
+        except openai.APIConnectionError as error:
+            cause = self._without_key(str(error.__cause__ or "") or error.message)
+            raise TransientError(f"the connection to the server failed: {cause}") from None
+        except ValueError:
+            raise TransientError("the server's answer is not JSON") from None
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _meaning_of(self, error: openai.APIStatusError) -> Exception:
+        status = error.status_code
+        details = error.body if isinstance(error.body, dict) else {}
+        body = self._without_key(json.dumps(error.body, ensure_ascii=False) if details else str(error.body or ""))
+        said = " ".join(self._without_key(str(details.get("message") or body)).split())[:300]
+        message = f"HTTP {status}: {said}"
+        is_about_model = "model" in body.lower() and any(phrase in body.lower() for phrase in _UNKNOWN_MODEL)
+        if status == 403 and "logprobs" in body:
+            return RefusalError(message, body, "logprobs")
+        if status in (401, 403):
+            return SettingsError(f"the server refuses the key from RUBRICATE_API_KEY or OPENAI_API_KEY. {message}")
+        if status in (404, 405) or (status == 400 and is_about_model):
+            return SettingsError(
+                f"the server does not know the model {self._settings.judge!r}, or the base URL is wrong "
+                f"(most end in /v1). {message}"
+            )
+        if status == 402 or details.get("code") == "insufficient_quota":
+            return SettingsError(f"the account is out of credit. {message}")
+        if status not in (408, 409, 429) and status < 500:
+            return RefusalError(message, body, details.get("param"))
+        delay = _retry_after(error.response.headers)
+        if delay > LONGEST_RETRY_AFTER:
+            return JudgmentError(f"the server asks for a wait of over {LONGEST_RETRY_AFTER} s. {message}")
+        self._paused_until = max(self._paused_until, time.monotonic() + delay)
+        return TransientError(message)
+
+    def _without_key(self, text: str) -> str:
+        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+
+
+def _retry_after(headers: Any) -> float:
+    stated = headers.get("retry-after", "0")
+    try:
+        seconds = float(headers["retry-after-ms"]) / 1000 if "retry-after-ms" in headers else float(stated)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(stated).timestamp() - time.time()
+        except ValueError:
+            seconds = 0
+    return 0 if math.isnan(seconds) else seconds

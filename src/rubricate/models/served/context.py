@@ -1,0 +1,85 @@
+"""How much a server can read, as far as the user, its refusals and its token counts tell."""
+
+import logging
+import math
+import re
+
+from rubricate.models.protocol import TooLongError
+
+logger = logging.getLogger("rubricate")
+
+LEAST_ROOM_TO_WRITE = 256
+
+# English runs at over four bytes a token, and code or JSON at about three.
+_BYTES_PER_TOKEN = 3
+_TEMPLATE_TOKENS = 32
+_SMALLEST_CONTEXT = 256
+_NEAR = 8
+
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|(prompt|input) is too long|maximum model length|too many (input )?tokens",
+    re.IGNORECASE,
+)
+_STATED_LIMIT = re.compile(
+    r'(?:"n_ctx":|context (?:length|size|window)(?: is| of| is only)?|maximum model length of|limit of|tokens >)'
+    r"\s*\(?(\d[\d,]*\d)",
+    re.IGNORECASE,
+)
+
+
+def estimate_tokens(text: str) -> int:
+    return math.ceil(len(text.encode()) / _BYTES_PER_TOKEN)
+
+
+def estimate_prompt_tokens(text: str) -> int:
+    return estimate_tokens(text) + _TEMPLATE_TOKENS
+
+
+class Context:
+    def __init__(self, limit: int | None) -> None:
+        self.limit = limit
+        self._read_in_full = 0
+
+    def room_for(self, prompt: str, wanted: int) -> int:
+        """How many of the `wanted` tokens may be written after `prompt`."""
+        if self.limit is None:
+            return wanted
+        room = min(wanted, self.limit - estimate_prompt_tokens(prompt))
+        if room < self.least_room(wanted):
+            raise TooLongError(self.limit)
+        return room
+
+    def least_room(self, wanted: int) -> int:
+        return min(wanted, LEAST_ROOM_TO_WRITE, (self.limit or 10**9) // 4)
+
+    def learn_from_refusal(self, status_line: str, body: str) -> bool:
+        """Whether the refusal was about length."""
+        if not (_TOO_LONG.search(body) or status_line.startswith("HTTP 413")):
+            return False
+        if stated := _STATED_LIMIT.search(body):
+            self._lower_to(int(stated[1].replace(",", "")), "refuses")
+        return True
+
+    def may_have_cut(self, prompt: str, tokens_read: int) -> bool:
+        """Ollama cuts a prompt without an error. It shows as a count that is too low, or suspiciously round."""
+        if tokens_read < _SMALLEST_CONTEXT - _NEAR or tokens_read <= self._read_in_full:
+            return False
+        is_round = any(
+            abs(tokens_read - size) <= _NEAR for size in (2 ** round(math.log2(tokens_read)), self.limit or 0)
+        )
+        return is_round or tokens_read < 0.6 * estimate_tokens(prompt)
+
+    def learn_from_longer(self, tokens_read: int, tokens_read_of_longer: int) -> None:
+        """A server that reads no more of a longer prompt has cut both."""
+        if tokens_read_of_longer > tokens_read + _NEAR:
+            self._read_in_full = max(self._read_in_full, tokens_read)
+            return
+        self._lower_to(tokens_read, "silently cuts")
+        raise TooLongError(self.limit)
+
+    def _lower_to(self, limit: int, verb: str) -> None:
+        if self.limit is None or limit < self.limit:
+            self.limit = limit
+            logger.warning(
+                "The server %s prompts over %s tokens; longer text is judged in windows.", verb, f"{limit:,}"
+            )

@@ -1,0 +1,112 @@
+"""Which request fields a server takes, learned from its refusals."""
+
+import hashlib
+import re
+from typing import Any
+
+from rubricate.errors import SettingsError
+
+_FEW_TOP_LOGPROBS = 5
+_NOT_STANDARD = ("chat_template_kwargs", "prompt_cache_key", "top_p")
+_CACHE_KEY_CHARACTERS = 256
+# OpenAI's reasoning models refuse a cap of one token even with reasoning off.
+_CAP_TOO_LOW = re.compile(r"output limit was reached|tokens\b.*(below minimum|at least|>= ?\d\d)")
+_FEW_TOKENS = 16
+_UNKNOWN_CAP = re.compile(r"max_completion_tokens|support|unknown|unrecognized", re.IGNORECASE)
+
+
+class Dialect:
+    """Starts by sending everything that helps on some server, and gives up what this one refuses."""
+
+    def __init__(self, model: str, extra_body: dict[str, Any]) -> None:
+        self._model = model
+        self._extra_body = extra_body
+        self._refused: set[str] = set()
+        self._top_logprobs = 20
+        self._turns_reasoning_off = False
+        self.shortest_reply = 1
+        # Lets a request that was refused see whether another has learned the lesson meanwhile.
+        self.version = 0
+
+    @property
+    def takes_logprobs(self) -> bool:
+        return "logprobs" not in self._refused and self._extra_body.get("logprobs", True) is True
+
+    def request(self, messages: list[dict[str, str]], room: int, schema: dict[str, Any] | None) -> dict[str, Any]:
+        """With a `schema` it asks for a written verdict, else for logprobs."""
+        opening = messages[0]["content"][:_CACHE_KEY_CHARACTERS]
+        body: dict[str, Any] = {
+            "model": self._model,
+            "messages": messages,
+            "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": max(room, self.shortest_reply),
+            "temperature": 0,
+            # SGLang takes top_p from the model's defaults, and under 1 it yields logprobs of -inf.
+            "top_p": 1,
+            "chat_template_kwargs": {"enable_thinking": False, "thinking": False},
+            "prompt_cache_key": hashlib.blake2b(opening.encode(), digest_size=8).hexdigest(),
+        }
+        if self._turns_reasoning_off:
+            body["reasoning_effort"] = "none"
+        if schema:
+            body["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": "judgment", "strict": True, "schema": schema},
+            }
+        elif self.takes_logprobs:
+            body |= {"logprobs": True, "top_logprobs": self._top_logprobs}
+        body = {name: value for name, value in body.items() if name not in self._refused} | self._extra_body
+        return {name: value for name, value in body.items() if value is not None}
+
+    def turn_reasoning_off(self) -> bool:
+        """Whether there was still this to try."""
+        if self._turns_reasoning_off or "reasoning_effort" in self._extra_body:
+            return False
+        self._turns_reasoning_off = True
+        self.version += 1
+        return True
+
+    def adapt(self, body: dict[str, Any], complaint: str, param: str | None, has_answered: bool) -> bool:
+        """Learn from the refusal of `body`. Returns whether the next request will differ."""
+        if self.shortest_reply == 1 and _CAP_TOO_LOW.search(complaint):
+            self.shortest_reply = _FEW_TOKENS
+            self.version += 1
+            return True
+        optional = [name for name in body if name not in ("model", "messages")]
+        named = [param] if param in optional else [name for name in optional if re.search(rf"\b{name}\b", complaint)]
+        # Without any cap, the budget could not hold.
+        ours = [name for name in named if name not in self._extra_body and name != "max_completion_tokens"]
+        if named and not ours and named[0] in self._extra_body:
+            raise SettingsError(f"the server refuses the extra field '{named[0]}': {complaint}")
+        if "max_tokens" in ours and not _UNKNOWN_CAP.search(complaint):
+            ours.remove("max_tokens")
+        if "top_logprobs" in body and re.search(r"log ?prob", complaint, re.IGNORECASE) and not named:
+            ours = ["logprobs"]
+        if "response_format" in body and re.search(r"schema|grammar|structured", complaint) and not named:
+            ours = ["response_format"]
+        # A server may complain without naming the field.
+        if not ours and not has_answered:
+            ours = [name for name in _NOT_STANDARD if name in body and name not in self._extra_body]
+        if not ours or set(ours) <= self._refused:
+            return False
+        self._give_up(ours, complaint)
+        self.version += 1
+        return True
+
+    def _give_up(self, names: list[str], complaint: str) -> None:
+        # A complaint that names several fields may be quoting the request, so the cheapest go first.
+        if spare := set(names) & set(_NOT_STANDARD):
+            self._refused |= spare
+        elif "reasoning_effort" in names:
+            self._refused.add("reasoning_effort")
+        elif names[0] in ("temperature", "logprobs", "top_logprobs") and self._could_keep(names[0], complaint):
+            return
+        else:
+            self._refused |= {"logprobs", "top_logprobs"} if "logprobs" in names[0] else {names[0]}
+
+    def _could_keep(self, name: str, complaint: str) -> bool:
+        """Some servers only want fewer logprobs; OpenAI's reasoning models take them once reasoning is off."""
+        is_about_count = name == "top_logprobs" or re.search(rf"\b{self._top_logprobs}\b", complaint)
+        if "logprobs" in name and is_about_count and self._top_logprobs > _FEW_TOP_LOGPROBS:
+            self._top_logprobs = _FEW_TOP_LOGPROBS
+            return True
+        return self.turn_reasoning_off()

@@ -1,0 +1,67 @@
+"""Which model judges, and how it is run or reached."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+
+from rubricate.errors import SettingsError, first_fault
+
+DEFAULT_JUDGE = "google/flan-t5-large"
+DEFAULT_RETRIES = 3
+DEFAULT_CONCURRENCY = 32
+DEFAULT_TIMEOUT = 120.0
+
+
+class ModelSettings(BaseModel, frozen=True, defer_build=True):
+    """Field names are those of `Scorer`'s arguments, so that a complaint names the right one."""
+
+    judge: str = Field(DEFAULT_JUDGE, min_length=1)
+    base_url: str | None = None
+    context: int | None = Field(None, ge=128)
+    cache: Path | None = None
+    token_budget: int | None = Field(None, ge=0)
+    device: str | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    retries: int = Field(DEFAULT_RETRIES, ge=0)
+    concurrency: int = Field(DEFAULT_CONCURRENCY, ge=1, le=1000)
+    timeout: float = Field(DEFAULT_TIMEOUT, gt=0, allow_inf_nan=False)
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+
+    @classmethod
+    def checked(cls, **values: Any) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise SettingsError(first_fault(error)) from None
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_http(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("expected a URL such as http://localhost:8000/v1")
+        return url.rstrip("/").removesuffix("/chat/completions")
+
+    @field_validator("extra_body")
+    @classmethod
+    def _leaves_the_question_alone(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if taken := sorted(fields.keys() & {"model", "messages", "stream"}):
+            raise ValueError(f"rubricate sets '{taken[0]}' itself")
+        try:
+            json.dumps(fields, allow_nan=False)
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+        return fields
+
+    @model_validator(mode="after")
+    def _suits_the_kind_of_judge(self) -> Self:
+        if self.base_url is None and self.extra_body:
+            raise ValueError("'extra_body' is for a served judge, and there is no 'base_url'")
+        if self.base_url is not None and (self.device or self.dtype != "float32"):
+            raise ValueError("'device' and 'dtype' are for the in-process judge, and there is a 'base_url'")
+        return self

@@ -1,0 +1,30 @@
+"""Counts what judging costs, and holds it to the budget."""
+
+from dataclasses import dataclass
+
+from rubricate.errors import JudgmentError
+
+
+@dataclass
+class Usage:
+    """`tokens` were read or written by the judge for `judged` verdicts; `reused` ones cost nothing."""
+
+    tokens: int = 0
+    judged: int = 0
+    reused: int = 0
+
+
+class Budget:
+    """Once a question has been refused, so is every later one: short ones must not be all that gets scored."""
+
+    def __init__(self, limit: int | None, usage: Usage) -> None:
+        self.limit = limit
+        self.usage = usage
+        self.is_spent = False
+
+    def allows(self, tokens: int) -> bool:
+        return self.limit is None or (not self.is_spent and self.usage.tokens + tokens <= self.limit)
+
+    def refusal(self) -> JudgmentError:
+        self.is_spent = True
+        return JudgmentError(f"the token budget of {self.limit:,} is spent")
