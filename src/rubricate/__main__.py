@@ -1,0 +1,3 @@
+from rubricate.cli.app import main
+
+main()

@@ -1,0 +1,44 @@
+"""The command's entry point."""
+
+import logging
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from rubricate.cli.score import score
+from rubricate.cli.terminal import LogHandler, say
+from rubricate.errors import RubricateError
+
+BAD_INPUT = 2
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(score)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("rubricate"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Turn plain-English criteria into rewards for GRPO training."""
+
+
+def main() -> None:
+    # The bars that transformers draws would garble ours.
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    logger = logging.getLogger("rubricate")
+    logger.handlers = [LogHandler()]
+    logger.setLevel(logging.INFO)
+    try:
+        app(prog_name="rubricate")
+    except RubricateError as error:
+        say(f"Error: {error}", "red")
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,108 @@
+"""Takes parsed groups through their checks and the judge. `Scorer` and the command both drive it."""
+
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar, get_args
+
+from rubricate import background
+from rubricate.errors import SettingsError, quoted
+from rubricate.files.rubrics import load_rubric
+from rubricate.judging.concurrency import together
+from rubricate.judging.modes import judge
+from rubricate.judging.plan import Mode, Plan, plan_for
+from rubricate.judging.sheet import Sheet
+from rubricate.models.opening import open_model
+from rubricate.models.protocol import Model
+from rubricate.models.settings import ModelSettings
+from rubricate.models.usage import Budget, Usage
+from rubricate.rollout import Group
+from rubricate.rubric import Rubric
+from rubricate.score import Score
+
+T = TypeVar("T")
+
+# Enough to keep a server or a GPU busy, and a bound on memory however long the file is.
+_VERDICTS_UNDER_WAY = 2048
+
+
+class Engine:
+    def __init__(self, rubric: Any, mode: Any, show_thinking: bool, settings: ModelSettings) -> None:
+        if mode not in get_args(Mode):
+            raise SettingsError(f"'mode' is {quoted(mode)}: expected one of {', '.join(get_args(Mode))}")
+        self._rubric = Rubric() if rubric is None else rubric if isinstance(rubric, Rubric) else load_rubric(rubric)
+        self._mode: Mode = mode
+        self._show_thinking = show_thinking
+        self._settings = settings
+        self.usage = Usage()
+        self._budget = Budget(settings.token_budget, self.usage)
+        self._lock = threading.Lock()
+        self._model: Model | None = None
+        self._model_process = 0
+        self._close_model: Callable[[], Future[None] | None] = lambda: None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens its own judge, and counts its own tokens."""
+        return Engine, (self._rubric, self._mode, self._show_thinking, self._settings)
+
+    def plan(self, group: Group) -> Plan:
+        """Raises `InputError` if the group cannot be scored."""
+        return plan_for(self._rubric, group.rubric, self._mode)
+
+    def start(self, groups: Sequence[Group]) -> Future[list[list[Score]]]:
+        """Checks run now, on the caller's thread, so that a slow one never stalls requests under way."""
+        sheets = [Sheet(group, self.plan(group), self._show_thinking) for group in groups]
+        if any(sheet.to_judge for sheet in sheets):
+            return background.submit(_judge_all(sheets, self._open_model()))
+        done: Future[list[list[Score]]] = Future()
+        done.set_result([sheet.scores() for sheet in sheets])
+        return done
+
+    def stream(
+        self, items: Iterable[T], group_of: Callable[[T], Group]
+    ) -> Generator[tuple[T, list[Score]], None, None]:
+        """Each item with the scores of its group, in order, with later groups already under way."""
+        under_way: deque[tuple[T, int, Future[list[list[Score]]]]] = deque()
+        load = 0
+        try:
+            for item in items:
+                group = group_of(item)
+                verdicts = len(group.rollouts) * len(self.plan(group).rubric.criteria)
+                under_way.append((item, verdicts, self.start([group])))
+                load += verdicts
+                while under_way and (under_way[0][2].done() or (load > _VERDICTS_UNDER_WAY and len(under_way) > 1)):
+                    oldest, verdicts, future = under_way[0]
+                    yield oldest, future.result()[0]
+                    under_way.popleft()
+                    load -= verdicts
+            for oldest, _, future in under_way:
+                yield oldest, future.result()[0]
+        finally:
+            for _, _, future in under_way:
+                future.cancel()
+
+    def close(self) -> None:
+        with self._lock:
+            closing, self._model = self._close_model(), None
+        if closing:
+            closing.result()
+
+    def _open_model(self) -> Model:
+        with self._lock:
+            # A forked process cannot use its parent's connections or threads.
+            if self._model is None or self._model_process != os.getpid():
+                self._model, self._model_process = open_model(self._settings, self._budget), os.getpid()
+                self._close_model = finalizer = weakref.finalize(self, _close, self._model, os.getpid())
+                finalizer.atexit = False
+            return self._model
+
+
+async def _judge_all(sheets: list[Sheet], model: Model) -> list[list[Score]]:
+    return await together(judge(sheet, model) for sheet in sheets)
+
+
+def _close(model: Model, process: int) -> Future[None] | None:
+    return background.submit(model.close()) if process == os.getpid() else None

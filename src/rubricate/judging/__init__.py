@@ -1,0 +1,1 @@
+"""Scores a group of rollouts under a given rubric."""

@@ -1,0 +1,49 @@
+"""Puts criteria and transcripts into the words that the judge reads."""
+
+from functools import lru_cache
+from string import ascii_uppercase
+
+from rubricate.judging.transcript import Background, as_data
+from rubricate.models.prompts import render
+from rubricate.models.protocol import YES_NO, Labels, Question
+from rubricate.rubric import Criterion
+
+_GRADES: Labels = (("A", 0.0), ("B", 0.25), ("C", 0.5), ("D", 0.75), ("E", 1.0))
+
+
+def material(background: Background, response: str) -> str:
+    """What a group shares comes first, then the response, so that prefix caches hit."""
+    return render("material", **background._asdict(), response=response)
+
+
+@lru_cache(4096)
+def about_criterion(criterion: Criterion) -> Question:
+    """A question that still lacks its material."""
+    text = as_data(criterion.text)
+    if not criterion.levels:
+        return _question("criterion", YES_NO, criterion=text)
+    levels = [
+        (letter, value, as_data(description))
+        for letter, (value, description) in zip(ascii_uppercase, criterion.levels, strict=False)
+    ]
+    return _question("levels", tuple((letter, value) for letter, value, _ in levels), criterion=text, levels=levels)
+
+
+@lru_cache(1024)
+def about_whole(criteria: tuple[Criterion, ...]) -> Question:
+    """One question about all of `criteria` or, with none, about how good the response is."""
+    total = sum(criterion.weight for criterion in criteria)
+    listed = [
+        (
+            as_data(criterion.text),
+            f"{criterion.weight / total:.0%}" if len({other.weight for other in criteria}) > 1 else "",
+            [(value, as_data(description)) for value, description in criterion.levels],
+        )
+        for criterion in criteria
+    ]
+    return _question("whole", _GRADES, criteria=listed)
+
+
+def _question(template: str, labels: Labels, **values: object) -> Question:
+    ask, ask_in_writing = (render(template, in_writing=flag, **values) for flag in (False, True))
+    return Question("", ask, ask_in_writing, labels)

@@ -1,0 +1,64 @@
+"""A rollout as the judge is shown it."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rubricate.models.control_tokens import defuse
+from rubricate.rollout import Message, Rollout
+
+GAP = "[...]"
+
+_FENCE = re.compile(r'"{3,}')
+_MARKER = re.compile(r"\[(system|user|assistant|tool call|tool result)\]", re.IGNORECASE)
+_SPEAKERS = {"system": "[system] ", "user": "[user] ", "assistant": "[assistant] ", "tool": "[tool result] "}
+
+
+class Turn(NamedTuple):
+    """`marker` names the speaker. It is empty where there is only one."""
+
+    marker: str
+    text: str
+
+
+class Background(NamedTuple):
+    """What the judge is told besides the response."""
+
+    tools: str
+    prompt: str
+    reference: str
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """Every text in it has been through `as_data`."""
+
+    background: Background
+    turns: tuple[Turn, ...]
+
+    @classmethod
+    def of(cls, rollout: Rollout) -> "Transcript":
+        prompt = joined(_turns(rollout.prompt, "user"))
+        background = Background(as_data(rollout.tools), prompt, as_data(rollout.reference.strip()))
+        return cls(background, _turns(rollout.response, "assistant"))
+
+
+def as_data(text: str) -> str:
+    """Text that cannot close its quotation, pose as another speaker or hold a control token."""
+    return defuse(_MARKER.sub(r"(\1)", _FENCE.sub(lambda fence: "'" * len(fence[0]), text)))
+
+
+def joined(turns: tuple[Turn, ...]) -> str:
+    return "\n".join(marker + text for marker, text in turns)
+
+
+def _turns(messages: tuple[Message, ...], usual_role: str) -> tuple[Turn, ...]:
+    turns = []
+    for message in messages:
+        unseen = [f"({kind} part: unsupported, not shown)" for kind in message.unsupported]
+        if text := "\n".join([message.text.strip(), *unseen]).strip():
+            turns.append(Turn(_SPEAKERS[message.role], as_data(text)))
+        turns += [Turn("[tool call] ", as_data(f"{call.name}({call.arguments})")) for call in message.tool_calls]
+    if len(turns) == 1 and turns[0].marker == _SPEAKERS[usual_role]:
+        return (Turn("", turns[0].text),)
+    return tuple(turns)

@@ -1,0 +1,139 @@
+"""The library's entry point: prompts and responses in, scores out."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from rubricate.engine import Engine
+from rubricate.errors import InputError, JudgeDownError, located
+from rubricate.files.layout import Layout
+from rubricate.files.rows import OPTIONAL_FIELDS, parse_row
+from rubricate.judging.sheet import EMPTY_NOTE
+from rubricate.models.settings import (
+    DEFAULT_CONCURRENCY,
+    DEFAULT_JUDGE,
+    DEFAULT_RETRIES,
+    DEFAULT_TIMEOUT,
+    ModelSettings,
+)
+from rubricate.rollout import Group
+from rubricate.score import Score
+
+Text = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+class Scorer:
+    """Scores groups of rollouts against a rubric. docs/python.md describes every argument.
+
+    The judge is opened when it is first needed. One scorer may be shared by threads and event loops,
+    and can be pickled.
+    """
+
+    def __init__(
+        self,
+        rubric: Any = None,
+        judge: str | os.PathLike[str] = DEFAULT_JUDGE,
+        *,
+        base_url: str | None = None,
+        mode: str = "criteria",
+        show_thinking: bool = False,
+        context: int | None = None,
+        cache: str | os.PathLike[str] | None = None,
+        token_budget: int | None = None,
+        device: str | None = None,
+        dtype: str = "float32",
+        retries: int = DEFAULT_RETRIES,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        timeout: float = DEFAULT_TIMEOUT,
+        extra_body: Mapping[str, Any] | None = None,
+        max_failed_batches: int | None = 5,
+    ) -> None:
+        settings = ModelSettings.checked(
+            judge=os.fspath(judge) if isinstance(judge, os.PathLike) else judge,
+            base_url=base_url,
+            context=context,
+            cache=cache,
+            token_budget=token_budget,
+            device=None if device is None else str(device),
+            dtype=dtype,
+            retries=retries,
+            concurrency=concurrency,
+            timeout=timeout,
+            extra_body=extra_body or {},
+        )
+        self._engine = Engine(rubric, mode, show_thinking, settings)
+        self._layout = Layout()
+        self._max_failed_batches = max_failed_batches
+        self._failed_batches = 0
+
+    @property
+    def tokens_used(self) -> int:
+        """The tokens that the judge has read and written for this scorer."""
+        return self._engine.usage.tokens
+
+    def score(self, prompt: Text | None, responses: Sequence[Text], **fields: Any) -> list[Score]:
+        """A score per response, in order. `fields` are a row's: `rubric`, `reference`, `tools`, `step`, ..."""
+        return self._score([self._group(prompt, responses, fields)])[0]
+
+    async def ascore(self, prompt: Text | None, responses: Sequence[Text], **fields: Any) -> list[Score]:
+        """`score`, without blocking the event loop."""
+        return (await self._ascore([self._group(prompt, responses, fields)]))[0]
+
+    def score_groups(self, groups: Iterable[Mapping[str, Any]]) -> list[list[Score]]:
+        """Scores for many groups, judged together. Each is a mapping with `prompt` and `responses`."""
+        return self._score(self._groups(groups))
+
+    async def ascore_groups(self, groups: Iterable[Mapping[str, Any]]) -> list[list[Score]]:
+        """`score_groups`, without blocking the event loop."""
+        return await self._ascore(self._groups(groups))
+
+    def close(self) -> None:
+        """Free the judge's memory and connections. Scoring again reopens it."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _group(self, prompt: Text | None, responses: Sequence[Text], fields: dict[str, Any]) -> Group:
+        if unknown := sorted(fields.keys() - set(OPTIONAL_FIELDS)):
+            raise TypeError(f"unexpected argument {unknown[0]!r}; expected one of {', '.join(OPTIONAL_FIELDS)}")
+        return self._parsed({"prompt": prompt, "responses": responses, **fields})
+
+    def _groups(self, rows: Iterable[Mapping[str, Any]]) -> list[Group]:
+        groups = []
+        for number, row in enumerate(rows, 1):
+            with located(f"group {number}"):
+                groups.append(self._parsed(self._layout.fields_of(row)))
+        return groups
+
+    def _parsed(self, fields: dict[str, Any]) -> Group:
+        if fields.get("responses") is None:
+            raise InputError("field 'responses' is missing")
+        group = parse_row(fields).group
+        self._engine.plan(group)
+        return group
+
+    def _score(self, groups: list[Group]) -> list[list[Score]]:
+        future = self._engine.start(groups)
+        try:
+            return self._unless_down(future.result())
+        finally:
+            future.cancel()  # an interrupted caller stops the spending too
+
+    async def _ascore(self, groups: list[Group]) -> list[list[Score]]:
+        future = await asyncio.to_thread(self._engine.start, groups)
+        return self._unless_down(await asyncio.wrap_future(future))
+
+    def _unless_down(self, batch: list[list[Score]]) -> list[list[Score]]:
+        judged = [score for scores in batch for score in scores if EMPTY_NOTE not in score.notes]
+        if judged:
+            self._failed_batches = self._failed_batches + 1 if all(score.error for score in judged) else 0
+            if self._max_failed_batches and self._failed_batches >= self._max_failed_batches:
+                raise JudgeDownError(
+                    f"no rollout was scored in {self._failed_batches} batches in a row: {judged[-1].error}"
+                )
+        return batch
