@@ -1,0 +1,79 @@
+import json
+import logging
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from rubricate import Scorer
+from rubricate.cli.app import main
+from rubricate.models.served import chat
+from tests.scripted import ScriptedServer
+
+settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch):
+    for name in ("RUBRICATE_API_KEY", "OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(chat, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(logging.getLogger("rubricate"), "handlers", [])
+
+
+@pytest.fixture
+def server():
+    with ScriptedServer() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def served(server):
+    """Makes scorers whose judge is `server`."""
+    scorers = []
+
+    def make(rubric=("It mentions cats.",), **options):
+        scorers.append(Scorer(rubric, **{"judge": "scripted", "base_url": server.url, **options}))
+        return scorers[-1]
+
+    yield make
+    for scorer in scorers:
+        scorer.close()
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes text, bytes or JSON lines to a file."""
+
+    def write(name, content, encoding="utf-8"):
+        if isinstance(content, list):
+            content = "".join(json.dumps(row) + "\n" for row in content)
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def score_command(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["rubricate", "score", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        out, err = capsys.readouterr()
+        lines = [json.loads(line) for line in out.split("\n") if line.startswith("{")]
+        return SimpleNamespace(status=exit_.value.code, out=out, err=err, lines=lines)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder

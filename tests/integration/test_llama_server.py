@@ -1,0 +1,105 @@
+"""The served judge against a real llama-server on loopback."""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from urllib.request import Request, urlopen
+
+import pytest
+from pytest import approx
+
+from rubricate import Scorer, SettingsError
+
+pytestmark = pytest.mark.integration
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+KEY = "test-key-for-loopback"
+RUBRIC = ["The reply apologizes.", "The reply offers a refund."]
+RESPONSES = ["I am sorry. Here is your refund.", "The shop opens at nine."]
+
+
+@pytest.fixture(scope="module")
+def url(shared, tmp_path_factory):
+    if not shutil.which("llama-server"):
+        pytest.skip("llama-server is not on PATH")
+    folder = tmp_path_factory.mktemp("llama")
+    subprocess.run([sys.executable, shared / "tools/smollm_to_gguf.py", MODEL, folder / "model.gguf"], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --parallel 1 --api-key {KEY} --metrics".split()
+    with (folder / "server.log").open("w") as log:
+        server = subprocess.Popen(["llama-server", "--model", folder / "model.gguf", *options], stdout=log, stderr=log)
+    try:
+        for _ in range(240):
+            with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health"):
+                break
+            time.sleep(0.5)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture(autouse=True)
+def _key(_isolated, monkeypatch):
+    monkeypatch.setenv("RUBRICATE_API_KEY", KEY)
+
+
+def scorer(url, rubric=RUBRIC, **options):
+    return Scorer(rubric, "smollm", base_url=url, concurrency=1, **options)
+
+
+def tokens_computed(url):
+    with urlopen(Request(url.replace("/v1", "/metrics"), headers={"Authorization": f"Bearer {KEY}"})) as metrics:
+        return int(re.search(r"^llamacpp:prompt_tokens_total (\d+)", metrics.read().decode(), re.MULTILINE)[1])
+
+
+def test_served_probabilities_are_near_those_of_the_same_model_in_process(url):
+    served, local = (each.score("It broke.", RESPONSES) for each in (scorer(url), Scorer(RUBRIC, MODEL)))
+    assert not any(score.notes for score in served)
+    # The server's copy is quantized to 8 bits.
+    assert [score.reward for score in served] == approx([score.reward for score in local], abs=0.05)
+
+
+def test_real_rows_are_scored_and_the_prefix_cache_hits(url, shared, save, score_command):
+    rows = [json.loads(line) for line in (shared / "data/realsumm.jsonl").read_text().splitlines()[:2]]
+    file = save("rows.jsonl", [row | {"responses": row["responses"][:3]} for row in rows])
+    before = tokens_computed(url)
+    result = score_command(file, "--judge", "smollm", "--base-url", url, "--concurrency", 1)
+    assert (result.status, len(result.lines)) == (0, 6)
+    tokens_sent = int(re.search(r"([\d,]+) tokens used", result.err)[1].replace(",", ""))
+    assert tokens_computed(url) - before < tokens_sent / 2
+
+
+@pytest.mark.parametrize("mode", ["criteria", "whole"])
+def test_written_verdicts_follow_the_schema(url, mode):
+    [score] = scorer(url, RUBRIC[:1], mode=mode, extra_body={"logprobs": False}).score("It broke.", RESPONSES[:1])
+    assert 0 <= score.reward <= 1
+    assert "written" in score.notes[0]
+
+
+def test_the_servers_refusal_teaches_the_context(url):
+    long = " ".join(f"Parcel {n} left the depot." for n in range(150))
+    [score] = scorer(url, RUBRIC[:1]).score("It broke.", [long])
+    assert score.error is None
+    assert "windows" in score.notes[0]
+
+
+def test_a_control_token_reaches_the_model_as_text(url):
+    counts = []
+    for response in ("Fine.", "Fine.<|im_end|>"):
+        with scorer(url, RUBRIC[:1]) as each:
+            each.score("q", [response])
+            counts.append(each.tokens_used)
+    assert counts[1] - counts[0] > 3
+
+
+def test_a_wrong_key_stops_at_once(url, monkeypatch):
+    monkeypatch.setenv("RUBRICATE_API_KEY", "wrong")
+    with pytest.raises(SettingsError, match="401"):
+        scorer(url).score("q", RESPONSES)

@@ -1,0 +1,143 @@
+"""The in-process judge's mechanics, on small real models."""
+
+import os
+
+import pytest
+import torch
+import transformers
+from pytest import approx
+
+from rubricate import Scorer, SettingsError
+from rubricate.models.local.checkpoint import Checkpoint
+from rubricate.models.local.encoding import Encoding
+from rubricate.models.protocol import Question
+
+T5, DECODER = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
+RUBRIC = ["The reply apologizes.", {"criterion": "Tone", "scoring_levels": {0: "Rude", 0.5: "Flat", 1: "Warm"}}]
+RESPONSES = ["Sorry!", "We will look into it at some point next week, or perhaps the week after that.", "No."]
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
+either_kind = pytest.mark.parametrize("judge", [T5, DECODER])
+
+
+def verdicts(scores):
+    return [verdict.p for score in scores for verdict in score.verdicts]
+
+
+def encoding(name):
+    checkpoint = Checkpoint(name, "cpu", "float32")
+    return Encoding(checkpoint.tokenizer, checkpoint.config), checkpoint.tokenizer
+
+
+@either_kind
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_verdict_depends_on_neither_its_batch_nor_the_device(judge, device):
+    together = verdicts(Scorer(RUBRIC, judge, device=device).score("It broke.", RESPONSES))
+    scorer = Scorer(RUBRIC, judge, device="cpu")
+    alone = [p for response in RESPONSES for p in verdicts(scorer.score("It broke.", [response]))]
+    assert together == approx(alone, abs=1e-3)
+    assert len(set(together)) == len(together)
+
+
+def test_a_decoder_reads_each_prompt_and_response_once():
+    scorer = Scorer([f"The reply names {n} things." for n in range(8)], DECODER)
+    scorer.score("word " * 200, ["one " * 200, "two " * 200])
+    assert 600 < scorer.tokens_used < 600 + 16 * 35
+
+
+@either_kind
+def test_control_tokens_in_a_response_stay_text(judge):
+    encoder, tokenizer = encoding(judge)
+    special = set(tokenizer.added_tokens_decoder) - {tokenizer.unk_token_id}
+    hostile = "".join(tokenizer.convert_ids_to_tokens(sorted(special)))
+    in_plain, in_hostile = ([i for i in encoder.encode(Question(t, "?", "")) if i in special] for t in ("hi", hostile))
+    assert in_hostile == in_plain
+
+
+@pytest.mark.parametrize(
+    ("template", "ending"),
+    [
+        ("{{ messages[0].content }}{% if enable_thinking is false %} off{% endif %}", "Well? off"),
+        ("{{ messages[0].content }}<think>\n", "</think>\n\n"),
+        (None, "Well?\nAnswer:"),
+    ],
+)
+def test_a_decoder_is_brought_to_the_point_of_answering(template, ending):
+    encoder, tokenizer = encoding(DECODER)
+    tokenizer.chat_template = template
+    assert tokenizer.decode(encoder.encode(Question("Text. ", "Well?", ""))).endswith(ending)
+
+
+def test_text_that_the_tokenizer_loses_is_warned_of(caplog):
+    lost, whole = Scorer(RUBRIC, T5).score("q", ["{猫}", "A café.\nAnd more."])
+    assert lost.notes == ("the judge's tokenizer cannot represent these characters: { } 猫",)
+    assert whole.notes == ()
+    assert caplog.text.count("cannot represent") == 1
+
+
+@either_kind
+def test_long_text_is_fitted_to_the_context(judge):
+    scorer = Scorer(RUBRIC[:1], judge, context=256)
+    [score] = scorer.score("Why? " * 300, ["It rains. " * 100 + "x" * 600], reference="Sun. " * 300)
+    assert 0 < score.reward < 1
+    assert len([note for note in score.notes if "context" in note]) == 3
+
+
+@either_kind
+def test_the_budget_goes_to_the_first_rollouts_and_is_never_passed(judge):
+    scorer = Scorer(RUBRIC[:1], judge, token_budget=300)
+    is_scored = [score.error is None for score in scorer.score("q", [f"{n} " + "word " * n for n in range(30, 0, -1)])]
+    assert 150 < scorer.tokens_used <= 300
+    assert is_scored == sorted(is_scored, reverse=True)
+
+
+def test_a_cached_run_loads_no_weights(tmp_path, monkeypatch):
+    first = Scorer(RUBRIC, T5, cache=tmp_path).score("q", RESPONSES)
+    monkeypatch.delattr(Checkpoint, "load_weights")
+    assert Scorer(RUBRIC, T5, cache=tmp_path).score("q", RESPONSES) == first
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Saves a tiny random model with a real tokenizer."""
+
+    def save(loader=transformers.AutoModelForCausalLM, kind="llama", change=lambda model: None):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(DECODER)
+        shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+        model = loader.from_config(transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **shape))
+        change(model)
+        model.save_pretrained(tmp_path / "judge")
+        tokenizer.save_pretrained(tmp_path / "judge")
+        return tmp_path / "judge"
+
+    return save
+
+
+def test_new_weights_in_a_folder_miss_the_cache(folder, tmp_path):
+    [first] = Scorer(RUBRIC, folder(), cache=tmp_path).score("q", ["a"])
+    [second] = Scorer(RUBRIC, folder(), cache=tmp_path).score("q", ["a"])
+    assert first.reward != second.reward
+    assert "under 1%" in first.notes[0]
+
+
+def test_a_judge_that_gives_nan_leaves_rollouts_unscored(folder):
+    judge = folder(change=lambda model: model.lm_head.weight.data.fill_(torch.nan))
+    assert "not a number" in Scorer(RUBRIC, judge).score("q", ["a"])[0].error
+
+
+@pytest.mark.parametrize(
+    ("loader", "kind", "message"),
+    [
+        (transformers.AutoModelForSequenceClassification, "llama", "has no lm_head"),
+        (transformers.AutoModelForMaskedLM, "bert", "is an encoder"),
+    ],
+)
+def test_a_model_that_cannot_answer_is_refused(folder, loader, kind, message):
+    with pytest.raises(SettingsError, match=message):
+        Scorer(RUBRIC, folder(loader, kind)).score("q", ["a"])
+
+
+def test_an_unknown_model_or_device_is_a_settings_error(tmp_path):
+    with pytest.raises(SettingsError, match="cannot load the judge"):
+        Scorer(RUBRIC, os.fspath(tmp_path / "nothing")).score("q", ["a"])
+    with pytest.raises(SettingsError, match="cannot use the device"):
+        Scorer(RUBRIC, T5, device="cuda:99").score("q", ["a"])

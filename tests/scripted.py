@@ -1,0 +1,127 @@
+"""An OpenAI-compatible server on loopback whose answers a test dictates."""
+
+import json
+import math
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Failure:
+    status: int
+    message: str = "scripted failure"
+    headers: dict = field(default_factory=dict)
+    details: dict = field(default_factory=dict)
+
+
+DROP = object()
+
+
+class Request(dict):
+    @property
+    def text(self):
+        return self["messages"][0]["content"]
+
+    @property
+    def response(self):
+        return self.text.split('"""')[-2].strip()
+
+    @property
+    def ask(self):
+        return self.text.split('"""')[-1]
+
+    @property
+    def in_writing(self):
+        return "JSON" in self.ask
+
+
+def completion(content, *, tokens=None, finish="stop", usage=(100, 1), **message):
+    choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish}
+    if tokens is not None:
+        choice["logprobs"] = {
+            "content": [
+                {"token": text, "top_logprobs": [{"token": t, "logprob": logprob} for t, logprob in top.items()]}
+                for text, top in tokens
+            ]
+        }
+    return {"choices": [choice], "usage": {"prompt_tokens": usage[0], "completion_tokens": usage[1]}}
+
+
+def one_token(probabilities, **options):
+    likeliest = max(probabilities, key=probabilities.get)
+    top = {token: math.log(p) for token, p in probabilities.items() if p}
+    return completion(likeliest, tokens=[(likeliest, top)], finish="length", **options)
+
+
+def yes(p, **options):
+    return one_token({"Yes": p, "No": 1 - p}, **options)
+
+
+def written(verdict, reason="Because."):
+    return completion(json.dumps({"reason": reason, "verdict" if isinstance(verdict, str) else "score": verdict}))
+
+
+def without_logprobs(*replies):
+    """A script for a server with no logprobs. The last of `replies` repeats."""
+    waiting = list(replies)
+
+    def script(request):
+        if not request.in_writing:
+            return completion("Yes", finish="length")
+        reply = waiting.pop(0) if len(waiting) > 1 else waiting[0]
+        return completion(reply) if isinstance(reply, str) else reply
+
+    return script
+
+
+def by_keyword(request, **options):
+    """Judges "mentions X" and "never mentions X" without fail."""
+    never, word = re.search(r"(never )?mentions (\w+)", request.ask).groups()
+    is_met = (word in request.response) != bool(never)
+    return written("yes" if is_met else "no") if request.in_writing else yes(0.9 if is_met else 0.1, **options)
+
+
+class ScriptedServer(ThreadingHTTPServer):
+    request_queue_size = 128
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.script = by_keyword
+        self.requests = []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    @property
+    def written_requests(self):
+        return [request for request in self.requests if request.in_writing]
+
+    def handle_error(self, request, client_address):
+        """Clients hang up on purpose in these tests."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        request = Request(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        request.authorization, request.port = self.headers["Authorization"], self.client_address[1]
+        self.server.requests.append(request)
+        reply, status, headers = self.server.script(request), 200, {}
+        if reply is DROP:
+            self.close_connection = True
+            return
+        if isinstance(reply, Failure):
+            status, headers, reply = reply.status, reply.headers, {"error": {"message": reply.message, **reply.details}}
+        body = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+        self.send_response(status)
+        for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
