@@ -10,6 +10,7 @@ PROMPT = "My order of three blue mugs arrived late and two of them were broken."
     ("check", "passes", "fails"),
     [
         ({"check": "regex", "pattern": r"\d+"}, "take\n42 of them", "none"),
+        ({"check": "regex", "pattern": "caf\u00e9"}, "cafe\u0301", "cafe"),
         ({"check": "max_words", "limit": 3}, "don't well-known three", "one two three four"),
         ({"check": "max_words", "limit": 3}, "你好。", "今天天气很好"),
         ({"check": "min_words", "limit": 2}, "naïve café", "one"),

@@ -3,6 +3,7 @@
 import json
 import re
 from typing import NoReturn
+from unicodedata import normalize
 
 # Scripts written without spaces count a character as a word; otherwise a whole essay would be one.
 _UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
@@ -16,7 +17,7 @@ _COPYING_ALLOWED = 0.3
 
 
 def regex(text: str, pattern: str) -> float:
-    return 0.0 if re.search(pattern, text) else 1.0
+    return 0.0 if re.search(normalize("NFC", pattern), normalize("NFC", text)) else 1.0
 
 
 def max_words(text: str, limit: int) -> float:
@@ -61,7 +62,7 @@ def _word_count(text: str) -> int:
 
 
 def _bare_words(text: str) -> list[str]:
-    return _BARE_WORD.findall(text.casefold())
+    return _BARE_WORD.findall(normalize("NFC", text).casefold())
 
 
 def _runs(words: list[str], length: int) -> list[tuple[str, ...]]:

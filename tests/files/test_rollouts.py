@@ -71,7 +71,7 @@ def test_json_as_people_save_it(save, content, encoding):
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r"), min_size=1).filter(lambda t: t[0] != " "))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\r"), min_size=1).filter(lambda t: t[0] != " "))
 def test_valid_utf8_is_never_read_as_anything_else(save, text):
     [record] = read_records(save("r.csv", table(rows=[("q", text)])), Layout().headers)
     assert record.row["response"] == text

@@ -34,6 +34,10 @@ def test_every_form_gives_the_same_rubric(save, name, content, encoding, newline
     assert criteria(save(name, content.replace("\n", newline), encoding)) == TWO
 
 
+def test_text_pasted_from_a_word_processor_is_the_same_criterion(save):
+    assert criteria(save("r.txt", "It\u00a0names the cafe\u0301.")) == TWO[:1]
+
+
 def test_yaml_never_turns_english_into_a_boolean(save):
     [criterion] = load_rubric(save("r.yaml", "- criterion: Agrees\n  scoring_levels: {1: Yes, '0.0': No}")).criteria
     assert criterion.levels == ((0, "No"), (1, "Yes"))

@@ -1,5 +1,6 @@
 """The command's entry point."""
 
+import io
 import logging
 import os
 import sys
@@ -34,6 +35,8 @@ def _options(
 def main() -> None:
     # The bars that transformers draws would garble ours.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     logger = logging.getLogger("rubricate")
     logger.handlers = [LogHandler()]
     logger.setLevel(logging.INFO)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
+from unicodedata import normalize
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
@@ -161,7 +162,8 @@ def _levels_in_cell(cell: str) -> Any:
 def _sentence(text: str) -> str:
     if not text.strip():
         raise InputError("the criterion is empty")
-    return encodable(text.strip())
+    # Word processors and web pages put in no-break spaces and split accents unasked.
+    return normalize("NFC", encodable(text.strip().replace("\u00a0", " ")))
 
 
 def _tidy(weight: float) -> float:

@@ -35,7 +35,8 @@ def read_text(path: Path, limit: int = MAX_UNSTREAMED_BYTES) -> str:
     # Model output often looks odd, and the library's ranking then prefers mojibake to valid UTF-8.
     # So every reading is kept, and the strictest encoding wins.
     readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
-    text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default="\0"))
-    if "\0" in text:
+    text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=""))
+    # A NUL further on may be a model's own output.
+    if not readings or "\0" in text[:8]:
         raise InputError(f"{path}: not text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252")
     return text.removeprefix("\ufeff")
