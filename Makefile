@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := local,train,serve,parquet,audit,ray,dev
 
-.PHONY: setup demo test lint test-integrations
+.PHONY: setup demo test lint test-integrations benchmark-peer
 
 setup: .venv/.installed
 
@@ -29,3 +29,8 @@ test-integrations: setup $(if $(shell command -v llama-server),,.tools/llama/bin
 
 .tools/llama/bin/llama-server:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/llama --channel conda-forge llama.cpp
+
+# autorubric, which two benchmarks compare with, gets an environment of its own.
+benchmark-peer:
+	$(PYTHON) -m venv .tools/autorubric
+	.tools/autorubric/bin/pip install --quiet autorubric==1.6.1

@@ -1,0 +1,58 @@
+"""An OpenAI-compatible server that answers at once, in a process of its own."""
+
+import asyncio
+import json
+import multiprocessing
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+_TOP = [
+    {"token": t, "logprob": -0.2 - 2 * n, "bytes": list(t.encode())}
+    for n, t in enumerate(["Yes", "No", *"abcdefghijklmnopqr"])
+]
+_PEER_VERDICT = json.dumps({"criterion_status": "MET", "explanation": "It does."})
+
+
+@contextmanager
+def instant_server(log: Path | None = None) -> Iterator[str]:
+    """Yields the base URL. Each request's body is added to `log` as a line."""
+    with socket.create_server(("127.0.0.1", 0), backlog=256) as listener:
+        process = multiprocessing.get_context("spawn").Process(target=_run, args=(listener, log), daemon=True)
+        process.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        finally:
+            process.kill()
+
+
+def _response(content: str, logprobs: dict[str, Any] | None) -> bytes:
+    choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 100, "completion_tokens": 1, "total_tokens": 101}
+    completion = {"id": "0", "object": "chat.completion", "created": 0, "model": "instant", "usage": usage}
+    body = json.dumps(completion | {"choices": [choice | {"logprobs": logprobs}]})
+    return f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+def _run(listener: socket.socket, log: Path | None) -> None:
+    one_token, written = (
+        _response("Yes", {"content": [_TOP[0] | {"top_logprobs": _TOP}]}),
+        _response(_PEER_VERDICT, None),
+    )
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                body = await reader.readexactly(int(re.findall(rb"(?i)content-length: (\d+)", head)[0]))
+                if log:
+                    with log.open("ab") as file:
+                        file.write(body + b"\n")
+                writer.write(one_token if b"top_logprobs" in body else written)
+
+    async def serve() -> None:
+        await (await asyncio.start_server(answer, sock=listener)).serve_forever()
+
+    asyncio.run(serve())

@@ -1,0 +1,123 @@
+"""How well a judge's verdicts agree with labels: crowd workers' on REALSumm, and ours on everyday criteria."""
+
+import argparse
+import random
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.common import realsumm
+from rubricate import Scorer
+from rubricate.models.settings import DEFAULT_JUDGE
+
+TUNING_ARTICLES = 16
+SAMPLE_SIZES = {"tune": 250, "report": 1200}
+
+
+class Case(NamedTuple):
+    source: str
+    prompt: str
+    response: str
+    criterion: str
+    label: bool
+
+
+def realsumm_cases(part: str) -> list[Case]:
+    rows = realsumm()[:TUNING_ARTICLES] if part == "tune" else realsumm()[TUNING_ARTICLES:]
+    cases = [
+        Case(row["id"], row["prompt"], response, criterion, label)
+        for row in rows
+        for response, labels in zip(row["responses"], row["labels"], strict=True)
+        for criterion, label in zip(row["rubric"], labels, strict=True)
+    ]
+    return random.Random(0).sample(cases, SAMPLE_SIZES[part])
+
+
+def everyday_set(part: str) -> tuple[dict[str, str], list[dict[str, Any]]]:
+    data = yaml.safe_load(Path(__file__).with_name("everyday.yaml").read_text(encoding="utf-8"))
+    return data["criteria"], [scenario for scenario in data["scenarios"] if scenario["part"] == part]
+
+
+def everyday_cases(part: str) -> list[Case]:
+    criteria, scenarios = everyday_set(part)
+    return [
+        Case(scenario["domain"], scenario["prompt"], reply, criteria[trait], trait in traits.split())
+        for scenario in scenarios
+        for reply, traits in scenario["replies"]
+        for trait in scenario["criteria"]
+    ]
+
+
+def verdicts(scorer: Scorer, cases: list[Case]) -> np.ndarray:
+    groups = [{"prompt": case.prompt, "responses": [case.response], "rubric": [case.criterion]} for case in cases]
+    scores = [score for [score] in scorer.score_groups(groups)]
+    if errors := [score.error for score in scores if score.error]:
+        raise SystemExit(f"{len(errors)} verdicts failed: {errors[0]}")
+    return np.array([score.verdicts[0].p for score in scores])
+
+
+def report_realsumm(scorer: Scorer, part: str) -> None:
+    cases = realsumm_cases(part)
+    labels, p = np.array([case.label for case in cases]), verdicts(scorer, cases)
+    articles = [np.flatnonzero([case.source == name for case in cases]) for name in sorted({c.source for c in cases})]
+    generator = random.Random(0)
+    resamples = (np.concatenate(generator.choices(articles, k=len(articles))) for _ in range(1000))
+    low, high = np.percentile([roc_auc_score(labels[at], p[at]) for at in resamples], [2.5, 97.5])
+    print(
+        f"REALSumm, {len(cases)} verdicts on {len(articles)} articles: AUC {roc_auc_score(labels, p):.3f} "
+        f"(95% interval {low:.3f} to {high:.3f}), accuracy {np.mean((p >= 0.5) == labels):.2f}"
+    )
+
+
+def report_everyday(scorer: Scorer, part: str) -> None:
+    cases = everyday_cases(part)
+    by_criterion = defaultdict(list)
+    for case, p in zip(cases, verdicts(scorer, cases), strict=True):
+        by_criterion[case.criterion].append((case.label, p))
+    aucs = []
+    for criterion, pairs in by_criterion.items():
+        labels, p = map(np.array, zip(*pairs, strict=True))
+        aucs.append(roc_auc_score(labels, p))
+        print(
+            f"  AUC {aucs[-1]:.3f}, mean p {p[labels].mean():.2f} where met and {p[~labels].mean():.2f} where not, "
+            f"{len(pairs)} replies: {criterion}"
+        )
+    print(f"Everyday criteria, {len(cases)} verdicts: mean AUC {np.mean(aucs):.3f}, worst {min(aucs):.3f}")
+
+
+def report_modes(scorers: dict[str, Scorer], part: str) -> None:
+    """Of two replies that meet different numbers of three criteria, how often the better one earns more."""
+    criteria, scenarios = everyday_set(part)
+    wanted = ("warm", "asks", "apologizes")
+    for mode, scorer in scorers.items():
+        agreements = []
+        for scenario in scenarios:
+            replies, traits = zip(*scenario["replies"], strict=True)
+            scores = scorer.score(scenario["prompt"], replies, rubric=[criteria[trait] for trait in wanted])
+            met = np.array([sum(trait in each.split() for trait in wanted) for each in traits])
+            rewards = np.array([score.reward for score in scores])
+            agreements += list((rewards[:, None] > rewards)[met[:, None] > met])
+        print(f"{mode} mode: {np.mean(agreements):.0%} of {len(agreements)} pairs in the right order")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("set", choices=["realsumm", "everyday", "modes"])
+    parser.add_argument("--part", choices=["tune", "report"], default="report")
+    parser.add_argument("--judge", default=DEFAULT_JUDGE)
+    parser.add_argument("--base-url")
+    parser.add_argument("--cache")
+    options = parser.parse_args()
+    settings = {"judge": options.judge, "base_url": options.base_url, "cache": options.cache}
+    if options.set == "modes":
+        report_modes({mode: Scorer(mode=mode, **settings) for mode in ("criteria", "whole")}, options.part)
+    else:
+        (report_realsumm if options.set == "realsumm" else report_everyday)(Scorer(**settings), options.part)
+
+
+if __name__ == "__main__":
+    main()
