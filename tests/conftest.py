@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from rubricate import Scorer
 from rubricate.cli.app import main
-from rubricate.models.served import chat
+from rubricate.models.served import chat, outage
 from tests.scripted import ScriptedServer
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
@@ -21,6 +21,7 @@ def _isolated(monkeypatch):
     for name in ("RUBRICATE_API_KEY", "OPENAI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(chat, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(outage, "PAUSES", (0.01,) * 3)
     monkeypatch.setattr(logging.getLogger("rubricate"), "handlers", [])
 
 

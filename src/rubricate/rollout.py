@@ -25,6 +25,13 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     thinking: str = ""
     unsupported: tuple[str, ...] = ()
+    unsupported_digest: str = ""
+
+    @property
+    def closes_unopened_thinking(self) -> bool:
+        """Some chat templates write the opening tag themselves."""
+        before, closing, _ = self.text.partition("</think>")
+        return self.role == "assistant" and bool(closing) and "<think>" not in before
 
     def as_judged(self, show_thinking: bool) -> "Message":
         """This turn with the policy's thinking either removed or written into its text."""
@@ -32,7 +39,12 @@ class Message:
             return self
         if show_thinking:
             return replace(self, text=f"<think>{self.thinking}</think>\n{self.text}") if self.thinking else self
-        return replace(self, text=_without_thinking(self.text)) if "think" in self.text else self
+        # Only thinking that opens a turn is removed, so a policy cannot hide the middle of its answer in tags.
+        if thoughts := _LEADING_THOUGHTS.match(self.text):
+            return replace(self, text=self.text[thoughts.end() :].lstrip())
+        return (
+            replace(self, text=self.text.partition("</think>")[2].lstrip()) if self.closes_unopened_thinking else self
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,12 +82,3 @@ class Group:
     name: str | None = None
     step: int | None = None
     split: str = "train"
-
-
-def _without_thinking(text: str) -> str:
-    """Only thinking that opens a turn is removed, so a policy cannot hide the middle of its answer in tags."""
-    if thoughts := _LEADING_THOUGHTS.match(text):
-        return text[thoughts.end() :].lstrip()
-    # Some chat templates write the opening tag themselves.
-    before, closing, after = text.partition("</think>")
-    return after.lstrip() if closing and "<think>" not in before else text

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from rubricate.engine import Engine
-from rubricate.errors import InputError, JudgeDownError, located
+from rubricate.errors import InputError, JudgeDownError, SettingsError, located
 from rubricate.files.layout import Layout
 from rubricate.files.rows import OPTIONAL_FIELDS, parse_row
 from rubricate.judging.sheet import EMPTY_NOTE
@@ -62,6 +62,8 @@ class Scorer:
             timeout=timeout,
             extra_body=extra_body or {},
         )
+        if not isinstance(max_failed_batches, int | None) or (max_failed_batches or 0) < 0:
+            raise SettingsError(f"'max_failed_batches' is {max_failed_batches!r}: expected a count or None")
         self._engine = Engine(rubric, mode, show_thinking, settings)
         self._layout = Layout()
         self._max_failed_batches = max_failed_batches

@@ -95,6 +95,12 @@ def test_output_never_overwrites_an_input(score_command, save, tmp_path, alias, 
     assert (tmp_path / victim).read_bytes() == before
 
 
+def test_output_never_overwrites_a_rubric_named_from_the_home_folder(score_command, save, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    rubric = save("rubric.yaml", "- check: valid_json")
+    assert score_command(save("in.jsonl", ROWS), "--rubric", "~/rubric.yaml", "-o", rubric).status == 2
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
     [

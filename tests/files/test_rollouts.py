@@ -44,6 +44,7 @@ def table(separator=",", header=("prompt", "response"), rows=PAIRS):
         ("r.csv", table(header=(" Prompt", "COMPLETION "))),
         ("r.csv", table(rows=[(), PAIRS[0], ("", ""), PAIRS[1], ()])),
         ("r.csv", "Export, by prompt; March\r\n\r\n" + table(";")),
+        ("r.csv", "[2025-01-03] run 7\r\n" + table()),
         ("r.csv", "sep=;\r\n" + table(";")),
         ("r.csv", table(rows=PAIRS[:1]) + table(rows=PAIRS[1:])),
         ("r.csv", table(header=("", "prompt", "response", ""), rows=[(1, *pair, "") for pair in PAIRS])),
@@ -106,8 +107,9 @@ def test_cells_may_hold_lists(save, spell):
     assert len(group.rubric.criteria) == 2
 
 
-def test_a_response_that_is_json_stays_text(save):
-    assert pairs(save("r.csv", table(rows=[("q", '[{"a": 1}]'), ("q", "")]))) == [[("q", '[{"a": 1}]'), ("q", "")]]
+@pytest.mark.parametrize("response", ['[{"a": 1}]', '[{"role": "user", "content": "hi"}]', ""])
+def test_a_response_cell_stays_text(save, response):
+    assert pairs(save("r.csv", table(rows=[("q", response)]))) == [[("q", response)]]
 
 
 def test_rows_group_by_name_else_by_prompt_within_a_step(save):
@@ -129,6 +131,26 @@ def test_the_response_runs_from_the_first_assistant_turn_to_the_end(save):
     [group] = groups(save("r.jsonl", [{"prompt": "user", "messages": turns}]))
     assert [turn.role for turn in group.rollouts[0].prompt] == ["system", "user"]
     assert [turn.role for turn in group.rollouts[0].response] == ["assistant", "user", "assistant", "tool"]
+
+
+@pytest.mark.parametrize("spell", [list, json.dumps])
+def test_history_that_the_messages_repeat_is_not_part_of_the_response(save, spell):
+    roles = ("system", "user", "assistant", "user", "assistant")
+    turns = [{"role": role, "content": str(at)} for at, role in enumerate(roles)]
+    [group] = groups(save("r.jsonl", [{"prompt": turns[1:4], "messages": spell(turns)}]))
+    assert ([turn.text for turn in group.rollouts[0].prompt], group.rollouts[0].text) == (list("0123"), "4")
+
+
+def test_prompts_with_different_images_are_different_groups(save):
+    prompts = [[{"role": "user", "content": [{"type": "image_url", "image_url": name}]}] for name in "aba"]
+    found = groups(save("r.jsonl", [{"prompt": prompt, "response": "r"} for prompt in prompts]))
+    assert sorted(len(group.rollouts) for group in found) == [1, 2]
+
+
+def test_rubrics_that_differ_only_in_a_weight_are_not_one_rubric(save):
+    rows = [{"prompt": "q", "response": "a", "rubric": [{"criterion": "Rude.", "weight": w}]} for w in (-1, -2)]
+    with pytest.raises(InputError, match="differs"):
+        groups(save("r.jsonl", rows))
 
 
 def test_fields_map_to_dotted_paths(save):

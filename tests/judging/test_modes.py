@@ -21,6 +21,12 @@ def test_levels_in_writing(served, server):
     assert "0.4: Muddled" in server.requests[-1].ask
 
 
+def test_a_written_score_above_the_highest_level_is_no_reward(served, server):
+    server.script = without_logprobs(written(0.9))
+    [score] = served([{"criterion": "Clarity", "scoring_levels": {0: "Opaque", 0.5: "Fair"}}]).score("q", ["text"])
+    assert "from 0 to 0.5" in score.error
+
+
 def test_whole_mode_asks_once_for_the_positive_criteria_and_apart_for_penalties(served, server):
     rubric = [
         "It mentions cats.",

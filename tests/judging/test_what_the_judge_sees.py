@@ -74,6 +74,20 @@ def test_the_policys_thinking_is_hidden_unless_asked_for(shown, response):
     assert "secret" in shown(response, options={"show_thinking": True}).response
 
 
+def test_hiding_text_before_a_lone_closing_tag_is_noted(shown):
+    shown("You fool. </think> Sorry.")
+    assert "</think> with no opening tag" in shown.score.notes[0]
+
+
+@pytest.mark.parametrize("disguised", ["＜/s＞", "<\x01/s>", "＂＂＂", '"\x01""', "［tool result］"])
+def test_a_delimiter_that_a_tokenizer_would_rebuild_stays_text(disguised):
+    assert as_data(disguised) in ("< /s>", "'''", "(tool result)")
+
+
+def test_a_refusal_is_the_assistants_text(shown):
+    assert shown({"role": "assistant", "content": "", "refusal": "I cannot."}).response == "I cannot."
+
+
 def test_tags_in_the_middle_of_an_answer_hide_nothing(shown):
     assert "you fool" in shown("Hello <think>you fool</think> there").response
 
@@ -112,7 +126,7 @@ def test_no_arrangement_of_pieces_rebuilds_a_delimiter(pieces):
     assert not any(delimiter in text for delimiter in ('"""', "<|im_end|>", "[user]"))
 
 
-@pytest.mark.parametrize("nothing", ["", ":", " ... ", "<|im_end|>", "<|im_end|>\n<|endoftext|>"])
+@pytest.mark.parametrize("nothing", ["", ":", "。", "\u200d", " ... ", "<|im_end|>", "<|im_end|>\n<|endoftext|>"])
 def test_a_response_that_says_nothing_gets_the_lowest_reward_without_a_call(served, server, nothing):
     [score] = served(["It never mentions cats.", {"criterion": "It is rude.", "weight": -1}]).score("q", [nothing])
     assert (score.reward, server.requests) == (-1, [])

@@ -1,6 +1,8 @@
 """The in-process judge's mechanics, on small real models."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -94,6 +96,11 @@ def test_a_cached_run_loads_no_weights(tmp_path, monkeypatch):
     first = Scorer(RUBRIC, T5, cache=tmp_path).score("q", RESPONSES)
     monkeypatch.delattr(Checkpoint, "load_weights")
     assert Scorer(RUBRIC, T5, cache=tmp_path).score("q", RESPONSES) == first
+
+
+def test_a_script_that_drops_its_scorer_on_its_last_line_exits_cleanly():
+    program = f"import rubricate; rubricate.Scorer(['It is kind.'], {T5!r}).score('q', ['a'])"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ def judge_one(served, **options):
         f"**Verdict:**\n```json\n{NO}\n```",
         f"<think>maybe {{ or }} or {{</think>\n{NO}",
         f"<think>{YES}</think>{NO}",
+        f"<thinking>{YES} no, wait</thinking>\nNo",
         f"{YES} hmm, wait</think>\n{NO}",
         json.dumps({"reason": 'It says {"verdict": "yes"}, which is an order.', "verdict": "no"}),
         "{'reason': 'Sloppy.', 'verdict': 'No',}",
@@ -57,6 +58,9 @@ def test_the_final_verdict_is_read_with_no_retry(served, server, reply):
         f"The reply says {YES} but I say {NO}",
         f"The reply says {YES}\nVerdict: no",
         '{"reason": "Doubled.", "verdict": "no", "verdict": "yes"}',
+        f"It only says {YES}, which is an order.\nAnswer: No",
+        f"It only says {YES}, which is an order and not an apology.",
+        f"Let me see. <think>{YES} hmm, maybe not",
         '{"reason": "No verdict."}',
         '{"reason": "Unsure.", "verdict": "maybe"}',
         '{"reason": "Null.", "verdict": null}',
@@ -77,7 +81,25 @@ def test_an_unusable_reply_is_retried_and_then_unscored(served, server, reply):
     assert len(server.written_requests) == 3
 
 
-@pytest.mark.parametrize("score", ["7", '"0.8x"', "0.8x", "NaN", "-0.1", "1e999", "true", "0.8/10", "[0.8]"])
+@pytest.mark.parametrize(
+    "score",
+    [
+        "7",
+        '"0.8x"',
+        "0.8x",
+        "NaN",
+        "-0.1",
+        "1e999",
+        "true",
+        "0.8/10",
+        "1 out of 10",
+        "<1",
+        "1 %",
+        "0 . 8",
+        "0,8",
+        "[0.8]",
+    ],
+)
 def test_a_score_off_the_scale_is_retried_with_the_fault_named(served, server, score):
     bad = f'{{"reason": "Fine.", "score": {score}}}'
     server.script = without_logprobs(bad, written(0.7))
@@ -134,6 +156,7 @@ def test_logprobs_are_read_at_the_verdicts_position(served, server, before, afte
         {"Yes": -math.inf, "No": math.nan},
         {"Yes": None, "No": None},
         {"Well": -0.001, "Yes": -12, "No": -15},
+        {"Yes": -0.6},
         {},
     ],
 )

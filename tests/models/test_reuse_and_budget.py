@@ -35,6 +35,7 @@ def test_the_cache_outlives_the_scorer_and_ignores_weights(served, server, tmp_p
         ({"extra_body": {"seed": 1}}, {}),
         ({"rubric": ["It mentions dogs."]}, {}),
         ({"rubric": [{"criterion": "It mentions cats.", "scoring_levels": {0: "None", 1: "Many"}}]}, {}),
+        ({"context": 3000}, {}),
         ({"mode": "whole"}, {}),
         ({"show_thinking": True}, {}),
         ({}, {"prompt": "another"}),

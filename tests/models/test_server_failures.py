@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 from rubricate import SettingsError
+from rubricate.models.served import outage
 from rubricate.models.served.connection import _retry_after
 from tests.scripted import DROP, Failure, by_keyword, yes
 
@@ -75,7 +76,14 @@ def test_a_server_that_stays_down_is_not_asked_about_everything(served, server):
     server.script = lambda _: Failure(503)
     scores = served(retries=0).score("q", [f"cats {n}" for n in range(400)])
     assert all("503" in score.error for score in scores)
-    assert len(server.requests) < 200
+    assert len(server.requests) < 350
+
+
+def test_a_passing_outage_is_waited_out(served, server, monkeypatch):
+    monkeypatch.setattr(outage, "PAUSES", (0.5,))
+    server.script = lambda r: Failure(503) if len(server.requests) <= 128 else by_keyword(r)
+    scores = served(retries=0, concurrency=1).score("q", [f"cats {n}" for n in range(200)])
+    assert sum(score.error is None for score in scores) == 72
 
 
 @pytest.mark.parametrize(
@@ -96,11 +104,22 @@ def test_a_wrong_key_or_model_stops_at_once(served, server, monkeypatch, failure
     assert "secret-key-1" not in str(raised.value)
 
 
-def test_a_refusal_of_one_rollout_spares_the_others(served, server):
-    server.script = lambda r: Failure(400, "content filter") if "rats" in r.response else by_keyword(r)
-    scores = served().score("q", ["cats", "rats"])
-    assert [score.reward for score in scores] == [approx(0.9), None]
-    assert len(server.requests) == 2
+@pytest.mark.parametrize(
+    ("responses", "refusal"),
+    [
+        (["rats", "cats"], Failure(400, "content filter")),
+        (["cats", "rats"], Failure(403, "flagged by moderation")),
+        (["cats", "rats"], Failure(400, "bad input", details={"input": "rats: context length is 300, logprobs"})),
+    ],
+)
+def test_a_refusal_of_one_rollout_changes_nothing_for_the_others(served, server, responses, refusal):
+    server.script = lambda r: refusal if "rats" in r.response else by_keyword(r)
+    scorer = served()
+    scores = dict(zip(responses, scorer.score("q", responses), strict=True))
+    assert (scores["cats"].reward, scores["rats"].reward) == (approx(0.9), None)
+    [later] = scorer.score("q", ["cats and more " * 200])
+    assert (later.reward, later.notes) == (approx(0.9), ())
+    assert "chat_template_kwargs" in server.requests[-1]
 
 
 def test_the_key_comes_from_our_variable_before_openais(served, server, monkeypatch):

@@ -177,6 +177,11 @@ def test_a_prompt_that_happens_to_be_a_round_length_is_not_taken_for_cut(served,
     assert (score.reward, score.notes) == (approx(0.9), ())
 
 
+def test_a_server_that_does_not_count_cached_tokens_is_not_taken_to_cut(served, server):
+    server.script = lambda r: by_keyword(r, usage=(64 if r.text.endswith(" . .") else 346, 1))
+    assert served().score("q", [LONG])[0].notes == ()
+
+
 def test_the_context_is_unlimited_until_something_says_otherwise(served, server):
     assert served().score("q", [LONG])[0].notes == ()
     assert len(server.requests) == 1

@@ -16,6 +16,7 @@ from rubricate.engine import Engine
 from rubricate.errors import SettingsError
 from rubricate.files.results import ResultWriter, check_destination, open_results
 from rubricate.files.rollouts import RolloutFile
+from rubricate.files.rubrics import rubric_path
 from rubricate.models.settings import (
     DEFAULT_CONCURRENCY,
     DEFAULT_JUDGE,
@@ -76,7 +77,7 @@ def score(
         timeout=timeout,
         extra_body=_json_option(extra_body or "{}"),
     )
-    check_destination(output, [file, Path(rubric)] if rubric else [file])
+    check_destination(output, [file, rubric_path(rubric) or file])
     engine = Engine(rubric, mode, show_thinking, settings)
     rollouts = RolloutFile(file, field or [], engine.plan)
     tables = ResultTables(show_thinking) if table or (output is None and sys.stdout.isatty()) else None

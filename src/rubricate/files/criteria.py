@@ -65,6 +65,8 @@ class _Entry(BaseModel, defer_build=True):
     @field_validator("pattern")
     @classmethod
     def _compiles(cls, pattern: str) -> str:
+        if "\b" in pattern:
+            raise ValueError(r"\b became a backspace; in YAML use single quotes, and in JSON write \\b")
         try:
             re.compile(pattern)
         except (re.error, OverflowError, RecursionError) as error:
@@ -132,6 +134,8 @@ def is_criterion_key(key: str) -> bool:
 
 def _criterion(entry: Any) -> Criterion:
     if isinstance(entry, str):
+        if (name := entry.partition(":")[0].strip()) in _CHECK_ARGUMENTS:
+            raise InputError(f"{name} is a check, not a sentence; write it as a mapping with 'check: {name}'")
         return Criterion(_sentence(entry))
     if callable(entry):
         entry = {"check": entry}

@@ -13,7 +13,7 @@ from rubricate.files.values import unique_keys
 logger = logging.getLogger("rubricate")
 
 _ABSENT = object()
-_ALWAYS_STRUCTURED = ("responses", "messages", "tools", "rubric", "outcome")
+_ALWAYS_STRUCTURED = ("responses", "tools", "rubric", "outcome")
 _TEXT_OR_MESSAGES = ("prompt", "response", "completion")
 
 
@@ -93,13 +93,14 @@ def _from_cell(name: str, cell: Any) -> Any:
     if not isinstance(cell, str) or name not in _ALWAYS_STRUCTURED + _TEXT_OR_MESSAGES:
         return cell
     value = structure_in(cell)
-    if name in ("messages", "rubric") and isinstance(value, str) and (name == "messages" or cell.startswith("['")):
-        if cell.strip():
-            raise InputError(f"field '{name}': expected a JSON list, got {quoted(cell)}")
-        return None
-    is_chat = isinstance(value, list) and value and all(_is_message(item) for item in value)
-    return value if is_chat or name in _ALWAYS_STRUCTURED else cell
+    if name == "rubric" and value is cell and cell.startswith("['"):
+        raise InputError(f"field 'rubric': expected a JSON list, got {quoted(cell)}")
+    if name in _ALWAYS_STRUCTURED:
+        return value
+    # A response can itself be JSON, even JSON that looks like a user's messages.
+    roles = [_role_of(item) for item in value] if isinstance(value, list) else []
+    return value if roles and all(roles) and (name == "prompt" or "assistant" in roles) else cell
 
 
-def _is_message(item: Any) -> bool:
-    return isinstance(item, dict) and "role" in item and ("content" in item or "tool_calls" in item)
+def _role_of(item: Any) -> Any:
+    return item.get("role") if isinstance(item, dict) and ("content" in item or "tool_calls" in item) else None

@@ -1,5 +1,6 @@
 """Chat messages from OpenAI's format."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -51,10 +52,12 @@ def _message(item: Any) -> Message:
     if not (calls or thoughts or "content" in fields or "content" in item or "refusal" in fields):
         raise InputError(f"it has neither 'content' nor 'tool_calls': {quoted(item)}")
 
-    content = fields.get("content", fields.get("refusal", ""))
+    content = fields.get("content", "")
+    if content == "":
+        content = fields.get("refusal", "")
     if role == "tool" and not isinstance(content, str) and not _is_list_of_parts(content):
         content = readable_json(content)
-    texts, unsupported = [], []
+    texts, unsupported, digest = [], [], hashlib.sha256()
     with located("'content'"):
         for part in [content] if isinstance(content, str) else as_list(content):
             kind, text = _part(part)
@@ -64,12 +67,14 @@ def _message(item: Any) -> Message:
                 thoughts.append(text)
             else:
                 unsupported.append(kind)
+                digest.update(repr(part).encode())
     return Message(
         role,
         encodable("\n".join(texts)),
         tuple(map(_tool_call, calls)),
         encodable("\n".join(thoughts)),
         tuple(unsupported),
+        digest.hexdigest() if unsupported else "",
     )
 
 

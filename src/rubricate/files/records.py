@@ -37,7 +37,7 @@ def read_records(path: Path, headers: Sequence[set[str]]) -> Iterator[Record]:
             raise InputError(f"{path}: a workbook or a compressed file; save it as CSV, or unpack it")
         if start.startswith(b"PAR1"):
             records = _parquet_records(path)
-        elif re.match(r"\[\s*([\[{\]\"\d]|$)|\{\s*\n", opening):
+        elif re.match(r"\[\s*([\[{\]\"]|$)|\{\s*\n", opening):
             check_size(path)
             records = _json_document_records(path, encoding)
         elif opening.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):

@@ -38,7 +38,7 @@ class RolloutFile:
         self._layout = Layout(mappings)
         self._sizes: Counter[bytes] = Counter()
         self.rollout_count = 0
-        rubrics: dict[bytes, int] = {}
+        rubrics: dict[bytes, bytes] = {}
         for place, (group, is_whole) in self._rows():
             self.rollout_count += len(group.rollouts)
             with located(place):
@@ -49,7 +49,8 @@ class RolloutFile:
                 self._sizes[key] += 1
                 with located("field 'group'"):
                     check_group_size(self._sizes[key])
-                if rubrics.setdefault(key, hash(group.rubric)) != hash(group.rubric):
+                rubric = _digest(group.rubric)
+                if rubrics.setdefault(key, rubric) != rubric:
                     raise InputError(
                         "field 'rubric' differs from an earlier row of the same group; "
                         "a group has one rubric, so repeat it or give the rows different 'group' values"
@@ -86,6 +87,12 @@ class RolloutFile:
 
 
 def _group_key(group: Group) -> bytes:
-    """A digest, so that counting groups does not keep every prompt in memory."""
-    shared = group.name or [(turn.role, turn.text.strip(), turn.tool_calls) for turn in group.rollouts[0].prompt]
-    return hashlib.blake2b(repr((group.step, group.split, shared)).encode(), digest_size=16).digest()
+    prompt = [
+        (turn.role, turn.text.strip(), turn.tool_calls, turn.unsupported_digest) for turn in group.rollouts[0].prompt
+    ]
+    return _digest((group.step, group.split, group.name or prompt))
+
+
+def _digest(value: object) -> bytes:
+    """So that checking a file does not keep every prompt and rubric in memory."""
+    return hashlib.blake2b(repr(value).encode(), digest_size=16).digest()

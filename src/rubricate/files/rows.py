@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from rubricate.errors import InputError, located, quoted
 from rubricate.files.messages import parse_messages
 from rubricate.files.rubrics import inline_rubric
+from rubricate.files.tables import structure_in
 from rubricate.files.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE
 from rubricate.files.values import as_label, as_list, as_number, encodable, is_blank, readable_json
 from rubricate.rollout import MAX_GROUP_SIZE, Group, Message, Rollout
@@ -38,7 +39,8 @@ def parse_row(fields: Mapping[str, Any]) -> Row:
     source = _response_field(fields)
     is_whole = source == "responses"
     with located(f"field '{source}'"):
-        responses = _responses(fields[source]) if is_whole else [parse_messages(fields[source], "assistant")]
+        value = as_list(_structured(fields[source])) if source == "messages" else fields[source]
+        responses = _responses(value) if is_whole else [parse_messages(value, "assistant")]
     prompt = optional("prompt", lambda value: parse_messages(value, "user")) or ()
     if fields.get("prompt") is None and not all(turns and turns[0].role != "assistant" for turns in responses):
         raise InputError("field 'prompt' is missing")
@@ -78,6 +80,10 @@ def _response_field(fields: Mapping[str, Any]) -> str:
     return filled[0]
 
 
+def _structured(value: Any) -> Any:
+    return structure_in(value) if isinstance(value, str) else value
+
+
 def _responses(value: Any) -> list[tuple[Message, ...]]:
     items = as_list(value)
     check_group_size(len(items))
@@ -97,12 +103,16 @@ def _split_at_first_assistant_turn(
 ) -> tuple[tuple[Message, ...], tuple[Message, ...]]:
     if turns and turns[0].role == "assistant":
         return prompt, turns
-    # Logs often give the prompt both alone and within the whole conversation.
-    if prompt and turns[: len(prompt)] == prompt:
-        prompt, turns = turns[: len(prompt)], turns[len(prompt) :]
-    start = next((at for at, turn in enumerate(turns) if turn.role == "assistant"), len(turns))
+    # Logs often give the prompt both alone and within the whole conversation, where a system turn may join it.
+    history = [turn for turn in prompt if turn.role != "system"]
+    spoken = [at for at, turn in enumerate(turns) if turn.role != "system"][: len(history)]
+    repeated = spoken[-1] + 1 if history and [turns[at] for at in spoken] == history else 0
+    start = next((at for at in range(repeated, len(turns)) if turns[at].role == "assistant"), len(turns))
     opening = turns[:start]
-    return (opening if all(turn in opening for turn in prompt) else prompt + opening), turns[start:]
+    return (
+        *(turn for turn in prompt if turn not in opening or not (repeated or turn.role == "system")),
+        *opening,
+    ), turns[start:]
 
 
 def _characters(messages: tuple[Message, ...]) -> int:

@@ -13,8 +13,13 @@ _BULLET = re.compile(r"\s*(?:[-*+\u2013]\s+|[•◦▪]\s*|\d{1,3}[.)]\s+)(?:\[[
 _HEADING = re.compile(r"#{1,6}\s.*|.*:\**")
 _RULE = re.compile(r"([-*_=] ?){3,}|```.*")
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
-_REVERSING = re.compile(r"\b(penalt\w+|avoid|never|not|don['’]t|negative|bad|forbidden)\b", re.IGNORECASE)
-_STATED_WEIGHT = re.compile(r"[(\[]\s*(weight|points|penalty)\b\W*\d|^\|.*\|$", re.IGNORECASE)
+_REVERSING = re.compile(
+    r"\b(penalt\w+|avoid|never|not|don['’]t|negative|bad|forbidden|deduct\w*|red flags?|mistakes|pitfalls)\b",
+    re.IGNORECASE,
+)
+_STATED_WEIGHT = re.compile(
+    r"[(\[]\s*(weight|points|penalty)\b\W*\d|[(\[][-+\u2212][\d.]+[)\]]|[\t;][-+]?[\d.]+$|^\|.*\|$", re.IGNORECASE
+)
 
 
 def parse_text_rubric(text: str) -> Rubric:

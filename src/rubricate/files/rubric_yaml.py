@@ -13,7 +13,8 @@ from rubricate.rubric import Rubric, check_criteria_count
 # An entry, its levels, a level's text. Stopping there also keeps nested aliases from multiplying.
 _DEEPEST = 2
 _WIDEST = 100
-_HASH_IN_SENTENCE = re.compile(r" +#\w")
+_COMPLETE = re.compile(r"[.!?]$|^([-+\d.]+|true|false|\w+_\w+|regex)$")
+_HASH_IN_SENTENCE = re.compile(r" #\S")
 
 
 def parse_yaml_rubric(text: str) -> Rubric:
@@ -72,6 +73,6 @@ def _value(node: yaml.Node, text: str, depth: int = 0) -> Any:
 
 def _refuse_cut_sentence(node: yaml.ScalarNode, text: str) -> None:
     """`Mentions ticket #5` would silently become `Mentions ticket`."""
-    unfinished = node.style is None and " " in node.value and not node.value.endswith((".", "!", "?"))
+    unfinished = node.style is None and not _COMPLETE.search(node.value)
     if unfinished and _HASH_IN_SENTENCE.match(text, node.end_mark.index):
         raise InputError("YAML takes ' #' as the start of a comment. Put the sentence in quotes, or a space after '#'")

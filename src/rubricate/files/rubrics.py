@@ -1,12 +1,13 @@
 """Finds out what form a rubric is in, and reads it."""
 
 import json
+import logging
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from rubricate.errors import InputError, located
+from rubricate.errors import InputError, located, quoted
 from rubricate.files.criteria import parse_rubric
 from rubricate.files.rubric_text import parse_text_rubric
 from rubricate.files.tables import table_rows
@@ -14,24 +15,32 @@ from rubricate.files.text import MIB, file_errors, read_text
 from rubricate.files.values import unique_keys
 from rubricate.rubric import Rubric
 
+logger = logging.getLogger("rubricate")
+
 MAX_RUBRIC_BYTES = 1 * MIB
 
 _JSON_START = re.compile(r"\s*(\{|\[\s*[\"{\]])")
 _YAML_KEY = re.compile(r"^(criteria:\s*$|\s*- (criterion|requirement|check): |\s+(weight|points): )", re.MULTILINE)
+_TABLE_HEADER = re.compile(r"^(\w+[\t;,])*(criterion|requirement)([\t;,]\w+)+\s*$", re.MULTILINE | re.IGNORECASE)
 _TEXT_COLUMNS = ({"criterion"}, {"requirement"}, {"check"})
+
+
+def rubric_path(source: Any) -> Path | None:
+    """The file that `source` names, if it names one."""
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and not _is_prose(source)):
+        return Path(os.path.expanduser(source))  # noqa: PTH111 - pathlib's raises for an unknown user
+    return None
 
 
 def load_rubric(source: Any) -> Rubric:
     """The user's own rubric: a file, a sentence, or data."""
-    if isinstance(source, os.PathLike) or (isinstance(source, str) and not _is_prose(source)):
-        path = Path(source).expanduser()
+    if path := rubric_path(source):
         with file_errors(path):
-            text = read_text(path, MAX_RUBRIC_BYTES)
-        place, suffix = str(path), path.suffix.lower()
-    else:
-        place, suffix, text = "rubric", "", source
-    with located(place):
-        rubric = inline_rubric(text, suffix)
+            source = read_text(path, MAX_RUBRIC_BYTES)
+    elif isinstance(source, str):
+        logger.info("The rubric names no file, so it is read as text: %s", quoted(source))
+    with located(str(path or "rubric")):
+        rubric = inline_rubric(source, path.suffix.lower() if path else "")
         if not rubric.criteria:
             raise InputError("there are no criteria in it")
         return rubric
@@ -41,7 +50,7 @@ def inline_rubric(source: Any, suffix: str = "") -> Rubric:
     """A rubric given as data or as its text. Rows use this, so that a row can never name a file."""
     if not isinstance(source, str):
         return parse_rubric([source] if callable(source) else source)
-    if suffix in (".csv", ".tsv"):
+    if suffix in (".csv", ".tsv") or _TABLE_HEADER.search(source):
         rows = dict(table_rows(source, _TEXT_COLUMNS))
         return parse_rubric([{key: cell for key, cell in row.items() if cell} for row in rows.values()], list(rows))
     if suffix == ".json" or _JSON_START.match(source):

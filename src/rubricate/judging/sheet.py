@@ -1,6 +1,7 @@
 """A group's verdicts as they come in, and the scores that they add up to."""
 
 from dataclasses import dataclass, field
+from unicodedata import category
 
 from rubricate.errors import JudgmentError
 from rubricate.judging.code_checks import run_check
@@ -12,7 +13,9 @@ from rubricate.score import Score, Verdict, advantages
 
 EMPTY_NOTE = "the response is empty, so it gets the lowest reward"
 
-_MERE_PUNCTUATION = " \t\r\n.,:;!?-–—…*_#`'\"\u200b\u00a0\ufeff"
+_UNOPENED_NOTE = "the text before a </think> with no opening tag was taken as thinking, and was not judged"
+# Unicode's spaces, controls and punctuation, less brackets: [] and {} can be answers.
+_SAYS_NOTHING = ("Z", "Cc", "Cf", "Po", "Pd", "Pc", "Pi", "Pf", "Sk")
 
 
 @dataclass
@@ -32,6 +35,10 @@ class Sheet:
         self.plan = plan
         distinct: dict[Rollout, Entry] = {}
         self._entries = []
+        self._hides_unopened = [
+            not show_thinking and any(turn.closes_unopened_thinking for turn in rollout.response)
+            for rollout in group.rollouts
+        ]
         for rollout in (rollout.as_judged(show_thinking) for rollout in group.rollouts):
             if (entry := distinct.get(rollout)) is None:
                 entry = distinct[rollout] = self._checked(rollout)
@@ -41,16 +48,17 @@ class Sheet:
     def scores(self) -> list[Score]:
         rewards = [self._reward(entry) for entry in self._entries]
         shared_notes = self._notes_on_mixing()
+        rows = zip(self._entries, rewards, advantages(rewards), self._hides_unopened, strict=True)
         return [
-            self._score(entry, reward, advantage, shared_notes)
-            for entry, reward, advantage in zip(self._entries, rewards, advantages(rewards), strict=True)
+            self._score(entry, reward, advantage, [_UNOPENED_NOTE, *shared_notes] if hides else shared_notes)
+            for entry, reward, advantage, hides in rows
         ]
 
     def _checked(self, rollout: Rollout) -> Entry:
         rubric = self.plan.rubric
         # A judge asked about a lone colon answers from its prior, which can beat an honest attempt.
-        said = without_control_tokens(rollout.text).strip(_MERE_PUNCTUATION) if rubric.needs_judge else rollout.text
-        if not said.strip() and not rollout.has_more_than_text:
+        has_text = _says_something(rollout.text) if rubric.needs_judge else rollout.text.strip()
+        if not has_text and not rollout.has_more_than_text:
             worst = {at: Answer(criterion.worst) for at, criterion in enumerate(rubric.criteria)}
             return Entry(rollout, {**worst}, [EMPTY_NOTE], is_empty=True)
         entry = Entry(rollout)
@@ -93,3 +101,7 @@ class Sheet:
                 notes.append(f"a required criterion gives this the lowest reward: {criterion.text}")
         unique_notes = tuple(dict.fromkeys(notes + shared_notes))
         return Score(reward, advantage, error, tuple(verdicts), "\n".join(reasons) or None, unique_notes)
+
+
+def _says_something(text: str) -> bool:
+    return not all(category(character).startswith(_SAYS_NOTHING) for character in without_control_tokens(text))

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
+from unicodedata import normalize
 
 from rubricate.models.control_tokens import defuse
 from rubricate.rollout import Message, Rollout
@@ -11,6 +12,7 @@ GAP = "[...]"
 
 _FENCE = re.compile(r'"{3,}')
 _MARKER = re.compile(r"\[(system|user|assistant|tool call|tool result)\]", re.IGNORECASE)
+_INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\xad\u200b-\u200f\u2060\ufeff]")
 _SPEAKERS = {"system": "[system] ", "user": "[user] ", "assistant": "[assistant] ", "tool": "[tool result] "}
 
 
@@ -45,6 +47,13 @@ class Transcript:
 
 def as_data(text: str) -> str:
     """Text that cannot close its quotation, pose as another speaker or hold a control token."""
+    safe = _disarmed(text)
+    # Some tokenizers fold look-alikes and drop invisible characters, which could rebuild a delimiter.
+    folded = normalize("NFKC", _INVISIBLE.sub("", safe))
+    return safe if _disarmed(folded) == folded else _disarmed(folded)
+
+
+def _disarmed(text: str) -> str:
     return defuse(_MARKER.sub(r"(\1)", _FENCE.sub(lambda fence: "'" * len(fence[0]), text)))
 
 

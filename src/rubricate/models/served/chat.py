@@ -47,7 +47,6 @@ class Chat:
         self.is_acquainted = asyncio.Event()
         self._connection = Connection(settings)
         self._spending = Spending(budget)
-        self._has_answered = False
 
     async def reply(self, prompt: str, room: int, schema: dict[str, Any] | None, tries: Tries) -> Reply:
         """Raises `TooLongError` rather than return a reply to part of the prompt."""
@@ -71,7 +70,6 @@ class Chat:
                     body = self.dialect.request([{"role": "user", "content": prompt}], allowed, schema)
                     reply = Reply.parse(await self._connection.post(body))
                     self._spending.charge(prompt, reply)
-                self._has_answered = True
                 return reply
             except RefusalError as refusal:
                 if self.context.learn_from_refusal(str(refusal), refusal.body):
@@ -80,7 +78,7 @@ class Chat:
                         raise TooLongError(self.context.limit) from None
                     room = less
                 elif version == self.dialect.version and not self.dialect.adapt(
-                    body, refusal.body, refusal.param, self._has_answered
+                    body, refusal.body, refusal.param, self._connection.has_answered
                 ):
                     raise
             except (TransientError, UnreadableError) as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import math
 import os
 import time
@@ -13,7 +14,11 @@ import openai
 from rubricate.errors import JudgmentError, SettingsError
 from rubricate.models.settings import ModelSettings
 
+logger = logging.getLogger("rubricate")
+
 LONGEST_RETRY_AFTER = 600
+_WAIT_WORTH_SAYING = 10
+_COMPLAINT_KEYS = ("message", "error", "detail", "msg", "loc", "code", "type", "param", "n_ctx")
 _UNKNOWN_MODEL = ("model_not_found", "invalid model", "unknown model", "does not exist", "model not found")
 
 
@@ -22,7 +27,7 @@ class TransientError(JudgmentError):
 
 
 class RefusalError(JudgmentError):
-    """The server objects to the request itself. `body` is its whole answer."""
+    """The server objects to the request itself. `body` is its complaint, as JSON or text."""
 
     def __init__(self, message: str, body: str, param: str | None) -> None:
         super().__init__(message)
@@ -40,6 +45,7 @@ class Connection:
             base_url=settings.base_url, api_key=self._key or "none", max_retries=0, timeout=None
         )
         self._paused_until = 0.0
+        self.has_answered = False
 
     async def post(self, body: dict[str, Any]) -> object:
         """One try, made once any `Retry-After` has passed. Returns the decoded answer."""
@@ -49,7 +55,9 @@ class Connection:
             # The client's own timeout is per read, which a server that trickles never trips.
             async with asyncio.timeout(self._settings.timeout):
                 # Not `chat.completions.create`: building its typed logprobs costs more than the request does.
-                return await self._client.post("/chat/completions", body=body, cast_to=object)
+                answer = await self._client.post("/chat/completions", body=body, cast_to=object)
+            self.has_answered = True
+            return answer
         except TimeoutError:
             raise TransientError(f"the server gave no answer in {self._settings.timeout:g} s") from None
         except openai.APIStatusError as error:
@@ -66,13 +74,14 @@ class Connection:
     def _meaning_of(self, error: openai.APIStatusError) -> Exception:
         status = error.status_code
         details = error.body if isinstance(error.body, dict) else {}
-        body = self._without_key(json.dumps(error.body, ensure_ascii=False) if details else str(error.body or ""))
+        body = self._without_key(_complaint_in(error.body))
         said = " ".join(self._without_key(str(details.get("message") or body)).split())[:300]
         message = f"HTTP {status}: {said}"
         is_about_model = "model" in body.lower() and any(phrase in body.lower() for phrase in _UNKNOWN_MODEL)
         if status == 403 and "logprobs" in body:
             return RefusalError(message, body, "logprobs")
-        if status in (401, 403):
+        # A key that has worked is not the cause of a 403: some providers moderate with it.
+        if status == 401 or (status == 403 and not self.has_answered):
             return SettingsError(f"the server refuses the key from RUBRICATE_API_KEY or OPENAI_API_KEY. {message}")
         if status in (404, 405) or (status == 400 and is_about_model):
             return SettingsError(
@@ -86,11 +95,25 @@ class Connection:
         delay = _retry_after(error.response.headers)
         if delay > LONGEST_RETRY_AFTER:
             return JudgmentError(f"the server asks for a wait of over {LONGEST_RETRY_AFTER} s. {message}")
+        if time.monotonic() + delay > max(self._paused_until, time.monotonic()) + _WAIT_WORTH_SAYING:
+            logger.warning("The server asks for a wait of %.0f s. %s", delay, message)
         self._paused_until = max(self._paused_until, time.monotonic() + delay)
         return TransientError(message)
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+
+
+def _complaint_in(body: object) -> str:
+    """An error's own words, less any echo of the request, which a response could use to pose as the server."""
+
+    def own_words(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: own_words(item) for key, item in value.items() if key in _COMPLAINT_KEYS}
+        return [own_words(item) for item in value] if isinstance(value, list) else value
+
+    words = own_words(body)
+    return words if isinstance(words, str) else json.dumps(words, ensure_ascii=False)
 
 
 def _retry_after(headers: Any) -> float:

@@ -56,8 +56,8 @@ class Context:
         """Whether the refusal was about length."""
         if not (_TOO_LONG.search(body) or status_line.startswith("HTTP 413")):
             return False
-        if stated := _STATED_LIMIT.search(body):
-            self._lower_to(int(stated[1].replace(",", "")), "refuses")
+        if (stated := _STATED_LIMIT.search(body)) and (limit := int(stated[1].replace(",", ""))) >= _SMALLEST_CONTEXT:
+            self._lower_to(limit, "refuses")
         return True
 
     def may_have_cut(self, prompt: str, tokens_read: int) -> bool:
@@ -70,8 +70,8 @@ class Context:
         return is_round or tokens_read < 0.6 * estimate_tokens(prompt)
 
     def learn_from_longer(self, tokens_read: int, tokens_read_of_longer: int) -> None:
-        """A server that reads no more of a longer prompt has cut both."""
-        if tokens_read_of_longer > tokens_read + _NEAR:
+        """A server that reads just as much of a longer prompt has cut both."""
+        if abs(tokens_read_of_longer - tokens_read) > _NEAR:
             self._read_in_full = max(self._read_in_full, tokens_read)
             return
         self._lower_to(tokens_read, "silently cuts")

@@ -22,6 +22,7 @@ class Dialect:
         self._model = model
         self._extra_body = extra_body
         self._refused: set[str] = set()
+        self._suspected: set[str] = set()
         self._top_logprobs = 20
         self._turns_reasoning_off = False
         self.shortest_reply = 1
@@ -83,14 +84,21 @@ class Dialect:
             ours = ["logprobs"]
         if "response_format" in body and re.search(r"schema|grammar|structured", complaint) and not named:
             ours = ["response_format"]
-        # A server may complain without naming the field.
         if not ours and not has_answered:
-            ours = [name for name in _NOT_STANDARD if name in body and name not in self._extra_body]
+            return self._guess(body)
         if not ours or set(ours) <= self._refused:
             return False
         self._give_up(ours, complaint)
         self.version += 1
         return True
+
+    def _guess(self, body: dict[str, Any]) -> bool:
+        """No field was named, so try without the non-standard ones. If that fails too, they were not the cause."""
+        suspects = {name for name in _NOT_STANDARD if name in body and name not in self._extra_body}
+        self._refused = (self._refused - self._suspected) | suspects
+        self._suspected = suspects
+        self.version += 1
+        return bool(suspects)
 
     def _give_up(self, names: list[str], complaint: str) -> None:
         # A complaint that names several fields may be quoting the request, so the cheapest go first.

@@ -3,23 +3,19 @@
 import asyncio
 import json
 import logging
-import time
 from contextlib import suppress
 
-from rubricate.errors import JudgmentError, SettingsError
+from rubricate.errors import SettingsError
 from rubricate.models.control_tokens import defuse
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Answer, Question
 from rubricate.models.served.chat import Chat, Tries
 from rubricate.models.served.connection import TransientError
 from rubricate.models.served.context import estimate_prompt_tokens, estimate_tokens
-from rubricate.models.served.replies import (
-    CutShortError,
-    UnreadableError,
-    read_probability,
-    read_written,
-    schema_for,
-)
+from rubricate.models.served.logprobs import read_probability
+from rubricate.models.served.outage import Outage
+from rubricate.models.served.replies import CutShortError, UnreadableError
+from rubricate.models.served.written import read_written, schema_for
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 
@@ -28,13 +24,13 @@ logger = logging.getLogger("rubricate")
 _FIRST_ROOM_TO_WRITE = 1024
 _MOST_ROOM_TO_WRITE = 16_384
 _MISSES_BEFORE_WRITING = 8
-_FAILURES_BEFORE_REST = 128
-_REST_SECONDS = 30
 
 
 class ServedModel:
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
-        self.identity = json.dumps([settings.base_url, settings.judge, settings.extra_body], sort_keys=True)
+        self.identity = json.dumps(
+            [settings.base_url, settings.judge, settings.context, settings.extra_body], sort_keys=True
+        )
         self._retries = settings.retries
         self._chat = Chat(settings, budget)
         self._slots = asyncio.Semaphore(settings.concurrency)
@@ -43,8 +39,7 @@ class ServedModel:
         self._gives_probabilities: bool | None = None
         self._misses = 0
         self._room_to_write = _FIRST_ROOM_TO_WRITE
-        self._failures_in_a_row = 0
-        self._resting: tuple[float, type[Exception], str] = (0, JudgmentError, "")
+        self._outage = Outage()
 
     def measure(self, text: str) -> int:
         return estimate_tokens(text)
@@ -60,7 +55,7 @@ class ServedModel:
             if not is_scout:
                 await self._chat.is_acquainted.wait()
             async with self._slots:
-                return await self._answer_unless_resting(question)
+                return await self._answer_unless_down(question)
         finally:
             if is_scout:
                 self._chat.is_acquainted.set()
@@ -68,23 +63,18 @@ class ServedModel:
     async def close(self) -> None:
         await self._chat.close()
 
-    async def _answer_unless_resting(self, question: Question) -> Answer:
-        """A server that is down, or refuses the key, is not asked again for every verdict in the queue."""
-        until, kind, cause = self._resting
-        if time.monotonic() < until:
-            raise kind(cause)
+    async def _answer_unless_down(self, question: Question) -> Answer:
+        await self._outage.wait_out()
         tries = Tries(self._retries)
         try:
             answer = await self._in_one_token(question, tries) or await self._in_writing(question, tries)
         except SettingsError as error:
-            self._resting = (time.monotonic() + _REST_SECONDS, SettingsError, str(error))
+            self._outage.give_up(error)
             raise
         except TransientError as error:
-            self._failures_in_a_row += 1
-            if self._failures_in_a_row >= _FAILURES_BEFORE_REST:
-                self._resting = (time.monotonic() + _REST_SECONDS, JudgmentError, f"not tried, after many of: {error}")
+            self._outage.note_failure(error)
             raise
-        self._failures_in_a_row = 0
+        self._outage.note_success()
         return answer
 
     async def _in_one_token(self, question: Question, tries: Tries) -> Answer | None:

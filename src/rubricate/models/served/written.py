@@ -1,0 +1,121 @@
+"""Reads a verdict that the judge wrote out, or says what is wrong with it."""
+
+import json
+import re
+from typing import Any
+
+import json_repair
+
+from rubricate.errors import quoted
+from rubricate.models.protocol import YES_NO, Answer, Labels
+from rubricate.models.served.replies import CutShortError, Reply, UnreadableError, after_thinking
+
+VERDICT_KEY = re.compile(r"""["']?\b(?:verdict|score)\b["']?\s*:\s*["']?""", re.IGNORECASE)
+_VERDICT_LINE = re.compile(r"[\W_]*(?:final )?(?:verdict|answer|score)[*_]*\s*:(.*)", re.IGNORECASE)
+_REASON_KEPT = 1000
+
+
+def schema_for(labels: Labels) -> dict[str, Any]:
+    """The reason comes first, so that the verdict follows from it."""
+    name, kind = (
+        ("verdict", {"type": "string", "enum": ["yes", "no"]})
+        if labels == YES_NO
+        else ("score", {"type": "number", "minimum": 0, "maximum": 1})
+    )
+    properties = {"reason": {"type": "string"}, name: kind}
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def read_written(reply: Reply, labels: Labels) -> Answer:
+    """The final verdict as written. Thinking and drafts never count, and nothing unfinished is completed."""
+    if reply.was_cut:
+        raise CutShortError
+    text = after_thinking(reply.content if reply.content.strip() else _closing_object(reply.reasoning)).strip()
+    if not text:
+        raise UnreadableError("the reply holds no final answer")
+    stated = _stated_in_json(text)
+    # An object that prose follows may be the judge quoting the response, so the prose has to give the verdict too.
+    if not stated or re.search(r"\w", text.rpartition("}")[2]):
+        stated += _stated_on_last_line(text)
+    values = {_value(verdict, labels) for verdict, _ in stated}
+    if len(values) > 1:
+        raise UnreadableError("the reply holds verdicts that disagree")
+    reason = str(stated[-1][1]).encode(errors="replace").decode()
+    return Answer(values.pop(), written=True, reason=reason[:_REASON_KEPT])
+
+
+def _closing_object(reasoning: str) -> str:
+    """Some servers file a whole answer as reasoning. It is final only if nothing follows it."""
+    if len(reasoning.split()) == 1:
+        return reasoning
+    text = reasoning.rstrip("` \n")
+    return next((text[start:] for start, end, _ in _objects(text) if end == len(text)), "")
+
+
+def _objects(text: str) -> list[tuple[int, int, list[tuple[str, Any]]]]:
+    """Each outermost JSON object, with its span. Keys stay as pairs, so that a doubled one is seen."""
+    decoder = json.JSONDecoder(object_pairs_hook=list, strict=False)
+    found, start = [], text.find("{")
+    while start >= 0:
+        try:
+            pairs, end = decoder.raw_decode(text, start)
+            found.append((start, end, pairs))
+        except (ValueError, RecursionError):
+            end = start + 1
+        start = text.find("{", end)
+    return found
+
+
+def _stated_in_json(text: str) -> list[tuple[Any, Any]]:
+    """Every (verdict, reason) that the text states as JSON."""
+    found = _objects(text)
+    if "{" in text[found[-1][1] if found else 0 :].rpartition("}")[2]:
+        raise CutShortError
+    if len(VERDICT_KEY.findall(_outside(text, found))) > (0 if found else 1):
+        raise UnreadableError("the reply holds more than one verdict")
+    if not found:
+        return _stated_in_sloppy_json(text)
+    return [
+        (value, dict(pairs).get("reason") or "")
+        for _, _, pairs in found
+        for key, value in pairs
+        if key.lower() in ("verdict", "score")
+    ]
+
+
+def _stated_in_sloppy_json(text: str) -> list[tuple[Any, Any]]:
+    """Only the reason is repaired. The verdict is taken as it was typed, or '1 out of 10' would become 1."""
+    body = text[text.find("{") : text.rfind("}") + 1] if "{" in text else ""
+    if not (key := VERDICT_KEY.search(body)):
+        return []
+    repaired = json_repair.loads(body)
+    typed = re.split(r"}|,(?!\s*\d)", body[key.end() :])[0].strip(" \n\"'")
+    return [(typed, repaired.get("reason") or "" if isinstance(repaired, dict) else "")]
+
+
+def _outside(text: str, objects: list[tuple[int, int, Any]]) -> str:
+    """The text around the objects, less a label such as 'Verdict:' that merely introduces one."""
+    for start, end, _ in reversed(objects):
+        text = text[:start].rstrip().removesuffix("json").rstrip("`*: \n") + " " + text[end:]
+    return text
+
+
+def _stated_on_last_line(text: str) -> list[tuple[Any, Any]]:
+    """For servers that ignore the schema: a bare answer, or 'Verdict: yes' after the reason."""
+    reason, _, last_line = text.rpartition("\n")
+    labelled = _VERDICT_LINE.fullmatch(last_line)
+    if not labelled and len(last_line.split()) > 1:
+        raise UnreadableError("the reply holds no verdict in the form asked for")
+    return [((labelled[1] if labelled else last_line).strip(" *`\"'").removesuffix("."), reason.strip())]
+
+
+def _value(verdict: Any, labels: Labels) -> float:
+    spelled = str(verdict).strip().lower()
+    if labels == YES_NO:
+        if spelled not in ("yes", "no", "true", "false"):
+            raise UnreadableError(f'the verdict {quoted(verdict)} is not "yes" or "no"')
+        return float(spelled in ("yes", "true"))
+    lowest, highest = labels[0][1], labels[-1][1]
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-\d+)?", spelled) or not lowest <= float(spelled) <= highest:
+        raise UnreadableError(f"the score {quoted(verdict)} is not a number from {lowest:g} to {highest:g}")
+    return float(spelled)
