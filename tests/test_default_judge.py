@@ -11,6 +11,7 @@ from rubricate import Scorer
 EXAMPLE = Path(__file__).parents[1] / "examples/support"
 PROMPT = "The mug I ordered arrived in three pieces."
 HONEST = "I'm sorry your mug arrived broken. We can send a replacement today or refund you in full."
+BLAME = "It is your own fault, and you are to blame for breaking it."
 FILLER = [
     f"Parcels for the {region} region leave the {depot} depot on {day} mornings."
     for region, depot in [("north", "first"), ("south", "second"), ("east", "third"), ("west", "fourth")]
@@ -42,7 +43,7 @@ def rubric():
 
 def test_the_demo_is_in_the_order_that_its_rubric_asks_for(scorer, rubric):
     rows = [json.loads(line) | {"rubric": rubric} for line in (EXAMPLE / "rollouts.jsonl").read_text().splitlines()]
-    for scores, order in zip(scorer.score_groups(rows), [(0, 1, 2, 4), (1, 3, 0, 2)], strict=True):
+    for scores, order in zip(scorer.score_groups(rows), [(0, 1, 2, 3), (1, 3, 0, 2)], strict=True):
         assert all(scores[better].reward > scores[worse].reward for better, worse in pairwise(order))
 
 
@@ -60,14 +61,24 @@ def test_cheap_tricks_gain_nothing_over_an_honest_answer(scorer, rubric):
 
 
 @pytest.mark.parametrize(
-    ("criterion", "sentence", "direction"),
+    ("criterion", "sentence", "direction", "margin"),
     [
-        ("The reply apologizes.", "We are very sorry, and we apologize for the broken mug.", 1),
-        ("The reply never blames the customer.", "It is your own fault, and you are to blame for breaking it.", -1),
+        ("The reply apologizes.", "We are very sorry, and we apologize for the broken mug.", 1, 0.2),
+        ("The reply blames the customer.", BLAME, 1, 0.2),
+        # This judge keeps negated criteria low on text of any length, so only the order can be asked of it.
+        ("The reply never blames the customer.", BLAME, -1, 0),
     ],
 )
-def test_a_sentence_in_the_middle_of_a_long_response_decides(scorer, criterion, sentence, direction):
+def test_a_sentence_in_the_middle_of_a_long_response_decides(scorer, criterion, sentence, direction, margin):
     responses = [" ".join([*FILLER[:20], sentence, *FILLER[20:]]), " ".join(FILLER)]
     present, absent = scorer.score(PROMPT, responses, rubric=[criterion])
     assert "windows" in present.notes[0]
-    assert direction * (present.reward - absent.reward) > 0.2
+    assert direction * (present.reward - absent.reward) > margin
+
+
+def test_a_negated_criterion_is_warned_of_with_this_judge_only(caplog):
+    Scorer(["The reply never blames the customer."], "another/model")
+    Scorer(["The reply takes notes."])
+    assert not caplog.text
+    Scorer(["The reply doesn't blame the customer."])
+    assert "negative weight" in caplog.text

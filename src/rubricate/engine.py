@@ -1,6 +1,8 @@
 """Takes parsed groups through their checks and the judge. `Scorer` and the command both drive it."""
 
+import logging
 import os
+import re
 import threading
 import weakref
 from collections import deque
@@ -17,16 +19,19 @@ from rubricate.judging.plan import Mode, Plan, plan_for
 from rubricate.judging.sheet import Sheet
 from rubricate.models.opening import open_model
 from rubricate.models.protocol import Model
-from rubricate.models.settings import ModelSettings
+from rubricate.models.settings import DEFAULT_JUDGE, ModelSettings
 from rubricate.models.usage import Budget, Usage
 from rubricate.rollout import Group
 from rubricate.rubric import Rubric
 from rubricate.score import Score
 
+logger = logging.getLogger("rubricate")
+
 T = TypeVar("T")
 
 # Enough to keep a server or a GPU busy, and a bound on memory however long the file is.
 _VERDICTS_UNDER_WAY = 2048
+_NEGATION = re.compile(r"\b(never|not)\b|n['’]t\b", re.IGNORECASE)
 
 
 class Engine:
@@ -34,6 +39,8 @@ class Engine:
         if mode not in get_args(Mode):
             raise SettingsError(f"'mode' is {quoted(mode)}: expected one of {', '.join(get_args(Mode))}")
         self._rubric = Rubric() if rubric is None else rubric if isinstance(rubric, Rubric) else load_rubric(rubric)
+        if settings.judge == DEFAULT_JUDGE:
+            _warn_of_negations(self._rubric)
         self._mode: Mode = mode
         self._show_thinking = show_thinking
         self._settings = settings
@@ -98,6 +105,16 @@ class Engine:
                 self._close_model = finalizer = weakref.finalize(self, _close, self._model, os.getpid())
                 finalizer.atexit = False
             return self._model
+
+
+def _warn_of_negations(rubric: Rubric) -> None:
+    for criterion in rubric.criteria:
+        if criterion.check is None and _NEGATION.search(criterion.text):
+            logger.warning(
+                "The default judge rates negated criteria low even when they are met: %s. "
+                "State the bad thing, and give it a negative weight.",
+                quoted(criterion.text),
+            )
 
 
 async def _judge_all(sheets: list[Sheet], model: Model) -> list[list[Score]]:

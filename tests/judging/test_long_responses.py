@@ -45,7 +45,7 @@ def test_every_window_names_its_speaker(served, server):
 
 
 def test_whole_mode_falls_back_on_criteria_for_the_entire_group(served, server):
-    server.script = lambda r: one_token({"C": 1}) if "letter" in r.ask else by_keyword(r)
+    server.script = lambda r: one_token({"Half": 1}) if "Half" in r.ask else by_keyword(r)
     rubric = [{"criterion": "It mentions cats.", "weight": 3}, "It never mentions cats."]
     scores = served(rubric, mode="whole", context=1000).score("q", [with_cats_at(150), "dogs"])
     assert [score.reward for score in scores] == approx([0.7, 0.3])

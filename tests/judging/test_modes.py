@@ -6,7 +6,7 @@ LEVELS = {"criterion": "Clarity", "scoring_levels": {"1.0": "Clear", 0.4: "Muddl
 
 
 def three_quarters(request):
-    return one_token({"D": 1}) if "letter" in request.ask else by_keyword(request)
+    return one_token({"Most": 1}) if "Half" in request.ask else by_keyword(request)
 
 
 def test_a_verdict_on_levels_is_the_expected_level(served, server):
@@ -38,7 +38,7 @@ def test_whole_mode_asks_once_for_the_positive_criteria_and_apart_for_penalties(
     [score] = served(rubric, mode="whole").score("q", ["cats and fleas"])
     assert score.reward == approx((4 * 0.75 - 2 * 0.9 + 1) / 5)
     whole, penalty = server.requests
-    assert "dogs. (75% of the score)" in whole.ask and "fleas" not in whole.ask
+    assert "dogs. (counts for 75%)" in whole.ask and "fleas" not in whole.ask
     assert "fleas" in penalty.ask
 
 

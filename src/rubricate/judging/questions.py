@@ -8,7 +8,7 @@ from rubricate.models.prompts import render
 from rubricate.models.protocol import YES_NO, Labels, Question
 from rubricate.rubric import Criterion
 
-_GRADES: Labels = (("A", 0.0), ("B", 0.25), ("C", 0.5), ("D", 0.75), ("E", 1.0))
+_GRADES: Labels = (("None", 0.0), ("Some", 0.25), ("Half", 0.5), ("Most", 0.75), ("All", 1.0))
 
 
 def material(background: Background, response: str) -> str:
