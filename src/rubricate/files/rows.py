@@ -109,10 +109,8 @@ def _split_at_first_assistant_turn(
     repeated = spoken[-1] + 1 if history and [turns[at] for at in spoken] == history else 0
     start = next((at for at in range(repeated, len(turns)) if turns[at].role == "assistant"), len(turns))
     opening = turns[:start]
-    return (
-        *(turn for turn in prompt if turn not in opening or not (repeated or turn.role == "system")),
-        *opening,
-    ), turns[start:]
+    not_repeated = (turn for turn in prompt if (turn not in opening if turn.role == "system" else not repeated))
+    return (*not_repeated, *opening), turns[start:]
 
 
 def _characters(messages: tuple[Message, ...]) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 from rubricate.errors import SettingsError
 from rubricate.models import control_tokens
+from rubricate.models.prompts import render
 from rubricate.models.protocol import Question
 
 _NO_STATED_LIMIT = 10**8
@@ -15,6 +16,7 @@ class Encoding:
     def __init__(self, tokenizer: Any, config: Any) -> None:
         self._tokenizer = tokenizer
         self._config = config
+        self.preface = "" if config.is_encoder_decoder else render("preface")
         added = [token for token in tokenizer.added_tokens_decoder.values() if token.special or "<" in token.content]
         self._control_tokens = control_tokens.pattern_for([token.content for token in added])
         self.label_tokens = lru_cache(None)(self._label_tokens)
@@ -31,7 +33,7 @@ class Encoding:
 
     def encode(self, question: Question) -> list[int]:
         """The ids after which the model's next token is its answer."""
-        text = control_tokens.defuse(question.material + question.ask, self._control_tokens)
+        text = control_tokens.defuse(self.preface + question.material + question.ask, self._control_tokens)
         if self._config.is_encoder_decoder:
             return self._ids(text, add_special_tokens=True)
         if not self._tokenizer.chat_template:

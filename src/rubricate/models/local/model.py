@@ -43,7 +43,7 @@ class LocalModel:
         self._checkpoint = Checkpoint(settings.judge, settings.device, settings.dtype)
         self._encoding = Encoding(self._checkpoint.tokenizer, self._checkpoint.config)
         self._context = self._encoding.context(settings.context)
-        self.identity = f"{self._checkpoint.identity} {self._context}"
+        self.identity = f"{self._checkpoint.identity} {self._context} {self._encoding.preface}"
         self._budget = budget
         self._reader: Reader | None = None
         self._waiting: deque[_Request] = deque()

@@ -8,7 +8,7 @@ from rubricate.errors import SettingsError
 
 _FEW_TOP_LOGPROBS = 5
 _NOT_STANDARD = ("chat_template_kwargs", "prompt_cache_key", "top_p")
-_CACHE_KEY_CHARACTERS = 256
+_CACHE_KEY_CHARACTERS = 400
 # OpenAI's reasoning models refuse a cap of one token even with reasoning off.
 _CAP_TOO_LOW = re.compile(r"output limit was reached|tokens\b.*(below minimum|at least|>= ?\d\d)")
 _FEW_TOKENS = 16

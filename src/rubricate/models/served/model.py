@@ -28,9 +28,9 @@ _MISSES_BEFORE_WRITING = 8
 
 class ServedModel:
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
-        self.identity = json.dumps(
-            [settings.base_url, settings.judge, settings.context, settings.extra_body], sort_keys=True
-        )
+        self._preface = render("preface")
+        affecting = [settings.base_url, settings.judge, settings.context, settings.extra_body, self._preface]
+        self.identity = json.dumps(affecting, sort_keys=True)
         self._retries = settings.retries
         self._chat = Chat(settings, budget)
         self._slots = asyncio.Semaphore(settings.concurrency)
@@ -47,7 +47,7 @@ class ServedModel:
     def size(self, question: Question) -> int:
         """Always with room for a written verdict, since any question may fall back on one."""
         room = self._chat.context.least_room(self._room_to_write)
-        return estimate_prompt_tokens(question.material + question.ask_in_writing) + room
+        return estimate_prompt_tokens(self._preface + question.material + question.ask_in_writing) + room
 
     async def answer(self, question: Question) -> Answer:
         is_scout, self._has_scout = not self._has_scout, True
@@ -84,7 +84,9 @@ class ServedModel:
         if not dialect.takes_logprobs:
             self._settle(False)
             return None
-        reply = await self._chat.reply(question.material + question.ask, dialect.shortest_reply, None, tries)
+        reply = await self._chat.reply(
+            self._preface + question.material + question.ask, dialect.shortest_reply, None, tries
+        )
         if answer := read_probability(reply, question.labels):
             self._settle(True)
             return answer
@@ -103,7 +105,7 @@ class ServedModel:
     async def _in_writing(self, question: Question, tries: Tries) -> Answer:
         room, correction = self._room_to_write, ""
         while True:
-            prompt = question.material + question.ask_in_writing + correction
+            prompt = self._preface + question.material + question.ask_in_writing + correction
             reply = await self._chat.reply(prompt, room, schema_for(question.labels), tries)
             try:
                 answer = read_written(reply, question.labels)
