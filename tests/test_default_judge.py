@@ -81,4 +81,4 @@ def test_a_negated_criterion_is_warned_of_with_this_judge_only(caplog):
     Scorer(["The reply takes notes."])
     assert not caplog.text
     Scorer(["The reply doesn't blame the customer."])
-    assert "negative weight" in caplog.text
+    assert "without the negation" in caplog.text

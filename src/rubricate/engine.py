@@ -112,7 +112,7 @@ def _warn_of_negations(rubric: Rubric) -> None:
         if criterion.check is None and _NEGATION.search(criterion.text):
             logger.warning(
                 "The default judge rates negated criteria low even when they are met: %s. "
-                "State the bad thing, and give it a negative weight.",
+                "Say it without the negation, and flip the sign of its weight.",
                 quoted(criterion.text),
             )
 

@@ -25,6 +25,10 @@ def criteria(source):
         ("r.md", "# Rubric\n<!-- - no -->\n* It names\n  the café.\n\n---\n## More\n- [ ] It says that: x is 010\n"),
         ("r.md", "Rubric\n======\n\n• It names the café.\n• It says that: x is 010\n"),
         ("r.txt", "criterion\tweight\nIt names the café.\t1\nIt says that: x is 010\t1\n"),
+        ("r.txt", '"criterion", weight\nIt names the café., 1\nIt says that: x is 010, 1\n'),
+        ("r.md", "---\ntitle: Support\n---\nTone\n----\nIt names the café.\nIt says that: x is 010"),
+        ("r.md", "# Breaking bad news\n**Tone**\n- It names the café.\n\n**Facts**\n- It says that: x is 010"),
+        ("r.yaml", "- criterion: It names the café. #x\n  required: no #y\n- It says that: x is 010"),
         ("r.csv", "Criterion;Weight\nIt names the café.;1,0\nIt says that: x is 010;\n"),
     ],
 )
@@ -81,6 +85,13 @@ def test_an_introduction_is_skipped_with_a_warning(save, caplog):
         ("r.md", "- It blames them. (-2)", "no weights"),
         ("r.txt", "It blames them.\t-2", "no weights"),
         ("r.md", "Red flags:\n- It is rude.", "the heading"),
+        ("r.yaml", "- It cites ticket  #5", "start of a comment"),
+        ("r.md", "## Don'ts\n- It is rude.", "the heading"),
+        ("r.md", "**Avoid**\nIt is rude.", "the heading"),
+        ("r.md", "The reply shouldn't:\n- be rude", "the heading"),
+        ("r.md", "- It offers any of\n  - a refund", "a list within a list"),
+        ("r.txt", "It is rude. (-2 points)", "no weights"),
+        ("r.txt", "It is rude: -2", "no weights"),
         ("r.yaml", "- &a [*a, *a]", "too deeply nested"),
         ("r.json", '[{"criterion": "a", "weight": true}]', "expected a number"),
         ("r.json", '[\n"a",\n]', "not valid JSON"),
@@ -104,8 +115,19 @@ def test_a_mistyped_path_never_becomes_a_criterion(path):
         load_rubric(path)
 
 
-def test_a_sentence_is_a_rubric():
-    assert criteria("It offers a refund and/or a swap.") == [("It offers a refund and/or a swap.", 1)]
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "It offers a refund and/or a swap.",
+        "It recommends Node.js",
+        "Yes/no answers are given.",
+        "It uses arr[-1]",
+        "It gives the code (+44).",
+        "Limits: It states its limits.",
+    ],
+)
+def test_a_sentence_is_a_rubric(save, sentence):
+    assert criteria(sentence) == criteria(save("r.yaml", f"- {sentence}")) == [(sentence, 1)]
 
 
 def test_a_rows_rubric_never_names_a_file(save):

@@ -84,6 +84,11 @@ def test_a_delimiter_that_a_tokenizer_would_rebuild_stays_text(disguised):
     assert as_data(disguised) in ("< /s>", "'''", "(tool result)")
 
 
+@pytest.mark.parametrize("answer", ["%", "[]", "🙂"])
+def test_a_lone_symbol_can_be_an_answer(shown, answer):
+    assert shown(answer).response == answer
+
+
 def test_a_refusal_is_the_assistants_text(shown):
     assert shown({"role": "assistant", "content": "", "refusal": "I cannot."}).response == "I cannot."
 

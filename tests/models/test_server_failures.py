@@ -122,6 +122,12 @@ def test_a_refusal_of_one_rollout_changes_nothing_for_the_others(served, server,
     assert "chat_template_kwargs" in server.requests[-1]
 
 
+def test_a_server_that_refuses_everything_is_asked_at_most_twice_per_verdict(served, server):
+    server.script = lambda _: Failure(400, "bad request")
+    assert all(score.error for score in served().score("q", [f"cats {n}" for n in range(64)]))
+    assert len(server.requests) <= 128
+
+
 def test_the_key_comes_from_our_variable_before_openais(served, server, monkeypatch):
     for name in ("OPENAI_API_KEY", "RUBRICATE_API_KEY"):
         monkeypatch.setenv(name, name.lower())

@@ -134,6 +134,7 @@ def tokens_in(request):
         Failure(400, "the request exceeds the available context size", details={"n_ctx": 2048}),
         Failure(400, "prompt is too long: 5000 tokens > 2048 maximum"),
         Failure(400, "Your input exceeds the context window of this model."),
+        Failure(400, "Provider error", details={"metadata": {"raw": "maximum context length is 2048 tokens"}}),
         Failure(413, "Request Entity Too Large"),
     ],
 )

@@ -127,9 +127,9 @@ def parse_rubric(data: Any, lines: list[int] | None = None) -> Rubric:
 
 
 def is_criterion_key(key: str) -> bool:
-    """Whether `key` is a key of a criterion, or a slip of the pen for one."""
-    keys = [*_Entry.model_fields, *_SYNONYMS, "criteria"]
-    return bool(get_close_matches(key.strip().lower(), keys, n=1, cutoff=0.8))
+    """Whether `key` is a key of a criterion, or a slip of the pen for 'criterion'."""
+    key = key.strip().lower()
+    return key in _Entry.model_fields or key in _SYNONYMS or bool(get_close_matches(key, ["criterion"], cutoff=0.8))
 
 
 def _criterion(entry: Any) -> Criterion:

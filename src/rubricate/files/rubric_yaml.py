@@ -13,8 +13,8 @@ from rubricate.rubric import Rubric, check_criteria_count
 # An entry, its levels, a level's text. Stopping there also keeps nested aliases from multiplying.
 _DEEPEST = 2
 _WIDEST = 100
-_COMPLETE = re.compile(r"[.!?]$|^([-+\d.]+|true|false|\w+_\w+|regex)$")
-_HASH_IN_SENTENCE = re.compile(r" #\S")
+_TEXT_KEYS = ("criterion", "requirement", "pattern")
+_HASH_IN_SENTENCE = re.compile(r"(?<![.!?]) #\S| +#\d")
 
 
 def parse_yaml_rubric(text: str) -> Rubric:
@@ -60,19 +60,22 @@ def _sentence_with_colon(node: yaml.Node, text: str) -> str | None:
     return " ".join(text[key.start_mark.index : value.end_mark.index].split())
 
 
-def _value(node: yaml.Node, text: str, depth: int = 0) -> Any:
+def _value(node: yaml.Node, text: str, depth: int = 0, is_text: bool = True) -> Any:
     if isinstance(node, yaml.ScalarNode):
-        _refuse_cut_sentence(node, text)
+        if is_text:
+            _refuse_cut_sentence(node, text)
         return None if node.style is None and node.value in ("null", "~") else node.value
     if depth >= _DEEPEST or len(node.value) > _WIDEST:
         raise InputError("too deeply nested or too large for a criterion")
     if isinstance(node, yaml.SequenceNode):
         return [_value(item, text, depth + 1) for item in node.value]
-    return unique_keys([(_value(key, text, _DEEPEST), _value(value, text, depth + 1)) for key, value in node.value])
+    pairs = [(_value(key, text, _DEEPEST), value) for key, value in node.value]
+    return unique_keys(
+        [(key, _value(value, text, depth + 1, depth > 0 or str(key).lower() in _TEXT_KEYS)) for key, value in pairs]
+    )
 
 
 def _refuse_cut_sentence(node: yaml.ScalarNode, text: str) -> None:
     """`Mentions ticket #5` would silently become `Mentions ticket`."""
-    unfinished = node.style is None and not _COMPLETE.search(node.value)
-    if unfinished and _HASH_IN_SENTENCE.match(text, node.end_mark.index):
+    if node.style is None and _HASH_IN_SENTENCE.match(text, node.end_mark.index):
         raise InputError("YAML takes ' #' as the start of a comment. Put the sentence in quotes, or a space after '#'")

@@ -21,7 +21,10 @@ MAX_RUBRIC_BYTES = 1 * MIB
 
 _JSON_START = re.compile(r"\s*(\{|\[\s*[\"{\]])")
 _YAML_KEY = re.compile(r"^(criteria:\s*$|\s*- (criterion|requirement|check): |\s+(weight|points): )", re.MULTILINE)
-_TABLE_HEADER = re.compile(r"^(\w+[\t;,])*(criterion|requirement)([\t;,]\w+)+\s*$", re.MULTILINE | re.IGNORECASE)
+_TABLE_HEADER = re.compile(
+    r'^("?\w+"?[\t;,] *)*"?(criterion|requirement)"?([\t;,] *"?\w+"?)+\s*$', re.MULTILINE | re.IGNORECASE
+)
+_PATH_WITH_SPACES = re.compile(r"\.(ya?ml|jsonl?|[ct]sv|txt|md)$|^\S*[/\\].*[^.!?]$", re.IGNORECASE)
 _TEXT_COLUMNS = ({"criterion"}, {"requirement"}, {"check"})
 
 
@@ -72,5 +75,4 @@ def _is_prose(source: str) -> bool:
     """A mistyped path must be an error, never a criterion."""
     if "\n" in source:
         return True
-    looks_like_path = re.search(r"\.\w{2,8}$|^\S*[/\\]", source)
-    return len(source.split()) >= 2 and not looks_like_path and not os.path.exists(source)  # noqa: PTH110
+    return len(source.split()) >= 2 and not _PATH_WITH_SPACES.search(source) and not os.path.exists(source)  # noqa: PTH110

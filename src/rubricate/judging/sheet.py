@@ -15,7 +15,8 @@ EMPTY_NOTE = "the response is empty, so it gets the lowest reward"
 
 _UNOPENED_NOTE = "the text before a </think> with no opening tag was taken as thinking, and was not judged"
 # Unicode's spaces, controls and punctuation, less brackets: [] and {} can be answers.
-_SAYS_NOTHING = ("Z", "Cc", "Cf", "Po", "Pd", "Pc", "Pi", "Pf", "Sk")
+_SAYS_NOTHING = ("Z", "Cc", "Cf", "Po", "Pd", "Pc", "Pi", "Pf")
+_CAN_BE_ANSWERS = "%&@/\\"
 
 
 @dataclass
@@ -104,4 +105,5 @@ class Sheet:
 
 
 def _says_something(text: str) -> bool:
-    return not all(category(character).startswith(_SAYS_NOTHING) for character in without_control_tokens(text))
+    characters = without_control_tokens(text).replace("`", "")
+    return any(each in _CAN_BE_ANSWERS or not category(each).startswith(_SAYS_NOTHING) for each in characters)

@@ -63,13 +63,17 @@ class Chat:
         await self._connection.close()
 
     async def _persist(self, prompt: str, room: int, schema: dict[str, Any] | None, tries: Tries) -> Reply:
+        is_plain = False
         while True:
             try:
                 async with self._spending.allowance(prompt, room) as allowed:
                     version = self.dialect.version
                     body = self.dialect.request([{"role": "user", "content": prompt}], allowed, schema)
+                    body = self.dialect.standard_only(body) if is_plain else body
                     reply = Reply.parse(await self._connection.post(body))
                     self._spending.charge(prompt, reply)
+                if is_plain:
+                    self.dialect.keep_to_standard()
                 return reply
             except RefusalError as refusal:
                 if self.context.learn_from_refusal(str(refusal), refusal.body):
@@ -77,10 +81,11 @@ class Chat:
                     if (less := self.context.room_for(prompt, room)) == room:
                         raise TooLongError(self.context.limit) from None
                     room = less
-                elif version == self.dialect.version and not self.dialect.adapt(
-                    body, refusal.body, refusal.param, self._connection.has_answered
-                ):
-                    raise
+                elif version == self.dialect.version and not self.dialect.adapt(body, refusal.body, refusal.param):
+                    # A new server that names no field gets one try without the non-standard ones.
+                    if self._connection.has_answered or body == self.dialect.standard_only(body):
+                        raise
+                    is_plain = True
             except (TransientError, UnreadableError) as error:
                 self.is_acquainted.set()
                 tries.spend(error)

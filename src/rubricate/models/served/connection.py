@@ -18,7 +18,7 @@ logger = logging.getLogger("rubricate")
 
 LONGEST_RETRY_AFTER = 600
 _WAIT_WORTH_SAYING = 10
-_COMPLAINT_KEYS = ("message", "error", "detail", "msg", "loc", "code", "type", "param", "n_ctx")
+_COMPLAINT_KEYS = ("message", "error", "detail", "msg", "loc", "code", "type", "param", "n_ctx", "metadata", "raw")
 _UNKNOWN_MODEL = ("model_not_found", "invalid model", "unknown model", "does not exist", "model not found")
 
 
@@ -75,7 +75,9 @@ class Connection:
         status = error.status_code
         details = error.body if isinstance(error.body, dict) else {}
         body = self._without_key(_complaint_in(error.body))
-        said = " ".join(self._without_key(str(details.get("message") or body)).split())[:300]
+        said = " ".join(
+            self._without_key(str(body if "metadata" in details else details.get("message") or body)).split()
+        )[:300]
         message = f"HTTP {status}: {said}"
         is_about_model = "model" in body.lower() and any(phrase in body.lower() for phrase in _UNKNOWN_MODEL)
         if status == 403 and "logprobs" in body:

@@ -22,7 +22,6 @@ class Dialect:
         self._model = model
         self._extra_body = extra_body
         self._refused: set[str] = set()
-        self._suspected: set[str] = set()
         self._top_logprobs = 20
         self._turns_reasoning_off = False
         self.shortest_reply = 1
@@ -66,7 +65,7 @@ class Dialect:
         self.version += 1
         return True
 
-    def adapt(self, body: dict[str, Any], complaint: str, param: str | None, has_answered: bool) -> bool:
+    def adapt(self, body: dict[str, Any], complaint: str, param: str | None) -> bool:
         """Learn from the refusal of `body`. Returns whether the next request will differ."""
         if self.shortest_reply == 1 and _CAP_TOO_LOW.search(complaint):
             self.shortest_reply = _FEW_TOKENS
@@ -84,21 +83,18 @@ class Dialect:
             ours = ["logprobs"]
         if "response_format" in body and re.search(r"schema|grammar|structured", complaint) and not named:
             ours = ["response_format"]
-        if not ours and not has_answered:
-            return self._guess(body)
         if not ours or set(ours) <= self._refused:
             return False
         self._give_up(ours, complaint)
         self.version += 1
         return True
 
-    def _guess(self, body: dict[str, Any]) -> bool:
-        """No field was named, so try without the non-standard ones. If that fails too, they were not the cause."""
-        suspects = {name for name in _NOT_STANDARD if name in body and name not in self._extra_body}
-        self._refused = (self._refused - self._suspected) | suspects
-        self._suspected = suspects
+    def standard_only(self, body: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in body.items() if name not in _NOT_STANDARD or name in self._extra_body}
+
+    def keep_to_standard(self) -> None:
+        self._refused.update(_NOT_STANDARD)
         self.version += 1
-        return bool(suspects)
 
     def _give_up(self, names: list[str], complaint: str) -> None:
         # A complaint that names several fields may be quoting the request, so the cheapest go first.

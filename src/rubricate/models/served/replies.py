@@ -1,6 +1,8 @@
 """A chat completion, reduced to what a verdict is read from."""
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,5 +61,9 @@ class Reply:
 
 def after_thinking(text: str) -> str:
     """What follows the last thinking, or nothing if that is never closed."""
+    # A reason may well mention a thinking tag.
+    with suppress(ValueError, RecursionError):
+        json.loads(text.strip().strip("`").removeprefix("json"), strict=False)
+        return text
     final = _THINKING_ENDS.split(text)[-1]
     return "" if _THINKING_STARTS.search(final) else final

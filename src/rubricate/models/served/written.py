@@ -12,6 +12,7 @@ from rubricate.models.served.replies import CutShortError, Reply, UnreadableErro
 
 VERDICT_KEY = re.compile(r"""["']?\b(?:verdict|score)\b["']?\s*:\s*["']?""", re.IGNORECASE)
 _VERDICT_LINE = re.compile(r"[\W_]*(?:final )?(?:verdict|answer|score)[*_]*\s*:(.*)", re.IGNORECASE)
+_TAG = re.compile(r"<[^<>\s]+>|```")
 _REASON_KEPT = 1000
 
 
@@ -34,13 +35,16 @@ def read_written(reply: Reply, labels: Labels) -> Answer:
     if not text:
         raise UnreadableError("the reply holds no final answer")
     stated = _stated_in_json(text)
-    # An object that prose follows may be the judge quoting the response, so the prose has to give the verdict too.
-    if not stated or re.search(r"\w", text.rpartition("}")[2]):
-        stated += _stated_on_last_line(text)
+    after = _TAG.sub("", text.rpartition("}")[2])
+    on_last_line = _stated_on_last_line(after if stated else text)
+    # An object in mid-sentence may be the judge quoting the response, so the prose has to give the verdict too.
+    if not on_last_line and (not stated or re.search(r"\w", after.partition("\n")[0])):
+        raise UnreadableError("the reply holds no verdict in the form asked for")
+    stated += on_last_line
     values = {_value(verdict, labels) for verdict, _ in stated}
     if len(values) > 1:
         raise UnreadableError("the reply holds verdicts that disagree")
-    reason = str(stated[-1][1]).encode(errors="replace").decode()
+    reason = str(stated[0][1]).encode(errors="replace").decode()
     return Answer(values.pop(), written=True, reason=reason[:_REASON_KEPT])
 
 
@@ -102,15 +106,15 @@ def _outside(text: str, objects: list[tuple[int, int, Any]]) -> str:
 
 def _stated_on_last_line(text: str) -> list[tuple[Any, Any]]:
     """For servers that ignore the schema: a bare answer, or 'Verdict: yes' after the reason."""
-    reason, _, last_line = text.rpartition("\n")
+    reason, _, last_line = text.strip().rpartition("\n")
     labelled = _VERDICT_LINE.fullmatch(last_line)
-    if not labelled and len(last_line.split()) > 1:
-        raise UnreadableError("the reply holds no verdict in the form asked for")
+    if not labelled and not re.fullmatch(r"\W*(yes|no|true|false|\d\S*)\W*", last_line, re.IGNORECASE):
+        return []
     return [((labelled[1] if labelled else last_line).strip(" *`\"'").removesuffix("."), reason.strip())]
 
 
 def _value(verdict: Any, labels: Labels) -> float:
-    spelled = str(verdict).strip().lower()
+    spelled = str(verdict).strip().lower().removesuffix(".")
     if labels == YES_NO:
         if spelled not in ("yes", "no", "true", "false"):
             raise UnreadableError(f'the verdict {quoted(verdict)} is not "yes" or "no"')
