@@ -3,6 +3,7 @@
 import argparse
 import random
 from collections import defaultdict
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,6 +74,16 @@ def report_realsumm(scorer: Scorer, part: str) -> None:
     )
 
 
+def report_label_noise() -> None:
+    """Several systems often wrote the same summary, and the crowd labelled each copy separately."""
+    copies = defaultdict(list)
+    for row in realsumm():
+        for response, labels in zip(row["responses"], row["labels"], strict=True):
+            copies[row["id"], "".join(filter(str.isalnum, response.lower()))].append(np.array(labels))
+    differs = np.concatenate([first != second for each in copies.values() for first, second in combinations(each, 2)])
+    print(f"Two copies of one summary have different labels in {differs.mean():.0%} of {len(differs):,} cases")
+
+
 def report_everyday(scorer: Scorer, part: str) -> None:
     cases = everyday_cases(part)
     by_criterion = defaultdict(list)
@@ -106,14 +117,16 @@ def report_modes(scorers: dict[str, Scorer], part: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("set", choices=["realsumm", "everyday", "modes"])
+    parser.add_argument("set", choices=["realsumm", "everyday", "modes", "label-noise"])
     parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
     parser.add_argument("--base-url")
     parser.add_argument("--cache")
     options = parser.parse_args()
     settings = {"judge": options.judge, "base_url": options.base_url, "cache": options.cache}
-    if options.set == "modes":
+    if options.set == "label-noise":
+        report_label_noise()
+    elif options.set == "modes":
         report_modes({mode: Scorer(mode=mode, **settings) for mode in ("criteria", "whole")}, options.part)
     else:
         (report_realsumm if options.set == "realsumm" else report_everyday)(Scorer(**settings), options.part)
