@@ -125,7 +125,12 @@ def test_an_interrupted_job_resumes_without_paying_twice(score_command, save, ju
     server.script = lambda r: (
         by_keyword(r) if len(server.requests) <= 10 else halfway.set() or (stopped.wait(30) and DROP)
     )
-    process = subprocess.Popen([sys.executable, "-m", "rubricate", "score", *arguments], stderr=subprocess.PIPE)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "rubricate", "score", *arguments],
+        stderr=subprocess.PIPE,
+        # A shell's background job passes SIGINT on as ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     assert halfway.wait(60)
     process.send_signal(stop)
     assert b"Traceback" not in process.communicate(timeout=30)[1]
