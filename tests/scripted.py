@@ -125,3 +125,42 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def shown_replies(request):
+    """The texts of a rank-mode request, by their number or letter."""
+    return dict(re.findall(r'^Reply (\w+):\n"""\n(.*?)\n"""', request.text, re.DOTALL | re.MULTILINE))
+
+
+def listed(scores, **options):
+    """The answer to a listwise call, from pairs of an id and a score."""
+    entries = [{"id": number, "explanation": f"Worth {score}.", "score": score} for number, score in scores]
+    return completion(json.dumps({"scores": entries}), **options)
+
+
+def quality_of(text):
+    """The last "quality 0.7" in a text."""
+    return float(re.findall(r"quality (\d\.\d+)", text)[-1])
+
+
+def by_quality(request, quality=quality_of):
+    """Judges every kind of request by `quality`, without fail."""
+    replies = shown_replies(request)
+    if "A" in replies:
+        return one_token({"A": (p := 0.5 + (quality(replies["A"]) - quality(replies["B"])) / 2), "B": 1 - p})
+    if replies:
+        return listed((number, quality(text)) for number, text in replies.items())
+    if "None, Some" in request.ask:
+        return one_token({"All": quality(request.response), "None": 1 - quality(request.response)})
+    return by_keyword(request)
+
+
+def with_context(tokens, script, bytes_per_token=4):
+    """Refuses as vLLM does when the prompt and the room to write exceed the context."""
+
+    def limited(request):
+        if len(request.text.encode()) / bytes_per_token + request["max_tokens"] > tokens:
+            return Failure(400, f"This model's maximum context length is {tokens} tokens.")
+        return script(request)
+
+    return limited

@@ -8,14 +8,14 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from rubricate import background
-from rubricate.errors import SettingsError, quoted
+from rubricate.errors import quoted
 from rubricate.files.rubrics import load_rubric
 from rubricate.judging.concurrency import together
 from rubricate.judging.modes import judge
-from rubricate.judging.plan import Mode, Plan, plan_for
+from rubricate.judging.plan import Mode, Plan, Ranking, plan_for, ranking_for
 from rubricate.judging.sheet import Sheet
 from rubricate.models.opening import open_model
 from rubricate.models.protocol import Model
@@ -35,9 +35,18 @@ _NEGATION = re.compile(r"\b(never|not)\b|n['’]t\b", re.IGNORECASE)
 
 
 class Engine:
-    def __init__(self, rubric: Any, mode: Any, show_thinking: bool, settings: ModelSettings) -> None:
-        if mode not in get_args(Mode):
-            raise SettingsError(f"'mode' is {quoted(mode)}: expected one of {', '.join(get_args(Mode))}")
+    def __init__(
+        self,
+        rubric: Any,
+        mode: Any,
+        show_thinking: bool,
+        settings: ModelSettings,
+        strategy: str | None = None,
+        orders: int = 1,
+        seed: int = 0,
+    ) -> None:
+        self._ranking = ranking_for(mode, settings.base_url is not None, strategy, orders, seed)
+        self._ranking_arguments = (strategy, orders, seed)
         self._rubric = Rubric() if rubric is None else rubric if isinstance(rubric, Rubric) else load_rubric(rubric)
         if settings.judge == DEFAULT_JUDGE:
             _warn_of_negations(self._rubric)
@@ -53,7 +62,7 @@ class Engine:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens its own judge, and counts its own tokens."""
-        return Engine, (self._rubric, self._mode, self._show_thinking, self._settings)
+        return Engine, (self._rubric, self._mode, self._show_thinking, self._settings, *self._ranking_arguments)
 
     def plan(self, group: Group) -> Plan:
         """Raises `InputError` if the group cannot be scored."""
@@ -63,7 +72,7 @@ class Engine:
         """Checks run now, on the caller's thread, so that a slow one never stalls requests under way."""
         sheets = [Sheet(group, self.plan(group), self._show_thinking) for group in groups]
         if any(sheet.to_judge for sheet in sheets):
-            return background.submit(_judge_all(sheets, self._open_model()))
+            return background.submit(_judge_all(sheets, self._open_model(), self._ranking))
         done: Future[list[list[Score]]] = Future()
         done.set_result([sheet.scores() for sheet in sheets])
         return done
@@ -117,8 +126,8 @@ def _warn_of_negations(rubric: Rubric) -> None:
             )
 
 
-async def _judge_all(sheets: list[Sheet], model: Model) -> list[list[Score]]:
-    return await together(judge(sheet, model) for sheet in sheets)
+async def _judge_all(sheets: list[Sheet], model: Model, ranking: Ranking | None) -> list[list[Score]]:
+    return await together(judge(sheet, model, ranking) for sheet in sheets)
 
 
 def _close(model: Model, process: int) -> Future[None] | None:

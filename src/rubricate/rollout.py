@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from rubricate.rubric import Rubric
 
@@ -32,6 +33,16 @@ class Message:
         """Some chat templates write the opening tag themselves."""
         before, closing, _ = self.text.partition("</think>")
         return self.role == "assistant" and bool(closing) and "<think>" not in before
+
+    def to_dict(self) -> dict[str, Any]:
+        """In OpenAI's chat format."""
+        message: dict[str, Any] = {"role": self.role, "content": self.text}
+        if self.tool_calls:
+            message["tool_calls"] = [
+                {"type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                for call in self.tool_calls
+            ]
+        return message
 
     def as_judged(self, show_thinking: bool) -> "Message":
         """This turn with the policy's thinking either removed or written into its text."""

@@ -36,7 +36,11 @@ class Scorer:
         judge: str | os.PathLike[str] = DEFAULT_JUDGE,
         *,
         base_url: str | None = None,
+        api_key: str | None = None,
         mode: str = "criteria",
+        strategy: str | None = None,
+        orders: int = 1,
+        seed: int = 0,
         show_thinking: bool = False,
         context: int | None = None,
         cache: str | os.PathLike[str] | None = None,
@@ -52,6 +56,7 @@ class Scorer:
         settings = ModelSettings.checked(
             judge=os.fspath(judge) if isinstance(judge, os.PathLike) else judge,
             base_url=base_url,
+            api_key=api_key,
             context=context,
             cache=cache,
             token_budget=token_budget,
@@ -64,7 +69,7 @@ class Scorer:
         )
         if not isinstance(max_failed_batches, int | None) or (max_failed_batches or 0) < 0:
             raise SettingsError(f"'max_failed_batches' is {max_failed_batches!r}: expected a count or None")
-        self._engine = Engine(rubric, mode, show_thinking, settings)
+        self._engine = Engine(rubric, mode, show_thinking, settings, strategy, orders, seed)
         self._layout = Layout()
         self._max_failed_batches = max_failed_batches
         self._failed_batches = 0

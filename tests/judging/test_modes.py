@@ -37,7 +37,7 @@ def test_whole_mode_asks_once_for_the_positive_criteria_and_apart_for_penalties(
     server.script = three_quarters
     [score] = served(rubric, mode="whole").score("q", ["cats and fleas"])
     assert score.reward == approx((4 * 0.75 - 2 * 0.9 + 1) / 5)
-    whole, penalty = server.requests
+    whole, penalty = sorted(server.requests, key=lambda request: "fleas" in request.ask)
     assert "dogs. (counts for 75%)" in whole.ask and "fleas" not in whole.ask
     assert "fleas" in penalty.ask
 

@@ -38,7 +38,8 @@ def score(
         str | None, Option(metavar="FILE", help="The criteria: a YAML, JSON, CSV or text file, or one sentence.")
     ] = None,
     mode: Annotated[
-        str, Option(metavar="criteria|whole", help="Ask about each criterion, or once about the whole rubric.")
+        str,
+        Option(metavar="criteria|whole|rank", help="Ask per criterion, ask once, or compare a group's rollouts."),
     ] = "criteria",
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write JSON lines here.")] = None,
     table: Annotated[bool, Option("--table", help="Print the table, even with -o or into a pipe.")] = False,
@@ -48,6 +49,11 @@ def score(
     show_thinking: Annotated[
         bool, Option("--show-thinking", help="Let the judge and the checks see the policy's thinking.")
     ] = False,
+    strategy: Annotated[
+        str | None, _option("Rank mode", "listwise|pairwise", "Default: listwise if served, else pairwise.")
+    ] = None,
+    orders: Annotated[int, _option("Rank mode", "N", "Listwise: average this many orders of a group.")] = 1,
+    seed: Annotated[int, _option("Rank mode", "N", "The seed of the shuffle.")] = 0,
     judge: Annotated[str, _option("Judge", "MODEL", "A hub name, a folder, or a served model.")] = DEFAULT_JUDGE,
     context: Annotated[int | None, _option("Judge", "N", "The judge's context, in tokens.")] = None,
     cache: Annotated[Path | None, _option("Judge", "DIR", "Keep verdicts here, and reuse them.")] = None,
@@ -78,7 +84,7 @@ def score(
         extra_body=_json_option(extra_body or "{}"),
     )
     check_destination(output, [file, rubric_path(rubric) or file])
-    engine = Engine(rubric, mode, show_thinking, settings)
+    engine = Engine(rubric, mode, show_thinking, settings, strategy, orders, seed)
     rollouts = RolloutFile(file, field or [], engine.plan)
     tables = ResultTables(show_thinking) if table or (output is None and sys.stdout.isatty()) else None
     summary = Summary()

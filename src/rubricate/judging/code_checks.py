@@ -6,7 +6,7 @@ from typing import Any
 
 from rubricate import checks
 from rubricate.errors import JudgmentError, quoted
-from rubricate.rollout import Message, Rollout
+from rubricate.rollout import Rollout
 from rubricate.rubric import Check
 
 
@@ -27,7 +27,7 @@ def _run_function(function: Callable[..., Any], rollout: Rollout) -> float:
     offered = {
         "prompt": "\n".join(turn.text for turn in rollout.prompt),
         "reference": rollout.reference or None,
-        "messages": [_as_openai(turn) for turn in rollout.prompt + rollout.response],
+        "messages": [turn.to_dict() for turn in rollout.prompt + rollout.response],
     }
     parameters = _parameters(function)
     asked_for = {name: value for name, value in offered.items() if name in parameters}
@@ -51,13 +51,3 @@ def _parameters(function: Callable[..., Any]) -> list[str]:
     except ValueError:  # some built-in functions have none
         return []
     return [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
-
-
-def _as_openai(turn: Message) -> dict[str, Any]:
-    message: dict[str, Any] = {"role": turn.role, "content": turn.text}
-    if turn.tool_calls:
-        message["tool_calls"] = [
-            {"type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in turn.tool_calls
-        ]
-    return message

@@ -21,6 +21,14 @@ class NeedsWindowsError(JudgmentError):
     """The question cannot be asked of the whole response at once."""
 
 
+def next_room(context: int | None, frame: int, refused: float) -> int:
+    """The room to try for text inside `frame`, when `refused` tokens were too many. 0 if too little is left."""
+    # A server may not state its limit, or count more tokens than were estimated.
+    room = context - frame - _SLACK if context else refused
+    room = int(room if room < refused else refused * _SHRINK) // _ROOM_STEP * _ROOM_STEP
+    return room if room >= _LEAST_ROOM else 0
+
+
 class Reading:
     """One transcript before one model."""
 
@@ -41,10 +49,7 @@ class Reading:
         frame = self._model.size(replace(question, material=headings))
         refused = self._measure(self._response) + sum(self._background_sizes())
         while True:
-            # A server may not state its limit, or count more tokens than were estimated.
-            room = context - frame - _SLACK if context else refused
-            room = (room if room < refused else int(refused * _SHRINK)) // _ROOM_STEP * _ROOM_STEP
-            if room < _LEAST_ROOM:
+            if not (room := next_room(context, frame, refused)):
                 kind = JudgmentError if allow_windows else NeedsWindowsError
                 raise kind("the criterion leaves no room for the response in the judge's context")
             try:

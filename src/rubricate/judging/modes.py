@@ -1,36 +1,67 @@
 """Has the judge fill in a sheet."""
 
+from dataclasses import replace
+
 from rubricate.judging.concurrency import or_failure, together
 from rubricate.judging.fitting import NeedsWindowsError, Reading
+from rubricate.judging.lineup import Lineup
+from rubricate.judging.plan import Ranking
 from rubricate.judging.questions import about_criterion, about_whole
+from rubricate.judging.ranking import Result, rank
 from rubricate.judging.sheet import Entry, Sheet
 from rubricate.judging.transcript import Transcript
 from rubricate.models.protocol import Answer, Model
 from rubricate.rubric import Criterion
 from rubricate.score import Score
 
+_ALONE = "there was no different rollout to compare this with, so it was judged alone"
 
-async def judge(sheet: Sheet, model: Model) -> list[Score]:
+
+async def judge(sheet: Sheet, model: Model, ranking: Ranking | None) -> list[Score]:
     merged = sheet.plan.merged
-    readings = [(entry, Reading(model, Transcript.of(entry.rollout))) for entry in sheet.to_judge]
-    questions = {
-        at: about_whole(merged) if merged is not None and at == 0 else about_criterion(criterion)
+    readings = [Reading(model, Transcript.of(entry.rollout)) for entry in sheet.to_judge]
+    apart = {
+        at: about_criterion(criterion)
         for at, criterion in enumerate(sheet.plan.rubric.criteria)
-        if criterion.check is None
+        if criterion.check is None and (merged is None or at > 0)
     }
 
-    async def fill(entry: Entry, reading: Reading, at: int) -> None:
-        # Two windows cannot hold the evidence for several criteria.
-        allow_windows = not (merged and at == 0)
-        entry.results[at] = await or_failure(reading.ask(questions[at], allow_windows))
+    async def fill_one(entry: Entry, reading: Reading, at: int) -> None:
+        entry.results[at] = await or_failure(reading.ask(apart[at]))
 
-    await together(fill(entry, reading, at) for entry, reading in readings for at in questions)
-    if merged and any(isinstance(entry.results[0], NeedsWindowsError) for entry in sheet.to_judge):
-        # For all of the group, so that its rewards stay on one scale.
-        results = await together(or_failure(_one_by_one(reading, merged)) for _, reading in readings)
-        for entry, result in zip(sheet.to_judge, results, strict=True):
+    async def fill_merged(criteria: tuple[Criterion, ...]) -> None:
+        judging = _ranked(sheet, readings, criteria, ranking, model) if ranking else _as_a_whole(readings, criteria)
+        for entry, result in zip(sheet.to_judge, await judging, strict=True):
             entry.results[0] = result
+
+    # Response by response, so that each is read once for all its criteria.
+    fills = [
+        fill_one(entry, reading, at) for entry, reading in zip(sheet.to_judge, readings, strict=True) for at in apart
+    ]
+    await together(fills if merged is None or not readings else [fill_merged(merged), *fills])
     return sheet.scores()
+
+
+async def _ranked(
+    sheet: Sheet, readings: list[Reading], criteria: tuple[Criterion, ...], ranking: Ranking, model: Model
+) -> list[Result]:
+    lineup = Lineup([entry.rollout for entry in sheet.to_judge], model.measure)
+    if len(lineup.texts) > 1:
+        return await rank(lineup, criteria, ranking, model)
+    if ranking.strategy == "listwise":
+        [result, *_] = await rank(lineup, criteria, ranking, model)
+    else:
+        [result] = await _as_a_whole(readings[:1], criteria)
+    return [replace(result, notes=(*result.notes, _ALONE)) if isinstance(result, Answer) else result] * len(readings)
+
+
+async def _as_a_whole(readings: list[Reading], criteria: tuple[Criterion, ...]) -> list[Result]:
+    # Two windows cannot hold the evidence for several criteria.
+    results = await together(or_failure(reading.ask(about_whole(criteria), not criteria)) for reading in readings)
+    if any(isinstance(result, NeedsWindowsError) for result in results):
+        # For all of the group, so that its rewards stay on one scale.
+        return await together(or_failure(_one_by_one(reading, criteria)) for reading in readings)
+    return results
 
 
 async def _one_by_one(reading: Reading, criteria: tuple[Criterion, ...]) -> Answer:

@@ -1,17 +1,46 @@
 """What is asked under each mode."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal, get_args
 
-from rubricate.errors import InputError
+from pydantic import BaseModel, Field, ValidationError
+
+from rubricate.errors import InputError, SettingsError, first_fault, quoted
 from rubricate.rubric import Criterion, Rubric
 
-Mode = Literal["criteria", "whole"]
+Mode = Literal["criteria", "whole", "rank"]
+
+
+class Ranking(BaseModel, frozen=True, defer_build=True):
+    """How rank mode compares. Field names are those of `Scorer`'s arguments."""
+
+    strategy: Literal["listwise", "pairwise"]
+    orders: int = Field(1, ge=1, le=16)
+    seed: int = 0
+
+
+def ranking_for(mode: Any, is_served: bool, strategy: Any, orders: Any, seed: Any) -> Ranking | None:
+    """The settings of rank mode, or None in another mode."""
+    if mode not in get_args(Mode):
+        raise SettingsError(f"'mode' is {quoted(mode)}: expected one of {', '.join(get_args(Mode))}")
+    try:
+        ranking = Ranking(strategy=strategy or ("listwise" if is_served else "pairwise"), orders=orders, seed=seed)
+    except ValidationError as error:
+        raise SettingsError(first_fault(error)) from None
+    if mode != "rank":
+        if strategy or ranking.orders > 1:
+            raise SettingsError(f"'strategy' and 'orders' are for rank mode, and 'mode' is '{mode}'")
+        return None
+    if ranking.strategy == "listwise" and not is_served:
+        raise SettingsError("the listwise strategy needs a served judge, and there is no 'base_url'")
+    if ranking.strategy == "pairwise" and ranking.orders > 2:
+        raise SettingsError("'orders' is for the listwise strategy; pairwise always asks in both orders")
+    return ranking
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`rubric` has a criterion per verdict. In whole mode its first stands for all those in `merged`."""
+    """`rubric` has a criterion per verdict. In whole and rank mode its first stands for all those in `merged`."""
 
     rubric: Rubric
     merged: tuple[Criterion, ...] | None = None

@@ -1,5 +1,6 @@
 """Puts criteria and transcripts into the words that the judge reads."""
 
+from dataclasses import replace
 from functools import lru_cache
 from string import ascii_uppercase
 
@@ -9,6 +10,7 @@ from rubricate.models.protocol import YES_NO, Labels, Question
 from rubricate.rubric import Criterion
 
 _GRADES: Labels = (("None", 0.0), ("Some", 0.25), ("Half", 0.5), ("Most", 0.75), ("All", 1.0))
+_SECOND_OR_FIRST: Labels = (("B", 0.0), ("A", 1.0))
 
 
 def material(background: Background, response: str) -> str:
@@ -32,8 +34,23 @@ def about_criterion(criterion: Criterion) -> Question:
 @lru_cache(1024)
 def about_whole(criteria: tuple[Criterion, ...]) -> Question:
     """One question about all of `criteria` or, with none, about how good the response is."""
+    return _question("whole", _GRADES, criteria=listed(criteria))
+
+
+def about_pair(background: Background, first: str, second: str, criteria: tuple[Criterion, ...]) -> Question:
+    """Its answer is the chance that `first` is the better one."""
+    return replace(_which(criteria), material=render("pair", **background._asdict(), first=first, second=second))
+
+
+@lru_cache(1024)
+def _which(criteria: tuple[Criterion, ...]) -> Question:
+    return _question("which", _SECOND_OR_FIRST, criteria=listed(criteria))
+
+
+def listed(criteria: tuple[Criterion, ...]) -> list[tuple[str, str, list[tuple[float, str]]]]:
+    """Each criterion's text, its share of the weight unless all are equal, and its levels."""
     total = sum(criterion.weight for criterion in criteria)
-    listed = [
+    return [
         (
             as_data(criterion.text),
             f"{criterion.weight / total:.0%}" if len({other.weight for other in criteria}) > 1 else "",
@@ -41,7 +58,6 @@ def about_whole(criteria: tuple[Criterion, ...]) -> Question:
         )
         for criterion in criteria
     ]
-    return _question("whole", _GRADES, criteria=listed)
 
 
 def _question(template: str, labels: Labels, **values: object) -> Question:

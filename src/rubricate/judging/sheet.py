@@ -81,7 +81,7 @@ class Sheet:
     def _notes_on_mixing(self) -> list[str]:
         judged = [at for at, criterion in enumerate(self.plan.rubric.criteria) if criterion.check is None]
         results = (entry.results[at] for entry in self.to_judge for at in judged)
-        kinds = {result.written for result in results if isinstance(result, Answer)}
+        kinds = {result.written for result in results if isinstance(result, Answer)} - {None}
         if len(kinds) > 1:
             return ["this group mixes probabilities with written verdicts, as logprobs were not always usable"]
         return ["verdicts were written out, as there were no usable logprobs"] if kinds == {True} else []
@@ -97,7 +97,8 @@ class Sheet:
             verdicts.append(Verdict(criterion.text, criterion.weight, result.value))
             notes += result.notes
             if result.reason:
-                reasons.append(f"{criterion.text} | {result.reason}")
+                is_overall = at == 0 and self.plan.merged is not None
+                reasons.append(result.reason if is_overall else f"{criterion.text} | {result.reason}")
             if reward is not None and not entry.is_empty and criterion.vetoes(result.value):
                 notes.append(f"a required criterion gives this the lowest reward: {criterion.text}")
         unique_notes = tuple(dict.fromkeys(notes + shared_notes))

@@ -1,6 +1,7 @@
 """A rollout as the judge is shown it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 from unicodedata import normalize
@@ -9,11 +10,13 @@ from rubricate.models.control_tokens import defuse
 from rubricate.rollout import Message, Rollout
 
 GAP = "[...]"
+ASSISTANT = "[assistant] "
+CALL = "[tool call] "
 
 _FENCE = re.compile(r'"{3,}')
 _MARKER = re.compile(r"\[(system|user|assistant|tool call|tool result)\]", re.IGNORECASE)
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\xad\u200b-\u200f\u2060\ufeff]")
-_SPEAKERS = {"system": "[system] ", "user": "[user] ", "assistant": "[assistant] ", "tool": "[tool result] "}
+_SPEAKERS = {"system": "[system] ", "user": "[user] ", "assistant": ASSISTANT, "tool": "[tool result] "}
 
 
 class Turn(NamedTuple):
@@ -40,9 +43,9 @@ class Transcript:
 
     @classmethod
     def of(cls, rollout: Rollout) -> "Transcript":
-        prompt = joined(_turns(rollout.prompt, "user"))
+        prompt = joined(turns_of(rollout.prompt, "user"))
         background = Background(as_data(rollout.tools), prompt, as_data(rollout.reference.strip()))
-        return cls(background, _turns(rollout.response, "assistant"))
+        return cls(background, turns_of(rollout.response, "assistant"))
 
 
 def as_data(text: str) -> str:
@@ -57,17 +60,17 @@ def _disarmed(text: str) -> str:
     return defuse(_MARKER.sub(r"(\1)", _FENCE.sub(lambda fence: "'" * len(fence[0]), text)))
 
 
-def joined(turns: tuple[Turn, ...]) -> str:
+def joined(turns: Sequence[Turn]) -> str:
     return "\n".join(marker + text for marker, text in turns)
 
 
-def _turns(messages: tuple[Message, ...], usual_role: str) -> tuple[Turn, ...]:
+def turns_of(messages: tuple[Message, ...], usual_role: str) -> tuple[Turn, ...]:
     turns = []
     for message in messages:
         unseen = [f"({kind} part: unsupported, not shown)" for kind in message.unsupported]
         if text := "\n".join([message.text.strip(), *unseen]).strip():
             turns.append(Turn(_SPEAKERS[message.role], as_data(text)))
-        turns += [Turn("[tool call] ", as_data(f"{call.name}({call.arguments})")) for call in message.tool_calls]
-    if len(turns) == 1 and turns[0].marker == _SPEAKERS[usual_role]:
+        turns += [Turn(CALL, as_data(f"{call.name}({call.arguments})")) for call in message.tool_calls]
+    if len(turns) == 1 and turns[0].marker == _SPEAKERS.get(usual_role):
         return (Turn("", turns[0].text),)
     return tuple(turns)

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rubricate.errors import SettingsError
-from rubricate.models.protocol import Answer
 
 _WAIT_FOR_LOCK = 60
 
@@ -25,18 +25,14 @@ class VerdictCache:
             self._db.execute("PRAGMA synchronous = NORMAL")
             self._db.execute("CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, answer TEXT) WITHOUT ROWID")
 
-    def get(self, key: bytes) -> Answer | None:
+    def get(self, key: bytes) -> Any:
         with self._errors():
             row = self._db.execute("SELECT answer FROM answers WHERE key = ?", (key,)).fetchone()
-        if row is None:
-            return None
-        value, written, reason, notes = json.loads(row[0])
-        return Answer(value, written, reason, tuple(notes))
+        return row and json.loads(row[0])
 
-    def put(self, key: bytes, answer: Answer) -> None:
-        stored = json.dumps([answer.value, answer.written, answer.reason, answer.notes])
+    def put(self, key: bytes, answer: Any) -> None:
         with self._errors():
-            self._db.execute("INSERT OR IGNORE INTO answers VALUES (?, ?)", (key, stored))
+            self._db.execute("INSERT OR IGNORE INTO answers VALUES (?, ?)", (key, json.dumps(answer)))
 
     def close(self) -> None:
         self._db.close()

@@ -1,9 +1,11 @@
 """What the rest of rubricate asks of a model."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from rubricate.errors import JudgmentError
+from rubricate.errors import JudgmentError, quoted
 
 Labels = tuple[tuple[str, float], ...]
 
@@ -25,11 +27,27 @@ class Question:
 
 
 @dataclass(frozen=True, slots=True)
+class Form:
+    """Something to be written as JSON that follows `schema`, in about `room` tokens.
+
+    `read` takes that JSON, decoded, and returns plain data or raises `UnreadableError`.
+    """
+
+    prompt: str
+    schema: dict[str, Any]
+    room: int
+    read: Callable[[Any], Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
-    """`value` is the expected value of the label or, if `written`, what the model wrote."""
+    """`value` is the expected value of the label or, if `written`, what the model wrote in place of it.
+
+    `written` is None for a score that is always written, and so is no fallback.
+    """
 
     value: float
-    written: bool = False
+    written: bool | None = False
     reason: str = ""
     notes: tuple[str, ...] = ()
 
@@ -42,18 +60,37 @@ class TooLongError(JudgmentError):
         self.context = context
 
 
+class UnreadableError(JudgmentError):
+    """The message names the fault in words that the judge is shown on the next try."""
+
+
+def number_in(score: object, lowest: float, highest: float) -> float:
+    """A score as it was written. Nothing is clipped, rescaled or guessed."""
+    spelled = str(score).strip().lower().removesuffix(".")
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-\d+)?", spelled) or not lowest <= float(spelled) <= highest:
+        raise UnreadableError(f"the score {quoted(score)} is not a number from {lowest:g} to {highest:g}")
+    return float(spelled)
+
+
 class Model(Protocol):
     @property
     def identity(self) -> str:
         """Everything about the model and its settings that affects an answer."""
 
+    @property
+    def context(self) -> int | None:
+        """How many tokens fit, as far as is known yet."""
+
     def measure(self, text: str) -> int:
         """How many tokens `text` takes, or an estimate."""
 
-    def size(self, question: Question) -> int:
+    def size(self, question: Question | Form) -> int:
         """How much of the context the question and its answer take, in the unit of `measure`."""
 
     async def answer(self, question: Question) -> Answer:
         """Raises `JudgmentError` if this question failed, and `SettingsError` if every one would."""
+
+    async def fill(self, form: Form) -> Any:
+        """What `form.read` makes of the model's writing. Raises as `answer` does."""
 
     async def close(self) -> None: ...

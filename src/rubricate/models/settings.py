@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
 
 from rubricate.errors import SettingsError, first_fault
 
@@ -20,6 +20,7 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
 
     judge: str = Field(DEFAULT_JUDGE, min_length=1)
     base_url: str | None = None
+    api_key: SecretStr | None = None
     context: int | None = Field(None, ge=128)
     cache: Path | None = None
     token_budget: int | None = Field(None, ge=0)

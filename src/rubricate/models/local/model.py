@@ -8,14 +8,15 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from rubricate.errors import JudgmentError
+from rubricate.errors import JudgmentError, SettingsError
 from rubricate.models.local.checkpoint import Checkpoint
 from rubricate.models.local.encoding import Encoding
 from rubricate.models.local.readers import Finished, Reader, reader_for
-from rubricate.models.protocol import Answer, Question, TooLongError
+from rubricate.models.protocol import Answer, Form, Question, TooLongError
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 
@@ -24,6 +25,7 @@ logger = logging.getLogger("rubricate")
 _GATHERING_SECONDS = 0.003
 _LEAST_LABEL_MASS = 0.01
 _LOST_SHOWN = 12
+_CANNOT_WRITE = "the in-process judge gives probabilities and writes no text; this needs a served one"
 # No tokenizer packs more, so longer text is known not to fit without reading it all.
 _MOST_CHARACTERS_PER_TOKEN = 100
 
@@ -42,8 +44,8 @@ class LocalModel:
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
         self._checkpoint = Checkpoint(settings.judge, settings.device, settings.dtype)
         self._encoding = Encoding(self._checkpoint.tokenizer, self._checkpoint.config)
-        self._context = self._encoding.context(settings.context)
-        self.identity = f"{self._checkpoint.identity} {self._context} {self._encoding.preface}"
+        self.context = self._encoding.context(settings.context)
+        self.identity = f"{self._checkpoint.identity} {self.context} {self._encoding.preface}"
         self._budget = budget
         self._reader: Reader | None = None
         self._waiting: deque[_Request] = deque()
@@ -54,19 +56,24 @@ class LocalModel:
     def measure(self, text: str) -> int:
         return self._encoding.measure(text)
 
-    def size(self, question: Question) -> int:
+    def size(self, question: Question | Form) -> int:
+        if isinstance(question, Form):
+            raise SettingsError(_CANNOT_WRITE)
         return len(self._encoding.encode(question))
 
     async def answer(self, question: Question) -> Answer:
-        is_huge = len(question.material) > self._context * _MOST_CHARACTERS_PER_TOKEN
-        if is_huge or len(ids := self._encoding.encode(question)) > self._context:
-            raise TooLongError(self._context)
+        is_huge = len(question.material) > self.context * _MOST_CHARACTERS_PER_TOKEN
+        if is_huge or len(ids := self._encoding.encode(question)) > self.context:
+            raise TooLongError(self.context)
         label_tokens = [self._encoding.label_tokens(label) for label, _ in question.labels]
         request = _Request(question, ids, label_tokens, asyncio.get_running_loop().create_future())
         self._waiting.append(request)
         if self._working is None or self._working.done():
             self._working = asyncio.create_task(self._work())
         return self._answer_from(question, await request.log_probabilities)
+
+    async def fill(self, form: Form) -> Any:
+        raise SettingsError(_CANNOT_WRITE)
 
     async def close(self) -> None:
         if self._working:

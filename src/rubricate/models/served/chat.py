@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from rubricate.errors import JudgmentError
-from rubricate.models.protocol import TooLongError
+from rubricate.models.protocol import TooLongError, UnreadableError
 from rubricate.models.served.connection import Connection, RefusalError, TransientError
 from rubricate.models.served.context import Context
 from rubricate.models.served.dialect import Dialect
-from rubricate.models.served.replies import Reply, UnreadableError
+from rubricate.models.served.replies import Reply
 from rubricate.models.served.spending import Spending
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget

@@ -37,7 +37,9 @@ class RefusalError(JudgmentError):
 
 class Connection:
     def __init__(self, settings: ModelSettings) -> None:
-        self._key = (os.environ.get("RUBRICATE_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
+        given = settings.api_key and settings.api_key.get_secret_value()
+        self._key = (given or os.environ.get("RUBRICATE_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
+        self._key_source = "'api_key'" if given else "RUBRICATE_API_KEY or OPENAI_API_KEY"
         if not (self._key.isascii() and self._key.isprintable()):
             raise SettingsError("the API key holds a character that cannot be sent; copy it again")
         self._settings = settings
@@ -84,7 +86,7 @@ class Connection:
             return RefusalError(message, body, "logprobs")
         # A key that has worked is not the cause of a 403: some providers moderate with it.
         if status == 401 or (status == 403 and not self.has_answered):
-            return SettingsError(f"the server refuses the key from RUBRICATE_API_KEY or OPENAI_API_KEY. {message}")
+            return SettingsError(f"the server refuses the key from {self._key_source}. {message}")
         if status in (404, 405) or (status == 400 and is_about_model):
             return SettingsError(
                 f"the server does not know the model {self._settings.judge!r}, or the base URL is wrong "

@@ -5,6 +5,7 @@ import math
 import re
 
 from rubricate.models.protocol import TooLongError
+from rubricate.models.served.replies import Reply
 
 logger = logging.getLogger("rubricate")
 
@@ -60,6 +61,17 @@ class Context:
             self._lower_to(limit, "refuses")
         return True
 
+    def ended(self, prompt: str, reply: Reply, needed: int) -> bool:
+        """Whether a reply that was cut short ran into the end of the context before it had `needed` tokens."""
+        if (reply.completion_tokens or 0) >= needed:
+            return False
+        # llama.cpp refuses nothing that it can read, and stops writing when the context is full.
+        total = (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
+        if total > _SMALLEST_CONTEXT and (total + _NEAR) % _SMALLEST_CONTEXT <= _NEAR:
+            self._lower_to(total, "cannot finish")
+            return True
+        return self.limit is not None and self.limit - estimate_prompt_tokens(prompt) < needed
+
     def may_have_cut(self, prompt: str, tokens_read: int) -> bool:
         """Ollama cuts a prompt without an error. It shows as a count that is too low, or suspiciously round."""
         if tokens_read < _SMALLEST_CONTEXT - _NEAR or tokens_read <= self._read_in_full:
@@ -80,6 +92,4 @@ class Context:
     def _lower_to(self, limit: int, verb: str) -> None:
         if self.limit is None or limit < self.limit:
             self.limit = limit
-            logger.warning(
-                "The server %s prompts over %s tokens; longer text is judged in windows.", verb, f"{limit:,}"
-            )
+            logger.warning("The server %s prompts over %s tokens; longer text is fitted to that.", verb, f"{limit:,}")

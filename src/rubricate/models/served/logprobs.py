@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from rubricate.models.protocol import Answer, Labels
-from rubricate.models.served.replies import Reply, UnreadableError, after_thinking
+from rubricate.models.protocol import Answer, Labels, UnreadableError
+from rubricate.models.served.replies import Reply, after_thinking
 from rubricate.models.served.written import VERDICT_KEY, read_written
 
 # Below this the model was about to say something else, and the labels' odds mean little.

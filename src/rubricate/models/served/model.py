@@ -3,27 +3,32 @@
 import asyncio
 import json
 import logging
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
 
-from rubricate.errors import SettingsError
 from rubricate.models.control_tokens import defuse
 from rubricate.models.prompts import render
-from rubricate.models.protocol import Answer, Question
+from rubricate.models.protocol import Answer, Form, Question, TooLongError, UnreadableError
 from rubricate.models.served.chat import Chat, Tries
-from rubricate.models.served.connection import TransientError
 from rubricate.models.served.context import estimate_prompt_tokens, estimate_tokens
+from rubricate.models.served.forms import read_form
 from rubricate.models.served.logprobs import read_probability
 from rubricate.models.served.outage import Outage
-from rubricate.models.served.replies import CutShortError, UnreadableError
+from rubricate.models.served.replies import CutShortError, Reply
 from rubricate.models.served.written import read_written, schema_for
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 
 logger = logging.getLogger("rubricate")
 
+T = TypeVar("T")
+
 _FIRST_ROOM_TO_WRITE = 1024
 _MOST_ROOM_TO_WRITE = 16_384
 _MISSES_BEFORE_WRITING = 8
+_ROOM_FOR_A_CORRECTION = 96
 
 
 class ServedModel:
@@ -41,41 +46,48 @@ class ServedModel:
         self._room_to_write = _FIRST_ROOM_TO_WRITE
         self._outage = Outage()
 
+    @property
+    def context(self) -> int | None:
+        return self._chat.context.limit
+
     def measure(self, text: str) -> int:
         return estimate_tokens(text)
 
-    def size(self, question: Question) -> int:
+    def size(self, question: Question | Form) -> int:
         """Always with room for a written verdict, since any question may fall back on one."""
+        if isinstance(question, Form):
+            return estimate_prompt_tokens(self._preface + question.prompt) + question.room + _ROOM_FOR_A_CORRECTION
         room = self._chat.context.least_room(self._room_to_write)
         return estimate_prompt_tokens(self._preface + question.material + question.ask_in_writing) + room
 
     async def answer(self, question: Question) -> Answer:
+        async with self._turn() as tries:
+            if answer := await self._in_one_token(question, tries):
+                return answer
+            prompt, read = question.material + question.ask_in_writing, partial(read_written, labels=question.labels)
+            return await self._in_writing(prompt, schema_for(question.labels), read, tries)
+
+    async def fill(self, form: Form) -> Any:
+        async with self._turn() as tries:
+            return await self._in_writing(form.prompt, form.schema, partial(read_form, form=form), tries, form.room)
+
+    async def close(self) -> None:
+        await self._chat.close()
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[Tries]:
+        """Waits for the first request's lessons, for a free slot, and for the end of any outage."""
         is_scout, self._has_scout = not self._has_scout, True
         try:
             if not is_scout:
                 await self._chat.is_acquainted.wait()
             async with self._slots:
-                return await self._answer_unless_down(question)
+                await self._outage.wait_out()
+                with self._outage.watching():
+                    yield Tries(self._retries)
         finally:
             if is_scout:
                 self._chat.is_acquainted.set()
-
-    async def close(self) -> None:
-        await self._chat.close()
-
-    async def _answer_unless_down(self, question: Question) -> Answer:
-        await self._outage.wait_out()
-        tries = Tries(self._retries)
-        try:
-            answer = await self._in_one_token(question, tries) or await self._in_writing(question, tries)
-        except SettingsError as error:
-            self._outage.give_up(error)
-            raise
-        except TransientError as error:
-            self._outage.note_failure(error)
-            raise
-        self._outage.note_success()
-        return answer
 
     async def _in_one_token(self, question: Question, tries: Tries) -> Answer | None:
         dialect = self._chat.dialect
@@ -102,14 +114,19 @@ class ServedModel:
                 return read_written(reply, question.labels)
         return None
 
-    async def _in_writing(self, question: Question, tries: Tries) -> Answer:
+    async def _in_writing(
+        self, prompt: str, schema: dict[str, Any], read: Callable[[Reply], T], tries: Tries, needed: int = 0
+    ) -> T:
+        """`needed` is room for a long answer, on top of what any reply gets."""
         room, correction = self._room_to_write, ""
         while True:
-            prompt = self._preface + question.material + question.ask_in_writing + correction
-            reply = await self._chat.reply(prompt, room, schema_for(question.labels), tries)
+            asked = self._preface + prompt + correction
+            reply = await self._chat.reply(asked, min(room + needed, _MOST_ROOM_TO_WRITE), schema, tries)
             try:
-                answer = read_written(reply, question.labels)
+                answer = read(reply)
             except UnreadableError as fault:
+                if needed and reply.was_cut and self._chat.context.ended(asked, reply, needed):
+                    raise TooLongError(self.context) from None
                 tries.spend(fault)
                 if isinstance(fault, CutShortError):
                     room = min(room * 4, _MOST_ROOM_TO_WRITE)

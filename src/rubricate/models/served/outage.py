@@ -3,8 +3,11 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rubricate.errors import JudgmentError, SettingsError
+from rubricate.models.served.connection import TransientError
 
 logger = logging.getLogger("rubricate")
 
@@ -27,19 +30,29 @@ class Outage:
                 raise type(self._refusal)(*self._refusal.args)
             await asyncio.sleep(remaining)
 
-    def note_success(self) -> None:
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Takes note of how the verdict inside ends."""
+        try:
+            yield
+        except SettingsError as error:
+            self._give_up(error)
+            raise
+        except TransientError as error:
+            self._note_failure(error)
+            raise
         self._failures = self._pauses = 0
 
-    def note_failure(self, cause: JudgmentError) -> None:
+    def _note_failure(self, cause: JudgmentError) -> None:
         self._failures += 1
         if self._failures < _FAILURES_BEFORE_PAUSING or time.monotonic() < self._until:
             return
         if self._pauses == len(PAUSES):
-            self.give_up(JudgmentError(f"not tried, after many of: {cause}"))
+            self._give_up(JudgmentError(f"not tried, after many of: {cause}"))
             return
         logger.warning("The server keeps failing, so requests pause for %g s. %s", PAUSES[self._pauses], cause)
         self._until, self._refusal = time.monotonic() + PAUSES[self._pauses], None
         self._pauses += 1
 
-    def give_up(self, refusal: JudgmentError | SettingsError) -> None:
+    def _give_up(self, refusal: JudgmentError | SettingsError) -> None:
         self._until, self._refusal = time.monotonic() + _SECONDS_GIVEN_UP, refusal

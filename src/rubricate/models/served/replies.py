@@ -6,14 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rubricate.errors import JudgmentError, quoted
+from rubricate.errors import quoted
+from rubricate.models.protocol import UnreadableError
 
 _THINKING_ENDS = re.compile(r"</think(?:ing)?>")
 _THINKING_STARTS = re.compile(r"<think(?:ing)?>")
-
-
-class UnreadableError(JudgmentError):
-    """The message names the fault in words that the judge is shown on the next try."""
 
 
 class CutShortError(UnreadableError):

@@ -7,8 +7,8 @@ from typing import Any
 import json_repair
 
 from rubricate.errors import quoted
-from rubricate.models.protocol import YES_NO, Answer, Labels
-from rubricate.models.served.replies import CutShortError, Reply, UnreadableError, after_thinking
+from rubricate.models.protocol import YES_NO, Answer, Labels, UnreadableError, number_in
+from rubricate.models.served.replies import CutShortError, Reply, after_thinking
 
 VERDICT_KEY = re.compile(r"""["']?\b(?:verdict|score)\b["']?\s*:\s*["']?""", re.IGNORECASE)
 _VERDICT_LINE = re.compile(r"[\W_]*(?:final )?(?:verdict|answer|score)[*_]*\s*:(.*)", re.IGNORECASE)
@@ -119,7 +119,4 @@ def _value(verdict: Any, labels: Labels) -> float:
         if spelled not in ("yes", "no", "true", "false"):
             raise UnreadableError(f'the verdict {quoted(verdict)} is not "yes" or "no"')
         return float(spelled in ("yes", "true"))
-    lowest, highest = labels[0][1], labels[-1][1]
-    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-\d+)?", spelled) or not lowest <= float(spelled) <= highest:
-        raise UnreadableError(f"the score {quoted(verdict)} is not a number from {lowest:g} to {highest:g}")
-    return float(spelled)
+    return number_in(verdict, labels[0][1], labels[-1][1])

@@ -1,0 +1,145 @@
+"""Rank mode: scores from comparing the rollouts of a group."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Protocol, TypeVar
+
+from rubricate.errors import JudgmentError
+from rubricate.judging import ranking_math
+from rubricate.judging.concurrency import together
+from rubricate.judging.fitting import next_room
+from rubricate.judging.lineup import Lineup, Shown
+from rubricate.judging.listing import listing
+from rubricate.judging.plan import Ranking
+from rubricate.judging.questions import about_pair
+from rubricate.judging.transcript import Background
+from rubricate.models.protocol import Answer, Model, TooLongError
+from rubricate.rubric import Criterion
+
+T = TypeVar("T")
+
+Result = Answer | JudgmentError
+
+_WINDOWED = "the group is too large for one call, and was ranked in overlapping windows"
+_UNLINKED = "a failed call left it with no comparison to the rest of its group"
+
+
+class _Strategy(Protocol):
+    def frame(self, headings: Background) -> int:
+        """The tokens that a call on two empty texts takes."""
+
+    async def results(self, shown: Shown) -> list[Result]: ...
+
+
+async def rank(lineup: Lineup, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model) -> list[Result]:
+    """A result for each of the rollouts that `lineup` was made from."""
+    orders = ranking_math.orders(lineup.texts, ranking.orders, ranking.seed)
+    strategy: _Strategy = (_Listwise if ranking.strategy == "listwise" else _Pairwise)(model, criteria, orders)
+    frame = strategy.frame(lineup.headings)
+    context, refused = model.context, math.inf
+    while True:
+        room = next_room(context, frame, refused) if context or refused < math.inf else None
+        if room == 0:
+            return [JudgmentError("the rubric leaves no room for rollouts in the judge's context")] * len(lineup.places)
+        shown = lineup.within(room)
+        try:
+            results = await strategy.results(shown)
+            break
+        except TooLongError as error:
+            # A limit that is news needs no further caution.
+            is_news = error.context is not None and error.context != context
+            context, refused = error.context, math.inf if is_news else min(room or math.inf, lineup.size)
+    noted = [
+        replace(result, notes=(*result.notes, *notes)) if isinstance(result, Answer) else result
+        for result, notes in zip(results, shown.notes, strict=True)
+    ]
+    return [noted[place] for place in lineup.places]
+
+
+class _Listwise:
+    def __init__(self, model: Model, criteria: tuple[Criterion, ...], orders: list[list[int]]) -> None:
+        self._model, self._criteria, self._orders = model, criteria, orders
+
+    def frame(self, headings: Background) -> int:
+        return self._size(headings, 2)
+
+    async def results(self, shown: Shown) -> list[Result]:
+        # The frame has paid for two entries. Each further one needs its heading and room for its explanation.
+        entry = self._size(shown.background, 3) - self._size(shown.background, 2) + 1
+        sizes = [size + entry for size in shown.sizes]
+        calls = [call for order in self._orders for call in ranking_math.windows(order, sizes, shown.room + 2 * entry)]
+        filled = await together(
+            _or_failure(self._model.fill(listing(shown.background, [shown.texts[at] for at in call], self._criteria)))
+            for call in calls
+        )
+        notes = (_WINDOWED,) if len(calls) > len(self._orders) else ()
+
+        def fit(answered: list[tuple[Sequence[int], list[tuple[float, str]]]]) -> dict[int, Answer]:
+            entries = [dict(zip(call, entries, strict=True)) for call, entries in answered]
+            reasons = {at: reason for call in reversed(entries) for at, (_, reason) in call.items()}
+            scores = ranking_math.aligned([{at: score for at, (score, _) in call.items()} for call in entries])
+            return {at: Answer(score, None, reasons[at], notes) for at, score in scores.items()}
+
+        return _results(len(shown.texts), calls, filled, fit)
+
+    def _size(self, background: Background, count: int) -> int:
+        return self._model.size(listing(background, [""] * count, self._criteria))
+
+
+class _Pairwise:
+    def __init__(self, model: Model, criteria: tuple[Criterion, ...], orders: list[list[int]]) -> None:
+        self._model, self._criteria, self._order = model, criteria, orders[0]
+
+    def frame(self, headings: Background) -> int:
+        return self._model.size(about_pair(headings, "", "", self._criteria))
+
+    async def results(self, shown: Shown) -> list[Result]:
+        def ask(first: int, second: int) -> Awaitable[Answer]:
+            texts = shown.texts
+            return self._model.answer(about_pair(shown.background, texts[first], texts[second], self._criteria))
+
+        pairs = ranking_math.pairs(self._order)
+        both_ways = await together(_or_failure(together([ask(*pair), ask(*pair[::-1])])) for pair in pairs)
+        return _results(len(shown.texts), pairs, both_ways, _fit_pairs)
+
+
+def _fit_pairs(answered: list[tuple[Sequence[int], list[Answer]]]) -> dict[int, Answer]:
+    wins = {(first, second): (one.value + 1 - other.value) / 2 for (first, second), (one, other) in answered}
+    own: dict[int, list[Answer]] = {}
+    for pair, answers in answered:
+        for at in pair:
+            own.setdefault(at, []).extend(answers)
+    return {
+        at: Answer(
+            score,
+            written=any(answer.written for answer in own[at]),
+            notes=tuple(dict.fromkeys(note for answer in own[at] for note in answer.notes)),
+        )
+        for at, score in ranking_math.bradley_terry(wins).items()
+    }
+
+
+def _results(
+    count: int,
+    calls: Sequence[Sequence[int]],
+    outcomes: Sequence[T | JudgmentError],
+    fit: Callable[[list[tuple[Sequence[int], T]]], Mapping[int, Answer]],
+) -> list[Result]:
+    """A rollout in a call that failed is unscored. The others are scored if calls still link them."""
+    made = list(zip(calls, outcomes, strict=True))
+    failures = {at: outcome for call, outcome in made if isinstance(outcome, JudgmentError) for at in call}
+    answered = [(call, outcome) for call, outcome in made if not isinstance(outcome, JudgmentError)]
+    linked = ranking_math.largest_linked([call for call, _ in answered])
+    answers = fit([(call, outcome) for call, outcome in answered if call[0] in linked]) if linked else {}
+    return [failures.get(at) or answers.get(at) or JudgmentError(_UNLINKED) for at in range(count)]
+
+
+async def _or_failure(call: Awaitable[T]) -> T | JudgmentError:
+    """A call that is too long ends the whole attempt, since the group has to be fitted anew."""
+    try:
+        return await call
+    except TooLongError:
+        raise
+    except JudgmentError as failure:
+        return failure
