@@ -1,6 +1,7 @@
 import json
 import logging
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -60,9 +61,9 @@ def save(tmp_path):
 
 
 @pytest.fixture
-def score_command(monkeypatch, capsys):
+def command(monkeypatch, capsys):
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["rubricate", "score", *map(str, arguments)])
+        monkeypatch.setattr(sys, "argv", ["rubricate", *map(str, arguments)])
         with pytest.raises(SystemExit) as exit_:
             main()
         out, err = capsys.readouterr()
@@ -72,9 +73,21 @@ def score_command(monkeypatch, capsys):
     return run
 
 
+@pytest.fixture
+def score_command(command):
+    return partial(command, "score")
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = Path(__file__).parents[2] / "shared"
     if not (folder / "data").is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def policy(tmp_path_factory):
+    from tests.tiny_policy import save_tiny_policy
+
+    return save_tiny_policy(tmp_path_factory.mktemp("policy"))

@@ -44,7 +44,7 @@ def parse_row(fields: Mapping[str, Any]) -> Row:
     prompt = optional("prompt", lambda value: parse_messages(value, "user")) or ()
     if fields.get("prompt") is None and not all(turns and turns[0].role != "assistant" for turns in responses):
         raise InputError("field 'prompt' is missing")
-    outcomes = optional("outcome", lambda value: _outcomes(value if is_whole else [value], len(responses)))
+    outcomes = optional("outcome", lambda value: parse_outcomes(value if is_whole else [value], len(responses)))
     reference = optional("reference", _reference) or ""
     tools = optional("tools", _tools) or ""
     row_id = optional("id", as_label)
@@ -117,7 +117,7 @@ def _characters(messages: tuple[Message, ...]) -> int:
     return sum(len(turn.text) + sum(len(call.arguments) for call in turn.tool_calls) for turn in messages)
 
 
-def _outcomes(value: Any, count: int) -> list[float | None]:
+def parse_outcomes(value: Any, count: int) -> list[float | None]:
     outcomes = as_list(value)
     if len(outcomes) != count:
         raise InputError(f"{len(outcomes)} outcomes for {count} responses")

@@ -1,0 +1,1 @@
+"""Adapters between a `Scorer` and each trainer."""

@@ -1,0 +1,49 @@
+"""What a trainer's user is told about the scores, since the trainer itself sees only numbers."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from rubricate.judging.sheet import EMPTY_NOTE
+from rubricate.score import Score
+
+logger = logging.getLogger("rubricate")
+
+_CRITERIA_LOGGED = 32
+_NAME_LENGTH = 200
+_WARNINGS = 50
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self._criteria: set[str] = set()
+        self._said: set[str] = set()
+
+    def warn(self, scores: Sequence[Score]) -> None:
+        """Says each kind of error and note once."""
+        for score in scores:
+            if score.error:
+                self._say_once(f"A rollout is unscored: {score.error}", score.error)
+            for note in score.notes:
+                if note != EMPTY_NOTE:
+                    self._say_once(f"Noted on a rollout, and not repeated: {note}", note.partition(":")[0])
+
+    def metrics(self, scores: Sequence[Score]) -> dict[str, float]:
+        """The unscored rate and the mean verdicts."""
+        if not self._criteria:
+            self._criteria = {verdict.criterion for verdict in scores[0].verdicts}
+        verdicts = defaultdict(list)
+        for verdict in (verdict for score in scores for verdict in score.verdicts):
+            # Rows with rubrics of their own would otherwise add thousands of charts.
+            if len(self._criteria) < _CRITERIA_LOGGED:
+                self._criteria.add(verdict.criterion)
+            if verdict.p is not None and verdict.criterion in self._criteria:
+                verdicts[" ".join(verdict.criterion.split())[:_NAME_LENGTH]].append(verdict.p)
+        means = {f"rubricate/criteria/{criterion}": fmean(values) for criterion, values in verdicts.items()}
+        return {"rubricate/unscored": fmean(score.reward is None for score in scores), **means}
+
+    def _say_once(self, message: str, kind: str) -> None:
+        if kind not in self._said and len(self._said) < _WARNINGS:
+            self._said.add(kind)
+            logger.warning("%s", message)

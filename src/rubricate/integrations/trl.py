@@ -1,0 +1,146 @@
+"""Rewards for TRL's GRPO trainers. docs/trl.md describes them."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+from rubricate.errors import SettingsError, quoted
+from rubricate.files.rows import parse_outcomes
+from rubricate.integrations.monitor import Monitor
+from rubricate.integrations.processes import gathered, own_place, score_together
+from rubricate.integrations.trl_batch import groups_in, samples_in
+from rubricate.score import Score
+from rubricate.scorer import Scorer
+
+__all__ = ["attach", "reward_function"]
+
+
+def attach(trainer: Any, scorer: Scorer, *, weight: float = 1.0) -> None:
+    """Add `scorer` to the rewards of a `GRPOTrainer` that has not begun to train."""
+    if not _is_grpo_trainer(trainer):
+        raise SettingsError(
+            f"attach takes a GRPOTrainer, not {type(trainer).__name__}. "
+            "For AsyncGRPOTrainer, pass reward_function(scorer) in its reward_funcs"
+        )
+    if not isinstance(weight, int | float) or not math.isfinite(weight):
+        raise SettingsError(f"'weight' is {quoted(weight)}: expected a number")
+    own = (each for each in trainer.reward_funcs if isinstance(each, RewardFunction) and each.scorer is scorer)
+    if (reward := next(own, None)) is None:
+        import torch
+
+        reward = RewardFunction(scorer)
+        if taken := sum(name.startswith(reward.__name__) for name in trainer.reward_func_names):
+            reward.__name__ += f"_{taken + 1}"
+        # New lists, because the trainer holds the very ones that its caller passed.
+        trainer.reward_funcs = [*trainer.reward_funcs, reward]
+        trainer.reward_func_names = [*trainer.reward_func_names, reward.__name__]
+        trainer.reward_processing_classes = [*trainer.reward_processing_classes, None]
+        trainer.reward_weights = torch.cat([trainer.reward_weights, trainer.reward_weights.new_tensor([weight])])
+    elif weight != 1:
+        raise SettingsError("this scorer is already among the trainer's rewards; set its weight in reward_weights")
+    reward.join(trainer)
+
+
+def reward_function(
+    scorer: Scorer, *, num_generations: int | None = None, fill_unscored: bool = False
+) -> Callable[..., list[float | None]]:
+    """A picklable function for `reward_funcs`: completions in, a reward or None for each out."""
+    if not isinstance(num_generations, int | None) or (num_generations is not None and num_generations < 1):
+        raise SettingsError(f"'num_generations' is {quoted(num_generations)}: expected a count")
+    return RewardFunction(scorer, num_generations, fill_unscored)
+
+
+class RewardFunction:
+    def __init__(self, scorer: Scorer, num_generations: int | None = None, fill_unscored: bool = False) -> None:
+        if not hasattr(scorer, "score_groups"):
+            raise SettingsError(f"expected a Scorer, got {quoted(scorer)}")
+        self.__name__ = "rubricate"
+        self.scorer = scorer
+        # Told of each batch's groups and their scores, from all processes.
+        self.listeners: list[Callable[[list[dict[str, Any]], list[list[Score]]], None]] = []
+        self._num_generations = num_generations
+        self._fill_unscored = fill_unscored
+        self._trainer: Any = None
+        self._monitor = Monitor()
+        self._unscored: list[int] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RewardFunction, (self.scorer, self._num_generations, self._fill_unscored)
+
+    def join(self, trainer: Any) -> None:
+        """TRL gives zero advantage only to a row that no function scored, so an unscored row loses its others."""
+        if self._trainer is trainer:
+            return
+        self._trainer = trainer
+        calculate_rewards = trainer._calculate_rewards
+
+        def with_unscored_rows_cleared(*arguments: Any, **options: Any) -> Any:
+            rewards = calculate_rewards(*arguments, **options)
+            rewards[self._unscored] = math.nan
+            return rewards
+
+        trainer._calculate_rewards = with_unscored_rows_cleared
+
+    def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
+        # TRL passes no group size and no evaluation flag, but this method leads to the trainer that knows both.
+        trainer: Any = getattr(columns.get("log_metric"), "__self__", None)
+        fills = self._fill_unscored
+        if not (_is_grpo_trainer(trainer) and self in trainer.reward_funcs):
+            trainer = None
+        elif trainer is not self._trainer:
+            # Joining takes effect with the next batch.
+            fills = fills or len(trainer.reward_funcs) > 1
+            self.join(trainer)
+
+        by_process = gathered(samples_in(prompts, completions, columns))
+        groups = self._groups([sample for samples in by_process for sample in samples], trainer, columns)
+        scored = score_together(self.scorer, groups)
+        rewards = [reward for scores in scored for reward in _rewards(scores, fills)]
+        self._unscored = [at for at, score in enumerate(s for scores in scored for s in scores) if score.reward is None]
+        self._report(groups, scored, columns.get("log_metric"))
+        start = sum(map(len, by_process[: own_place()[0]]))
+        return rewards[start : start + len(completions)]
+
+    def _groups(self, samples: list[dict[str, Any]], trainer: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:
+        size, split = self._num_generations, "train"
+        if trainer is not None:
+            split = "train" if trainer.model.training else "eval"
+            size = trainer.num_generations if split == "train" else trainer.num_generations_eval
+        step = getattr(columns.get("trainer_state"), "global_step", None)
+        return [
+            group | {"step": step, "split": split, "tools": group["tools"] or _tools_of(trainer)}
+            for group in groups_in(samples, size)
+        ]
+
+    def _report(self, groups: list[dict[str, Any]], scored: list[list[Score]], log_metric: Any) -> None:
+        scores = [score for scores in scored for score in scores]
+        if own_place()[0] == 0:
+            self._monitor.warn(scores)
+        if log_metric and scores:
+            for name, value in self._monitor.metrics(scores).items():
+                log_metric(name.replace("rubricate", self.__name__, 1), value)
+            outcomes = parse_outcomes([each for group in groups for each in group["outcome"]], len(scores))
+            if known := [outcome for outcome in outcomes if outcome is not None]:
+                log_metric("outcome", fmean(known))
+        for listener in self.listeners:
+            listener(groups, scored)
+
+
+def _is_grpo_trainer(trainer: Any) -> bool:
+    return all(hasattr(trainer, name) for name in ("_calculate_rewards", "reward_weights", "num_generations_eval"))
+
+
+def _tools_of(trainer: Any) -> list[Any] | None:
+    if not getattr(trainer, "tools", None):
+        return None
+    from transformers.utils import get_json_schema
+
+    return list({tool.__name__: get_json_schema(tool) for tool in trainer.tools}.values())
+
+
+def _rewards(scores: Sequence[Score], fills: bool) -> list[float | None]:
+    """With its group's mean, an unscored rollout is pushed neither way by this reward."""
+    known = [score.reward for score in scores if score.reward is not None]
+    filler = fmean(known) if fills and known else None
+    return [filler if score.reward is None else score.reward for score in scores]

@@ -1,0 +1,59 @@
+"""TRL's flat batch of completions as groups."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby, takewhile
+from typing import Any
+
+from rubricate.errors import SettingsError
+
+Sample = dict[str, Any]
+
+# Not `messages`: a data set often keeps its gold answer under that name.
+_STANDS_FOR_COMPLETION = "judged_messages"
+_ROW_FIELDS = ("rubric", "reference", "tools")
+
+
+def samples_in(prompts: Sequence[Any], completions: Sequence[Any], columns: Mapping[str, Any]) -> list[Sample]:
+    """A mapping per completion, with the columns that scoring reads."""
+    read = {name: columns[name] for name in (*_ROW_FIELDS, "id", "outcome") if columns.get(name) is not None}
+    read |= {"prompt": prompts, "response": columns.get(_STANDS_FOR_COMPLETION) or completions}
+    return [dict(zip(read, values, strict=True)) for values in zip(*read.values(), strict=True)]
+
+
+def groups_in(samples: Sequence[Sample], size: int | None) -> list[dict[str, Any]]:
+    """Each `size` samples in a row are a group. With no size, each run of equal prompts is."""
+    if size is None:
+        return [_group(list(run)) for _, run in groupby(samples, _question)]
+    if len(samples) % size:
+        raise SettingsError(f"a batch of {len(samples)} completions does not divide into groups of {size}")
+    runs = (samples[start : start + size] for start in range(0, len(samples), size))
+    return [_group(run) for run in runs]
+
+
+def _question(sample: Sample) -> list[Any]:
+    return [sample.get(name) for name in ("prompt", *_ROW_FIELDS)]
+
+
+def _group(samples: Sequence[Sample]) -> dict[str, Any]:
+    first = samples[0]
+    group = {name: first.get(name) for name in ("prompt", *_ROW_FIELDS)}
+    if any(sample.get(name) != group[name] for sample in samples for name in _ROW_FIELDS):
+        raise SettingsError("the completions of one group have different rubrics, references or tools")
+    group["responses"] = [sample["response"] for sample in samples]
+    group["outcome"] = [sample.get("outcome") for sample in samples]
+    if isinstance(first.get("id"), str | int):
+        group["id"] = first["id"]
+    if any(sample["prompt"] != first["prompt"] for sample in samples):
+        # An environment has given each rollout its own opening, which then goes with its response.
+        prompts = [_messages(sample["prompt"], "user") for sample in samples]
+        shared = len(list(takewhile(lambda turns: all(t == turns[0] for t in turns), zip(*prompts, strict=False))))
+        group["prompt"] = prompts[0][:shared]
+        group["responses"] = [
+            prompt[shared:] + _messages(sample["response"], "assistant")
+            for prompt, sample in zip(prompts, samples, strict=True)
+        ]
+    return group
+
+
+def _messages(value: Any, role: str) -> list[Any]:
+    return [{"role": role, "content": value}] if isinstance(value, str) else list(value)

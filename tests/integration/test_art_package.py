@@ -1,0 +1,50 @@
+"""`ruler_score_group` on the real openpipe-art classes, in their own environment."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.scripted import Failure, by_quality
+
+pytestmark = pytest.mark.integration
+
+PROJECT = Path(__file__).parents[2]
+PYTHON = PROJECT / ".tools/art/bin/python"
+
+
+def script(request):
+    if request["model"] == "wrong-key":
+        return Failure(401)
+    return Failure(503) if "refused" in request.text else by_quality(request)
+
+
+def test_an_art_program_runs_with_one_import_changed(server):
+    if not PYTHON.exists():
+        pytest.skip("openpipe-art is not installed; run `make test-integrations`")
+    server.script = script
+    # Without this, ART's LiteLLM downloads a price list while it is being imported.
+    environment = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    command = [PYTHON, Path(__file__).with_name("art_user.py"), server.url]
+    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+    results = json.loads(output.splitlines()[-1])
+
+    [group] = results["gathered"]
+    assert group["metadata"] == {"scenario": "s"}
+    assert group["trajectories"] == [
+        [
+            score,
+            {"own": 1, "independent_reward": 5, "ruler_score": score},
+            [f"RULER explanation: Worth {score}."],
+            "Choice",
+        ]
+        for score in (0.2, 0.9)
+    ]
+    assert results["original"] == [[5, False, []]] * 2
+    assert "search_tool" in server.requests[0].text
+    assert (results["raised"], results["wrong key"]) == ("UnscoredError", "SettingsError")
+    partial = results["partial"]
+    assert 2 <= len(partial["trajectories"]) == 14 - len(partial["logs"]) < 14
+    assert "503" in partial["logs"][0]
