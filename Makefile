@@ -1,8 +1,10 @@
 PYTHON ?= python3
+# pyenv's shim needs to be told that it may use 3.12.
+ART_PYTHON ?= PYENV_VERSION=3.12 python3.12
 BIN := .venv/bin
 EXTRAS := local,train,serve,parquet,audit,ray,dev
 
-.PHONY: setup demo test lint test-integrations benchmark-peer
+.PHONY: setup demo demo-train test lint test-integrations benchmark-peer
 
 setup: .venv/.installed
 
@@ -14,6 +16,9 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/rubricate score examples/support/rollouts.jsonl --rubric examples/support/rubric.yaml --table
 
+demo-train: setup
+	$(BIN)/rubricate train examples/support/train.yaml
+
 test: setup
 	$(BIN)/pytest
 
@@ -24,13 +29,19 @@ lint: setup
 	$(BIN)/lint-imports
 
 # llama-server comes from PATH if it is there, else from conda-forge.
-test-integrations: setup $(if $(shell command -v llama-server),,.tools/llama/bin/llama-server)
+test-integrations: setup .tools/art/.installed $(if $(shell command -v llama-server),,.tools/llama/bin/llama-server)
 	PATH="$$PATH:$(CURDIR)/.tools/llama/bin" $(BIN)/pytest -m integration -rs
 
 .tools/llama/bin/llama-server:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/llama --channel conda-forge llama.cpp
 
+# ART needs Python 3.12, and an older openai than .venv has.
+.tools/art/.installed: pyproject.toml
+	$(ART_PYTHON) -m venv .tools/art
+	.tools/art/bin/pip install --quiet openpipe-art==0.5.23 --editable .
+	touch $@
+
 # autorubric, which two benchmarks compare with, gets an environment of its own.
-benchmark-peer:
+benchmark-peer: .tools/art/.installed
 	$(PYTHON) -m venv .tools/autorubric
 	.tools/autorubric/bin/pip install --quiet autorubric==1.6.1

@@ -11,12 +11,14 @@ import typer
 
 from rubricate.cli.score import score
 from rubricate.cli.terminal import LogHandler, say
+from rubricate.cli.train import train
 from rubricate.errors import RubricateError
 
 BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(score)
+app.command()(train)
 
 
 def _print_version(asked: bool) -> None:

@@ -40,16 +40,16 @@ class ResultTables:
 
     def _table(self, group: Group, scores: Sequence[Score]) -> Table:
         step = "" if group.step is None else f", step {group.step}"
-        title = plain(f"Group {group.name}{step}: {_excerpt(group.rollouts[0].prompt[-1:])}", "bold")
+        title = plain(f"Group {group.name}{step}: {excerpt(group.rollouts[0].prompt[-1:])}", "bold")
         table = Table(title=title, title_justify="left", box=box.HORIZONTALS, show_lines=True, expand=True)
         for heading in ("#", "Reward", "Adv."):
             table.add_column(heading, justify="right", no_wrap=True)
         table.add_column("Response", ratio=2, overflow="fold")
         table.add_column("Verdict × weight", ratio=3, overflow="fold")
         for index, (rollout, score) in enumerate(zip(group.rollouts, scores, strict=True)):
-            response = plain(_excerpt(rollout.as_judged(self._show_thinking).response))
+            response = plain(excerpt(rollout.as_judged(self._show_thinking).response))
             table.add_row(
-                str(index), _number(score.reward, ".2f"), _number(score.advantage, "+.2f"), response, _why(score)
+                str(index), number(score.reward, ".2f"), number(score.advantage, "+.2f"), response, _why(score)
             )
         return table
 
@@ -60,7 +60,7 @@ def _why(score: Score) -> Table:
     grid.add_column(overflow="fold")
     for verdict in score.verdicts:
         grid.add_row(
-            Text(f"{_number(verdict.p, '.2f')} × {verdict.weight:.3g}", _colour(verdict)), plain(verdict.criterion)
+            Text(f"{number(verdict.p, '.2f')} × {verdict.weight:.3g}", _colour(verdict)), plain(verdict.criterion)
         )
     if score.error:
         grid.add_row(Text("unscored", "red"), plain(score.error))
@@ -77,11 +77,11 @@ def _colour(verdict: Verdict) -> str:
     return "green" if (verdict.p >= 0.5) == (verdict.weight >= 0) else "red"
 
 
-def _number(value: float | None, form: str) -> str:
+def number(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
 
 
-def _excerpt(turns: Sequence[Message]) -> str:
+def excerpt(turns: Sequence[Message]) -> str:
     said = (" ".join([turn.text, *(f"{call.name}({call.arguments})" for call in turn.tool_calls)]) for turn in turns)
     text = " / ".join(part.strip() for part in said)
     return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}…"

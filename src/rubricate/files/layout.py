@@ -20,7 +20,8 @@ _TEXT_OR_MESSAGES = ("prompt", "response", "completion")
 class Layout:
     """Each field is in the column of its own name, unless `mappings` (`NAME=COLUMN`) says otherwise."""
 
-    def __init__(self, mappings: Sequence[str] = ()) -> None:
+    def __init__(self, mappings: Sequence[str] = (), has_responses: bool = True) -> None:
+        self._has_responses = has_responses
         self._mapped: dict[str, str] = {}
         for mapping in mappings:
             name, _, column = (side.strip().lower() for side in mapping.partition("="))
@@ -38,6 +39,7 @@ class Layout:
         """The sets of columns by which a table's header row is known."""
         names = [name for name in RESPONSE_FIELDS if name in self._mapped or name in self._unmapped]
         wanted = [{name} if name == "messages" else {"prompt", name} for name in names]
+        wanted = wanted if self._has_responses else [{"prompt"}]
         headers = [{self._mapped.get(name, name) for name in header} for header in wanted]
         # A dotted path is either a column's own name or leads into a cell that holds JSON.
         roots = [{column.split(".")[0] for column in header} for header in headers]

@@ -1,6 +1,8 @@
 """Rubrics in YAML. Every value is read as the text that was typed, since most of them are English."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import yaml
@@ -17,9 +19,10 @@ _TEXT_KEYS = ("criterion", "requirement", "pattern")
 _HASH_IN_SENTENCE = re.compile(r"(?<![.!?]) #\S| +#\d")
 
 
-def parse_yaml_rubric(text: str) -> Rubric:
+@contextmanager
+def yaml_errors() -> Iterator[None]:
     try:
-        root = yaml.compose(text, yaml.BaseLoader)
+        yield
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(
@@ -27,8 +30,16 @@ def parse_yaml_rubric(text: str) -> Rubric:
         ) from None
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"not valid YAML ({str(error).splitlines()[0]})") from None
-    if root is None:
-        return Rubric()
+
+
+def parse_yaml_rubric(text: str) -> Rubric:
+    with yaml_errors():
+        root = yaml.compose(text, yaml.BaseLoader)
+    return Rubric() if root is None else rubric_at(root, text)
+
+
+def rubric_at(root: yaml.Node, text: str) -> Rubric:
+    """The rubric at one node of the document `text`."""
     fields = {"criteria": root}
     if isinstance(root, yaml.MappingNode):
         fields = unique_keys([(str(key.value).lower(), value) for key, value in root.value])

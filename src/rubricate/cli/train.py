@@ -1,0 +1,66 @@
+"""`rubricate train`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from typer import Argument, Option
+
+from rubricate.cli.score import SOME_UNSCORED
+from rubricate.cli.table import excerpt, number
+from rubricate.cli.terminal import plain, say
+from rubricate.files.messages import parse_messages
+
+_PROMPTS_SHOWN = 4
+_CRITERIA_SHOWN = 20
+_STAGES = ("before", "after")
+
+
+def train(
+    config: Annotated[Path, Argument(metavar="CONFIG", help="A YAML file with model, prompts, rubric and judge.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="Where to save. A run already there is resumed.")
+    ] = None,
+) -> None:
+    """Train a model on the rewards with GRPO, and compare it before and after on held-out prompts.
+
+    Exit status: 0 done; 2 bad input or settings; 3 done, but some held-out replies are unscored.
+    """
+    from rubricate import training
+
+    result = training.train(config, output=output)
+    if os.environ.get("RANK", "0") == "0":
+        console = Console()
+        console.print(_replies(result["prompts"][:_PROMPTS_SHOWN]))
+        console.print(_means(result))
+        say(f"After {result['steps']:,} steps, the model is in {result['model']}, beside held_out.json.")
+    raise typer.Exit(SOME_UNSCORED if any(result[stage]["unscored"] for stage in _STAGES) else 0)
+
+
+def _replies(rows: list[dict[str, Any]]) -> Table:
+    table = Table("Held-out prompt", "Before", "After", box=box.HORIZONTALS, show_lines=True)
+    for row in rows:
+        replies = (row[stage][0] for stage in _STAGES)
+        cells = (
+            f"[{number(each['reward'], '.2f')}] {excerpt(parse_messages(each['response'], 'assistant'))}"
+            for each in replies
+        )
+        table.add_row(*map(plain, (excerpt(parse_messages(row["prompt"], "user")[-1:]), *cells)))
+    return table
+
+
+def _means(result: dict[str, Any]) -> Table:
+    before, after = (result[stage] for stage in _STAGES)
+    table = Table(f"Mean of {after['replies']:,} held-out replies", "Before", "After", box=box.SIMPLE_HEAD)
+    rows = [("Reward", before["reward"], after["reward"])]
+    rows += [(f"  {text}", before["criteria"][text], p) for text, p in after["criteria"].items()][:_CRITERIA_SHOWN]
+    if after["outcome"] is not None:
+        rows.append(("Outcome", before["outcome"], after["outcome"]))
+    for name, *means in rows:
+        table.add_row(plain(name), *(number(mean, ".2f") for mean in means))
+    table.add_row("Unscored replies", str(before["unscored"]), str(after["unscored"]))
+    return table

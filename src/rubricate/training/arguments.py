@@ -1,0 +1,69 @@
+"""The file's `trl` and `lora` keys as TRL's and PEFT's own settings."""
+
+import dataclasses
+import math
+from contextlib import suppress
+from typing import Any
+
+import torch
+from peft import LoraConfig
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from trl import GRPOConfig
+
+from rubricate.errors import InputError, SettingsError, located, quoted
+from rubricate.training.config import Config, refuse_unknown
+
+_DEFAULTS = {"report_to": "none", "save_steps": 50, "save_total_limit": 2, "num_generations_eval": 2}
+# TRL's own defaults assume a recent NVIDIA card.
+_CPU_DEFAULTS = {"use_cpu": True, "bf16": False, "activation_checkpointing": False, "dataloader_pin_memory": False}
+_LORA_DEFAULTS = {"task_type": "CAUSAL_LM", "r": 16, "lora_alpha": 32, "target_modules": "all-linear"}
+_EVALUATED_AT_ONCE = 8
+
+
+def grpo_arguments(config: Config) -> Any:
+    with located("'trl'"):
+        chosen = _checked(config.trl, GRPOConfig)
+        if "output_dir" in chosen:
+            raise InputError("in place of 'output_dir', set 'output' at the top of the file")
+    is_on_cpu = chosen.get("use_cpu", not torch.accelerator.is_available())
+    settings: dict[str, Any] = _DEFAULTS | (_CPU_DEFAULTS if is_on_cpu else {}) | chosen
+    samples = max(settings["num_generations_eval"] or settings.get("num_generations") or GRPOConfig.num_generations, 1)
+    settings.setdefault("per_device_eval_batch_size", samples * math.ceil(_EVALUATED_AT_ONCE / samples))
+    arguments = _built(GRPOConfig, {**settings, "output_dir": str(config.output)})
+    if arguments.per_device_eval_batch_size * arguments.world_size % samples:
+        raise SettingsError(f"'per_device_eval_batch_size' times the processes must be a multiple of {samples}")
+    return arguments
+
+
+def lora_arguments(config: Config) -> Any:
+    if config.lora is False:
+        return None
+    with located("'lora'"):
+        chosen = {} if config.lora is True else _checked(config.lora, LoraConfig)
+    return _built(LoraConfig, _LORA_DEFAULTS | chosen)
+
+
+def _checked(values: dict[str, Any], kind: Any) -> dict[str, Any]:
+    """Neither library checks types, and `bf16: no` would count as true."""
+    types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(kind) if field.init}
+    refuse_unknown(values, types, f"see the documentation of {kind.__name__}")
+    checked = dict(values)
+    for key, value in values.items():
+        with suppress(PydanticUserError):
+            try:
+                adapter = TypeAdapter(types[key], config=ConfigDict(arbitrary_types_allowed=True))
+                converted = adapter.validate_python(value)
+            except ValidationError as error:
+                # Some are annotated more narrowly than they are documented, so only a scalar's fault is certain.
+                if error.errors()[0]["type"].startswith(("bool", "int", "float")) and value is not None:
+                    raise InputError(f"'{key}' is {quoted(value)}: {error.errors()[0]['msg'].lower()}") from None
+                continue
+            checked[key] = converted if isinstance(value, str | float) else value
+    return checked
+
+
+def _built(kind: Any, settings: dict[str, Any]) -> Any:
+    try:
+        return kind(**settings)
+    except (ValueError, TypeError, ZeroDivisionError) as error:
+        raise SettingsError(f"{kind.__name__} refuses the settings: {error}") from None

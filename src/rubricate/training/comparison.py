@@ -1,0 +1,59 @@
+"""Replies to the held-out prompts, before and after training."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from statistics import fmean
+from typing import Any
+
+from rubricate.files.rows import parse_outcomes
+from rubricate.integrations.processes import score_together
+from rubricate.scorer import Scorer
+
+Groups = list[dict[str, Any]]
+
+STAGES = ("before", "after")
+
+
+def compare(scorer: Scorer, before: Groups, after: Groups) -> list[dict[str, Any]]:
+    """A row per prompt. Both stages are scored as one group, since rank mode's rewards are only relative."""
+    earlier = {group["id"]: group for group in before}
+    pairs = [(earlier[group["id"]], group) for group in after]
+    scored = score_together(scorer, [_joined(*pair) for pair in pairs])
+    rows = []
+    for pair, scores in zip(pairs, map(iter, scored), strict=True):
+        row = {"prompt": pair[1]["prompt"]}
+        for stage, group in zip(STAGES, pair, strict=True):
+            outcomes = parse_outcomes(group["outcome"], len(group["responses"]))
+            row[stage] = [
+                {"response": response, "outcome": outcome, **next(scores).to_dict()}
+                for response, outcome in zip(group["responses"], outcomes, strict=True)
+            ]
+        rows.append(row)
+    return rows
+
+
+def summarize(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """The means of each stage."""
+    summary: dict[str, Any] = {}
+    for stage in STAGES:
+        replies = [reply for row in rows for reply in row[stage]]
+        verdicts = defaultdict(list)
+        for verdict in (verdict for reply in replies for verdict in reply["verdicts"]):
+            verdicts[verdict["criterion"]].append(verdict["p"])
+        summary[stage] = {
+            "replies": len(replies),
+            "unscored": sum(reply["reward"] is None for reply in replies),
+            "reward": _mean(reply["reward"] for reply in replies),
+            "outcome": _mean(reply["outcome"] for reply in replies),
+            "criteria": {criterion: _mean(values) for criterion, values in verdicts.items()},
+        }
+    return summary
+
+
+def _joined(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    return after | {name: before[name] + after[name] for name in ("responses", "outcome")}
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

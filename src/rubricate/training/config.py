@@ -1,0 +1,120 @@
+"""The training file."""
+
+import inspect
+import os
+import re
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import BaseModel, Field, InstanceOf, StrictInt, ValidationError
+
+from rubricate.errors import InputError, first_fault, located, quoted
+from rubricate.files.rubric_yaml import rubric_at, yaml_errors
+from rubricate.files.rubrics import load_rubric, rubric_path
+from rubricate.files.text import MIB, file_errors, read_text
+from rubricate.files.values import unique_keys
+from rubricate.rubric import Rubric
+from rubricate.scorer import Scorer
+
+MAX_CONFIG_BYTES = 1 * MIB
+
+# The key comes from the environment, so that a file can be shared.
+_SCORER_KEYS = inspect.signature(Scorer).parameters.keys() - {"rubric", "api_key"}
+
+
+class Config(BaseModel, frozen=True, defer_build=True):
+    """`judging` holds the keys that are arguments of `Scorer`."""
+
+    model: str = Field(min_length=1)
+    prompts: Path
+    output: Path
+    rubric: InstanceOf[Rubric] | None = None
+    held_out: Annotated[StrictInt, Field(ge=1)] | Path | None = None
+    system: str | None = None
+    fields: dict[str, str] = Field(default_factory=dict)
+    lora: bool | dict[str, Any] = False
+    trl: dict[str, Any] = Field(default_factory=dict)
+    judging: dict[str, Any]
+
+    @property
+    def mode(self) -> Any:
+        return self.judging.get("mode", "criteria")
+
+    def scorer(self) -> Scorer:
+        return Scorer(self.rubric, **self.judging)
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads 3e-5 as a number, and `no` as a word, which is what TRL's settings mean by them."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        with located(f"line {node.start_mark.line + 1} on"):
+            unique_keys([(str(key.value), None) for key, _ in node.value])
+        return super().construct_mapping(node, deep)
+
+    def construct_truth(self, node: yaml.ScalarNode) -> bool | str:
+        return {"true": True, "false": False}.get(node.value.lower(), str(node.value))
+
+
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_truth)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+
+
+def load_config(path: Path, output: Path | None = None) -> Config:
+    """Paths in the file are relative to it."""
+    with file_errors(path):
+        text = read_text(path, MAX_CONFIG_BYTES)
+    with located(str(path)):
+        values = _values_in(text)
+        known = Config.model_fields.keys() - {"judging"} | _SCORER_KEYS
+        refuse_unknown(values, known, "TRL's own settings go under 'trl'")
+        for key in ("model", "prompts"):
+            if key not in values:
+                raise InputError(f"'{key}' is missing")
+        values = _beside(path.parent, values)
+        values["output"] = output or values.get("output") or Path("runs", path.stem)
+        values["judging"] = {key: values.pop(key) for key in values.keys() & _SCORER_KEYS}
+        try:
+            return Config(**values)
+        except ValidationError as error:
+            raise InputError(first_fault(error)) from None
+
+
+def refuse_unknown(keys: Iterable[str], known: Collection[str], advice: str) -> None:
+    for key in keys:
+        if key not in known:
+            close = get_close_matches(str(key), known, n=1, cutoff=0.75)
+            raise InputError(f"unknown key {quoted(key)}; " + (f"did you mean '{close[0]}'?" if close else advice))
+
+
+def _values_in(text: str) -> dict[str, Any]:
+    with yaml_errors():
+        root = yaml.compose(text, _Loader)
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError("expected keys such as 'model' and 'prompts'")
+        values = {}
+        for key, node in unique_keys([(str(key.value).lower(), node) for key, node in root.value]).items():
+            is_inline_rubric = key == "rubric" and not isinstance(node, yaml.ScalarNode)
+            values[key] = rubric_at(node, text) if is_inline_rubric else _Loader("").construct_document(node)
+    return {key: value for key, value in values.items() if value is not None or key == "max_failed_batches"}
+
+
+def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
+    """The values with their paths resolved, and the rubric read."""
+    resolved = dict(values)
+    for key, value in values.items():
+        if not isinstance(value, str):
+            continue
+        # os.path, unlike pathlib, does not raise on a sentence that is too long to be a path.
+        path = folder / os.path.expanduser(value)  # noqa: PTH111
+        exists = os.path.exists(path)  # noqa: PTH110
+        if key in ("prompts", "held_out", "output", "cache"):
+            resolved[key] = path
+        elif key == "rubric":
+            resolved[key] = load_rubric(path if exists or rubric_path(value) else value)
+        elif exists and (key == "model" or (key == "judge" and "base_url" not in values)):
+            resolved[key] = str(path.resolve())
+    return resolved

@@ -1,0 +1,62 @@
+"""The folder that training writes to, and resumes from."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rubricate.errors import InputError
+from rubricate.files.text import file_errors
+
+FORMAT = 1
+_MARKER = "training.json"
+
+
+class Folder:
+    """`origin` holds what a resumed run must have in common with the one that began it."""
+
+    def __init__(self, path: Path, origin: dict[str, Any], is_writer: bool) -> None:
+        self.path = path
+        self._origin = origin
+        self._is_writer = is_writer
+
+    def check(self) -> None:
+        """Refuse a folder that training would damage, or whose checkpoints are another run's."""
+        began = self.read(_MARKER)
+        if began is None:
+            with file_errors(self.path):
+                if self.path.exists() and any(self.path.iterdir()):
+                    raise InputError(f"{self.path}: the folder holds other files; choose another output")
+        elif not isinstance(began, dict) or began.get("format") != FORMAT:
+            raise InputError(f"{self.path}: a newer rubricate wrote this folder; upgrade, or choose another output")
+        elif self.last_checkpoint() or (self.path / "model").exists():
+            for key, value in self._origin.items():
+                if began.get(key) != value:
+                    raise InputError(f"{self.path}: the run in it began with other {key}; choose another output")
+
+    def claim(self) -> None:
+        self.write(_MARKER, {"format": FORMAT, **self._origin})
+
+    def last_checkpoint(self) -> Path | None:
+        """The trainer writes its state last, so a checkpoint that was cut short has none that parses."""
+        complete = {}
+        for state in self.path.glob("checkpoint-*/trainer_state.json"):
+            with suppress(ValueError):
+                complete[json.loads(state.read_bytes())["global_step"]] = state.parent
+        return complete[max(complete)] if complete else None
+
+    def read(self, name: str) -> Any:
+        path = self.path / name
+        with file_errors(path):
+            try:
+                return json.loads(path.read_bytes()) if path.exists() else None
+            except ValueError as error:
+                raise InputError(f"{path}: not valid JSON ({error})") from None
+
+    def write(self, name: str, value: Any) -> None:
+        if self._is_writer:
+            partial = self.path / f"{name}.partial"
+            with file_errors(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                partial.write_text(json.dumps(value, ensure_ascii=False, indent=1), "utf-8", errors="replace")
+                partial.replace(self.path / name)

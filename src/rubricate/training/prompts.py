@@ -1,0 +1,77 @@
+"""Which prompts are trained on and which are held out, as rows for TRL."""
+
+import hashlib
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rubricate.errors import InputError
+from rubricate.files.prompts import Prompt, read_prompts
+from rubricate.files.values import readable_json
+from rubricate.judging.plan import plan_for
+from rubricate.rubric import Rubric
+from rubricate.training.config import Config
+
+logger = logging.getLogger("rubricate")
+
+_MOST_HELD_OUT = 32
+
+
+class Prompts(NamedTuple):
+    train: list[Prompt]
+    held_out: list[Prompt]
+
+
+def split_prompts(config: Config) -> Prompts:
+    """No prompt is on both sides."""
+    read = partial(
+        read_prompts,
+        mappings=[f"{name}={column}" for name, column in config.fields.items()],
+        check_group=lambda group: plan_for(config.rubric or Rubric(), group.rubric, config.mode),
+    )
+    prompts = read(config.prompts)
+    held_out = [prompt for prompt in prompts if prompt.split == "eval"]
+    if held_out and config.held_out:
+        raise InputError(f"{config.prompts}: its 'split' field marks held-out prompts, so leave 'held_out' out")
+    if isinstance(config.held_out, Path):
+        held_out = read(config.held_out)
+    is_drawn = not held_out
+    if is_drawn:
+        # By content, so that the choice does not depend on the order of the file.
+        distinct = {digest(prompt): prompt for prompt in prompts}
+        count = config.held_out if isinstance(config.held_out, int) else min(len(distinct) // 10 or 1, _MOST_HELD_OUT)
+        held_out = [distinct[key] for key in sorted(distinct)[:count]]
+    unseen = set(map(digest, held_out))
+    candidates = [prompt for prompt in prompts if prompt.split == "train"]
+    train = [prompt for prompt in candidates if digest(prompt) not in unseen]
+    if not train:
+        raise InputError(f"{config.prompts}: no prompt is left to train on once {len(held_out)} are held out")
+    if not is_drawn and len(train) < len(candidates):
+        logger.warning("%d prompts are also held out, so they are not trained on.", len(candidates) - len(train))
+    return Prompts(train, held_out)
+
+
+def digest(prompt: Prompt) -> str:
+    return hashlib.sha256(repr([(turn.role, turn.text.split()) for turn in prompt.messages]).encode()).hexdigest()
+
+
+def as_rows(prompts: list[Prompt], system: str | None, is_chat: bool) -> list[dict[str, Any]]:
+    """Rubrics travel as JSON, because a data set's column holds one type."""
+    rows = []
+    for number, prompt in enumerate(prompts):
+        messages = [turn.to_dict() for turn in prompt.messages]
+        if system and messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": system})
+        if not is_chat and len(messages) > 1:
+            raise InputError("the model has no chat template, so a prompt must be plain text with no 'system'")
+        rubric = prompt.fields.get("rubric", "")
+        rows.append(
+            {
+                "id": number,
+                "prompt": messages if is_chat else messages[0]["content"],
+                "rubric": rubric if isinstance(rubric, str) else readable_json(rubric),
+                "reference": prompt.reference,
+            }
+        )
+    return rows

@@ -1,0 +1,126 @@
+"""Sets up TRL's trainer, and runs it between two evaluations."""
+
+import hashlib
+import json
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import transformers
+from datasets import Dataset
+from trl import GRPOTrainer
+
+from rubricate.errors import InputError, SettingsError
+from rubricate.integrations.trl import RewardFunction
+from rubricate.score import Score
+from rubricate.scorer import Scorer
+from rubricate.training.arguments import grpo_arguments, lora_arguments
+from rubricate.training.comparison import Groups, compare, summarize
+from rubricate.training.config import Config
+from rubricate.training.folder import Folder
+from rubricate.training.progress import Progress
+from rubricate.training.prompts import Prompts, as_rows, digest
+
+logger = logging.getLogger("rubricate")
+
+
+class _HeldOutReplies(transformers.TrainerCallback):  # type: ignore[misc]
+    """Keeps the groups of the latest evaluation, and saves those of the untrained model."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.latest: Groups = []
+        self._folder = folder
+        self._arriving: dict[int, dict[str, Any]] = {}
+
+    def hear(self, groups: Groups, _: list[list[Score]]) -> None:
+        # By id, because the last batch is filled up with repeats when there are several processes.
+        self._arriving = {group["id"]: group for group in groups if group["split"] == "eval"} | self._arriving
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.latest, self._arriving = [self._arriving[number] for number in sorted(self._arriving)], {}
+        if state.global_step == 0:
+            self._folder.write("before.json", self.latest)
+
+
+class _NoStepsLeftError(Exception):
+    pass
+
+
+class _StopIfFinished(transformers.TrainerCallback):  # type: ignore[misc]
+    """Resumed at its last step, the trainer would take one more. By now it has loaded the weights."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step >= state.max_steps:
+            raise _NoStepsLeftError
+
+
+def run(config: Config, scorer: Scorer, prompts: Prompts, trainer_arguments: dict[str, Any]) -> dict[str, Any]:
+    arguments, lora = grpo_arguments(config), lora_arguments(config)
+    folder = Folder(config.output, _origin(config, prompts), arguments.should_save)
+    folder.check()
+    checkpoint = _checkpoint(arguments.resume_from_checkpoint, folder)
+    # No process may write before all have looked.
+    arguments.distributed_state.wait_for_everyone()
+    arguments.eval_on_start = checkpoint is None
+    needed = arguments.generation_batch_size // arguments.num_generations
+    if len(prompts.train) < needed:
+        raise InputError(f"{config.prompts}: a batch takes {needed} prompts, and {len(prompts.train)} are trained on")
+
+    reward, replies = RewardFunction(scorer), _HeldOutReplies(folder)
+    reward.listeners.append(replies.hear)
+    folder.claim()
+    trainer = _trainer(config, prompts, arguments, reward, {"peft_config": lora, **trainer_arguments})
+    for noisy in (transformers.PrinterCallback, transformers.ProgressCallback):
+        trainer.remove_callback(noisy)
+    for callback in (replies, Progress(), _StopIfFinished()):
+        trainer.add_callback(callback)
+    logger.info("Training on %d prompts, with %d held out.", len(prompts.train), len(prompts.held_out))
+    if checkpoint:
+        logger.info("Resuming from %s", checkpoint)
+    with suppress(_NoStepsLeftError):
+        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    trainer.save_model(str(folder.path / "model"))
+
+    trainer.evaluate()
+    rows = compare(scorer, folder.read("before.json"), replies.latest)
+    summary = {"model": str(folder.path / "model"), "steps": trainer.state.global_step, **summarize(rows)}
+    folder.write("held_out.json", {**summary, "prompts": rows})
+    return {**summary, "prompts": rows}
+
+
+def _origin(config: Config, prompts: Prompts) -> dict[str, Any]:
+    held_out = hashlib.sha256(repr([config.system, *map(digest, prompts.held_out)]).encode()).hexdigest()
+    return {"model": config.model, "lora": json.loads(json.dumps(config.lora, default=str)), "held_out": held_out}
+
+
+def _checkpoint(named: str | None, folder: Folder) -> Path | None:
+    checkpoint = folder.path / named if named else folder.last_checkpoint()
+    if checkpoint and not (checkpoint / "trainer_state.json").exists():
+        raise InputError(f"'resume_from_checkpoint': {checkpoint} is not a checkpoint")
+    if checkpoint and folder.read("before.json") is None:
+        raise InputError(f"{folder.path}: before.json is missing, so the run in it cannot be resumed")
+    return checkpoint
+
+
+def _trainer(config: Config, prompts: Prompts, arguments: Any, reward: RewardFunction, extra: dict[str, Any]) -> Any:
+    others = extra.get("reward_funcs") or []
+    rewards = [reward, *(others if isinstance(others, list) else [others])]
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            config.model, trust_remote_code=arguments.trust_remote_code
+        )
+        train, held_out = (as_rows(part, config.system, bool(tokenizer.chat_template)) for part in prompts)
+        # The trainer seeds only after it has made the LoRA weights.
+        transformers.set_seed(arguments.seed)
+        trainer = GRPOTrainer(
+            config.model,
+            args=arguments,
+            train_dataset=Dataset.from_list(train, on_mixed_types="use_json"),
+            eval_dataset=Dataset.from_list(held_out, on_mixed_types="use_json"),
+            **extra | {"reward_funcs": rewards},
+        )
+    except (OSError, ValueError, ImportError) as error:
+        raise SettingsError(f"cannot train {config.model!r}: {' '.join(str(error).split())[:400]}") from error
+    reward.join(trainer)
+    return trainer

@@ -1,0 +1,118 @@
+"""`rubricate train` on a tiny policy."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+import yaml
+from safetensors.torch import load_file
+
+from rubricate.training import train
+from tests.scripted import Failure, by_quality, shown_replies
+
+GAME = Path(__file__).parents[2] / "examples/2048"
+
+
+@pytest.fixture
+def config(save, policy, tmp_path):
+    save("prompts.jsonl", [{"prompt": f"Question {n}?"} for n in range(12)])
+
+    def write(trl=(), **values):
+        settings = {"max_steps": 4, "save_steps": 2, "max_completion_length": 3, "learning_rate": 0.01, **dict(trl)}
+        rubric = [{"check": "regex", "pattern": "^ "}]
+        defaults = {"model": str(policy), "prompts": "prompts.jsonl", "rubric": rubric, "output": "out", "held_out": 2}
+        return save("train.yaml", yaml.safe_dump({**defaults, "trl": settings, **values}))
+
+    return write
+
+
+class Interrupt(transformers.TrainerCallback):
+    def on_step_end(self, args, state, control, **_):
+        if state.global_step == 3:
+            raise KeyboardInterrupt
+
+
+def test_the_policy_learns_and_is_compared_on_held_out_prompts(config, command, policy, tmp_path):
+    settings = {"max_steps": 8, "learning_rate": 0.05, "num_generations_eval": 8, "max_completion_length": 1}
+    # With two words to choose from, the lesson takes few steps.
+    vocabulary = transformers.AutoTokenizer.from_pretrained(policy).get_vocab()
+    settings["generation_kwargs"] = {"suppress_tokens": [n for word, n in vocabulary.items() if word not in ("A", "B")]}
+    result = command("train", config(settings, rubric=[{"check": "regex", "pattern": "A"}]))
+    assert result.status == 0
+    assert "Before" in result.out and "regex" in result.out and "step 8 of 8" in result.err
+    saved = json.loads((tmp_path / "out/held_out.json").read_text())
+    assert saved["after"]["reward"] > saved["before"]["reward"] + 0.15
+    assert [len(row["before"]) for row in saved["prompts"]] == [8, 8]
+    assert transformers.AutoModelForCausalLM.from_pretrained(saved["model"]).config.hidden_size == 16
+
+
+@pytest.mark.parametrize(("lora", "weights"), [(False, "model.safetensors"), ({"r": 2}, "adapter_model.safetensors")])
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(config, tmp_path, lora, weights):
+    file = config(lora=lora)
+    unbroken = train(file, output=tmp_path / "unbroken")
+    with pytest.raises(KeyboardInterrupt):
+        train(file, callbacks=[Interrupt()])
+    # As a kill in the middle of saving leaves it.
+    (tmp_path / "out/checkpoint-3").mkdir()
+    (tmp_path / "out/checkpoint-3/trainer_state.json").write_text('{"global')
+    for _ in ("resumed", "run again when done"):
+        resumed = train(file)
+        assert (resumed["steps"], resumed["before"]) == (4, unbroken["before"])
+        torch.testing.assert_close(*(load_file(Path(run["model"], weights)) for run in (resumed, unbroken)))
+
+
+def test_a_folder_that_is_not_this_runs_is_refused_untouched(config, command, policy, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/notes.txt").write_text("mine")
+    assert "holds other files" in command("train", config()).err
+    (tmp_path / "out/notes.txt").unlink()
+    assert command("train", config({"max_steps": 2})).status == 0
+    other = shutil.copytree(policy, tmp_path / "other")
+    assert "other model" in command("train", config(model=str(other))).err
+    assert "other held_out" in command("train", config(held_out=3)).err
+    (tmp_path / "out/training.json").write_text('{"format": 2}')
+    assert "newer rubricate" in command("train", config()).err
+    assert json.loads((tmp_path / "out/held_out.json").read_text())["steps"] == 2
+
+
+def test_in_rank_mode_before_and_after_are_ranked_together(config, server):
+    server.script = lambda request: by_quality(request, lambda text: len(text) / 100)
+    train(config({"max_steps": 2}, rubric=None, mode="rank", judge="x", base_url=server.url))
+    assert [len(shown_replies(request)) for request in server.requests[-2:]] == [4, 4]
+
+
+def test_unscored_held_out_replies_exit_3(config, command, server):
+    server.script = lambda request: Failure(503)
+    result = command("train", config({"max_steps": 1}, rubric="It is kind.", judge="x", base_url=server.url, retries=0))
+    assert result.status == 3
+    assert "503" in result.err
+
+
+def test_an_unknown_model_exits_2(config, command, tmp_path):
+    (tmp_path / "empty").mkdir()
+    result = command("train", config(model="empty"))
+    assert result.status == 2
+    assert "cannot train" in result.err
+
+
+def test_the_2048_example_is_judged_on_its_games_and_logs_their_score(config, server, monkeypatch):
+    monkeypatch.syspath_prepend(GAME)
+    # An untrained policy never names a move.
+    monkeypatch.setattr("game.move_in", lambda reply: ("up", "left")[len(reply) % 2])
+    server.script = lambda request: by_quality(request, lambda text: len(text) % 100 / 100)
+    judging = {"rubric": "It builds large tiles.", "mode": "rank", "judge": "x", "base_url": server.url}
+    file = config({"max_steps": 1, "max_completion_length": 250}, prompts=str(GAME / "openings.jsonl"), **judging)
+    result = train(file, rollout_func=runpy.run_path(str(GAME / "train.py"))["play"])
+    assert result["after"]["outcome"] > 0
+    assert all(text.count("[assistant]") > 3 for text in shown_replies(server.requests[0]).values())
+
+
+def test_2048_merges_each_tile_once(monkeypatch):
+    game = runpy.run_path(str(GAME / "game.py"))
+    board = [[2, 2, 2, 2], [4, 0, 2, 2], [0, 0, 0, 0], [4, 0, 0, 0]]
+    assert game["slide"](board, "right") == ([[0, 0, 4, 4], [0, 0, 4, 4], [0, 0, 0, 0], [0, 0, 0, 4]], 12)
+    assert game["slide"](board, "down") == ([[0, 0, 0, 0], [0, 0, 0, 0], [2, 0, 0, 0], [8, 2, 4, 4]], 16)
