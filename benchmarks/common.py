@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -19,15 +20,30 @@ T = TypeVar("T")
 
 DATA = Path(__file__).parents[2] / "shared/data"
 PEER_PYTHON = Path(__file__).parents[1] / ".tools/autorubric/bin/python"
-# Without this, autorubric's LiteLLM downloads a price list while it is being imported.
+ART_PYTHON = Path(__file__).parents[1] / ".tools/art/bin/python"
+# Without this, the peers' LiteLLM downloads a price list while it is being imported.
 PEER_ENVIRONMENT = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 
 
 def realsumm() -> list[dict[str, Any]]:
-    path = DATA / "realsumm.jsonl"
-    if not path.exists():
-        skip(f"{path} is absent")
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+    return [json.loads(line) for line in data_file("realsumm.jsonl").splitlines()]
+
+
+def data_file(name: str) -> str:
+    if not (DATA / name).exists():
+        skip(f"{DATA / name} is absent")
+    return (DATA / name).read_text(encoding="utf-8")
+
+
+def art_ruler(groups: list[list[Any]], url: str) -> list[list[float] | None]:
+    """What ART's own `ruler` makes of each group of conversations, or None where it fails."""
+    if not ART_PYTHON.exists():
+        skip("openpipe-art is not installed; run `make benchmark-peer`")
+    command = [ART_PYTHON, Path(__file__).with_name("art_peer.py"), url]
+    done = subprocess.run(
+        command, input=json.dumps(groups), stdout=subprocess.PIPE, text=True, env=PEER_ENVIRONMENT, check=True
+    )
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def peer_python() -> Path:
