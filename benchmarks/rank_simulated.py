@@ -63,7 +63,8 @@ def main() -> None:
             own = correlations[way] = np.array([spearmanr(*pair)[0] for pair in zip(truths, rewards, strict=True)])
             lead = own - correlations["ART"]
             print(
-                f"{size} rollouts, {way}: Spearman {own.mean():.3f}, {len(server.requests) / GROUPS:.0f} calls a group; "
+                f"{size} rollouts, {way}: Spearman {own.mean():.3f}, "
+                f"{len(server.requests) / GROUPS:.0f} calls a group; "
                 f"beside ART {lead.mean():+.3f} ± {1.96 * lead.std(ddof=1) / math.sqrt(GROUPS):.3f}"
             )
 

@@ -82,7 +82,8 @@ def report(result: dict[str, Any]) -> None:
         print(
             f"{stage}, {len(games)} held-out games: reward {result[stage]['reward']}, "
             f"game score {result[stage]['outcome']:.1f}, {fmean(map(all, moves)):.0%} with no malformed move, "
-            f"{fmean(sum(map(bool, game)) for game in moves):.1f} moves a game, of which {fmean(wasted):.1f} moved nothing"
+            f"{fmean(sum(map(bool, game)) for game in moves):.1f} moves a game, "
+            f"of which {fmean(wasted):.1f} moved nothing"
         )
 
 

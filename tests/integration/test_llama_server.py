@@ -103,3 +103,12 @@ def test_a_wrong_key_stops_at_once(url, monkeypatch):
     monkeypatch.setenv("RUBRICATE_API_KEY", "wrong")
     with pytest.raises(SettingsError, match="401"):
         scorer(url).score("q", RESPONSES)
+
+
+@pytest.mark.parametrize("strategy", ["listwise", "pairwise"])
+def test_a_group_is_ranked_the_same_in_either_order(url, strategy):
+    ranker = scorer(url, mode="rank", strategy=strategy)
+    scores, swapped = (ranker.score("It broke.", responses) for responses in (RESPONSES, RESPONSES[::-1]))
+    assert all(score.error is None and 0 <= score.reward <= 1 for score in scores)
+    assert [score.reward for score in scores] == approx([score.reward for score in swapped[::-1]])
+    assert all(score.explanation for score in scores) == (strategy == "listwise")

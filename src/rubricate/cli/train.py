@@ -37,7 +37,7 @@ def train(
         console = Console()
         console.print(_replies(result["prompts"][:_PROMPTS_SHOWN]))
         console.print(_means(result))
-        say(f"After {result['steps']:,} steps, the model is in {result['model']}, beside held_out.json.")
+        say(f"Training ended at step {result['steps']:,}. The model is in {result['model']}, beside held_out.json.")
     raise typer.Exit(SOME_UNSCORED if any(result[stage]["unscored"] for stage in _STAGES) else 0)
 
 
