@@ -181,7 +181,7 @@ def test_a_nearly_right_column_is_pointed_out(save, caplog):
         ("r.jsonl", '{"prompt": "q", "response": "a", "response": "b"}', "line 1: 'response' is given twice"),
         ("r.jsonl", '{"prompt": "q", "response": "a", "responses": ["b"]}', "line 1: fields 'responses' and"),
         ("r.jsonl", '{"prompt": "q", "response": "a", "step": 1.5}', "line 1: field 'step'"),
-        ("r.jsonl", '{"prompt": "q", "response": "a", "outcome": NaN}', "line 1: field 'outcome'"),
+        ("r.jsonl", '{"prompt": "q", "response": "a", "outcome": Infinity}', "line 1: field 'outcome'"),
         ("r.jsonl", '{"prompt": "q", "response": "a", "rubric": [{"weight": 1}]}', "line 1: field 'rubric': crit"),
         ("r.jsonl", '{"messages": [{"role": "bot", "content": "a"}]}', "line 1: field 'messages': message 1"),
         ("r.jsonl", '{"messages": [{"role": "assistant", "text": "a"}]}', "line 1: .*neither 'content'"),

@@ -91,6 +91,7 @@ def test_an_introduction_is_skipped_with_a_warning(save, caplog):
         ("r.md", "The reply shouldn't:\n- be rude", "the heading"),
         ("r.md", "- It offers any of\n  - a refund", "a list within a list"),
         ("r.txt", "It is rude. (-2 points)", "no weights"),
+        ("r.txt", "It apologizes and\noffers a refund.", "line 2: it seems to go on"),
         ("r.txt", "It is rude: -2", "no weights"),
         ("r.yaml", "- &a [*a, *a]", "too deeply nested"),
         ("r.json", '[{"criterion": "a", "weight": true}]', "expected a number"),

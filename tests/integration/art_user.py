@@ -15,11 +15,11 @@ PARAMS = {"api_base": sys.argv[1], "num_retries": 0}
 TOOLS = [{"type": "function", "function": {"name": "search_tool", "parameters": {"type": "object"}}}]
 
 
-def group(*replies):
+def group(*replies, history=()):
     trajectories = []
     for reply in replies:
         choice = Choice(index=0, finish_reason="stop", message=ChatCompletionMessage(role="assistant", content=reply))
-        messages = [{"role": "user", "content": "Do it."}, choice]
+        messages = [*history, {"role": "user", "content": "Do it."}, choice]
         trajectories.append(art.Trajectory(messages_and_choices=messages, tools=TOOLS, reward=5, metrics={"own": 1}))
     return art.TrajectoryGroup(trajectories, metadata={"scenario": "s"})
 
@@ -52,7 +52,9 @@ async def main():
         after_each=lambda each: ruler_score_group(each, "openai/scripted", PARAMS, swallow_exceptions=True),
     )
     some_refused = group("refused", "quality 0.1", *(f"{'word ' * 150} quality 0.{n}" for n in range(10, 22)))
+    greeted = group("", "quality 0.3", history=[{"role": role, "content": "Hi."} for role in ("user", "assistant")])
     results = {
+        "with history": await outcome(greeted, "openai/scripted", PARAMS),
         "gathered": [described(each) for each in gathered],
         "original": [[t.reward, "ruler_score" in t.metrics, t.logs] for t in original],
         "raised": await outcome(group("quality 0.1", "refused"), "openai/scripted", PARAMS),

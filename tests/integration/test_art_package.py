@@ -45,6 +45,7 @@ def test_an_art_program_runs_with_one_import_changed(server):
     assert results["original"] == [[5, False, []]] * 2
     assert "search_tool" in server.requests[0].text
     assert (results["raised"], results["wrong key"]) == ("UnscoredError", "SettingsError")
+    assert [trajectory[0] for trajectory in results["with history"]["trajectories"]] == [0, 0.3]
     partial = results["partial"]
     assert 2 <= len(partial["trajectories"]) == 14 - len(partial["logs"]) < 14
     assert "503" in partial["logs"][0]

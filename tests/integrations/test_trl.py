@@ -154,10 +154,17 @@ def test_an_unscored_rollout_can_be_given_its_groups_mean(served, server):
     assert function(["q", "q", "q", "other"], ["cats", "dogs", "fails", "cats"]) == approx([0.9, 0.1, 0.5, 0.9])
 
 
+def test_without_its_trainer_the_function_never_ranks_across_prompts(served, server):
+    server.script = by_quality
+    reward_function(served(None, mode="rank"), num_generations=4)(["Sum?", "Sum?", "Poem?", "Poem?"], QUALITIES[:4])
+    assert [len(shown_replies(request)) for request in server.requests] == [2, 2]
+
+
 def test_openings_that_an_environment_varies_go_with_their_rollouts(served, server):
     server.script = by_quality
     prompts = [[{"role": "system", "content": "Rules"}, {"role": "user", "content": f"Deal {n}"}] for n in (1, 2)]
-    assert reward_function(served(None, mode="rank"), num_generations=2)(prompts, QUALITIES[:2]) == [0.1, 0.2]
+    reward = reward_function(served(None, mode="rank"), num_generations=2)
+    assert reward(prompts, QUALITIES[:2], environments=[object(), object()], outcome=[1, float("nan")]) == [0.1, 0.2]
     [request] = server.requests
     assert request.text.count("Rules") == 1
     assert "[user] Deal 2\n[assistant] quality 0.2" in shown_replies(request).values()
@@ -175,4 +182,4 @@ def test_mistakes_are_named(served):
     with pytest.raises(SettingsError, match="expected a Scorer"):
         reward_function("rubric.yaml")
     with pytest.raises(SettingsError, match="groups of 2"):
-        reward_function(served(), num_generations=2)(["q"] * 3, PETS[:3])
+        reward_function(served(), num_generations=2)(["q"] * 3, PETS[:3], environments=[object()] * 3)

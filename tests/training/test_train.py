@@ -11,7 +11,9 @@ import transformers
 import yaml
 from safetensors.torch import load_file
 
+from rubricate import Scorer
 from rubricate.training import train
+from rubricate.training.comparison import compare
 from tests.scripted import Failure, by_quality, shown_replies
 
 GAME = Path(__file__).parents[2] / "examples/2048"
@@ -63,6 +65,55 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(config, tmp_path
         resumed = train(file)
         assert (resumed["steps"], resumed["before"]) == (4, unbroken["before"])
         torch.testing.assert_close(*(load_file(Path(run["model"], weights)) for run in (resumed, unbroken)))
+
+
+def learning_rates(checkpoint):
+    return [
+        entry["learning_rate"]
+        for entry in json.loads((checkpoint / "trainer_state.json").read_text())["log_history"]
+        if "learning_rate" in entry
+    ]
+
+
+def test_a_rewound_run_takes_the_new_learning_rate_and_never_returns_to_the_old_course(config, tmp_path):
+    steady = {"lr_scheduler_type": "constant", "logging_steps": 1, "save_steps": 1, "save_total_limit": 9}
+    train(config(steady))
+    train(config(steady | {"resume_from_checkpoint": "checkpoint-1", "max_steps": 2, "learning_rate": 0.5}))
+    assert train(config(steady | {"resume_from_checkpoint": True, "max_steps": 3, "learning_rate": 0.2}))["steps"] == 3
+    assert learning_rates(tmp_path / "out/checkpoint-3") == [0.01, 0.5, 0.2]
+    assert len(list(tmp_path.glob("out/set-aside-*/checkpoint-*"))) == 3
+
+
+def test_a_judge_that_stays_down_leaves_a_checkpoint(config, command, server, tmp_path):
+    server.script = lambda request: Failure(503) if len(server.requests) > 12 else by_quality(request)
+    judging = {"rubric": "It mentions cats.", "judge": "x", "base_url": server.url, "retries": 0}
+    result = command("train", config({"max_steps": 9, "save_steps": 50}, max_failed_batches=2, **judging))
+    assert (result.status, "Step 2 is saved" in result.err) == (2, True)
+    assert (tmp_path / "out/checkpoint-2/trainer_state.json").exists()
+
+
+def test_other_rewards_get_the_other_columns_and_the_judge_gets_the_tools(config, save, server):
+    tools = [{"type": "function", "function": {"name": "search_tool"}}]
+    save("more.jsonl", [{"prompt": f"Q{n}?", "answer": f"A{n}", "tools": tools} for n in range(6)])
+    pairs = set()
+
+    def exact(prompts, answer, **_):
+        pairs.update((prompt[0]["content"][1], each[1]) for prompt, each in zip(prompts, answer, strict=True))
+        return [0.0] * len(prompts)
+
+    judging = {"rubric": "It mentions cats.", "judge": "x", "base_url": server.url}
+    train(config({"max_steps": 1}, prompts="more.jsonl", **judging), reward_funcs=[exact])
+    assert len(pairs) == 3 and all(asked == answered for asked, answered in pairs)
+    assert all("search_tool" in request.text for request in server.requests)
+
+
+def test_replies_are_compared_under_the_opening_that_each_was_given():
+    def secret(text, prompt):
+        return text == prompt[-1]
+
+    before, after = ([{"id": "0", "prompt": f"Say {n}", "responses": [n], "outcome": [None]}] for n in "12")
+    [row] = compare(Scorer([secret]), before, after)
+    assert (row["before"][0]["reward"], row["after"][0]["reward"]) == (1, 1)
 
 
 def test_a_folder_that_is_not_this_runs_is_refused_untouched(config, command, policy, tmp_path):

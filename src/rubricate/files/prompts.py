@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 from rubricate.errors import InputError, located
 from rubricate.files.layout import Layout
 from rubricate.files.records import read_records
-from rubricate.files.rows import parse_row
+from rubricate.files.rows import FIELDS, parse_row
 from rubricate.rollout import Group, Message
 
-_FIELDS_READ = ("prompt", "id", "rubric", "reference", "split")
+_FIELDS_READ = ("prompt", "id", "rubric", "reference", "tools", "split")
 
 
 class Prompt(NamedTuple):
-    """`fields` are the row's own, as it gave them."""
+    """`fields` are the row's own, as it gave them, and `others` are the columns that are not fields."""
 
     messages: tuple[Message, ...]
     reference: str
     split: str
+    id: str | None
     fields: dict[str, Any]
+    others: dict[str, Any]
 
 
 def read_prompts(path: Path, mappings: Sequence[str], check_group: Callable[[Group], object]) -> list[Prompt]:
@@ -36,7 +38,8 @@ def read_prompts(path: Path, mappings: Sequence[str], check_group: Callable[[Gro
                 raise InputError("field 'prompt' is empty")
             if unsupported := [kind for turn in rollout.prompt for kind in turn.unsupported]:
                 raise InputError(f"field 'prompt': content of type {unsupported[0]} is unsupported")
-            prompts.append(Prompt(rollout.prompt, rollout.reference, group.split, fields))
+            others = {str(name): value for name, value in record.row.items() if str(name).strip().lower() not in FIELDS}
+            prompts.append(Prompt(rollout.prompt, rollout.reference, group.split, rollout.id, fields, others))
     with located(str(path)):
         if not prompts:
             raise InputError("there are no rows in it")

@@ -1,5 +1,6 @@
 """One row, from a file or from Python, as the rollouts that it holds."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -122,7 +123,9 @@ def parse_outcomes(value: Any, count: int) -> list[float | None]:
     if len(outcomes) != count:
         raise InputError(f"{len(outcomes)} outcomes for {count} responses")
     truth = {"true": 1.0, "false": 0.0}
-    return [None if item is None else as_number(truth.get(str(item).strip().lower(), item)) for item in outcomes]
+    # Tables and environments write NaN for one that is unknown.
+    known = [None if isinstance(item, float) and math.isnan(item) else item for item in outcomes]
+    return [None if item is None else as_number(truth.get(str(item).strip().lower(), item)) for item in known]
 
 
 def _reference(value: Any) -> str:

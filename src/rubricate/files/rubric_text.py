@@ -19,6 +19,7 @@ _REVERSING = re.compile(
     r"|mistakes|pitfalls",
     re.IGNORECASE,
 )
+_WRAPPED = re.compile(r"[A-Z].*[\w,]\n[a-z].*\.")
 _SIGNED = r"[-+\u2212]\d[\d.]*"
 _STATED_WEIGHT = re.compile(
     rf"""
@@ -51,6 +52,8 @@ def parse_text_rubric(text: str) -> Rubric:
             elif bullet and (content.endswith(":") or (open_bullet and len(bullet[1]) > len(open_bullet[1]) + 1)):
                 raise InputError("a list within a list; make each criterion one whole sentence")
             elif bullet or not bulleted:
+                if not bulleted and _WRAPPED.fullmatch(f"{criteria.get(number - 1, '')}\n{content}"):
+                    raise InputError("it seems to go on from the line before; join the two, or give each a bullet")
                 criteria[number] = line[bullet.end() :] if bullet else content
                 open_bullet = bullet
             elif open_bullet and (line[0].isspace() or line[0].islower()):

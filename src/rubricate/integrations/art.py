@@ -44,7 +44,7 @@ async def ruler(
     debug: bool = False,
 ) -> list[TrajectoryScore]:
     """A score for each conversation, in order. Raises `UnscoredError` if any has none."""
-    scores = await _scores(message_lists, judge_model, extra_litellm_params, rubric, tools, debug)
+    scores = await _scores(message_lists, 0, judge_model, extra_litellm_params, rubric, tools, debug)
     results = []
     for number, score in enumerate(scores, 1):
         if score.reward is None:
@@ -68,7 +68,8 @@ async def ruler_score_group(
     try:
         histories = [trajectory.history().as_chat_completions_history() for trajectory in group.trajectories]
         conversations, tools = [history.messages for history in histories], histories[0].tools if histories else None
-        scores = await _scores(conversations, judge_model, extra_litellm_params, rubric, tools, debug)
+        given = _turns_given(group.trajectories, conversations)
+        scores = await _scores(conversations, given, judge_model, extra_litellm_params, rubric, tools, debug)
         if scores and all(score.reward is None for score in scores):
             raise UnscoredError(f"no trajectory was scored: {scores[0].error}")
     except (UnscoredError, ValueError) as error:
@@ -85,6 +86,16 @@ async def ruler_score_group(
         metrics=dict(group.metrics),
         logs=[*group.logs, *(f"A trajectory was left out, unscored: {each.error}" for each in scores if each.error)],
     )
+
+
+def _turns_given(trajectories: Sequence[Any], conversations: Sequence[Any]) -> int:
+    """How many shared turns come before the first that the policy wrote, which ART keeps as a `Choice`."""
+    firsts = (
+        next((at for at, turn in enumerate(each.messages_and_choices) if not isinstance(turn, Mapping)), 0)
+        for each in trajectories
+    )
+    count = min(firsts, default=0)
+    return count if all(each[:count] == conversations[0][:count] for each in conversations) else 0
 
 
 def _rewarded(trajectory: Any, score: Score) -> Any:
@@ -104,7 +115,13 @@ def _why(score: Score) -> str:
 
 
 async def _scores(
-    conversations: Sequence[Any], model: str, params: Mapping[str, Any] | None, rubric: Any, tools: Any, debug: bool
+    conversations: Sequence[Any],
+    given: int,
+    model: str,
+    params: Mapping[str, Any] | None,
+    rubric: Any,
+    tools: Any,
+    debug: bool,
 ) -> list[Score]:
     if not conversations:
         return []
@@ -112,7 +129,8 @@ async def _scores(
         # ART's rubric is free text, so it reaches the judge whole, and is never taken for a path or a list.
         rubric = [{"criterion": rubric}] if rubric.strip() else None
     scorer = _scorer(json.dumps(scorer_arguments(model, params or {}), sort_keys=True, default=str))
-    scores = await scorer.ascore([], conversations, rubric=rubric, tools=tools)
+    responses = [each[given:] for each in conversations]
+    scores = await scorer.ascore(conversations[0][:given], responses, rubric=rubric, tools=tools)
     _monitor.warn(scores)
     if debug:
         for number, score in enumerate(scores, 1):

@@ -13,7 +13,7 @@ _OPENAI_MODEL = re.compile(r"gpt-|chatgpt-|o\d")
 _COMPATIBLE = ("openai", "hosted_vllm", "litellm_proxy", "lm_studio", "openai_like")
 _SCORER_ARGUMENTS = {"api_key": "api_key", "timeout": "timeout", "num_retries": "retries", "max_retries": "retries"}
 _OWN_ARGUMENTS = ("context", "cache", "token_budget", "concurrency", "strategy", "orders")
-_NO_EFFECT = ("caching", "drop_params")
+_NO_EFFECT = ("caching", "drop_params", "stream")
 _UNSUPPORTED = ("extra_headers", "headers", "api_version", "custom_llm_provider", "fallbacks")
 
 

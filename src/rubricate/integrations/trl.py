@@ -110,7 +110,7 @@ class RewardFunction:
         step = getattr(columns.get("trainer_state"), "global_step", None)
         return [
             group | {"step": step, "split": split, "tools": group["tools"] or _tools_of(trainer)}
-            for group in groups_in(samples, size)
+            for group in groups_in(samples, size, trainer is not None or bool(columns.get("environments")))
         ]
 
     def _report(self, groups: list[dict[str, Any]], scored: list[list[Score]], log_metric: Any) -> None:

@@ -20,21 +20,20 @@ def samples_in(prompts: Sequence[Any], completions: Sequence[Any], columns: Mapp
     return [dict(zip(read, values, strict=True)) for values in zip(*read.values(), strict=True)]
 
 
-def groups_in(samples: Sequence[Sample], size: int | None) -> list[dict[str, Any]]:
-    """Each `size` samples in a row are a group. With no size, each run of equal prompts is."""
-    if size is None:
-        return [_group(list(run)) for _, run in groupby(samples, _question)]
-    if len(samples) % size:
+def groups_in(samples: Sequence[Sample], size: int | None, is_certain: bool) -> list[dict[str, Any]]:
+    """Each `size` samples in a row are a group. Unless that size is certain, a new prompt also starts one."""
+    if size and is_certain and len(samples) % size:
         raise SettingsError(f"a batch of {len(samples)} completions does not divide into groups of {size}")
-    runs = (samples[start : start + size] for start in range(0, len(samples), size))
-    return [_group(run) for run in runs]
+    runs = [samples] if size and is_certain else [list(run) for _, run in groupby(samples, _question)]
+    size = size or len(samples) or 1
+    return [group_of(run[start : start + size]) for run in runs for start in range(0, len(run), size)]
 
 
 def _question(sample: Sample) -> list[Any]:
     return [sample.get(name) for name in ("prompt", *_ROW_FIELDS)]
 
 
-def _group(samples: Sequence[Sample]) -> dict[str, Any]:
+def group_of(samples: Sequence[Sample]) -> dict[str, Any]:
     first = samples[0]
     group = {name: first.get(name) for name in ("prompt", *_ROW_FIELDS)}
     if any(sample.get(name) != group[name] for sample in samples for name in _ROW_FIELDS):

@@ -27,6 +27,10 @@ def grpo_arguments(config: Config) -> Any:
             raise InputError("in place of 'output_dir', set 'output' at the top of the file")
     is_on_cpu = chosen.get("use_cpu", not torch.accelerator.is_available())
     settings: dict[str, Any] = _DEFAULTS | (_CPU_DEFAULTS if is_on_cpu else {}) | chosen
+    if "seed" in config.judging:
+        settings.setdefault("seed", config.judging["seed"])
+    # GRPO's own sampler fills every training batch, so this could only drop held-out prompts.
+    settings["dataloader_drop_last"] = False
     samples = max(settings["num_generations_eval"] or settings.get("num_generations") or GRPOConfig.num_generations, 1)
     settings.setdefault("per_device_eval_batch_size", samples * math.ceil(_EVALUATED_AT_ONCE / samples))
     arguments = _built(GRPOConfig, {**settings, "output_dir": str(config.output)})

@@ -7,6 +7,7 @@ from typing import Any
 
 from rubricate.files.rows import parse_outcomes
 from rubricate.integrations.processes import score_together
+from rubricate.integrations.trl_batch import group_of
 from rubricate.scorer import Scorer
 
 Groups = list[dict[str, Any]]
@@ -18,15 +19,14 @@ def compare(scorer: Scorer, before: Groups, after: Groups) -> list[dict[str, Any
     """A row per prompt. Both stages are scored as one group, since rank mode's rewards are only relative."""
     earlier = {group["id"]: group for group in before}
     pairs = [(earlier[group["id"]], group) for group in after]
-    scored = score_together(scorer, [_joined(*pair) for pair in pairs])
+    joined = [_joined(*pair) for pair in pairs]
     rows = []
-    for pair, scores in zip(pairs, map(iter, scored), strict=True):
-        row = {"prompt": pair[1]["prompt"]}
+    for pair, both, scores in zip(pairs, joined, map(iter, score_together(scorer, joined)), strict=True):
+        row, responses = {"prompt": both["prompt"]}, iter(both["responses"])
         for stage, group in zip(STAGES, pair, strict=True):
             outcomes = parse_outcomes(group["outcome"], len(group["responses"]))
             row[stage] = [
-                {"response": response, "outcome": outcome, **next(scores).to_dict()}
-                for response, outcome in zip(group["responses"], outcomes, strict=True)
+                {"response": next(responses), "outcome": outcome, **next(scores).to_dict()} for outcome in outcomes
             ]
         rows.append(row)
     return rows
@@ -51,7 +51,13 @@ def summarize(rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _joined(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    return after | {name: before[name] + after[name] for name in ("responses", "outcome")}
+    """An environment may have opened the two differently."""
+    samples = [
+        after | {"prompt": group["prompt"], "response": response, "outcome": outcome}
+        for group in (before, after)
+        for response, outcome in zip(group["responses"], group["outcome"], strict=True)
+    ]
+    return after | group_of(samples)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -111,7 +111,11 @@ def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
         # os.path, unlike pathlib, does not raise on a sentence that is too long to be a path.
         path = folder / os.path.expanduser(value)  # noqa: PTH111
         exists = os.path.exists(path)  # noqa: PTH110
-        if key in ("prompts", "held_out", "output", "cache"):
+        if key == "held_out" and not exists and re.fullmatch(r"[\d.]+ ?%?", value):
+            if not value.isdecimal():
+                raise InputError(f"'held_out' is {quoted(value)}: expected a number of prompts, or a file")
+            resolved[key] = int(value)
+        elif key in ("prompts", "held_out", "output", "cache"):
             resolved[key] = path
         elif key == "rubric":
             resolved[key] = load_rubric(path if exists or rubric_path(value) else value)

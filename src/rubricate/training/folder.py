@@ -1,12 +1,16 @@
 """The folder that training writes to, and resumes from."""
 
 import json
+import logging
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rubricate.errors import InputError
 from rubricate.files.text import file_errors
+
+logger = logging.getLogger("rubricate")
 
 FORMAT = 1
 _MARKER = "training.json"
@@ -38,12 +42,26 @@ class Folder:
         self.write(_MARKER, {"format": FORMAT, **self._origin})
 
     def last_checkpoint(self) -> Path | None:
+        complete = self._checkpoints()
+        return complete[max(complete)] if complete else None
+
+    def set_aside_after(self, checkpoint: Path) -> None:
+        """Later checkpoints belong to an abandoned course, which the next resumption must not return to."""
+        step = json.loads((checkpoint / "trainer_state.json").read_bytes())["global_step"]
+        if later := [path for at, path in self._checkpoints().items() if at > step]:
+            with file_errors(self.path):
+                aside = Path(tempfile.mkdtemp(prefix="set-aside-", dir=self.path))
+                for path in later:
+                    path.rename(aside / path.name)
+            logger.warning("The checkpoints after step %d are now in %s", step, aside)
+
+    def _checkpoints(self) -> dict[int, Path]:
         """The trainer writes its state last, so a checkpoint that was cut short has none that parses."""
         complete = {}
         for state in self.path.glob("checkpoint-*/trainer_state.json"):
             with suppress(ValueError):
                 complete[json.loads(state.read_bytes())["global_step"]] = state.parent
-        return complete[max(complete)] if complete else None
+        return complete
 
     def read(self, name: str) -> Any:
         path = self.path / name

@@ -56,11 +56,18 @@ def digest(prompt: Prompt) -> str:
     return hashlib.sha256(repr([(turn.role, turn.text.split()) for turn in prompt.messages]).encode()).hexdigest()
 
 
-def as_rows(prompts: list[Prompt], system: str | None, is_chat: bool) -> list[dict[str, Any]]:
+def ids_of(prompts: list[Prompt]) -> list[str]:
+    """The rows' own, where they tell the rows apart, or else their numbers."""
+    own = [prompt.id for prompt in prompts if prompt.id]
+    return own if len(set(own)) == len(prompts) else [str(number) for number in range(len(prompts))]
+
+
+def as_rows(prompts: list[Prompt], system: str | None, is_chat: bool, with_others: bool) -> list[dict[str, Any]]:
     """Rubrics travel as JSON, because a data set's column holds one type."""
     rows = []
-    for number, prompt in enumerate(prompts):
-        messages = [turn.to_dict() for turn in prompt.messages]
+    others = {name for prompt in prompts for name in prompt.others} if with_others else set()
+    for name, prompt in zip(ids_of(prompts), prompts, strict=True):
+        messages = _messages(prompt)
         if system and messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": system})
         if not is_chat and len(messages) > 1:
@@ -68,10 +75,20 @@ def as_rows(prompts: list[Prompt], system: str | None, is_chat: bool) -> list[di
         rubric = prompt.fields.get("rubric", "")
         rows.append(
             {
-                "id": number,
+                **{column: prompt.others.get(column) for column in others},
+                "id": name,
                 "prompt": messages if is_chat else messages[0]["content"],
                 "rubric": rubric if isinstance(rubric, str) else readable_json(rubric),
                 "reference": prompt.reference,
+                "tools": prompt.fields.get("tools") or None,
             }
         )
     return rows
+
+
+def _messages(prompt: Prompt) -> list[dict[str, Any]]:
+    """With what links a tool's result to its call, which the judge has no use for but a chat template may."""
+    messages, given = [turn.to_dict() for turn in prompt.messages], prompt.fields["prompt"]
+    for message, original in zip(messages, given if isinstance(given, list) else [], strict=False):
+        message |= {key: original[key] for key in ("name", "tool_call_id", "tool_calls") if original.get(key)}
+    return messages

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,8 @@ from rubricate.training.comparison import Groups, compare, summarize
 from rubricate.training.config import Config
 from rubricate.training.folder import Folder
 from rubricate.training.progress import Progress
-from rubricate.training.prompts import Prompts, as_rows, digest
+from rubricate.training.prompts import Prompts, as_rows, digest, ids_of
+from rubricate.training.resuming import train_from
 
 logger = logging.getLogger("rubricate")
 
@@ -28,31 +28,22 @@ logger = logging.getLogger("rubricate")
 class _HeldOutReplies(transformers.TrainerCallback):  # type: ignore[misc]
     """Keeps the groups of the latest evaluation, and saves those of the untrained model."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, ids: list[str]) -> None:
         self.latest: Groups = []
         self._folder = folder
-        self._arriving: dict[int, dict[str, Any]] = {}
+        self._ids = ids
+        self._arriving: dict[str, dict[str, Any]] = {}
 
     def hear(self, groups: Groups, _: list[list[Score]]) -> None:
         # By id, because the last batch is filled up with repeats when there are several processes.
-        self._arriving = {group["id"]: group for group in groups if group["split"] == "eval"} | self._arriving
+        for group in groups:
+            if group["split"] == "eval":
+                self._arriving.setdefault(group["id"], group)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.latest, self._arriving = [self._arriving[number] for number in sorted(self._arriving)], {}
+        self.latest, self._arriving = [self._arriving[name] for name in self._ids], {}
         if state.global_step == 0:
             self._folder.write("before.json", self.latest)
-
-
-class _NoStepsLeftError(Exception):
-    pass
-
-
-class _StopIfFinished(transformers.TrainerCallback):  # type: ignore[misc]
-    """Resumed at its last step, the trainer would take one more. By now it has loaded the weights."""
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step >= state.max_steps:
-            raise _NoStepsLeftError
 
 
 def run(config: Config, scorer: Scorer, prompts: Prompts, trainer_arguments: dict[str, Any]) -> dict[str, Any]:
@@ -67,19 +58,20 @@ def run(config: Config, scorer: Scorer, prompts: Prompts, trainer_arguments: dic
     if len(prompts.train) < needed:
         raise InputError(f"{config.prompts}: a batch takes {needed} prompts, and {len(prompts.train)} are trained on")
 
-    reward, replies = RewardFunction(scorer), _HeldOutReplies(folder)
+    reward, replies = RewardFunction(scorer), _HeldOutReplies(folder, ids_of(prompts.held_out))
     reward.listeners.append(replies.hear)
     folder.claim()
     trainer = _trainer(config, prompts, arguments, reward, {"peft_config": lora, **trainer_arguments})
     for noisy in (transformers.PrinterCallback, transformers.ProgressCallback):
         trainer.remove_callback(noisy)
-    for callback in (replies, Progress(), _StopIfFinished()):
+    for callback in (replies, Progress()):
         trainer.add_callback(callback)
-    logger.info("Training on %d prompts, with %d held out.", len(prompts.train), len(prompts.held_out))
-    if checkpoint:
-        logger.info("Resuming from %s", checkpoint)
-    with suppress(_NoStepsLeftError):
-        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    if arguments.should_save:
+        logger.info("Training on %d prompts, with %d held out.", len(prompts.train), len(prompts.held_out))
+        if checkpoint:
+            logger.info("Resuming from %s", checkpoint)
+            folder.set_aside_after(checkpoint)
+    train_from(trainer, str(checkpoint) if checkpoint else None)
     trainer.save_model(str(folder.path / "model"))
 
     trainer.evaluate()
@@ -94,8 +86,8 @@ def _origin(config: Config, prompts: Prompts) -> dict[str, Any]:
     return {"model": config.model, "lora": json.loads(json.dumps(config.lora, default=str)), "held_out": held_out}
 
 
-def _checkpoint(named: str | None, folder: Folder) -> Path | None:
-    checkpoint = folder.path / named if named else folder.last_checkpoint()
+def _checkpoint(named: str | bool | None, folder: Folder) -> Path | None:
+    checkpoint = folder.path / named if isinstance(named, str) and named else folder.last_checkpoint()
     if checkpoint and not (checkpoint / "trainer_state.json").exists():
         raise InputError(f"'resume_from_checkpoint': {checkpoint} is not a checkpoint")
     if checkpoint and folder.read("before.json") is None:
@@ -110,7 +102,9 @@ def _trainer(config: Config, prompts: Prompts, arguments: Any, reward: RewardFun
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             config.model, trust_remote_code=arguments.trust_remote_code
         )
-        train, held_out = (as_rows(part, config.system, bool(tokenizer.chat_template)) for part in prompts)
+        # Only the user's own functions can have a use for the other columns.
+        has_readers = bool(others or extra.get("environment_factory"))
+        train, held_out = (as_rows(part, config.system, bool(tokenizer.chat_template), has_readers) for part in prompts)
         # The trainer seeds only after it has made the LoRA weights.
         transformers.set_seed(arguments.seed)
         trainer = GRPOTrainer(
@@ -120,7 +114,7 @@ def _trainer(config: Config, prompts: Prompts, arguments: Any, reward: RewardFun
             eval_dataset=Dataset.from_list(held_out, on_mixed_types="use_json"),
             **extra | {"reward_funcs": rewards},
         )
-    except (OSError, ValueError, ImportError) as error:
+    except (OSError, ValueError, ImportError, RuntimeError) as error:
         raise SettingsError(f"cannot train {config.model!r}: {' '.join(str(error).split())[:400]}") from error
     reward.join(trainer)
     return trainer
