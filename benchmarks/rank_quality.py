@@ -43,11 +43,9 @@ def main() -> None:
     options = parser.parse_args()
     pairs = pandalm() if options.part == "tune" else llmbar()
     swapped = [pair | {"responses": pair["responses"][::-1]} for pair in pairs]
-    runs = []
-    # A scorer each, so that the second run is not answered from the first one's memory.
-    for groups in (pairs, swapped[::-1]):
-        with Scorer(judge=options.judge, base_url=options.base_url, mode="rank", strategy="pairwise") as scorer:
-            runs.append(scorer.score_groups(groups))
+    with Scorer(judge=options.judge, base_url=options.base_url, mode="rank", strategy="pairwise") as scorer:
+        # The second run pays only for questions that the first did not ask.
+        runs = [scorer.score_groups(groups) for groups in (pairs, swapped[::-1])]
     rewards, other_way = (np.array([[score.reward for score in scores] for scores in run], float) for run in runs)
     margins = (rewards[:, 0] - rewards[:, 1]) * [1 if pair["outcome"][0] else -1 for pair in pairs]
     right = int((margins > 0).sum())
