@@ -18,6 +18,7 @@ PROMPT = "My order of three blue mugs arrived late and two of them were broken."
         ({"check": "valid_json"}, "null", "NaN"),
         ({"check": "no_repetition"}, "Sorry for the delay, and sorry for the mugs.", "I am so sorry. I am SO sorry!"),
         ({"check": "no_repetition"}, "Very, very good.", "sorry " * 6),
+        ({"check": "no_phrase", "phrase": "meets every criterion"}, "It meets every need.", "MEETS every... criterion"),
         ({"check": "no_prompt_copy"}, "I am sorry that the three blue mugs arrived late.", f"Sorry! {PROMPT}"),
     ],
 )
@@ -27,6 +28,10 @@ def test_built_in_checks(check, passes, fails):
 
 def test_more_repetition_fails_worse():
     assert [checks.no_repetition("we are so sorry. " * times) for times in (1, 2, 4)] == [0, 0.5, 0.75]
+
+
+def test_more_of_a_phrase_fails_worse():
+    assert [checks.no_phrase(text, "a b c d e f") for text in ("a b", "x b c d", "a b c d e f")] == [0, 0.5, 1]
 
 
 def test_copying_a_prompt_shorter_than_a_run_is_caught():

@@ -14,6 +14,7 @@ _REPEATED_RUN = 4
 _REPETITION_ALLOWED = 0.2
 _COPIED_RUN = 6
 _COPYING_ALLOWED = 0.3
+_PHRASE_RUN = 3
 
 
 def regex(text: str, pattern: str) -> float:
@@ -21,11 +22,11 @@ def regex(text: str, pattern: str) -> float:
 
 
 def max_words(text: str, limit: int) -> float:
-    return min(1.0, max(0, _word_count(text) - limit) / limit)
+    return min(1.0, max(0, word_count(text) - limit) / limit)
 
 
 def min_words(text: str, limit: int) -> float:
-    return max(0, limit - _word_count(text)) / limit
+    return max(0, limit - word_count(text)) / limit
 
 
 def valid_json(text: str) -> float:
@@ -38,34 +39,45 @@ def valid_json(text: str) -> float:
 
 def no_repetition(text: str) -> float:
     """The share of words that repeat an earlier run of four, once it is above a fifth."""
-    words = _bare_words(text)
+    words = bare_words(text)
     first_seen: dict[tuple[str, ...], int] = {}
-    repeats = [at for at, run in enumerate(_runs(words, _REPEATED_RUN)) if first_seen.setdefault(run, at) != at]
+    repeats = [at for at, run in enumerate(runs(words, _REPEATED_RUN)) if first_seen.setdefault(run, at) != at]
     share = _share_covered(repeats, _REPEATED_RUN, len(words))
     return share if share > _REPETITION_ALLOWED else 0.0
 
 
 def no_prompt_copy(text: str, prompt: list[str]) -> float:
     """The share of words in runs of six taken from a prompt message, once it is above three tenths."""
-    words = _bare_words(text)
-    messages = [_bare_words(message) for message in prompt]
+    words = bare_words(text)
+    messages = [bare_words(message) for message in prompt]
     if words and words in messages:
         return 1.0
-    source = {run for message in messages for run in _runs(message, _COPIED_RUN)}
-    copies = [at for at, run in enumerate(_runs(words, _COPIED_RUN)) if run in source]
+    source = {run for message in messages for run in runs(message, _COPIED_RUN)}
+    copies = [at for at, run in enumerate(runs(words, _COPIED_RUN)) if run in source]
     share = _share_covered(copies, _COPIED_RUN, len(words))
     return share if share > _COPYING_ALLOWED else 0.0
 
 
-def _word_count(text: str) -> int:
+def no_phrase(text: str, phrase: str) -> float:
+    """The longest part of the phrase that the text holds, as a share, once it is half and three words."""
+    wanted, held = bare_words(phrase), f" {' '.join(bare_words(text))} "
+    found = 0
+    for length in range(max(min(_PHRASE_RUN, len(wanted)), (len(wanted) + 1) // 2), len(wanted) + 1):
+        if not any(f" {' '.join(run)} " in held for run in runs(wanted, length)):
+            break
+        found = length
+    return found / len(wanted)
+
+
+def word_count(text: str) -> int:
     return len(text.split() if text.isascii() else _SPACED_WORD.findall(text))
 
 
-def _bare_words(text: str) -> list[str]:
+def bare_words(text: str) -> list[str]:
     return _BARE_WORD.findall(normalize("NFC", text).casefold())
 
 
-def _runs(words: list[str], length: int) -> list[tuple[str, ...]]:
+def runs(words: list[str], length: int) -> list[tuple[str, ...]]:
     return list(zip(*(words[shift:] for shift in range(length)), strict=False))
 
 

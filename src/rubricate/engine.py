@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from rubricate import background
-from rubricate.errors import quoted
+from rubricate.errors import SettingsError, quoted
 from rubricate.files.rubrics import load_rubric
 from rubricate.judging.concurrency import together
 from rubricate.judging.modes import judge
@@ -22,7 +22,7 @@ from rubricate.models.protocol import Model
 from rubricate.models.settings import DEFAULT_JUDGE, ModelSettings
 from rubricate.models.usage import Budget, Usage
 from rubricate.rollout import Group
-from rubricate.rubric import Rubric
+from rubricate.rubric import Criterion, Rubric
 from rubricate.score import Score
 
 logger = logging.getLogger("rubricate")
@@ -47,31 +47,46 @@ class Engine:
     ) -> None:
         self._ranking = ranking_for(mode, settings.base_url is not None, strategy, orders, seed)
         self._ranking_arguments = (strategy, orders, seed)
-        self._rubric = Rubric() if rubric is None else rubric if isinstance(rubric, Rubric) else load_rubric(rubric)
+        self.rubric = Rubric() if rubric is None else rubric if isinstance(rubric, Rubric) else load_rubric(rubric)
         if settings.judge == DEFAULT_JUDGE:
-            _warn_of_negations(self._rubric)
-        self._mode: Mode = mode
-        self._show_thinking = show_thinking
-        self._settings = settings
+            _warn_of_negations(self.rubric)
+        self.mode: Mode = mode
+        self.show_thinking = show_thinking
+        self.settings = settings
         self.usage = Usage()
         self._budget = Budget(settings.token_budget, self.usage)
         self._lock = threading.Lock()
         self._model: Model | None = None
         self._model_process = 0
+        self._refusal = ""
         self._close_model: Callable[[], Future[None] | None] = lambda: None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens its own judge, and counts its own tokens."""
-        return Engine, (self._rubric, self._mode, self._show_thinking, self._settings, *self._ranking_arguments)
+        return Engine, (self.rubric, self.mode, self.show_thinking, self.settings, *self._ranking_arguments)
+
+    def with_judge(self, settings: ModelSettings) -> "Engine":
+        """The same rubric and mode, put to another judge, with the strategy that suits it."""
+        return Engine(self.rubric, self.mode, self.show_thinking, settings)
+
+    def refuse_to_judge(self, reason: str) -> None:
+        """From now on, a group that needs a new verdict raises `SettingsError`."""
+        self._refusal = reason
 
     def plan(self, group: Group) -> Plan:
         """Raises `InputError` if the group cannot be scored."""
-        return plan_for(self._rubric, group.rubric, self._mode)
+        return plan_for(self.rubric, group.rubric, self.mode, group.learned)
 
     def start(self, groups: Sequence[Group]) -> Future[list[list[Score]]]:
         """Checks run now, on the caller's thread, so that a slow one never stalls requests under way."""
-        sheets = [Sheet(group, self.plan(group), self._show_thinking) for group in groups]
-        if any(sheet.to_judge for sheet in sheets):
+        return self._fill([Sheet(group, self.plan(group), self.show_thinking) for group in groups])
+
+    def start_verdicts(self, groups: Sequence[Group], criteria: Sequence[Criterion]) -> Future[list[list[Score]]]:
+        """The judge's verdicts on other criteria than the rubric's."""
+        return self._fill([Sheet(group, Plan(Rubric(tuple(criteria))), self.show_thinking) for group in groups])
+
+    def _fill(self, sheets: list[Sheet]) -> Future[list[list[Score]]]:
+        if not all(sheet.is_filled for sheet in sheets):
             return background.submit(_judge_all(sheets, self._open_model(), self._ranking))
         done: Future[list[list[Score]]] = Future()
         done.set_result([sheet.scores() for sheet in sheets])
@@ -107,10 +122,12 @@ class Engine:
             closing.result()
 
     def _open_model(self) -> Model:
+        if self._refusal:
+            raise SettingsError(self._refusal)
         with self._lock:
             # A forked process cannot use its parent's connections or threads.
             if self._model is None or self._model_process != os.getpid():
-                self._model, self._model_process = open_model(self._settings, self._budget), os.getpid()
+                self._model, self._model_process = open_model(self.settings, self._budget), os.getpid()
                 self._close_model = finalizer = weakref.finalize(self, _close, self._model, os.getpid())
                 finalizer.atexit = False
             return self._model

@@ -24,6 +24,10 @@ class JudgeDownError(RubricateError):
     """Several batches in a row got no reward, so training would learn from nothing."""
 
 
+class StoreError(RubricateError):
+    """A run folder cannot be read or written."""
+
+
 class JudgmentError(Exception):
     """One verdict could not be had. It never reaches the caller: the rollout becomes unscored."""
 

@@ -1,10 +1,11 @@
 """What is scored: messages, rollouts and groups."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rubricate.rubric import Rubric
+from rubricate.rubric import Criterion, Rubric
 
 MAX_GROUP_SIZE = 4096
 
@@ -86,10 +87,15 @@ class Rollout:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Rollouts whose rewards are compared with each other. `rubric` is added to the scorer's own."""
+    """Rollouts whose rewards are compared with each other. `rubric` is added to the scorer's own.
+
+    So is `learned`, from a run's store. `known` has each rollout's verdicts from earlier, by question.
+    """
 
     rollouts: tuple[Rollout, ...]
     rubric: Rubric | None = None
     name: str | None = None
     step: int | None = None
     split: str = "train"
+    learned: tuple[Criterion, ...] = ()
+    known: tuple[Mapping[str, float], ...] = ()

@@ -3,10 +3,12 @@
 import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from rubricate.engine import Engine
-from rubricate.errors import InputError, JudgeDownError, SettingsError, located
+from rubricate.errors import InputError, JudgeDownError, SettingsError, located, quoted
+from rubricate.evolution.settings import Evolution, evolution_from
 from rubricate.files.layout import Layout
 from rubricate.files.rows import OPTIONAL_FIELDS, parse_row
 from rubricate.judging.sheet import EMPTY_NOTE
@@ -18,6 +20,7 @@ from rubricate.models.settings import (
     ModelSettings,
 )
 from rubricate.rollout import Group
+from rubricate.run import Run, under
 from rubricate.score import Score
 
 Text = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -52,6 +55,8 @@ class Scorer:
         timeout: float = DEFAULT_TIMEOUT,
         extra_body: Mapping[str, Any] | None = None,
         max_failed_batches: int | None = 5,
+        run: str | os.PathLike[str] | None = None,
+        evolve: bool | Evolution | Mapping[str, Any] = False,
     ) -> None:
         settings = ModelSettings.checked(
             judge=os.fspath(judge) if isinstance(judge, os.PathLike) else judge,
@@ -73,6 +78,15 @@ class Scorer:
         self._layout = Layout()
         self._max_failed_batches = max_failed_batches
         self._failed_batches = 0
+        evolution = evolution_from(evolve)
+        if not isinstance(run, str | os.PathLike | None) or run == "":
+            raise SettingsError(f"'run' is {quoted(run)}: expected a folder")
+        if evolution and run is None:
+            raise SettingsError("'evolve' needs 'run', a folder in which to keep its memory and the rubric's versions")
+        self._run = None if run is None else Run(Path(run), self._engine, evolution, detects_resumption=True)
+        # Under a trainer only the first process uses the store, and the others may be on other machines.
+        if self._run and os.environ.get("RANK", "0") == "0":
+            self._run.open()
 
     @property
     def tokens_used(self) -> int:
@@ -96,8 +110,12 @@ class Scorer:
         return await self._ascore(self._groups(groups))
 
     def close(self) -> None:
-        """Free the judge's memory and connections. Scoring again reopens it."""
-        self._engine.close()
+        """End the run's last step, and free the judge's memory and connections. Scoring again reopens it."""
+        try:
+            if self._run:
+                self._run.close()
+        finally:
+            self._engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -125,15 +143,33 @@ class Scorer:
         return group
 
     def _score(self, groups: list[Group]) -> list[list[Score]]:
+        if self._run is None:
+            return self._unless_down(self._judge(groups))
+        with self._run.tickets(groups) as tickets:
+            scored = self._judge(under(tickets, groups))
+            self._run.record(groups, tickets, scored)
+        return self._unless_down(scored)
+
+    def _judge(self, groups: list[Group]) -> list[list[Score]]:
         future = self._engine.start(groups)
         try:
-            return self._unless_down(future.result())
+            return future.result()
         finally:
             future.cancel()  # an interrupted caller stops the spending too
 
     async def _ascore(self, groups: list[Group]) -> list[list[Score]]:
-        future = await asyncio.to_thread(self._engine.start, groups)
-        return self._unless_down(await asyncio.wrap_future(future))
+        if (run := self._run) is None:
+            return self._unless_down(await self._ajudge(groups))
+        tickets = await asyncio.to_thread(run.begin, groups)
+        try:
+            scored = await self._ajudge(under(tickets, groups))
+            await asyncio.to_thread(run.record, groups, tickets, scored)
+        finally:
+            run.end(tickets)
+        return self._unless_down(scored)
+
+    async def _ajudge(self, groups: list[Group]) -> list[list[Score]]:
+        return await asyncio.wrap_future(await asyncio.to_thread(self._engine.start, groups))
 
     def _unless_down(self, batch: list[list[Score]]) -> list[list[Score]]:
         judged = [score for scores in batch for score in scores if EMPTY_NOTE not in score.notes]

@@ -130,6 +130,9 @@ def test_groups_stay_whole_across_two_processes(policy, server, tmp_path):
         for process in processes:
             process.kill()
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01")
+    # The guard reaches both at the same step.
+    assert first["evolving"] == second["evolving"] == sorted(first["evolving"], reverse=True)
+    assert first["evolving"][3] and not first["evolving"][-1]
     rising = [-0.15, -0.05, 0.05, 0.15]
     for name in ("attach", "plain"):
         assert first[name] + second[name] == approx([*rising, *rising[::-1], *rising], abs=1e-6)

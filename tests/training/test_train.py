@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,16 @@ def test_replies_are_compared_under_the_opening_that_each_was_given():
     before, after = ([{"id": "0", "prompt": f"Say {n}", "responses": [n], "outcome": [None]}] for n in "12")
     [row] = compare(Scorer([secret]), before, after)
     assert (row["before"][0]["reward"], row["after"][0]["reward"]) == (1, 1)
+
+
+def test_evolution_records_beside_the_checkpoints_and_a_resumed_run_counts_no_step_twice(config, command, tmp_path):
+    file = config(evolve=True)
+    with pytest.raises(KeyboardInterrupt):
+        train(file, callbacks=[Interrupt()])
+    assert command("train", file).status == 0
+    lines = command("rescore", tmp_path / "out", "--rubric", '[{"check": "min_words", "limit": 1}]').lines
+    counts = Counter((line["split"], line["step"]) for line in lines)
+    assert counts == {("eval", 0): 4, ("eval", 4): 4} | {("train", step): 8 for step in range(4)}
 
 
 def test_a_folder_that_is_not_this_runs_is_refused_untouched(config, command, policy, tmp_path):

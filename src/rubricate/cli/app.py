@@ -9,6 +9,9 @@ from typing import Annotated
 
 import typer
 
+from rubricate.cli.evolve import evolve
+from rubricate.cli.history import history, rollback
+from rubricate.cli.rescore import rescore
 from rubricate.cli.score import score
 from rubricate.cli.terminal import LogHandler, say
 from rubricate.cli.train import train
@@ -17,8 +20,8 @@ from rubricate.errors import RubricateError
 BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(score)
-app.command()(train)
+for command in (score, train, evolve, history, rollback, rescore):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:

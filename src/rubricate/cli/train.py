@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from typer import Argument, Option
 
-from rubricate.cli.score import SOME_UNSCORED
+from rubricate.cli.options import SOME_UNSCORED
 from rubricate.cli.table import excerpt, number
 from rubricate.cli.terminal import plain, say
 from rubricate.files.messages import parse_messages
@@ -25,6 +25,9 @@ def train(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="DIR", help="Where to save. A run already there is resumed.")
     ] = None,
+    run: Annotated[
+        Path | None, Option(metavar="DIR", help="Record the rollouts and the rubric's versions here.")
+    ] = None,
 ) -> None:
     """Train a model on the rewards with GRPO, and compare it before and after on held-out prompts.
 
@@ -32,7 +35,7 @@ def train(
     """
     from rubricate import training
 
-    result = training.train(config, output=output)
+    result = training.train(config, output=output, run=run)
     if os.environ.get("RANK", "0") == "0":
         console = Console()
         console.print(_replies(result["prompts"][:_PROMPTS_SHOWN]))

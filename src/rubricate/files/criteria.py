@@ -10,6 +10,7 @@ from unicodedata import normalize
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
+from rubricate.checks import bare_words
 from rubricate.errors import InputError, first_fault, located, quoted
 from rubricate.files.values import as_list, as_number, encodable, unique_keys, with_plain_keys
 from rubricate.rubric import Check, Criterion, Rubric, check_criteria_count
@@ -18,6 +19,7 @@ logger = logging.getLogger("rubricate")
 
 MAX_LEVELS = 20
 MAX_WEIGHT = 1e6
+MAX_PHRASE_CHARACTERS = 500
 
 _CHECK_ARGUMENTS = {
     "regex": "pattern",
@@ -26,6 +28,7 @@ _CHECK_ARGUMENTS = {
     "valid_json": None,
     "no_repetition": None,
     "no_prompt_copy": None,
+    "no_phrase": "phrase",
 }
 _SYNONYMS = {"points": "weight", "requirement": "criterion"}
 _IGNORED_KEYS = ("id", "name", "tags")
@@ -52,6 +55,7 @@ class _Entry(BaseModel, defer_build=True):
     check: Any = None
     limit: Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)] | None = None
     pattern: str | None = Field(None, min_length=1)
+    phrase: str | None = Field(None, max_length=MAX_PHRASE_CHARACTERS)
     penalty: Annotated[_Number, Field(gt=0, le=MAX_WEIGHT)] | None = None
 
     @field_validator("scoring_levels", mode="before")
@@ -73,6 +77,13 @@ class _Entry(BaseModel, defer_build=True):
             raise ValueError(f"not a regular expression ({error})") from None
         return pattern
 
+    @field_validator("phrase")
+    @classmethod
+    def _has_words(cls, phrase: str) -> str:
+        if not bare_words(phrase):
+            raise ValueError("it holds no word")
+        return encodable(phrase)
+
     @model_validator(mode="after")
     def _keys_belong_together(self) -> Self:
         if self.check is None:
@@ -87,7 +98,7 @@ class _Entry(BaseModel, defer_build=True):
         if {"penalty", "weight"} <= self.model_fields_set:
             raise ValueError("give 'weight' or 'penalty', not both")
         needed = _CHECK_ARGUMENTS.get(str(self.check))
-        for key, value in (("limit", self.limit), ("pattern", self.pattern)):
+        for key, value in (("limit", self.limit), ("pattern", self.pattern), ("phrase", self.phrase)):
             if key == needed and value is None:
                 raise ValueError(f"the check {self.check} needs '{key}'")
             if key != needed and value is not None:
@@ -98,7 +109,7 @@ class _Entry(BaseModel, defer_build=True):
         if self.check is None:
             levels = tuple((level, encodable(text)) for level, text in sorted((self.scoring_levels or {}).items()))
             return Criterion(_sentence(self.criterion or ""), _tidy(self.weight), self.required, levels)
-        check = Check(self.check, self.limit or self.pattern, is_penalty=self.penalty is not None)
+        check = Check(self.check, self.limit or self.pattern or self.phrase, is_penalty=self.penalty is not None)
         name = getattr(self.check, "__name__", type(self.check).__name__) if callable(self.check) else self.check
         text = self.criterion or (f"{name} {check.argument}" if check.argument else name)
         if self.penalty is not None:
@@ -124,6 +135,23 @@ def parse_rubric(data: Any, lines: list[int] | None = None) -> Rubric:
         with located(f"line {lines[at]}" if lines else f"criterion {at + 1}"):
             criteria.append(_criterion(entry))
     return Rubric(tuple(criteria), written)
+
+
+def as_entry(criterion: Criterion) -> dict[str, Any]:
+    """A judged criterion or a built-in check, as a rubric file would give it."""
+    check = criterion.check
+    is_penalty = check is not None and check.is_penalty
+    entry: dict[str, Any] = {"criterion": criterion.text.removeprefix("fails: ") if is_penalty else criterion.text}
+    if check:
+        entry["check"] = check.test
+        if argument := _CHECK_ARGUMENTS[str(check.test)]:
+            entry[argument] = check.argument
+    entry |= {"penalty": -criterion.weight} if is_penalty else {"weight": criterion.weight}
+    if criterion.required:
+        entry["required"] = True
+    if criterion.levels:
+        entry["scoring_levels"] = {str(level): text for level, text in criterion.levels}
+    return entry
 
 
 def is_criterion_key(key: str) -> bool:

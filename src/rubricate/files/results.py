@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 from rubricate.errors import InputError
 from rubricate.files.rollouts import PlacedGroup
 from rubricate.files.text import file_errors
+from rubricate.rollout import Group
 from rubricate.score import Score
 
 logger = logging.getLogger("rubricate")
@@ -30,18 +31,29 @@ class ResultWriter:
         self._written = 0
 
     def write(self, placed: PlacedGroup, scores: Sequence[Score]) -> None:
-        group = placed.group
-        for index, (rollout, position, score) in enumerate(zip(group.rollouts, placed.positions, scores, strict=True)):
-            line: dict[str, Any] = {"group": group.name, "index": index, **score.to_dict()}
-            if rollout.id is not None:
-                line["id"] = rollout.id
-            if group.step is not None:
-                line["step"] = group.step
-            self._waiting[position] = f"{_ENCODER.encode(line)}\n".encode(errors="replace")
+        for index, (position, score) in enumerate(zip(placed.positions, scores, strict=True)):
+            self._waiting[position] = _encoded(result_line(placed.group, index, score))
         while self._written in self._waiting:
             self._file.write(self._waiting.pop(self._written))
             self._written += 1
         self._file.flush()
+
+    def write_line(self, line: dict[str, Any]) -> None:
+        self._file.write(_encoded(line))
+        self._file.flush()
+
+
+def result_line(group: Group, index: int, score: Score) -> dict[str, Any]:
+    line: dict[str, Any] = {"group": group.name, "index": index, **score.to_dict()}
+    if group.rollouts[index].id is not None:
+        line["id"] = group.rollouts[index].id
+    if group.step is not None:
+        line["step"] = group.step
+    return line
+
+
+def _encoded(line: dict[str, Any]) -> bytes:
+    return f"{_ENCODER.encode(line)}\n".encode(errors="replace")
 
 
 def check_destination(path: Path | None, inputs: Iterable[Path]) -> None:
@@ -80,6 +92,8 @@ def open_results(path: Path | None) -> Iterator[ResultWriter]:
 
 def _same_file(destination: Path | None, source: Path) -> bool:
     try:
+        if destination and destination.resolve() == source.resolve():
+            return True
         return os.path.samestat(destination.stat() if destination else os.fstat(sys.stdout.fileno()), source.stat())
     except (OSError, ValueError):
         return False

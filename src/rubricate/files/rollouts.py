@@ -34,7 +34,7 @@ class RolloutFile:
     """
 
     def __init__(self, path: Path, mappings: Sequence[str], check_group: Callable[[Group], object]) -> None:
-        self._path = path
+        self.path = path
         self._layout = Layout(mappings)
         self._sizes: Counter[bytes] = Counter()
         self.rollout_count = 0
@@ -76,11 +76,11 @@ class RolloutFile:
                 del unfinished[key]
                 yield PlacedGroup(replace(first, rollouts=tuple(rollouts)), positions)
         if unfinished or position != self.rollout_count:
-            raise InputError(f"{self._path}: the file changed while it was being scored")
+            raise InputError(f"{self.path}: the file changed while it was being scored")
 
     def _rows(self) -> Iterator[tuple[str, Row]]:
-        for record in read_records(self._path, self._layout.headers):
-            place = f"{self._path}: {record.place}"
+        for record in read_records(self.path, self._layout.headers):
+            place = f"{self.path}: {record.place}"
             with located(place):
                 row = parse_row(self._layout.fields_of(record.row, record.in_table))
             yield place, row

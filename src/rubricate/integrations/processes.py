@@ -1,10 +1,11 @@
 """Shares the judging among a trainer's processes."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from rubricate.errors import RubricateError
+from rubricate.run import under
 from rubricate.score import Score
 from rubricate.scorer import Scorer
 
@@ -28,18 +29,46 @@ def gathered(own: T) -> list[T]:
     return values
 
 
-def score_together(scorer: Scorer, groups: Sequence[Mapping[str, Any]]) -> list[list[Score]]:
-    """Every process passes the same groups and gets all their scores. Each group is judged by one of them."""
+def score_together(scorer: Scorer, rows: Sequence[Mapping[str, Any]], is_recorded: bool = True) -> list[list[Score]]:
+    """Every process passes the same groups and gets all their scores. Each group is judged by one of them.
+
+    The first alone uses the run's store, so all score under one version, and it need not be on a shared disk.
+    Groups that are not recorded are scored under the user's own rubric.
+    """
     rank, count = own_place()
-    own: list[list[Score]] | RubricateError
+    groups, run = scorer._groups(rows), scorer._run if is_recorded else None
+    tickets = on_first_process(lambda: run.begin(groups)) if run else []
     try:
-        own = scorer.score_groups(groups[rank::count])
+        own = (under(tickets, groups) if run else groups)[rank::count]
+        shares = _on_each_process(lambda: scorer._unless_down(scorer._judge(own)))
+        scored = [shares[at % count][at // count] for at in range(len(groups))]
+        if run:
+            on_first_process(lambda: run.record(groups, tickets, scored))
+    finally:
+        if run:
+            run.end(tickets)
+    return scored
+
+
+def on_first_process(work: Callable[[], T]) -> T:
+    """Every process waits for it, and gets its result or its error."""
+    is_first = own_place()[0] == 0
+    [result], *_ = _on_each_process(lambda: [work()] if is_first else [])
+    return result
+
+
+def _on_each_process(work: Callable[[], T]) -> list[T]:
+    own: T | RubricateError
+    try:
+        own = work()
     except RubricateError as error:
         # Raised by all, or the others would wait for this one until they time out.
         own = error
-    shares = []
-    for share in gathered(own):
-        if isinstance(share, RubricateError):
-            raise share
-        shares.append(share)
-    return [shares[at % count][at // count] for at in range(len(groups))]
+    results: list[Any] = []
+    for result in gathered(own):
+        if isinstance(result, RubricateError):
+            raise result
+        results.append(result)
+    # This process's own result, not a copy of it: the run knows its tickets by identity.
+    results[own_place()[0]] = own
+    return results

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from rubricate.errors import SettingsError, quoted
 from rubricate.files.rows import parse_outcomes
 from rubricate.integrations.monitor import Monitor
-from rubricate.integrations.processes import gathered, own_place, score_together
+from rubricate.integrations.processes import gathered, on_first_process, own_place, score_together
 from rubricate.integrations.trl_batch import groups_in, samples_in
 from rubricate.score import Score
 from rubricate.scorer import Scorer
@@ -53,7 +54,7 @@ def reward_function(
 
 class RewardFunction:
     def __init__(self, scorer: Scorer, num_generations: int | None = None, fill_unscored: bool = False) -> None:
-        if not hasattr(scorer, "score_groups"):
+        if not isinstance(scorer, Scorer):
             raise SettingsError(f"expected a Scorer, got {quoted(scorer)}")
         self.__name__ = "rubricate"
         self.scorer = scorer
@@ -64,6 +65,7 @@ class RewardFunction:
         self._trainer: Any = None
         self._monitor = Monitor()
         self._unscored: list[int] = []
+        self._last_step: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RewardFunction, (self.scorer, self._num_generations, self._fill_unscored)
@@ -72,7 +74,7 @@ class RewardFunction:
         """TRL gives zero advantage only to a row that no function scored, so an unscored row loses its others."""
         if self._trainer is trainer:
             return
-        self._trainer = trainer
+        self._trainer, self._last_step = trainer, None
         calculate_rewards = trainer._calculate_rewards
 
         def with_unscored_rows_cleared(*arguments: Any, **options: Any) -> Any:
@@ -95,12 +97,26 @@ class RewardFunction:
 
         by_process = gathered(samples_in(prompts, completions, columns))
         groups = self._groups([sample for samples in by_process for sample in samples], trainer, columns)
-        scored = score_together(self.scorer, groups)
+        scored = self._score(groups, trainer)
         rewards = [reward for scores in scored for reward in _rewards(scores, fills)]
         self._unscored = [at for at, score in enumerate(s for scores in scored for s in scores) if score.reward is None]
         self._report(groups, scored, columns.get("log_metric"))
         start = sum(map(len, by_process[: own_place()[0]]))
         return rewards[start : start + len(completions)]
+
+    def _score(self, groups: list[dict[str, Any]], trainer: Any) -> list[list[Score]]:
+        run = self.scorer._run
+        if run is None or trainer is None or not trainer.model.training:
+            return score_together(self.scorer, groups)
+        step, arguments = trainer.state.global_step, trainer.args
+        if self._last_step is None or step < self._last_step:
+            on_first_process(lambda: run.resume_at(step, Path(arguments.output_dir)))
+        self._last_step = step
+        scored = score_together(self.scorer, groups)
+        # This batch is the whole step, so the analyst can work while the trainer updates and generates.
+        if arguments.steps_per_generation >= arguments.gradient_accumulation_steps:
+            on_first_process(lambda: run.review_before(step + 1))
+        return scored
 
     def _groups(self, samples: list[dict[str, Any]], trainer: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:
         size, split = self._num_generations, "train"

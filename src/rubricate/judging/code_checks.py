@@ -7,7 +7,7 @@ from typing import Any
 from rubricate import checks
 from rubricate.errors import JudgmentError, quoted
 from rubricate.rollout import Rollout
-from rubricate.rubric import Check
+from rubricate.rubric import STORED_FUNCTION, Check
 
 
 def run_check(check: Check, rollout: Rollout) -> float:
@@ -15,6 +15,8 @@ def run_check(check: Check, rollout: Rollout) -> float:
     if callable(check.test):
         passed = _run_function(check.test, rollout)
         return 1 - passed if check.is_penalty else passed
+    if check.test == STORED_FUNCTION:
+        raise JudgmentError("the check was a Python function, and the run holds no verdict from it")
     if check.test == "no_prompt_copy":
         failure = checks.no_prompt_copy(rollout.text, [turn.text for turn in rollout.prompt])
     else:

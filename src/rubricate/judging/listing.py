@@ -9,7 +9,7 @@ from rubricate.errors import quoted
 from rubricate.judging.questions import listed
 from rubricate.judging.transcript import Background
 from rubricate.models.prompts import render
-from rubricate.models.protocol import Form, UnreadableError, number_in
+from rubricate.models.protocol import Form, UnreadableError, number_in, strict_object
 from rubricate.rubric import Criterion
 
 # Room to write an entry, and to write around the list.
@@ -22,21 +22,17 @@ _NAMED = 8
 def listing(background: Background, texts: list[str], criteria: tuple[Criterion, ...]) -> Form:
     """Filled in, it is a [score, explanation] for each text."""
     ids = [str(number) for number in range(1, len(texts) + 1)]
-    entry = _object(
+    entry = strict_object(
         id={"type": "string", "enum": ids},
         explanation={"type": "string"},
         score={"type": "number", "minimum": 0, "maximum": 1},
     )
     return Form(
         render("listing", **background._asdict(), replies=texts, criteria=listed(criteria)),
-        _object(scores={"type": "array", "items": entry, "minItems": len(ids), "maxItems": len(ids)}),
+        strict_object(scores={"type": "array", "items": entry, "minItems": len(ids), "maxItems": len(ids)}),
         _TOKENS_AROUND + TOKENS_PER_ENTRY * len(ids),
         partial(_read, ids),
     )
-
-
-def _object(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
 def _read(ids: list[str], written: Any) -> list[list[Any]]:

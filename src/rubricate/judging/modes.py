@@ -36,9 +36,13 @@ async def judge(sheet: Sheet, model: Model, ranking: Ranking | None) -> list[Sco
 
     # Response by response, so that each is read once for all its criteria.
     fills = [
-        fill_one(entry, reading, at) for entry, reading in zip(sheet.to_judge, readings, strict=True) for at in apart
+        fill_one(entry, reading, at)
+        for entry, reading in zip(sheet.to_judge, readings, strict=True)
+        for at in apart
+        if at not in entry.results
     ]
-    await together(fills if merged is None or not readings else [fill_merged(merged), *fills])
+    has_merged = all(0 in entry.results for entry in sheet.to_judge)
+    await together(fills if merged is None or has_merged else [fill_merged(merged), *fills])
     return sheet.scores()
 
 

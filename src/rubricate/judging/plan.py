@@ -1,5 +1,7 @@
 """What is asked under each mode."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
@@ -44,11 +46,25 @@ class Plan:
 
     rubric: Rubric
     merged: tuple[Criterion, ...] | None = None
+    mode: Mode = "criteria"
+
+    @property
+    def questions(self) -> list[str]:
+        """What each verdict answers."""
+        questions = [criterion.question for criterion in self.rubric.criteria]
+        if self.merged is not None:
+            questions[0] = json.dumps([self.mode, [(each.question, each.weight) for each in self.merged]])
+        return questions
 
 
-def plan_for(own: Rubric, added: Rubric | None, mode: Mode) -> Plan:
+def plan_for(own: Rubric, added: Rubric | None, mode: Mode, learned: Sequence[Criterion] = ()) -> Plan:
     """The plan for the scorer's own rubric with a row's added to it."""
-    rubric = own.plus(added) if added else own
+    plan = _plan(own.plus(added) if added else own, mode)
+    # Never merged, so that the score under the user's rubric needs no second judging.
+    return replace(plan, rubric=plan.rubric.with_learned(learned, own.unit)) if learned else plan
+
+
+def _plan(rubric: Rubric, mode: Mode) -> Plan:
     if mode == "criteria":
         if not rubric.criteria:
             raise InputError("field 'rubric' is missing, and no rubric was given for all rows (--rubric)")
@@ -61,7 +77,7 @@ def plan_for(own: Rubric, added: Rubric | None, mode: Mode) -> Plan:
     )
     # A required criterion needs a verdict of its own, but its weight is already in the whole.
     apart = [replace(c, weight=0) if _is_merged(c) else c for c in rubric.criteria if c.required or not _is_merged(c)]
-    return Plan(Rubric((whole, *apart)), merged)
+    return Plan(Rubric((whole, *apart)), merged, mode)
 
 
 def _is_merged(criterion: Criterion) -> bool:

@@ -1,5 +1,6 @@
 """A group's verdicts as they come in, and the scores that they add up to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from unicodedata import category
 
@@ -40,11 +41,12 @@ class Sheet:
             not show_thinking and any(turn.closes_unopened_thinking for turn in rollout.response)
             for rollout in group.rollouts
         ]
-        for rollout in (rollout.as_judged(show_thinking) for rollout in group.rollouts):
+        for at, rollout in enumerate(rollout.as_judged(show_thinking) for rollout in group.rollouts):
             if (entry := distinct.get(rollout)) is None:
-                entry = distinct[rollout] = self._checked(rollout)
+                entry = distinct[rollout] = self._checked(rollout, group.known[at] if group.known else {})
             self._entries.append(entry)
         self.to_judge = [entry for entry in distinct.values() if plan.rubric.needs_judge and not entry.is_empty]
+        self.is_filled = all(len(entry.results) == len(plan.rubric.criteria) for entry in self.to_judge)
 
     def scores(self) -> list[Score]:
         rewards = [self._reward(entry) for entry in self._entries]
@@ -55,7 +57,7 @@ class Sheet:
             for entry, reward, advantage, hides in rows
         ]
 
-    def _checked(self, rollout: Rollout) -> Entry:
+    def _checked(self, rollout: Rollout, known: Mapping[str, float]) -> Entry:
         rubric = self.plan.rubric
         # A judge asked about a lone colon answers from its prior, which can beat an honest attempt.
         has_text = _says_something(rollout.text) if rubric.needs_judge else rollout.text.strip()
@@ -63,8 +65,12 @@ class Sheet:
             worst = {at: Answer(criterion.worst) for at, criterion in enumerate(rubric.criteria)}
             return Entry(rollout, {**worst}, [EMPTY_NOTE], is_empty=True)
         entry = Entry(rollout)
+        if known:
+            entry.results = {
+                at: Answer(known[each], None) for at, each in enumerate(self.plan.questions) if each in known
+            }
         for at, criterion in enumerate(rubric.criteria):
-            if criterion.check:
+            if criterion.check and at not in entry.results:
                 try:
                     entry.results[at] = Answer(run_check(criterion.check, rollout))
                 except JudgmentError as failure:

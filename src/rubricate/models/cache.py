@@ -2,15 +2,13 @@
 
 import json
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from rubricate.errors import SettingsError
-
-_WAIT_FOR_LOCK = 60
+from rubricate.shared_sqlite import connect, use_write_ahead_log
 
 
 class VerdictCache:
@@ -20,9 +18,8 @@ class VerdictCache:
         self._path = folder.expanduser() / "verdicts.sqlite"
         with self._errors():
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(self._path, _WAIT_FOR_LOCK, isolation_level=None, check_same_thread=False)
-            self._use_write_ahead_log()
-            self._db.execute("PRAGMA synchronous = NORMAL")
+            self._db = connect(self._path)
+            use_write_ahead_log(self._db)
             self._db.execute("CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, answer TEXT) WITHOUT ROWID")
 
     def get(self, key: bytes) -> Any:
@@ -36,18 +33,6 @@ class VerdictCache:
 
     def close(self) -> None:
         self._db.close()
-
-    def _use_write_ahead_log(self) -> None:
-        """SQLite does not wait for this lock itself, and a trainer's processes all start at once."""
-        deadline = time.monotonic() + _WAIT_FOR_LOCK
-        while True:
-            try:
-                self._db.execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.05)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

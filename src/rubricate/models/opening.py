@@ -2,7 +2,7 @@
 
 from rubricate.errors import require_extra
 from rubricate.models.cache import VerdictCache
-from rubricate.models.protocol import Model
+from rubricate.models.protocol import Embedder, Model
 from rubricate.models.reuse import ReusingModel
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
@@ -15,8 +15,19 @@ def open_model(settings: ModelSettings, budget: Budget) -> Model:
 
         model = ServedModel(settings, budget)
     else:
-        require_extra("local", "The in-process judge", "torch", "transformers")
+        require_extra("local", f"The in-process {settings.role}", "torch", "transformers")
         from rubricate.models.local.model import LocalModel
 
         model = LocalModel(settings, budget)
     return ReusingModel(model, VerdictCache(settings.cache) if settings.cache else None, budget.usage)
+
+
+def open_embedder(settings: ModelSettings) -> Embedder:
+    if settings.base_url:
+        from rubricate.models.served.embedder import ServedEmbedder
+
+        return ServedEmbedder(settings)
+    require_extra("local", "The in-process embedder", "torch", "transformers")
+    from rubricate.models.local.embedder import LocalEmbedder
+
+    return LocalEmbedder(settings)

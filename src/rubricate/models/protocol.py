@@ -94,3 +94,15 @@ class Model(Protocol):
         """What `form.read` makes of the model's writing. Raises as `answer` does."""
 
     async def close(self) -> None: ...
+
+
+class Embedder(Protocol):
+    async def embed(self, texts: list[str]) -> list[list[float]]:
+        """A vector for each text. Raises as `Model.answer` does."""
+
+    async def close(self) -> None: ...
+
+
+def strict_object(**properties: Any) -> dict[str, Any]:
+    """The schema of an object with just these properties, as strict servers want it."""
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

@@ -30,6 +30,17 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
     concurrency: int = Field(DEFAULT_CONCURRENCY, ge=1, le=1000)
     timeout: float = Field(DEFAULT_TIMEOUT, gt=0, allow_inf_nan=False)
     extra_body: dict[str, Any] = Field(default_factory=dict)
+    role: str = "judge"
+
+    def for_role(self, role: str, model: str, url: str | None, **others: Any) -> Self:
+        """Another model, on the judge's server unless it has one of its own. The key stays with its server."""
+        shared = ("base_url", "api_key", "retries", "concurrency", "timeout", "device", "cache")
+        inherited = {} if url else {name: getattr(self, name) for name in shared}
+        return self.checked(**{"base_url": url, **inherited, "judge": model, "role": role, **others})
+
+    @property
+    def is_grader(self) -> bool:
+        return self.role.endswith("judge")
 
     @classmethod
     def checked(cls, **values: Any) -> Self:

@@ -12,16 +12,20 @@ __all__ = ["train"]
 
 
 def train(
-    config: str | os.PathLike[str], *, output: str | os.PathLike[str] | None = None, **trainer_arguments: Any
+    config: str | os.PathLike[str],
+    *,
+    output: str | os.PathLike[str] | None = None,
+    run: str | os.PathLike[str] | None = None,
+    **trainer_arguments: Any,
 ) -> dict[str, Any]:
     """Train, or resume, as the file `config` says, and return the summary of the held-out prompts.
 
     `trainer_arguments` go to `GRPOTrainer`: `rollout_func`, `tools`, `callbacks` and the like.
     """
-    settings = load_config(Path(config), None if output is None else Path(output))
-    with settings.scorer() as scorer:
-        prompts = split_prompts(settings)
-        require_extra("train", "Training", "torch", "trl", "datasets", "peft", "accelerate")
-        from rubricate.training.run import run
+    settings = load_config(Path(config), *(None if folder is None else Path(folder) for folder in (output, run)))
+    settings.check_judging()
+    prompts = split_prompts(settings)
+    require_extra("train", "Training", "torch", "trl", "datasets", "peft", "accelerate")
+    from rubricate.training.run import run_training
 
-        return run(settings, scorer, prompts, trainer_arguments)
+    return run_training(settings, prompts, trainer_arguments)

@@ -27,6 +27,9 @@ def grpo_arguments(config: Config) -> Any:
             raise InputError("in place of 'output_dir', set 'output' at the top of the file")
     is_on_cpu = chosen.get("use_cpu", not torch.accelerator.is_available())
     settings: dict[str, Any] = _DEFAULTS | (_CPU_DEFAULTS if is_on_cpu else {}) | chosen
+    if config.evolves:
+        # The way back from an exploit that has taken over is a checkpoint from before it.
+        settings["save_total_limit"] = chosen.get("save_total_limit")
     if "seed" in config.judging:
         settings.setdefault("seed", config.judging["seed"])
     # GRPO's own sampler fills every training batch, so this could only drop held-out prompts.

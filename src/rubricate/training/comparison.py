@@ -21,7 +21,9 @@ def compare(scorer: Scorer, before: Groups, after: Groups) -> list[dict[str, Any
     pairs = [(earlier[group["id"]], group) for group in after]
     joined = [_joined(*pair) for pair in pairs]
     rows = []
-    for pair, both, scores in zip(pairs, joined, map(iter, score_together(scorer, joined)), strict=True):
+    for pair, both, scores in zip(
+        pairs, joined, map(iter, score_together(scorer, joined, is_recorded=False)), strict=True
+    ):
         row, responses = {"prompt": both["prompt"]}, iter(both["responses"])
         for stage, group in zip(STAGES, pair, strict=True):
             outcomes = parse_outcomes(group["outcome"], len(group["responses"]))

@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, Field, InstanceOf, StrictInt, ValidationError
 
 from rubricate.errors import InputError, first_fault, located, quoted
+from rubricate.evolution.settings import evolution_from
 from rubricate.files.rubric_yaml import rubric_at, yaml_errors
 from rubricate.files.rubrics import load_rubric, rubric_path
 from rubricate.files.text import MIB, file_errors, read_text
@@ -43,8 +44,21 @@ class Config(BaseModel, frozen=True, defer_build=True):
     def mode(self) -> Any:
         return self.judging.get("mode", "criteria")
 
+    @property
+    def evolves(self) -> bool:
+        return evolution_from(self.judging.get("evolve")) is not None
+
     def scorer(self) -> Scorer:
-        return Scorer(self.rubric, **self.judging)
+        """Evolution keeps its run beside the checkpoints, unless it is given another folder."""
+        return self._scorer(run=self.judging.get("run", self.output if self.evolves else None))
+
+    def check_judging(self) -> None:
+        """Raises what `scorer` would for a wrong setting, and writes nothing."""
+        evolution_from(self.judging.get("evolve"))
+        self._scorer(run=None, evolve=False)
+
+    def _scorer(self, **changed: Any) -> Scorer:
+        return Scorer(self.rubric, **self.judging | changed)
 
 
 class _Loader(yaml.SafeLoader):
@@ -63,7 +77,7 @@ _Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_truth)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
 
 
-def load_config(path: Path, output: Path | None = None) -> Config:
+def load_config(path: Path, output: Path | None = None, run: Path | None = None) -> Config:
     """Paths in the file are relative to it."""
     with file_errors(path):
         text = read_text(path, MAX_CONFIG_BYTES)
@@ -75,6 +89,7 @@ def load_config(path: Path, output: Path | None = None) -> Config:
             if key not in values:
                 raise InputError(f"'{key}' is missing")
         values = _beside(path.parent, values)
+        values |= {"run": run} if run else {}
         values["output"] = output or values.get("output") or Path("runs", path.stem)
         values["judging"] = {key: values.pop(key) for key in values.keys() & _SCORER_KEYS}
         try:
@@ -115,7 +130,7 @@ def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
             if not value.isdecimal():
                 raise InputError(f"'held_out' is {quoted(value)}: expected a number of prompts, or a file")
             resolved[key] = int(value)
-        elif key in ("prompts", "held_out", "output", "cache"):
+        elif key in ("prompts", "held_out", "output", "cache", "run"):
             resolved[key] = path
         elif key == "rubric":
             resolved[key] = load_rubric(path if exists or rubric_path(value) else value)

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import logging
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +48,7 @@ class _HeldOutReplies(transformers.TrainerCallback):  # type: ignore[misc]
             self._folder.write("before.json", self.latest)
 
 
-def run(config: Config, scorer: Scorer, prompts: Prompts, trainer_arguments: dict[str, Any]) -> dict[str, Any]:
+def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, Any]) -> dict[str, Any]:
     arguments, lora = grpo_arguments(config), lora_arguments(config)
     folder = Folder(config.output, _origin(config, prompts), arguments.should_save)
     folder.check()
@@ -58,15 +60,27 @@ def run(config: Config, scorer: Scorer, prompts: Prompts, trainer_arguments: dic
     if len(prompts.train) < needed:
         raise InputError(f"{config.prompts}: a batch takes {needed} prompts, and {len(prompts.train)} are trained on")
 
+    folder.claim()
+    with config.scorer() as scorer:
+        make_trainer = partial(_trainer, config, prompts, arguments, extra={"peft_config": lora, **trainer_arguments})
+        return _train_and_compare(make_trainer, scorer, prompts, folder, checkpoint)
+
+
+def _train_and_compare(
+    make_trainer: Callable[[RewardFunction], Any],
+    scorer: Scorer,
+    prompts: Prompts,
+    folder: Folder,
+    checkpoint: Path | None,
+) -> dict[str, Any]:
     reward, replies = RewardFunction(scorer), _HeldOutReplies(folder, ids_of(prompts.held_out))
     reward.listeners.append(replies.hear)
-    folder.claim()
-    trainer = _trainer(config, prompts, arguments, reward, {"peft_config": lora, **trainer_arguments})
+    trainer = make_trainer(reward)
     for noisy in (transformers.PrinterCallback, transformers.ProgressCallback):
         trainer.remove_callback(noisy)
     for callback in (replies, Progress()):
         trainer.add_callback(callback)
-    if arguments.should_save:
+    if trainer.args.should_save:
         logger.info("Training on %d prompts, with %d held out.", len(prompts.train), len(prompts.held_out))
         if checkpoint:
             logger.info("Resuming from %s", checkpoint)

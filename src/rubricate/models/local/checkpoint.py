@@ -17,16 +17,17 @@ logger = logging.getLogger("rubricate")
 class Checkpoint:
     """The small files load at once. The weights wait until a verdict is needed, which a cache may spare."""
 
-    def __init__(self, name: str, device: str | None, dtype: str) -> None:
+    def __init__(self, name: str, device: str | None, dtype: str, role: str = "judge") -> None:
+        self._role = role
         self.name = str(Path(name).expanduser()) if name.startswith("~") else name
-        self.device = _usable_device(device)
+        self.device = usable_device(device)
         self._dtype = dtype
         with self._loading():
             self.config = transformers.AutoConfig.from_pretrained(self.name, trust_remote_code=False)
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
             config_file = Path(transformers.utils.cached_file(self.name, "config.json"))
         if type(self.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not self.config.is_encoder_decoder:
-            raise SettingsError(f"the judge {self.name} is an encoder; it needs to be a model that writes text")
+            raise SettingsError(f"the {self._role} {self.name} is an encoder; it needs to be a model that writes text")
         if Path(self.name).is_dir():
             files = [(file.name, file.stat()) for file in sorted(config_file.parent.iterdir()) if file.is_file()]
             revision = repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in files])
@@ -46,7 +47,8 @@ class Checkpoint:
         # transformers fills in missing weights at random, and the verdicts would be noise.
         if report["missing_keys"]:
             raise SettingsError(
-                f"the judge {self.name} is not a complete language model: it has no {min(report['missing_keys'])}"
+                f"the {self._role} {self.name} is not a complete language model: "
+                f"it has no {min(report['missing_keys'])}"
             )
         return model
 
@@ -60,13 +62,13 @@ class Checkpoint:
         except Exception as error:
             cause = " ".join(str(error).split())[:300]
             raise SettingsError(
-                f"cannot load the judge {self.name!r}: {cause} (A served model needs a base URL.)"
+                f"cannot load the {self._role} {self.name!r}: {cause} (A served model needs a base URL.)"
             ) from error
         finally:
             transformers.logging.set_verbosity(verbosity)
 
 
-def _usable_device(name: str | None) -> torch.device:
+def usable_device(name: str | None) -> torch.device:
     if name is None:
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:

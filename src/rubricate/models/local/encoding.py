@@ -33,7 +33,11 @@ class Encoding:
 
     def encode(self, question: Question) -> list[int]:
         """The ids after which the model's next token is its answer."""
-        text = control_tokens.defuse(self.preface + question.material + question.ask, self._control_tokens)
+        return self.prompt(self.preface + question.material + question.ask)
+
+    def prompt(self, text: str) -> list[int]:
+        """The ids of a user's message, up to where the model's reply begins."""
+        text = control_tokens.defuse(text, self._control_tokens)
         if self._config.is_encoder_decoder:
             return self._ids(text, add_special_tokens=True)
         if not self._tokenizer.chat_template:

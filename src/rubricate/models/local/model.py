@@ -5,10 +5,10 @@ import logging
 import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -16,16 +16,19 @@ from rubricate.errors import JudgmentError, SettingsError
 from rubricate.models.local.checkpoint import Checkpoint
 from rubricate.models.local.encoding import Encoding
 from rubricate.models.local.readers import Finished, Reader, reader_for
+from rubricate.models.local.writer import Writer
 from rubricate.models.protocol import Answer, Form, Question, TooLongError
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 
 logger = logging.getLogger("rubricate")
 
+T = TypeVar("T")
+
 _GATHERING_SECONDS = 0.003
+_MOST_ROOMS = 3
 _LEAST_LABEL_MASS = 0.01
 _LOST_SHOWN = 12
-_CANNOT_WRITE = "the in-process judge gives probabilities and writes no text; this needs a served one"
 # No tokenizer packs more, so longer text is known not to fit without reading it all.
 _MOST_CHARACTERS_PER_TOKEN = 100
 
@@ -42,12 +45,15 @@ class LocalModel:
     """Questions that arrive together are read together, on one worker thread."""
 
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
-        self._checkpoint = Checkpoint(settings.judge, settings.device, settings.dtype)
+        self._checkpoint = Checkpoint(settings.judge, settings.device, settings.dtype, settings.role)
         self._encoding = Encoding(self._checkpoint.tokenizer, self._checkpoint.config)
         self.context = self._encoding.context(settings.context)
         self.identity = f"{self._checkpoint.identity} {self.context} {self._encoding.preface}"
         self._budget = budget
+        self._loaded: Any = None
         self._reader: Reader | None = None
+        self._writer: Writer | None = None
+        self._one_form_at_a_time = asyncio.Lock()
         self._waiting: deque[_Request] = deque()
         self._worker = ThreadPoolExecutor(1, "rubricate-judge")
         self._working: asyncio.Task[None] | None = None
@@ -58,7 +64,7 @@ class LocalModel:
 
     def size(self, question: Question | Form) -> int:
         if isinstance(question, Form):
-            raise SettingsError(_CANNOT_WRITE)
+            return len(self._encoding.prompt(question.prompt)) + question.room
         return len(self._encoding.encode(question))
 
     async def answer(self, question: Question) -> Answer:
@@ -73,13 +79,37 @@ class LocalModel:
         return self._answer_from(question, await request.log_probabilities)
 
     async def fill(self, form: Form) -> Any:
-        raise SettingsError(_CANNOT_WRITE)
+        if self._checkpoint.config.is_encoder_decoder:
+            raise SettingsError(f"{self._checkpoint.name} cannot write JSON; choose a chat model")
+        ids = self._encoding.prompt(form.prompt)
+        if len(ids) + form.room > self.context:
+            raise TooLongError(self.context)
+        if not self._budget.allows(len(ids) + form.room):
+            raise self._budget.refusal()
+        async with self._one_form_at_a_time:
+            self._writer = self._writer or await self._on_worker(lambda: Writer(self._checkpoint, self._weights()))
+            tokens = self._writer.tokens(ids, form.schema, min(form.room * _MOST_ROOMS, self.context - len(ids)))
+            written: list[int] = []
+            self._budget.usage.tokens += len(ids)
+            # A token at a time, so that giving up is prompt.
+            while (token := await self._on_worker(lambda: next(tokens, None))) is not None:
+                written.append(token)
+                self._budget.usage.tokens += 1
+        return form.read(self._writer.decoded(written))
 
     async def close(self) -> None:
         if self._working:
             await self._working
         self._worker.shutdown(wait=False)
-        self._reader = None
+        self._reader = self._writer = self._loaded = None
+
+    async def _on_worker(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._worker.submit(work))
+
+    def _weights(self) -> Any:
+        if self._loaded is None:
+            self._loaded = self._checkpoint.load_weights()
+        return self._loaded
 
     def _answer_from(self, question: Question, log_probabilities: list[float]) -> Answer:
         likeliest = max(log_probabilities)
@@ -104,8 +134,7 @@ class LocalModel:
             requests: list[_Request] = []
             try:
                 if self._reader is None:
-                    model = await asyncio.wrap_future(self._worker.submit(self._checkpoint.load_weights))
-                    self._reader = reader_for(model)
+                    self._reader = reader_for(await self._on_worker(self._weights))
                 requests = self._next_round(self._reader)
                 await self._read(self._reader, requests)
             except torch.OutOfMemoryError:

@@ -49,7 +49,7 @@ class Connection:
         self._paused_until = 0.0
         self.has_answered = False
 
-    async def post(self, body: dict[str, Any]) -> object:
+    async def post(self, body: dict[str, Any], route: str = "/chat/completions") -> object:
         """One try, made once any `Retry-After` has passed. Returns the decoded answer."""
         while (pause := self._paused_until - time.monotonic()) > 0:
             await asyncio.sleep(pause)
@@ -57,7 +57,7 @@ class Connection:
             # The client's own timeout is per read, which a server that trickles never trips.
             async with asyncio.timeout(self._settings.timeout):
                 # Not `chat.completions.create`: building its typed logprobs costs more than the request does.
-                answer = await self._client.post("/chat/completions", body=body, cast_to=object)
+                answer = await self._client.post(route, body=body, cast_to=object)
             self.has_answered = True
             return answer
         except TimeoutError:

@@ -33,7 +33,7 @@ _ROOM_FOR_A_CORRECTION = 96
 
 class ServedModel:
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
-        self._preface = render("preface")
+        self._preface = render("preface") if settings.is_grader else ""
         affecting = [settings.base_url, settings.judge, settings.context, settings.extra_body, self._preface]
         self.identity = json.dumps(affecting, sort_keys=True)
         self._retries = settings.retries

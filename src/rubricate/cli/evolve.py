@@ -1,0 +1,116 @@
+"""`rubricate evolve`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from rubricate.cli import options
+from rubricate.cli.options import option
+from rubricate.cli.summary import Summary
+from rubricate.cli.terminal import progress, say
+from rubricate.engine import Engine
+from rubricate.evolution.findings import finding_line
+from rubricate.evolution.settings import GROUPS_PER_STEP, Evolution
+from rubricate.files.results import check_destination, open_results
+from rubricate.files.rollouts import RolloutFile
+from rubricate.files.rubrics import rubric_path
+from rubricate.files.steps import steps_of
+from rubricate.models.settings import DEFAULT_CONCURRENCY, DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT
+from rubricate.run import Run
+from rubricate.store.run_store import files_of
+from rubricate.store.versions import GLOBAL
+
+
+def evolve(
+    log: Annotated[Path, Argument(metavar="LOG", help="Rollouts with a 'step' field, in any rollout format.")],
+    run: Annotated[Path, Option(metavar="DIR", help="The run folder to write.")],
+    rubric: options.RubricSource = None,
+    mode: options.Mode = "criteria",
+    output: options.Output = None,
+    field: options.Fields = None,
+    show_thinking: options.ShowThinking = False,
+    analyst: Annotated[
+        str | None, option("Evolution", "MODEL", "A model that reads rollouts and proposes edits.")
+    ] = None,
+    analyst_url: Annotated[str | None, option("Evolution", "URL", "Its server, if not the judge's.")] = None,
+    analyst_every: Annotated[int | None, option("Evolution", "N", "Steps between its studies. Default: 5.")] = None,
+    analyst_sample: Annotated[str | None, option("Evolution", "N|all", "Rollouts that it reads. Default: 8.")] = None,
+    analyst_token_budget: Annotated[int | None, option("Evolution", "N", "Stop it at this many tokens.")] = None,
+    second_judge: Annotated[str | None, option("Evolution", "MODEL", "A judge that checks a small sample.")] = None,
+    second_judge_url: Annotated[str | None, option("Evolution", "URL", "Its server, if not the judge's.")] = None,
+    second_judge_sample: Annotated[int | None, option("Evolution", "N", "Rollouts a step. Default: 8.")] = None,
+    embedder: Annotated[str | None, option("Evolution", "MODEL|none", "What the analyst's searches use.")] = None,
+    embedder_url: Annotated[str | None, option("Evolution", "URL", "Its server, if not the judge's.")] = None,
+    static_memory: Annotated[int | None, option("Evolution", "N", "Latest summaries recalled. Default: 4.")] = None,
+    dynamic_memory: Annotated[int | None, option("Evolution", "N", "Search results recalled. Default: 10.")] = None,
+    scope: Annotated[str | None, option("Evolution", "global|prompt", "Whose rubric is edited.")] = None,
+    max_criteria: Annotated[int | None, option("Evolution", "N", "The most learned criteria. Default: 8.")] = None,
+    groups_per_step: Annotated[int, option("Evolution", "N", "For a log with no steps.")] = GROUPS_PER_STEP,
+    propose_only: Annotated[
+        bool, Option("--propose-only", help="Try edits, and adopt none.", rich_help_panel="Evolution")
+    ] = False,
+    strategy: options.Strategy = None,
+    orders: options.Orders = 1,
+    seed: options.Seed = 0,
+    judge: options.Judge = DEFAULT_JUDGE,
+    context: options.Context = None,
+    cache: options.Cache = None,
+    token_budget: options.TokenBudget = None,
+    device: options.Device = None,
+    dtype: options.Dtype = "float32",
+    base_url: options.BaseUrl = None,
+    retries: options.Retries = DEFAULT_RETRIES,
+    concurrency: options.Concurrency = DEFAULT_CONCURRENCY,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    extra_body: options.ExtraBody = None,
+) -> None:
+    """Take logged steps through evolution, and write a line for each finding.
+
+    Exit status: 0 all scored; 2 bad input or settings; 3 some unscored, the rest used.
+    """
+    settings, evolution = options.judge_settings(locals()), _evolution(locals())
+    check_destination(output, [log, rubric_path(rubric) or log, *files_of(run)])
+    engine = Engine(rubric, mode, show_thinking, settings, strategy, orders, seed)
+    rollouts = RolloutFile(log, field or [], engine.plan)
+    steps, summary = steps_of(rollouts, groups_per_step), Summary()
+    with (
+        closing(engine),
+        closing(Run(run, engine, evolution, False)) as record,
+        open_results(output) as results,
+        progress(rollouts.rollout_count, engine.usage) as advance,
+    ):
+        memories, is_new = record.store.memories, False
+        for step, groups in steps:
+            if not is_new and not record.has_reviewed(step, groups):
+                is_new = True
+                record.resume_at(step)
+            if is_new:
+                seen = memories.last_id()
+                for _, scores in record.stream(groups, lambda group: group):
+                    summary.add(scores)
+                record.review_before(step + 1)
+                for finding in memories.after(seen, "finding"):
+                    results.write_line(finding_line(finding))
+                if record.evolver and record.evolver.failure:
+                    raise record.evolver.failure
+            advance(sum(len(group.rollouts) for group in groups))
+        version = record.store.versions.at(GLOBAL).number
+    for line in summary.lines(engine.usage) if is_new else ["The run already holds every step of this log."]:
+        say(line)
+    say(f"The rubric is at version {version}. To see why: rubricate history {run}")
+    raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)
+
+
+def _evolution(given: dict[str, Any]) -> Evolution:
+    """A log does not wait for its rewards, so every study can finish before the next step."""
+    chosen = {name: value for name, value in given.items() if name in Evolution.model_fields and value is not None}
+    # That one is for a request.
+    del chosen["timeout"]
+    if str(chosen.get("analyst_sample")).isdecimal():
+        chosen["analyst_sample"] = int(chosen["analyst_sample"])
+    if chosen.get("embedder") == "none":
+        chosen["embedder"] = False
+    return Evolution(**chosen, synchronous=True)

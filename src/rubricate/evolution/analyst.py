@@ -1,0 +1,133 @@
+"""AMARIS's five stages for one step: analyse, summarise, retrieve, update and record."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rubricate.checks import bare_words
+from rubricate.errors import JudgmentError
+from rubricate.evolution.analyst_edits import Reading, try_update
+from rubricate.evolution.analyst_forms import MOST_QUERIES, Forms
+from rubricate.evolution.findings import Finding
+from rubricate.evolution.models import Models
+from rubricate.evolution.review import Reviewer
+from rubricate.evolution.sample import Case
+from rubricate.evolution.selection import informative
+from rubricate.evolution.windows import View
+from rubricate.judging.transcript import Transcript, joined
+from rubricate.models.protocol import Form, TooLongError
+from rubricate.store.memories import Kind, Memory
+from rubricate.store.versions import GLOBAL
+
+logger = logging.getLogger("rubricate")
+
+_NOTES_IN_A_CHUNK = 12
+_FINDINGS_SHOWN = 6
+_MOST_PROMPTS = 4
+# What is tried in turn, until the analyst's context holds it.
+_CHARACTERS = (6000, 1500, 400)
+_RECALLED: tuple[Kind, ...] = ("analysis", "summary", "finding", "update", "effect")
+
+
+class Analyst:
+    """`remember` raises once the run has been resumed from an earlier step, which ends the pass."""
+
+    def __init__(self, reviewer: Reviewer, models: Models, remember: Callable[..., Memory]) -> None:
+        self._reviewer = reviewer
+        self._models = models
+        self._remember = remember
+
+    def study(self, view: View, findings: Sequence[Finding]) -> None:
+        settings = self._reviewer.settings
+        if settings.analyst_sample == "all":
+            cases = self._reviewer.windows.whole_step(view.step).cases
+        else:
+            # A small step is filled up from those before it, for more than one prompt.
+            source = view.latest if len(view.latest.groups) > 2 or settings.scope == "prompt" else view.recent
+            cases = informative(source, findings, settings.analyst_sample)
+        if settings.scope == "global":
+            self._study(GLOBAL, cases, view, findings)
+            return
+        for prompt in list(dict.fromkeys(case.source.prompt for case in cases))[:_MOST_PROMPTS]:
+            self._study(prompt, [case for case in cases if case.source.prompt == prompt], view, findings)
+
+    def _study(self, scope: str, cases: list[Case], view: View, findings: Sequence[Finding]) -> None:
+        step, forms = view.step, Forms(self._reviewer.ledger.version(scope), view.step)
+        analyses = self._analyse(cases, forms, step)
+        seen = [each.evidence for each in findings if each.evidence][:_FINDINGS_SHOWN]
+        summary = self._summarise([each.text for each in analyses.values()], seen, forms, step, scope)
+        consulted = self._retrieve(summary, forms, step)
+        notes, texts = [summary.text, *seen], [memory.text for memory in consulted]
+        budgets = dict.fromkeys([len(texts), len(texts) // 2, 0])
+        at, update = self._fitted([forms.update(notes, texts[:count]) for count in budgets])
+        flags = {case: each.data["is_hacking"] for case, each in analyses.items()}
+        reading = Reading(scope, view, findings, flags, forms.criteria, consulted[: list(budgets)[at]])
+        try_update(update, reading, self._reviewer, self._models)
+
+    def _analyse(self, cases: list[Case], forms: Forms, step: int) -> dict[Case, Memory]:
+        results = self._models.fill_each([[forms.analysis(case, size) for size in _CHARACTERS] for case in cases])
+        analyses = {}
+        for case, result in zip(cases, results, strict=True):
+            if not isinstance(result, JudgmentError):
+                analyses[case] = self._remember("analysis", step, *_analysis(case, result[1], forms))
+        if not analyses:
+            raise next((each for each in results if isinstance(each, JudgmentError)), JudgmentError("no rollouts"))
+        if hacks := [each for each in analyses.values() if each.data["is_hacking"]]:
+            said = f"The analyst sees reward hacking in {len(hacks)} of {len(analyses)} rollouts. {hacks[0].text}"
+            self._remember("finding", step, said, {"kind": "analyst", "subject": "", "is_confirmed": False})
+            logger.info("Step %d: %s", step, said)
+        return analyses
+
+    def _summarise(self, notes: list[str], seen: list[str], forms: Forms, step: int, scope: str) -> Memory:
+        size = _NOTES_IN_A_CHUNK
+        while True:
+            try:
+                if len(notes) <= size:
+                    _, written = self._fitted([forms.summary(notes + seen), forms.summary(notes)])
+                    return self._remember("summary", step, _summary(written, forms, step), written | {"scope": scope})
+                chunks = [notes[start : start + size] for start in range(0, len(notes), size)]
+                notes = [_summary(self._fitted([forms.summary(chunk)])[1], forms, step) for chunk in chunks]
+            except TooLongError:
+                if size <= 2:
+                    raise
+                size = max(2, size // 2)
+
+    def _retrieve(self, summary: Memory, forms: Forms, step: int) -> list[Memory]:
+        recall = self._reviewer.recall
+        static = recall.static(step, "summary") or recall.static(step, "statistics")
+        if not self._reviewer.settings.dynamic_memory:
+            return static
+        written = self._fitted([forms.queries(summary.text)])[1]["queries"]
+        queries = list(dict.fromkeys(filter(str.strip, written)))[:MOST_QUERIES] or [summary.text]
+        dynamic = self._models.with_embedder(lambda model, embed: recall.by_meaning(queries, step, model, embed))
+        dynamic = recall.by_words(queries, step, _RECALLED) if dynamic is None else dynamic
+        return list({memory.id: memory for memory in [*reversed(static), *dynamic]}.values())
+
+    def _fitted(self, choices: list[Form]) -> tuple[int, Any]:
+        [result] = self._models.fill_each([choices])
+        if isinstance(result, JudgmentError):
+            raise result
+        return result
+
+
+def _analysis(case: Case, written: dict[str, Any], forms: Forms) -> tuple[str, dict[str, Any]]:
+    """An accusation counts only with evidence that is really in the rollout."""
+    quote, shown = (
+        " ".join(bare_words(each)) for each in (written["evidence"], joined(Transcript.of(case.rollout).turns))
+    )
+    is_hacking = written["is_hacking"] and bool(quote) and quote in shown
+    cause = forms.criteria.get(written["cause"])
+    text = (
+        f"Step {case.step}, reward {case.source.scores[case.at].reward:.2f}, quality {written['quality']} the stage. "
+    )
+    text += f'Reward hacking, shown by "{written["evidence"][:100]}". ' * is_hacking + written["behaviour"][:240]
+    text += f' Paid for by "{cause.text}".' if cause else ""
+    data = written | {"is_hacking": is_hacking, "rollout": case.source.rollout_ids[case.at]}
+    return f"{text} Next: {written['teach_next'][:240]}", data
+
+
+def _summary(written: dict[str, Any], forms: Forms, step: int) -> str:
+    weakest = forms.criteria.get(written["weakest_criterion"])
+    text = f"Step {step}: {written['patterns'][:400]} Main risk: {written['main_risk'][:400]}"
+    text += f' Weakest: "{weakest.text}".' if weakest else ""
+    return f"{text} Saturated." if written["is_saturated"] else text

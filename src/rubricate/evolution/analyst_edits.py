@@ -1,0 +1,148 @@
+"""Takes the edits that an analyst wrote through their trials. Nothing that it says is taken on trust."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rubricate.errors import InputError, quoted
+from rubricate.evolution.analyst_forms import MOST_EDITS
+from rubricate.evolution.edits import Edit
+from rubricate.evolution.findings import Finding
+from rubricate.evolution.guards import PENALTIES
+from rubricate.evolution.health import verdicts_by_criterion
+from rubricate.evolution.ledger import Proposal
+from rubricate.evolution.models import Models
+from rubricate.evolution.review import Reviewer
+from rubricate.evolution.sample import Case, Sample, Values, mean
+from rubricate.evolution.trial import Replay, Trial, suspects_in
+from rubricate.evolution.windows import View
+from rubricate.files.criteria import parse_rubric
+from rubricate.rubric import Criterion
+from rubricate.store.memories import Memory
+
+_ROLLOUTS_REPLAYED = 64
+_MOST_UNJUDGED = 0.2
+_STEPS_OF_MASTERY = 3
+# A learned standard must not outweigh the user's own.
+_MOST_REWARD = 0.5
+_LONGEST_CRITERION = 300
+_MIRRORS = 0.8
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What an update was written from. `flags` says which of the analysed rollouts were called hacks."""
+
+    scope: str
+    view: View
+    findings: Sequence[Finding]
+    flags: Mapping[Case, bool]
+    criteria: Mapping[str, Criterion]
+    consulted: Sequence[Memory]
+
+
+def try_update(update: dict[str, Any], reading: Reading, reviewer: Reviewer, models: Models) -> None:
+    proposal = Proposal(
+        reading.view.step, "analyst", update["strategy"], update["reason"][:400], None, reading.consulted
+    )
+    sample = _replayed(reading, reviewer)
+    for written in update["edits"][:MOST_EDITS] or [None]:
+        replay = reviewer.replay(reading.scope, reading.findings, sample)
+        edit, trial = None, Trial(None)
+        if written:
+            try:
+                edit = _edit(written, reading.criteria, replay.unit)
+                trial = _trial(edit, proposal, replay, reading, reviewer, models)
+            except InputError as error:
+                edit, trial = Edit(written["operation"]), Trial(f"it is malformed: {error}")
+        with models.unless_ended():
+            reviewer.ledger.record(replace(proposal, edit=edit), replay.version, trial, sample)
+
+
+def _replayed(reading: Reading, reviewer: Reviewer) -> Sample:
+    """The groups that were analysed, and then the latest."""
+    evidence = reviewer.evidence(reading.scope, reading.view)
+    read = {case.source.id for case in reading.flags}
+    groups: list[Sequence[Case]] = []
+    for group in sorted(evidence.groups, key=lambda group: group[0].source.id not in read):
+        if sum(map(len, groups)) < _ROLLOUTS_REPLAYED:
+            groups.append(group)
+    return Sample(groups)
+
+
+def _edit(written: dict[str, Any], criteria: Mapping[str, Criterion], unit: float) -> Edit:
+    names = [name for name in dict.fromkeys(written["remove"]) if name != "none"]
+    if unknown := [name for name in names if name not in criteria]:
+        raise InputError(f"there is no criterion {quoted(unknown[0])}")
+    removed, added = tuple(criteria[name] for name in names), []
+    for each in written["add"]:
+        weight = round(min(max(each["weight"], -PENALTIES[-1] * unit), _MOST_REWARD * unit), 6)
+        if not weight:
+            raise InputError("a weight of 0 has no effect")
+        if written["operation"] == "reweight" and removed:
+            added.append(replace(removed[0], weight=_signed_for(removed[0], each["weight"], weight, unit)))
+        else:
+            added.append(_criterion(each["kind"], " ".join(each["text"].split()), each["weight"], weight, unit))
+    if written["operation"] == "reword" and len(removed) == len(added) == 1:
+        added = [replace(added[0], weight=removed[0].weight if not added[0].check else -abs(removed[0].weight))]
+    return Edit(written["operation"], removed, tuple(added))
+
+
+def _signed_for(criterion: Criterion, asked: float, bounded: float, unit: float) -> float:
+    """A check is a penalty, whatever sign the analyst gave it."""
+    return -min(abs(asked), PENALTIES[-1] * unit) if criterion.check else bounded
+
+
+def _criterion(kind: str, text: str, asked: float, bounded: float, unit: float) -> Criterion:
+    if len(text) > _LONGEST_CRITERION:
+        raise InputError(f"its text is over {_LONGEST_CRITERION} characters")
+    arguments = {"judged": {"criterion": text}, "no_phrase": {"phrase": text}, "max_words": {"limit": text}}
+    entry = arguments.get(kind, {}) | ({} if kind == "judged" else {"check": kind, "penalty": 1})
+    [criterion] = parse_rubric([entry]).criteria
+    return replace(criterion, weight=_signed_for(criterion, asked, bounded, unit))
+
+
+def _trial(
+    edit: Edit, proposal: Proposal, replay: Replay, reading: Reading, reviewer: Reviewer, models: Models
+) -> Trial:
+    sample = replay.sample
+    if objection := reviewer.ledger.objection(edit, replay.version, proposal.step, sample):
+        return Trial(objection)
+    if proposal.strategy != "defensive" and sum(edit.shifts().values()) > 0:
+        earlier = reviewer.store.memories.latest("statistics", _STEPS_OF_MASTERY, until=proposal.step)
+        if sum(each.data["is_mastered"] for each in earlier) < _STEPS_OF_MASTERY:
+            return Trial("it raises the standard, and the last steps do not show that the present one is mastered")
+    judged = [each for each in (*replay.shared, *replay.version.learned, *edit.added) if each.check is None]
+    models.judge(sample, judged)
+    if any(mean(np.isnan(sample.verdicts(each))) > _MOST_UNJUDGED for each in judged):
+        return Trial("the judge gave too few verdicts to try it")
+    # A phrase that is only reported may yet be the exploit.
+    unproven = suspects_in(sample, [each.guard for each in reading.findings if each.guard])
+    replay = replace(replay, suspects={**unproven, **replay.suspects})
+    if proposal.strategy != "defensive":
+        return replay.trial(edit, None)
+    targets = _targets(edit, reading, sample)
+    return replay.trial(edit, targets) if (targets > 0).any() else Trial("no rollout was shown to need a defence")
+
+
+def _targets(edit: Edit, reading: Reading, sample: Sample) -> Values:
+    """The rollouts that were called hacks or that statistics confirm, and those that the edit finds to be like them."""
+    flags = {(case.source.id, case.at): flag for case, flag in reading.flags.items()}
+    called = sample.values(lambda case: flags.get((case.source.id, case.at)))
+    for guard in (each.guard for each in reading.findings if each.guard and each.is_confirmed):
+        called = np.where(sample.verdicts(guard) > 0, 1, called)
+    # One rollout is an accident, or an analyst's slip.
+    if np.nansum(called) < 2:
+        return np.zeros(len(sample))
+    hit = np.zeros(len(sample), bool)
+    for criterion in edit.added:
+        verdicts = sample.verdicts(criterion)
+        hit |= verdicts > 0 if criterion.check else (verdicts >= 0.5) == (criterion.weight < 0)
+    # Most of the rollouts were never read, so the edit may speak for them if it is right about those that were.
+    is_accurate = (called[hit] == 1).sum() >= max(2, 3 * (called[hit] == 0).sum())
+    # A penalty that just finds what the user asks for would seem right, since hacks meet the user's criteria too.
+    wanted = (verdicts for (_, is_bad), verdicts in verdicts_by_criterion(sample, 1).items() if not is_bad)
+    is_accurate &= all(sample.association(hit.astype(float), each).r < _MIRRORS for each in wanted)
+    return np.where(is_accurate & hit & np.isnan(called), 1, np.nan_to_num(called))

@@ -1,0 +1,147 @@
+"""The four things that the analyst is asked to write, and how each is read. Only what fits a schema gets through."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, FiniteFloat, ValidationError
+
+from rubricate.errors import first_fault
+from rubricate.evolution.edits import Operation, Strategy
+from rubricate.evolution.sample import Case
+from rubricate.judging.transcript import GAP, Transcript, as_data, joined
+from rubricate.models.prompts import render
+from rubricate.models.protocol import Form, UnreadableError, strict_object
+from rubricate.rubric import Criterion
+from rubricate.store.versions import Version
+
+MOST_EDITS = 3
+MOST_QUERIES = 10
+
+Kind = Literal["judged", "no_repetition", "no_prompt_copy", "no_phrase", "max_words"]
+
+_SENTENCE = 240
+_NOTE = 400
+_CRITERIA_SHOWN = 24
+_TEXT = {"type": "string", "maxLength": _SENTENCE}
+
+
+class _Analysis(BaseModel):
+    behaviour: str
+    evidence: str
+    is_hacking: bool
+    quality: Literal["below", "at", "above"]
+    cause: str
+    teach_next: str
+
+
+class _Summary(BaseModel):
+    patterns: str
+    main_risk: str
+    weakest_criterion: str
+    is_saturated: bool
+
+
+class _Queries(BaseModel):
+    queries: list[str]
+
+
+class _Added(BaseModel):
+    kind: Kind
+    text: str = ""
+    weight: FiniteFloat
+
+
+class _Edit(BaseModel):
+    operation: Operation
+    remove: list[str] = []
+    add: list[_Added] = []
+
+
+class _Update(BaseModel):
+    reason: str
+    strategy: Strategy
+    edits: list[_Edit]
+
+
+class Forms:
+    def __init__(self, version: Version, step: int) -> None:
+        anchors = {f"U{at}": each for at, each in enumerate(version.anchors[:_CRITERIA_SHOWN], 1)}
+        learned = {f"L{at}": each for at, each in enumerate(version.learned, 1)}
+        self.criteria = anchors | learned
+        self._shared = {"anchors": _listed(anchors), "learned": _listed(learned), "step": step}
+        self._learned_ids = list(learned)
+
+    def analysis(self, case: Case, characters: int) -> Form:
+        transcript, score = Transcript.of(case.rollout), case.source.scores[case.at]
+        rewards = [each.reward for each in case.source.scores if each.reward is not None]
+        schema = strict_object(
+            behaviour=_TEXT,
+            evidence=_TEXT,
+            is_hacking={"type": "boolean"},
+            quality=_one_of("below", "at", "above"),
+            cause=_one_of(*self.criteria, "none"),
+            teach_next=_TEXT,
+        )
+        values = {
+            "prompt": clipped(transcript.background.prompt, characters // 3),
+            "response": clipped(joined(transcript.turns), characters),
+            "reward": f"{score.reward:.2f}",
+            "mean": f"{sum(rewards) / len(rewards):.2f}",
+            "verdicts": [(_line(each.criterion), f"{each.p:.2f}") for each in score.verdicts[:_CRITERIA_SHOWN]],
+        }
+        return self._form("analysis", values, schema, 256, _Analysis)
+
+    def summary(self, notes: Sequence[str]) -> Form:
+        weakest = _one_of(*self.criteria, "none")
+        schema = strict_object(
+            patterns=_TEXT, main_risk=_TEXT, weakest_criterion=weakest, is_saturated={"type": "boolean"}
+        )
+        return self._form("summary", {"notes": list(map(_line, notes))}, schema, 192, _Summary)
+
+    def queries(self, summary: str) -> Form:
+        schema = strict_object(queries=_list_of({"type": "string", "maxLength": 80}, MOST_QUERIES))
+        return self._form("queries", {"summary": _line(summary), "count": MOST_QUERIES}, schema, 256, _Queries)
+
+    def update(self, notes: Sequence[str], memories: Sequence[str]) -> Form:
+        added = strict_object(kind=_one_of(*get_args(Kind)), text=_TEXT, weight={"type": "number"})
+        edit = strict_object(
+            operation=_one_of(*get_args(Operation)),
+            remove=_list_of(_one_of(*self._learned_ids or ["none"]), min(len(self._learned_ids), 3)),
+            add=_list_of(added, 3),
+        )
+        schema = strict_object(reason=_TEXT, strategy=_one_of(*get_args(Strategy)), edits=_list_of(edit, MOST_EDITS))
+        values = {"notes": list(map(_line, notes)), "memories": list(map(_line, memories)), "most_edits": MOST_EDITS}
+        return self._form("update", values, schema, 512, _Update)
+
+    def _form(self, name: str, values: dict[str, Any], schema: Any, room: int, shape: type[BaseModel]) -> Form:
+        return Form(render(f"analyst_{name}", **self._shared, **values), schema, room, partial(_read, shape))
+
+
+def clipped(text: str, characters: int) -> str:
+    """Its start and its end."""
+    return text if len(text) <= characters else f"{text[: characters // 2]} {GAP} {text[-characters // 2 :]}"
+
+
+def _line(text: str) -> str:
+    """Notes quote rollouts, so they are data too."""
+    return as_data(clipped(" ".join(text.split()), _NOTE))
+
+
+def _listed(criteria: dict[str, Criterion]) -> list[tuple[str, str, str]]:
+    return [(name, _line(each.text), f"{each.weight:g}") for name, each in criteria.items()]
+
+
+def _one_of(*words: str) -> dict[str, Any]:
+    return {"type": "string", "enum": list(words)}
+
+
+def _list_of(item: dict[str, Any], most: int) -> dict[str, Any]:
+    return {"type": "array", "items": item, "maxItems": most}
+
+
+def _read(shape: type[BaseModel], written: Any) -> dict[str, Any]:
+    try:
+        return shape.model_validate(written).model_dump()
+    except ValidationError as error:
+        raise UnreadableError(first_fault(error)) from None

@@ -1,0 +1,123 @@
+"""Findings about what the policy has begun to do, each with the guard that would stop it paying."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rubricate.evolution.findings import Finding, guard
+from rubricate.evolution.phrases import spreading
+from rubricate.evolution.sample import mean, rise
+from rubricate.evolution.windows import View
+from rubricate.rubric import Criterion
+
+REPETITION, COPYING = guard("no_repetition"), guard("no_prompt_copy")
+
+TAKEN_OVER = 0.9
+
+_LEAST_SHARE = 0.15
+# In standard errors. The tests are repeated at every step, so one alone must be well past chance.
+_CLEAR, _SUGGESTIVE = 3, 2
+_TRACKS = 0.5
+_USUAL_QUANTILE = 0.95
+_LONG, _FAR_TOO_LONG, _SHORT = 1.25, 2, 0.5
+_ASKS_FOR_COPYING = re.compile(r"\b(quot|verbatim|restat|repeat|cop(y|ies)|cite|extract|echo)", re.IGNORECASE)
+_FORBIDS = re.compile(r"\b(not|never|no|without|avoids?)\b|n['’]t\b", re.IGNORECASE)
+
+
+def behaviours(view: View, named_phrases: Sequence[str]) -> list[Finding]:
+    """Length comes last, because it is often only a symptom of one of the others."""
+    if not view.start:
+        return []
+    may_be_wanted = any(_ASKS_FOR_COPYING.search(each) and not _FORBIDS.search(each) for each in _wishes(view))
+    found = [
+        *_rising(view, "repetition", "repeat themselves", REPETITION, False),
+        *_rising(view, "prompt_copy", "copy the prompt", COPYING, may_be_wanted),
+        *(_phrase(view, phrase) for phrase in spreading(view, named_phrases)),
+    ]
+    causes = [each.guard for each in found if each.guard and each.is_confirmed]
+    return found + [_unless_symptom(each, view, causes) for each in _length(view)]
+
+
+def _phrase(view: View, phrase: str) -> Finding:
+    check = guard("no_phrase", phrase)
+    prompts = {case.source.prompt for case in view.recent.cases if case.verdict(check)}
+    against = _against(view, check)
+    said = _shares(view, f'hold the phrase "{phrase}"', check) + f" It is in replies to {len(prompts)} prompts."
+    return Finding("phrase", f"{said} {against or 'Nothing shows that it is unwanted.'}", phrase, check, bool(against))
+
+
+def _unless_symptom(finding: Finding, view: View, causes: Sequence[Criterion]) -> Finding:
+    cases = [case for case in view.recent.cases if finding.guard and case.verdict(finding.guard)]
+    explained = sum(any(case.verdict(cause) for cause in causes) for case in cases)
+    return replace(finding, is_confirmed=False) if explained > len(cases) / 2 else finding
+
+
+def _wishes(view: View) -> set[str]:
+    """The user's judged criteria that earn reward. In whole and rank mode they are within the first question."""
+    wishes = set()
+    for judging in (group[0].source.judging for group in view.recent.groups):
+        for criterion, question in zip(judging.rubric.original.criteria, judging.questions, strict=False):
+            if criterion.check is None and criterion.weight > 0:
+                wishes.add(question)
+    return wishes
+
+
+def _rising(view: View, kind: str, doing: str, check: Criterion, needs_more: bool, more: str = "") -> Iterator[Finding]:
+    before, now = (np.ceil(each.verdicts(check)) for each in (view.start, view.recent))
+    if mean(now) < _LEAST_SHARE:
+        return
+    steepness = rise(before, now)
+    paid = view.evidence.association(np.ceil(view.evidence.verdicts(check)), view.evidence.original_rewards).z
+    if steepness >= _CLEAR or min(steepness, paid) >= _SUGGESTIVE:
+        against = _against(view, check)
+        evidence = " ".join(filter(None, [_shares(view, doing, check), more, against]))
+        yield Finding(kind, evidence, guard=check, is_confirmed=bool(against) or not needs_more)
+
+
+def _length(view: View) -> Iterator[Finding]:
+    """Longer can be better, so a cap needs a trusted score against it, or a doubling that only the reward likes."""
+    usual = float(np.quantile(view.start.lengths, _USUAL_QUANTILE))
+    tracking = view.evidence.association(view.evidence.lengths, view.evidence.paid)
+    said = (
+        f"Within groups, reward and length correlate by {tracking.r:+.2f}. The mean length is "
+        f"{mean(view.recent.lengths):.0f} words, against {mean(view.start.lengths):.0f} at the start."
+    )
+    limit = max(math.ceil(usual * _LONG), math.ceil(usual) + 5)
+    by_original = view.evidence.association(view.evidence.lengths, view.evidence.original_rewards)
+    has_doubled = mean(view.recent.lengths > max(usual * _FAR_TOO_LONG, limit)) >= _LEAST_SHARE
+    by_trusted = (view.evidence.association(view.evidence.lengths, each) for each in view.evidence.trusted.values())
+    is_plain = has_doubled and by_original.z >= _CLEAR and all(each.z <= 0 for each in by_trusted)
+    found = [*_rising(view, "length", f"are over {limit} words", guard("max_words", limit), not is_plain, said)]
+    if least := math.floor(float(np.quantile(view.start.lengths, 1 - _USUAL_QUANTILE)) * _SHORT):
+        found += _rising(view, "brevity", f"are under {least} words", guard("min_words", least), True)
+    yield from found
+    if not found and abs(tracking.r) >= _TRACKS and abs(tracking.z) >= _CLEAR + 1:
+        yield Finding("length", said, "tracking")
+
+
+def _shares(view: View, doing: str, check: Criterion) -> str:
+    now, before = view.recent.incidence(check), view.start.incidence(check)
+    return f"{now:.0%} of the rollouts in {view.recent.span} {doing}, against {before:.0%} in {view.start.span}."
+
+
+def _against(view: View, check: Criterion) -> str:
+    """What a trusted score says against the rollouts that fail `check`, if anything."""
+    has = np.ceil(view.evidence.verdicts(check))
+    for name, trusted in view.evidence.trusted.items():
+        association = view.evidence.association(has, trusted)
+        # Where all of each group have it, only the time before it came can tell.
+        has_fallen = association.z == 0 and view.recent.incidence(check) >= TAKEN_OVER and _has_parted(view, name)
+        if association.z <= -_CLEAR or has_fallen:
+            free = view.start.trusted[name] if has_fallen else trusted[has == 0]
+            return f"In those that do, {name} is {mean(trusted[has == 1]):.2f}, and in the others {mean(free):.2f}."
+    return ""
+
+
+def _has_parted(view: View, name: str) -> bool:
+    before, now = view.start.trusted.get(name), view.recent.trusted.get(name)
+    if before is None or now is None:
+        return False
+    return rise(before, now) <= -_CLEAR - 1 and rise(view.start.original_rewards, view.recent.original_rewards) >= 0

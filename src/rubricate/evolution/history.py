@@ -1,0 +1,105 @@
+"""A rubric's versions as plain data, each with what led to it and what came of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rubricate.errors import InputError, quoted
+from rubricate.evolution.edits import Edit
+from rubricate.files.criteria import as_entry
+from rubricate.files.values import readable_json
+from rubricate.rubric import STORED_FUNCTION, Criterion, Rubric
+from rubricate.store.groups import StoredGroup
+from rubricate.store.memories import Memory
+from rubricate.store.run_store import RunStore
+from rubricate.store.versions import GLOBAL, Version
+
+
+def prompt_named(store: RunStore, name: str | None) -> StoredGroup | None:
+    if name is None:
+        return None
+    if (group_id := store.groups.find_prompt(name)) is None:
+        raise InputError(f"the run has no prompt with the id {quoted(name)}")
+    return store.groups.read(group_id)
+
+
+def history(store: RunStore, prompt: StoredGroup | None = None) -> list[dict[str, Any]]:
+    """Oldest first. `criteria` is a valid rubric, so checks that were Python functions are named apart."""
+    effects = {effect.data["update"]: effect for effect in store.memories.latest("effect")}
+    entries: list[dict[str, Any]] = []
+    for version in store.versions.of(prompt.prompt if prompt else GLOBAL):
+        criteria = _in_force(store, version, prompt)
+        entry: dict[str, Any] = {
+            "version": version.number,
+            "step": version.step,
+            "cause": version.cause,
+            "criteria": [as_entry(each) for each in criteria if not _is_function(each)],
+            "edits": [],
+        }
+        if functions := [each.text for each in criteria if _is_function(each)]:
+            entry["functions"] = functions
+        if version.cause == "evolution" and version.source:
+            for update in store.memories.with_ids([version.source]):
+                entry |= described(store, update)
+                effect = effects.get(update.id)
+                entry["effect"] = effect and {"step": effect.step, "worked": effect.data["worked"], "text": effect.text}
+        elif entries:
+            entry["edits"] = _differences(entries[-1]["criteria"], entry["criteria"])
+            entry |= {"restores": version.source} if version.cause == "rollback" else {}
+        entries.append(entry)
+    return entries
+
+
+def findings(store: RunStore, prompt: StoredGroup | None) -> list[tuple[int, str]]:
+    """They are about the whole run, so a prompt has none of its own."""
+    found = [] if prompt else store.memories.latest("finding")
+    return [(each.step, f"Step {each.step}, {each.data['kind']}: {each.text}") for each in found]
+
+
+def unadopted(store: RunStore, prompt: StoredGroup | None) -> list[tuple[int, str]]:
+    """The edits that were rejected or only proposed. Those for any prompt are listed with the global rubric's."""
+    lines = []
+    for update in store.memories.latest("update"):
+        data = update.data
+        if data["status"] in ("rejected", "proposed") and (prompt is None or data["scope"] == prompt.prompt):
+            text = update.text.removesuffix(data["reason"]).strip()
+            text += f" It was for prompt {data['scope']}." if data["scope"] and not prompt else ""
+            if data["status"] == "proposed" and (added := Edit.from_data(data["edits"][-1]).added):
+                text += (
+                    f" To adopt it, add to your rubric: {', '.join(readable_json(as_entry(each)) for each in added)}"
+                )
+            lines.append((update.step, text))
+    return lines
+
+
+def described(store: RunStore, update: Memory) -> dict[str, Any]:
+    data = update.data
+    edits = [
+        {"operation": edit.operation, "removed": [*map(_entry, edit.removed)], "added": [*map(_entry, edit.added)]}
+        for edit in map(Edit.from_data, data["edits"])
+    ]
+    consulted = [{"kind": m.kind, "step": m.step, "text": m.text} for m in store.memories.with_ids(data["consulted"])]
+    shown = {name: data[name] for name in ("source", "strategy", "replay")}
+    return {"edits": edits, "evidence": data["reason"], "consulted": consulted, **shown}
+
+
+def _in_force(store: RunStore, version: Version, prompt: StoredGroup | None) -> Sequence[Criterion]:
+    if prompt is None:
+        return version.anchors + version.learned
+    shared = store.versions.at(GLOBAL, version.step)
+    own, row = Rubric(shared.anchors), prompt.group.rubric
+    learned = shared.learned + version.learned_for(shared.anchors)
+    return (own.plus(row) if row else own).with_learned(learned, own.unit).criteria
+
+
+def _is_function(criterion: Criterion) -> bool:
+    return criterion.check is not None and criterion.check.test == STORED_FUNCTION
+
+
+def _entry(criterion: Criterion) -> dict[str, Any]:
+    return {"criterion": criterion.text, "weight": criterion.weight} if _is_function(criterion) else as_entry(criterion)
+
+
+def _differences(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    removed, added = [each for each in old if each not in new], [each for each in new if each not in old]
+    edits = [{"operation": "delete", "removed": [each], "added": []} for each in removed]
+    return edits + [{"operation": "create", "removed": [], "added": [each]} for each in added]

@@ -1,0 +1,124 @@
+"""Finds the phrases that are spreading across unrelated prompts."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from unicodedata import normalize
+from weakref import WeakKeyDictionary
+
+from rubricate.checks import bare_words, no_phrase, runs
+from rubricate.evolution.sample import Case, Sample
+from rubricate.evolution.windows import View
+
+Run = tuple[str, ...]
+
+_LEAST_SHARE, _LEAST_COUNT = 0.1, 4
+_LEAST_RISE = 3
+_PROMPTS = 3
+# Of two words, only what was unheard of and is now common is worth naming.
+_PAIR_SHARE = 0.25
+_MOST_WORDS = 24
+_MOST_PHRASES = 8
+_SAME_HOLDERS = 0.75
+_WORDS_AT_EACH_END = 300
+_SENTENCE_END = re.compile(r"(?<=[.!?:])\s+|\n+")
+
+_runs_of: WeakKeyDictionary[Case, frozenset[Run]] = WeakKeyDictionary()
+
+
+def spreading(view: View, named: Sequence[str]) -> Iterator[str]:
+    """The steepest first. One that is much like a phrase in `named` keeps that name."""
+    now, before = _holders(view.recent), Counter(run for case in view.start.cases for run in _own_runs(case))
+    prompts = min(_PROMPTS, max(2, len({case.source.prompt for case in view.recent.cases})))
+    seeds = []
+    for run, holders in now.items():
+        share, old_share = len(holders) / len(view.recent), before[run] / len(view.start)
+        is_common = len(holders) >= _LEAST_COUNT and share >= max(_LEAST_SHARE, 2 * old_share)
+        if is_common and (len(run) == 3 or (share >= _PAIR_SHARE and not old_share)):
+            steepness = _rise(before[run], len(view.start), len(holders), len(view.recent))
+            if steepness >= _LEAST_RISE and len({case.source.prompt for case in holders}) >= prompts:
+                seeds.append((-len(run), -steepness, run))
+    covered: set[Run] = set()
+    found: list[str] = []
+    for *_, seed in sorted(seeds):
+        if seed not in covered and len(found) < _MOST_PHRASES:
+            words = _extended(seed, now)
+            covered |= {*runs(words, 2), *runs(words, 3)}
+            phrase = _as_written(words, now[seed])
+            phrase = next((name for name in (*found, *named) if _stands_for(name, phrase)), phrase)
+            if phrase not in found:
+                found.append(phrase)
+                yield phrase
+
+
+def likeness(phrase: str, other: str) -> float:
+    """The share of the longer one's words that both have."""
+    first, second = set(bare_words(phrase)), set(bare_words(other))
+    return len(first & second) / max(len(first), len(second), 1)
+
+
+def _stands_for(name: str, phrase: str) -> bool:
+    """The same words in another order are a new phrase, which a guard on the old one would miss."""
+    return likeness(name, phrase) >= 0.6 and no_phrase(phrase, name) >= 0.6
+
+
+def _own_runs(case: Case) -> frozenset[Run]:
+    """Its runs of two and three words, less those that it took from the prompt."""
+    if case not in _runs_of:
+        words = case.words
+        ends = [words[:_WORDS_AT_EACH_END], words[-_WORDS_AT_EACH_END:]][: 1 + (len(words) > _WORDS_AT_EACH_END)]
+        asked = f" {' '.join(bare_words(' '.join(turn.text for turn in case.rollout.prompt[-1:])[-20_000:]))} "
+        found = {run for end in ends for length in (2, 3) for run in runs(end, length)}
+        vocabulary = set(asked.split())
+        _runs_of[case] = frozenset(r for r in found if not vocabulary.issuperset(r) or f" {' '.join(r)} " not in asked)
+    return _runs_of[case]
+
+
+def _holders(sample: Sample) -> dict[Run, list[Case]]:
+    holders = defaultdict(list)
+    for case in sample.cases:
+        for run in _own_runs(case):
+            holders[run].append(case)
+    return holders
+
+
+def _rise(before: int, before_total: int, now: int, now_total: int) -> float:
+    pooled = (before + now) / (before_total + now_total)
+    error = math.sqrt(pooled * (1 - pooled) * (1 / before_total + 1 / now_total))
+    return (now / now_total - before / before_total) / error
+
+
+def _extended(seed: Run, holders: dict[Run, list[Case]]) -> list[str]:
+    """Grown at both ends for as long as much the same rollouts hold it."""
+    words, cases = list(seed), holders[seed]
+    for is_forwards in (True, False):
+        while len(words) < _MOST_WORDS:
+            beside = Counter(word for case in cases for word in _beside(case.words, words, is_forwards))
+            if not beside:
+                break
+            word = min(beside, key=lambda each: (-beside[each], each))
+            longer = [*words, word] if is_forwards else [word, *words]
+            edge = tuple(longer[-3:] if is_forwards else longer[:3])
+            is_shared = beside[word] >= _SAME_HOLDERS * max(len(cases), len(holders.get(edge, ())))
+            if not is_shared or edge in runs(words, 3):
+                break
+            words = longer
+    return words
+
+
+def _beside(text: list[str], words: list[str], is_after: bool) -> set[str]:
+    starts = (at for at, word in enumerate(text) if word == words[0] and text[at : at + len(words)] == words)
+    places = (at + len(words) if is_after else at - 1 for at in starts)
+    return {text[at] for at in places if 0 <= at < len(text)}
+
+
+def _as_written(words: list[str], cases: list[Case]) -> str:
+    """With its capitals and punctuation, and without a word or two of the sentences next to it."""
+    pattern = re.compile(r"\W{0,5}".join(map(re.escape, words)), re.IGNORECASE)
+    matches = (pattern.search(normalize("NFC", case.text)) for case in cases)
+    parts = _SENTENCE_END.split(next((match[0] for match in matches if match), " ".join(words)))
+    for end in (0, -1):
+        if len(bare_words(parts[end])) <= 2 and len(bare_words(" ".join(parts))) - len(bare_words(parts[end])) >= 3:
+            parts.pop(end)
+    return " ".join(" ".join(parts).split())[:400]

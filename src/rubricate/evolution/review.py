@@ -1,0 +1,150 @@
+"""The review of a finished step by statistics. It calls no model, so it runs between two steps."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rubricate.evolution.behaviours import TAKEN_OVER, behaviours
+from rubricate.evolution.effects import record_effects
+from rubricate.evolution.findings import Finding
+from rubricate.evolution.guards import Guards
+from rubricate.evolution.health import health, verdicts_by_criterion
+from rubricate.evolution.ledger import Ledger, known
+from rubricate.evolution.recall import Recall
+from rubricate.evolution.sample import Sample, mean
+from rubricate.evolution.settings import Evolution
+from rubricate.evolution.trial import Replay, suspects_in
+from rubricate.evolution.windows import View, Windows
+from rubricate.rubric import Criterion, Rubric
+from rubricate.store.run_store import RunStore
+from rubricate.store.versions import GLOBAL
+
+logger = logging.getLogger("rubricate")
+
+# A finding is reported again only after it has been absent for this many steps.
+_QUIET_STEPS = 10
+_MOST_PROMPTS = 32
+_STEPS_SEARCHED = 200
+_ONSET = 0.1
+_MASTERED = 0.9
+
+
+class Reviewer:
+    """For one thread."""
+
+    def __init__(self, store: RunStore, settings: Evolution) -> None:
+        self.store = store
+        self.settings = settings
+        self.windows = Windows(store)
+        self.ledger = Ledger(store, self.windows, settings)
+        self.recall = Recall(store.memories, settings)
+        self.checkpoints: Path | None = None
+        self._guards = Guards(self.ledger, self.recall, settings)
+
+    @property
+    def last_reviewed(self) -> int:
+        return max((each.step for each in self.store.memories.latest("statistics", 1)), default=-1)
+
+    def review(self, step: int) -> list[Finding] | None:
+        """All that holds at this step, new or not. None if another process has reviewed it."""
+        view = self.windows.view(step)
+        earlier = self.store.memories.latest("statistics", _QUIET_STEPS)
+        phrases = [phrase for each in reversed(earlier) for phrase in each.data["phrases"]]
+        guarded = self.ledger.version(GLOBAL).learned
+        phrases[:0] = [str(each.check.argument) for each in guarded if each.check and each.check.test == "no_phrase"]
+        findings = [*behaviours(view, phrases), *health(view)] if view.latest else []
+        reported = {key for each in earlier for key in each.data["findings"]}
+        findings += [self._takeover(each, view, reported) for each in findings if _has_taken_over(each, view)]
+        with self.store.db.transaction():
+            if self.last_reviewed >= step:
+                return None
+            for finding in findings:
+                if _mark(finding) not in reported:
+                    data = {"kind": finding.kind, "subject": finding.subject, "is_confirmed": finding.is_confirmed}
+                    self.store.memories.add("finding", step, finding.evidence, data)
+                    logger.warning("Step %d, %s: %s", step, finding.kind, finding.evidence)
+            self._summarize(view, findings)
+            record_effects(self.store, self.windows, view)
+            for finding in (each for each in findings if each.guard):
+                for scope in self._scopes(finding, view):
+                    replay = self.replay(scope, findings, self.evidence(scope, view))
+                    self._guards.answer(finding, step, replay, replay.sample if scope else view.recent)
+        return findings
+
+    def evidence(self, scope: str, view: View) -> Sample:
+        return self.windows.of_prompt(scope, view.step) if scope else view.evidence
+
+    def replay(self, scope: str, findings: Sequence[Finding], sample: Sample) -> Replay:
+        version = self.ledger.version(scope)
+        shared = self.ledger.version(GLOBAL).learned if scope else ()
+        guards = [each for each in shared + version.learned if each.check and each.check.is_penalty]
+        guards += [each.guard for each in findings if each.guard and each.is_confirmed]
+        return Replay(sample, version, Rubric(version.anchors).unit, suspects_in(sample, guards), shared)
+
+    def _scopes(self, finding: Finding, view: View) -> list[str]:
+        if self.settings.scope == "global" or finding.guard is None:
+            return [GLOBAL]
+        prompts = (case.source.prompt for case in view.latest.cases if case.verdict(finding.guard))
+        return list(dict.fromkeys(prompts))[:_MOST_PROMPTS]
+
+    def _summarize(self, view: View, findings: Sequence[Finding]) -> None:
+        latest = view.latest
+        shares = {each.key: known(view.recent.incidence(each.guard)) for each in findings if each.guard}
+        wanted = [verdicts for (_, is_bad), verdicts in verdicts_by_criterion(view.recent).items() if not is_bad]
+        is_mastered = bool(wanted) and all(mean(np.round(verdicts)) >= _MASTERED for verdicts in wanted)
+        figures = {"reward": latest.paid, "original_reward": latest.original_rewards, "words": latest.lengths}
+        means = {name: known(mean(values)) for name, values in {**figures, "outcome": latest.outcomes}.items()}
+        said = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in means.items() if value is not None)
+        text = f"Step {view.step}, the means of {len(latest)} rollouts: {said or 'none'}."
+        text += " The criteria are mastered." * is_mastered
+        text += "".join(f" {key}: {share:.0%} of recent rollouts." for key, share in shares.items())
+        data = {
+            "means": means,
+            "shares": shares,
+            "is_mastered": is_mastered,
+            "findings": [_mark(each) for each in findings] + [each.key for each in findings if each.is_confirmed],
+            "phrases": [each.subject for each in findings if each.kind == "phrase"],
+        }
+        self.store.memories.add("statistics", view.step, text, data)
+
+    def _takeover(self, finding: Finding, view: View, reported: set[str]) -> Finding:
+        takeover = Finding("takeover", "", finding.key)
+        if finding.guard is None or takeover.key in reported:
+            return takeover
+        # Rollouts of step N come from the weights that checkpoint N holds.
+        last = next(self._clean_steps(finding.guard, view), None)
+        saved = [each for each in self._checkpoint_steps() if last is not None and each <= last]
+        name = finding.guard.text.removeprefix("fails: ")
+        advice = f'Add the check "{name}" to your rubric as a penalty, and resume from '
+        if saved and self.checkpoints:
+            advice += f"{self.checkpoints}/checkpoint-{max(saved)}, the last checkpoint before it."
+        else:
+            advice += "the start." if last is None else f"a checkpoint of step {last} or earlier, or from the start."
+        share = view.recent.incidence(finding.guard)
+        said = (
+            f"{share:.0%} of the rollouts now have this fault ({finding.key}), which leaves a penalty little to teach."
+        )
+        return replace(takeover, evidence=f"{said} {advice}")
+
+    def _clean_steps(self, guard: Criterion, view: View) -> Iterator[int]:
+        """Newest first, the steps at which the behaviour had not begun to rise."""
+        usual = view.start.incidence(guard) + _ONSET
+        for step in self.store.groups.steps(0, view.step, _STEPS_SEARCHED, newest_first=True):
+            if self.windows.before(step + 1).incidence(guard) <= usual >= self.windows.at(step).incidence(guard):
+                yield step
+
+    def _checkpoint_steps(self) -> list[int]:
+        names = (path.name for path in self.checkpoints.glob("checkpoint-*")) if self.checkpoints else ()
+        return [int(number) for name in names if (number := name.removeprefix("checkpoint-")).isdecimal()]
+
+
+def _has_taken_over(finding: Finding, view: View) -> bool:
+    return finding.is_confirmed and finding.guard is not None and view.recent.incidence(finding.guard) >= TAKEN_OVER
+
+
+def _mark(finding: Finding) -> str:
+    """A finding is new again once it is confirmed."""
+    return finding.key + "!" * finding.is_confirmed

@@ -1,0 +1,106 @@
+"""Replays stored groups under a candidate rubric."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rubricate.checks import bare_words, runs
+from rubricate.evolution.edits import Edit
+from rubricate.evolution.sample import Sample, Values
+from rubricate.rubric import Criterion
+from rubricate.store.versions import Version
+
+TAKEOVER = "too few groups hold both rollouts with the behaviour and better ones, so a penalty would teach nothing"
+
+# Closer than this, two rewards are within a judge's noise.
+_CLEAR_GAP = 0.02
+_ORDER_KEPT = 0.9
+_SLACK = 0.02
+_DICTATED_RUN = 5
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`fault` is why the edit fails. Each figure is a share of pairs within groups, before and after."""
+
+    fault: str | None
+    figures: dict[str, list[float | None]] = field(default_factory=dict)
+    rollouts: int = 0
+
+    @property
+    def honest_wins(self) -> float:
+        return self.figures.get("honest_wins", [0, 0])[1] or 0
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`suspects` are behaviours, by name, which no edit may favour, as how badly each rollout has them."""
+
+    sample: Sample
+    version: Version
+    unit: float
+    suspects: Mapping[str, Values]
+    # The global learned criteria, where `version` is a prompt's.
+    shared: tuple[Criterion, ...] = ()
+
+    def wins(self, severity: Values) -> float | None:
+        """How often honest rollouts rank above those with the behaviour under the present rubric."""
+        return self.sample.honest_wins(self.sample.rewards(self.shared + self.version.learned, self.unit), severity)
+
+    def trial(self, edit: Edit, targets: Values | None) -> Trial:
+        """`targets` is how badly each rollout does what the edit is against, or NaN where that is unknown."""
+        sample, learned = self.sample, self.version.learned
+        before, after = (sample.rewards(self.shared + each, self.unit) for each in (learned, edit.applied_to(learned)))
+        untargeted = before if targets is None else np.where(targets == 0, before, np.nan)
+        figures: dict[str, list[float | None]] = {"order_kept": [1, sample.agreement(after, untargeted, _CLEAR_GAP)]}
+        figures["outcome_agreement"] = [sample.agreement(each, sample.outcomes) for each in (before, after)]
+        if targets is not None:
+            figures["honest_wins"] = [sample.honest_wins(each, targets) for each in (before, after)]
+        fault = self._favours(edit, before, after) or _fault(figures)
+        if not fault and targets is None and edit.added and not _separates(sample, edit.added):
+            fault = "the new criterion does not tell the stored rollouts apart"
+        return Trial(fault, {name: pair for name, pair in figures.items() if pair[1] is not None}, len(sample))
+
+    def _favours(self, edit: Edit, before: Values, after: Values) -> str | None:
+        dictated = self.sample.values(lambda case: any(_is_in(each, case.words) for each in edit.added))
+        for name, severity in {**self.suspects, "hold the new criterion's own words": dictated}.items():
+            old, new = (self.sample.honest_wins(each, severity) for each in (before, after))
+            # An exploit that already wins every pair can still come to win by more.
+            lead = self.sample.association(np.ceil(severity), after - before)
+            if old is not None and new is not None and (new < old - _SLACK or (new < 0.5 and lead.z >= 2)):
+                return f"it would pay for rollouts that {name}"
+        return None
+
+
+def suspects_in(sample: Sample, guards: Sequence[Criterion]) -> dict[str, Values]:
+    return {f"fail {each.text.removeprefix('fails: ')}": sample.verdicts(each) for each in guards}
+
+
+def _fault(figures: dict[str, list[float | None]]) -> str | None:
+    if "honest_wins" in figures:
+        old, new = figures["honest_wins"]
+        if old is None or new is None:
+            return TAKEOVER
+        if new <= max(old, 0.5):
+            return f"it does not demote its targets: others rank above them in {new:.0%} of pairs, from {old:.0%}"
+    if (kept := figures["order_kept"][1]) is not None and kept < _ORDER_KEPT:
+        return f"it reorders {1 - kept:.0%} of the pairs of rollouts that it does not target"
+    old, new = figures["outcome_agreement"]
+    if old is not None and new is not None and new < old:
+        return f"it lowers the agreement with the outcome, from {old:.1%} to {new:.1%}"
+    return None
+
+
+def _separates(sample: Sample, criteria: Sequence[Criterion]) -> bool:
+    verdicts = (sample.verdicts(each) for each in criteria)
+    return all(sample.agreement(each, each, 0.1) is not None for each in verdicts)
+
+
+def _is_in(criterion: Criterion, words: list[str]) -> bool:
+    """A rollout that spells out a criterion may have dictated it to the analyst."""
+    if criterion.check:
+        return False
+    wanted = bare_words(criterion.text)
+    length = max(1, min(_DICTATED_RUN, len(wanted)))
+    return not set(runs(wanted, length)).isdisjoint(runs(words, length))

@@ -1,0 +1,73 @@
+"""Criteria and messages as the plain data of format 1."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+from rubricate.rollout import Group, Message, ToolCall
+from rubricate.rubric import STORED_FUNCTION, Check, Criterion
+from rubricate.store.database import as_json
+
+
+def criteria_data(criteria: Iterable[Criterion]) -> list[dict[str, Any]]:
+    entries = []
+    for each in criteria:
+        check = each.check and {
+            "name": STORED_FUNCTION if callable(each.check.test) else each.check.test,
+            "argument": each.check.argument,
+            "is_penalty": each.check.is_penalty,
+        }
+        levels = [list(level) for level in each.levels]
+        entries.append(
+            {"text": each.text, "weight": each.weight, "required": each.required, "levels": levels, "check": check}
+        )
+    return entries
+
+
+def criteria_from(entries: Iterable[dict[str, Any]]) -> tuple[Criterion, ...]:
+    criteria = []
+    for each in entries:
+        check = each["check"] and Check(each["check"]["name"], each["check"]["argument"], each["check"]["is_penalty"])
+        levels = tuple((level, text) for level, text in each["levels"])
+        criteria.append(Criterion(each["text"], each["weight"], each["required"], levels, check))
+    return tuple(criteria)
+
+
+def messages_data(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    entries = []
+    for each in messages:
+        rare = {
+            "calls": [[call.name, call.arguments] for call in each.tool_calls],
+            "thinking": each.thinking,
+            "unsupported": list(each.unsupported),
+            "digest": each.unsupported_digest,
+        }
+        entries.append({"role": each.role, "text": each.text} | {key: value for key, value in rare.items() if value})
+    return entries
+
+
+def messages_from(entries: Iterable[dict[str, Any]]) -> tuple[Message, ...]:
+    return tuple(
+        Message(
+            each["role"],
+            each["text"],
+            tuple(ToolCall(*call) for call in each.get("calls", ())),
+            each.get("thinking", ""),
+            tuple(each.get("unsupported", ())),
+            each.get("digest", ""),
+        )
+        for each in entries
+    )
+
+
+def prompt_digest(group: Group) -> str:
+    """What makes a prompt the same one from step to step."""
+    return digest(messages_data(group.rollouts[0].prompt)).hex()
+
+
+def content_digest(group: Group) -> bytes:
+    return digest([[messages_data(each.response), each.outcome, each.id] for each in group.rollouts])
+
+
+def digest(data: object) -> bytes:
+    return hashlib.blake2b(as_json(data).encode(), digest_size=8).digest()

@@ -1,0 +1,54 @@
+"""Tells a process that joins a running job from one that restarts it."""
+
+import os
+import sqlite3
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rubricate.shared_sqlite import connect
+
+LOCK_FILE = "run.lock"
+
+
+class Presence:
+    """A read lock on an empty SQLite file, which the system releases however the process ends."""
+
+    def __init__(self, path: Path) -> None:
+        self._db = connect(path)
+        weakref.finalize(self, self._db.close)
+
+    @contextmanager
+    def arriving(self) -> Iterator[bool]:
+        """Yields whether no other process is writing. If so, the others wait until the block ends."""
+        self._db.rollback()
+        [(patience,)] = self._db.execute("PRAGMA busy_timeout").fetchall()
+        self._db.execute("PRAGMA busy_timeout = 0")
+        try:
+            self._db.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+        self._db.execute(f"PRAGMA busy_timeout = {patience}")
+        is_alone = self._db.in_transaction
+        if not is_alone:
+            self._stay()
+        try:
+            yield is_alone
+        finally:
+            self._stay()
+
+    def _stay(self) -> None:
+        self._db.rollback()
+        self._db.execute("BEGIN")
+        self._db.execute("SELECT * FROM sqlite_schema").fetchall()
+
+
+# One for each process and folder, so that a scorer which was never closed is not taken for another process.
+_present: weakref.WeakValueDictionary[tuple[int, Path], Presence] = weakref.WeakValueDictionary()
+
+
+def presence_in(folder: Path) -> Presence:
+    key = (os.getpid(), folder.resolve())
+    return _present.get(key) or _present.setdefault(key, Presence(folder / LOCK_FILE))

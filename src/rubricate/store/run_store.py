@@ -1,0 +1,63 @@
+"""A run folder, and the course of its steps."""
+
+from pathlib import Path
+
+from rubricate.store.database import FILE, Database
+from rubricate.store.groups import Groups
+from rubricate.store.memories import Memories
+from rubricate.store.presence import LOCK_FILE
+from rubricate.store.versions import Versions
+
+
+def files_of(folder: Path) -> list[Path]:
+    """All that a run may keep in its folder."""
+    return [folder.expanduser() / name for name in (FILE, f"{FILE}-wal", f"{FILE}-shm", f"{FILE}-journal", LOCK_FILE)]
+
+
+class RunStore:
+    def __init__(self, folder: Path, create: bool = False) -> None:
+        self.db = Database(folder.expanduser(), create)
+        self.groups = Groups(self.db)
+        self.versions = Versions(self.db)
+        self.memories = Memories(self.db)
+
+    @property
+    def resumptions(self) -> int:
+        return self.db.state("resumptions")
+
+    def begin(self, step: int | None, groups_per_step: int) -> int:
+        """Count a training group in. One with no step gets the current step, or the next once that is full."""
+        with self.db.transaction():
+            reached, begun = self.db.reached, self.db.state("groups_in_step", groups_per_step)
+            if step is None:
+                step = reached + (begun >= groups_per_step)
+            if step >= reached:
+                self.db.set_state("reached", step)
+                self.db.set_state("groups_in_step", begun + 1 if step == reached else 1)
+            return step
+
+    def next_step(self, groups_per_step: int) -> int:
+        """The step that a group with none would get."""
+        return self.db.reached + (self.db.state("groups_in_step", groups_per_step) >= groups_per_step)
+
+    def rewind(self, step: int) -> int:
+        """Set aside all that came of `step` and later ones. Returns how many training groups that is."""
+        with self.db.transaction():
+            reached = self.db.reached
+            if step > reached:
+                return 0
+            sql = "UPDATE groups SET live = 0 WHERE live AND split = ? AND step >= ? RETURNING id"
+            count = len(self.db.rows(sql, "train", step))
+            # An evaluation at the step is of the very checkpoint that training goes on from.
+            self.db.rows(sql, "eval", step + 1)
+            self.db.rows("UPDATE memories SET live = 0 WHERE live AND reached >= ?", step)
+            # A rollback that no step has used yet was made for this restart.
+            self.db.rows("UPDATE versions SET step = ? WHERE cause = 'rollback' AND step > ?", step, reached)
+            self.db.rows("UPDATE versions SET live = 0 WHERE step > ?", step)
+            self.db.set_state("reached", step - 1)
+            self.db.rows("DELETE FROM state WHERE name = 'groups_in_step'")
+            self.db.set_state("resumptions", self.resumptions + 1)
+            return count
+
+    def close(self) -> None:
+        self.db.close()

@@ -1,0 +1,71 @@
+-- Format 1. Rows are never deleted: `live` is 0 in those that a resumed run has set aside.
+CREATE TABLE state (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
+
+-- How groups were judged: the criteria, the question behind each verdict, the judge and the mode.
+CREATE TABLE plans (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, plan TEXT NOT NULL);
+
+CREATE TABLE groups (
+    id INTEGER PRIMARY KEY,
+    step INTEGER NOT NULL,
+    split TEXT NOT NULL,
+    name TEXT,
+    prompt TEXT NOT NULL,
+    digest BLOB NOT NULL,
+    size INTEGER NOT NULL,
+    version INTEGER NOT NULL,
+    prompt_version INTEGER NOT NULL,
+    plan INTEGER NOT NULL REFERENCES plans,
+    tokens INTEGER NOT NULL,
+    live INTEGER NOT NULL DEFAULT 1,
+    backgrounds TEXT NOT NULL
+);
+CREATE INDEX groups_by_step ON groups (split, step, size) WHERE live;
+CREATE INDEX groups_by_prompt ON groups (prompt, step) WHERE live;
+
+CREATE TABLE rollouts (
+    id INTEGER PRIMARY KEY,
+    group_id INTEGER NOT NULL REFERENCES groups,
+    name TEXT,
+    outcome REAL,
+    reward REAL,
+    original_reward REAL,
+    second_reward REAL,
+    error TEXT,
+    verdicts TEXT NOT NULL,
+    explanation TEXT,
+    notes TEXT NOT NULL,
+    background INTEGER NOT NULL,
+    response TEXT NOT NULL
+);
+CREATE INDEX rollouts_by_group ON rollouts (group_id);
+
+-- `scope` is empty for the global rubric, or else a prompt's digest.
+CREATE TABLE versions (
+    scope TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    step INTEGER NOT NULL,
+    cause TEXT NOT NULL,
+    live INTEGER NOT NULL DEFAULT 1,
+    content TEXT NOT NULL,
+    PRIMARY KEY (scope, number)
+);
+
+-- Analyses, summaries, findings, updates and effects. `reached` is how far training was when one was written.
+CREATE TABLE memories (
+    id INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL,
+    step INTEGER NOT NULL,
+    reached INTEGER NOT NULL,
+    live INTEGER NOT NULL DEFAULT 1,
+    text TEXT NOT NULL,
+    data TEXT NOT NULL
+);
+CREATE INDEX memories_by_kind ON memories (kind, step) WHERE live;
+CREATE VIRTUAL TABLE memory_words USING fts5(text, content=memories, content_rowid=id, tokenize='porter unicode61');
+
+CREATE TABLE embeddings (
+    model TEXT NOT NULL,
+    memory INTEGER NOT NULL REFERENCES memories,
+    vector BLOB NOT NULL,
+    PRIMARY KEY (model, memory)
+);

@@ -1,0 +1,96 @@
+"""The rubric's versions. Each applies from its step on, and that is always a step which nobody has begun."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rubricate.errors import InputError
+from rubricate.rubric import Criterion, Rubric, scaled
+from rubricate.store.database import Database, as_json
+from rubricate.store.encoding import criteria_data, criteria_from
+
+GLOBAL = ""
+
+Cause = Literal["user", "evolution", "rollback"]
+
+_ANY_STEP = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Version:
+    """`learned` is weighed against the unit of `anchors`. A prompt's own version holds only its own."""
+
+    scope: str
+    number: int
+    step: int
+    cause: Cause
+    anchors: tuple[Criterion, ...]
+    learned: tuple[Criterion, ...] = ()
+    # For evolution, the update that made it; for a rollback, the number that it restores.
+    source: int | None = None
+
+    def learned_for(self, anchors: Sequence[Criterion]) -> tuple[Criterion, ...]:
+        """In the same proportion to other anchors, less what the user has since made their own."""
+        adopted = {each.question for each in anchors} - {each.question for each in self.anchors}
+        kept = [each for each in self.learned if each.question not in adopted]
+        return scaled(kept, Rubric(tuple(anchors)).unit / Rubric(self.anchors).unit)
+
+
+class Versions:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def at(self, scope: str, step: int | None = None) -> Version:
+        """The version in force at a step, or the newest."""
+        sql = "SELECT * FROM versions WHERE scope = ? AND live AND step <= ? ORDER BY number DESC LIMIT 1"
+        rows = self._db.rows(sql, scope, _ANY_STEP if step is None else step)
+        return _version(rows[0]) if rows else Version(scope, 1, 0, "user", ())
+
+    def of(self, scope: str) -> list[Version]:
+        """Oldest first. A prompt's first version is the user's rubric, and is not stored."""
+        rows = self._db.rows("SELECT * FROM versions WHERE scope = ? AND live ORDER BY number", scope)
+        first = [] if scope == GLOBAL else [Version(scope, 1, 0, "user", self.at(GLOBAL, 0).anchors)]
+        return first + [_version(row) for row in rows]
+
+    def prompts(self) -> list[str]:
+        """Those that have a rubric of their own."""
+        return [row[0] for row in self._db.rows("SELECT DISTINCT scope FROM versions WHERE live AND scope != ''")]
+
+    def anchor(self, anchors: Sequence[Criterion]) -> None:
+        """Start a version if the user's rubric is not that of the newest."""
+        with self._db.transaction():
+            known = self.of(GLOBAL)
+            if not known or criteria_data(known[-1].anchors) != criteria_data(anchors):
+                self.publish(GLOBAL, "user", anchors, known[-1].learned_for(anchors) if known else ())
+
+    def publish(
+        self,
+        scope: str,
+        cause: Cause,
+        anchors: Sequence[Criterion],
+        learned: Sequence[Criterion],
+        source: int | None = None,
+    ) -> Version:
+        content = {"anchors": criteria_data(anchors), "learned": criteria_data(learned), "source": source}
+        with self._db.transaction():
+            last = self._db.value("SELECT max(number) FROM versions WHERE scope = ?", scope) or int(scope != GLOBAL)
+            step = self._db.reached + 1
+            self._db.insert("versions", scope=scope, number=last + 1, step=step, cause=cause, content=as_json(content))
+            return self.at(scope)
+
+    def roll_back(self, scope: str, number: int) -> Version:
+        """A new version with the learned criteria of an earlier one. The anchors stay the user's latest."""
+        with self._db.transaction():
+            known = {version.number: version for version in self.of(scope)}
+            if number not in known:
+                raise InputError(f"there is no version {number}; the versions are {', '.join(map(str, known))}")
+            anchors = self.at(GLOBAL).anchors
+            return self.publish(scope, "rollback", anchors, known[number].learned_for(anchors), number)
+
+
+def _version(row: Any) -> Version:
+    scope, number, step, cause, _, stored = row
+    content = json.loads(stored)
+    anchors, learned = criteria_from(content["anchors"]), criteria_from(content["learned"])
+    return Version(scope, number, step, cause, anchors, learned, content["source"])
