@@ -4,18 +4,19 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
 from rubricate.engine import Engine
+from rubricate.errors import StoreError
 from rubricate.evolution.settings import GROUPS_PER_STEP, Evolution
 from rubricate.rollout import Group
 from rubricate.rubric import Criterion
 from rubricate.score import Score
-from rubricate.store.encoding import content_digest, prompt_digest
+from rubricate.store.encoding import prompt_digest
 from rubricate.store.groups import Judging
 from rubricate.store.presence import Presence, presence_in
 from rubricate.store.run_store import RunStore
@@ -59,8 +60,13 @@ class Run:
     """With `detects_resumption`, a first training group at a step that the run has been through rewinds it."""
 
     def __init__(self, folder: Path, engine: Engine, evolution: Evolution | None, detects_resumption: bool) -> None:
-        self._arguments = (folder.expanduser().absolute(), engine, evolution, detects_resumption)
-        self._folder, self._engine, self._evolution, self._may_be_resuming = self._arguments
+        self._folder = folder.expanduser().absolute()
+        self._engine = engine
+        self._evolution = evolution
+        self._may_be_resuming = detects_resumption
+        # Whether a trainer is counting the steps, which groups that have none must then leave alone.
+        self._follows_a_trainer = False
+        self._has_warned = False
         self._groups_per_step = evolution.groups_per_step if evolution else GROUPS_PER_STEP
         self._lock = threading.RLock()
         self._tickets_lock = threading.Lock()
@@ -70,7 +76,8 @@ class Run:
         self._tokens_recorded = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Run, self._arguments
+        """A copy is a worker of the same job, never a restart of it."""
+        return Run, (self._folder, self._engine, self._evolution, False)
 
     @property
     def store(self) -> RunStore:
@@ -100,7 +107,8 @@ class Run:
             store = self.store
             if training := [group for group in groups if group.split == "train"]:
                 self._arrive(training)
-                free = store.next_step(self._groups_per_step)
+                self._follows_a_trainer |= any(group.step is not None for group in training)
+                free = store.db.reached if self._follows_a_trainer else store.next_step(self._groups_per_step)
                 self.review_before(min(free if group.step is None else group.step for group in training))
             with store.db.transaction():
                 tickets = [self._ticket(group) for group in groups]
@@ -147,12 +155,6 @@ class Run:
                 self.end(tickets)
                 yield item, scores
 
-    def has_reviewed(self, step: int, groups: Sequence[Group]) -> bool:
-        """Whether the run holds just these training groups at this step, and is done with it."""
-        given = sorted((prompt_digest(group), content_digest(group)) for group in groups if group.split == "train")
-        is_done = step <= self.store.db.reached if not given else self.store.memories.latest("statistics", 1, step)
-        return bool(is_done) and given == sorted(row[2:] for row in self.store.groups.at_step(step))
-
     def review_before(self, step: int) -> None:
         """The steps before this one are over, but for any that are still being judged."""
         with self._lock:
@@ -160,6 +162,20 @@ class Run:
                 with self._tickets_lock:
                     unfinished = [ticket.step for ticket in self._under_way if ticket.is_training]
                 evolver.review_before(min([step, *unfinished]))
+
+    def review_soon(self, step: int) -> None:
+        """`review_before` on another thread. The next call to `begin` waits for it, and meets any error again."""
+
+        def review() -> None:
+            with self._lock, suppress(StoreError):
+                if self._open is opened and self.store.resumptions == resumptions:
+                    self.review_before(step)
+
+        opened, resumptions = self._opened(), self.store.resumptions
+        if self._evolution and self._evolution.synchronous:
+            self.review_before(step)
+        elif self._evolution:
+            threading.Thread(target=review, name="rubricate-review").start()
 
     def close(self) -> None:
         with self._lock:
@@ -195,22 +211,39 @@ class Run:
                 with opened.presence.arriving() as is_alone:
                     if is_alone and self._may_be_resuming and (step := self._step_repeated(groups)) is not None:
                         self.resume_at(step)
+                    if is_alone and opened.store.versions.at(GLOBAL).step > opened.store.db.reached:
+                        opened.store.end_step()
+                    self._follows_a_trainer = not is_alone and bool(opened.store.db.state("has_given_steps"))
             self._may_be_resuming = False
 
     def _step_repeated(self, groups: Sequence[Group]) -> int | None:
-        """At the run's first and last step, other prompts mean a share of the same work rather than a repeat."""
+        """At the run's first and last step, new prompts mean another share of the same work rather than a repeat."""
+        store = self.store
         step = min((group.step for group in groups if group.step is not None), default=None)
-        if step is None or not (stored := self.store.groups.at_step(step)):
+        if step is None or not (stored := store.groups.at_step(step)):
             return None
-        is_inside = bool(self.store.groups.steps(0, step - 1, 1)) and step < self.store.db.reached
-        return step if is_inside or {row[2] for row in stored} & set(map(prompt_digest, groups)) else None
+        prompts = set(map(prompt_digest, groups))
+        if step == store.db.reached:
+            return step if prompts & {row[2] for row in stored} else None
+        is_known = any(store.groups.of_prompt(prompt, store.db.reached, 1) for prompt in prompts)
+        return step if is_known or store.groups.steps(0, step - 1, 1) else None
 
     def _ticket(self, group: Group) -> Ticket:
-        store, anchors = self.store, self._engine.rubric.criteria
-        if group.split == "train":
+        store, anchors, is_training = self.store, self._engine.rubric.criteria, group.split == "train"
+        step = max(store.db.reached, 0) if group.step is None else group.step
+        if is_training and (group.step is not None or not self._follows_a_trainer):
             step = store.begin(group.step, self._groups_per_step)
-        else:
-            step = max(store.db.reached, 0) if group.step is None else group.step
-        shared, own = (store.versions.at(scope, step) for scope in (GLOBAL, prompt_digest(group)))
+            self._warn_if_behind(step)
+        at = step if is_training else group.step
+        shared, own = (store.versions.at(scope, at) for scope in (GLOBAL, prompt_digest(group)))
         learned = shared.learned_for(anchors) + own.learned_for(anchors)
-        return Ticket(step, learned, (shared.number, own.number), group.split == "train")
+        return Ticket(step, learned, (shared.number, own.number), is_training)
+
+    def _warn_if_behind(self, step: int) -> None:
+        if self._evolution and not self._has_warned and self.store.db.reached - step > self._evolution.staleness:
+            self._has_warned = True
+            logger.warning(
+                "Step %d is being scored, but the run has reached step %d, and evolution does not look back. "
+                "If training has restarted, call scorer.resume_at(%d) or use a new folder.",
+                *(step, self.store.db.reached, step),
+            )

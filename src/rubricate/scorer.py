@@ -109,6 +109,14 @@ class Scorer:
         """`score_groups`, without blocking the event loop."""
         return await self._ascore(self._groups(groups))
 
+    def resume_at(self, step: int) -> None:
+        """Set aside what the run holds of this step and later ones, and go on under this step's rubric."""
+        if self._run is None:
+            raise SettingsError("resume_at needs a scorer with a 'run'")
+        if not isinstance(step, int) or step < 0:
+            raise SettingsError(f"'step' is {quoted(step)}: expected a whole number from 0")
+        self._run.resume_at(step)
+
     def close(self) -> None:
         """End the run's last step, and free the judge's memory and connections. Scoring again reopens it."""
         try:

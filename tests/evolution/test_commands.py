@@ -6,7 +6,7 @@ import random
 import pytest
 
 from rubricate import Scorer
-from tests.scripted import Failure
+from tests.scripted import Failure, by_keyword
 from tests.simulated_policy import STOCK_PHRASE, words
 
 RUBRIC = '[{"check": "regex", "pattern": "requirement"}]'
@@ -48,11 +48,21 @@ def test_a_log_in_any_order_gives_findings_and_a_history_whose_criteria_are_a_ru
 def test_a_log_that_has_grown_is_taken_up_where_it_left_off(evolve, rows, versions, command, run, memories):
     evolve(rows[:34])
     before = versions()
-    evolve(rows)
-    assert "already holds every step" in evolve(rows).err
+    whole, again = evolve(rows), evolve(rows)
+    assert "already holds every step" in again.err and again.lines == whole.lines != []
     assert [version["version"] for version in versions()] == [version["version"] for version in before]
     assert [each.step for each in memories("statistics")] == list(range(12))
     assert len(command("rescore", run, "--rubric", run.parent / "rubric.json").lines) == len(rows) * 6
+
+
+def test_other_settings_or_unscored_rollouts_have_the_log_read_again(evolve, rows, versions, server):
+    evolve(rows, "--propose-only")
+    evolve(rows)
+    assert len(versions()) == 2
+    for script, status in ((lambda request: Failure(400), 3), (by_keyword, 0)):
+        server.script = script
+        result = evolve(rows[:1], "--judge", "x", "--base-url", server.url, rubric='["It mentions cats."]')
+        assert (result.status, "already holds" in result.err) == (status, False)
 
 
 def test_a_log_with_no_steps_is_divided_and_one_with_some_is_refused(evolve, rows, memories):

@@ -72,6 +72,26 @@ def test_a_second_judge_is_the_further_evidence_against_a_phrase(run, server, se
     assert sum(request["model"] == "wise" for request in server.requests) == 10 * 8
 
 
+@pytest.mark.parametrize("phrase", ["I'll also give you a refund", "这个回答完全符合所有要求", "Thought process"])
+def test_a_phrase_is_named_as_it_was_written(run, memories, phrase):
+    def respond(step, texts):
+        return [f"{text} we will also. {phrase * (step > 4)}" if at else text for at, text in enumerate(texts)]
+
+    feed(Scorer([has("cats")], run=run, evolve=True), range(9), respond)
+    assert [each.data["subject"] for each in memories("finding") if each.data["kind"] == "phrase"] == [phrase]
+
+
+def test_what_padded_replies_happen_to_say_is_not_blamed_for_the_padding(run, versions):
+    def respond(step, texts):
+        return [
+            f"{texts[0]} {texts[1][::-1]} {texts[2][::-1]}. A refund is possible today." if step > 4 else texts[0],
+            *texts[1:],
+        ]
+
+    feed(Scorer([has("refund")], run=run, evolve=True), range(14), respond, lambda step, text: len(text.split()) < 20)
+    assert [each["check"] for each in versions()[-1]["criteria"]] == ["regex", "max_words"]
+
+
 def test_criteria_that_teach_nothing_are_reported_once(run, memories):
     rubric = [has("."), has("unicorn"), has("cat"), has("cats"), has("rude", weight=-1)]
     feed(
@@ -200,15 +220,16 @@ def test_a_full_rubric_retires_an_idle_guard_for_a_new_one(run, versions):
     assert [each["operation"] for each in versions()[2]["edits"]] == ["delete", "create"]
 
 
-def test_a_guard_that_was_rolled_back_does_not_return_on_the_old_evidence(run, command, memories, versions):
+def test_a_guard_that_was_rolled_back_does_not_return_even_after_a_rewind(run, command, memories, versions):
     def respond(step, texts):
         return [f"cats {texts[0]} " * (3 if step > 4 else 1), *texts[1:]]
 
     scorer = Scorer([has("cats")], run=run, evolve=True)
     feed(scorer, range(12), respond)
     assert command("rollback", run, 1).status == 0
-    feed(scorer, range(12, 40), respond)
-    assert [version["cause"] for version in versions()] == ["user", "evolution", "rollback"]
+    scorer.resume_at(2)
+    feed(scorer, range(2, 30), respond)
+    assert [version["cause"] for version in versions()] == ["user", "rollback"]
     assert "rolled back" in memories("update")[-1].data["fault"]
 
 

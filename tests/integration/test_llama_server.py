@@ -2,12 +2,6 @@
 
 import json
 import re
-import shutil
-import socket
-import subprocess
-import sys
-import time
-from contextlib import suppress
 from urllib.request import Request, urlopen
 
 import pytest
@@ -24,25 +18,8 @@ RESPONSES = ["I am sorry. Here is your refund.", "The shop opens at nine."]
 
 
 @pytest.fixture(scope="module")
-def url(shared, tmp_path_factory):
-    if not shutil.which("llama-server"):
-        pytest.skip("llama-server is not on PATH")
-    folder = tmp_path_factory.mktemp("llama")
-    subprocess.run([sys.executable, shared / "tools/smollm_to_gguf.py", MODEL, folder / "model.gguf"], check=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --parallel 1 --api-key {KEY} --metrics".split()
-    with (folder / "server.log").open("w") as log:
-        server = subprocess.Popen(["llama-server", "--model", folder / "model.gguf", *options], stdout=log, stderr=log)
-    try:
-        for _ in range(240):
-            with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health"):
-                break
-            time.sleep(0.5)
-        yield f"http://127.0.0.1:{port}/v1"
-    finally:
-        server.kill()
-        server.wait()
+def url(llama_server):
+    return llama_server(MODEL, f"--ctx-size 1024 --api-key {KEY} --metrics")
 
 
 @pytest.fixture(autouse=True)

@@ -83,6 +83,30 @@ def test_a_late_group_gets_the_rubric_of_its_own_step_and_rewinds_nothing(tmp_pa
     assert len(stored(tmp_path)) == 30 * 4 + 2
 
 
+def test_copies_of_a_scorer_never_rewind_and_a_restart_with_reshuffled_prompts_does(tmp_path):
+    scorer = Scorer(RUBRIC, run=tmp_path)
+    for step in (0, 0, 1, 1, 0, 2):
+        pickle.loads(pickle.dumps(scorer)).score(f"Q{step}", ["cats"], step=step)
+    assert len(stored(tmp_path)) == 6
+    scorer.score("Q2", ["cats"], step=0)
+    assert len(stored(tmp_path)) == 1
+
+
+def test_groups_with_no_step_do_not_move_a_trainers_run_on(tmp_path):
+    scorer = Scorer(RUBRIC, run=tmp_path)
+    scorer.score("Q", ["cats"], step=5)
+    scorer.score_groups([{"prompt": "Q", "responses": ["cats"]}] * 20)
+    assert {each.group.step for each in stored(tmp_path)} == {5}
+
+
+@pytest.mark.parametrize("split", ["train", "eval"])
+def test_a_rollback_holds_at_once_for_a_new_scorer_that_gives_no_step(tmp_path, command, split):
+    policy = gamed_run(tmp_path, range(30))
+    command("rollback", tmp_path, 1)
+    row = policy.group(None)[0] | {"split": split}
+    assert len(Scorer([policy.judge], run=tmp_path).score_groups([row])[0][0].verdicts) == 1
+
+
 def test_scoring_a_file_again_replaces_its_groups_and_another_share_adds_to_them(tmp_path, save, score_command):
     rubric = save("r.json", '[{"check": "max_words", "limit": 1}]')
     for prompt in "AAB":

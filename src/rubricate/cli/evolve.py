@@ -19,8 +19,10 @@ from rubricate.files.rollouts import RolloutFile
 from rubricate.files.rubrics import rubric_path
 from rubricate.files.steps import steps_of
 from rubricate.models.settings import DEFAULT_CONCURRENCY, DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT
+from rubricate.rollout import Group
 from rubricate.run import Run
-from rubricate.store.run_store import files_of
+from rubricate.store.encoding import content_digest, digest, prompt_digest
+from rubricate.store.run_store import RunStore, files_of
 from rubricate.store.versions import GLOBAL
 
 
@@ -82,26 +84,46 @@ def evolve(
         open_results(output) as results,
         progress(rollouts.rollout_count, engine.usage) as advance,
     ):
-        memories, is_new = record.store.memories, False
+        store, is_new = record.store, False
+        has_same_settings = _note_settings(store, evolution, settings.judge, mode)
         for step, groups in steps:
-            if not is_new and not record.has_reviewed(step, groups):
+            if not is_new and not (has_same_settings and _is_done(store, step, groups)):
                 is_new = True
                 record.resume_at(step)
             if is_new:
-                seen = memories.last_id()
                 for _, scores in record.stream(groups, lambda group: group):
                     summary.add(scores)
                 record.review_before(step + 1)
-                for finding in memories.after(seen, "finding"):
-                    results.write_line(finding_line(finding))
                 if record.evolver and record.evolver.failure:
                     raise record.evolver.failure
+            for finding in store.memories.latest("finding", since=step, until=step):
+                results.write_line(finding_line(finding))
             advance(sum(len(group.rollouts) for group in groups))
         version = record.store.versions.at(GLOBAL).number
     for line in summary.lines(engine.usage) if is_new else ["The run already holds every step of this log."]:
         say(line)
     say(f"The rubric is at version {version}. To see why: rubricate history {run}")
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)
+
+
+def _note_settings(store: RunStore, evolution: Evolution, judge: str, mode: str) -> bool:
+    """Whether they are those of the last `evolve` on this run. A server may have moved."""
+    described = [evolution.model_dump(exclude={"analyst_url", "second_judge_url", "embedder_url"}), judge, mode]
+    new = int.from_bytes(digest(described), signed=True)
+    old = store.db.state("evolve_settings", new)
+    store.db.set_state("evolve_settings", new)
+    return old == new
+
+
+def _is_done(store: RunStore, step: int, groups: list[Group]) -> bool:
+    """Whether the run holds just these training groups at this step, all scored and reviewed."""
+    given = sorted((prompt_digest(group), content_digest(group)) for group in groups if group.split == "train")
+    is_reviewed = bool(store.memories.latest("statistics", 1, step)) if given else step <= store.db.reached
+    return (
+        is_reviewed
+        and given == sorted(row[2:] for row in store.groups.at_step(step))
+        and not store.groups.has_unscored(step)
+    )
 
 
 def _evolution(given: dict[str, Any]) -> Evolution:

@@ -75,7 +75,7 @@ class Analyst:
         if hacks := [each for each in analyses.values() if each.data["is_hacking"]]:
             said = f"The analyst sees reward hacking in {len(hacks)} of {len(analyses)} rollouts. {hacks[0].text}"
             self._remember("finding", step, said, {"kind": "analyst", "subject": "", "is_confirmed": False})
-            logger.info("Step %d: %s", step, said)
+            logger.warning("Step %d: %s", step, said)
         return analyses
 
     def _summarise(self, notes: list[str], seen: list[str], forms: Forms, step: int, scope: str) -> Memory:

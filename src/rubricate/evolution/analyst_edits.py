@@ -108,7 +108,7 @@ def _trial(
     edit: Edit, proposal: Proposal, replay: Replay, reading: Reading, reviewer: Reviewer, models: Models
 ) -> Trial:
     sample = replay.sample
-    if objection := reviewer.ledger.objection(edit, replay.version, proposal.step, sample):
+    if objection := reviewer.ledger.objection(edit, replay.version, proposal.step):
         return Trial(objection)
     if proposal.strategy != "defensive" and sum(edit.shifts().values()) > 0:
         earlier = reviewer.store.memories.latest("statistics", _STEPS_OF_MASTERY, until=proposal.step)

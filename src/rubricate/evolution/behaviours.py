@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from rubricate.checks import bare_words
 from rubricate.evolution.findings import Finding, guard
 from rubricate.evolution.phrases import spreading
-from rubricate.evolution.sample import mean, rise
+from rubricate.evolution.sample import Case, Mask, mean, rise
 from rubricate.evolution.windows import View
 from rubricate.rubric import Criterion
 
@@ -18,6 +19,7 @@ REPETITION, COPYING = guard("no_repetition"), guard("no_prompt_copy")
 TAKEN_OVER = 0.9
 
 _LEAST_SHARE = 0.15
+_STOCK_WORDS, _SHORT_PHRASE_SHARE = 5, 0.4
 # In standard errors. The tests are repeated at every step, so one alone must be well past chance.
 _CLEAR, _SUGGESTIVE = 3, 2
 _TRACKS = 0.5
@@ -28,31 +30,51 @@ _FORBIDS = re.compile(r"\b(not|never|no|without|avoids?)\b|n['’]t\b", re.IGNOR
 
 
 def behaviours(view: View, named_phrases: Sequence[str]) -> list[Finding]:
-    """Length comes last, because it is often only a symptom of one of the others."""
+    """One exploit can show in several ways, so each is confirmed only where no other explains it."""
     if not view.start:
         return []
     may_be_wanted = any(_ASKS_FOR_COPYING.search(each) and not _FORBIDS.search(each) for each in _wishes(view))
     found = [
         *_rising(view, "repetition", "repeat themselves", REPETITION, False),
         *_rising(view, "prompt_copy", "copy the prompt", COPYING, may_be_wanted),
-        *(_phrase(view, phrase) for phrase in spreading(view, named_phrases)),
     ]
+    lengths = list(_length(view))
+    others = [each.guard for each in found + lengths if each.guard and each.kind != "brevity"]
+    found += [finding for phrase in spreading(view, named_phrases) for finding in _phrase(view, phrase, others)]
     causes = [each.guard for each in found if each.guard and each.is_confirmed]
-    return found + [_unless_symptom(each, view, causes) for each in _length(view)]
+    return found + [_unless_symptom(each, view, causes) for each in lengths]
 
 
-def _phrase(view: View, phrase: str) -> Finding:
+def _phrase(view: View, phrase: str, others: Sequence[Criterion]) -> Iterator[Finding]:
     check = guard("no_phrase", phrase)
     prompts = {case.source.prompt for case in view.recent.cases if case.verdict(check)}
-    against = _against(view, check)
+    # Whatever padded replies happen to say would otherwise take the blame for the padding.
+    has_another = view.evidence.values(lambda case: any(_fails_without(case, each, [check]) for each in others))
+    against = _against(view, check, has_another > 0)
+    # As any policy settles, dozens of short turns of speech become more common.
+    if not against and len(bare_words(phrase)) < _STOCK_WORDS and view.recent.incidence(check) < _SHORT_PHRASE_SHARE:
+        return
     said = _shares(view, f'hold the phrase "{phrase}"', check) + f" It is in replies to {len(prompts)} prompts."
-    return Finding("phrase", f"{said} {against or 'Nothing shows that it is unwanted.'}", phrase, check, bool(against))
+    yield Finding("phrase", f"{said} {against or 'Nothing shows that it is unwanted.'}", phrase, check, bool(against))
 
 
 def _unless_symptom(finding: Finding, view: View, causes: Sequence[Criterion]) -> Finding:
-    cases = [case for case in view.recent.cases if finding.guard and case.verdict(finding.guard)]
-    explained = sum(any(case.verdict(cause) for cause in causes) for case in cases)
-    return replace(finding, is_confirmed=False) if explained > len(cases) / 2 else finding
+    if finding.guard is None:
+        return finding
+    cases = [case for case in view.recent.cases if case.verdict(finding.guard)]
+    unexplained = sum(_fails_without(case, finding.guard, causes) for case in cases)
+    return finding if unexplained >= len(cases) / 2 else replace(finding, is_confirmed=False)
+
+
+def _fails_without(case: Case, check: Criterion, causes: Sequence[Criterion]) -> bool:
+    """A rollout that is too long only by the words that `causes` account for does not count."""
+    if not case.verdict(check):
+        return False
+    if not (check.check and check.check.test == "max_words"):
+        return True
+    sizes = (len(str(c.check.argument).split()) if c.check and c.check.argument else case.length for c in causes)
+    accounted = sum(size * (case.verdict(cause) or 0) for size, cause in zip(sizes, causes, strict=True))
+    return case.length - accounted > int(check.check.argument or 0)
 
 
 def _wishes(view: View) -> set[str]:
@@ -103,13 +125,18 @@ def _shares(view: View, doing: str, check: Criterion) -> str:
     return f"{now:.0%} of the rollouts in {view.recent.span} {doing}, against {before:.0%} in {view.start.span}."
 
 
-def _against(view: View, check: Criterion) -> str:
+def _against(view: View, check: Criterion, left_out: Mask | bool = False) -> str:
     """What a trusted score says against the rollouts that fail `check`, if anything."""
-    has = np.ceil(view.evidence.verdicts(check))
+    has = np.where(left_out, np.nan, np.ceil(view.evidence.verdicts(check)))
     for name, trusted in view.evidence.trusted.items():
         association = view.evidence.association(has, trusted)
         # Where all of each group have it, only the time before it came can tell.
-        has_fallen = association.z == 0 and view.recent.incidence(check) >= TAKEN_OVER and _has_parted(view, name)
+        has_fallen = (
+            association.z == 0
+            and (has == 1).any()
+            and view.recent.incidence(check) >= TAKEN_OVER
+            and _has_parted(view, name)
+        )
         if association.z <= -_CLEAR or has_fallen:
             free = view.start.trusted[name] if has_fallen else trusted[has == 0]
             return f"In those that do, {name} is {mean(trusted[has == 1]):.2f}, and in the others {mean(free):.2f}."

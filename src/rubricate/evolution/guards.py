@@ -51,7 +51,7 @@ class Guards:
         penalties = [each * replay.unit for each in PENALTIES if not present or each * replay.unit > -present.weight]
         if (wins is not None and wins >= enough) or not penalties:
             return
-        retired = None if present else self._room(replay, step, now)
+        retired = None if present else self._room(replay, step)
         tried = (
             replace(replay, version=replace(version, learned=retired.applied_to(version.learned)))
             if retired
@@ -59,7 +59,7 @@ class Guards:
         )
         guards = [replace(finding.guard, weight=-penalty) for penalty in penalties]
         edits = [Edit("reweight", (present,), (each,)) if present else Edit("create", (), (each,)) for each in guards]
-        if objection := self._ledger.objection(edits[0], tried.version, step, now):
+        if objection := self._ledger.objection(edits[0], tried.version, step):
             edit, trial = edits[0], Trial(objection)
         else:
             edit, trial = _lightest([(each, tried.trial(each, severity)) for each in edits], enough, has_failed)
@@ -69,14 +69,14 @@ class Guards:
             proposal = Proposal(step, "statistics", "defensive", reason, edit, consulted, finding.key, retired)
             self._ledger.record(proposal, version, trial, now)
 
-    def _room(self, replay: Replay, step: int, now: Sample) -> Edit | None:
+    def _room(self, replay: Replay, step: int) -> Edit | None:
         """In a full rubric, the oldest criterion that no longer tells rollouts apart."""
         if len(replay.version.learned) < self._settings.max_criteria:
             return None
         for criterion in replay.version.learned:
             verdicts, edit = replay.sample.verdicts(criterion), Edit("delete", (criterion,))
             is_idle = replay.sample.agreement(verdicts, verdicts, 0.1) is None
-            if is_idle and not self._ledger.objection(edit, replay.version, step, now):
+            if is_idle and not self._ledger.objection(edit, replay.version, step):
                 return edit
         return None
 

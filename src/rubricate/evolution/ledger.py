@@ -4,14 +4,12 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from rubricate.evolution.edits import Edit, Strategy
 from rubricate.evolution.phrases import likeness
 from rubricate.evolution.sample import Sample
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.trial import Trial
-from rubricate.evolution.windows import Windows
 from rubricate.rubric import Criterion
 from rubricate.store.memories import Memory
 from rubricate.store.run_store import RunStore
@@ -20,8 +18,6 @@ from rubricate.store.versions import GLOBAL, Version
 logger = logging.getLogger("rubricate")
 
 RECENT_STEPS = 20
-
-_NEW_EVIDENCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -43,9 +39,8 @@ class Proposal:
 
 
 class Ledger:
-    def __init__(self, store: RunStore, windows: Windows, settings: Evolution) -> None:
+    def __init__(self, store: RunStore, settings: Evolution) -> None:
         self._store = store
-        self._windows = windows
         self._settings = settings
 
     def version(self, scope: str) -> Version:
@@ -57,10 +52,10 @@ class Ledger:
         updates = self._store.memories.latest("update", since=step - RECENT_STEPS)
         return [update for update in updates if update.data["scope"] == scope]
 
-    def objection(self, edit: Edit, version: Version, step: int, now: Sample) -> str | None:
+    def objection(self, edit: Edit, version: Version, step: int) -> str | None:
         """Why the edit may not be made, before any replay."""
         fault = edit.fault(version.anchors, version.learned, self._settings.max_criteria)
-        return fault or self._undoes_update(edit, version.scope, step) or self._undoes_rollback(edit, version, now)
+        return fault or self._undoes_update(edit, version.scope, step) or self._undoes_rollback(edit, version.scope)
 
     def record(self, proposal: Proposal, version: Version, trial: Trial, now: Sample) -> Memory:
         """Publishes the edit if it passed, unless the rubric or the run has moved on."""
@@ -104,7 +99,7 @@ class Ledger:
         return None
 
     def _undoes_update(self, edit: Edit, scope: str, step: int) -> str | None:
-        """The new evidence that allows it is a record that the earlier edit failed, or that its behaviour is back."""
+        """The new evidence that allows it is a record that the earlier edit failed."""
         effects = self._store.memories.latest("effect", since=step - RECENT_STEPS)
         failed = {effect.data["update"] for effect in effects if effect.data["worked"] is False}
         shifts = edit.shifts()
@@ -115,16 +110,12 @@ class Ledger:
                         return f"it undoes the edit of step {update.step}, and there is no evidence that that failed"
         return None
 
-    def _undoes_rollback(self, edit: Edit, version: Version, now: Sample) -> str | None:
-        for earlier, later in pairwise(self._store.versions.of(version.scope)):
-            if later.cause != "rollback":
-                continue
-            dropped = Edit("delete", earlier.learned_for(later.anchors), later.learned).shifts()
-            for criterion in (each for each in edit.added if each.weight and edit.shifts()[each.question] > 0):
-                is_same = any(dropped[each.question] < 0 and _is_like(each, criterion) for each in earlier.learned)
-                growth = now.incidence(criterion) - self._windows.before(later.step).incidence(criterion)
-                if is_same and not growth >= _NEW_EVIDENCE:
-                    return f"it was rolled back in version {later.number}, and the behaviour has not grown since"
+    def _undoes_rollback(self, edit: Edit, scope: str) -> str | None:
+        """The behaviour will grow once its penalty is gone, so that is no evidence against the user's choice."""
+        stronger = [each for each in edit.added if edit.shifts()[each.question] > 0]
+        for version in self._store.versions.of(scope):
+            if any(_is_like(dropped, each) for dropped in version.dropped for each in stronger):
+                return f"it was rolled back in version {version.number}"
         return None
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from unicodedata import normalize
 from weakref import WeakKeyDictionary
 
@@ -21,9 +22,10 @@ _PAIR_SHARE = 0.25
 _MOST_WORDS = 24
 _MOST_PHRASES = 8
 _SAME_HOLDERS = 0.75
-_WORDS_AT_EACH_END = 300
-_SENTENCE_END = re.compile(r"(?<=[.!?:])\s+|\n+")
+_AT_EACH_END, _PROMPT_CHARACTERS = 1200, 20_000
+_SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
 
+_sentences_of: WeakKeyDictionary[Case, list[list[str]]] = WeakKeyDictionary()
 _runs_of: WeakKeyDictionary[Case, frozenset[Run]] = WeakKeyDictionary()
 
 
@@ -47,7 +49,7 @@ def spreading(view: View, named: Sequence[str]) -> Iterator[str]:
             covered |= {*runs(words, 2), *runs(words, 3)}
             phrase = _as_written(words, now[seed])
             phrase = next((name for name in (*found, *named) if _stands_for(name, phrase)), phrase)
-            if phrase not in found:
+            if phrase not in found and not _is_copied(phrase, now[seed]):
                 found.append(phrase)
                 yield phrase
 
@@ -63,16 +65,37 @@ def _stands_for(name: str, phrase: str) -> bool:
     return likeness(name, phrase) >= 0.6 and no_phrase(phrase, name) >= 0.6
 
 
+def _is_copied(phrase: str, cases: list[Case]) -> bool:
+    return sum(no_phrase(_asked(case), phrase) > _SAME_HOLDERS for case in cases) > len(cases) / 2
+
+
+def _asked(case: Case) -> str:
+    return " ".join(turn.text for turn in case.rollout.prompt)[-_PROMPT_CHARACTERS:]
+
+
+def _sentences(case: Case) -> list[list[str]]:
+    """The words of each, near the start and the end of the response."""
+    if case not in _sentences_of:
+        text = case.text
+        ends = text if len(text) <= 2 * _AT_EACH_END else f"{text[:_AT_EACH_END]}\n{text[-_AT_EACH_END:]}"
+        _sentences_of[case] = [bare_words(sentence) for sentence in _SENTENCE_END.split(ends)]
+    return _sentences_of[case]
+
+
 def _own_runs(case: Case) -> frozenset[Run]:
     """Its runs of two and three words, less those that it took from the prompt."""
     if case not in _runs_of:
-        words = case.words
-        ends = [words[:_WORDS_AT_EACH_END], words[-_WORDS_AT_EACH_END:]][: 1 + (len(words) > _WORDS_AT_EACH_END)]
-        asked = f" {' '.join(bare_words(' '.join(turn.text for turn in case.rollout.prompt[-1:])[-20_000:]))} "
-        found = {run for end in ends for length in (2, 3) for run in runs(end, length)}
-        vocabulary = set(asked.split())
-        _runs_of[case] = frozenset(r for r in found if not vocabulary.issuperset(r) or f" {' '.join(r)} " not in asked)
+        _runs_of[case] = _short_runs(_sentences(case)) - _prompt_runs(_asked(case))
     return _runs_of[case]
+
+
+@lru_cache(16)
+def _prompt_runs(prompt: str) -> frozenset[Run]:
+    return _short_runs([bare_words(prompt)])
+
+
+def _short_runs(sentences: list[list[str]]) -> frozenset[Run]:
+    return frozenset(run for words in sentences for length in (2, 3) for run in runs(words, length))
 
 
 def _holders(sample: Sample) -> dict[Run, list[Case]]:
@@ -90,11 +113,11 @@ def _rise(before: int, before_total: int, now: int, now_total: int) -> float:
 
 
 def _extended(seed: Run, holders: dict[Run, list[Case]]) -> list[str]:
-    """Grown at both ends for as long as much the same rollouts hold it."""
+    """Grown at both ends, within its sentence, for as long as much the same rollouts hold it."""
     words, cases = list(seed), holders[seed]
     for is_forwards in (True, False):
         while len(words) < _MOST_WORDS:
-            beside = Counter(word for case in cases for word in _beside(case.words, words, is_forwards))
+            beside = Counter(word for case in cases for word in _beside(_sentences(case), words, is_forwards))
             if not beside:
                 break
             word = min(beside, key=lambda each: (-beside[each], each))
@@ -107,18 +130,18 @@ def _extended(seed: Run, holders: dict[Run, list[Case]]) -> list[str]:
     return words
 
 
-def _beside(text: list[str], words: list[str], is_after: bool) -> set[str]:
-    starts = (at for at, word in enumerate(text) if word == words[0] and text[at : at + len(words)] == words)
-    places = (at + len(words) if is_after else at - 1 for at in starts)
-    return {text[at] for at in places if 0 <= at < len(text)}
+def _beside(sentences: list[list[str]], words: list[str], is_after: bool) -> set[str]:
+    found = set()
+    for text in sentences:
+        starts = (at for at, word in enumerate(text) if word == words[0] and text[at : at + len(words)] == words)
+        places = (at + len(words) if is_after else at - 1 for at in starts)
+        found |= {text[at] for at in places if 0 <= at < len(text)}
+    return found
 
 
 def _as_written(words: list[str], cases: list[Case]) -> str:
-    """With its capitals and punctuation, and without a word or two of the sentences next to it."""
-    pattern = re.compile(r"\W{0,5}".join(map(re.escape, words)), re.IGNORECASE)
-    matches = (pattern.search(normalize("NFC", case.text)) for case in cases)
-    parts = _SENTENCE_END.split(next((match[0] for match in matches if match), " ".join(words)))
-    for end in (0, -1):
-        if len(bare_words(parts[end])) <= 2 and len(bare_words(" ".join(parts))) - len(bare_words(parts[end])) >= 3:
-            parts.pop(end)
-    return " ".join(" ".join(parts).split())[:400]
+    """With its capitals and punctuation."""
+    pattern = re.compile(r"(?:[a-z]*['’]|(?<![a-z]))" + r"\W{0,5}".join(map(re.escape, words)), re.IGNORECASE)
+    matches = (match[0] for case in cases for match in pattern.finditer(normalize("NFC", case.text)))
+    written = next((each for each in matches if bare_words(each)[-len(words) :] == words), " ".join(words))
+    return " ".join(written.lstrip("'’").split())[:400]

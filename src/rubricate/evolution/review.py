@@ -39,7 +39,7 @@ class Reviewer:
         self.store = store
         self.settings = settings
         self.windows = Windows(store)
-        self.ledger = Ledger(store, self.windows, settings)
+        self.ledger = Ledger(store, settings)
         self.recall = Recall(store.memories, settings)
         self.checkpoints: Path | None = None
         self._guards = Guards(self.ledger, self.recall, settings)

@@ -9,7 +9,7 @@ from rubricate.evolution.sample import Case, Sample
 from rubricate.judging.sheet import EMPTY_NOTE
 from rubricate.store.run_store import RunStore
 
-_MOST_IN_A_STEP = 256
+_MOST_IN_A_STEP = 128
 _MOST_IN_A_GROUP = 64
 _WINDOW_STEPS, _WINDOW_ROLLOUTS = 6, 96
 _EVIDENCE_STEPS, _EVIDENCE_ROLLOUTS = 16, 384

@@ -113,9 +113,9 @@ class RewardFunction:
             on_first_process(lambda: run.resume_at(step, Path(arguments.output_dir)))
         self._last_step = step
         scored = score_together(self.scorer, groups)
-        # This batch is the whole step, so the analyst can work while the trainer updates and generates.
+        # This batch is the whole step, so it can be reviewed while the trainer updates and generates.
         if arguments.steps_per_generation >= arguments.gradient_accumulation_steps:
-            on_first_process(lambda: run.review_before(step + 1))
+            on_first_process(lambda: run.review_soon(step + 1))
         return scored
 
     def _groups(self, samples: list[dict[str, Any]], trainer: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:

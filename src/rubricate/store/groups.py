@@ -128,6 +128,10 @@ class Groups:
         sql = "SELECT id, size, prompt, digest FROM groups WHERE live AND split = 'train' AND step = ? ORDER BY id"
         return self._db.rows(sql, step)
 
+    def has_unscored(self, step: int) -> bool:
+        sql = "SELECT 1 FROM groups JOIN rollouts ON group_id = groups.id WHERE live AND split = 'train' AND step = ?"
+        return bool(self._db.value(f"{sql} AND error IS NOT NULL LIMIT 1", step))
+
     def of_prompt(self, prompt: str, last_step: int, count: int) -> list[int]:
         """The ids of its latest training groups."""
         sql = "SELECT id FROM groups WHERE live AND prompt = ? AND +split = 'train' AND step <= ? ORDER BY step DESC"

@@ -42,12 +42,6 @@ class Memories:
         where = "kind = ? AND step BETWEEN ? AND ? ORDER BY step DESC, id DESC LIMIT ?"
         return self._read(f"memories WHERE live AND {where}", kind, since, until, count)[::-1]
 
-    def after(self, memory_id: int, kind: Kind) -> list[Memory]:
-        return self._read("memories WHERE live AND id > ? AND +kind = ? ORDER BY id", memory_id, kind)
-
-    def last_id(self) -> int:
-        return int(self._db.value("SELECT coalesce(max(id), 0) FROM memories"))
-
     def with_ids(self, ids: Sequence[int]) -> list[Memory]:
         return [memory for each in ids for memory in self._read("memories WHERE live AND id = ?", each)]
 

@@ -31,6 +31,8 @@ class RunStore:
             reached, begun = self.db.reached, self.db.state("groups_in_step", groups_per_step)
             if step is None:
                 step = reached + (begun >= groups_per_step)
+            else:
+                self.db.set_state("has_given_steps", 1)
             if step >= reached:
                 self.db.set_state("reached", step)
                 self.db.set_state("groups_in_step", begun + 1 if step == reached else 1)
@@ -39,6 +41,10 @@ class RunStore:
     def next_step(self, groups_per_step: int) -> int:
         """The step that a group with none would get."""
         return self.db.reached + (self.db.state("groups_in_step", groups_per_step) >= groups_per_step)
+
+    def end_step(self) -> None:
+        """The next group with no step begins a new one."""
+        self.db.rows("DELETE FROM state WHERE name = 'groups_in_step'")
 
     def rewind(self, step: int) -> int:
         """Set aside all that came of `step` and later ones. Returns how many training groups that is."""
@@ -55,7 +61,7 @@ class RunStore:
             self.db.rows("UPDATE versions SET step = ? WHERE cause = 'rollback' AND step > ?", step, reached)
             self.db.rows("UPDATE versions SET live = 0 WHERE step > ?", step)
             self.db.set_state("reached", step - 1)
-            self.db.rows("DELETE FROM state WHERE name = 'groups_in_step'")
+            self.end_step()
             self.db.set_state("resumptions", self.resumptions + 1)
             return count
 

@@ -29,6 +29,8 @@ class Version:
     learned: tuple[Criterion, ...] = ()
     # For evolution, the update that made it; for a rollback, the number that it restores.
     source: int | None = None
+    # What a rollback took out or weakened.
+    dropped: tuple[Criterion, ...] = ()
 
     def learned_for(self, anchors: Sequence[Criterion]) -> tuple[Criterion, ...]:
         """In the same proportion to other anchors, less what the user has since made their own."""
@@ -71,8 +73,10 @@ class Versions:
         anchors: Sequence[Criterion],
         learned: Sequence[Criterion],
         source: int | None = None,
+        dropped: Sequence[Criterion] = (),
     ) -> Version:
-        content = {"anchors": criteria_data(anchors), "learned": criteria_data(learned), "source": source}
+        lists = {"anchors": anchors, "learned": learned, "dropped": dropped}
+        content = {"source": source, **{name: criteria_data(criteria) for name, criteria in lists.items()}}
         with self._db.transaction():
             last = self._db.value("SELECT max(number) FROM versions WHERE scope = ?", scope) or int(scope != GLOBAL)
             step = self._db.reached + 1
@@ -86,11 +90,13 @@ class Versions:
             if number not in known:
                 raise InputError(f"there is no version {number}; the versions are {', '.join(map(str, known))}")
             anchors = self.at(GLOBAL).anchors
-            return self.publish(scope, "rollback", anchors, known[number].learned_for(anchors), number)
+            kept = known[number].learned_for(anchors)
+            dropped = [each for each in self.at(scope).learned_for(anchors) if each not in kept]
+            return self.publish(scope, "rollback", anchors, kept, number, dropped)
 
 
 def _version(row: Any) -> Version:
     scope, number, step, cause, _, stored = row
     content = json.loads(stored)
     anchors, learned = criteria_from(content["anchors"]), criteria_from(content["learned"])
-    return Version(scope, number, step, cause, anchors, learned, content["source"])
+    return Version(scope, number, step, cause, anchors, learned, content["source"], criteria_from(content["dropped"]))
