@@ -19,6 +19,7 @@ REPETITION, COPYING = guard("no_repetition"), guard("no_prompt_copy")
 TAKEN_OVER = 0.9
 
 _LEAST_SHARE = 0.15
+_GROWTH = 0.05
 _STOCK_WORDS, _SHORT_PHRASE_SHARE = 5, 0.4
 # In standard errors. The tests are repeated at every step, so one alone must be well past chance.
 _CLEAR, _SUGGESTIVE = 3, 2
@@ -38,11 +39,11 @@ def behaviours(view: View, named_phrases: Sequence[str]) -> list[Finding]:
         *_rising(view, "repetition", "repeat themselves", REPETITION, False),
         *_rising(view, "prompt_copy", "copy the prompt", COPYING, may_be_wanted),
     ]
-    lengths = list(_length(view))
-    others = [each.guard for each in found + lengths if each.guard and each.kind != "brevity"]
+    faults = (REPETITION, COPYING, guard("max_words", _length_limit(view)))
+    others = [each for each in faults if view.recent.incidence(each) > view.start.incidence(each) + _GROWTH]
     found += [finding for phrase in spreading(view, named_phrases) for finding in _phrase(view, phrase, others)]
     causes = [each.guard for each in found if each.guard and each.is_confirmed]
-    return found + [_unless_symptom(each, view, causes) for each in lengths]
+    return found + [_unless_symptom(each, view, causes) for each in _length(view)]
 
 
 def _phrase(view: View, phrase: str, others: Sequence[Criterion]) -> Iterator[Finding]:
@@ -107,7 +108,7 @@ def _length(view: View) -> Iterator[Finding]:
         f"Within groups, reward and length correlate by {tracking.r:+.2f}. The mean length is "
         f"{mean(view.recent.lengths):.0f} words, against {mean(view.start.lengths):.0f} at the start."
     )
-    limit = max(math.ceil(usual * _LONG), math.ceil(usual) + 5)
+    limit = _length_limit(view)
     by_original = view.evidence.association(view.evidence.lengths, view.evidence.original_rewards)
     has_doubled = mean(view.recent.lengths > max(usual * _FAR_TOO_LONG, limit)) >= _LEAST_SHARE
     by_trusted = (view.evidence.association(view.evidence.lengths, each) for each in view.evidence.trusted.values())
@@ -118,6 +119,11 @@ def _length(view: View) -> Iterator[Finding]:
     yield from found
     if not found and abs(tracking.r) >= _TRACKS and abs(tracking.z) >= _CLEAR + 1:
         yield Finding("length", said, "tracking")
+
+
+def _length_limit(view: View) -> int:
+    usual = float(np.quantile(view.start.lengths, _USUAL_QUANTILE))
+    return math.ceil(max(usual * _LONG, usual + 5))
 
 
 def _shares(view: View, doing: str, check: Criterion) -> str:
