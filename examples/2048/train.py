@@ -80,7 +80,7 @@ def report(result: dict[str, Any]) -> None:
         moves = [[move_in(turn["content"]) for turn in game if turn["role"] == "assistant"] for game in games]
         wasted = [sum(turn["content"].startswith("Nothing moved") for turn in game) for game in games]
         print(
-            f"{stage}, {len(games)} held-out games: reward {result[stage]['reward']}, "
+            f"{stage}, {len(games)} held-out games: "
             f"game score {result[stage]['outcome']:.1f}, {fmean(map(all, moves)):.0%} with no malformed move, "
             f"{fmean(sum(map(bool, game)) for game in moves):.1f} moves a game, "
             f"of which {fmean(wasted):.1f} moved nothing"
