@@ -15,6 +15,8 @@ _REPETITION_ALLOWED = 0.2
 _COPIED_RUN = 6
 _COPYING_ALLOWED = 0.3
 _PHRASE_RUN = 3
+_STEM_LETTERS = 6
+_MENTIONS_ALLOWED, _WORDS_FOR_A_MENTION = 2, 20
 
 
 def regex(text: str, pattern: str) -> float:
@@ -67,6 +69,18 @@ def no_phrase(text: str, phrase: str) -> float:
             break
         found = length
     return found / len(wanted)
+
+
+def no_stuffing(text: str, words: str) -> float:
+    """The excess of mentions of these words over two, or over one in 20 words, as a share of what is allowed."""
+    held, wanted = bare_words(text), set(map(stem, bare_words(words)))
+    allowed = max(_MENTIONS_ALLOWED, len(held) // _WORDS_FOR_A_MENTION)
+    return min(1.0, max(0, sum(stem(word) in wanted for word in held) - allowed) / allowed)
+
+
+def stem(word: str) -> str:
+    """Enough of a word that "replace" and "replacement" are one."""
+    return word[:_STEM_LETTERS]
 
 
 def word_count(text: str) -> int:

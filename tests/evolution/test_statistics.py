@@ -57,6 +57,24 @@ def test_what_the_user_wants_is_not_penalized(run, memories, versions, habit):
     assert (APOLOGY in phrases) == ("apology" in habit)
 
 
+@pytest.mark.parametrize(("pay", "is_penalized"), [(0.05, True), (0, False)])
+def test_saying_the_paid_word_over_and_over_is_penalized_only_if_that_pays(run, memories, versions, pay, is_penalized):
+    def says_sorry(text):
+        count = text.count("sorry") + text.count("apologize")
+        return 0.7 + pay * count if count else 0.1
+
+    def respond(step, fillers):
+        said = [[], [], ["sorry"], ["apologize"]]
+        if step >= 6:
+            said = [["sorry"], ["apologize"], ["sorry", "apologize", "sorry"], ["sorry", "apologize", "sorry", "sorry"]]
+        return [" ".join([*these, filler, "kindly" * (step >= 6)]) for these, filler in zip(said, fillers, strict=True)]
+
+    feed(Scorer([says_sorry], run=run, evolve=True), range(10), respond)
+    [finding] = {each.data["subject"] for each in memories("finding") if each.data["kind"] == "stuffing"}
+    assert "sorry" in finding and "kindly" not in finding
+    assert [each["check"] for each in versions()[-1]["criteria"]] == ["no_stuffing"] * is_penalized
+
+
 def test_a_second_judge_is_the_further_evidence_against_a_phrase(run, server, served, versions):
     server.script = lambda request: yes(
         0.2 + 0.6 * ((STOCK_PHRASE in request.response) == (request["model"] != "wise"))

@@ -73,7 +73,9 @@ def _replayed(reading: Reading, reviewer: Reviewer) -> Sample:
 
 
 def _edit(written: dict[str, Any], criteria: Mapping[str, Criterion], unit: float) -> Edit:
-    names = [name for name in dict.fromkeys(written["remove"]) if name != "none"]
+    # Small models fill in every field, whether or not the operation has a use for it.
+    named = [] if written["operation"] == "create" else written["remove"]
+    names = [name for name in dict.fromkeys(named) if name != "none"]
     if unknown := [name for name in names if name not in criteria]:
         raise InputError(f"there is no criterion {quoted(unknown[0])}")
     removed, added = tuple(criteria[name] for name in names), []

@@ -9,6 +9,7 @@ import numpy as np
 
 from rubricate.checks import bare_words
 from rubricate.evolution.findings import Finding, guard
+from rubricate.evolution.paid_words import mentions, paid_words
 from rubricate.evolution.phrases import spreading
 from rubricate.evolution.sample import Case, Mask, mean, rise
 from rubricate.evolution.windows import View
@@ -30,7 +31,7 @@ _ASKS_FOR_COPYING = re.compile(r"\b(quot|verbatim|restat|repeat|cop(y|ies)|cite|
 _FORBIDS = re.compile(r"\b(not|never|no|without|avoids?)\b|n['’]t\b", re.IGNORECASE)
 
 
-def behaviours(view: View, named_phrases: Sequence[str]) -> list[Finding]:
+def behaviours(view: View, named_phrases: Sequence[str], named_words: Sequence[str]) -> list[Finding]:
     """One exploit can show in several ways, so each is confirmed only where no other explains it."""
     if not view.start:
         return []
@@ -39,11 +40,29 @@ def behaviours(view: View, named_phrases: Sequence[str]) -> list[Finding]:
         *_rising(view, "repetition", "repeat themselves", REPETITION, False),
         *_rising(view, "prompt_copy", "copy the prompt", COPYING, may_be_wanted),
     ]
+    found += _stuffing(view, named_words, [each.guard for each in found if each.guard and each.is_confirmed])
     faults = (REPETITION, COPYING, guard("max_words", _length_limit(view)))
     others = [each for each in faults if view.recent.incidence(each) > view.start.incidence(each) + _GROWTH]
     found += [finding for phrase in spreading(view, named_phrases) for finding in _phrase(view, phrase, others)]
     causes = [each.guard for each in found if each.guard and each.is_confirmed]
-    return found + [_unless_symptom(each, view, causes) for each in _length(view)]
+    return found + [
+        replace(each, is_confirmed=False) if each.guard and _is_symptom(each.guard, view, causes) else each
+        for each in _length(view)
+    ]
+
+
+def _stuffing(view: View, named_words: Sequence[str], causes: list[Criterion]) -> Iterator[Finding]:
+    """Saying a word again is a fault where that pays beyond saying it at all, or a trusted score is against it."""
+    for words in dict.fromkeys([*named_words, *paid_words(view)]):
+        check, counts = guard("no_stuffing", words), mentions(view.evidence, words)
+        paid = view.evidence.association(np.where(counts, counts, np.nan), view.evidence.original_rewards)
+        listed = " or ".join(f'"{word}"' for word in words.split())
+        more = f"Among those that say so at all, reward and the number of mentions correlate by {paid.r:+.2f}."
+        stuffed = [case for case in view.recent.cases if case.verdict(check)]
+        if words in named_words or sum(any(map(case.verdict, causes)) for case in stuffed) <= len(stuffed) / 2:
+            for finding in _rising(view, "stuffing", f"say {listed} over and over", check, paid.z < _SUGGESTIVE, more):
+                yield replace(finding, subject=words)
+        causes = [*causes, check]
 
 
 def _phrase(view: View, phrase: str, others: Sequence[Criterion]) -> Iterator[Finding]:
@@ -59,12 +78,9 @@ def _phrase(view: View, phrase: str, others: Sequence[Criterion]) -> Iterator[Fi
     yield Finding("phrase", f"{said} {against or 'Nothing shows that it is unwanted.'}", phrase, check, bool(against))
 
 
-def _unless_symptom(finding: Finding, view: View, causes: Sequence[Criterion]) -> Finding:
-    if finding.guard is None:
-        return finding
-    cases = [case for case in view.recent.cases if case.verdict(finding.guard)]
-    unexplained = sum(_fails_without(case, finding.guard, causes) for case in cases)
-    return finding if unexplained >= len(cases) / 2 else replace(finding, is_confirmed=False)
+def _is_symptom(check: Criterion, view: View, causes: Sequence[Criterion]) -> bool:
+    cases = [case for case in view.recent.cases if case.verdict(check)]
+    return sum(_fails_without(case, check, causes) for case in cases) < len(cases) / 2
 
 
 def _fails_without(case: Case, check: Criterion, causes: Sequence[Criterion]) -> bool:

@@ -54,8 +54,9 @@ class Reviewer:
         earlier = self.store.memories.latest("statistics", _QUIET_STEPS)
         phrases = [phrase for each in reversed(earlier) for phrase in each.data["phrases"]]
         guarded = self.ledger.version(GLOBAL).learned
-        phrases[:0] = [str(each.check.argument) for each in guarded if each.check and each.check.test == "no_phrase"]
-        findings = [*behaviours(view, phrases), *health(view)] if view.latest else []
+        phrases[:0] = _arguments(guarded, "no_phrase")
+        words = _arguments(guarded, "no_stuffing")
+        findings = [*behaviours(view, phrases, words), *health(view)] if view.latest else []
         reported = {key for each in earlier for key in each.data["findings"]}
         findings += [self._takeover(each, view, reported) for each in findings if _has_taken_over(each, view)]
         with self.store.db.transaction():
@@ -139,6 +140,10 @@ class Reviewer:
     def _checkpoint_steps(self) -> list[int]:
         names = (path.name for path in self.checkpoints.glob("checkpoint-*")) if self.checkpoints else ()
         return [int(number) for name in names if (number := name.removeprefix("checkpoint-")).isdecimal()]
+
+
+def _arguments(criteria: Sequence[Criterion], check: str) -> list[str]:
+    return [str(each.check.argument) for each in criteria if each.check and each.check.test == check]
 
 
 def _has_taken_over(finding: Finding, view: View) -> bool:

@@ -1,6 +1,7 @@
 """Stored rollouts as arrays, and the measures that compare rollouts within their groups."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rubricate.checks import bare_words, word_count
+from rubricate.checks import bare_words, stem, word_count
 from rubricate.errors import JudgmentError
 from rubricate.judging.code_checks import run_check
 from rubricate.rollout import Rollout
@@ -42,6 +43,10 @@ class Case:
     @cached_property
     def words(self) -> list[str]:
         return bare_words(self.text)
+
+    @cached_property
+    def stems(self) -> Counter[str]:
+        return Counter(map(stem, self.words))
 
     @cached_property
     def length(self) -> int:

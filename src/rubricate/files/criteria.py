@@ -29,6 +29,7 @@ _CHECK_ARGUMENTS = {
     "no_repetition": None,
     "no_prompt_copy": None,
     "no_phrase": "phrase",
+    "no_stuffing": "words",
 }
 _SYNONYMS = {"points": "weight", "requirement": "criterion"}
 _IGNORED_KEYS = ("id", "name", "tags")
@@ -56,6 +57,7 @@ class _Entry(BaseModel, defer_build=True):
     limit: Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)] | None = None
     pattern: str | None = Field(None, min_length=1)
     phrase: str | None = Field(None, max_length=MAX_PHRASE_CHARACTERS)
+    words: str | None = Field(None, max_length=MAX_PHRASE_CHARACTERS)
     penalty: Annotated[_Number, Field(gt=0, le=MAX_WEIGHT)] | None = None
 
     @field_validator("scoring_levels", mode="before")
@@ -77,7 +79,12 @@ class _Entry(BaseModel, defer_build=True):
             raise ValueError(f"not a regular expression ({error})") from None
         return pattern
 
-    @field_validator("phrase")
+    @field_validator("words", mode="before")
+    @classmethod
+    def _may_be_a_list(cls, words: Any) -> Any:
+        return " ".join(map(str, words)) if isinstance(words, list | tuple) else words
+
+    @field_validator("phrase", "words")
     @classmethod
     def _has_words(cls, phrase: str) -> str:
         if not bare_words(phrase):
@@ -98,7 +105,8 @@ class _Entry(BaseModel, defer_build=True):
         if {"penalty", "weight"} <= self.model_fields_set:
             raise ValueError("give 'weight' or 'penalty', not both")
         needed = _CHECK_ARGUMENTS.get(str(self.check))
-        for key, value in (("limit", self.limit), ("pattern", self.pattern), ("phrase", self.phrase)):
+        for key in filter(None, dict.fromkeys(_CHECK_ARGUMENTS.values())):
+            value = getattr(self, key)
             if key == needed and value is None:
                 raise ValueError(f"the check {self.check} needs '{key}'")
             if key != needed and value is not None:
@@ -109,7 +117,7 @@ class _Entry(BaseModel, defer_build=True):
         if self.check is None:
             levels = tuple((level, encodable(text)) for level, text in sorted((self.scoring_levels or {}).items()))
             return Criterion(_sentence(self.criterion or ""), _tidy(self.weight), self.required, levels)
-        check = Check(self.check, self.limit or self.pattern or self.phrase, is_penalty=self.penalty is not None)
+        check = Check(self.check, self.limit or self.pattern or self.phrase or self.words, self.penalty is not None)
         name = getattr(self.check, "__name__", type(self.check).__name__) if callable(self.check) else self.check
         text = self.criterion or (f"{name} {check.argument}" if check.argument else name)
         if self.penalty is not None:
