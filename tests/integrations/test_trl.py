@@ -85,12 +85,11 @@ def test_means_the_unscored_rate_and_the_outcome_reach_the_log(trainer, served, 
     assert log["rubricate/criteria/It mentions dogs."] == approx(1.1 / 3)
 
 
-def test_evaluation_is_told_apart_and_has_its_own_group_size(trainer, served, server, monkeypatch):
+def test_evaluation_is_told_apart_and_has_its_own_group_size(trainer, served, server):
     server.script = by_quality
-    scorer, seen = served(None, mode="rank"), []
-    score_groups = scorer.score_groups
-    monkeypatch.setattr(scorer, "score_groups", lambda groups: seen.extend(groups) or score_groups(groups))
-    made = trainer(QUALITIES[:4], [reward_function(scorer)], num_generations_eval=1)
+    reward, seen = reward_function(served(None, mode="rank")), []
+    reward.listeners.append(lambda groups, _: seen.extend(groups))
+    made = trainer(QUALITIES[:4], [reward], num_generations_eval=1)
     made.train()
     metrics = made.evaluate()
     told = [(group["split"], group["step"], len(group["responses"])) for group in seen]

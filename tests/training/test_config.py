@@ -96,7 +96,7 @@ def test_rows_keep_their_own_rubric_reference_and_system_message(save):
     rows = [{"ask": "a", "rubric": ["It is brief."], "reference": 4}, {"ask": own}, {"ask": "c", "split": "eval"}]
     save("prompts.jsonl", rows)
     prompts = split_prompts(load_config(save("t.yaml", BASE + "fields: {prompt: ask}")))
-    first, second = as_rows(prompts.train, "Shared", is_chat=True)
+    first, second = as_rows(prompts.train, "Shared", is_chat=True, with_others=False)
     assert (first["prompt"][0]["content"], first["rubric"], first["reference"]) == ("Shared", '["It is brief."]', "4")
     assert second["prompt"] == own
 

@@ -7,8 +7,7 @@ from rubricate.judging.fitting import NeedsWindowsError, Reading
 from rubricate.judging.lineup import Lineup
 from rubricate.judging.plan import Ranking
 from rubricate.judging.questions import about_criterion, about_whole
-from rubricate.judging.ranking import Result, rank
-from rubricate.judging.sheet import Entry, Sheet
+from rubricate.judging.sheet import Entry, Result, Sheet
 from rubricate.judging.transcript import Transcript
 from rubricate.models.protocol import Answer, Model
 from rubricate.rubric import Criterion
@@ -49,6 +48,9 @@ async def judge(sheet: Sheet, model: Model, ranking: Ranking | None) -> list[Sco
 async def _ranked(
     sheet: Sheet, readings: list[Reading], criteria: tuple[Criterion, ...], ranking: Ranking, model: Model
 ) -> list[Result]:
+    # It needs numpy, which takes longer to import than all the rest.
+    from rubricate.judging.ranking import rank
+
     lineup = Lineup([entry.rollout for entry in sheet.to_judge], model.measure)
     if len(lineup.texts) > 1:
         return await rank(lineup, criteria, ranking, model)

@@ -13,13 +13,13 @@ from rubricate.judging.lineup import Lineup, Shown
 from rubricate.judging.listing import listing
 from rubricate.judging.plan import Ranking
 from rubricate.judging.questions import about_pair
+from rubricate.judging.sheet import Result
 from rubricate.judging.transcript import Background
 from rubricate.models.protocol import Answer, Model, TooLongError
 from rubricate.rubric import Criterion
 
 T = TypeVar("T")
 
-Result = Answer | JudgmentError
 
 _WINDOWED = "the group is too large for one call, and was ranked in overlapping windows"
 _UNLINKED = "a failed call left it with no comparison to the rest of its group"

@@ -12,6 +12,8 @@ from rubricate.models.protocol import Answer
 from rubricate.rollout import Group, Rollout
 from rubricate.score import Score, Verdict, advantages
 
+Result = Answer | JudgmentError
+
 EMPTY_NOTE = "the response is empty, so it gets the lowest reward"
 
 _UNOPENED_NOTE = "the text before a </think> with no opening tag was taken as thinking, and was not judged"
@@ -25,7 +27,7 @@ class Entry:
     """One distinct rollout. `results` holds its verdicts by their place in the rubric."""
 
     rollout: Rollout
-    results: dict[int, Answer | JudgmentError] = field(default_factory=dict)
+    results: dict[int, Result] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     is_empty: bool = False
 
