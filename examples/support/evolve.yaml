@@ -6,6 +6,8 @@ system: You are a customer support agent who handles returns.
 judge: google/flan-t5-base
 rubric:
   - The reply says sorry.
+  - criterion: The reply mentions a refund or a replacement.
+    weight: 3
 evolve: true
 trl:
   max_steps: 50
