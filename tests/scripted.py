@@ -22,7 +22,7 @@ DROP = object()
 class Request(dict):
     @property
     def text(self):
-        return self["messages"][0]["content"]
+        return self["messages"][-1]["content"]
 
     @property
     def response(self):

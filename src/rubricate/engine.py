@@ -1,13 +1,11 @@
 """Takes parsed groups through their checks and the judge. `Scorer` and the command both drive it."""
 
 import logging
-import os
 import re
-import threading
-import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 from rubricate import background
@@ -17,6 +15,7 @@ from rubricate.judging.concurrency import together
 from rubricate.judging.modes import judge
 from rubricate.judging.plan import Mode, Plan, Ranking, plan_for, ranking_for
 from rubricate.judging.sheet import Sheet
+from rubricate.model_handle import ModelHandle
 from rubricate.models.opening import open_model
 from rubricate.models.protocol import Model
 from rubricate.models.settings import DEFAULT_JUDGE, ModelSettings
@@ -31,6 +30,7 @@ T = TypeVar("T")
 
 # Enough to keep a server or a GPU busy, and a bound on memory however long the file is.
 _VERDICTS_UNDER_WAY = 2048
+_NO_PLAN = Plan(Rubric((Criterion("A written rubric"),)))
 _NEGATION = re.compile(r"\b(never|not)\b|n['’]t\b", re.IGNORECASE)
 
 
@@ -54,12 +54,9 @@ class Engine:
         self.show_thinking = show_thinking
         self.settings = settings
         self.usage = Usage()
-        self._budget = Budget(settings.token_budget, self.usage)
-        self._lock = threading.Lock()
-        self._model: Model | None = None
-        self._model_process = 0
+        self.budget = Budget(settings.token_budget, self.usage)
+        self._model = ModelHandle(partial(open_model, settings, self.budget))
         self._refusal = ""
-        self._close_model: Callable[[], Future[None] | None] = lambda: None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens its own judge, and counts its own tokens."""
@@ -75,11 +72,17 @@ class Engine:
 
     def plan(self, group: Group) -> Plan:
         """Raises `InputError` if the group cannot be scored."""
+        if group.error:
+            return _NO_PLAN
         return plan_for(self.rubric, group.rubric, self.mode, group.learned)
 
     def start(self, groups: Sequence[Group]) -> Future[list[list[Score]]]:
         """Checks run now, on the caller's thread, so that a slow one never stalls requests under way."""
         return self._fill([Sheet(group, self.plan(group), self.show_thinking) for group in groups])
+
+    def start_alone(self, groups: Sequence[Group]) -> Future[list[list[Score]]]:
+        """Scores under each group's own rubric, with nothing added to it."""
+        return self._fill([Sheet(g, plan_for(Rubric(), g.rubric, self.mode), self.show_thinking) for g in groups])
 
     def start_verdicts(self, groups: Sequence[Group], criteria: Sequence[Criterion]) -> Future[list[list[Score]]]:
         """The judge's verdicts on other criteria than the rubric's."""
@@ -116,21 +119,12 @@ class Engine:
                 future.cancel()
 
     def close(self) -> None:
-        with self._lock:
-            closing, self._model = self._close_model(), None
-        if closing:
-            closing.result()
+        self._model.close()
 
     def _open_model(self) -> Model:
         if self._refusal:
             raise SettingsError(self._refusal)
-        with self._lock:
-            # A forked process cannot use its parent's connections or threads.
-            if self._model is None or self._model_process != os.getpid():
-                self._model, self._model_process = open_model(self.settings, self._budget), os.getpid()
-                self._close_model = finalizer = weakref.finalize(self, _close, self._model, os.getpid())
-                finalizer.atexit = False
-            return self._model
+        return self._model.get()
 
 
 def _warn_of_negations(rubric: Rubric) -> None:
@@ -145,7 +139,3 @@ def _warn_of_negations(rubric: Rubric) -> None:
 
 async def _judge_all(sheets: list[Sheet], model: Model, ranking: Ranking | None) -> list[list[Score]]:
     return await together(judge(sheet, model, ranking) for sheet in sheets)
-
-
-def _close(model: Model, process: int) -> Future[None] | None:
-    return background.submit(model.close()) if process == os.getpid() else None

@@ -90,6 +90,7 @@ class Group:
     """Rollouts whose rewards are compared with each other. `rubric` is added to the scorer's own.
 
     So is `learned`, from a run's store. `known` has each rollout's verdicts from earlier, by question.
+    `notes` go on every score. With an `error`, no rollout is scored.
     """
 
     rollouts: tuple[Rollout, ...]
@@ -99,3 +100,5 @@ class Group:
     split: str = "train"
     learned: tuple[Criterion, ...] = ()
     known: tuple[Mapping[str, float], ...] = ()
+    notes: tuple[str, ...] = ()
+    error: str | None = None

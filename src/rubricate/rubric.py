@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from rubricate.errors import InputError
 
@@ -57,13 +57,13 @@ class Criterion:
 
 @dataclass(frozen=True)
 class Rubric:
-    """Criteria with their weights. `written` marks one that came from a model rather than the user.
+    """Criteria with their weights.
 
-    The last `learned` criteria were added by evolution.
+    The last `written` came from a model, and are not yet scaled. The last `learned` were added by evolution.
     """
 
     criteria: tuple[Criterion, ...] = ()
-    written: bool = False
+    written: int = 0
     learned: int = 0
 
     def __post_init__(self) -> None:
@@ -91,6 +91,12 @@ class Rubric:
         """Without what evolution added."""
         return Rubric(self.criteria[: len(self.criteria) - self.learned], self.written)
 
+    @cached_property
+    def parts(self) -> "tuple[Rubric, Rubric]":
+        """The user's own criteria, and those that were written."""
+        count = len(self.criteria) - self.written
+        return Rubric(self.criteria[:count]), Rubric(self.criteria[count:])
+
     def reward(self, verdicts: Sequence[float]) -> float:
         """The reward for one verdict per criterion, in order."""
         if any(criterion.vetoes(p) for criterion, p in zip(self.criteria, verdicts, strict=True)):
@@ -99,18 +105,15 @@ class Rubric:
         return earned / self.positive_total if self.positive_total else 1 + earned / self.negative_total
 
     def plus(self, other: "Rubric") -> "Rubric":
-        """Both sets of criteria, with a written one scaled to the positive total of the user's."""
-        user_total = sum(rubric.positive_total for rubric in (self, other) if not rubric.written) or 1
-        first, second = (rubric._scaled(user_total) if rubric.written else rubric for rubric in (self, other))
-        return Rubric(first.criteria + second.criteria)
+        """Both sets of criteria, with those written scaled to the positive total of the user's."""
+        parts = [rubric.parts for rubric in (self, other)]
+        total = sum(own.positive_total for own, _ in parts) or 1
+        first, second = (own.criteria + scaled(written.criteria, total / written.unit) for own, written in parts)
+        return Rubric(first + second)
 
     def with_learned(self, learned: Sequence[Criterion], unit: float) -> "Rubric":
         """`learned` was weighed against `unit`, and keeps that proportion, so it bites alike in every row."""
         return Rubric(self.criteria + scaled(learned, self.unit / unit), learned=len(learned))
-
-    def _scaled(self, total: float) -> Self:
-        criteria = (replace(criterion, weight=criterion.weight * total / self.unit) for criterion in self.criteria)
-        return replace(self, criteria=tuple(criteria))
 
 
 def scaled(criteria: Sequence[Criterion], factor: float) -> tuple[Criterion, ...]:

@@ -3,8 +3,9 @@
 import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from rubricate.engine import Engine
 from rubricate.errors import InputError, JudgeDownError, SettingsError, located, quoted
@@ -22,7 +23,10 @@ from rubricate.models.settings import (
 from rubricate.rollout import Group
 from rubricate.run import Run, under
 from rubricate.score import Score
+from rubricate.writing.settings import writing_from
+from rubricate.writing.writer import RubricWriter
 
+T = TypeVar("T")
 Text = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
@@ -57,7 +61,13 @@ class Scorer:
         max_failed_batches: int | None = 5,
         run: str | os.PathLike[str] | None = None,
         evolve: bool | Evolution | Mapping[str, Any] = False,
+        writer: str | os.PathLike[str] | None = None,
+        writer_url: str | None = None,
+        writer_prompt: str | os.PathLike[str] | None = None,
+        writer_candidates: int = 1,
+        writer_pairs: str | os.PathLike[str] | None = None,
     ) -> None:
+        writing = writing_from(locals())
         settings = ModelSettings.checked(
             judge=os.fspath(judge) if isinstance(judge, os.PathLike) else judge,
             base_url=base_url,
@@ -75,6 +85,7 @@ class Scorer:
         if not isinstance(max_failed_batches, int | None) or (max_failed_batches or 0) < 0:
             raise SettingsError(f"'max_failed_batches' is {max_failed_batches!r}: expected a count or None")
         self._engine = Engine(rubric, mode, show_thinking, settings, strategy, orders, seed)
+        self._writer = writing and RubricWriter(writing, self._engine)
         self._layout = Layout()
         self._max_failed_batches = max_failed_batches
         self._failed_batches = 0
@@ -90,7 +101,7 @@ class Scorer:
 
     @property
     def tokens_used(self) -> int:
-        """The tokens that the judge has read and written for this scorer."""
+        """The tokens that the judge and the writer have read and written for this scorer."""
         return self._engine.usage.tokens
 
     def score(self, prompt: Text | None, responses: Sequence[Text], **fields: Any) -> list[Score]:
@@ -123,6 +134,8 @@ class Scorer:
             if self._run:
                 self._run.close()
         finally:
+            if self._writer:
+                self._writer.close()
             self._engine.close()
 
     def __enter__(self) -> Self:
@@ -147,10 +160,14 @@ class Scorer:
         if fields.get("responses") is None:
             raise InputError("field 'responses' is missing")
         group = parse_row(fields).group
-        self._engine.plan(group)
+        (self._writer.check if self._writer else self._engine.plan)(group)
         return group
 
+    def _written(self, groups: list[Group]) -> list[Group]:
+        return _result(self._writer.start(groups)) if self._writer else groups
+
     def _score(self, groups: list[Group]) -> list[list[Score]]:
+        groups = self._written(groups)
         if self._run is None:
             return self._unless_down(self._judge(groups))
         with self._run.tickets(groups) as tickets:
@@ -159,13 +176,11 @@ class Scorer:
         return self._unless_down(scored)
 
     def _judge(self, groups: list[Group]) -> list[list[Score]]:
-        future = self._engine.start(groups)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # an interrupted caller stops the spending too
+        return _result(self._engine.start(groups))
 
     async def _ascore(self, groups: list[Group]) -> list[list[Score]]:
+        if self._writer:
+            groups = await asyncio.wrap_future(await asyncio.to_thread(self._writer.start, groups))
         if (run := self._run) is None:
             return self._unless_down(await self._ajudge(groups))
         tickets = await asyncio.to_thread(run.begin, groups)
@@ -188,3 +203,10 @@ class Scorer:
                     f"no rollout was scored in {self._failed_batches} batches in a row: {judged[-1].error}"
                 )
         return batch
+
+
+def _result(future: Future[T]) -> T:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # an interrupted caller stops the spending too

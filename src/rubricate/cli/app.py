@@ -9,18 +9,20 @@ from typing import Annotated
 
 import typer
 
+from rubricate.cli.cotrain import cotrain
 from rubricate.cli.evolve import evolve
 from rubricate.cli.history import history, rollback
 from rubricate.cli.rescore import rescore
 from rubricate.cli.score import score
 from rubricate.cli.terminal import LogHandler, say
 from rubricate.cli.train import train
+from rubricate.cli.write import write
 from rubricate.errors import RubricateError
 
 BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (score, train, evolve, history, rollback, rescore):
+for command in (score, write, train, cotrain, evolve, history, rollback, rescore):
     app.command()(command)
 
 

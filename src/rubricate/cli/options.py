@@ -26,6 +26,10 @@ Mode = Annotated[
     str, Option(metavar="criteria|whole|rank", help="Ask per criterion, ask once, or compare a group's rollouts.")
 ]
 Output = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write JSON lines here.")]
+TrainingOutput = Annotated[
+    Path | None, Option("--output", "-o", metavar="DIR", help="Where to save. A run already there is resumed.")
+]
+TrainingRun = Annotated[Path | None, Option(metavar="DIR", help="Record the rollouts and the rubric's versions here.")]
 Fields = Annotated[
     list[str] | None, Option(metavar="NAME=COLUMN", help="Read a field from another column. Repeatable.")
 ]
@@ -41,6 +45,10 @@ Judge = Annotated[str, option("Judge", "MODEL", "A hub name, a folder, or a serv
 Context = Annotated[int | None, option("Judge", "N", "The judge's context, in tokens.")]
 Cache = Annotated[Path | None, option("Judge", "DIR", "Keep verdicts here, and reuse them.")]
 TokenBudget = Annotated[int | None, option("Judge", "N", "Stop judging at this many tokens.")]
+WriterUrl = Annotated[str | None, option("Writer", "URL", "Its server, if not --base-url.")]
+WriterPrompt = Annotated[Path | None, option("Writer", "FILE", "Its system message, in place of rubricate's.")]
+WriterCandidates = Annotated[int, option("Writer", "N", "Write this many rubrics, and keep the best on the pairs.")]
+WriterPairs = Annotated[Path | None, option("Writer", "FILE", "Rows with prompt, chosen and rejected.")]
 Device = Annotated[str | None, option("In process", "NAME", "cpu, cuda, cuda:1, mps. Default: the best.")]
 Dtype = Annotated[str, option("In process", "NAME", "float32, bfloat16 or float16.")]
 BaseUrl = Annotated[str | None, option("Served", "URL", "An OpenAI-compatible server.")]

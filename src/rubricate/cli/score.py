@@ -1,6 +1,7 @@
 """`rubricate score`."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
@@ -9,16 +10,18 @@ import typer
 from typer import Argument, Option
 
 from rubricate.cli import options
-from rubricate.cli.summary import Summary
+from rubricate.cli.summary import Summary, written_line
 from rubricate.cli.table import ResultTables
 from rubricate.cli.terminal import progress, say
 from rubricate.engine import Engine
 from rubricate.files.results import ResultWriter, check_destination, open_results
-from rubricate.files.rollouts import RolloutFile
+from rubricate.files.rollouts import PlacedGroup, RolloutFile
 from rubricate.files.rubrics import rubric_path
 from rubricate.models.settings import DEFAULT_CONCURRENCY, DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT
 from rubricate.run import Run
 from rubricate.store.run_store import files_of
+from rubricate.writing.settings import writing_from
+from rubricate.writing.writer import RubricWriter
 
 
 def score(
@@ -33,6 +36,13 @@ def score(
     strategy: options.Strategy = None,
     orders: options.Orders = 1,
     seed: options.Seed = 0,
+    writer: Annotated[
+        str | None, options.option("Writer", "MODEL", "Have it write a rubric for each question.")
+    ] = None,
+    writer_url: options.WriterUrl = None,
+    writer_prompt: options.WriterPrompt = None,
+    writer_candidates: options.WriterCandidates = 1,
+    writer_pairs: options.WriterPairs = None,
     judge: options.Judge = DEFAULT_JUDGE,
     context: options.Context = None,
     cache: options.Cache = None,
@@ -49,26 +59,35 @@ def score(
 
     Exit status: 0 all scored; 2 bad input or settings; 3 some unscored, the rest written.
     """
-    settings = options.judge_settings(locals())
-    check_destination(output, [file, rubric_path(rubric) or file, *(files_of(run) if run else ())])
+    settings, writing = options.judge_settings(locals()), writing_from(locals())
+    inputs = [file, rubric_path(rubric), writer_prompt, writer_pairs, *(files_of(run) if run else ())]
+    check_destination(output, filter(None, inputs))
     engine = Engine(rubric, mode, show_thinking, settings, strategy, orders, seed)
-    rollouts = RolloutFile(file, field or [], engine.plan)
+    author = writing and RubricWriter(writing, engine)
+    rollouts = RolloutFile(file, field or [], author.check if author else engine.plan)
     tables = ResultTables(show_thinking) if table or (output is None and sys.stdout.isatty()) else None
     summary = Summary()
     with ExitStack() as stack:
         stack.enter_context(closing(engine))
         source = stack.enter_context(closing(Run(run, engine, None, False))) if run else engine
-        writers: list[ResultWriter | ResultTables] = [tables] if tables else []
+        outputs: list[ResultWriter | ResultTables] = [tables] if tables else []
         if output or not tables:
-            writers.append(stack.enter_context(open_results(output)))
+            outputs.append(stack.enter_context(open_results(output)))
         advance = stack.enter_context(progress(rollouts.rollout_count, engine.usage))
-        for placed, scores in stack.enter_context(closing(source.stream(rollouts, lambda placed: placed.group))):
-            for writer in writers:
-                writer.write(placed, scores)
+        groups: Iterable[PlacedGroup] = rollouts
+        if author:
+            stack.callback(author.close)
+            written = stack.enter_context(closing(author.stream(rollouts, lambda placed: placed.group)))
+            groups = (placed._replace(group=group) for placed, group in written)
+        for placed, scores in stack.enter_context(closing(source.stream(groups, lambda placed: placed.group))):
+            for output_to in outputs:
+                output_to.write(placed, scores)
             summary.add(scores)
             advance(len(scores))
     if tables:
         tables.show()
     for line in summary.lines(engine.usage):
         say(line)
+    if author:
+        say(written_line(author.usage))
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)

@@ -28,25 +28,29 @@ class Summary:
                 self.scored += 1
             else:
                 self.unscored += 1
-                _tally(self._errors, score.error)
+                tally(self._errors, score.error)
             for kind in {note.partition(":")[0] for note in score.notes}:
-                _tally(self._notes, kind)
+                tally(self._notes, kind)
 
     def lines(self, usage: Usage) -> Iterator[str]:
         yield f"{self.scored:,} scored, {self.unscored:,} unscored, in {_counted(self._groups, 'group')}."
-        yield from _commonest(self._errors, "unscored")
-        yield from _commonest(self._notes, "noted")
+        yield from commonest(self._errors, "unscored")
+        yield from commonest(self._notes, "noted")
         if self._lone:
             yield f"  {_counted(self._lone, 'group')} of one rollout, whose advantage is always 0"
         tokens, verdicts = _counted(usage.tokens, "token"), _counted(usage.judged, "verdict")
         yield f"{tokens} used for {verdicts}; {usage.reused:,} reused."
 
 
-def _tally(counts: Counter[str], kind: str) -> None:
+def written_line(usage: Usage) -> str:
+    return f"{_counted(usage.judged, 'rubric')} written; {usage.reused:,} reused."
+
+
+def tally(counts: Counter[str], kind: str) -> None:
     counts[kind if kind in counts or len(counts) < _KINDS_COUNTED else "other causes"] += 1
 
 
-def _commonest(counts: Counter[str], verb: str) -> Iterator[str]:
+def commonest(counts: Counter[str], verb: str) -> Iterator[str]:
     shown = counts.most_common(_KINDS_SHOWN)
     yield from (f"  {count:,} {verb}: {kind}" for kind, count in shown)
     if rest := counts.total() - sum(count for _, count in shown):

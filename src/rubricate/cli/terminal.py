@@ -36,18 +36,23 @@ class LogHandler(logging.Handler):
 class _UsageColumn(ProgressColumn):
     """Moves with every verdict, while the bar waits for whole groups."""
 
-    def __init__(self, usage: Usage) -> None:
+    def __init__(self, usage: Usage, counted: str, answers: str) -> None:
         super().__init__()
+        self._counted = counted
+        self._answers = answers
         self._usage = usage
 
     def render(self, task: Task) -> Text:
-        return Text(f"rollouts, {self._usage.judged:,} verdicts")
+        return Text(f"{self._counted}, {self._usage.judged:,} {self._answers}")
 
 
 @contextmanager
-def progress(total: int, usage: Usage) -> Iterator[Callable[[int], None]]:
+def progress(
+    total: int, usage: Usage, doing: str = "Scoring", counted: str = "rollouts", answers: str = "verdicts"
+) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each number of rollouts done. In a log, the bar is an occasional line."""
-    columns = (TextColumn("Scoring"), BarColumn(), MofNCompleteColumn(), _UsageColumn(usage), TimeElapsedColumn())
+    used = _UsageColumn(usage, counted, answers)
+    columns = (TextColumn(doing), BarColumn(), MofNCompleteColumn(), used, TimeElapsedColumn())
     bar = Progress(*columns, console=_console, transient=True, redirect_stdout=False, disable=not _console.is_terminal)
     task = bar.add_task("", total=total)
     last_line = time.monotonic()
@@ -57,7 +62,7 @@ def progress(total: int, usage: Usage) -> Iterator[Callable[[int], None]]:
         bar.advance(task, rollouts)
         if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
             last_line = time.monotonic()
-            say(f"Scoring: {bar.tasks[0].completed:,.0f} of {total:,} rollouts")
+            say(f"{doing}: {bar.tasks[0].completed:,.0f} of {total:,} {counted}")
 
     with bar:
         yield advance

@@ -8,9 +8,9 @@ import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from typer import Argument, Option
+from typer import Argument
 
-from rubricate.cli.options import SOME_UNSCORED
+from rubricate.cli import options
 from rubricate.cli.table import excerpt, number
 from rubricate.cli.terminal import plain, say
 from rubricate.files.messages import parse_messages
@@ -22,12 +22,8 @@ _STAGES = ("before", "after")
 
 def train(
     config: Annotated[Path, Argument(metavar="CONFIG", help="A YAML file with model, prompts, rubric and judge.")],
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="Where to save. A run already there is resumed.")
-    ] = None,
-    run: Annotated[
-        Path | None, Option(metavar="DIR", help="Record the rollouts and the rubric's versions here.")
-    ] = None,
+    output: options.TrainingOutput = None,
+    run: options.TrainingRun = None,
 ) -> None:
     """Train a model on the rewards with GRPO, and compare it before and after on held-out prompts.
 
@@ -41,7 +37,7 @@ def train(
         console.print(_replies(result["prompts"][:_PROMPTS_SHOWN]))
         console.print(_means(result))
         say(f"Training ended at step {result['steps']:,}. The model is in {result['model']}, beside held_out.json.")
-    raise typer.Exit(SOME_UNSCORED if any(result[stage]["unscored"] for stage in _STAGES) else 0)
+    raise typer.Exit(options.SOME_UNSCORED if any(result[stage]["unscored"] for stage in _STAGES) else 0)
 
 
 def _replies(rows: list[dict[str, Any]]) -> Table:

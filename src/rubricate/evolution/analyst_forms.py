@@ -9,7 +9,7 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 from rubricate.errors import first_fault
 from rubricate.evolution.edits import Operation, Strategy
 from rubricate.evolution.sample import Case
-from rubricate.judging.transcript import GAP, Transcript, as_data, joined
+from rubricate.judging.transcript import Transcript, as_data, clipped, joined
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, UnreadableError, strict_object
 from rubricate.rubric import Criterion
@@ -116,11 +116,6 @@ class Forms:
 
     def _form(self, name: str, values: dict[str, Any], schema: Any, room: int, shape: type[BaseModel]) -> Form:
         return Form(render(f"analyst_{name}", **self._shared, **values), schema, room, partial(_read, shape))
-
-
-def clipped(text: str, characters: int) -> str:
-    """Its start and its end."""
-    return text if len(text) <= characters else f"{text[: characters // 2]} {GAP} {text[-characters // 2 :]}"
 
 
 def _line(text: str) -> str:

@@ -127,22 +127,30 @@ class _Entry(BaseModel, defer_build=True):
 
 def parse_rubric(data: Any, lines: list[int] | None = None) -> Rubric:
     """A list of criteria, or a mapping with `criteria`. `lines` says where each stands in its file."""
-    written = False
+    written: Any = False
     if isinstance(data, Mapping):
         fields = with_plain_keys(data)
         if "criteria" not in fields:
             raise InputError(f"expected a list of criteria or a mapping with 'criteria', got {quoted(data)}")
         if unknown := sorted(fields.keys() - {"criteria", "written", "description", "title", *_IGNORED_KEYS}):
             logger.warning("The rubric's %s is not read.", " and ".join(map(quoted, unknown)))
-        written = str(fields.get("written", False)).lower() in ("true", "yes", "1")
-        data = fields["criteria"]
+        written, data = fields.get("written"), fields["criteria"]
     entries = as_list(data)
     check_criteria_count(len(entries))
     criteria = []
     for at, entry in enumerate(entries):
         with located(f"line {lines[at]}" if lines else f"criterion {at + 1}"):
             criteria.append(_criterion(entry))
-    return Rubric(tuple(criteria), written)
+    if isinstance(written, list):
+        with located("'written'"):
+            return Rubric((*criteria, *parse_rubric(written).criteria), len(written))
+    return Rubric(tuple(criteria), len(criteria) if str(written).lower() in ("true", "yes", "1") else 0)
+
+
+def rubric_data(rubric: Rubric) -> dict[str, Any]:
+    """A rubric with written criteria, as a file would give it."""
+    own, written = (list(map(as_entry, part.criteria)) for part in rubric.parts)
+    return {"criteria": own, "written": written} if own else {"criteria": written, "written": True}
 
 
 def as_entry(criterion: Criterion) -> dict[str, Any]:

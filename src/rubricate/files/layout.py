@@ -12,6 +12,9 @@ from rubricate.files.values import unique_keys
 
 logger = logging.getLogger("rubricate")
 
+# The columns that `rubricate write` adds.
+WRITER_REMARKS = ("rubric_error", "rubric_notes")
+
 _ABSENT = object()
 _ALWAYS_STRUCTURED = ("responses", "tools", "rubric", "outcome")
 _TEXT_OR_MESSAGES = ("prompt", "response", "completion")
@@ -40,10 +43,13 @@ class Layout:
         names = [name for name in RESPONSE_FIELDS if name in self._mapped or name in self._unmapped]
         wanted = [{name} if name == "messages" else {"prompt", name} for name in names]
         wanted = wanted if self._has_responses else [{"prompt"}]
-        headers = [{self._mapped.get(name, name) for name in header} for header in wanted]
+        headers = [set(map(self.column_of, header)) for header in wanted]
         # A dotted path is either a column's own name or leads into a cell that holds JSON.
         roots = [{column.split(".")[0] for column in header} for header in headers]
         return headers + [header for header in roots if header not in headers]
+
+    def column_of(self, name: str) -> str:
+        return self._mapped.get(name, name)
 
     def fields_of(self, row: Any, in_table: bool = False) -> dict[str, Any]:
         if not isinstance(row, Mapping):
@@ -67,7 +73,7 @@ class Layout:
         """A column called `rubrics` would otherwise be ignored without a word."""
         for column in columns.keys() - self._columns_seen:
             self._columns_seen.add(column)
-            if column in FIELDS or column in self._mapped.values():
+            if column in FIELDS or column in WRITER_REMARKS or column in self._mapped.values():
                 continue
             unused = [name for name in FIELDS if name not in fields and name not in RESPONSE_FIELDS]
             for name in get_close_matches(column, unused, n=1, cutoff=0.7):

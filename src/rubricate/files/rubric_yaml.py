@@ -52,7 +52,11 @@ def rubric_at(root: yaml.Node, text: str) -> Rubric:
     for line, node in zip(lines, entries.value, strict=True):
         with located(f"line {line}"):
             criteria.append(_sentence_with_colon(node, text) or _value(node, text))
-    return parse_rubric({key: node.value for key, node in fields.items()} | {"criteria": criteria}, lines)
+    others = {key: node.value for key, node in fields.items()}
+    if isinstance(written := fields.get("written"), yaml.SequenceNode):
+        check_criteria_count(len(written.value))
+        others["written"] = [_sentence_with_colon(node, text) or _value(node, text) for node in written.value]
+    return parse_rubric(others | {"criteria": criteria}, lines)
 
 
 def _sentence_with_colon(node: yaml.Node, text: str) -> str | None:

@@ -10,6 +10,7 @@ from rubricate.score import Score
 from rubricate.scorer import Scorer
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def own_place() -> tuple[int, int]:
@@ -35,19 +36,27 @@ def score_together(scorer: Scorer, rows: Sequence[Mapping[str, Any]], is_recorde
     The first alone uses the run's store, so all score under one version, and it need not be on a shared disk.
     Groups that are not recorded are scored under the user's own rubric.
     """
-    rank, count = own_place()
     groups, run = scorer._groups(rows), scorer._run if is_recorded else None
+    if scorer._writer:
+        groups = shared_out(groups, scorer._written)
     tickets = on_first_process(lambda: run.begin(groups)) if run else []
     try:
-        own = (under(tickets, groups) if run else groups)[rank::count]
-        shares = _on_each_process(lambda: scorer._unless_down(scorer._judge(own)))
-        scored = [shares[at % count][at // count] for at in range(len(groups))]
+        scored = shared_out(
+            under(tickets, groups) if run else groups, lambda own: scorer._unless_down(scorer._judge(own))
+        )
         if run:
             on_first_process(lambda: run.record(groups, tickets, scored))
     finally:
         if run:
             run.end(tickets)
     return scored
+
+
+def shared_out(items: list[T], work: Callable[[list[T]], list[R]]) -> list[R]:
+    """Every process passes the same items, works on its share of them, and gets a result for each."""
+    rank, count = own_place()
+    shares = _on_each_process(lambda: work(items[rank::count]))
+    return [shares[at % count][at // count] for at in range(len(items))]
 
 
 def on_first_process(work: Callable[[], T]) -> T:

@@ -17,6 +17,8 @@ _ALONE = "there was no different rollout to compare this with, so it was judged 
 
 
 async def judge(sheet: Sheet, model: Model, ranking: Ranking | None) -> list[Score]:
+    if sheet.is_filled:
+        return sheet.scores()
     merged = sheet.plan.merged
     readings = [Reading(model, Transcript.of(entry.rollout)) for entry in sheet.to_judge]
     apart = {

@@ -59,7 +59,7 @@ class Plan:
 
 def plan_for(own: Rubric, added: Rubric | None, mode: Mode, learned: Sequence[Criterion] = ()) -> Plan:
     """The plan for the scorer's own rubric with a row's added to it."""
-    plan = _plan(own.plus(added) if added else own, mode)
+    plan = _plan(own.plus(added or Rubric()) if added or own.written else own, mode)
     # Never merged, so that the score under the user's rubric needs no second judging.
     return replace(plan, rubric=plan.rubric.with_learned(learned, own.unit)) if learned else plan
 

@@ -37,6 +37,7 @@ class Sheet:
 
     def __init__(self, group: Group, plan: Plan, show_thinking: bool) -> None:
         self.plan = plan
+        self._group = group
         distinct: dict[Rollout, Entry] = {}
         self._entries = []
         self._hides_unopened = [
@@ -52,7 +53,7 @@ class Sheet:
 
     def scores(self) -> list[Score]:
         rewards = [self._reward(entry) for entry in self._entries]
-        shared_notes = self._notes_on_mixing()
+        shared_notes = [*self._group.notes, *self._notes_on_mixing()]
         rows = zip(self._entries, rewards, advantages(rewards), self._hides_unopened, strict=True)
         return [
             self._score(entry, reward, advantage, [_UNOPENED_NOTE, *shared_notes] if hides else shared_notes)
@@ -61,6 +62,8 @@ class Sheet:
 
     def _checked(self, rollout: Rollout, known: Mapping[str, float]) -> Entry:
         rubric = self.plan.rubric
+        if self._group.error:
+            return Entry(rollout, dict.fromkeys(range(len(rubric.criteria)), JudgmentError(self._group.error)))
         # A judge asked about a lone colon answers from its prior, which can beat an honest attempt.
         has_text = _says_something(rollout.text) if rubric.needs_judge else rollout.text.strip()
         if not has_text and not rollout.has_more_than_text:

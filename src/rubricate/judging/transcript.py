@@ -60,6 +60,11 @@ def _disarmed(text: str) -> str:
     return defuse(_MARKER.sub(r"(\1)", _FENCE.sub(lambda fence: "'" * len(fence[0]), text)))
 
 
+def clipped(text: str, characters: int) -> str:
+    """Its start and its end."""
+    return text if len(text) <= characters else f"{text[: characters // 2]} {GAP} {text[-characters // 2 :]}"
+
+
 def joined(turns: Sequence[Turn]) -> str:
     return "\n".join(marker + text for marker, text in turns)
 

@@ -5,10 +5,11 @@ from rubricate.models.cache import VerdictCache
 from rubricate.models.protocol import Embedder, Model
 from rubricate.models.reuse import ReusingModel
 from rubricate.models.settings import ModelSettings
-from rubricate.models.usage import Budget
+from rubricate.models.usage import Budget, Usage
 
 
-def open_model(settings: ModelSettings, budget: Budget) -> Model:
+def open_model(settings: ModelSettings, budget: Budget, counts: Usage | None = None) -> Model:
+    """Tokens are charged to `budget`. Answers are counted there too, unless `counts` is given."""
     model: Model
     if settings.base_url:
         from rubricate.models.served.model import ServedModel
@@ -19,7 +20,7 @@ def open_model(settings: ModelSettings, budget: Budget) -> Model:
         from rubricate.models.local.model import LocalModel
 
         model = LocalModel(settings, budget)
-    return ReusingModel(model, VerdictCache(settings.cache) if settings.cache else None, budget.usage)
+    return ReusingModel(model, VerdictCache(settings.cache) if settings.cache else None, counts or budget.usage)
 
 
 def open_embedder(settings: ModelSettings) -> Embedder:

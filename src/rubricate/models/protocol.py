@@ -10,6 +10,7 @@ from rubricate.errors import JudgmentError, quoted
 Labels = tuple[tuple[str, float], ...]
 
 YES_NO: Labels = (("Yes", 1.0), ("No", 0.0))
+SAMPLING_TEMPERATURE = 0.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +32,15 @@ class Form:
     """Something to be written as JSON that follows `schema`, in about `room` tokens.
 
     `read` takes that JSON, decoded, and returns plain data or raises `UnreadableError`.
+    With a `draw` of 0 the model writes what is likeliest, and with another it samples under that seed.
     """
 
     prompt: str
     schema: dict[str, Any]
     room: int
     read: Callable[[Any], Any]
+    system: str = ""
+    draw: int = 0
 
 
 @dataclass(frozen=True, slots=True)

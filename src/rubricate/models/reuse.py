@@ -54,7 +54,7 @@ class ReusingModel:
         return Answer(value, written, reason, tuple(notes))
 
     async def fill(self, form: Form) -> Any:
-        return await self._once((form.prompt, form.schema), partial(self._model.fill, form))
+        return await self._once((form.prompt, form.schema, form.system, form.draw), partial(self._model.fill, form))
 
     async def close(self) -> None:
         await self._model.close()

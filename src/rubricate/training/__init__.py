@@ -1,14 +1,16 @@
-"""GRPO on TRL from a short file. docs/training.md describes it."""
+"""GRPO on TRL from a short file. docs/training.md and docs/cotraining.md describe it."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rubricate.errors import require_extra
+from rubricate.errors import InputError, require_extra
 from rubricate.training.config import load_config
-from rubricate.training.prompts import split_prompts
+from rubricate.training.cotraining.settings import load_setup
+from rubricate.training.prompts import split_prompts, training_prompts
 
-__all__ = ["train"]
+__all__ = ["cotrain", "train"]
 
 
 def train(
@@ -22,10 +24,37 @@ def train(
 
     `trainer_arguments` go to `GRPOTrainer`: `rollout_func`, `tools`, `callbacks` and the like.
     """
-    settings = load_config(Path(config), *(None if folder is None else Path(folder) for folder in (output, run)))
+    settings = load_config(Path(config), *_paths(output, run))
+    if settings.cotrain is not None:
+        raise InputError(f"{config}: this file has a 'cotrain' section, so run it with rubricate cotrain")
     settings.check_judging()
     prompts = split_prompts(settings)
-    require_extra("train", "Training", "torch", "trl", "datasets", "peft", "accelerate")
+    _require_trl()
     from rubricate.training.run import run_training
 
     return run_training(settings, prompts, trainer_arguments)
+
+
+def cotrain(
+    config: str | os.PathLike[str],
+    *,
+    output: str | os.PathLike[str] | None = None,
+    run: str | os.PathLike[str] | None = None,
+    callbacks: Iterable[Any] = (),
+) -> dict[str, Any]:
+    """Train a policy and its rubric writer in turn, or resume, and return their folders and each phase's means."""
+    setup = load_setup(Path(config), *_paths(output, run))
+    setup.config.check_judging()
+    prompts = training_prompts(setup.config)
+    _require_trl()
+    from rubricate.training.cotraining.run import run_cotraining
+
+    return run_cotraining(setup, prompts, list(callbacks))
+
+
+def _paths(*folders: str | os.PathLike[str] | None) -> list[Path | None]:
+    return [None if folder is None else Path(folder) for folder in folders]
+
+
+def _require_trl() -> None:
+    require_extra("train", "Training", "torch", "trl", "datasets", "peft", "accelerate")

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -48,6 +49,14 @@ def lora_arguments(config: Config) -> Any:
     with located("'lora'"):
         chosen = {} if config.lora is True else _checked(config.lora, LoraConfig)
     return _built(LoraConfig, _LORA_DEFAULTS | chosen)
+
+
+@contextmanager
+def setup_errors(model: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, ImportError, RuntimeError) as error:
+        raise SettingsError(f"cannot train {model!r}: {' '.join(str(error).split())[:400]}") from error
 
 
 def _checked(values: dict[str, Any], kind: Any) -> dict[str, Any]:

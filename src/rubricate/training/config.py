@@ -24,6 +24,7 @@ MAX_CONFIG_BYTES = 1 * MIB
 
 # The key comes from the environment, so that a file can be shared.
 _SCORER_KEYS = inspect.signature(Scorer).parameters.keys() - {"rubric", "api_key"}
+_SERVED_BY = {"model": set(), "judge": {"base_url"}, "writer": {"base_url", "writer_url"}}
 
 
 class Config(BaseModel, frozen=True, defer_build=True):
@@ -38,11 +39,16 @@ class Config(BaseModel, frozen=True, defer_build=True):
     fields: dict[str, str] = Field(default_factory=dict)
     lora: bool | dict[str, Any] = False
     trl: dict[str, Any] = Field(default_factory=dict)
+    cotrain: dict[str, Any] | None = None
     judging: dict[str, Any]
 
     @property
     def mode(self) -> Any:
         return self.judging.get("mode", "criteria")
+
+    @property
+    def has_writer(self) -> bool:
+        return "writer" in self.judging
 
     @property
     def evolves(self) -> bool:
@@ -130,10 +136,10 @@ def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
             if not value.isdecimal():
                 raise InputError(f"'held_out' is {quoted(value)}: expected a number of prompts, or a file")
             resolved[key] = int(value)
-        elif key in ("prompts", "held_out", "output", "cache", "run"):
+        elif key in ("prompts", "held_out", "output", "cache", "run", "writer_prompt", "writer_pairs"):
             resolved[key] = path
         elif key == "rubric":
             resolved[key] = load_rubric(path if exists or rubric_path(value) else value)
-        elif exists and (key == "model" or (key == "judge" and "base_url" not in values)):
+        elif exists and key in _SERVED_BY and not _SERVED_BY[key] & values.keys():
             resolved[key] = str(path.resolve())
     return resolved

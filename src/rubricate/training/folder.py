@@ -2,8 +2,10 @@
 
 import json
 import logging
+import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,35 +35,15 @@ class Folder:
                     raise InputError(f"{self.path}: the folder holds other files; choose another output")
         elif not isinstance(began, dict) or began.get("format") != FORMAT:
             raise InputError(f"{self.path}: a newer rubricate wrote this folder; upgrade, or choose another output")
-        elif self.last_checkpoint() or (self.path / "model").exists():
+        elif any(path.is_dir() for path in self.path.iterdir()):
+            if began.get("command") != self._origin.get("command"):
+                raise InputError(f"{self.path}: another command wrote this folder; choose another output")
             for key, value in self._origin.items():
                 if began.get(key) != value:
                     raise InputError(f"{self.path}: the run in it began with other {key}; choose another output")
 
     def claim(self) -> None:
         self.write(_MARKER, {"format": FORMAT, **self._origin})
-
-    def last_checkpoint(self) -> Path | None:
-        complete = self._checkpoints()
-        return complete[max(complete)] if complete else None
-
-    def set_aside_after(self, checkpoint: Path) -> None:
-        """Later checkpoints belong to an abandoned course, which the next resumption must not return to."""
-        step = json.loads((checkpoint / "trainer_state.json").read_bytes())["global_step"]
-        if later := [path for at, path in self._checkpoints().items() if at > step]:
-            with file_errors(self.path):
-                aside = Path(tempfile.mkdtemp(prefix="set-aside-", dir=self.path))
-                for path in later:
-                    path.rename(aside / path.name)
-            logger.warning("The checkpoints after step %d are now in %s", step, aside)
-
-    def _checkpoints(self) -> dict[int, Path]:
-        """The trainer writes its state last, so a checkpoint that was cut short has none that parses."""
-        complete = {}
-        for state in self.path.glob("checkpoint-*/trainer_state.json"):
-            with suppress(ValueError):
-                complete[json.loads(state.read_bytes())["global_step"]] = state.parent
-        return complete
 
     def read(self, name: str) -> Any:
         path = self.path / name
@@ -78,3 +60,53 @@ class Folder:
                 self.path.mkdir(parents=True, exist_ok=True)
                 partial.write_text(json.dumps(value, ensure_ascii=False, indent=1), "utf-8", errors="replace")
                 partial.replace(self.path / name)
+
+    def remove(self, name: str) -> None:
+        with file_errors(self.path):
+            (self.path / name).unlink(missing_ok=True)
+
+
+class Checkpoints:
+    """Those that one trainer has written to `path`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def complete(self) -> dict[int, Path]:
+        """By step. The trainer writes its state last, so one that was cut short has none that parses."""
+        complete = {}
+        for state in self.path.glob("checkpoint-*/trainer_state.json"):
+            with suppress(ValueError):
+                complete[step_of(state.parent)] = state.parent
+        return complete
+
+    def last(self) -> Path | None:
+        complete = self.complete()
+        return complete[max(complete)] if complete else None
+
+    def log(self) -> list[dict[str, Any]]:
+        last = self.last()
+        return json.loads((last / "trainer_state.json").read_bytes())["log_history"] if last else []
+
+    def set_aside_after(self, step: int) -> None:
+        """Later checkpoints belong to an abandoned course, which the next resumption must not return to."""
+        if later := [path for at, path in self.complete().items() if at > step]:
+            with file_errors(self.path):
+                aside = Path(tempfile.mkdtemp(prefix="set-aside-", dir=self.path))
+                for path in later:
+                    path.rename(aside / path.name)
+            logger.warning("The checkpoints after step %d are now in %s", step, aside)
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(json.loads((checkpoint / "trainer_state.json").read_bytes())["global_step"])
+
+
+@contextmanager
+def replacing(destination: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which takes this name only once it is whole."""
+    partial = destination.with_name(f"{destination.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    yield partial
+    shutil.rmtree(destination, ignore_errors=True)
+    partial.rename(destination)

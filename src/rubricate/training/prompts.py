@@ -27,8 +27,8 @@ def split_prompts(config: Config) -> Prompts:
     """No prompt is on both sides."""
     read = partial(
         read_prompts,
-        mappings=[f"{name}={column}" for name, column in config.fields.items()],
-        check_group=lambda group: plan_for(config.rubric or Rubric(), group.rubric, config.mode),
+        mappings=mappings_of(config.fields),
+        check_group=lambda group: config.has_writer or plan_for(config.rubric or Rubric(), group.rubric, config.mode),
     )
     prompts = read(config.prompts)
     held_out = [prompt for prompt in prompts if prompt.split == "eval"]
@@ -50,6 +50,19 @@ def split_prompts(config: Config) -> Prompts:
     if not is_drawn and len(train) < len(candidates):
         logger.warning("%d prompts are also held out, so they are not trained on.", len(candidates) - len(train))
     return Prompts(train, held_out)
+
+
+def training_prompts(config: Config) -> list[Prompt]:
+    """For co-training, which holds out only what the file marks."""
+    prompts = read_prompts(config.prompts, mappings_of(config.fields), lambda group: None)
+    unseen = {digest(prompt) for prompt in prompts if prompt.split == "eval"}
+    if not (train := [prompt for prompt in prompts if digest(prompt) not in unseen]):
+        raise InputError(f"{config.prompts}: no prompt is left to train on once {len(unseen)} are held out")
+    return train
+
+
+def mappings_of(fields: dict[str, str]) -> list[str]:
+    return [f"{name}={column}" for name, column in fields.items()]
 
 
 def digest(prompt: Prompt) -> str:

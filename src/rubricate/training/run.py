@@ -12,15 +12,15 @@ import transformers
 from datasets import Dataset
 from trl import GRPOTrainer
 
-from rubricate.errors import InputError, SettingsError
+from rubricate.errors import InputError
 from rubricate.integrations.trl import RewardFunction
 from rubricate.score import Score
 from rubricate.scorer import Scorer
-from rubricate.training.arguments import grpo_arguments, lora_arguments
+from rubricate.training.arguments import grpo_arguments, lora_arguments, setup_errors
 from rubricate.training.comparison import Groups, compare, summarize
 from rubricate.training.config import Config
-from rubricate.training.folder import Folder
-from rubricate.training.progress import Progress
+from rubricate.training.folder import Checkpoints, Folder, step_of
+from rubricate.training.progress import show_progress
 from rubricate.training.prompts import Prompts, as_rows, digest, ids_of
 from rubricate.training.resuming import train_from
 
@@ -76,15 +76,13 @@ def _train_and_compare(
     reward, replies = RewardFunction(scorer), _HeldOutReplies(folder, ids_of(prompts.held_out))
     reward.listeners.append(replies.hear)
     trainer = make_trainer(reward)
-    for noisy in (transformers.PrinterCallback, transformers.ProgressCallback):
-        trainer.remove_callback(noisy)
-    for callback in (replies, Progress()):
-        trainer.add_callback(callback)
+    trainer.add_callback(replies)
+    show_progress(trainer)
     if trainer.args.should_save:
         logger.info("Training on %d prompts, with %d held out.", len(prompts.train), len(prompts.held_out))
         if checkpoint:
             logger.info("Resuming from %s", checkpoint)
-            folder.set_aside_after(checkpoint)
+            Checkpoints(folder.path).set_aside_after(step_of(checkpoint))
     train_from(trainer, str(checkpoint) if checkpoint else None)
     trainer.save_model(str(folder.path / "model"))
 
@@ -101,7 +99,7 @@ def _origin(config: Config, prompts: Prompts) -> dict[str, Any]:
 
 
 def _checkpoint(named: str | bool | None, folder: Folder) -> Path | None:
-    checkpoint = folder.path / named if isinstance(named, str) and named else folder.last_checkpoint()
+    checkpoint = folder.path / named if isinstance(named, str) and named else Checkpoints(folder.path).last()
     if checkpoint and not (checkpoint / "trainer_state.json").exists():
         raise InputError(f"'resume_from_checkpoint': {checkpoint} is not a checkpoint")
     if checkpoint and folder.read("before.json") is None:
@@ -112,7 +110,7 @@ def _checkpoint(named: str | bool | None, folder: Folder) -> Path | None:
 def _trainer(config: Config, prompts: Prompts, arguments: Any, reward: RewardFunction, extra: dict[str, Any]) -> Any:
     others = extra.get("reward_funcs") or []
     rewards = [reward, *(others if isinstance(others, list) else [others])]
-    try:
+    with setup_errors(config.model):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             config.model, trust_remote_code=arguments.trust_remote_code
         )
@@ -128,7 +126,5 @@ def _trainer(config: Config, prompts: Prompts, arguments: Any, reward: RewardFun
             eval_dataset=Dataset.from_list(held_out, on_mixed_types="use_json"),
             **extra | {"reward_funcs": rewards},
         )
-    except (OSError, ValueError, ImportError, RuntimeError) as error:
-        raise SettingsError(f"cannot train {config.model!r}: {' '.join(str(error).split())[:400]}") from error
     reward.join(trainer)
     return trainer

@@ -35,15 +35,15 @@ class Encoding:
         """The ids after which the model's next token is its answer."""
         return self.prompt(self.preface + question.material + question.ask)
 
-    def prompt(self, text: str) -> list[int]:
+    def prompt(self, text: str, system: str = "") -> list[int]:
         """The ids of a user's message, up to where the model's reply begins."""
         text = control_tokens.defuse(text, self._control_tokens)
         if self._config.is_encoder_decoder:
             return self._ids(text, add_special_tokens=True)
         if not self._tokenizer.chat_template:
-            return self._ids(f"{text}\nAnswer:", add_special_tokens=True)
+            return self._ids(f"{system}\n\n" * bool(system) + f"{text}\nAnswer:", add_special_tokens=True)
         chat = self._tokenizer.apply_chat_template(
-            [{"role": "user", "content": text}],
+            [*[{"role": "system", "content": system}] * bool(system), {"role": "user", "content": text}],
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,

@@ -15,6 +15,7 @@ import torch
 from rubricate.errors import JudgmentError, SettingsError
 from rubricate.models.local.checkpoint import Checkpoint
 from rubricate.models.local.encoding import Encoding
+from rubricate.models.local.forms import FormQueue
 from rubricate.models.local.readers import Finished, Reader, reader_for
 from rubricate.models.local.writer import Writer
 from rubricate.models.protocol import Answer, Form, Question, TooLongError
@@ -52,8 +53,7 @@ class LocalModel:
         self._budget = budget
         self._loaded: Any = None
         self._reader: Reader | None = None
-        self._writer: Writer | None = None
-        self._one_form_at_a_time = asyncio.Lock()
+        self._forms = FormQueue(self._open_writer, self._on_worker, budget, settings.retries)
         self._waiting: deque[_Request] = deque()
         self._worker = ThreadPoolExecutor(1, "rubricate-judge")
         self._working: asyncio.Task[None] | None = None
@@ -64,7 +64,7 @@ class LocalModel:
 
     def size(self, question: Question | Form) -> int:
         if isinstance(question, Form):
-            return len(self._encoding.prompt(question.prompt)) + question.room
+            return len(self._encoding.prompt(question.prompt, question.system)) + question.room
         return len(self._encoding.encode(question))
 
     async def answer(self, question: Question) -> Answer:
@@ -81,27 +81,20 @@ class LocalModel:
     async def fill(self, form: Form) -> Any:
         if self._checkpoint.config.is_encoder_decoder:
             raise SettingsError(f"{self._checkpoint.name} cannot write JSON; choose a chat model")
-        ids = self._encoding.prompt(form.prompt)
-        if len(ids) + form.room > self.context:
+        is_huge = len(form.prompt) > self.context * _MOST_CHARACTERS_PER_TOKEN
+        if is_huge or len(ids := self._encoding.prompt(form.prompt, form.system)) + form.room > self.context:
             raise TooLongError(self.context)
-        if not self._budget.allows(len(ids) + form.room):
-            raise self._budget.refusal()
-        async with self._one_form_at_a_time:
-            self._writer = self._writer or await self._on_worker(lambda: Writer(self._checkpoint, self._weights()))
-            tokens = self._writer.tokens(ids, form.schema, min(form.room * _MOST_ROOMS, self.context - len(ids)))
-            written: list[int] = []
-            self._budget.usage.tokens += len(ids)
-            # A token at a time, so that giving up is prompt.
-            while (token := await self._on_worker(lambda: next(tokens, None))) is not None:
-                written.append(token)
-                self._budget.usage.tokens += 1
-        return form.read(self._writer.decoded(written))
+        return await self._forms.fill(form, ids, min(form.room * _MOST_ROOMS, self.context - len(ids)))
 
     async def close(self) -> None:
         if self._working:
             await self._working
+        await self._forms.close()
         self._worker.shutdown(wait=False)
-        self._reader = self._writer = self._loaded = None
+        self._reader = self._loaded = None
+
+    def _open_writer(self) -> Writer:
+        return Writer(self._checkpoint, self._weights())
 
     async def _on_worker(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._worker.submit(work))

@@ -3,13 +3,12 @@
 import asyncio
 import random
 from dataclasses import dataclass
-from typing import Any
 
 from rubricate.errors import JudgmentError
 from rubricate.models.protocol import TooLongError, UnreadableError
 from rubricate.models.served.connection import Connection, RefusalError, TransientError
 from rubricate.models.served.context import Context
-from rubricate.models.served.dialect import Dialect
+from rubricate.models.served.dialect import Asked, Dialect
 from rubricate.models.served.replies import Reply
 from rubricate.models.served.spending import Spending
 from rubricate.models.settings import ModelSettings
@@ -48,12 +47,13 @@ class Chat:
         self._connection = Connection(settings)
         self._spending = Spending(budget)
 
-    async def reply(self, prompt: str, room: int, schema: dict[str, Any] | None, tries: Tries) -> Reply:
+    async def reply(self, asked: Asked, room: int, tries: Tries) -> Reply:
         """Raises `TooLongError` rather than return a reply to part of the prompt."""
-        reply = await self._persist(prompt, self.context.room_for(prompt, room), schema, tries)
+        prompt = asked.text
+        reply = await self._persist(asked, self.context.room_for(prompt, room), tries)
         if reply.prompt_tokens and self.context.may_have_cut(prompt, reply.prompt_tokens):
             try:
-                longer = await self._persist(prompt + _PADDING, room, schema, tries)
+                longer = await self._persist(asked._replace(user=asked.user + _PADDING), room, tries)
             except TooLongError:
                 return reply  # a server that refuses does not cut
             self.context.learn_from_longer(reply.prompt_tokens, longer.prompt_tokens or 0)
@@ -62,13 +62,13 @@ class Chat:
     async def close(self) -> None:
         await self._connection.close()
 
-    async def _persist(self, prompt: str, room: int, schema: dict[str, Any] | None, tries: Tries) -> Reply:
-        is_plain = False
+    async def _persist(self, asked: Asked, room: int, tries: Tries) -> Reply:
+        prompt, is_plain = asked.text, False
         while True:
             try:
                 async with self._spending.allowance(prompt, room) as allowed:
                     version = self.dialect.version
-                    body = self.dialect.request([{"role": "user", "content": prompt}], allowed, schema)
+                    body = self.dialect.request(asked, allowed)
                     body = self.dialect.standard_only(body) if is_plain else body
                     reply = Reply.parse(await self._connection.post(body))
                     self._spending.charge(prompt, reply)

@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from rubricate.errors import SettingsError
+from rubricate.models.protocol import SAMPLING_TEMPERATURE
 
 _FEW_TOP_LOGPROBS = 5
 _NOT_STANDARD = ("chat_template_kwargs", "prompt_cache_key", "top_p")
@@ -13,6 +14,19 @@ _CACHE_KEY_CHARACTERS = 400
 _CAP_TOO_LOW = re.compile(r"output limit was reached|tokens\b.*(below minimum|at least|>= ?\d\d)")
 _FEW_TOKENS = 16
 _UNKNOWN_CAP = re.compile(r"max_completion_tokens|support|unknown|unrecognized", re.IGNORECASE)
+
+
+class Asked(NamedTuple):
+    """With a `schema` it asks for writing, else for logprobs. A `draw` other than 0 is the seed of a sample."""
+
+    user: str
+    schema: dict[str, Any] | None = None
+    system: str = ""
+    draw: int = 0
+
+    @property
+    def text(self) -> str:
+        return self.system + self.user
 
 
 class Dialect:
@@ -32,14 +46,15 @@ class Dialect:
     def takes_logprobs(self) -> bool:
         return "logprobs" not in self._refused and self._extra_body.get("logprobs", True) is True
 
-    def request(self, messages: list[dict[str, str]], room: int, schema: dict[str, Any] | None) -> dict[str, Any]:
-        """With a `schema` it asks for a written verdict, else for logprobs."""
-        opening = messages[0]["content"][:_CACHE_KEY_CHARACTERS]
+    def request(self, asked: Asked, room: int) -> dict[str, Any]:
+        opening, schema = asked.text[:_CACHE_KEY_CHARACTERS], asked.schema
+        messages = [{"role": "system", "content": asked.system}] if asked.system else []
         body: dict[str, Any] = {
             "model": self._model,
-            "messages": messages,
+            "messages": [*messages, {"role": "user", "content": asked.user}],
             "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": max(room, self.shortest_reply),
-            "temperature": 0,
+            "temperature": SAMPLING_TEMPERATURE if asked.draw else 0,
+            "seed": asked.draw or None,
             # SGLang takes top_p from the model's defaults, and under 1 it yields logprobs of -inf.
             "top_p": 1,
             "chat_template_kwargs": {"enable_thinking": False, "thinking": False},

@@ -13,6 +13,7 @@ from rubricate.models.prompts import render
 from rubricate.models.protocol import Answer, Form, Question, TooLongError, UnreadableError
 from rubricate.models.served.chat import Chat, Tries
 from rubricate.models.served.context import estimate_prompt_tokens, estimate_tokens
+from rubricate.models.served.dialect import Asked
 from rubricate.models.served.forms import read_form
 from rubricate.models.served.logprobs import read_probability
 from rubricate.models.served.outage import Outage
@@ -56,7 +57,8 @@ class ServedModel:
     def size(self, question: Question | Form) -> int:
         """Always with room for a written verdict, since any question may fall back on one."""
         if isinstance(question, Form):
-            return estimate_prompt_tokens(self._preface + question.prompt) + question.room + _ROOM_FOR_A_CORRECTION
+            asked = question.system + self._preface + question.prompt
+            return estimate_prompt_tokens(asked) + question.room + _ROOM_FOR_A_CORRECTION
         room = self._chat.context.least_room(self._room_to_write)
         return estimate_prompt_tokens(self._preface + question.material + question.ask_in_writing) + room
 
@@ -64,12 +66,13 @@ class ServedModel:
         async with self._turn() as tries:
             if answer := await self._in_one_token(question, tries):
                 return answer
-            prompt, read = question.material + question.ask_in_writing, partial(read_written, labels=question.labels)
-            return await self._in_writing(prompt, schema_for(question.labels), read, tries)
+            asked = Asked(self._preface + question.material + question.ask_in_writing, schema_for(question.labels))
+            return await self._in_writing(asked, partial(read_written, labels=question.labels), tries)
 
     async def fill(self, form: Form) -> Any:
         async with self._turn() as tries:
-            return await self._in_writing(form.prompt, form.schema, partial(read_form, form=form), tries, form.room)
+            asked = Asked(self._preface + form.prompt, form.schema, form.system, form.draw)
+            return await self._in_writing(asked, partial(read_form, form=form), tries, form.room)
 
     async def close(self) -> None:
         await self._chat.close()
@@ -96,9 +99,8 @@ class ServedModel:
         if not dialect.takes_logprobs:
             self._settle(False)
             return None
-        reply = await self._chat.reply(
-            self._preface + question.material + question.ask, dialect.shortest_reply, None, tries
-        )
+        asked = Asked(self._preface + question.material + question.ask)
+        reply = await self._chat.reply(asked, dialect.shortest_reply, tries)
         if answer := read_probability(reply, question.labels):
             self._settle(True)
             return answer
@@ -114,18 +116,16 @@ class ServedModel:
                 return read_written(reply, question.labels)
         return None
 
-    async def _in_writing(
-        self, prompt: str, schema: dict[str, Any], read: Callable[[Reply], T], tries: Tries, needed: int = 0
-    ) -> T:
+    async def _in_writing(self, first: Asked, read: Callable[[Reply], T], tries: Tries, needed: int = 0) -> T:
         """`needed` is room for a long answer, on top of what any reply gets."""
         room, correction = self._room_to_write, ""
         while True:
-            asked = self._preface + prompt + correction
-            reply = await self._chat.reply(asked, min(room + needed, _MOST_ROOM_TO_WRITE), schema, tries)
+            asked = first._replace(user=first.user + correction)
+            reply = await self._chat.reply(asked, min(room + needed, _MOST_ROOM_TO_WRITE), tries)
             try:
                 answer = read(reply)
             except UnreadableError as fault:
-                if needed and reply.was_cut and self._chat.context.ended(asked, reply, needed):
+                if needed and reply.was_cut and self._chat.context.ended(asked.text, reply, needed):
                     raise TooLongError(self.context) from None
                 tries.spend(fault)
                 if isinstance(fault, CutShortError):

@@ -1,0 +1,1 @@
+"""GRPO that alternates between the policy and the writer of its rubrics (EvoLM)."""

@@ -1,0 +1,69 @@
+"""What the two roles write between phases, with their weights frozen."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import torch
+import transformers
+
+from rubricate.engine import Engine
+from rubricate.integrations.processes import shared_out
+from rubricate.models.local.checkpoint import Checkpoint
+from rubricate.models.settings import ModelSettings
+from rubricate.rollout import Group
+from rubricate.training.cotraining.settings import Setup
+from rubricate.training.cotraining.weights import Weights
+from rubricate.writing.settings import Writing
+from rubricate.writing.writer import RubricWriter
+
+Messages = list[dict[str, Any]]
+
+_BATCH = 16
+
+
+def with_rubrics(groups: Sequence[Group], seed: int, setup: Setup, weights: Weights, arguments: Any) -> list[Group]:
+    """Each is sampled afresh, and held to the schema."""
+    if not groups:
+        return []
+    with weights.as_ordinary("writer") as model:
+        settings = ModelSettings.checked(judge=model, device=str(arguments.device), dtype=_dtype(arguments))
+        engine = Engine(setup.config.rubric, setup.config.mode, False, settings)
+        with closing(RubricWriter(Writing(writer=model, writer_prompt=setup.writer_prompt), engine)) as writer:
+            return shared_out(
+                list(enumerate(groups, seed + 1)),
+                lambda own: writer.start([group for _, group in own], [draw for draw, _ in own]).result(),
+            )
+
+
+@contextmanager
+def policy_answers(seed: int, weights: Weights, arguments: Any) -> Iterator[Callable[[list[Messages]], list[str]]]:
+    """Yields a function that answers prompts as the policy does in training."""
+    with weights.as_ordinary("policy") as name:
+        checkpoint = Checkpoint(name, str(arguments.device), _dtype(arguments), "policy")
+        model, tokenizer = checkpoint.load_weights(), checkpoint.tokenizer
+        tokenizer.padding_side, tokenizer.pad_token = "left", tokenizer.pad_token or tokenizer.eos_token
+        sampling = {key: getattr(arguments, key) for key in ("temperature", "top_p", "top_k", "repetition_penalty")}
+        sampling |= {"max_new_tokens": arguments.max_completion_length, **(arguments.generation_kwargs or {})}
+        transformers.set_seed(seed + arguments.process_index)
+
+        def answer(prompts: list[Messages]) -> list[str]:
+            answers = []
+            for start in range(0, len(prompts), _BATCH):
+                inputs = tokenizer.apply_chat_template(
+                    prompts[start : start + _BATCH],
+                    add_generation_prompt=True,
+                    padding=True,
+                    return_tensors="pt",
+                    **arguments.chat_template_kwargs or {},
+                ).to(model.device)
+                with torch.inference_mode():
+                    written = model.generate(**inputs, **{"do_sample": True, "use_cache": True} | sampling)
+                answers += tokenizer.batch_decode(written[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+            return answers
+
+        yield lambda prompts: shared_out(prompts, answer)
+
+
+def _dtype(arguments: Any) -> str:
+    return "bfloat16" if arguments.bf16 else "float32"

@@ -1,0 +1,106 @@
+"""The rows that a phase trains on, made at its start by the two roles as they are then."""
+
+import json
+import logging
+import random
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from rubricate.errors import SettingsError
+from rubricate.files.criteria import rubric_data
+from rubricate.files.pairs import read_pairs
+from rubricate.files.rows import parse_row
+from rubricate.integrations.processes import on_first_process
+from rubricate.rollout import Group
+from rubricate.run import Run
+from rubricate.training.cotraining import pairs, replay
+from rubricate.training.cotraining.inference import policy_answers, with_rubrics
+from rubricate.training.cotraining.schedule import Phase
+from rubricate.training.cotraining.settings import Setup
+from rubricate.training.cotraining.weights import Weights
+from rubricate.writing.question import system_message, writer_messages
+
+logger = logging.getLogger("rubricate")
+
+Row = dict[str, Any]
+
+
+class Material:
+    """`arguments` are the policy's."""
+
+    def __init__(self, setup: Setup, prompts: list[Row], weights: Weights, arguments: Any) -> None:
+        self._setup = setup
+        self._prompts = prompts
+        self._weights = weights
+        self._arguments = arguments
+        self._preferences = read_pairs(setup.cotraining.preferences) if setup.cotraining.preferences else []
+        self.system = system_message(setup.writer_prompt)
+
+    def for_policy(self, phase: Phase, count: int) -> list[Row]:
+        """Prompts, each with a fresh rubric. Every prompt has its turn before any comes again."""
+        first = (phase.round - 1) * count
+        rows = [self._prompt_at(at) for at in range(first, first + count)]
+        groups = self._with_rubrics(rows, phase)
+        for said, times in Counter(said for group in groups for said in (*group.notes, group.error) if said).items():
+            logger.warning("For %d of %d prompts, %s", times, count, said)
+        kept = [
+            row | {"rubric": json.dumps(rubric_data(group.rubric)) if group.rubric else ""}
+            for row, group in zip(rows, groups, strict=True)
+            if not group.error
+        ]
+        if not kept:
+            raise SettingsError(f"the policy has nothing to train on: {groups[0].error}")
+        return kept
+
+    def for_writer(self, phase: Phase, count: int, run: Run) -> list[Row]:
+        """Questions, each with the pair that its rubrics will be tried on."""
+        chance, weights = random.Random(self._seed(phase)), self._setup.cotraining.sources
+        wanted = Counter(chance.choices(list(weights), list(weights.values()), k=count))
+        drawn = chance.choices(self._preferences, k=wanted["preferences"]) if self._preferences else []
+        made = [pairs.given(group) for group in drawn]
+        if len(made) < count:
+            seed = chance.random()
+            stored = on_first_process(lambda: self._old_answers(wanted["temporal"], random.Random(seed), run))
+            to_guess = [row["prompt"] for row in chance.choices(self._prompts, k=wanted["inferred_question"])]
+            in_view = self._with_rubrics(chance.choices(self._prompts, k=wanted["rubric_conditioned"]), phase)
+            with policy_answers(self._seed(phase), self._weights, self._arguments) as answer:
+                made += pairs.temporal(stored, answer)
+                made += pairs.inferred_question(to_guess, answer)
+                made += pairs.rubric_conditioned(in_view, answer)
+        if not (kept := list(filter(pairs.teaches, made))):
+            raise SettingsError(
+                "the writer has nothing to train on: in each pair, the answers are equal or one is empty"
+            )
+        if len(kept) < count:
+            logger.warning("%d of %d pairs could not be used, so others are used twice.", count - len(kept), count)
+        chance.shuffle(kept)
+        return [
+            {"prompt": writer_messages(self.system, pairs.group_of(pair)), "pair": json.dumps(pair)} for pair in kept
+        ]
+
+    def _old_answers(self, count: int, chance: random.Random, run: Run) -> list[pairs.Pair]:
+        cotraining, now = self._setup.cotraining, self._weights.steps["policy"]
+        if not count:
+            return []
+        if not (steps := replay.steps_in_window(run.store, now, cotraining.min_age, cotraining.max_age)):
+            raise SettingsError("the run holds none of the policy's answers; resume with the 'run' that it began with")
+        logger.info("The rejected answers are %d to %d steps old.", now - steps[-1], now - steps[0])
+        return [replay.old_answer(run.store, steps, chance) for _ in range(count)]
+
+    def _with_rubrics(self, rows: Sequence[Row], phase: Phase) -> list[Group]:
+        groups = [parse_row(row | {"response": ""}).group for row in rows]
+        return with_rubrics(groups, self._seed(phase), self._setup, self._weights, self._arguments)
+
+    def _prompt_at(self, place: int) -> Row:
+        epoch, at = divmod(place, len(self._prompts))
+        return self._prompts[_order(len(self._prompts), f"{self._arguments.seed} {epoch}")[at]]
+
+    def _seed(self, phase: Phase) -> int:
+        return random.Random(f"{self._arguments.seed} {phase.name}").getrandbits(30)
+
+
+@lru_cache(1)
+def _order(count: int, seed: str) -> list[int]:
+    return random.Random(seed).sample(range(count), count)

@@ -1,0 +1,67 @@
+"""Preference pairs that need no labels, as rows with `prompt`, `chosen` and `rejected`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rubricate.files.rows import parse_row
+from rubricate.judging.questions import listed
+from rubricate.judging.transcript import as_data
+from rubricate.models.prompts import render
+from rubricate.models.served.replies import after_thinking
+from rubricate.rollout import Group
+from rubricate.training.cotraining.inference import Messages
+
+Pair = dict[str, Any]
+Answer = Callable[[list[Messages]], list[str]]
+
+
+def temporal(stored: Sequence[Pair], answer: Answer) -> list[Pair]:
+    """What the policy says now beats what it said to the same prompt earlier."""
+    fresh = answer([pair["prompt"] for pair in stored])
+    return [pair | {"chosen": text} for pair, text in zip(stored, fresh, strict=True)]
+
+
+def inferred_question(prompts: Sequence[Messages], answer: Answer) -> list[Pair]:
+    """An answer beats the answer to the question that one would guess from it."""
+    good = answer(list(prompts))
+    asked = [[{"role": "user", "content": render("guess", answer=as_data(after_thinking(text)))}] for text in good]
+    guesses = [after_thinking(text).strip() for text in answer(asked)]
+    systems = ([turn for turn in prompt if turn["role"] == "system"] for prompt in prompts)
+    guessed = [
+        [*turns, {"role": "user", "content": as_data(text)}] for turns, text in zip(systems, guesses, strict=True)
+    ]
+    return _pairs(prompts, good, answer(guessed))
+
+
+def rubric_conditioned(groups: Sequence[Group], answer: Answer) -> list[Pair]:
+    """An answer written with the rubric in view beats one written without."""
+    prompts, helped = [], []
+    for group in groups:
+        if group.rubric and group.rubric.written:
+            prompts.append([turn.to_dict() for turn in group.rollouts[0].prompt])
+            *earlier, last = prompts[-1]
+            hint = render("in_view", criteria=listed(group.rubric.parts[1].criteria))
+            helped.append([*earlier, last | {"content": f"{last['content']}\n\n{hint}"}])
+    return _pairs(prompts, answer(helped), answer(prompts))
+
+
+def given(group: Group) -> Pair:
+    chosen, rejected = ([turn.to_dict() for turn in rollout.response] for rollout in group.rollouts)
+    return {"prompt": [turn.to_dict() for turn in group.rollouts[0].prompt], "chosen": chosen, "rejected": rejected}
+
+
+def group_of(pair: Pair) -> Group:
+    return parse_row({"prompt": pair["prompt"], "responses": [pair["chosen"], pair["rejected"]]}).group
+
+
+def teaches(pair: Pair) -> bool:
+    """Against an empty answer any rubric wins, and one that everything meets wins most."""
+    chosen, rejected = (rollout.as_judged(False) for rollout in group_of(pair).rollouts)
+    return chosen != rejected and all(each.text.strip() or each.has_more_than_text for each in (chosen, rejected))
+
+
+def _pairs(prompts: Sequence[Messages], chosen: Sequence[str], rejected: Sequence[str]) -> list[Pair]:
+    return [
+        dict(zip(("prompt", "chosen", "rejected"), each, strict=True))
+        for each in zip(prompts, chosen, rejected, strict=True)
+    ]

@@ -1,0 +1,111 @@
+"""The `cotrain` section of a training file, and what the rest of the file may hold beside it."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+
+from pydantic import BaseModel, Field, StrictInt, ValidationError
+
+from rubricate.errors import InputError, first_fault, located, quoted
+from rubricate.training.config import Config, load_config, refuse_unknown
+from rubricate.writing.shape import FEWEST_CRITERIA, MOST_CRITERIA
+
+Source = Literal["temporal", "inferred_question", "rubric_conditioned", "preferences"]
+Count = Annotated[StrictInt, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+M = TypeVar("M", bound=BaseModel)
+
+_SET_BY_THE_SCHEDULE = ("max_steps", "num_train_epochs", "shuffle_dataset", "ignore_data_skip")
+# These load a checkpoint in their own way, and would bring back one role's older weights.
+_SHARDING = ("deepspeed", "fsdp")
+
+
+class WarmUp(BaseModel, frozen=True, defer_build=True):
+    examples: Path
+    fields: dict[str, str] = Field(default_factory=dict)
+    steps: Count = 40
+    batch_size: Count = 4
+    learning_rate: float = Field(1e-4, gt=0, allow_inf_nan=False)
+    max_criteria: StrictInt = Field(MOST_CRITERIA, ge=FEWEST_CRITERIA, le=MOST_CRITERIA)
+    max_tokens: Count = 2048
+
+
+class Cotraining(BaseModel, frozen=True, defer_build=True):
+    rounds: Count = 10
+    policy_steps: Count = 50
+    writer_steps: Count = 50
+    margin: Share = 0.7
+    format: Share = 0.3
+    sources: dict[Source, Share]
+    preferences: Path | None = None
+    min_age: Count = 20
+    max_age: Count = 100
+    warm_up: WarmUp | None = None
+    writer_trl: dict[str, Any] = Field(default_factory=dict)
+
+
+class Setup(NamedTuple):
+    """`writer` is None where the policy's weights are the writer's too."""
+
+    config: Config
+    cotraining: Cotraining
+    writer: str | None
+    writer_prompt: Path | None
+
+
+def load_setup(path: Path, output: Path | None, run: Path | None) -> Setup:
+    config = load_config(path, output, run)
+    judging = {"mode": "whole", "run": config.output, **config.judging}
+    writer, writer_prompt = judging.pop("writer", None), judging.pop("writer_prompt", None)
+    with located(str(path)):
+        with located("'cotrain'"):
+            cotraining = _section(config.cotrain or {}, path.parent)
+        if judging["mode"] == "rank":
+            raise InputError("'mode' is 'rank': co-training judges in 'whole' or 'criteria' mode")
+        if unused := [key for key in judging if key.startswith("writer")] + ["held_out"] * bool(config.held_out):
+            raise InputError(f"'{unused[0]}' has no meaning in co-training")
+        if not isinstance(writer, str | None) or not isinstance(writer_prompt, Path | None):
+            raise InputError("'writer' is a model's name or folder, and 'writer_prompt' a file")
+        for key in {**config.trl, **cotraining.writer_trl}:
+            if key in _SET_BY_THE_SCHEDULE:
+                raise InputError(f"co-training sets '{key}' itself; see 'rounds', 'policy_steps' and 'writer_steps'")
+            if key in _SHARDING and writer is None:
+                raise InputError(f"'{key}' needs two models; name a 'writer'")
+    if writer and (beside := path.parent / writer).is_dir():
+        writer = str(beside.resolve())
+    return Setup(config.model_copy(update={"judging": judging}), cotraining, writer, writer_prompt)
+
+
+def _section(given: dict[str, Any], folder: Path) -> Cotraining:
+    values = {key: value for key, value in given.items() if value is not None}
+    if "preferences" in values:
+        values["preferences"] = folder / Path(str(values["preferences"])).expanduser()
+    sources = values.get("sources", ["temporal", "preferences"] if "preferences" in values else ["temporal"])
+    sources = [sources] if isinstance(sources, str) else sources
+    values["sources"] = dict.fromkeys(map(str, sources), 1) if isinstance(sources, list) else sources
+    if isinstance(values["sources"], dict):
+        refuse_unknown(values["sources"], get_args(Source), f"the sources are {', '.join(get_args(Source))}")
+    if (warm_up := values.get("warm_up")) is not None:
+        with located("'warm_up'"):
+            warm_up = {"examples": warm_up} if isinstance(warm_up, str) else warm_up
+            if not isinstance(warm_up, dict) or not warm_up.get("examples"):
+                raise InputError(f"expected a file of examples, or a mapping with 'examples', got {quoted(warm_up)}")
+            values["warm_up"] = _built(
+                WarmUp, warm_up | {"examples": folder / Path(str(warm_up["examples"])).expanduser()}
+            )
+    cotraining = _built(Cotraining, values)
+    if cotraining.min_age > cotraining.max_age:
+        raise InputError(f"'min_age' is {cotraining.min_age}, which is above 'max_age', {cotraining.max_age}")
+    if not any(cotraining.sources.values()) or not (cotraining.margin or cotraining.format):
+        raise InputError("the writer would learn nothing: every source, or both 'margin' and 'format', are 0")
+    if bool(cotraining.sources.get("preferences")) != bool(cotraining.preferences):
+        raise InputError("give both the file 'preferences' and that name among the 'sources', or neither")
+    return cotraining
+
+
+def _built(kind: type[M], values: dict[str, Any]) -> M:
+    refuse_unknown(values, kind.model_fields, f"the keys are {', '.join(kind.model_fields)}")
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        raise InputError(first_fault(error)) from None

@@ -1,0 +1,80 @@
+"""A few supervised steps on example rubrics, for a writer that would never write valid JSON by chance."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import transformers
+from datasets import Dataset
+from trl import SFTConfig, SFTTrainer
+
+from rubricate.errors import InputError
+from rubricate.files.prompts import read_prompts
+from rubricate.files.rubrics import inline_rubric
+from rubricate.files.text import file_errors
+from rubricate.rollout import Group, Rollout
+from rubricate.training.cotraining.settings import WarmUp
+from rubricate.training.folder import replacing
+from rubricate.training.progress import show_progress
+from rubricate.training.prompts import mappings_of
+from rubricate.writing.question import writer_messages
+from rubricate.writing.shape import FEWEST_CRITERIA, as_reply
+
+logger = logging.getLogger("rubricate")
+
+NO_THINKING = {"enable_thinking": False, "thinking": False}
+
+_AS_IN_GRPO = (
+    "use_cpu",
+    "bf16",
+    "fp16",
+    "activation_checkpointing",
+    "dataloader_pin_memory",
+    "seed",
+    "trust_remote_code",
+)
+
+
+def examples_for(warm_up: WarmUp, system: str, tokenizer: Any) -> list[dict[str, Any]]:
+    """Of each rubric, the heaviest of the criteria that a writer may give: judged, and earning reward."""
+    prompts, examples = read_prompts(warm_up.examples, mappings_of(warm_up.fields), lambda group: None), []
+    for prompt in (each for each in prompts if each.split == "train"):
+        criteria = inline_rubric(prompt.fields.get("rubric") or []).criteria
+        good = sorted((c for c in criteria if c.check is None and c.weight > 0), key=lambda c: -c.weight)
+        if len(good) >= FEWEST_CRITERIA:
+            asked = writer_messages(system, Group((Rollout(prompt.messages, ()),)))
+            reply = [{"role": "assistant", "content": as_reply(good[: warm_up.max_criteria])}]
+            if len(tokenizer.apply_chat_template(asked + reply, return_dict=False)) <= warm_up.max_tokens:
+                examples.append({"prompt": asked, "completion": reply, "chat_template_kwargs": NO_THINKING})
+    needs = f"a 'rubric' with {FEWEST_CRITERIA} judged criteria of positive weight, within {warm_up.max_tokens} tokens"
+    if not examples:
+        raise InputError(f"{warm_up.examples}: no row can be an example, which needs {needs}")
+    if len(examples) < len(prompts):
+        logger.warning("%d of %d rows are warm-up examples. One needs %s.", len(examples), len(prompts), needs)
+    return examples
+
+
+def warm(model: str, examples: list[dict[str, Any]], warm_up: WarmUp, grpo: Any, lora: Any, destination: Path) -> None:
+    """`destination` appears only when it is whole, so a warm-up that was stopped begins again."""
+    arguments = SFTConfig(
+        str(destination.parent),
+        max_steps=warm_up.steps,
+        per_device_train_batch_size=warm_up.batch_size,
+        learning_rate=warm_up.learning_rate,
+        max_length=None,
+        logging_steps=max(1, warm_up.steps // 8),
+        save_strategy="no",
+        report_to="none",
+        **{name: getattr(grpo, name) for name in _AS_IN_GRPO},
+    )
+    transformers.set_seed(arguments.seed)
+    trainer = SFTTrainer(model, arguments, train_dataset=Dataset.from_list(examples), peft_config=lora)
+    show_progress(trainer, "warm-up, ")
+    trainer.train()
+    if arguments.should_save:
+        with file_errors(destination), replacing(destination) as folder:
+            trained = trainer.model.merge_and_unload() if lora else trainer.model
+            trained.config.use_cache = True
+            trained.save_pretrained(folder)
+            trainer.processing_class.save_pretrained(folder)
+    trainer.accelerator.wait_for_everyone()

@@ -1,0 +1,1 @@
+"""A model writes a rubric for each question (EvoLM)."""

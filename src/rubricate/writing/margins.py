@@ -1,0 +1,32 @@
+"""How far a written rubric sets a preferred answer above a rejected one."""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+
+from rubricate.engine import Engine
+from rubricate.rollout import Group
+from rubricate.rubric import Rubric
+from rubricate.score import Score
+
+
+def start_pairs(engine: Engine, trials: Sequence[tuple[Rubric, Group]]) -> Future[list[list[Score]]]:
+    """The user's own criteria are left out, as they would earn the same margin for every rubric."""
+    return engine.start_alone([replace(pair, rubric=rubric) for rubric, pair in trials])
+
+
+def margin(scores: Sequence[Score]) -> float | None:
+    chosen, rejected = (score.reward for score in scores)
+    return None if chosen is None or rejected is None else chosen - rejected
+
+
+async def best_of(engine: Engine, candidates: Sequence[Rubric], pairs: Sequence[Group]) -> Rubric | None:
+    """By the mean margin on the pairs that were judged under every candidate. None if there are none."""
+    trials = [(rubric, pair) for pair in pairs for rubric in candidates]
+    started = await asyncio.to_thread(start_pairs, engine, trials)
+    margins = [margin(scores) for scores in await asyncio.wrap_future(started)]
+    by_pair = (margins[at : at + len(candidates)] for at in range(0, len(margins), len(candidates)))
+    whole = [row for row in by_pair if None not in row]
+    totals = [sum(column) for column in zip(*whole, strict=True)]
+    return candidates[totals.index(max(totals))] if totals else None

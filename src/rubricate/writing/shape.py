@@ -1,0 +1,86 @@
+"""The JSON in which a writer gives a rubric: its schema, how it is read, and what counts as well formed."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rubricate.errors import InputError
+from rubricate.files.criteria import as_entry, parse_rubric
+from rubricate.models.protocol import UnreadableError, strict_object
+from rubricate.models.served.replies import after_thinking
+from rubricate.rubric import Criterion, Rubric
+
+FEWEST_CRITERIA, MOST_CRITERIA = 2, 5
+
+_MOST_READ = 16
+_TOTAL_TOLERANCE = 0.15
+_LEVELS = (("1.0", "0.0"), ("1.0", "0.5", "0.0"), ("1.0", "0.75", "0.5", "0.25", "0.0"))
+_KEYS = ("criterion", "weight", "scoring_levels")
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+
+
+def _text(most: int) -> dict[str, Any]:
+    return {"type": "string", "minLength": 1, "maxLength": most}
+
+
+# Every part is bounded, the digits of a weight too, so that a model that rambles still has to finish.
+_CRITERION = strict_object(
+    criterion=_text(240),
+    weight={"type": "number", "enum": [twentieths / 20 for twentieths in range(1, 21)]},
+    scoring_levels={"anyOf": [strict_object(**dict.fromkeys(keys, _text(160))) for keys in _LEVELS]},
+)
+SCHEMA = strict_object(
+    criteria={"type": "array", "items": _CRITERION, "minItems": FEWEST_CRITERIA, "maxItems": MOST_CRITERIA}
+)
+
+
+def usable(written: Any) -> dict[str, Any]:
+    """A valid rubric file, with judged criteria only: what a model wrote can never be a check or a veto."""
+    entries = written.get("criteria") if isinstance(written, dict) else None
+    if not isinstance(entries, list) or not 0 < len(entries) <= _MOST_READ:
+        raise UnreadableError(f"'criteria' is not a list of 1 to {_MOST_READ} criteria")
+    if not all(isinstance(entry, dict) and isinstance(entry.get("criterion"), str) for entry in entries):
+        raise UnreadableError("a criterion has no text")
+    if any(entry.get("weight") is None for entry in entries):
+        raise UnreadableError("a criterion has no weight")
+    try:
+        rubric = parse_rubric([{key: entry[key] for key in _KEYS if entry.get(key) is not None} for entry in entries])
+    except InputError as fault:
+        raise UnreadableError(str(fault)) from None
+    if any(criterion.weight <= 0 for criterion in rubric.criteria):
+        raise UnreadableError("a weight is not above 0")
+    if not all(any(map(str.isalnum, criterion.text)) for criterion in rubric.criteria):
+        raise UnreadableError("a criterion has no words")
+    return {"criteria": [as_entry(criterion) for criterion in rubric.criteria], "written": True}
+
+
+def rubric_in(reply: str) -> Rubric | None:
+    """What a writer wrote with no schema to hold it, if that can be used."""
+    text = after_thinking(reply).strip()
+    try:
+        return parse_rubric(usable(json.loads(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)))
+    except (ValueError, RecursionError, UnreadableError):
+        return None
+
+
+def is_well_formed(rubric: Rubric) -> bool:
+    """EvoLM's format rule."""
+    return len(rubric.criteria) >= FEWEST_CRITERIA and round(abs(rubric.positive_total - 1), 9) <= _TOTAL_TOLERANCE
+
+
+def as_reply(criteria: Sequence[Criterion]) -> str:
+    """As a writer should give these, with weights in twentieths that total 1."""
+    total, twentieths = sum(criterion.weight for criterion in criteria), [1] * len(criteria)
+    for _ in range(20 - len(criteria)):
+        twentieths[max(range(len(criteria)), key=lambda at: 20 * criteria[at].weight / total - twentieths[at])] += 1
+    entries = [
+        {
+            "criterion": criterion.text,
+            "weight": share / 20,
+            "scoring_levels": {str(float(level)): text for level, text in reversed(criterion.levels)}
+            or {"1.0": "Met", "0.0": "Not met"},
+        }
+        for criterion, share in zip(criteria, twentieths, strict=True)
+    ]
+    return json.dumps({"criteria": entries}, ensure_ascii=False)

@@ -1,0 +1,141 @@
+"""`rubricate cotrain` on a tiny model. It can write no rubric unaided, so any reply is taken for one."""
+
+import json
+import zlib
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+import yaml
+from safetensors.torch import load_file
+
+from rubricate import Scorer
+from rubricate.rubric import Criterion, Rubric
+from rubricate.training import cotrain
+from rubricate.training.cotraining import replay, reward
+from rubricate.training.cotraining.settings import load_setup
+from rubricate.writing import shape, writer
+from tests.scripted import one_token
+
+EXAMPLES = Path(__file__).parents[2] / "examples/cotrain"
+
+
+@pytest.fixture
+def config(save, policy, server, monkeypatch):
+    save("prompts.jsonl", [{"prompt": f"Question {n}?"} for n in range(5)])
+    monkeypatch.setattr(reward, "rubric_in", lambda reply: Rubric((Criterion(f"It says {reply}"),), 1))
+    # Left to itself, a model with random weights fills every string.
+    short = json.loads(json.dumps(shape.SCHEMA).replace("240", "12").replace("160", "2").replace(": 5", ": 2"))
+    monkeypatch.setattr(writer, "SCHEMA", short)
+    server.script = lambda request: one_token({"All": (p := zlib.crc32(request.text.encode()) / 2**32), "None": 1 - p})
+
+    def write(section=(), trl=(), **values):
+        settings = {"save_steps": 1, "max_completion_length": 3, "learning_rate": 0.01, "logging_steps": 1}
+        settings |= {"num_generations": 2, "per_device_train_batch_size": 2, **dict(trl)}
+        phases = {"rounds": 2, "policy_steps": 2, "writer_steps": 2, "writer_trl": {"max_completion_length": 3}}
+        defaults = {"model": str(policy), "prompts": "prompts.jsonl", "output": "out", "base_url": server.url}
+        return save(
+            "cotrain.yaml", yaml.safe_dump(defaults | {"trl": settings, "cotrain": phases | dict(section)} | values)
+        )
+
+    return write
+
+
+class Watch(transformers.TrainerCallback):
+    """Notes the weights at each phase's start and end, and stops before saving the steps in `stops`."""
+
+    def __init__(self, *stops):
+        self.stops, self.steps, self.weights = set(stops), [], []
+
+    def on_step_end(self, args, state, control, **_):
+        self.steps.append((Path(args.output_dir).name.partition("-")[0], state.global_step))
+        if self.steps[-1] in self.stops:
+            self.stops.remove(self.steps[-1])
+            raise KeyboardInterrupt
+
+    def on_train_begin(self, args, state, control, model, **_):
+        self.weights.append(sum(each.double().abs().sum().item() for each in model.parameters()))
+
+    on_train_end = on_train_begin
+
+
+def weights_in(folder):
+    return load_file(Path(folder, "model.safetensors"))
+
+
+@pytest.mark.parametrize("lora", [False, {"r": 2}])
+def test_a_run_stopped_in_any_phase_ends_as_an_unbroken_one(config, tmp_path, lora):
+    file, watch = config(lora=lora), Watch()
+    unbroken = cotrain(file, output=tmp_path / "unbroken", callbacks=[watch])
+    assert watch.steps == [(role, 2 * at + n) for at in (0, 1) for role in ("policy", "writer") for n in (1, 2)]
+    # Every phase changes the shared weights, and the next begins with them.
+    assert watch.weights[1:-1:2] == watch.weights[2::2] and len(set(watch.weights)) == 5
+
+    stopper = Watch(("writer", 1), ("policy", 4), ("writer", 4))
+    while stopper.stops:
+        with pytest.raises(KeyboardInterrupt):
+            cotrain(file, callbacks=[stopper])
+    for _ in ("resumed", "run again when done"):
+        resumed = cotrain(file, callbacks=[stopper])
+        assert len(stopper.steps) == 8 + 3 and resumed["phases"] == unbroken["phases"]
+        for role in ("policy", "writer"):
+            torch.testing.assert_close(weights_in(resumed[role]), weights_in(unbroken[role]))
+
+
+def test_two_models_with_a_warm_up_and_every_source(config, command, save, policy, tmp_path):
+    save("pairs.jsonl", [{"prompt": "Mine?", "chosen": "good", "rejected": "bad"}])
+    section = {
+        "rounds": 1,
+        "sources": ["temporal", "inferred_question", "rubric_conditioned", "preferences"],
+        "preferences": "pairs.jsonl",
+        "warm_up": {"examples": str(EXAMPLES / "rubrics.jsonl"), "steps": 1, "batch_size": 1},
+        "writer_trl": {"max_completion_length": 3, "per_device_train_batch_size": 24},
+    }
+    result = command("cotrain", config(section, writer=str(policy), evolve=True))
+    assert result.status == 0 and "Valid rubrics" in result.out and "round 1, writer, step 2 of 2" in result.err
+    pairs = [json.loads(row["pair"]) for row in json.loads((tmp_path / "out/round-1-writer.json").read_text())]
+    kinds = {(type(pair["chosen"]), type(pair["rejected"])) for pair in pairs}
+    assert kinds == {(list, list), (str, list), (str, str)}
+    trained = [weights_in(tmp_path / "out" / name)["model.norm.weight"] for name in ("policy", "writer", "warmed-up")]
+    assert len({tuple(each.tolist()) for each in trained}) == 3
+    written = command("write", tmp_path / "prompts.jsonl", "--writer", tmp_path / "out/writer")
+    assert written.status == 0 and len(written.lines) == 5
+    assert command("history", tmp_path / "out").status == 0
+
+
+def test_a_named_checkpoint_takes_both_roles_back(config):
+    cotrain(config(trl={"save_total_limit": 9}))
+    cotrain(config(trl={"save_total_limit": 9, "resume_from_checkpoint": "checkpoint-3"}), callbacks=[watch := Watch()])
+    assert watch.steps == [("policy", 4), ("writer", 3), ("writer", 4)]
+
+
+@pytest.mark.parametrize(("now", "steps"), [(150, range(50, 131)), (50, range(31)), (8, range(2))])
+def test_the_buffer_covers_the_whole_window_and_loosens_when_nothing_fits(tmp_path, now, steps):
+    with Scorer([{"check": "valid_json"}], run=tmp_path) as scorer:
+        scorer.score_groups({"prompt": "q", "responses": ["a"], "step": step} for step in range(now))
+        assert replay.steps_in_window(scorer._run.store, now, 20, 100) == list(steps)
+
+
+@pytest.mark.parametrize(
+    ("section", "values", "complaint"),
+    [
+        ({"round": 2}, {}, "did you mean 'rounds'"),
+        ({"sources": ["temporl"]}, {}, "did you mean 'temporal'"),
+        ({"sources": ["preferences"]}, {}, "give both"),
+        ({"min_age": 200}, {}, "above 'max_age'"),
+        ({"warm_up": "prompts.jsonl"}, {}, "no row can be an example"),
+        ({"writer_trl": {"max_steps": 3}}, {}, "sets 'max_steps' itself"),
+        ({}, {"mode": "rank"}, "'whole' or 'criteria'"),
+    ],
+)
+def test_a_bad_file_is_refused_before_anything_is_written(config, command, tmp_path, section, values, complaint):
+    result = command("cotrain", config(section, **values))
+    assert result.status == 2 and complaint in result.err and not (tmp_path / "out").exists()
+
+
+def test_the_defaults_are_the_papers(save):
+    paper = load_setup(EXAMPLES / "paper.yaml", None, None)
+    plain = load_setup(save("plain.yaml", "model: m\nprompts: p.jsonl"), None, None)
+    assert plain.cotraining == paper.cotraining.model_copy(update={"writer_trl": {}})
+    assert (plain.config.mode, plain.writer) == ("whole", None)
