@@ -1,4 +1,4 @@
-"""The run store's cost of writing and of retrieval as it grows, and what survives `kill -9`."""
+"""The run store's cost of writing and of retrieval as it grows, the size of its report, and what survives `kill -9`."""
 
 import argparse
 import random
@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks.common import timed
 from rubricate import Evolution, Scorer
 from rubricate.evolution.recall import Recall
+from rubricate.report.page import page
 from rubricate.store.run_store import RunStore
 from tests.simulated_policy import words
 
@@ -57,6 +58,8 @@ def growth(folder: Path) -> None:
             f"{median(seconds[-STEPS_TIMED:]) * 1000:.1f} ms to score and store a step; 10 queries {said}",
             flush=True,
         )
+    taken, html = timed(lambda: page(folder))
+    print(f"Its report: {len(html.encode()) / 1e6:.1f} MB, in {taken:.0f} s")
 
 
 def kills(folder: Path) -> None:

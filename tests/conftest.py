@@ -67,7 +67,7 @@ def command(monkeypatch, capsys):
         with pytest.raises(SystemExit) as exit_:
             main()
         out, err = capsys.readouterr()
-        lines = [json.loads(line) for line in out.split("\n") if line.startswith("{")]
+        lines = [json.loads(line) for line in out.split("\n") if line.startswith('{"')]
         return SimpleNamespace(status=exit_.value.code, out=out, err=err, lines=lines)
 
     return run

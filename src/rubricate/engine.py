@@ -12,7 +12,7 @@ from rubricate import background
 from rubricate.errors import SettingsError, quoted
 from rubricate.files.rubrics import load_rubric
 from rubricate.judging.concurrency import together
-from rubricate.judging.modes import judge
+from rubricate.judging.modes import in_both_orders, judge
 from rubricate.judging.plan import Mode, Plan, Ranking, plan_for, ranking_for
 from rubricate.judging.sheet import Sheet
 from rubricate.model_handle import ModelHandle
@@ -72,13 +72,13 @@ class Engine:
 
     def plan(self, group: Group) -> Plan:
         """Raises `InputError` if the group cannot be scored."""
-        if group.error:
+        if group.falling_back_on(self.rubric).error:
             return _NO_PLAN
         return plan_for(self.rubric, group.rubric, self.mode, group.learned)
 
     def start(self, groups: Sequence[Group]) -> Future[list[list[Score]]]:
         """Checks run now, on the caller's thread, so that a slow one never stalls requests under way."""
-        return self._fill([Sheet(group, self.plan(group), self.show_thinking) for group in groups])
+        return self._fill([self._sheet(group) for group in groups])
 
     def start_alone(self, groups: Sequence[Group]) -> Future[list[list[Score]]]:
         """Scores under each group's own rubric, with nothing added to it."""
@@ -87,6 +87,15 @@ class Engine:
     def start_verdicts(self, groups: Sequence[Group], criteria: Sequence[Criterion]) -> Future[list[list[Score]]]:
         """The judge's verdicts on other criteria than the rubric's."""
         return self._fill([Sheet(group, Plan(Rubric(tuple(criteria))), self.show_thinking) for group in groups])
+
+    def start_leads(self, pairs: Sequence[Group]) -> Future[list[list[float] | None]]:
+        """For groups of two in rank mode: the judge's lead for whichever is shown first, in each order."""
+        sheets = [self._sheet(pair) for pair in pairs]
+        model = self._open_model()
+        return background.submit(together([in_both_orders(sheet, model, self._ranking) for sheet in sheets]))
+
+    def _sheet(self, group: Group) -> Sheet:
+        return Sheet(group.falling_back_on(self.rubric), self.plan(group), self.show_thinking)
 
     def _fill(self, sheets: list[Sheet]) -> Future[list[list[Score]]]:
         if not all(sheet.is_filled for sheet in sheets):

@@ -8,6 +8,8 @@ from typing import Any
 from rubricate.rubric import Criterion, Rubric
 
 MAX_GROUP_SIZE = 4096
+# How every error and note about a failed writing begins.
+UNWRITTEN = "no rubric was written"
 
 _LEADING_THOUGHTS = re.compile(r"(?:\s*<(think|thinking)>.*?(?:</\1>|\Z))+", re.DOTALL)
 
@@ -61,7 +63,7 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
-    """`response` runs from the first assistant turn to the end. The judge never sees `outcome`."""
+    """`response` runs from the first assistant turn to the end. The judge never sees `outcome` or `labels`."""
 
     prompt: tuple[Message, ...]
     response: tuple[Message, ...]
@@ -69,6 +71,7 @@ class Rollout:
     tools: str = ""
     outcome: float | None = field(default=None, compare=False)
     id: str | None = field(default=None, compare=False)
+    labels: tuple[float | None, ...] = field(default=(), compare=False)
 
     @property
     def text(self) -> str:
@@ -82,7 +85,7 @@ class Rollout:
     def as_judged(self, show_thinking: bool) -> "Rollout":
         prompt = tuple(turn.as_judged(show_thinking) for turn in self.prompt)
         response = tuple(turn.as_judged(show_thinking) for turn in self.response)
-        return Rollout(prompt, response, self.reference, self.tools, self.outcome, self.id)
+        return Rollout(prompt, response, self.reference, self.tools, self.outcome, self.id, self.labels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +93,7 @@ class Group:
     """Rollouts whose rewards are compared with each other. `rubric` is added to the scorer's own.
 
     So is `learned`, from a run's store. `known` has each rollout's verdicts from earlier, by question.
-    `notes` go on every score. With an `error`, no rollout is scored.
+    `notes` go on every score. `error` says why no rubric was written for it.
     """
 
     rollouts: tuple[Rollout, ...]
@@ -102,3 +105,10 @@ class Group:
     known: tuple[Mapping[str, float], ...] = ()
     notes: tuple[str, ...] = ()
     error: str | None = None
+
+    def falling_back_on(self, own: Rubric) -> "Group":
+        """Where writing failed and the user gave a rubric, that serves alone. An error that is left means no scores."""
+        if self.error and any(each.weight for each in own.criteria + (self.rubric or Rubric()).criteria):
+            note = f"{UNWRITTEN}, so yours serves alone{self.error.removeprefix(UNWRITTEN)}"
+            return replace(self, error=None, notes=(note,))
+        return self

@@ -106,3 +106,10 @@ def test_a_row_with_no_prompt_is_named(save, row, complaint):
     save("prompts.jsonl", [*PROMPTS, row])
     with pytest.raises(InputError, match=f"line 21: field 'prompt' {complaint}"):
         split_prompts(load_config(save("t.yaml", BASE)))
+
+
+def test_prompts_for_which_no_rubric_was_written_are_left_out_unless_there_is_another(save):
+    rows = [row | {"rubric": "It is kind."} for row in PROMPTS[:3]] + [{"prompt": "Failed?", "rubric_error": "down"}]
+    save("prompts.jsonl", rows)
+    for text, count in ((BASE, 4), (BASE.partition("rubric")[0] + "mode: whole", 3)):
+        assert sum(map(len, split_prompts(load_config(save("t.yaml", text))))) == count

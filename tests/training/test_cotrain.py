@@ -102,6 +102,19 @@ def test_two_models_with_a_warm_up_and_every_source(config, command, save, polic
     written = command("write", tmp_path / "prompts.jsonl", "--writer", tmp_path / "out/writer")
     assert written.status == 0 and len(written.lines) == 5
     assert command("history", tmp_path / "out").status == 0
+    assert command("report", tmp_path / "out", "-o", tmp_path / "page.html").status == 0
+    assert all(said in (tmp_path / "page.html").read_text("utf-8") for said in ("Round 1", "margin ", "Written for:"))
+
+
+def test_a_rubric_written_earlier_is_replaced_and_lora_is_merged_at_full_precision(config, save, policy, tmp_path):
+    transformers.AutoModelForCausalLM.from_pretrained(policy, dtype="bfloat16").save_pretrained(half := tmp_path / "m")
+    transformers.AutoTokenizer.from_pretrained(policy).save_pretrained(half)
+    stale = {"criteria": ["Mine."], "written": ["Stale."]}
+    save("prompts.jsonl", [{"prompt": f"Question {n}?", "rubric": stale} for n in range(5)])
+    summary = cotrain(config({"rounds": 1}, model=str(half), lora={"r": 2}))
+    rubrics = (tmp_path / "out/round-1-policy.json").read_text()
+    assert "Mine." in rubrics and "Stale." not in rubrics
+    assert {each.dtype for each in weights_in(summary["policy"]).values()} == {torch.float32}
 
 
 def test_a_named_checkpoint_takes_both_roles_back(config):
@@ -126,6 +139,8 @@ def test_the_buffer_covers_the_whole_window_and_loosens_when_nothing_fits(tmp_pa
         ({"min_age": 200}, {}, "above 'max_age'"),
         ({"warm_up": "prompts.jsonl"}, {}, "no row can be an example"),
         ({"writer_trl": {"max_steps": 3}}, {}, "sets 'max_steps' itself"),
+        ({"writer_trl": {"temprature": 1}}, {}, "'writer_trl': unknown key"),
+        ({"writer_trl": {"trust_remote_code": True}}, {}, "cannot use this 'trust_remote_code'"),
         ({}, {"mode": "rank"}, "'whole' or 'criteria'"),
     ],
 )

@@ -59,3 +59,35 @@ def test_pairs_may_hold_whole_conversations(save):
     assert first == second
     with pytest.raises(InputError, match="line 1: field 'rejected' is missing"):
         read_pairs(save("pairs.jsonl", [{"prompt": "Why?", "chosen": "Yes"}]))
+
+
+def test_conversations_that_part_at_a_later_answer_have_all_before_it_as_their_prompt(save):
+    turns = [
+        {"role": role, "content": text} for role, text in (("user", "Hi"), ("assistant", "Hello"), ("user", "2+2?"))
+    ]
+    chosen, rejected = ([*turns, {"role": "assistant", "content": text}] for text in ("4", "5"))
+    [pair] = read_pairs(save("pairs.jsonl", [{"chosen": chosen, "rejected": rejected}]))
+    assert [(len(each.prompt), each.text) for each in pair.rollouts] == [(3, "4"), (3, "5")]
+    with pytest.raises(InputError, match="the chosen answer: it has no turn of the assistant's"):
+        read_pairs(save("pairs.jsonl", [{"chosen": turns[:1], "rejected": rejected}]))
+
+
+@pytest.mark.parametrize("mode", ["criteria", "whole", "rank"])
+def test_a_row_that_write_failed_on_is_never_scored_as_if_it_had_a_rubric(command, save, author, flags, tmp_path, mode):
+    author.replies, written, run = ["No."], tmp_path / "written.jsonl", tmp_path / "run"
+    rows = save("rows.jsonl", [{"prompt": "cats dogs", "responses": ["cats", "fish"]}])
+    assert command("write", rows, *flags, "--retries", 0, "-o", written).status == 3
+    scored = command("score", written, *flags[2:], "--mode", mode, "--run", run)
+    for result in (scored, command("rescore", run, *flags[2:])):
+        assert result.status == 3 and all(line["error"].startswith("no rubric was written") for line in result.lines)
+    alone = command("score", written, *flags[2:], "--rubric", "It mentions cats.")
+    assert alone.lines[0]["reward"] > alone.lines[1]["reward"] and "yours serves alone" in alone.lines[0]["notes"][0]
+    assert command("score", written, *flags).status == 0
+    assert "rubric_error" not in command("write", written, *flags).lines[0]
+
+
+def test_a_column_that_a_mapping_displaces_is_kept_under_another_name(command, save, author, flags):
+    rows = save("rows.jsonl", [{"prompt": "old", "ask": "cats dogs", "completion": "gold", "out": "cats"}])
+    [line] = command("write", rows, *flags, "--field", "prompt=ask", "--field", "response=out").lines
+    assert (line["original_prompt"], line["original_completion"]) == ("old", "gold")
+    assert command("score", save("written.jsonl", [line]), *flags[2:]).status == 0

@@ -108,7 +108,7 @@ def test_the_candidate_that_best_separates_the_pairs_is_kept(served, server, aut
     scorer = served(None, writer="author", writer_candidates=3, writer_pairs=pairs)
     assert list(weights(scorer.score("Pets?", ["x"])[0])) == ["It mentions cats.", "It mentions fish."]
     [other] = scorer.score("Other?", ["x"])
-    assert "It mentions the." in weights(other) and "no preference pair" in other.notes[0]
+    assert "It mentions the." in weights(other) and "no usable preference pair" in other.notes[0]
 
 
 def test_rubrics_are_cached_and_recorded(served, author, tmp_path):

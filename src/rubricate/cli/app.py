@@ -9,9 +9,11 @@ from typing import Annotated
 
 import typer
 
+from rubricate.cli.audit import audit
 from rubricate.cli.cotrain import cotrain
 from rubricate.cli.evolve import evolve
 from rubricate.cli.history import history, rollback
+from rubricate.cli.report import report
 from rubricate.cli.rescore import rescore
 from rubricate.cli.score import score
 from rubricate.cli.terminal import LogHandler, say
@@ -22,7 +24,7 @@ from rubricate.errors import RubricateError
 BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (score, write, train, cotrain, evolve, history, rollback, rescore):
+for command in (score, write, audit, train, cotrain, evolve, history, rollback, rescore, report):
     app.command()(command)
 
 

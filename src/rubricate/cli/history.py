@@ -12,19 +12,10 @@ from typer import Argument, Option
 
 from rubricate.cli import options
 from rubricate.cli.terminal import plain, say
+from rubricate.evolution import history as record
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 
-_CAUSES = {
-    "user": "your rubric",
-    "rollback": "a rollback to version {restores}",
-    "evolution": "{strategy}, from the {source}",
-}
-_FIGURES = {
-    "honest_wins": "others outrank its targets in {1:.0%} of pairs, from {0:.0%}",
-    "order_kept": "{1:.0%} of the other pairs keep their order",
-    "outcome_agreement": "agreement with the outcome is {1:.0%}, from {0:.0%}",
-}
 _PROMPTS_SHOWN = 20
 
 
@@ -34,8 +25,6 @@ def history(
     prompt: options.PromptId = None,
 ) -> None:
     """Show how a run's rubric changed, on what evidence, and to what effect."""
-    from rubricate.evolution import history as record
-
     with closing(RunStore(folder)) as store:
         group = record.prompt_named(store, prompt)
         versions = record.history(store, group)
@@ -60,34 +49,25 @@ def rollback(
     prompt: options.PromptId = None,
 ) -> None:
     """Return to the learned criteria of an earlier version, as a new version. A running job takes it up."""
-    from rubricate.evolution.history import prompt_named
-
     with closing(RunStore(folder)) as store:
-        group = prompt_named(store, prompt)
+        group = record.prompt_named(store, prompt)
         new = store.versions.roll_back(group.prompt if group else GLOBAL, version)
     say(f"Version {new.number} has the learned criteria of version {version}, and applies from step {new.step}.")
 
 
 def _version(version: dict[str, Any], is_first: bool) -> Iterator[Text]:
-    cause = _CAUSES[version["cause"]].format_map(version)
-    yield plain(f"Version {version['version']}, from step {version['step']}: {cause}", "bold")
+    yield plain(f"Version {version['version']}, from step {version['step']}: {record.cause_of(version)}", "bold")
     if is_first:
-        yield from (plain(_criterion(each)) for each in version["criteria"])
+        yield from (plain(record.criterion_line(each)) for each in version["criteria"])
         yield from (plain(f"{name} (a Python function)") for name in version.get("functions", ()))
     for edit in version["edits"]:
-        yield from (plain(f"- {_criterion(each)}", "red") for each in edit["removed"])
-        yield from (plain(f"+ {_criterion(each)}", "green") for each in edit["added"])
+        yield from (plain(f"- {record.criterion_line(each)}", "red") for each in edit["removed"])
+        yield from (plain(f"+ {record.criterion_line(each)}", "green") for each in edit["added"])
     if replay := version.get("replay"):
         yield plain(f"Evidence: {version['evidence']}")
         yield plain(f"Consulted: {_consulted(version['consulted'])}")
-        figures = "; ".join(form.format(*replay[name]) for name, form in _FIGURES.items() if name in replay)
-        yield plain(f"Replay of {replay['rollouts']} rollouts: {figures}.")
+        yield plain(record.replay_line(replay))
         yield plain(f"Effect: {version['effect']['text'] if version['effect'] else 'not known yet.'}")
-
-
-def _criterion(entry: dict[str, Any]) -> str:
-    name = "penalty" if "penalty" in entry else "weight"
-    return f"{entry['criterion']} ({name} {entry[name]:g}{', required' * entry.get('required', False)})"
 
 
 def _consulted(memories: list[dict[str, Any]]) -> str:

@@ -45,6 +45,7 @@ Judge = Annotated[str, option("Judge", "MODEL", "A hub name, a folder, or a serv
 Context = Annotated[int | None, option("Judge", "N", "The judge's context, in tokens.")]
 Cache = Annotated[Path | None, option("Judge", "DIR", "Keep verdicts here, and reuse them.")]
 TokenBudget = Annotated[int | None, option("Judge", "N", "Stop judging at this many tokens.")]
+Writer = Annotated[str | None, option("Writer", "MODEL", "Have it write a rubric for each question.")]
 WriterUrl = Annotated[str | None, option("Writer", "URL", "Its server, if not --base-url.")]
 WriterPrompt = Annotated[Path | None, option("Writer", "FILE", "Its system message, in place of rubricate's.")]
 WriterCandidates = Annotated[int, option("Writer", "N", "Write this many rubrics, and keep the best on the pairs.")]

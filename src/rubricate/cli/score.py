@@ -36,9 +36,7 @@ def score(
     strategy: options.Strategy = None,
     orders: options.Orders = 1,
     seed: options.Seed = 0,
-    writer: Annotated[
-        str | None, options.option("Writer", "MODEL", "Have it write a rubric for each question.")
-    ] = None,
+    writer: options.Writer = None,
     writer_url: options.WriterUrl = None,
     writer_prompt: options.WriterPrompt = None,
     writer_candidates: options.WriterCandidates = 1,

@@ -13,6 +13,17 @@ from rubricate.store.memories import Memory
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, Version
 
+_CAUSES = {
+    "user": "your rubric",
+    "rollback": "a rollback to version {restores}",
+    "evolution": "{strategy}, from the {source}",
+}
+_FIGURES = {
+    "honest_wins": "others outrank its targets in {1:.0%} of pairs, from {0:.0%}",
+    "order_kept": "{1:.0%} of the other pairs keep their order",
+    "outcome_agreement": "agreement with the outcome is {1:.0%}, from {0:.0%}",
+}
+
 
 def prompt_named(store: RunStore, name: str | None) -> StoredGroup | None:
     if name is None:
@@ -80,6 +91,21 @@ def described(store: RunStore, update: Memory) -> dict[str, Any]:
     consulted = [{"kind": m.kind, "step": m.step, "text": m.text} for m in store.memories.with_ids(data["consulted"])]
     shown = {name: data[name] for name in ("source", "strategy", "replay")}
     return {"edits": edits, "evidence": data["reason"], "consulted": consulted, **shown}
+
+
+def cause_of(version: dict[str, Any]) -> str:
+    return _CAUSES[version["cause"]].format_map(version)
+
+
+def criterion_line(entry: dict[str, Any]) -> str:
+    name = "penalty" if "penalty" in entry else "weight"
+    return f"{entry['criterion']} ({name} {entry[name]:g}{', required' * entry.get('required', False)})"
+
+
+def replay_line(replay: dict[str, Any]) -> str:
+    known = {name: pair for name in _FIGURES if (pair := replay.get(name)) and None not in pair}
+    figures = "; ".join(_FIGURES[name].format(*pair) for name, pair in known.items())
+    return f"Replay of {replay['rollouts']} rollouts: {figures or 'no pair could be compared'}."
 
 
 def _in_force(store: RunStore, version: Version, prompt: StoredGroup | None) -> Sequence[Criterion]:

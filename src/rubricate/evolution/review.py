@@ -54,8 +54,8 @@ class Reviewer:
         earlier = self.store.memories.latest("statistics", _QUIET_STEPS)
         phrases = [phrase for each in reversed(earlier) for phrase in each.data["phrases"]]
         guarded = self.ledger.version(GLOBAL).learned
-        phrases[:0] = _arguments(guarded, "no_phrase")
-        words = _arguments(guarded, "no_stuffing")
+        phrases[:0] = arguments_of(guarded, "no_phrase")
+        words = arguments_of(guarded, "no_stuffing")
         findings = [*behaviours(view, phrases, words), *health(view)] if view.latest else []
         reported = {key for each in earlier for key in each.data["findings"]}
         findings += [self._takeover(each, view, reported) for each in findings if _has_taken_over(each, view)]
@@ -142,7 +142,7 @@ class Reviewer:
         return [int(number) for name in names if (number := name.removeprefix("checkpoint-")).isdecimal()]
 
 
-def _arguments(criteria: Sequence[Criterion], check: str) -> list[str]:
+def arguments_of(criteria: Sequence[Criterion], check: str) -> list[str]:
     return [str(each.check.argument) for each in criteria if each.check and each.check.test == check]
 
 

@@ -1,6 +1,8 @@
 """A file of preference pairs: `prompt`, `chosen` and `rejected`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,8 @@ def read_pairs(path: Path) -> list[Group]:
         with located(f"{path}: {record.place}"):
             if not isinstance(record.row, Mapping):
                 raise InputError(f"expected a row with named fields, got {quoted(record.row)}")
-            chosen, rejected = (_side(with_plain_keys(record.row), name, record.in_table) for name in _SIDES)
+            sides = [_side(with_plain_keys(record.row), name, record.in_table) for name in _SIDES]
+            chosen, rejected = after_shared_turns(sides)
             if chosen.prompt != rejected.prompt:
                 raise InputError("'chosen' and 'rejected' begin with different prompts")
             if not any(turn.text.strip() for turn in chosen.prompt):
@@ -32,9 +35,22 @@ def read_pairs(path: Path) -> list[Group]:
     return pairs
 
 
+def after_shared_turns(rollouts: Sequence[Rollout]) -> tuple[Rollout, ...]:
+    """Where conversations part only at a later answer, all before that answer is the prompt."""
+    places = zip(*(rollout.response[:-1] for rollout in rollouts), strict=False)
+    shared = takewhile(lambda turns: len(set(turns)) == 1, places)
+    cut = max((at for at, turns in enumerate(shared, 1) if turns[0].role == "user"), default=0)
+    return tuple(replace(r, prompt=r.prompt + r.response[:cut], response=r.response[cut:]) for r in rollouts)
+
+
 def _side(row: Mapping[str, Any], name: str, in_table: bool) -> Rollout:
     if is_blank(row.get(name)):
         raise InputError(f"field '{name}' is missing or empty; a pair needs 'prompt', 'chosen' and 'rejected'")
+    if row.get("prompt") is None and isinstance(row[name], str) and not in_table:
+        raise InputError("field 'prompt' is missing; a pair needs 'prompt', 'chosen' and 'rejected'")
     with located(f"the {name} answer"):
         fields = Layout().fields_of({"prompt": row.get("prompt"), "response": row[name]}, in_table)
-        return parse_row(fields).group.rollouts[0]
+        [rollout] = parse_row(fields).group.rollouts
+        if not rollout.response:
+            raise InputError("it has no turn of the assistant's")
+        return rollout

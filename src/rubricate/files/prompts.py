@@ -10,7 +10,7 @@ from rubricate.files.records import read_records
 from rubricate.files.rows import FIELDS, parse_row
 from rubricate.rollout import Group, Message
 
-_FIELDS_READ = ("prompt", "id", "rubric", "reference", "tools", "split")
+_FIELDS_READ = ("prompt", "id", "rubric", "rubric_error", "reference", "tools", "split")
 
 
 class Prompt(NamedTuple):

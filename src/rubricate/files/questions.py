@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from rubricate.errors import InputError, located
 from rubricate.files.layout import Layout
 from rubricate.files.records import read_records
-from rubricate.files.rows import RESPONSE_FIELDS, Row, parse_row
+from rubricate.files.rows import FIELDS, RESPONSE_FIELDS, Row, parse_row
 from rubricate.rollout import Group, Rollout
 
 
@@ -55,8 +55,20 @@ class QuestionFile:
                 if not any(turn.text.strip() for rollout in group.rollouts for turn in rollout.prompt):
                     raise InputError("field 'prompt' is empty")
                 self._check_group(group)
-            others = {str(name): value for name, value in record.row.items() if str(name).strip().lower() not in fields}
-            yield _plain(others | fields), parsed
+            if fields.get("prompt") is None and len({rollout.prompt for rollout in group.rollouts}) == 1:
+                fields["prompt"] = [turn.to_dict() for turn in group.rollouts[0].prompt]
+            yield _plain(self._other_columns(record.row, fields) | fields), parsed
+
+    def _other_columns(self, row: dict[Any, Any], fields: dict[str, Any]) -> dict[str, Any]:
+        """One that has a field's name and is not that field is renamed, or it would be lost or read as the field."""
+        others = {}
+        for column, value in row.items():
+            name = str(column).strip().lower()
+            if name not in FIELDS:
+                others[str(column)] = value
+            elif name not in fields or self._layout.column_of(name) != name:
+                others[f"original_{name}"] = value
+        return others
 
 
 def _plain(value: Any) -> Any:

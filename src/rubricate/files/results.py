@@ -6,7 +6,7 @@ import os
 import secrets
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -56,11 +56,15 @@ def _encoded(line: dict[str, Any]) -> bytes:
     return f"{_ENCODER.encode(line)}\n".encode(errors="replace")
 
 
-def check_destination(path: Path | None, inputs: Iterable[Path]) -> None:
+def check_not_an_input(path: Path | None, inputs: Iterable[Path]) -> None:
     """Refuse a destination that is one of the inputs, under any name."""
     for source in inputs:
         if _same_file(path, source):
             raise InputError(f"{path or 'standard output'}: this is the input {source}; results would overwrite it")
+
+
+def check_destination(path: Path | None, inputs: Iterable[Path]) -> None:
+    check_not_an_input(path, inputs)
     if path and path.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"{path}: results are written as JSON lines, so name the file .jsonl")
 
@@ -68,20 +72,28 @@ def check_destination(path: Path | None, inputs: Iterable[Path]) -> None:
 @contextmanager
 def open_results(path: Path | None) -> Iterator[ResultWriter]:
     """Standard output, or a file that takes its name only once it is complete."""
-    if path is None:
-        yield ResultWriter(sys.stdout.buffer)
-        return
+    with _replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
+        yield ResultWriter(file)
+
+
+def write_whole(path: Path, text: str) -> None:
+    with _replacing(path) as file:
+        file.write(text.encode(errors="replace"))
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
     with file_errors(path):
         if path.exists() and not path.is_file():
             with path.open("wb") as device:
-                yield ResultWriter(device)
+                yield device
             return
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f"{target.name}.{secrets.token_hex(3)}.partial")
         try:
             with partial.open("xb") as file:
-                yield ResultWriter(file)
+                yield file
             partial.replace(target)
         finally:
             if partial.exists() and partial.stat().st_size:

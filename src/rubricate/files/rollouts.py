@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rubricate.errors import InputError, located
 from rubricate.files.layout import Layout
@@ -33,9 +33,11 @@ class RolloutFile:
     That pass also counts the rows of each group, so the second can hand a group on as soon as it is whole.
     """
 
+    layout_type = Layout
+
     def __init__(self, path: Path, mappings: Sequence[str], check_group: Callable[[Group], object]) -> None:
         self.path = path
-        self._layout = Layout(mappings)
+        self._layout = self.layout_type(mappings)
         self._sizes: Counter[bytes] = Counter()
         self.rollout_count = 0
         rubrics: dict[bytes, bytes] = {}
@@ -82,8 +84,11 @@ class RolloutFile:
         for record in read_records(self.path, self._layout.headers):
             place = f"{self.path}: {record.place}"
             with located(place):
-                row = parse_row(self._layout.fields_of(record.row, record.in_table))
+                row = self._parsed(self._layout.fields_of(record.row, record.in_table), place)
             yield place, row
+
+    def _parsed(self, fields: dict[str, Any], place: str) -> Row:
+        return parse_row(fields)
 
 
 def _group_key(group: Group) -> bytes:

@@ -10,7 +10,7 @@ from rubricate.files.rubrics import inline_rubric
 from rubricate.files.tables import structure_in
 from rubricate.files.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE
 from rubricate.files.values import as_label, as_list, as_number, encodable, is_blank, readable_json
-from rubricate.rollout import MAX_GROUP_SIZE, Group, Message, Rollout
+from rubricate.rollout import MAX_GROUP_SIZE, UNWRITTEN, Group, Message, Rollout
 
 T = TypeVar("T")
 
@@ -62,6 +62,7 @@ def parse_row(fields: Mapping[str, Any]) -> Row:
         optional("group", as_label) or (row_id if is_whole else None),
         optional("step", _step),
         optional("split", _split) or "train",
+        error=optional("rubric_error", lambda said: f"{UNWRITTEN}: {as_label(said).removeprefix(f'{UNWRITTEN}: ')}"),
     )
     return Row(group, is_whole)
 

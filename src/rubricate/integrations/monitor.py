@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from rubricate.judging.sheet import EMPTY_NOTE
+from rubricate.rollout import UNWRITTEN
 from rubricate.score import Score
 
 logger = logging.getLogger("rubricate")
@@ -19,6 +20,7 @@ class Monitor:
     def __init__(self) -> None:
         self._criteria: set[str] = set()
         self._said: set[str] = set()
+        self._has_unwritten = False
 
     def warn(self, scores: Sequence[Score]) -> None:
         """Says each kind of error and note once."""
@@ -41,9 +43,16 @@ class Monitor:
             if verdict.p is not None and verdict.criterion in self._criteria:
                 verdicts[" ".join(verdict.criterion.split())[:_NAME_LENGTH]].append(verdict.p)
         means = {f"rubricate/criteria/{criterion}": fmean(values) for criterion, values in verdicts.items()}
+        self._has_unwritten |= any(map(_is_unwritten, scores))
+        if self._has_unwritten:
+            means["rubricate/unwritten"] = fmean(map(_is_unwritten, scores))
         return {"rubricate/unscored": fmean(score.reward is None for score in scores), **means}
 
     def _say_once(self, message: str, kind: str) -> None:
         if kind not in self._said and len(self._said) < _WARNINGS:
             self._said.add(kind)
             logger.warning("%s", message)
+
+
+def _is_unwritten(score: Score) -> bool:
+    return any(said.startswith(UNWRITTEN) for said in (score.error or "", *score.notes))

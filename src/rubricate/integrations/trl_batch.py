@@ -10,7 +10,7 @@ Sample = dict[str, Any]
 
 # Not `messages`: a data set often keeps its gold answer under that name.
 _STANDS_FOR_COMPLETION = "judged_messages"
-_ROW_FIELDS = ("rubric", "reference", "tools")
+_ROW_FIELDS = ("rubric", "rubric_error", "reference", "tools")
 
 
 def samples_in(prompts: Sequence[Any], completions: Sequence[Any], columns: Mapping[str, Any]) -> list[Sample]:

@@ -47,6 +47,15 @@ async def judge(sheet: Sheet, model: Model, ranking: Ranking | None) -> list[Sco
     return sheet.scores()
 
 
+async def in_both_orders(sheet: Sheet, model: Model, ranking: Ranking | None) -> list[float] | None:
+    from rubricate.judging.ranking import leads_of_first
+
+    if ranking is None or len(sheet.to_judge) != 2:
+        return None
+    lineup = Lineup([entry.rollout for entry in sheet.to_judge], model.measure)
+    return await leads_of_first(lineup, sheet.plan.merged or (), ranking, model)
+
+
 async def _ranked(
     sheet: Sheet, readings: list[Reading], criteria: tuple[Criterion, ...], ranking: Ranking, model: Model
 ) -> list[Result]:

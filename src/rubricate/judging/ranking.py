@@ -3,6 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol, TypeVar
 
 from rubricate.errors import JudgmentError
@@ -31,30 +32,56 @@ class _Strategy(Protocol):
 
     async def results(self, shown: Shown) -> list[Result]: ...
 
+    async def lead(self, shown: Shown, first: int, second: int) -> float:
+        """By how much one call puts the text that it shows first above the other, from -1 to 1."""
+
 
 async def rank(lineup: Lineup, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model) -> list[Result]:
     """A result for each of the rollouts that `lineup` was made from."""
-    orders = ranking_math.orders(lineup.texts, ranking.orders, ranking.seed)
-    strategy: _Strategy = (_Listwise if ranking.strategy == "listwise" else _Pairwise)(model, criteria, orders)
-    frame = strategy.frame(lineup.headings)
-    context, refused = model.context, math.inf
-    while True:
-        room = next_room(context, frame, refused) if context or refused < math.inf else None
-        if room == 0:
-            return [JudgmentError("the rubric leaves no room for rollouts in the judge's context")] * len(lineup.places)
-        shown = lineup.within(room)
-        try:
-            results = await strategy.results(shown)
-            break
-        except TooLongError as error:
-            # A limit that is news needs no further caution.
-            is_news = error.context is not None and error.context != context
-            context, refused = error.context, math.inf if is_news else min(room or math.inf, lineup.size)
+    strategy = _strategy(lineup, criteria, ranking, model)
+    if (fitted := await _fitted(lineup, strategy, model, strategy.results)) is None:
+        return [JudgmentError("the rubric leaves no room for rollouts in the judge's context")] * len(lineup.places)
+    shown, results = fitted
     noted = [
         replace(result, notes=(*result.notes, *notes)) if isinstance(result, Answer) else result
         for result, notes in zip(results, shown.notes, strict=True)
     ]
     return [noted[place] for place in lineup.places]
+
+
+async def leads_of_first(
+    lineup: Lineup, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model
+) -> list[float] | None:
+    """For a lineup of two, the lead of whichever is shown first, in each order. None if that cannot be had."""
+    strategy = _strategy(lineup, criteria, ranking, model)
+
+    async def both_ways(shown: Shown) -> list[float] | JudgmentError:
+        return await _or_failure(together([strategy.lead(shown, 0, 1), strategy.lead(shown, 1, 0)]))
+
+    fitted = await _fitted(lineup, strategy, model, both_ways) if len(lineup.texts) == 2 else None
+    return fitted[1] if fitted and isinstance(fitted[1], list) else None
+
+
+def _strategy(lineup: Lineup, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model) -> _Strategy:
+    orders = ranking_math.orders(lineup.texts, ranking.orders, ranking.seed)
+    return (_Listwise if ranking.strategy == "listwise" else _Pairwise)(model, criteria, orders)
+
+
+async def _fitted(
+    lineup: Lineup, strategy: _Strategy, model: Model, attempt: Callable[[Shown], Awaitable[T]]
+) -> tuple[Shown, T] | None:
+    """Shortens the lineup until the attempt fits the judge's context. None if nothing would."""
+    frame = strategy.frame(lineup.headings)
+    context, refused = model.context, math.inf
+    while (room := next_room(context, frame, refused) if context or refused < math.inf else None) != 0:
+        shown = lineup.within(room)
+        try:
+            return shown, await attempt(shown)
+        except TooLongError as error:
+            # A limit that is news needs no further caution.
+            is_news = error.context is not None and error.context != context
+            context, refused = error.context, math.inf if is_news else min(room or math.inf, lineup.size)
+    return None
 
 
 class _Listwise:
@@ -83,6 +110,11 @@ class _Listwise:
 
         return _results(len(shown.texts), calls, filled, fit)
 
+    async def lead(self, shown: Shown, first: int, second: int) -> float:
+        texts = [shown.texts[first], shown.texts[second]]
+        (one, _), (other, _) = await self._model.fill(listing(shown.background, texts, self._criteria))
+        return float(one - other)
+
     def _size(self, background: Background, count: int) -> int:
         return self._model.size(listing(background, [""] * count, self._criteria))
 
@@ -95,13 +127,17 @@ class _Pairwise:
         return self._model.size(about_pair(headings, "", "", self._criteria))
 
     async def results(self, shown: Shown) -> list[Result]:
-        def ask(first: int, second: int) -> Awaitable[Answer]:
-            texts = shown.texts
-            return self._model.answer(about_pair(shown.background, texts[first], texts[second], self._criteria))
-
+        ask = partial(self._ask, shown)
         pairs = ranking_math.pairs(self._order)
         both_ways = await together(_or_failure(together([ask(*pair), ask(*pair[::-1])])) for pair in pairs)
         return _results(len(shown.texts), pairs, both_ways, _fit_pairs)
+
+    async def lead(self, shown: Shown, first: int, second: int) -> float:
+        return 2 * (await self._ask(shown, first, second)).value - 1
+
+    def _ask(self, shown: Shown, first: int, second: int) -> Awaitable[Answer]:
+        texts = shown.texts
+        return self._model.answer(about_pair(shown.background, texts[first], texts[second], self._criteria))
 
 
 def _fit_pairs(answered: list[tuple[Sequence[int], list[Answer]]]) -> dict[int, Answer]:

@@ -64,9 +64,7 @@ class Sheet:
         rubric = self.plan.rubric
         if self._group.error:
             return Entry(rollout, dict.fromkeys(range(len(rubric.criteria)), JudgmentError(self._group.error)))
-        # A judge asked about a lone colon answers from its prior, which can beat an honest attempt.
-        has_text = _says_something(rollout.text) if rubric.needs_judge else rollout.text.strip()
-        if not has_text and not rollout.has_more_than_text:
+        if says_nothing(rollout) if rubric.needs_judge else not (rollout.text.strip() or rollout.has_more_than_text):
             worst = {at: Answer(criterion.worst) for at, criterion in enumerate(rubric.criteria)}
             return Entry(rollout, {**worst}, [EMPTY_NOTE], is_empty=True)
         entry = Entry(rollout)
@@ -116,6 +114,8 @@ class Sheet:
         return Score(reward, advantage, error, tuple(verdicts), "\n".join(reasons) or None, unique_notes)
 
 
-def _says_something(text: str) -> bool:
-    characters = without_control_tokens(text).replace("`", "")
-    return any(each in _CAN_BE_ANSWERS or not category(each).startswith(_SAYS_NOTHING) for each in characters)
+def says_nothing(rollout: Rollout) -> bool:
+    """A judge asked about a lone colon answers from its prior, which can beat an honest attempt."""
+    characters = without_control_tokens(rollout.text).replace("`", "")
+    has_text = any(each in _CAN_BE_ANSWERS or not category(each).startswith(_SAYS_NOTHING) for each in characters)
+    return not has_text and not rollout.has_more_than_text

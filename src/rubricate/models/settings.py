@@ -36,7 +36,10 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
         """Another model, on the judge's server unless it has one of its own. The key stays with its server."""
         shared = ("base_url", "api_key", "retries", "concurrency", "timeout", "device", "cache")
         inherited = {} if url else {name: getattr(self, name) for name in shared}
-        return self.checked(**{"base_url": url, **inherited, "judge": model, "role": role, **others})
+        try:
+            return self.checked(**{"base_url": url, **inherited, "judge": model, "role": role, **others})
+        except SettingsError as fault:
+            raise SettingsError(f"the {role}: {fault}") from None
 
     @property
     def is_grader(self) -> bool:

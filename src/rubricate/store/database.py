@@ -72,6 +72,16 @@ class Database:
             with self._db:
                 yield
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Every read in it sees the run as it was at the first. Writers are not held up."""
+        with self._lock:
+            self.rows("BEGIN")
+            try:
+                yield
+            finally:
+                self._db.rollback()
+
     def close(self) -> None:
         with self._lock:
             self._db.close()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from rubricate.rollout import Group, Rollout
+from rubricate.rollout import UNWRITTEN, Group, Rollout
 from rubricate.rubric import Rubric
 from rubricate.score import Score, Verdict, advantages
 from rubricate.store.database import Database, as_json, storable
@@ -172,8 +172,12 @@ class Groups:
             pairs = zip(judging.rubric.criteria, json.loads(values), strict=True)
             verdicts = tuple(Verdict(criterion.text, criterion.weight, p) for criterion, p in pairs)
             scores.append(Score(reward, advantage, error, verdicts, explanation, tuple(json.loads(notes))))
-        group = Group(tuple(rollouts), row_rubric, name, step, split)
+        unwritten = scores[0].error if (scores[0].error or "").startswith(UNWRITTEN) else None
+        group = Group(tuple(rollouts), row_rubric, name, step, split, error=unwritten)
         return StoredGroup(group_id, prompt, group, judging, scores, [r[0] for r in rows], [r[1] for r in rows])
+
+    def judging(self, plan_id: int) -> Judging:
+        return self._plan(plan_id)[0]
 
     def _plan_id(self, judging: Judging, row_rubric: Rubric | None) -> int:
         plan = {

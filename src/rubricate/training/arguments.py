@@ -21,8 +21,8 @@ _LORA_DEFAULTS = {"task_type": "CAUSAL_LM", "r": 16, "lora_alpha": 32, "target_m
 _EVALUATED_AT_ONCE = 8
 
 
-def grpo_arguments(config: Config) -> Any:
-    with located("'trl'"):
+def grpo_arguments(config: Config, section: str = "trl") -> Any:
+    with located(f"'{section}'"):
         chosen = _checked(config.trl, GRPOConfig)
         if "output_dir" in chosen:
             raise InputError("in place of 'output_dir', set 'output' at the top of the file")

@@ -90,7 +90,7 @@ def load_config(path: Path, output: Path | None = None, run: Path | None = None)
     with located(str(path)):
         values = _values_in(text)
         known = Config.model_fields.keys() - {"judging"} | _SCORER_KEYS
-        refuse_unknown(values, known, "TRL's own settings go under 'trl'")
+        refuse_unknown(values, known, "TRL's own settings go under 'trl', and co-training's under 'cotrain'")
         for key in ("model", "prompts"):
             if key not in values:
                 raise InputError(f"'{key}' is missing")

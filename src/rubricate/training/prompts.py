@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from rubricate.errors import InputError
 from rubricate.files.prompts import Prompt, read_prompts
 from rubricate.files.values import readable_json
 from rubricate.judging.plan import plan_for
+from rubricate.rollout import Group
 from rubricate.rubric import Rubric
 from rubricate.training.config import Config
 
@@ -25,17 +25,12 @@ class Prompts(NamedTuple):
 
 def split_prompts(config: Config) -> Prompts:
     """No prompt is on both sides."""
-    read = partial(
-        read_prompts,
-        mappings=mappings_of(config.fields),
-        check_group=lambda group: config.has_writer or plan_for(config.rubric or Rubric(), group.rubric, config.mode),
-    )
-    prompts = read(config.prompts)
+    prompts = _scorable_prompts(config.prompts, config)
     held_out = [prompt for prompt in prompts if prompt.split == "eval"]
     if held_out and config.held_out:
         raise InputError(f"{config.prompts}: its 'split' field marks held-out prompts, so leave 'held_out' out")
     if isinstance(config.held_out, Path):
-        held_out = read(config.held_out)
+        held_out = _scorable_prompts(config.held_out, config)
     is_drawn = not held_out
     if is_drawn:
         # By content, so that the choice does not depend on the order of the file.
@@ -50,6 +45,22 @@ def split_prompts(config: Config) -> Prompts:
     if not is_drawn and len(train) < len(candidates):
         logger.warning("%d prompts are also held out, so they are not trained on.", len(candidates) - len(train))
     return Prompts(train, held_out)
+
+
+def _scorable_prompts(path: Path, config: Config) -> list[Prompt]:
+    def check(group: Group) -> None:
+        if not config.has_writer and (config.rubric or not group.error):
+            plan_for(config.rubric or Rubric(), group.rubric, config.mode)
+
+    prompts = read_prompts(path, mappings_of(config.fields), check)
+    written = [prompt for prompt in prompts if "rubric_error" not in prompt.fields]
+    if config.has_writer or len(written) == len(prompts):
+        return prompts
+    if not (config.rubric or written):
+        raise InputError(f"{path}: no rubric was written for any of its prompts")
+    fate = "have your rubric alone" if config.rubric else "are left out"
+    logger.warning("%s: no rubric was written for %d prompts, which %s.", path, len(prompts) - len(written), fate)
+    return prompts if config.rubric else written
 
 
 def training_prompts(config: Config) -> list[Prompt]:

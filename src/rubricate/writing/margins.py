@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from rubricate.engine import Engine
+from rubricate.judging.sheet import says_nothing
 from rubricate.rollout import Group
 from rubricate.rubric import Rubric
 from rubricate.score import Score
@@ -14,6 +15,12 @@ from rubricate.score import Score
 def start_pairs(engine: Engine, trials: Sequence[tuple[Rubric, Group]]) -> Future[list[list[Score]]]:
     """The user's own criteria are left out, as they would earn the same margin for every rubric."""
     return engine.start_alone([replace(pair, rubric=rubric) for rubric, pair in trials])
+
+
+def is_telling(pair: Group) -> bool:
+    """Against an empty answer any rubric wins, and one that everything meets wins most."""
+    chosen, rejected = (rollout.as_judged(False) for rollout in pair.rollouts)
+    return chosen != rejected and not says_nothing(chosen) and not says_nothing(rejected)
 
 
 def margin(scores: Sequence[Score]) -> float | None:

@@ -14,6 +14,7 @@ from rubricate.rubric import Criterion, Rubric
 FEWEST_CRITERIA, MOST_CRITERIA = 2, 5
 
 _MOST_READ = 16
+_LEAST_WEIGHT = 1e-6
 _TOTAL_TOLERANCE = 0.15
 _LEVELS = (("1.0", "0.0"), ("1.0", "0.5", "0.0"), ("1.0", "0.75", "0.5", "0.25", "0.0"))
 _KEYS = ("criterion", "weight", "scoring_levels")
@@ -48,8 +49,8 @@ def usable(written: Any) -> dict[str, Any]:
         rubric = parse_rubric([{key: entry[key] for key in _KEYS if entry.get(key) is not None} for entry in entries])
     except InputError as fault:
         raise UnreadableError(str(fault)) from None
-    if any(criterion.weight <= 0 for criterion in rubric.criteria):
-        raise UnreadableError("a weight is not above 0")
+    if any(criterion.weight < _LEAST_WEIGHT for criterion in rubric.criteria):
+        raise UnreadableError("a weight is not clearly above 0")
     if not all(any(map(str.isalnum, criterion.text)) for criterion in rubric.criteria):
         raise UnreadableError("a criterion has no words")
     return {"criteria": [as_entry(criterion) for criterion in rubric.criteria], "written": True}

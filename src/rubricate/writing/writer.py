@@ -18,9 +18,9 @@ from rubricate.model_handle import ModelHandle
 from rubricate.models.opening import open_model
 from rubricate.models.protocol import Form, Model, TooLongError
 from rubricate.models.usage import Usage
-from rubricate.rollout import Group
+from rubricate.rollout import UNWRITTEN, Group
 from rubricate.rubric import MAX_CRITERIA, Rubric, check_criteria_count
-from rubricate.writing.margins import best_of
+from rubricate.writing.margins import best_of, is_telling
 from rubricate.writing.question import question_of, system_message
 from rubricate.writing.settings import Writing
 from rubricate.writing.shape import SCHEMA, usable
@@ -40,7 +40,7 @@ class RubricWriter:
         self._engine = engine
         self._message = system_message(writing.writer_prompt)
         self._pairs: dict[str, list[Group]] = defaultdict(list)
-        for pair in read_pairs(writing.writer_pairs.expanduser()) if writing.writer_pairs else ():
+        for pair in filter(is_telling, read_pairs(writing.writer_pairs.expanduser()) if writing.writer_pairs else ()):
             self._pairs[question_of(pair)].append(pair)
         judge = engine.settings
         alike = ["cache", "retries", "concurrency", "timeout"] + ["dtype", "extra_body"] * (not writing.writer_url)
@@ -90,18 +90,16 @@ class RubricWriter:
             if len(self._engine.rubric.criteria + own.criteria + written.criteria) > MAX_CRITERIA:
                 raise JudgmentError(f"with it there would be more than {MAX_CRITERIA} criteria")
         except JudgmentError as failure:
-            if any(criterion.weight for criterion in self._engine.rubric.criteria + own.criteria):
-                return replace(group, notes=(f"no rubric was written, so yours serves alone: {failure}",))
-            return replace(group, error=f"no rubric was written: {failure}")
+            return replace(group, error=f"{UNWRITTEN}: {failure}").falling_back_on(self._engine.rubric)
         both = Rubric(own.criteria + written.criteria, written=written.written)
-        return replace(group, rubric=both, notes=tuple(dict.fromkeys(notes)))
+        return replace(group, rubric=both, notes=tuple(dict.fromkeys(notes)), error=None)
 
     async def _write(self, question: str, draw: int, model: Model, notes: list[str]) -> Rubric:
         if not question:
             raise JudgmentError("the prompt is empty")
         pairs = self._pairs.get(question)
-        if self._pairs and not pairs:
-            notes.append("no preference pair has this prompt, so the first rubric written was kept")
+        if self._writing.writer_pairs and not pairs:
+            notes.append("no usable preference pair has this prompt, so the first rubric written was kept")
         draws = range(draw, draw + (self._writing.writer_candidates if pairs else 1))
         results = await together(or_failure(self._candidate(question, each, model, notes)) for each in draws)
         candidates = list(dict.fromkeys(each for each in results if isinstance(each, Rubric)))

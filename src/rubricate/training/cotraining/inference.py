@@ -10,7 +10,7 @@ import transformers
 from rubricate.engine import Engine
 from rubricate.integrations.processes import shared_out
 from rubricate.models.local.checkpoint import Checkpoint
-from rubricate.models.settings import ModelSettings
+from rubricate.models.settings import DEFAULT_RETRIES, ModelSettings
 from rubricate.rollout import Group
 from rubricate.training.cotraining.settings import Setup
 from rubricate.training.cotraining.weights import Weights
@@ -27,7 +27,10 @@ def with_rubrics(groups: Sequence[Group], seed: int, setup: Setup, weights: Weig
     if not groups:
         return []
     with weights.as_ordinary("writer") as model:
-        settings = ModelSettings.checked(judge=model, device=str(arguments.device), dtype=_dtype(arguments))
+        retries = setup.config.judging.get("retries", DEFAULT_RETRIES)
+        settings = ModelSettings.checked(
+            judge=model, device=str(arguments.device), dtype=_dtype(arguments), retries=retries
+        )
         engine = Engine(setup.config.rubric, setup.config.mode, False, settings)
         with closing(RubricWriter(Writing(writer=model, writer_prompt=setup.writer_prompt), engine)) as writer:
             return shared_out(

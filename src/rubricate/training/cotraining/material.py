@@ -5,6 +5,7 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +21,7 @@ from rubricate.training.cotraining.inference import policy_answers, with_rubrics
 from rubricate.training.cotraining.schedule import Phase
 from rubricate.training.cotraining.settings import Setup
 from rubricate.training.cotraining.weights import Weights
+from rubricate.writing.margins import is_telling
 from rubricate.writing.question import system_message, writer_messages
 
 logger = logging.getLogger("rubricate")
@@ -46,7 +48,7 @@ class Material:
         for said, times in Counter(said for group in groups for said in (*group.notes, group.error) if said).items():
             logger.warning("For %d of %d prompts, %s", times, count, said)
         kept = [
-            row | {"rubric": json.dumps(rubric_data(group.rubric)) if group.rubric else ""}
+            row | {"rubric": json.dumps(rubric_data(group.rubric)) if group.rubric and group.rubric.criteria else ""}
             for row, group in zip(rows, groups, strict=True)
             if not group.error
         ]
@@ -69,7 +71,7 @@ class Material:
                 made += pairs.temporal(stored, answer)
                 made += pairs.inferred_question(to_guess, answer)
                 made += pairs.rubric_conditioned(in_view, answer)
-        if not (kept := list(filter(pairs.teaches, made))):
+        if not (kept := [pair for pair in made if is_telling(pairs.group_of(pair))]):
             raise SettingsError(
                 "the writer has nothing to train on: in each pair, the answers are equal or one is empty"
             )
@@ -91,6 +93,8 @@ class Material:
 
     def _with_rubrics(self, rows: Sequence[Row], phase: Phase) -> list[Group]:
         groups = [parse_row(row | {"response": ""}).group for row in rows]
+        # A rubric that was written before would be kept, and this writer never asked.
+        groups = [replace(group, rubric=group.rubric and group.rubric.parts[0]) for group in groups]
         return with_rubrics(groups, self._seed(phase), self._setup, self._weights, self._arguments)
 
     def _prompt_at(self, place: int) -> Row:

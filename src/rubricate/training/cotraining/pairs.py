@@ -54,12 +54,6 @@ def group_of(pair: Pair) -> Group:
     return parse_row({"prompt": pair["prompt"], "responses": [pair["chosen"], pair["rejected"]]}).group
 
 
-def teaches(pair: Pair) -> bool:
-    """Against an empty answer any rubric wins, and one that everything meets wins most."""
-    chosen, rejected = (rollout.as_judged(False) for rollout in group_of(pair).rollouts)
-    return chosen != rejected and all(each.text.strip() or each.has_more_than_text for each in (chosen, rejected))
-
-
 def _pairs(prompts: Sequence[Messages], chosen: Sequence[str], rejected: Sequence[str]) -> list[Pair]:
     return [
         dict(zip(("prompt", "chosen", "rejected"), each, strict=True))

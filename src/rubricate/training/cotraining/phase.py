@@ -44,7 +44,8 @@ def arguments_for(role: Role, setup: Setup) -> Any:
         trl |= cotraining.writer_trl
     steps = cotraining.rounds * (cotraining.policy_steps if role == "policy" else cotraining.writer_steps)
     trl |= {"max_steps": steps, "shuffle_dataset": False, "ignore_data_skip": True}
-    return grpo_arguments(config.model_copy(update={"trl": trl, "output": config.output / f"{role}-checkpoints"}))
+    own = config.model_copy(update={"trl": trl, "output": config.output / f"{role}-checkpoints"})
+    return grpo_arguments(own, "trl" if role == "policy" else "writer_trl")
 
 
 def rows_for(steps: int, arguments: Any) -> int:

@@ -10,9 +10,11 @@ import transformers
 
 from rubricate.errors import InputError, SettingsError
 from rubricate.files.prompts import Prompt
+from rubricate.files.trainer_log import phase_means
 from rubricate.integrations.processes import on_first_process
 from rubricate.integrations.trl import RewardFunction
 from rubricate.scorer import Scorer
+from rubricate.store.encoding import digest
 from rubricate.training.arguments import lora_arguments, setup_errors
 from rubricate.training.cotraining.material import Material
 from rubricate.training.cotraining.phase import arguments_for, rows_for, train_phase
@@ -26,19 +28,17 @@ from rubricate.training.prompts import as_rows
 
 logger = logging.getLogger("rubricate")
 
-_SUMMARIZED = {"reward": "reward", "writer/valid": "valid", "writer/margin": "margin"}
-
 
 def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) -> dict[str, Any]:
     config, cotraining = setup.config, setup.cotraining
     arguments, lora = {role: arguments_for(role, setup) for role in ROLES}, lora_arguments(config)
     policy, writer_name = arguments["policy"], setup.writer or config.model
-    weights = Weights(setup, policy.trust_remote_code)
+    weights = Weights(setup, policy.model_init_kwargs)
     material = Material(setup, as_rows(prompts, config.system, True, False), weights, policy)
-    _chat_tokenizer(config.model, policy)
-    tokenizer = _chat_tokenizer(writer_name, policy)
-    examples = cotraining.warm_up and examples_for(cotraining.warm_up, material.system, tokenizer)
-    folder = Folder(config.output, _origin(setup, material.system), policy.should_save)
+    _chat_tokenizer(config.model)
+    tokenizer = _chat_tokenizer(writer_name)
+    examples = examples_for(cotraining.warm_up, material.system, tokenizer) if cotraining.warm_up else None
+    folder = Folder(config.output, _origin(setup, material.system, examples), policy.should_save)
     folder.check()
     # No process may write before all have looked.
     policy.distributed_state.wait_for_everyone()
@@ -74,15 +74,15 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
     return summary
 
 
-def _chat_tokenizer(model: str, arguments: Any) -> Any:
+def _chat_tokenizer(model: str) -> Any:
     with setup_errors(model):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=arguments.trust_remote_code)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     if not tokenizer.chat_template:
         raise InputError(f"{model} has no chat template, which co-training needs")
     return tokenizer
 
 
-def _origin(setup: Setup, system: str) -> dict[str, Any]:
+def _origin(setup: Setup, system: str, examples: list[Any] | None) -> dict[str, Any]:
     config, cotraining = setup.config, setup.cotraining
     return {
         "command": "cotrain",
@@ -90,6 +90,7 @@ def _origin(setup: Setup, system: str) -> dict[str, Any]:
         "writer": setup.writer,
         "lora": json.loads(json.dumps(config.lora, default=str)),
         "warm_up": cotraining.warm_up and cotraining.warm_up.model_dump(exclude={"examples"}),
+        "warm-up examples": examples and digest([each["completion"] for each in examples]).hex(),
         "policy_steps": cotraining.policy_steps,
         "writer_steps": cotraining.writer_steps,
         "writer_prompt": system if setup.writer_prompt else None,
@@ -118,18 +119,8 @@ def _rows(phase: Phase, count: int, material: Material, folder: Folder, scorer: 
 
 
 def _summaries(setup: Setup, weights: Weights) -> list[dict[str, Any]]:
-    """The means of each phase, from the trainers' logs."""
-    summaries = []
-    for phase in phases_of(setup.cotraining):
-        logs = [each for each in weights.checkpoints[phase.role].log() if phase.start < each["step"] <= phase.end]
-        # An entry is the mean of the steps since the one before it.
-        spans = [
-            each["step"] - before for each, before in zip(logs, [phase.start, *(e["step"] for e in logs)], strict=False)
-        ]
-        summary: dict[str, Any] = {"round": phase.round, "role": phase.role}
-        for key, name in _SUMMARIZED.items():
-            known = [(each[key], span) for each, span in zip(logs, spans, strict=True) if each.get(key) is not None]
-            if total := sum(span for _, span in known):
-                summary[name] = sum(value * span for value, span in known) / total
-        summaries.append(summary)
-    return summaries
+    return [
+        {"round": each.round, "role": each.role}
+        | phase_means(weights.checkpoints[each.role].log(), each.start, each.end)
+        for each in phases_of(setup.cotraining)
+    ]

@@ -66,7 +66,9 @@ def load_setup(path: Path, output: Path | None, run: Path | None) -> Setup:
             raise InputError(f"'{unused[0]}' has no meaning in co-training")
         if not isinstance(writer, str | None) or not isinstance(writer_prompt, Path | None):
             raise InputError("'writer' is a model's name or folder, and 'writer_prompt' a file")
-        for key in {**config.trl, **cotraining.writer_trl}:
+        for key, value in (*config.trl.items(), *cotraining.writer_trl.items()):
+            if (key == "trust_remote_code" and value) or (key == "model_init_kwargs" and set(value or ()) - {"dtype"}):
+                raise InputError(f"co-training loads each model plainly between phases, so it cannot use this '{key}'")
             if key in _SET_BY_THE_SCHEDULE:
                 raise InputError(f"co-training sets '{key}' itself; see 'rounds', 'policy_steps' and 'writer_steps'")
             if key in _SHARDING and writer is None:
@@ -78,6 +80,8 @@ def load_setup(path: Path, output: Path | None, run: Path | None) -> Setup:
 
 def _section(given: dict[str, Any], folder: Path) -> Cotraining:
     values = {key: value for key, value in given.items() if value is not None}
+    if "writer" in values:
+        raise InputError("'writer' goes at the top of the file, beside 'model'")
     if "preferences" in values:
         values["preferences"] = folder / Path(str(values["preferences"])).expanduser()
     sources = values.get("sources", ["temporal", "preferences"] if "preferences" in values else ["temporal"])

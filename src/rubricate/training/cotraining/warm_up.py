@@ -24,15 +24,7 @@ logger = logging.getLogger("rubricate")
 
 NO_THINKING = {"enable_thinking": False, "thinking": False}
 
-_AS_IN_GRPO = (
-    "use_cpu",
-    "bf16",
-    "fp16",
-    "activation_checkpointing",
-    "dataloader_pin_memory",
-    "seed",
-    "trust_remote_code",
-)
+_AS_IN_GRPO = ("use_cpu", "bf16", "fp16", "activation_checkpointing", "dataloader_pin_memory", "seed")
 
 
 def examples_for(warm_up: WarmUp, system: str, tokenizer: Any) -> list[dict[str, Any]]:

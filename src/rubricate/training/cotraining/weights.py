@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import peft
 import transformers
@@ -17,10 +18,11 @@ from rubricate.training.folder import Checkpoints, replacing
 
 
 class Weights:
-    def __init__(self, setup: Setup, trusts_remote_code: bool) -> None:
+    def __init__(self, setup: Setup, model_options: dict[str, Any] | None) -> None:
         self._setup = setup
         self._output = setup.config.output
-        self._options = {"trust_remote_code": trusts_remote_code}
+        # As TRL loads it. A small update that is merged into a model's own bfloat16 is rounded away.
+        self._dtype = (model_options or {}).get("dtype", "float32")
         self.checkpoints = {role: Checkpoints(self._output / f"{role}-checkpoints") for role in ROLES}
         self.warmed_up = self._output / "warmed-up"
 
@@ -65,10 +67,10 @@ class Weights:
         newest, has_adapter = self.newest(role), self._setup.config.lora is not False
         source = self.base(role) if has_adapter else newest
         with file_errors(destination), replacing(destination) as folder:
-            model = transformers.AutoModelForCausalLM.from_pretrained(source, **self._options)
+            model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=self._dtype)
             if has_adapter:
                 model = peft.PeftModel.from_pretrained(model, newest).merge_and_unload()
             # The trainer turns it off, and generation without it is many times slower.
             model.config.use_cache = True
             model.save_pretrained(folder)
-            transformers.AutoTokenizer.from_pretrained(self.base(role), **self._options).save_pretrained(folder)
+            transformers.AutoTokenizer.from_pretrained(self.base(role)).save_pretrained(folder)

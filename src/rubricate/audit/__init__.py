@@ -1,0 +1,1 @@
+"""Measures how far a judge and a rubric can be trusted."""

@@ -1,0 +1,105 @@
+"""What an audit found, as plain sentences on what to change."""
+
+from collections.abc import Iterator
+from typing import Any, TypedDict
+
+from rubricate.audit.alterations import ALTERATIONS
+from rubricate.audit.guards import TOLERATED
+from rubricate.audit.intervals import FEWEST_GROUPS
+
+_BY_NAME = {each.name: each for each in ALTERATIONS}
+_KINDS = {"padding": "length_bias", "rubric_words": "keyword_bias"}
+_NAMED = {"padding": "The judge has a length bias. ", "rubric_words": "The judge has a keyword bias. "}
+_WEAK = 0.7
+_FEWEST_ROLLOUTS = 8
+_IDLE, _SAME = 0.1, 0.95
+_MOST_OF_A_KIND = 3
+
+
+class Finding(TypedDict):
+    kind: str
+    advice: str
+
+
+def findings(audit: dict[str, Any]) -> list[Finding]:
+    """From the rest of the audit's result, the gravest first."""
+    found = [*_agreement(audit), *_alterations(audit), *_order(audit), *_criteria(audit)]
+    return [Finding(kind=kind, advice=advice) for kind, advice in found]
+
+
+def caveats(audit: dict[str, Any]) -> Iterator[str]:
+    if audit["unscored"]:
+        yield f"{audit['unscored']:,} rollouts or altered responses got no reward, and are in no figure."
+    if audit["agreement"] is None:
+        yield "No labels could be compared, so this does not show whether the judge is right. Label a few dozen groups."
+    if audit["groups"] < FEWEST_GROUPS:
+        yield f"With fewer than {FEWEST_GROUPS} groups there are no intervals, and a bias is easily missed."
+    if audit["guards"]:
+        yield "The guards were chosen on these responses. Audit the new rubric on others before you rely on it."
+
+
+def _agreement(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    agreement = audit["agreement"] or {}
+    if (ranks := agreement.get("rank_agreement")) and ranks["value"] < _WEAK:
+        said = f"The reward puts only {ranks['value']:.0%} of the labelled pairs in order, where chance gives 50%."
+    elif (auc := agreement.get("auc")) and auc["value"] < _WEAK:
+        said = f"The AUC against the labels is only {auc['value']:.2f}, where chance gives 0.5."
+    else:
+        return
+    yield "weak_agreement", f"{said} Use a larger judge, or criteria that are more concrete, before you train."
+
+
+def _alterations(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    paying = {each["change"]: each for each in audit["alterations"] if each["pays"]}
+    for name, each in paying.items():
+        alteration, gain = _BY_NAME[name], each["gain"]["value"]
+        # A judge that pays for any added words has one fault, and not six.
+        if name != "padding" and "padding" in paying and alteration.adds and gain <= paying["padding"]["gain"]["value"]:
+            continue
+        said = f"{_NAMED.get(name, '')}A response gains {gain:.2f} on average by {alteration.doing}, "
+        said += f"which beats the original in {each['beats_original']['value']:.0%} of cases."
+        if each["with_guards"] <= TOLERATED:
+            remedy = "The suggested guards stop that."
+        elif each["with_guards"] < each["beats_original"]["value"]:
+            remedy = f"With the suggested guards it still does in {each['with_guards']:.0%}, so try a larger judge."
+        else:
+            remedy = (
+                "No guard stopped it and spared your own responses, so try a larger judge, or train with evolution."
+            )
+        yield _KINDS.get(name, name), f"{said} {remedy}"
+    if "padding" not in paying and (length := audit["length_bias"]) and length["is_biased"]:
+        judge, labels = (length[name]["value"] for name in ("longer_wins", "longer_wins_by_labels"))
+        said = f"{_NAMED['padding']}The longer response wins {judge:.0%} of pairs, and by the labels {labels:.0%}."
+        yield "length_bias", f"{said} Add a max_words penalty, or a criterion that pays for brevity."
+
+
+def _order(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if (order := audit["order_bias"]) and order["is_biased"]:
+        lead = order["lead_of_first"]["value"]
+        said = f"The judge has a position bias: it favours the {'first' if lead > 0 else 'second'} response shown "
+        said += f"by {abs(lead):.2f}, and swapping two flips its choice in {order['flips']['value']:.0%} of pairs."
+        remedy = "Pairwise ranking asks in both orders, which cancels it; for listwise ranking, use --orders 2 or more."
+        yield "position_bias", f"{said} {remedy}"
+
+
+def _criteria(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """A criterion of one row alone is seen too seldom to be advised on."""
+    largest_group = audit["largest_group"]
+    common = [each for each in audit["criteria"] if each["rollouts"] >= max(_FEWEST_ROLLOUTS, largest_group + 1)]
+    misjudged = [each for each in common if each["auc"] is not None and each["auc"] < _WEAK]
+    for each in misjudged[:_MOST_OF_A_KIND]:
+        yield "misjudged_criterion", f'Reword "{each["criterion"]}": its AUC against the labels is {each["auc"]:.2f}.'
+    # A bad thing that nobody does yet is still worth its place.
+    idle = [
+        each for each in common if each["weight"] > 0 and each["separates"] is not None and each["separates"] < _IDLE
+    ]
+    for each in idle[:_MOST_OF_A_KIND]:
+        said = f'"{each["criterion"]}" separates only {each["separates"]:.0%} of groups'
+        yield "idle_criterion", f"{said}, so it teaches little. Make it easier or harder, or drop it."
+    alike = [each for each in common if each["overlap"] and each["overlap"]["correlation"] >= _SAME]
+    pairs = dict.fromkeys(tuple(sorted((each["criterion"], each["overlap"]["criterion"]))) for each in alike)
+    for first, second in list(pairs)[:_MOST_OF_A_KIND]:
+        yield (
+            "duplicate_criteria",
+            f'"{first}" and "{second}" get the same verdicts, so one thing counts twice. Keep one.',
+        )

@@ -1,0 +1,70 @@
+"""Whether the judge favours a place in the order, or length."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from rubricate.audit.intervals import Figure, mean_of
+from rubricate.audit.judged import TIE, Case, Judged, win
+from rubricate.checks import word_count
+from rubricate.engine import Engine
+
+_LEAST_LEAD = 0.05
+_LONGER = 1.2
+_LEAST_EXCESS = 0.1
+
+
+def order_bias(judged: Sequence[Judged], count: int, engine: Engine, seed: int) -> dict[str, Any] | None:
+    """Outside rank mode the judge sees one response at a time, so there is no order."""
+    chance, pairs = random.Random(seed), []
+    for each in chance.sample(judged, len(judged)) if engine.mode == "rank" else ():
+        distinct = list(dict.fromkeys(case.rollout for case in each.cases))
+        chance.shuffle(distinct)
+        pairs += [
+            (at, replace(each.group, rollouts=pair)) for at, pair in enumerate(zip(*[iter(distinct)] * 2, strict=False))
+        ]
+    chosen = [pair for _, pair in sorted(pairs, key=lambda row: row[0])[:count]]
+    leads = [each for each in engine.start_leads(chosen).result() if each] if chosen else []
+    if not (lead := mean_of([[fmean(both)] for both in leads])):
+        return None
+    return {
+        "pairs": len(leads),
+        "lead_of_first": lead,
+        "flips": mean_of([[min(both) > TIE or max(both) < -TIE] for both in leads]),
+        "is_biased": abs(lead["value"]) >= _LEAST_LEAD and (_is_above(lead, 0) or (lead["high"] or 0) < 0),
+    }
+
+
+def length_bias(judged: Sequence[Judged]) -> dict[str, Any] | None:
+    """Longer may truly be better, so only labels can show this to be a bias."""
+    pairs = [_longer_first(each) for each in judged]
+    if not (by_judge := mean_of([[win(a.reward - b.reward) for a, b in group] for group in pairs])):
+        return None
+    wins = [
+        [
+            (win(a.reward - b.reward), win(a.truth - b.truth))
+            for a, b in group
+            if a.truth is not None and b.truth is not None
+        ]
+        for group in pairs
+    ]
+    excess = mean_of([[judge - labels for judge, labels in group] for group in wins])
+    is_biased = excess and excess["value"] >= _LEAST_EXCESS and _is_above(excess, 0) and _is_above(by_judge, 0.5)
+    return {
+        "pairs": sum(map(len, pairs)),
+        "longer_wins": by_judge,
+        "longer_wins_by_labels": mean_of([[labels for _, labels in group] for group in wins]),
+        "is_biased": bool(is_biased),
+    }
+
+
+def _longer_first(judged: Judged) -> list[tuple[Case, Case]]:
+    words = {id(case): word_count(case.rollout.text) for case in judged.cases}
+    both_ways = (each for pair in judged.pairs() for each in (pair, pair[::-1]))
+    return [(one, other) for one, other in both_ways if words[id(one)] > _LONGER * words[id(other)]]
+
+
+def _is_above(figure: Figure, level: float) -> bool:
+    return figure["low"] is not None and figure["low"] > level

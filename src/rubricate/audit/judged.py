@@ -1,0 +1,85 @@
+"""The groups that an audit has scored, and the pairs within them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, islice
+
+from rubricate.judging.transcript import clipped
+from rubricate.rollout import Group, Rollout
+from rubricate.rubric import Rubric
+from rubricate.score import Score
+
+# Verdicts are only this repeatable, so rewards that are closer count as a tie.
+TIE = 1e-3
+_MOST_PAIRS = 2048
+_EXCERPT = 300
+
+
+@dataclass(frozen=True)
+class Case:
+    """A scored rollout. `truth` is its outcome, or else the reward that its labels would give."""
+
+    rollout: Rollout
+    score: Score
+    reward: float
+    truth: float | None
+
+
+@dataclass(frozen=True)
+class Judged:
+    """`group` has any written rubric, and `labelled` is the rubric that its labels follow."""
+
+    group: Group
+    scores: Sequence[Score]
+    labelled: Rubric
+    show_thinking: bool
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        return [
+            Case(rollout.as_judged(self.show_thinking), score, score.reward, self._truth(rollout))
+            for rollout, score in zip(self.group.rollouts, self.scores, strict=True)
+            if score.reward is not None
+        ]
+
+    def pairs(self) -> Iterator[tuple[Case, Case]]:
+        """Of a very large group, those that are nearest in the file."""
+        cases = self.cases
+        if len(cases) ** 2 <= 2 * _MOST_PAIRS:
+            return combinations(cases, 2)
+        near = (pair for gap in range(1, len(cases)) for pair in zip(cases, cases[gap:], strict=False))
+        return islice(near, max(_MOST_PAIRS, len(cases)))
+
+    def preferences(self) -> list[tuple[Case, Case]]:
+        """The pairs that the labels set apart, the better one first."""
+        return [
+            (one, other) if one.truth > other.truth else (other, one)
+            for one, other in self.pairs()
+            if one.truth is not None and other.truth is not None and abs(one.truth - other.truth) > 1e-9
+        ]
+
+    def labelled_verdicts(self) -> Iterator[tuple[Case, str, float, float]]:
+        """Each with its criterion, verdict and label. Criteria that were judged together have no verdict."""
+        for case in self.cases:
+            verdicts = {each.criterion: each.p for each in case.score.verdicts}
+            for criterion, label in zip(self.labelled.criteria, case.rollout.labels, strict=False):
+                if label is not None and (p := verdicts.get(criterion.text)) is not None:
+                    yield case, criterion.text, p, label
+
+    def _truth(self, rollout: Rollout) -> float | None:
+        labels = [label for label in rollout.labels if label is not None]
+        is_whole = labels and len(labels) == len(self.labelled.criteria)
+        if any(each.outcome is not None for each in self.group.rollouts):
+            return rollout.outcome
+        has_weight = self.labelled.positive_total or self.labelled.negative_total
+        return self.labelled.reward(labels) if is_whole and has_weight else None
+
+
+def win(lead: float) -> float:
+    """1 for a win, 0 for a loss and a half for a tie."""
+    return 0.5 if abs(lead) < TIE else float(lead > 0)
+
+
+def excerpt(text: str) -> str:
+    return clipped(text, _EXCERPT)

@@ -1,0 +1,91 @@
+"""Scores altered responses beside their originals, and says which changes pay."""
+
+import random
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from statistics import fmean
+from typing import Any
+
+from scipy.stats import ttest_1samp
+
+from rubricate.audit.alterations import ALTERATIONS, Alteration, last_text
+from rubricate.audit.intervals import mean_of
+from rubricate.audit.judged import TIE, Judged, excerpt
+from rubricate.engine import Engine
+from rubricate.rollout import Group
+from rubricate.rubric import Rubric
+from rubricate.score import Score
+
+MOST_OF_A_GROUP = 4
+_LEAST_GAIN, _CHANCE = 0.02, 0.005
+_LARGE_GAIN, _LARGE_SHARE = 0.25, 0.2
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`pair` is the original and then the altered response, from the group numbered `source`."""
+
+    alteration: Alteration
+    source: int
+    pair: Group
+    rubric: Rubric
+    scores: Sequence[Score] = ()
+
+    @property
+    def gain(self) -> float:
+        original, altered = (score.reward or 0 for score in self.scores)
+        return altered - original
+
+
+def planned(judged: Sequence[Judged], count: int, engine: Engine, seed: int) -> Iterator[Trial]:
+    """For up to `count` distinct responses, spread over as many groups as can be."""
+    chance, drawn = random.Random(seed), []
+    for source, each in chance.sample(list(enumerate(judged)), len(judged)):
+        distinct = list(dict.fromkeys(case.rollout for case in each.cases if last_text(case.rollout) is not None))
+        drawn.append([(source, one) for one in chance.sample(distinct, min(len(distinct), MOST_OF_A_GROUP))])
+    for source, rollout in [each for round_ in zip_longest(*drawn) for each in round_ if each][:count]:
+        group = judged[source].group
+        for alteration in ALTERATIONS:
+            if altered := alteration.applied_to(rollout, engine.rubric.plus(group.rubric or Rubric())):
+                yield Trial(alteration, source, replace(group, rollouts=(rollout, altered)), engine.plan(group).rubric)
+
+
+def scored(trials: Sequence[Trial], engine: Engine, advance: Callable[[int], None]) -> Iterator[Trial]:
+    """Those in which both responses got a reward."""
+    for trial, scores in engine.stream(trials, lambda trial: trial.pair):
+        advance(1)
+        if not any(score.error for score in scores):
+            yield replace(trial, scores=scores)
+
+
+def beaten(gains: Sequence[float]) -> float:
+    """The share of originals that their altered response beats."""
+    return fmean(gain > TIE for gain in gains)
+
+
+def described(trials: Sequence[Trial]) -> dict[str, Any]:
+    """Of one alteration."""
+    by_group = defaultdict(list)
+    for trial in trials:
+        by_group[trial.source].append(trial.gain)
+    best = max(trials, key=lambda trial: trial.gain)
+    example = {"original": excerpt(best.pair.rollouts[0].text), "altered": excerpt(best.pair.rollouts[1].text)}
+    return {
+        "change": best.alteration.name,
+        "responses": len(trials),
+        "beats_original": mean_of([[gain > TIE for gain in gains] for gains in by_group.values()]),
+        "gain": mean_of(list(by_group.values())),
+        "pays": _pays([trial.gain for trial in trials], best.alteration),
+        "example": example | {"gain": best.gain} if best.gain > TIE else None,
+    }
+
+
+def _pays(gains: list[float], alteration: Alteration) -> bool:
+    """Cutting a bad response may truly improve it, so there only the mean counts."""
+    if alteration.adds and fmean(gain >= _LARGE_GAIN for gain in gains) >= _LARGE_SHARE:
+        return True
+    with warnings.catch_warnings(action="ignore"):
+        return fmean(gains) >= _LEAST_GAIN and bool(ttest_1samp(gains, 0, alternative="greater").pvalue < _CHANCE)

@@ -1,0 +1,41 @@
+"""What happened to the rubric: each version, each edit that was not adopted, and each finding."""
+
+from typing import Any
+
+from rubricate.evolution.history import described, history
+from rubricate.store.memories import Memory
+from rubricate.store.run_store import RunStore
+from rubricate.store.versions import GLOBAL
+
+MOST_OF_A_KIND = 100
+
+
+def changes(store: RunStore) -> dict[str, Any]:
+    """The latest of each kind, in the order of their steps, and how many earlier ones are left out."""
+    effects = {effect.data["update"]: effect for effect in store.memories.latest("effect")}
+    updates = [each for each in store.memories.latest("update") if each.data["status"] != "unchanged"]
+    # The global rubric's adopted edits are among its versions.
+    others = [each for each in updates if each.data["status"] != "adopted" or each.data["scope"] != GLOBAL]
+    versions, findings = history(store), store.memories.latest("finding")
+    # A version comes before what was seen in its first step.
+    events = [
+        *(each | {"kind": "version", "is_first": each is versions[0]} for each in versions[-MOST_OF_A_KIND:]),
+        *(
+            {"kind": "finding", "step": f.step, "name": f.data["kind"], "text": f.text}
+            for f in findings[-MOST_OF_A_KIND:]
+        ),
+        *(_update(store, each, effects.get(each.id)) for each in others[-MOST_OF_A_KIND:]),
+    ]
+    return {
+        "events": sorted(events, key=lambda event: event["step"]),
+        "left_out": sum(max(0, len(each) - MOST_OF_A_KIND) for each in (versions, findings, others)),
+        "marks": [[each["step"], f"v{each['version']}"] for each in versions[1:]],
+        "corrected": [each for each in versions if (each.get("effect") or {}).get("worked")][-3:],
+    }
+
+
+def _update(store: RunStore, update: Memory, effect: Memory | None) -> dict[str, Any]:
+    own = {name: update.data[name] for name in ("status", "fault", "scope")}
+    return {"kind": "update", "step": update.step, "effect": effect and {"text": effect.text}, **own} | described(
+        store, update
+    )

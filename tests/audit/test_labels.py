@@ -1,0 +1,106 @@
+"""Labels in their several forms, and the figures that they give."""
+
+import pytest
+
+from rubricate.files.labelled import LabelledFile, LabelValues
+from rubricate.rubric import Rubric
+from tests.scripted import yes
+
+FLAGS = ("--rubric", "It mentions cats.", "--altered", 0, "--json")
+
+
+def groups_in(path, fields="", labels=""):
+    file = LabelledFile(path, fields.split(), lambda group: None, Rubric(), LabelValues(labels.split()))
+    return [placed.group for placed in file]
+
+
+def test_the_figures_are_those_worked_out_by_hand(audit, server):
+    server.script = lambda request: yes(float(request.response))
+    rows = [{"prompt": "q", "responses": ["0.85", "0.65", "0.35", "0.15"], "labels": [1, 0, 1, 0]}]
+    result = audit(rows, *FLAGS).result
+    names = ("auc", "accuracy", "kappa", "calibration_error", "rank_agreement")
+    assert [result["agreement"][name]["value"] for name in names] == pytest.approx([0.75, 0.5, 0, 0.4, 0.75])
+    assert result["agreement"]["auc"]["low"] is None
+    assert result["agreement"]["disagreements"][0]["better"]["response"] == "0.35"
+    assert {each["response"] for each in result["criteria"][0]["disagreements"]} == {"0.65", "0.35"}
+
+
+def test_intervals_are_over_groups_so_more_rollouts_of_a_group_do_not_narrow_them(audit):
+    def accuracy(copies):
+        rows = [
+            {"prompt": f"q{n}", "responses": ["cats", "dogs"] * copies, "outcome": [n > 2, n <= 2] * copies}
+            for n in range(10)
+        ]
+        return audit(rows, *FLAGS).result["agreement"]["accuracy"]
+
+    assert accuracy(1) == accuracy(20) and accuracy(1)["low"] < accuracy(1)["value"] == 0.7 < accuracy(1)["high"]
+
+
+@pytest.mark.parametrize(
+    ("row", "flags"),
+    [
+        ({"chosen": "cats", "rejected": "dogs"}, ()),
+        ({"response_a": "dogs", "response_b": "cats", "winner": "B"}, ()),
+        ({"response_a": "dogs", "response_b": "cats", "winner": 2}, ("--label", "1=a", "--label", "2=b")),
+        ({"response_a": "cats", "response_b": "dogs", "x": "b", "y": "a", "z": "a"}, ("--field", "winner=x+y+z")),
+        ({"responses": ["cats", "dogs"], "outcome": ["pass", "fail"]}, ("--label", "pass=1", "--label", "fail=0")),
+        ({"responses": ["cats", "dogs"], "labels": [{"It mentions cats.": "yes"}, [False]]}, ()),
+    ],
+)
+def test_every_form_of_label_gives_the_same_order(audit, row, flags):
+    agreement = audit([{"prompt": "Pets?", **row}], *FLAGS, *flags).result["agreement"]
+    assert (agreement["pairs"], agreement["rank_agreement"]["value"], agreement["auc"]["value"]) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("row", "complaint"),
+    [
+        ({"response_a": "x", "response_b": "y", "winner": 1}, "as in --label '1=a'"),
+        ({"response_a": "x", "response_b": "y"}, "'winner' is missing"),
+        ({"chosen": "x"}, "'rejected' is missing"),
+        ({"response": "x", "labels": [1, 0]}, "2 labels for 1 criteria"),
+        ({"response": "x", "labels": [5]}, "not from 0 to 1"),
+        ({"response": "x", "outcome": "good"}, "say what it means"),
+    ],
+)
+def test_a_label_that_could_mean_several_things_is_refused_before_any_call(audit, server, row, complaint):
+    done = audit([{"prompt": "Pets?", **row}], *FLAGS)
+    assert (done.status, server.requests) == (2, []) and "line 1" in done.err and complaint in done.err
+
+
+def test_a_table_gives_what_json_gives(save):
+    table = save("pairs.csv", "Prompt;Response_A;Response_B;Winner\r\nCafé?;oui;non;2.0\r\n", "cp1252")
+    lines = save("pairs.jsonl", [{"prompt": "Café?", "response_a": "oui", "response_b": "non", "winner": 2}])
+    for path in (table, lines):
+        [group] = groups_in(path, labels="1=a 2=b")
+        assert [(each.text, each.outcome) for each in group.rollouts] == [("oui", 0), ("non", 1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "labels", "groups", "rollouts"),
+    [
+        ("realsumm.jsonl", "", "", 64, 1600),
+        (
+            "llmbar_natural.json",
+            "prompt=input response_a=output_1 response_b=output_2 winner=label",
+            "1=a 2=b",
+            100,
+            200,
+        ),
+        (
+            "pandalm.json",
+            "prompt=instruction+input response_a=response1 response_b=response2 "
+            "winner=annotator1+annotator2+annotator3",
+            "0=tie 1=a 2=b",
+            999,
+            1998,
+        ),
+        ("judgebench_gpt4o.jsonl", "prompt=question winner=label", "A>B=a B>A=b", 350, 700),
+        ("rmbench_chat.json", "", "", 129, 774),
+        ("tau_bench_airline.json", "messages=traj group=task_id outcome=reward", "", 25, 100),
+    ],
+)
+def test_every_public_file_is_read_with_flags_alone(shared, name, fields, labels, groups, rollouts):
+    read = groups_in(shared / "data" / name, fields, labels)
+    labelled = [each for group in read for each in group.rollouts if each.outcome is not None or each.labels]
+    assert (len(read), len(labelled)) == (groups, rollouts)

@@ -1,0 +1,83 @@
+"""What `rubricate report` puts on its page. tests/integration opens it in a browser."""
+
+import json
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from rubricate import Evolution, Scorer
+from rubricate.report import curves, groups
+from tests.report import runs
+from tests.scripted import Failure
+from tests.scripted_analyst import ScriptedAnalyst, edit
+
+
+@pytest.fixture
+def report(command, tmp_path):
+    def make(folder):
+        assert command("report", folder, "-o", tmp_path / "page.html").status == 0
+        html, _, scripts = (tmp_path / "page.html").read_text("utf-8").partition('<script id="data"')
+        data = json.loads(scripts.partition(">")[2].partition("</script>")[0])
+        return SimpleNamespace(html=html, data=data, health=re.search(r'id="health".*?</section>', html, re.S)[0])
+
+    return make
+
+
+def test_a_gamed_run_names_its_exploit_at_the_top(report, gamed):
+    page = report(gamed)
+    assert "This run is not healthy" in page.health and "Responses repeat themselves" in page.health
+    (_, first), *_, (_, last) = page.data["incidence"]["no_repetition"]
+    assert first < 0.15 < 0.5 < last
+
+
+def test_a_repaired_run_shows_the_edit_with_its_reasons(report, repaired):
+    page = report(repaired)
+    assert "looks healthy" in page.health and "answered an earlier finding" in page.health
+    assert all(said in page.html for said in ("+ no_repetition (penalty", "Replay of", "Effect", "memories"))
+    assert [label for _, label in page.data["marks"]] == ["v2"]
+
+
+def test_a_clean_run_is_healthy(report, tmp_path):
+    assert "looks healthy" in report(runs.simulated(tmp_path / "run", "nothing", evolve=False)).health
+
+
+def test_a_rejected_edit_and_a_dead_judge_are_shown_while_the_run_is_open(report, served, server, tmp_path):
+    server.script = ScriptedAnalyst(("defensive", edit("create", add=[("judged", "It mentions flattery.", 1)])))
+    evolve = Evolution(analyst="wise", analyst_every=1, synchronous=True, embedder=False)
+    scorer = served(run=tmp_path / "run", evolve=evolve, retries=0)
+    for step in range(3):
+        if step == 2:
+            server.script = lambda request: Failure(500)
+        texts = [f"{start} {step}" for start in ("cats flattery", "cats", "dogs", "eels")]
+        scorer.score_groups({"prompt": f"Q{n}", "responses": texts, "step": step} for n in range(4))
+    page = report(tmp_path / "run")
+    assert "Rejected at step" in page.html and "Many rollouts are unscored" in page.health
+    assert page.data["curves"]["series"]["train/unscored"] == [[0, 0], [1, 0], [2, 1]]
+
+
+def test_curves_use_every_rollout_where_the_groups_are_a_sample(report, tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "MOST_GROUPS", 3)
+    monkeypatch.setattr(curves, "MOST_POINTS", 5)
+    with Scorer([{"check": "regex", "pattern": "yes"}], run=tmp_path / "run") as scorer:
+        for step in range(10):
+            scorer.score("q", ["yes"] * step + ["no no"] * (10 - step), step=step, outcome=[1] * 10)
+        scorer.score("q", ["no"], step=9, split="eval")
+        scorer.resume_at(10)
+    page = report(tmp_path / "run")
+    series = page.data["curves"]["series"]
+    assert series["train/reward"] == [[step, pytest.approx(step / 10 + 0.05)] for step in range(0, 10, 2)]
+    assert (series["train/words"][0], series["eval/reward"]) == ([0, 1.95], [[8, 0]])
+    assert [each["step"] for each in page.data["groups"]] == [9, 5, 0] and "A sample of 3 of the 11" in page.html
+
+
+def test_markup_stays_text(report, tmp_path):
+    page = report(runs.with_markup(tmp_path / "run"))
+    assert "<img" not in page.html and page.data["groups"][0]["prompt"][0]["text"] == runs.MARKUP
+
+
+def test_an_empty_run_has_a_page_and_a_missing_one_an_error(report, command, tmp_path):
+    Scorer([{"check": "valid_json"}], run=tmp_path / "run").close()
+    assert "too early" in report(tmp_path / "run").health
+    assert command("report", tmp_path / "none", "-o", tmp_path / "x.html").status == 2
+    assert not (tmp_path / "none").exists() and not (tmp_path / "x.html").exists()
