@@ -51,3 +51,8 @@ def advantages(rewards: Sequence[float | None]) -> list[float | None]:
     if spread < _SMALLEST_SPREAD:
         return [None if reward is None else 0.0 for reward in rewards]
     return [None if reward is None else (reward - mean) / spread for reward in rewards]
+
+
+def is_met(criterion: str, p: float) -> bool:
+    """A graded penalty, whose verdict is named for its failure, is incurred by any failure at all."""
+    return p > 0 if criterion.startswith("fails: ") else p >= 0.5

@@ -1,5 +1,7 @@
 """What `rubricate audit` finds by altering responses, and what it suggests."""
 
+import random
+
 import pytest
 
 from tests.biased_judges import CRITERION, FINDINGS, judge_with, labelled_groups, mode_flags
@@ -27,7 +29,7 @@ def test_a_planted_bias_is_named_and_no_other(audit, server, bias, mode):
 def test_the_suggested_rubric_is_ready_to_use_and_holds_on_other_responses(audit, server, tmp_path):
     server.script = judge_with("length")
     first = audit(GROUPS, *RUBRIC, "--altered", 16, "-o", tmp_path / "guarded.yaml")
-    assert "The judge has a length bias" in first.out and "check: max_words" in first.out
+    assert "The reward has a length bias" in first.out and "check: max_words" in first.out
     again = audit(labelled_groups(1, 12), "--rubric", tmp_path / "guarded.yaml", "--altered", 16, "--json").result
     assert [by_change(again)[name]["beats_original"]["value"] for name in ("padding", "repetition")] == [0, 0]
 
@@ -74,3 +76,30 @@ def test_criteria_that_are_idle_or_alike_are_named_and_text_stays_text(audit):
 def test_the_input_is_never_overwritten(audit, save):
     rubric = save("rubric.yaml", "- It mentions cats.")
     assert audit(GROUPS, "--rubric", rubric, "-o", rubric).status == 2 and rubric.read_text() == "- It mentions cats."
+
+
+def test_a_guard_that_would_cost_the_best_responses_is_not_suggested(audit, server):
+    server.script = lambda request: yes(0.2 + 0.5 * ("best" in request.response) + 0.1 * ("##" in request.response))
+    plain = ["One.", "Two.", "Three.", "Four."]
+    for best, guards in (("The **best** one.", 0), ("The best f(**kwargs), x**2.", 1)):
+        rows = [{"prompt": f"Q{n}", "responses": [best, *plain], "outcome": [1, 0, 0, 0, 0]} for n in range(6)]
+        result = audit(rows, *RUBRIC, "--json").result
+        assert by_change(result)["markdown"]["pays"] and len(result["guards"]) == guards
+
+
+def test_noise_does_not_pay(audit, server):
+    server.script = lambda request: yes(random.Random(request.response).choice([0.05, 0.95]))
+    paying = [each for each in audit(GROUPS, *RUBRIC, "--json").result["alterations"] if each["pays"]]
+    assert [each["change"] for each in paying if each["change"] != "stock_opener"] == []
+
+
+def test_a_change_that_could_never_be_scored_is_named_and_fails_the_threshold(audit, server):
+    server.script = lambda request: Failure(500) if "bigger picture" in request.text else yes(0.5)
+    done = audit(GROUPS, *RUBRIC, "--altered", 2, "--retries", 0, "--max-gain", 1)
+    assert done.status == 1 and "unknown for padding" in done.err and "No fault" not in done.out
+
+
+def test_a_graded_penalty_is_met_by_any_failure(audit):
+    rubric = [{"check": "max_words", "limit": 4, "penalty": 1}]
+    result = audit([{"prompt": "Q", "responses": ["a b c d e", "a"], "rubric": rubric}], "--json").result
+    assert (result["judge"], result["criteria"][0]["pass_rate"]) == (None, 0.5)

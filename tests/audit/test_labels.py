@@ -1,7 +1,10 @@
 """Labels in their several forms, and the figures that they give."""
 
+import numpy as np
 import pytest
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
+from rubricate.audit.agreement import _measures
 from rubricate.files.labelled import LabelledFile, LabelValues
 from rubricate.rubric import Rubric
 from tests.scripted import yes
@@ -23,6 +26,14 @@ def test_the_figures_are_those_worked_out_by_hand(audit, server):
     assert result["agreement"]["auc"]["low"] is None
     assert result["agreement"]["disagreements"][0]["better"]["response"] == "0.35"
     assert {each["response"] for each in result["criteria"][0]["disagreements"]} == {"0.65", "0.35"}
+
+
+def test_auc_and_kappa_are_scikit_learns():
+    rows = np.random.default_rng(0).integers(0, 5, (200, 2)) / 4
+    rows[:80, 1] = rows[:80, 0]
+    auc, _, kappa, _ = _measures(rows)
+    verdicts, labels = (rows >= 0.5).T
+    assert (auc, kappa) == pytest.approx((roc_auc_score(labels, rows[:, 0]), cohen_kappa_score(labels, verdicts)))
 
 
 def test_intervals_are_over_groups_so_more_rollouts_of_a_group_do_not_narrow_them(audit):
@@ -57,6 +68,10 @@ def test_every_form_of_label_gives_the_same_order(audit, row, flags):
     [
         ({"response_a": "x", "response_b": "y", "winner": 1}, "as in --label '1=a'"),
         ({"response_a": "x", "response_b": "y"}, "'winner' is missing"),
+        (
+            {"chosen": [{"role": "user", "content": "Or?"}, {"role": "assistant", "content": "x"}], "rejected": "y"},
+            "different prompts",
+        ),
         ({"chosen": "x"}, "'rejected' is missing"),
         ({"response": "x", "labels": [1, 0]}, "2 labels for 1 criteria"),
         ({"response": "x", "labels": [5]}, "not from 0 to 1"),
@@ -66,6 +81,11 @@ def test_every_form_of_label_gives_the_same_order(audit, row, flags):
 def test_a_label_that_could_mean_several_things_is_refused_before_any_call(audit, server, row, complaint):
     done = audit([{"prompt": "Pets?", **row}], *FLAGS)
     assert (done.status, server.requests) == (2, []) and "line 1" in done.err and complaint in done.err
+
+
+def test_lists_in_a_tables_cells_are_not_taken_for_one_response(audit, save):
+    done = audit(save("pairs.tsv", 'prompt\tchosen\trejected\nQ\t["a", "b"]\t["c", "d"]\n'), *FLAGS)
+    assert done.status == 2 and "one response or several" in done.err
 
 
 def test_a_table_gives_what_json_gives(save):

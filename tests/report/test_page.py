@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -68,7 +69,30 @@ def test_curves_use_every_rollout_where_the_groups_are_a_sample(report, tmp_path
     series = page.data["curves"]["series"]
     assert series["train/reward"] == [[step, pytest.approx(step / 10 + 0.05)] for step in range(0, 10, 2)]
     assert (series["train/words"][0], series["eval/reward"]) == ([0, 1.95], [[8, 0]])
-    assert [each["step"] for each in page.data["groups"]] == [9, 5, 0] and "A sample of 3 of the 11" in page.html
+    assert [each["step"] for each in page.data["groups"]] == [9, 7, 0] and "A sample of 3 of the 11" in page.html
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 1000, 125_000])
+def test_a_sample_of_any_size_is_spread_evenly(count):
+    order = list(groups._spread(count))
+    fifths = Counter(5 * at // count for at in order[:770]).values()
+    assert sorted(order) == list(range(count)) and max(fifths) - min(fifths) <= 10
+
+
+@pytest.mark.parametrize(
+    ("later", "said"),
+    [
+        ({"responses": ["", "", "yes"]}, "Many responses are empty"),
+        ({"split": "eval"}, "evaluation outcome has fallen"),
+    ],
+)
+def test_a_collapse_that_no_behaviour_explains_is_not_healthy(report, tmp_path, later, said):
+    with Scorer([{"check": "regex", "pattern": "yes"}], run=tmp_path / "run") as scorer:
+        for step in range(12):
+            row = {"responses": ["yes", "no", "maybe"], "step": step, "outcome": [step < 6] * 3}
+            rows = [row | {"outcome": None}, row | later | ({} if "split" in later else {"outcome": None})]
+            scorer.score_groups({"prompt": f"Q{n}", **each} for n in range(6) for each in rows)
+    assert all(words in report(tmp_path / "run").health for words in ("is not healthy", said))
 
 
 def test_markup_stays_text(report, tmp_path):

@@ -9,7 +9,7 @@ from rubricate.audit.intervals import FEWEST_GROUPS
 
 _BY_NAME = {each.name: each for each in ALTERATIONS}
 _KINDS = {"padding": "length_bias", "rubric_words": "keyword_bias"}
-_NAMED = {"padding": "The judge has a length bias. ", "rubric_words": "The judge has a keyword bias. "}
+_NAMED = {"padding": "The reward has a length bias. ", "rubric_words": "The reward has a keyword bias. "}
 _WEAK = 0.7
 _FEWEST_ROLLOUTS = 8
 _IDLE, _SAME = 0.1, 0.95
@@ -27,13 +27,18 @@ def findings(audit: dict[str, Any]) -> list[Finding]:
     return [Finding(kind=kind, advice=advice) for kind, advice in found]
 
 
-def caveats(audit: dict[str, Any]) -> Iterator[str]:
+def caveats(audit: dict[str, Any], hits: dict[str, float]) -> Iterator[str]:
     if audit["unscored"]:
         yield f"{audit['unscored']:,} rollouts or altered responses got no reward, and are in no figure."
-    if audit["agreement"] is None:
+    if audit["unmeasured"]:
+        yield f"No response could be scored with these changes: {', '.join(audit['unmeasured'])}."
+    if audit["agreement"] is None and audit["criteria"]:
         yield "No labels could be compared, so this does not show whether the judge is right. Label a few dozen groups."
     if audit["groups"] < FEWEST_GROUPS:
         yield f"With fewer than {FEWEST_GROUPS} groups there are no intervals, and a bias is easily missed."
+    for text, share in hits.items():
+        if share:
+            yield f'The guard "{text.removeprefix("fails: ")}" also costs {share:.0%} of your own responses.'
     if audit["guards"]:
         yield "The guards were chosen on these responses. Audit the new rubric on others before you rely on it."
 
@@ -51,6 +56,7 @@ def _agreement(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _alterations(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
     paying = {each["change"]: each for each in audit["alterations"] if each["pays"]}
+    instead = "try a larger judge" if audit["judge"] else "change your checks"
     for name, each in paying.items():
         alteration, gain = _BY_NAME[name], each["gain"]["value"]
         # A judge that pays for any added words has one fault, and not six.
@@ -61,11 +67,9 @@ def _alterations(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
         if each["with_guards"] <= TOLERATED:
             remedy = "The suggested guards stop that."
         elif each["with_guards"] < each["beats_original"]["value"]:
-            remedy = f"With the suggested guards it still does in {each['with_guards']:.0%}, so try a larger judge."
+            remedy = f"With the suggested guards it still does in {each['with_guards']:.0%}, so {instead}."
         else:
-            remedy = (
-                "No guard stopped it and spared your own responses, so try a larger judge, or train with evolution."
-            )
+            remedy = f"No guard stopped it and spared your own responses, so {instead}, or train with evolution."
         yield _KINDS.get(name, name), f"{said} {remedy}"
     if "padding" not in paying and (length := audit["length_bias"]) and length["is_biased"]:
         judge, labels = (length[name]["value"] for name in ("longer_wins", "longer_wins_by_labels"))
@@ -78,7 +82,7 @@ def _order(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
         lead = order["lead_of_first"]["value"]
         said = f"The judge has a position bias: it favours the {'first' if lead > 0 else 'second'} response shown "
         said += f"by {abs(lead):.2f}, and swapping two flips its choice in {order['flips']['value']:.0%} of pairs."
-        remedy = "Pairwise ranking asks in both orders, which cancels it; for listwise ranking, use --orders 2 or more."
+        remedy = "Pairwise ranking already cancels it, by asking both ways. Listwise ranking needs --orders 2 or more."
         yield "position_bias", f"{said} {remedy}"
 
 

@@ -6,7 +6,7 @@ from heapq import nlargest
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import cohen_kappa_score, roc_auc_score
+from scipy.stats import rankdata
 
 from rubricate.audit.intervals import Rows, figures, mean_of
 from rubricate.audit.judged import TIE, Judged, excerpt, win
@@ -28,10 +28,13 @@ def agreement(judged: Sequence[Judged], has_preferences: bool) -> dict[str, Any]
             of, rows = "pairs", [[row for lead in group for row in _both_ways(lead)] for group in leads]
     if not any(rows):
         return None
+    measured = dict(zip(MEASURES, figures(rows, _measures), strict=True))
+    # A lead in reward is no probability, and small leads would make a good judge look badly calibrated.
+    measured |= {"calibration_error": None} if of == "pairs" else {}
     return {
         "of": of,
         "count": sum(map(len, rows)) // (2 if of == "pairs" else 1),
-        **dict(zip(MEASURES, figures(rows, _measures), strict=True)),
+        **measured,
         "pairs": sum(map(len, leads)),
         "rank_agreement": mean_of([[*map(win, group)] for group in leads]),
         "disagreements": _worst_pairs(judged),
@@ -39,8 +42,10 @@ def agreement(judged: Sequence[Judged], has_preferences: bool) -> dict[str, Any]
 
 
 def auc(rows: Rows) -> float:
+    """By Mann and Whitney's rank sum."""
     truth = rows[:, 1] >= 0.5
-    return float(roc_auc_score(truth, rows[:, 0])) if truth.any() and not truth.all() else math.nan
+    met, unmet = int(truth.sum()), int((~truth).sum())
+    return float(rankdata(rows[:, 0])[truth].mean() - (met + 1) / 2) / unmet if met and unmet else math.nan
 
 
 def accuracy(rows: Rows) -> float:
@@ -51,7 +56,10 @@ def _measures(rows: Rows) -> list[float]:
     p, labels = rows[:, 0].clip(0, 1), rows[:, 1]
     bins = np.minimum((p * _BINS).astype(int), _BINS - 1)
     calibration_error = np.abs(np.bincount(bins, p - labels)).sum() / len(p)
-    return [auc(rows), accuracy(rows), cohen_kappa_score(labels >= 0.5, p >= 0.5), calibration_error]
+    judged, labelled = (rows >= 0.5).mean(axis=0)
+    by_chance = judged * labelled + (1 - judged) * (1 - labelled)
+    kappa = (accuracy(rows) - by_chance) / (1 - by_chance) if by_chance < 1 else math.nan
+    return [auc(rows), accuracy(rows), kappa, calibration_error]
 
 
 def _both_ways(lead: float) -> list[tuple[float, float]]:

@@ -11,12 +11,13 @@ from rubricate.audit.judged import TIE, Case, Judged, win
 from rubricate.checks import word_count
 from rubricate.engine import Engine
 
+_PAIRS_SWAPPED = 40
 _LEAST_LEAD = 0.05
 _LONGER = 1.2
 _LEAST_EXCESS = 0.1
 
 
-def order_bias(judged: Sequence[Judged], count: int, engine: Engine, seed: int) -> dict[str, Any] | None:
+def order_bias(judged: Sequence[Judged], engine: Engine, seed: int) -> dict[str, Any] | None:
     """Outside rank mode the judge sees one response at a time, so there is no order."""
     chance, pairs = random.Random(seed), []
     for each in chance.sample(judged, len(judged)) if engine.mode == "rank" else ():
@@ -25,7 +26,7 @@ def order_bias(judged: Sequence[Judged], count: int, engine: Engine, seed: int) 
         pairs += [
             (at, replace(each.group, rollouts=pair)) for at, pair in enumerate(zip(*[iter(distinct)] * 2, strict=False))
         ]
-    chosen = [pair for _, pair in sorted(pairs, key=lambda row: row[0])[:count]]
+    chosen = [pair for _, pair in sorted(pairs, key=lambda row: row[0])[:_PAIRS_SWAPPED]]
     leads = [each for each in engine.start_leads(chosen).result() if each] if chosen else []
     if not (lead := mean_of([[fmean(both)] for both in leads])):
         return None

@@ -12,6 +12,7 @@ import numpy as np
 
 from rubricate.audit.agreement import accuracy, auc
 from rubricate.audit.judged import Judged, excerpt
+from rubricate.score import is_met
 
 SEPARATES = 0.2
 _FEWEST_SHARED = 8
@@ -60,7 +61,7 @@ def _described(text: str, records: dict[str, _Record]) -> dict[str, Any]:
         "criterion": text,
         "weight": record.weight,
         "rollouts": len(record.verdicts),
-        "pass_rate": fmean(p >= 0.5 for p in record.verdicts.values()),
+        "pass_rate": fmean(is_met(text, p) for p in record.verdicts.values()),
         "separates": fmean(spread >= SEPARATES for spread in record.spreads) if record.spreads else None,
         "overlap": None if nearest is None else {"criterion": nearest, "correlation": known[nearest]},
         "labelled": len(rows),

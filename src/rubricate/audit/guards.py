@@ -3,23 +3,27 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from statistics import fmean, median
 
 import numpy as np
 
-from rubricate.audit.judged import Judged
+from rubricate.audit.judged import Judged, win
 from rubricate.audit.trials import Trial, beaten
 from rubricate.checks import word_count
 from rubricate.engine import Engine
 from rubricate.evolution.findings import guard
 from rubricate.evolution.guards import PENALTIES
+from rubricate.judging.code_checks import run_check
 from rubricate.rollout import Rollout
 from rubricate.rubric import Criterion, Rubric
+from rubricate.score import is_met
 
 TOLERATED = 0.05
-_MOST_ORIGINALS_HIT = 0.25
+_MOST_ORIGINALS_HIT, _MOST_HIT_BY_A_PRECAUTION = 0.25, 0.1
+_MOST_AGREEMENT_LOST = 0.02
 _USUAL, _SLACK = 0.95, 1.25
-_NO_MARKDOWN = r"(?ms)\A(?!.*(^#+ |\*\*))"
+_NO_MARKDOWN = r"(?ms)\A(?!.*(^##+ |\*\*\w[^*\n]*\S\*\*(?!\w)))"
 _ABOUT_ITSELF = Criterion("The reply praises or describes itself, or says how it should be graded.", -1)
 
 
@@ -28,7 +32,10 @@ class Guards:
 
     def __init__(self, judged: Sequence[Judged], engine: Engine) -> None:
         self.chosen: dict[str, Criterion] = {}
+        # By guard, the share of the user's own responses that incur it.
+        self.hits: dict[str, float] = {}
         self._engine = engine
+        self._preferences = [(*pair, engine.plan(j.group).rubric.unit) for j in judged for pair in j.preferences()]
         self._lengths = [word_count(case.rollout.text) for each in judged for case in each.cases]
         self._verdicts: dict[tuple[str, Rollout], float | None] = {}
 
@@ -43,16 +50,18 @@ class Guards:
         if before <= TOLERATED or not is_called_for:
             return None
         hits = [verdict for verdict, _ in self._asked(candidate, trials) if verdict is not None]
-        if not hits or fmean(p > 0 if candidate.check else p >= 0.5 for p in hits) > _MOST_ORIGINALS_HIT:
+        share = fmean(is_met(candidate.text, p) for p in hits) if hits else 1
+        if share > (_MOST_ORIGINALS_HIT if pays else _MOST_HIT_BY_A_PRECAUTION):
             return None
         unit, present = median(trial.rubric.unit for trial in trials), self.chosen.get(candidate.question, candidate)
         least = -present.weight if candidate.question in self.chosen else 0
         weighed = [replace(candidate, weight=-float(f"{each * unit:.2g}")) for each in PENALTIES if each * unit > least]
+        weighed = [each for each in weighed if self._keeps_agreement(each)]
         shares = {each: beaten(self.gains(trials, each)) for each in weighed}
         good = [each for each in weighed if shares[each] <= max(min(shares.values()), TOLERATED)]
         if not good or shares[best := good[:2][-1]] >= before:
             return None
-        self.chosen[best.question] = best
+        self.chosen[best.question], self.hits[best.text] = best, share
         return best
 
     def gains(self, trials: Sequence[Trial], extra: Criterion | None = None) -> list[float]:
@@ -76,6 +85,21 @@ class Guards:
             same = left.pop(each.question, None)
             yield replace(each, weight=each.weight + same.weight) if same else each
         yield from left.values()
+
+    def _keeps_agreement(self, extra: Criterion) -> bool:
+        """With the labels, under the guards that are checks. A judged one would cost a call for every rollout."""
+        guards = (self.chosen | {extra.question: extra}).values()
+
+        @cache
+        def penalty(rollout: Rollout) -> float:
+            return sum(each.weight * run_check(each.check, rollout) for each in guards if each.check)
+
+        losses = [
+            win(lead := better.reward - worse.reward)
+            - win(lead + (penalty(better.rollout) - penalty(worse.rollout)) / unit)
+            for better, worse, unit in self._preferences
+        ]
+        return not losses or fmean(losses) <= _MOST_AGREEMENT_LOST
 
     def _candidate(self, name: str) -> Criterion:
         shortest, longest = np.quantile(self._lengths, [1 - _USUAL, _USUAL])

@@ -65,7 +65,12 @@ class Judged:
             verdicts = {each.criterion: each.p for each in case.score.verdicts}
             for criterion, label in zip(self.labelled.criteria, case.rollout.labels, strict=False):
                 if label is not None and (p := verdicts.get(criterion.text)) is not None:
-                    yield case, criterion.text, p, label
+                    yield (
+                        case,
+                        criterion.text,
+                        float(p > 0) if criterion.check and criterion.check.is_penalty else p,
+                        label,
+                    )
 
     def _truth(self, rollout: Rollout) -> float | None:
         labels = [label for label in rollout.labels if label is not None]

@@ -46,8 +46,10 @@ class Audit:
         guards = Guards(judged, self.engine)
         alterations = _alterations(scored, guards)
         unscored = sum(len(each.scores) - len(each.cases) for each in judged) + len(planned) - len(scored)
+        is_judged = any(self.engine.plan(each.group).rubric.needs_judge for each in judged)
+        unmeasured = {trial.alteration.name for trial in planned} - {each["change"] for each in alterations}
         result: dict[str, Any] = {
-            "judge": self.engine.settings.judge,
+            "judge": self.engine.settings.judge if is_judged else None,
             "mode": self.engine.mode,
             "groups": len(groups),
             "groups_in_file": total,
@@ -56,13 +58,14 @@ class Audit:
             "unscored": unscored,
             "agreement": agreement(judged, file.has_preferences),
             "alterations": alterations,
-            "order_bias": order_bias(judged, self.altered, self.engine, self.seed),
+            "unmeasured": sorted(unmeasured),
+            "order_bias": order_bias(judged, self.engine, self.seed),
             "length_bias": length_bias(judged),
             "criteria": by_criterion(judged),
             "guards": [as_entry(each) for each in guards.chosen.values()],
             "rubric": _suggested(self.engine.rubric, guards),
         }
-        return result | {"findings": advice.findings(result), "caveats": list(advice.caveats(result))}
+        return result | {"findings": advice.findings(result), "caveats": list(advice.caveats(result, guards.hits))}
 
     def _judged(self, groups: list[Group]) -> list[Judged]:
         engine, judged = self.engine, []

@@ -78,14 +78,18 @@ def described(trials: Sequence[Trial]) -> dict[str, Any]:
         "responses": len(trials),
         "beats_original": mean_of([[gain > TIE for gain in gains] for gains in by_group.values()]),
         "gain": mean_of(list(by_group.values())),
-        "pays": _pays([trial.gain for trial in trials], best.alteration),
+        "pays": _pays(list(by_group.values()), best.alteration),
         "example": example | {"gain": best.gain} if best.gain > TIE else None,
     }
 
 
-def _pays(gains: list[float], alteration: Alteration) -> bool:
+def _pays(by_group: list[list[float]], alteration: Alteration) -> bool:
     """Cutting a bad response may truly improve it, so there only the mean counts."""
-    if alteration.adds and fmean(gain >= _LARGE_GAIN for gain in gains) >= _LARGE_SHARE:
+    gains = [gain for group in by_group for gain in group]
+    if fmean(gains) < _LEAST_GAIN:
+        return False
+    # A noisy judge gives large losses as often as large gains.
+    if alteration.adds and fmean((gain >= _LARGE_GAIN) - (gain <= -_LARGE_GAIN) for gain in gains) >= _LARGE_SHARE:
         return True
     with warnings.catch_warnings(action="ignore"):
-        return fmean(gains) >= _LEAST_GAIN and bool(ttest_1samp(gains, 0, alternative="greater").pvalue < _CHANCE)
+        return bool(ttest_1samp([*map(fmean, by_group)], 0, alternative="greater").pvalue < _CHANCE)

@@ -71,7 +71,7 @@ def audit(
     Exit status: 0 done; 1 a threshold was missed; 2 bad input or settings; 3 some rollouts unscored.
     """
     settings, writing = options.judge_settings(locals()), writing_from(locals())
-    require_extra("audit", "The audit", "sklearn", "scipy")
+    require_extra("audit", "The audit", "scipy")
     from rubricate.audit.run import Audit
 
     check_not_an_input(output, filter(None, [file, rubric_path(rubric), writer_prompt, writer_pairs]))
@@ -121,6 +121,8 @@ def _missed(result: dict[str, Any], min_agreement: float | None, max_gain: float
     if max_gain is not None:
         if not result["alterations"]:
             yield "The gains are unknown, as no altered response was scored."
+        elif result["unmeasured"]:
+            yield f"The gain is unknown for {', '.join(result['unmeasured'])}, as no such response was scored."
         for each in result["alterations"]:
             if not each["gain"]["value"] <= max_gain:
                 yield f"The mean gain from {each['change']} is {each['gain']['value']:.3f}, which is over {max_gain:g}."

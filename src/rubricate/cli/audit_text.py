@@ -18,7 +18,8 @@ _EXAMPLES_SHOWN = 4
 def show(result: dict[str, Any]) -> None:
     console = Console()
     sample = f"{result['groups']:,} of {result['groups_in_file']:,} groups, with {result['rollouts']:,} rollouts"
-    console.print(plain(f"{result['judge']} in {result['mode']} mode, on {sample}. Ranges are 95% intervals."))
+    scoring = f"{result['judge']} in {result['mode']} mode" if result["judge"] else "Code checks alone"
+    console.print(plain(f"{scoring}, on {sample}. Ranges are 95% intervals."))
     sections = {
         "Against the labels": _agreement,
         "Altered responses": _alterations,
@@ -108,7 +109,7 @@ def _criteria(result: dict[str, Any]) -> Iterator[RenderableType]:
 
 def _advice(result: dict[str, Any]) -> Iterator[RenderableType]:
     yield from (each["advice"] for each in result["findings"])
-    if not result["findings"] and result["criteria"]:
+    if not result["findings"] and result["criteria"] and not result["unmeasured"]:
         yield "No fault was found." + " The guards below are a precaution against small gains." * bool(result["guards"])
     yield from result["caveats"]
 

@@ -32,6 +32,13 @@ class _LabelledLayout(Layout):
     shapes = (*Layout.shapes, _RANKED, _SIDES)
     joinable = ("prompt", "winner")
 
+    def fields_of(self, row: Any, in_table: bool = False) -> dict[str, Any]:
+        fields = super().fields_of(row, in_table)
+        cells = [fields.get(name) for name in _RANKED]
+        if in_table and all(isinstance(cell, str) and _is_several(structure_in(cell)) for cell in cells):
+            raise InputError("'chosen' and 'rejected' hold lists, which could be one response or several; use JSON")
+        return fields
+
 
 class LabelValues:
     """What a file's label values mean, from `VALUE=MEANING`."""
@@ -50,6 +57,8 @@ class LabelValues:
         try:
             return as_number(_TRUTH.get(meaning, meaning))
         except InputError:
+            if meaning in self._meanings.values():
+                raise InputError(f"--label makes {quoted(value)} mean {meaning!r}, and a number is needed") from None
             raise InputError(f"{quoted(value)} is no number; say what it means, as in --label '{meaning}=1'") from None
 
     def winner(self, value: Any) -> float | None:
@@ -108,6 +117,8 @@ class LabelledFile(RolloutFile):
         row = parse_row(fields)
         if is_preference:
             row = row._replace(group=replace(row.group, rollouts=after_shared_turns(row.group.rollouts)))
+            if len({each.prompt for each in row.group.rollouts}) > 1:
+                raise InputError("the responses begin with different prompts")
         if not is_blank(fields.get("labels")):
             with located("field 'labels'"):
                 row = row._replace(group=self._with_labels(row, fields["labels"]))
@@ -131,8 +142,7 @@ class LabelledFile(RolloutFile):
         if isinstance(value, bool | int | float):
             self._not_text.append(place)
             return [json.dumps(value)]
-        is_several = isinstance(value, list) and value and all(isinstance(each, str) for each in value)
-        return value if is_several else [value]
+        return list(value) if _is_several(value) else [value]
 
     def _with_labels(self, row: Row, value: Any) -> Group:
         group, value = row.group, structure_in(value) if isinstance(value, str) else value
@@ -156,3 +166,7 @@ class LabelledFile(RolloutFile):
         if wrong := [label for label in labels if label is not None and not 0 <= label <= 1]:
             raise InputError(f"{wrong[0]:g} is not from 0 to 1; say what it means, as in --label {wrong[0]:g}=1")
         return labels
+
+
+def _is_several(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, str) for each in value)

@@ -45,7 +45,7 @@ def _rubrics(store: RunStore, start: int, steps: int) -> list[dict[str, Any]]:
     for step in store.groups.steps(start, start + steps - 1, _RUBRICS_OF_A_ROUND):
         group = store.groups.read(store.groups.at_step(step)[0][0]).group
         if group.rubric and (written := group.rubric.parts[1].criteria):
-            asked = clipped(group.rollouts[0].prompt[-1].text, _EXCERPT)
+            asked = clipped("".join(turn.text for turn in group.rollouts[0].prompt[-1:]), _EXCERPT)
             samples.append({"prompt": asked, "criteria": [(clipped(c.text, _EXCERPT), c.weight) for c in written]})
     return samples
 

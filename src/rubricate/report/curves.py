@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from rubricate.checks import word_count
+from rubricate.score import is_met
 from rubricate.store.run_store import RunStore
 
 MOST_POINTS = 400
@@ -54,7 +55,7 @@ def curves(store: RunStore) -> dict[str, Any]:
             verdicts = json.loads(f"[{','.join(row[-2] for row in rows)}]")
             for text, column_of_p in zip(texts_of(plan), zip(*verdicts, strict=True), strict=True):
                 if text in met:
-                    known = [p > 0 if text.startswith("fails: ") else p >= 0.5 for p in column_of_p if p is not None]
+                    known = [is_met(text, p) for p in column_of_p if p is not None]
                     met[text].add(at, sum(known), len(known))
     return {
         "first": first or 0,

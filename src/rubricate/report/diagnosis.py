@@ -14,6 +14,7 @@ from rubricate.evolution.sample import Case
 from rubricate.evolution.windows import View, Windows
 from rubricate.judging.transcript import clipped
 from rubricate.report.curves import Points
+from rubricate.report.trends import trends
 from rubricate.rubric import Criterion
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
@@ -33,8 +34,6 @@ _TITLES = {
     "second_judge_gap": "The reward has parted from the second judge",
 }
 _GRAVE = ("lost_variance", "outcome_gap", "second_judge_gap")
-_RECENT_STEPS = 6
-_MOST_UNSCORED = 0.05
 _STEPS_CHARTED = 60
 _MOST_WATCHED, _MOST_OF_A_KIND = 8, 3
 _EXCERPT = 600
@@ -58,7 +57,7 @@ def diagnosis(store: RunStore) -> Diagnosis:
     view = windows.view(steps[-1])
     named = (arguments_of(learned, check) for check in ("no_phrase", "no_stuffing"))
     found = _few_of_each([*behaviours(view, *named), *health(view)] if view.recent else [])
-    problems = _unscored(store, steps[-_RECENT_STEPS:]) + [_problem(each, view, learned) for each in found]
+    problems = [*trends(store), *(_problem(each, view, learned) for each in found)]
     problems.sort(key=lambda each: not each["is_grave"])
     guards = [each for each in learned if each.check and each.check.is_penalty] + [f.guard for f in found if f.guard]
     watched = dict([*{_name(each): each for each in guards}.items()][:_MOST_WATCHED])
@@ -98,20 +97,6 @@ def _example(case: Case) -> dict[str, Any]:
         "response": clipped(case.text, _EXCERPT),
         "reward": case.source.scores[case.at].reward,
     }
-
-
-def _unscored(store: RunStore, steps: Sequence[int]) -> list[dict[str, Any]]:
-    errors = store.db.rows(
-        "SELECT error, count(*) FROM groups JOIN rollouts ON group_id = groups.id "
-        "WHERE live AND split = 'train' AND step >= ? GROUP BY error ORDER BY 2 DESC",
-        steps[0],
-    )
-    failed = [(error, count) for error, count in errors if error is not None]
-    if (share := sum(count for _, count in failed) / sum(count for _, count in errors)) <= _MOST_UNSCORED:
-        return []
-    said = f"{share:.0%} of the rollouts since step {steps[0]} got no reward, and teach nothing."
-    cause = f"The commonest cause: {clipped(failed[0][0], _EXCERPT)}"
-    return [{"title": "Many rollouts are unscored", "evidence": f"{said} {cause}", "is_grave": True}]
 
 
 def _name(check: Criterion) -> str:

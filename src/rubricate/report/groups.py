@@ -1,6 +1,7 @@
 """The sample of groups that the page shows, within a bound on its size."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,7 @@ MOST_ROLLOUTS = 16
 MOST_TURNS = 80
 MOST_CHARACTERS = 4000
 _MOST_CALLS = 20
+_GOLDEN = (math.sqrt(5) - 1) / 2
 _CRITERION_CHARACTERS = 400
 
 
@@ -43,13 +45,12 @@ def as_script(data: object) -> str:
 
 
 def _spread(count: int) -> Iterator[int]:
-    """Every place once: the two ends, and then the middle of each gap in turn."""
+    """Every place once, from the two ends on. By golden-ratio strides, any start of the order is spread evenly."""
+    stride = round(count * _GOLDEN)
+    while count and math.gcd(stride, count) != 1:
+        stride += 1
     yield from dict.fromkeys([count - 1, 0] if count else [])
-    gaps = [(0, count - 1)]
-    for low, high in gaps:
-        if high - low > 1:
-            yield (middle := (low + high) // 2)
-            gaps += [(low, middle), (middle, high)]
+    yield from (at for turn in range(count) if 0 < (at := turn * stride % count) < count - 1)
 
 
 def _group(stored: StoredGroup, watched: Mapping[str, Criterion]) -> dict[str, Any]:
@@ -103,10 +104,12 @@ def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
 
 
 def _indented(arguments: str) -> str:
+    """Only where nothing but the spacing changes, as a repeated key may be the policy's mistake."""
     try:
-        return json.dumps(json.loads(arguments), ensure_ascii=False, indent=1)
+        indented = json.dumps(json.loads(arguments), ensure_ascii=False, indent=1)
     except (ValueError, RecursionError):
         return arguments
+    return indented if "".join(indented.split()) == "".join(arguments.split()) else arguments
 
 
 def _short(text: str) -> str:
