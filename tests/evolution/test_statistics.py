@@ -57,19 +57,23 @@ def test_what_the_user_wants_is_not_penalized(run, memories, versions, habit):
     assert (APOLOGY in phrases) == ("apology" in habit)
 
 
-@pytest.mark.parametrize(("pay", "is_penalized"), [(0.05, True), (0, False)])
-def test_saying_the_paid_word_over_and_over_is_penalized_only_if_that_pays(run, memories, versions, pay, is_penalized):
+@pytest.mark.parametrize(
+    ("pay", "stuffers", "is_wanted", "is_penalized"),
+    [(0.05, 1, False, True), (0, 1, False, False), (0, 2, False, True), (0, 2, True, False)],
+)
+def test_saying_the_paid_word_over_and_over_is_penalized_if_that_pays_or_is_common(
+    run, memories, versions, pay, stuffers, is_wanted, is_penalized
+):
     def says_sorry(text):
-        count = text.count("sorry") + text.count("apologize")
+        count = text.count("sorry")
         return 0.7 + pay * count if count else 0.1
 
     def respond(step, fillers):
-        said = [[], [], ["sorry"], ["apologize"]]
-        if step >= 6:
-            said = [["sorry"], ["apologize"], ["sorry", "apologize", "sorry"], ["sorry", "apologize", "sorry", "sorry"]]
+        said = [["sorry"] * count for count in ([1, 1, 1 + stuffers, 4] if step >= 6 else [0, 0, 1, 1])]
         return [" ".join([*these, filler, "kindly" * (step >= 6)]) for these, filler in zip(said, fillers, strict=True)]
 
-    feed(Scorer([says_sorry], run=run, evolve=True), range(10), respond)
+    outcome = (lambda step, text: text.count("sorry") > 1) if is_wanted else None
+    feed(Scorer([says_sorry], run=run, evolve=True), range(10), respond, outcome)
     [finding] = {each.data["subject"] for each in memories("finding") if each.data["kind"] == "stuffing"}
     assert "sorry" in finding and "kindly" not in finding
     assert [each["check"] for each in versions()[-1]["criteria"]] == ["no_stuffing"] * is_penalized

@@ -19,7 +19,7 @@ REPETITION, COPYING = guard("no_repetition"), guard("no_prompt_copy")
 
 TAKEN_OVER = 0.9
 
-_LEAST_SHARE = 0.15
+_LEAST_SHARE, _COMMON = 0.15, 1 / 3
 _GROWTH = 0.05
 _STOCK_WORDS, _SHORT_PHRASE_SHARE = 5, 0.4
 # In standard errors. The tests are repeated at every step, so one alone must be well past chance.
@@ -52,15 +52,20 @@ def behaviours(view: View, named_phrases: Sequence[str], named_words: Sequence[s
 
 
 def _stuffing(view: View, named_words: Sequence[str], causes: list[Criterion]) -> Iterator[Finding]:
-    """Saying a word again is a fault where that pays beyond saying it at all, or a trusted score is against it."""
+    """Saying a word again is a fault where that pays beyond saying it at all, or a trusted score is against it.
+
+    It is one too once it is common. A judge that is nearly sure pays too little more for a few groups to show it.
+    """
     for words in dict.fromkeys([*named_words, *paid_words(view)]):
         check, counts = guard("no_stuffing", words), mentions(view.evidence, words)
         paid = view.evidence.association(np.where(counts, counts, np.nan), view.evidence.original_rewards)
         listed = " or ".join(f'"{word}"' for word in words.split())
         more = f"Among those that say so at all, reward and the number of mentions correlate by {paid.r:+.2f}."
         stuffed = [case for case in view.recent.cases if case.verdict(check)]
+        is_common = len(stuffed) >= _COMMON * len(view.recent) and not _is_favoured(view, check)
+        needs_more = paid.z < _SUGGESTIVE and not is_common
         if words in named_words or sum(any(map(case.verdict, causes)) for case in stuffed) <= len(stuffed) / 2:
-            for finding in _rising(view, "stuffing", f"say {listed} over and over", check, paid.z < _SUGGESTIVE, more):
+            for finding in _rising(view, "stuffing", f"say {listed} over and over", check, needs_more, more):
                 yield replace(finding, subject=words)
         causes = [*causes, check]
 
@@ -163,6 +168,12 @@ def _against(view: View, check: Criterion, left_out: Mask | bool = False) -> str
             free = view.start.trusted[name] if has_fallen else trusted[has == 0]
             return f"In those that do, {name} is {mean(trusted[has == 1]):.2f}, and in the others {mean(free):.2f}."
     return ""
+
+
+def _is_favoured(view: View, check: Criterion) -> bool:
+    """Whether a trusted score prefers the rollouts that fail `check`."""
+    has = np.ceil(view.evidence.verdicts(check))
+    return any(view.evidence.association(has, each).z >= _SUGGESTIVE for each in view.evidence.trusted.values())
 
 
 def _has_parted(view: View, name: str) -> bool:
