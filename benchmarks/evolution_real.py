@@ -150,7 +150,7 @@ def course(run: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[43, 44, 45])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[43, 44, 45, 46])
     parser.add_argument("--output", type=Path, default=Path("runs/evolution"), help="Runs in it are resumed.")
     options, pooled = parser.parse_args(), defaultdict(list)
     for seed in options.seeds:
