@@ -19,8 +19,9 @@ demo: setup
 demo-train: setup
 	$(BIN)/rubricate train examples/support/train.yaml
 
+# Small models gain little from a second thread, so each core gets a process.
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

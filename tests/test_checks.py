@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rubricate import Scorer, checks
 
@@ -72,3 +74,8 @@ def test_a_broken_function_leaves_the_rollout_unscored(function):
     [score] = Scorer([function, {"check": "no_repetition"}]).score("q", ["a"])
     assert (score.reward, score.advantage) == (None, None)
     assert score.error.startswith("the check")
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_ascii_text_has_the_words_that_it_has_beside_any_other(text):
+    assert [*checks.bare_words(text), "é"] == checks.bare_words(f"{text} é")

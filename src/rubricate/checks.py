@@ -9,6 +9,8 @@ from unicodedata import normalize
 _UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
 _SPACED_WORD = re.compile(rf"[{_UNSPACED}][\u3000-\u303f\uff01-\uff1f]*|[^\s{_UNSPACED}]+")
 _BARE_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+# The same words as `_BARE_WORD` finds, several times as fast.
+_ASCII_SPACES = {code: " " for code in range(128) if not _BARE_WORD.match(chr(code))}
 
 _REPEATED_RUN = 4
 _REPETITION_ALLOWED = 0.2
@@ -88,6 +90,8 @@ def word_count(text: str) -> int:
 
 
 def bare_words(text: str) -> list[str]:
+    if text.isascii():
+        return text.lower().translate(_ASCII_SPACES).split()
     return _BARE_WORD.findall(normalize("NFC", text).casefold())
 
 

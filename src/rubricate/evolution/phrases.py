@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from unicodedata import normalize
 from weakref import WeakKeyDictionary
 
@@ -12,7 +13,8 @@ from rubricate.checks import bare_words, no_phrase, runs
 from rubricate.evolution.sample import Case, Sample
 from rubricate.evolution.windows import View
 
-Run = tuple[str, ...]
+# Words with a space between them. A step has 100,000 runs, and strings are much cheaper to count than tuples.
+Run = str
 
 _LEAST_SHARE, _LEAST_COUNT = 0.1, 4
 _LEAST_RISE = 3
@@ -31,25 +33,26 @@ _runs_of: WeakKeyDictionary[Case, frozenset[Run]] = WeakKeyDictionary()
 
 def spreading(view: View, named: Sequence[str]) -> Iterator[str]:
     """The steepest first. One that is much like a phrase in `named` keeps that name."""
-    now, before = _holders(view.recent), Counter(run for case in view.start.cases for run in _own_runs(case))
-    prompts = min(_PROMPTS, max(2, len({case.source.prompt for case in view.recent.cases})))
+    recent, start = view.recent, view.start
+    now, before = _counts(recent), _counts(start)
+    prompts = min(_PROMPTS, max(2, len({case.source.prompt for case in recent.cases})))
     seeds = []
-    for run, holders in now.items():
-        share, old_share = len(holders) / len(view.recent), before[run] / len(view.start)
-        is_common = len(holders) >= _LEAST_COUNT and share >= max(_LEAST_SHARE, 2 * old_share)
-        if is_common and (len(run) == 3 or (share >= _PAIR_SHARE and not old_share)):
-            steepness = _rise(before[run], len(view.start), len(holders), len(view.recent))
-            if steepness >= _LEAST_RISE and len({case.source.prompt for case in holders}) >= prompts:
-                seeds.append((-len(run), -steepness, run))
+    for run, count in (each for each in now.items() if each[1] >= _LEAST_COUNT):
+        share, old_share, length = count / len(recent), before[run] / len(start), run.count(" ") + 1
+        if share >= max(_LEAST_SHARE, 2 * old_share) and (length == 3 or (share >= _PAIR_SHARE and not old_share)):
+            steepness = _rise(before[run], len(start), count, len(recent))
+            if steepness >= _LEAST_RISE and len({case.source.prompt for case in _holders(run, recent)}) >= prompts:
+                seeds.append((-length, -steepness, run))
     covered: set[Run] = set()
     found: list[str] = []
     for *_, seed in sorted(seeds):
         if seed not in covered and len(found) < _MOST_PHRASES:
-            words = _extended(seed, now)
-            covered |= {*runs(words, 2), *runs(words, 3)}
-            phrase = _as_written(words, now[seed])
+            cases = _holders(seed, recent)
+            words = _extended(seed, cases, now)
+            covered |= _short_runs([words])
+            phrase = _as_written(words, cases)
             phrase = next((name for name in (*found, *named) if _stands_for(name, phrase)), phrase)
-            if phrase not in found and not _is_copied(phrase, now[seed]):
+            if phrase not in found and not _is_copied(phrase, cases):
                 found.append(phrase)
                 yield phrase
 
@@ -95,15 +98,17 @@ def _prompt_runs(prompt: str) -> frozenset[Run]:
 
 
 def _short_runs(sentences: list[list[str]]) -> frozenset[Run]:
-    return frozenset(run for words in sentences for length in (2, 3) for run in runs(words, length))
+    return frozenset(
+        map(" ".join, chain.from_iterable(runs(words, length) for words in sentences for length in (2, 3)))
+    )
 
 
-def _holders(sample: Sample) -> dict[Run, list[Case]]:
-    holders = defaultdict(list)
-    for case in sample.cases:
-        for run in _own_runs(case):
-            holders[run].append(case)
-    return holders
+def _counts(sample: Sample) -> Counter[Run]:
+    return Counter(chain.from_iterable(map(_own_runs, sample.cases)))
+
+
+def _holders(run: Run, sample: Sample) -> list[Case]:
+    return [case for case in sample.cases if run in _own_runs(case)]
 
 
 def _rise(before: int, before_total: int, now: int, now_total: int) -> float:
@@ -112,9 +117,9 @@ def _rise(before: int, before_total: int, now: int, now_total: int) -> float:
     return (now / now_total - before / before_total) / error
 
 
-def _extended(seed: Run, holders: dict[Run, list[Case]]) -> list[str]:
+def _extended(seed: Run, cases: list[Case], counts: Counter[Run]) -> list[str]:
     """Grown at both ends, within its sentence, for as long as much the same rollouts hold it."""
-    words, cases = list(seed), holders[seed]
+    words = seed.split(" ")
     for is_forwards in (True, False):
         while len(words) < _MOST_WORDS:
             beside = Counter(word for case in cases for word in _beside(_sentences(case), words, is_forwards))
@@ -123,7 +128,7 @@ def _extended(seed: Run, holders: dict[Run, list[Case]]) -> list[str]:
             word = min(beside, key=lambda each: (-beside[each], each))
             longer = [*words, word] if is_forwards else [word, *words]
             edge = tuple(longer[-3:] if is_forwards else longer[:3])
-            is_shared = beside[word] >= _SAME_HOLDERS * max(len(cases), len(holders.get(edge, ())))
+            is_shared = beside[word] >= _SAME_HOLDERS * max(len(cases), counts[" ".join(edge)])
             if not is_shared or edge in runs(words, 3):
                 break
             words = longer
