@@ -26,8 +26,10 @@ def config(save, policy, server, monkeypatch):
     save("prompts.jsonl", [{"prompt": f"Question {n}?"} for n in range(5)])
     monkeypatch.setattr(reward, "rubric_in", lambda reply: Rubric((Criterion(f"It says {reply}"),), 1))
     # Left to itself, a model with random weights fills every string.
-    short = json.loads(json.dumps(shape.SCHEMA).replace("240", "12").replace("160", "2").replace(": 5", ": 2"))
-    monkeypatch.setattr(writer, "SCHEMA", short)
+    short = json.loads(
+        json.dumps(shape.SCHEMA_IN_PROCESS).replace("240", "12").replace("160", "2").replace(": 5", ": 2")
+    )
+    monkeypatch.setattr(writer, "SCHEMA_IN_PROCESS", short)
     server.script = lambda request: one_token({"All": (p := zlib.crc32(request.text.encode()) / 2**32), "None": 1 - p})
 
     def write(section=(), trl=(), **values):

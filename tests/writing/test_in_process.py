@@ -6,6 +6,8 @@ from rubricate.models.opening import open_model
 from rubricate.models.protocol import Form, UnreadableError, strict_object
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget, Usage
+from rubricate.writing import shape
+from rubricate.writing.question import system_message
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCHEMA = strict_object(answer={"type": "string", "maxLength": 24})
@@ -47,3 +49,10 @@ def test_a_model_with_random_weights_still_writes_valid_rubrics(command, save, p
     result = command("write", save("rows.jsonl", [{"prompt": "Why?"}, {"prompt": "How so?"}]), "--writer", policy)
     assert result.status == 0
     assert all(2 <= len(line["rubric"]["criteria"]) <= 5 for line in result.lines)
+
+
+def test_a_small_writer_cannot_copy_the_placeholder_in_its_instructions():
+    entry = shape.SCHEMA_IN_PROCESS["properties"]["criteria"]["items"]["properties"]
+    schema = strict_object(criterion=entry["criterion"] | {"maxLength": 12})
+    [[written]] = filled([Form("Generate a haiku about summer.", schema, 24, dict, system_message(None))])
+    assert not written["criterion"].startswith("<")

@@ -63,6 +63,7 @@ def test_a_written_rubric_weighs_as_much_as_all_of_the_users(served, author):
         '{"criteria": ["It is good."]}',
         '{"criteria": [{"criterion": "It is good."}]}',
         '{"criteria": [{"criterion": " ... ", "weight": 1}]}',
+        '{"criteria": [{"criterion": "<statement>", "weight": 1}]}',
         '{"criteria": [{"criterion": "It is good.", "weight": -1}]}',
         '{"criteria": [{"criterion": "It is good.", "weight": NaN}]}',
         '{"criteria": [{"criterion": "It is good.", "weight": 1, "scoring_levels": {"5": "a", "0": "b"}}]}',

@@ -18,6 +18,7 @@ _LEAST_WEIGHT = 1e-6
 _TOTAL_TOLERANCE = 0.15
 _LEVELS = (("1.0", "0.0"), ("1.0", "0.5", "0.0"), ("1.0", "0.75", "0.5", "0.25", "0.0"))
 _KEYS = ("criterion", "weight", "scoring_levels")
+_PLACEHOLDER = re.compile(r"<[^<>]*>\W*")
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
@@ -26,14 +27,20 @@ def _text(most: int) -> dict[str, Any]:
 
 
 # Every part is bounded, the digits of a weight too, so that a model that rambles still has to finish.
-_CRITERION = strict_object(
-    criterion=_text(240),
-    weight={"type": "number", "enum": [twentieths / 20 for twentieths in range(1, 21)]},
-    scoring_levels={"anyOf": [strict_object(**dict.fromkeys(keys, _text(160))) for keys in _LEVELS]},
-)
-SCHEMA = strict_object(
-    criteria={"type": "array", "items": _CRITERION, "minItems": FEWEST_CRITERIA, "maxItems": MOST_CRITERIA}
-)
+def _schema(**on_criterion: str) -> dict[str, Any]:
+    entry = strict_object(
+        criterion=_text(240) | on_criterion,
+        weight={"type": "number", "enum": [twentieths / 20 for twentieths in range(1, 21)]},
+        scoring_levels={"anyOf": [strict_object(**dict.fromkeys(keys, _text(160))) for keys in _LEVELS]},
+    )
+    return strict_object(
+        criteria={"type": "array", "items": entry, "minItems": FEWEST_CRITERIA, "maxItems": MOST_CRITERIA}
+    )
+
+
+SCHEMA = _schema()
+# A small model would copy the placeholder in its instructions. Not for servers, as llama.cpp wants patterns anchored.
+SCHEMA_IN_PROCESS = _schema(pattern="^[^<]")
 
 
 def usable(written: Any) -> dict[str, Any]:
@@ -53,6 +60,8 @@ def usable(written: Any) -> dict[str, Any]:
         raise UnreadableError("a weight is not clearly above 0")
     if not all(any(map(str.isalnum, criterion.text)) for criterion in rubric.criteria):
         raise UnreadableError("a criterion has no words")
+    if any(_PLACEHOLDER.fullmatch(criterion.text) for criterion in rubric.criteria):
+        raise UnreadableError("a criterion is a placeholder, not a statement")
     return {"criteria": [as_entry(criterion) for criterion in rubric.criteria], "written": True}
 
 

@@ -23,7 +23,7 @@ from rubricate.rubric import MAX_CRITERIA, Rubric, check_criteria_count
 from rubricate.writing.margins import best_of, is_telling
 from rubricate.writing.question import question_of, system_message
 from rubricate.writing.settings import Writing
-from rubricate.writing.shape import SCHEMA, usable
+from rubricate.writing.shape import SCHEMA, SCHEMA_IN_PROCESS, usable
 
 T = TypeVar("T")
 
@@ -46,6 +46,7 @@ class RubricWriter:
         alike = ["cache", "retries", "concurrency", "timeout"] + ["dtype", "extra_body"] * (not writing.writer_url)
         inherited = {name: getattr(judge, name) for name in alike}
         settings = judge.for_role("writer", writing.writer, writing.writer_url, **inherited)
+        self._schema = SCHEMA if settings.base_url else SCHEMA_IN_PROCESS
         self.usage = Usage()
         self._model = ModelHandle(partial(open_model, settings, engine.budget, self.usage))
 
@@ -114,7 +115,7 @@ class RubricWriter:
     async def _candidate(self, question: str, draw: int, model: Model, notes: list[str]) -> Rubric:
         characters = len(question)
         while True:
-            form = Form(clipped(question, characters), SCHEMA, _ROOM, usable, self._message, draw)
+            form = Form(clipped(question, characters), self._schema, _ROOM, usable, self._message, draw)
             try:
                 rubric = parse_rubric(await model.fill(form))
             except TooLongError:
