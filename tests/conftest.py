@@ -1,6 +1,7 @@
 import json
 import logging
 import sys
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from hypothesis import settings
 from rubricate import Scorer
 from rubricate.cli.app import main
 from rubricate.models.served import chat, outage
+from tests.running_service import RunningService
 from tests.scripted import ScriptedServer
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
@@ -19,7 +21,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch):
-    for name in ("RUBRICATE_API_KEY", "OPENAI_API_KEY"):
+    for name in ("RUBRICATE_API_KEY", "OPENAI_API_KEY", "RUBRICATE_SERVICE_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(chat, "FIRST_BACKOFF", 0.001)
     monkeypatch.setattr(outage, "PAUSES", (0.01,) * 3)
@@ -45,6 +47,18 @@ def served(server):
     yield make
     for scorer in scorers:
         scorer.close()
+
+
+@pytest.fixture
+def service(server):
+    """Starts `rubricate serve` with `server` as its judge."""
+
+    def start(*flags, rubric="It mentions cats.", **options):
+        judge = ("--judge", "scripted", "--base-url", server.url, "--retries", 0)
+        return stack.enter_context(RunningService(*judge, *(("--rubric", rubric) if rubric else ()), *flags, **options))
+
+    with ExitStack() as stack:
+        yield start
 
 
 @pytest.fixture

@@ -127,6 +127,11 @@ class Engine:
             for _, _, future in under_way:
                 future.cancel()
 
+    def open(self) -> None:
+        """Raises now if a judge that the rubric needs cannot be opened."""
+        if self.rubric.needs_judge or self.mode != "criteria":
+            self._open_model()
+
     def close(self) -> None:
         self._model.close()
 

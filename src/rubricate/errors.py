@@ -24,6 +24,10 @@ class JudgeDownError(RubricateError):
     """Several batches in a row got no reward, so training would learn from nothing."""
 
 
+class UnscoredError(RubricateError):
+    """The judge gave no usable score, where a trainer needs one."""
+
+
 class StoreError(RubricateError):
     """A run folder cannot be read or written."""
 

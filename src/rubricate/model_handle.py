@@ -1,16 +1,23 @@
-"""A model that is opened when it is first needed, and again after a fork or a close."""
+"""A model, or a connection to one, that is opened when it is first needed, and again after a fork or a close."""
 
 import os
 import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import Generic, Protocol, TypeVar
 
 from rubricate import background
-from rubricate.models.protocol import Model
 
 
-class ModelHandle:
+class _Closable(Protocol):
+    async def close(self) -> None: ...
+
+
+Model = TypeVar("Model", bound=_Closable)
+
+
+class ModelHandle(Generic[Model]):
     def __init__(self, open_model: Callable[[], Model]) -> None:
         self._open_model = open_model
         self._lock = threading.Lock()
@@ -34,5 +41,5 @@ class ModelHandle:
             closing.result()
 
 
-def _close(model: Model, process: int) -> Future[None] | None:
+def _close(model: _Closable, process: int) -> Future[None] | None:
     return background.submit(model.close()) if process == os.getpid() else None

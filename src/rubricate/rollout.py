@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from rubricate.errors import JudgmentError
 from rubricate.rubric import Criterion, Rubric
 
 MAX_GROUP_SIZE = 4096
@@ -102,7 +103,7 @@ class Group:
     step: int | None = None
     split: str = "train"
     learned: tuple[Criterion, ...] = ()
-    known: tuple[Mapping[str, float], ...] = ()
+    known: tuple[Mapping[str, float | JudgmentError], ...] = ()
     notes: tuple[str, ...] = ()
     error: str | None = None
 

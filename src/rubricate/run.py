@@ -19,6 +19,7 @@ from rubricate.score import Score
 from rubricate.store.encoding import prompt_digest
 from rubricate.store.groups import Judging
 from rubricate.store.presence import Presence, presence_in
+from rubricate.store.receipts import Receipt
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 
@@ -116,7 +117,13 @@ class Run:
                 self._under_way.update(tickets)
             return tickets
 
-    def record(self, groups: Sequence[Group], tickets: Sequence[Ticket], scored: Sequence[Sequence[Score]]) -> None:
+    def record(
+        self,
+        groups: Sequence[Group],
+        tickets: Sequence[Ticket],
+        scored: Sequence[Sequence[Score]],
+        receipts: Sequence[Receipt] = (),
+    ) -> None:
         engine, settings = self._engine, self._engine.settings
         with self._lock, self.store.db.transaction():
             for group, ticket, scores in zip(groups, tickets, scored, strict=True):
@@ -126,7 +133,9 @@ class Run:
                     plan.rubric, plan.questions, settings.judge, is_served, plan.mode, engine.show_thinking
                 )
                 tokens, self._tokens_recorded = engine.usage.tokens - self._tokens_recorded, engine.usage.tokens
-                self.store.groups.add(group, judging, scores, ticket.versions, tokens)
+                group_id = self.store.groups.add(group, judging, scores, ticket.versions, tokens)
+                for receipt in receipts:
+                    self.store.receipts.add(receipt, group_id)
 
     def end(self, tickets: Sequence[Ticket]) -> None:
         with self._tickets_lock:

@@ -43,6 +43,13 @@ class Score:
         return line
 
 
+def score_from(line: dict[str, Any]) -> Score:
+    """The reverse of `to_dict`."""
+    verdicts = tuple(Verdict(each["criterion"], each["weight"], each["p"]) for each in line["verdicts"])
+    notes = tuple(line.get("notes", ()))
+    return Score(line["reward"], line["advantage"], line["error"], verdicts, line.get("explanation"), notes)
+
+
 def advantages(rewards: Sequence[float | None]) -> list[float | None]:
     """Distance from the mean in sample standard deviations, over the scored rollouts."""
     scored = [reward for reward in rewards if reward is not None]

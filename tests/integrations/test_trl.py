@@ -15,6 +15,7 @@ from pytest import approx
 
 from rubricate import JudgeDownError, SettingsError
 from rubricate.integrations.trl import attach, reward_function
+from tests.running_service import stored
 from tests.scripted import Failure, by_keyword, by_quality, shown_replies
 from tests.tiny_policy import scripted_trainer
 
@@ -105,11 +106,13 @@ def test_a_judge_that_stays_down_stops_training(trainer, served, server):
     assert made.advantages == [[0, 0, 0, 0]]
 
 
-def test_groups_stay_whole_across_two_processes(policy, server, tmp_path):
+def test_groups_stay_whole_across_two_processes(policy, server, service, save, command, tmp_path):
     def script(request):
         return Failure(401) if request["model"] != "scripted" and "0.80" in request.text else by_quality(request)
 
     server.script = script
+    rubric = save("rubric.json", '[{"check": "regex", "pattern": "cats"}]')
+    running = service("--run", tmp_path / "served", "--evolve", rubric=rubric)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
@@ -117,7 +120,7 @@ def test_groups_stay_whole_across_two_processes(policy, server, tmp_path):
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--cpu", "-m", "tests.integrations.two_processes"]
     processes = [
         subprocess.Popen(
-            [*launch, policy, server.url, tmp_path],
+            [*launch, policy, server.url, running.url, tmp_path],
             cwd=Path(__file__).parents[2],
             env=environment | {"RANK": rank, "LOCAL_RANK": rank},
         )
@@ -132,6 +135,9 @@ def test_groups_stay_whole_across_two_processes(policy, server, tmp_path):
     # The guard reaches both at the same step.
     assert first["evolving"] == second["evolving"] == sorted(first["evolving"], reverse=True)
     assert first["evolving"][3] and not first["evolving"][-1]
+    assert first["evolving in a service"] == second["evolving in a service"] == first["evolving"]
+    assert [row[0] for row in stored(tmp_path / "served", "count(*)", "GROUP BY step")] == [12] * 8
+    assert "no_repetition" in command("history", tmp_path / "served").out
     rising = [-0.15, -0.05, 0.05, 0.15]
     for name in ("attach", "plain"):
         assert first[name] + second[name] == approx([*rising, *rising[::-1], *rising], abs=1e-6)

@@ -16,6 +16,7 @@ from rubricate.cli.history import history, rollback
 from rubricate.cli.report import report
 from rubricate.cli.rescore import rescore
 from rubricate.cli.score import score
+from rubricate.cli.serve import serve
 from rubricate.cli.terminal import LogHandler, say
 from rubricate.cli.train import train
 from rubricate.cli.write import write
@@ -24,7 +25,7 @@ from rubricate.errors import RubricateError
 BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (score, write, audit, train, cotrain, evolve, history, rollback, rescore, report):
+for command in (score, write, audit, train, cotrain, serve, evolve, history, rollback, rescore, report):
     app.command()(command)
 
 

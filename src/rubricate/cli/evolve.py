@@ -2,13 +2,12 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from rubricate.cli import options
-from rubricate.cli.options import option
+from rubricate.cli import evolving, options
 from rubricate.cli.summary import Summary
 from rubricate.cli.terminal import progress, say
 from rubricate.engine import Engine
@@ -34,26 +33,22 @@ def evolve(
     output: options.Output = None,
     field: options.Fields = None,
     show_thinking: options.ShowThinking = False,
-    analyst: Annotated[
-        str | None, option("Evolution", "MODEL", "A model that reads rollouts and proposes edits.")
-    ] = None,
-    analyst_url: Annotated[str | None, option("Evolution", "URL", "Its server, if not the judge's.")] = None,
-    analyst_every: Annotated[int | None, option("Evolution", "N", "Steps between its studies. Default: 5.")] = None,
-    analyst_sample: Annotated[str | None, option("Evolution", "N|all", "Rollouts that it reads. Default: 8.")] = None,
-    analyst_token_budget: Annotated[int | None, option("Evolution", "N", "Stop it at this many tokens.")] = None,
-    second_judge: Annotated[str | None, option("Evolution", "MODEL", "A judge that checks a small sample.")] = None,
-    second_judge_url: Annotated[str | None, option("Evolution", "URL", "Its server, if not the judge's.")] = None,
-    second_judge_sample: Annotated[int | None, option("Evolution", "N", "Rollouts a step. Default: 8.")] = None,
-    embedder: Annotated[str | None, option("Evolution", "MODEL|none", "What the analyst's searches use.")] = None,
-    embedder_url: Annotated[str | None, option("Evolution", "URL", "Its server, if not the judge's.")] = None,
-    static_memory: Annotated[int | None, option("Evolution", "N", "Latest summaries recalled. Default: 4.")] = None,
-    dynamic_memory: Annotated[int | None, option("Evolution", "N", "Search results recalled. Default: 10.")] = None,
-    scope: Annotated[str | None, option("Evolution", "global|prompt", "Whose rubric is edited.")] = None,
-    max_criteria: Annotated[int | None, option("Evolution", "N", "The most learned criteria. Default: 8.")] = None,
-    groups_per_step: Annotated[int, option("Evolution", "N", "For a log with no steps.")] = GROUPS_PER_STEP,
-    propose_only: Annotated[
-        bool, Option("--propose-only", help="Try edits, and adopt none.", rich_help_panel="Evolution")
-    ] = False,
+    analyst: evolving.Analyst = None,
+    analyst_url: evolving.AnalystUrl = None,
+    analyst_every: evolving.AnalystEvery = None,
+    analyst_sample: evolving.AnalystSample = None,
+    analyst_token_budget: evolving.AnalystTokenBudget = None,
+    second_judge: evolving.SecondJudge = None,
+    second_judge_url: evolving.SecondJudgeUrl = None,
+    second_judge_sample: evolving.SecondJudgeSample = None,
+    embedder: evolving.Embedder = None,
+    embedder_url: evolving.EmbedderUrl = None,
+    static_memory: evolving.StaticMemory = None,
+    dynamic_memory: evolving.DynamicMemory = None,
+    scope: evolving.Scope = None,
+    max_criteria: evolving.MaxCriteria = None,
+    groups_per_step: evolving.GroupsPerStep = GROUPS_PER_STEP,
+    propose_only: evolving.ProposeOnly = False,
     strategy: options.Strategy = None,
     orders: options.Orders = 1,
     seed: options.Seed = 0,
@@ -73,7 +68,8 @@ def evolve(
 
     Exit status: 0 all scored; 2 bad input or settings; 3 some unscored, the rest used.
     """
-    settings, evolution = options.judge_settings(locals()), _evolution(locals())
+    # A log does not wait for its rewards, so every study can finish before the next step.
+    settings, evolution = options.judge_settings(locals()), evolving.settings_in(locals(), synchronous=True)
     check_destination(output, [log, rubric_path(rubric) or log, *files_of(run)])
     engine = Engine(rubric, mode, show_thinking, settings, strategy, orders, seed)
     rollouts = RolloutFile(log, field or [], engine.plan)
@@ -124,15 +120,3 @@ def _is_done(store: RunStore, step: int, groups: list[Group]) -> bool:
         and given == sorted(row[2:] for row in store.groups.at_step(step))
         and not store.groups.has_unscored(step)
     )
-
-
-def _evolution(given: dict[str, Any]) -> Evolution:
-    """A log does not wait for its rewards, so every study can finish before the next step."""
-    chosen = {name: value for name, value in given.items() if name in Evolution.model_fields and value is not None}
-    # That one is for a request.
-    del chosen["timeout"]
-    if str(chosen.get("analyst_sample")).isdecimal():
-        chosen["analyst_sample"] = int(chosen["analyst_sample"])
-    if chosen.get("embedder") == "none":
-        chosen["embedder"] = False
-    return Evolution(**chosen, synchronous=True)

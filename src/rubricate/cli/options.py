@@ -13,8 +13,8 @@ from rubricate.models.settings import ModelSettings
 SOME_UNSCORED = 3
 
 
-def option(panel: str, metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel=panel)
+def option(panel: str, metavar: str, text: str, **bounds: Any) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel=panel, **bounds)
 
 
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
@@ -30,6 +30,7 @@ TrainingOutput = Annotated[
     Path | None, Option("--output", "-o", metavar="DIR", help="Where to save. A run already there is resumed.")
 ]
 TrainingRun = Annotated[Path | None, Option(metavar="DIR", help="Record the rollouts and the rubric's versions here.")]
+RecordingRun = Annotated[Path | None, Option(metavar="DIR", help="Record here, and score under this run's rubric.")]
 Fields = Annotated[
     list[str] | None, Option(metavar="NAME=COLUMN", help="Read a field from another column. Repeatable.")
 ]

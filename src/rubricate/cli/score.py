@@ -1,7 +1,7 @@
 """`rubricate score`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
@@ -10,15 +10,18 @@ import typer
 from typer import Argument, Option
 
 from rubricate.cli import options
+from rubricate.cli.options import option
 from rubricate.cli.summary import Summary, written_line
 from rubricate.cli.table import ResultTables
 from rubricate.cli.terminal import progress, say
 from rubricate.engine import Engine
+from rubricate.errors import SettingsError
 from rubricate.files.results import ResultWriter, check_destination, open_results
 from rubricate.files.rollouts import PlacedGroup, RolloutFile
 from rubricate.files.rubrics import rubric_path
 from rubricate.models.settings import DEFAULT_CONCURRENCY, DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT
 from rubricate.run import Run
+from rubricate.score import Score
 from rubricate.store.run_store import files_of
 from rubricate.writing.settings import writing_from
 from rubricate.writing.writer import RubricWriter
@@ -29,7 +32,7 @@ def score(
     rubric: options.RubricSource = None,
     mode: options.Mode = "criteria",
     output: options.Output = None,
-    run: Annotated[Path | None, Option(metavar="DIR", help="Record here, and score under this run's rubric.")] = None,
+    run: options.RecordingRun = None,
     table: Annotated[bool, Option("--table", help="Print the table, even with -o or into a pipe.")] = False,
     field: options.Fields = None,
     show_thinking: options.ShowThinking = False,
@@ -52,16 +55,22 @@ def score(
     concurrency: options.Concurrency = DEFAULT_CONCURRENCY,
     timeout: options.Timeout = DEFAULT_TIMEOUT,
     extra_body: options.ExtraBody = None,
+    ray: Annotated[str | None, option("Ray", "ADDRESS", "Judge on this cluster; 'auto' finds it.")] = None,
+    ray_workers: Annotated[int | None, option("Ray", "N", "Default: one per GPU, or per CPU up to 8.", min=1)] = None,
 ) -> None:
     """Give each rollout a reward and an advantage.
 
     Exit status: 0 all scored; 2 bad input or settings; 3 some unscored, the rest written.
     """
     settings, writing = options.judge_settings(locals()), writing_from(locals())
+    if ray is None and ray_workers:
+        raise SettingsError("--ray-workers needs --ray")
+    if ray is not None and (run or token_budget is not None):
+        raise SettingsError("--ray cannot be used with --run or --token-budget, which need one process to see all")
     inputs = [file, rubric_path(rubric), writer_prompt, writer_pairs, *(files_of(run) if run else ())]
     check_destination(output, filter(None, inputs))
     engine = Engine(rubric, mode, show_thinking, settings, strategy, orders, seed)
-    author = writing and RubricWriter(writing, engine)
+    author = RubricWriter(writing, engine) if writing else None
     rollouts = RolloutFile(file, field or [], author.check if author else engine.plan)
     tables = ResultTables(show_thinking) if table or (output is None and sys.stdout.isatty()) else None
     summary = Summary()
@@ -72,12 +81,13 @@ def score(
         if output or not tables:
             outputs.append(stack.enter_context(open_results(output)))
         advance = stack.enter_context(progress(rollouts.rollout_count, engine.usage))
-        groups: Iterable[PlacedGroup] = rollouts
-        if author:
-            stack.callback(author.close)
-            written = stack.enter_context(closing(author.stream(rollouts, lambda placed: placed.group)))
-            groups = (placed._replace(group=group) for placed, group in written)
-        for placed, scores in stack.enter_context(closing(source.stream(groups, lambda placed: placed.group))):
+        if ray is None:
+            scored = _scored_here(rollouts, author, source)
+        else:
+            from rubricate.integrations.ray import score_on_ray
+
+            scored = score_on_ray(ray, ray_workers, rollouts, engine, author)
+        for placed, scores in stack.enter_context(closing(scored)):
             for output_to in outputs:
                 output_to.write(placed, scores)
             summary.add(scores)
@@ -89,3 +99,15 @@ def score(
     if author:
         say(written_line(author.usage))
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)
+
+
+def _scored_here(
+    rollouts: RolloutFile, author: RubricWriter | None, source: Engine | Run
+) -> Generator[tuple[PlacedGroup, list[Score]], None, None]:
+    with ExitStack() as stack:
+        groups: Iterable[PlacedGroup] = rollouts
+        if author:
+            stack.callback(author.close)
+            written = stack.enter_context(closing(author.stream(rollouts, lambda placed: placed.group)))
+            groups = (placed._replace(group=group) for placed, group in written)
+        yield from source.stream(groups, lambda placed: placed.group)

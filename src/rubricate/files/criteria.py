@@ -20,6 +20,7 @@ logger = logging.getLogger("rubricate")
 MAX_LEVELS = 20
 MAX_WEIGHT = 1e6
 MAX_PHRASE_CHARACTERS = 500
+MAX_PATTERN_CHARACTERS = 10_000
 
 _CHECK_ARGUMENTS = {
     "regex": "pattern",
@@ -55,7 +56,7 @@ class _Entry(BaseModel, defer_build=True):
     )
     check: Any = None
     limit: Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)] | None = None
-    pattern: str | None = Field(None, min_length=1)
+    pattern: str | None = Field(None, min_length=1, max_length=MAX_PATTERN_CHARACTERS)
     phrase: str | None = Field(None, max_length=MAX_PHRASE_CHARACTERS)
     words: str | None = Field(None, max_length=MAX_PHRASE_CHARACTERS)
     penalty: Annotated[_Number, Field(gt=0, le=MAX_WEIGHT)] | None = None

@@ -30,7 +30,8 @@ class Layout:
     # Those for which `COLUMN+COLUMN` gives a list of values.
     joinable: tuple[str, ...] = ("prompt",)
 
-    def __init__(self, mappings: Sequence[str] = (), has_responses: bool = True) -> None:
+    def __init__(self, mappings: Sequence[str] = (), has_responses: bool = True, warns: bool = True) -> None:
+        self._warns = warns
         self._has_responses = has_responses
         self._mapped: dict[str, str] = {}
         for mapping in mappings:
@@ -74,7 +75,8 @@ class Layout:
                 raise InputError(f"field '{name}': no column {column!r} among {quoted(list(columns))}")
         if is_blank(fields.get("rubric")) and not is_blank(columns.get("rubric_error")):
             fields["rubric_error"] = columns["rubric_error"]
-        self._warn_of_near_misses(columns, fields)
+        if self._warns:
+            self._warn_of_near_misses(columns, fields)
         return {name: _from_cell(name, value) for name, value in fields.items()} if in_table else fields
 
     def check_all_found(self) -> None:

@@ -17,6 +17,7 @@ T = TypeVar("T")
 RESPONSE_FIELDS = ("responses", "response", "completion", "messages")
 OPTIONAL_FIELDS = ("id", "group", "rubric", "reference", "tools", "step", "split", "outcome", "labels")
 FIELDS = ("prompt", *RESPONSE_FIELDS, *OPTIONAL_FIELDS)
+MAX_STEP = 10**12
 
 _SPLITS = {"train": "train", "eval": "eval", "test": "eval", "val": "eval", "validation": "eval", "dev": "eval"}
 
@@ -61,7 +62,7 @@ def parse_row(fields: Mapping[str, Any]) -> Row:
         rubric if rubric and rubric.criteria else None,
         optional("group", as_label) or (row_id if is_whole else None),
         optional("step", _step),
-        optional("split", _split) or "train",
+        optional("split", parse_split) or "train",
         error=optional("rubric_error", lambda said: f"{UNWRITTEN}: {as_label(said).removeprefix(f'{UNWRITTEN}: ')}"),
     )
     return Row(group, is_whole)
@@ -141,10 +142,12 @@ def _step(value: Any) -> int:
     step = as_number(value)
     if step < 0 or not step.is_integer():
         raise InputError(f"expected a whole number from 0, got {quoted(value)}")
+    if step > MAX_STEP:
+        raise InputError(f"{quoted(value)} is over the limit of {MAX_STEP:,}")
     return int(step)
 
 
-def _split(value: Any) -> str:
+def parse_split(value: Any) -> str:
     if (split := _SPLITS.get(str(value).strip().lower())) is None:
         raise InputError(f"expected 'train' or 'eval', got {quoted(value)}")
     return split

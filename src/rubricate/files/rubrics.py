@@ -35,6 +35,10 @@ def rubric_path(source: Any) -> Path | None:
     return None
 
 
+def looks_like_a_path(text: str) -> bool:
+    return "\n" not in text and not _JSON_START.match(text) and bool(_PATH_WITH_SPACES.search(text))
+
+
 def load_rubric(source: Any) -> Rubric:
     """The user's own rubric: a file, a sentence, or data."""
     if path := rubric_path(source):

@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rubricate.errors import InputError, RubricateError, SettingsError
+from rubricate.base_scorer import BaseScorer
+from rubricate.errors import InputError, SettingsError, UnscoredError
 from rubricate.integrations.litellm_names import scorer_arguments
 from rubricate.integrations.monitor import Monitor
 from rubricate.score import Score
@@ -30,13 +31,9 @@ class TrajectoryScore(BaseModel):
     score: float
 
 
-class UnscoredError(RubricateError):
-    """The judge gave no usable score."""
-
-
 async def ruler(
     message_lists: Sequence[Sequence[Any]],
-    judge_model: str = "openai/o3",
+    judge_model: str | BaseScorer[Any] = "openai/o3",
     extra_litellm_params: Mapping[str, Any] | None = None,
     rubric: Any = None,
     tools: Sequence[Any] | None = None,
@@ -55,7 +52,7 @@ async def ruler(
 
 async def ruler_score_group(
     group: Any,
-    judge_model: str = "openai/o3",
+    judge_model: str | BaseScorer[Any] = "openai/o3",
     extra_litellm_params: Mapping[str, Any] | None = None,
     rubric: Any = None,
     *,
@@ -117,7 +114,7 @@ def _why(score: Score) -> str:
 async def _scores(
     conversations: Sequence[Any],
     given: int,
-    model: str,
+    model: str | BaseScorer[Any],
     params: Mapping[str, Any] | None,
     rubric: Any,
     tools: Any,
@@ -128,7 +125,10 @@ async def _scores(
     if isinstance(rubric, str):
         # ART's rubric is free text, so it reaches the judge whole, and is never taken for a path or a list.
         rubric = [{"criterion": rubric}] if rubric.strip() else None
-    scorer = _scorer(json.dumps(scorer_arguments(model, params or {}), sort_keys=True, default=str))
+    if isinstance(model, BaseScorer):
+        scorer = model
+    else:
+        scorer = _scorer(json.dumps(scorer_arguments(model, params or {}), sort_keys=True, default=str))
     responses = [each[given:] for each in conversations]
     scores = await scorer.ascore(conversations[0][:given], responses, rubric=rubric, tools=tools)
     _monitor.warn(scores)

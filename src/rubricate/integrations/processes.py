@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from rubricate.base_scorer import BaseScorer
 from rubricate.errors import RubricateError
 from rubricate.run import under
 from rubricate.score import Score
@@ -30,12 +31,16 @@ def gathered(own: T) -> list[T]:
     return values
 
 
-def score_together(scorer: Scorer, rows: Sequence[Mapping[str, Any]], is_recorded: bool = True) -> list[list[Score]]:
+def score_together(
+    scorer: BaseScorer[Any], rows: Sequence[Mapping[str, Any]], is_recorded: bool = True
+) -> list[list[Score]]:
     """Every process passes the same groups and gets all their scores. Each group is judged by one of them.
 
     The first alone uses the run's store, so all score under one version, and it need not be on a shared disk.
     Groups that are not recorded are scored under the user's own rubric.
     """
+    if not isinstance(scorer, Scorer):
+        return shared_out(list(rows), scorer.score_groups)
     groups, run = scorer._groups(rows), scorer._run if is_recorded else None
     if scorer._writer:
         groups = shared_out(groups, scorer._written)

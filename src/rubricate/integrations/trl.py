@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from rubricate.base_scorer import BaseScorer
 from rubricate.errors import SettingsError, quoted
 from rubricate.files.rows import parse_outcomes
 from rubricate.integrations.monitor import Monitor
@@ -17,7 +18,7 @@ from rubricate.scorer import Scorer
 __all__ = ["attach", "reward_function"]
 
 
-def attach(trainer: Any, scorer: Scorer, *, weight: float = 1.0) -> None:
+def attach(trainer: Any, scorer: BaseScorer[Any], *, weight: float = 1.0) -> None:
     """Add `scorer` to the rewards of a `GRPOTrainer` that has not begun to train."""
     if not _is_grpo_trainer(trainer):
         raise SettingsError(
@@ -44,7 +45,7 @@ def attach(trainer: Any, scorer: Scorer, *, weight: float = 1.0) -> None:
 
 
 def reward_function(
-    scorer: Scorer, *, num_generations: int | None = None, fill_unscored: bool = False
+    scorer: BaseScorer[Any], *, num_generations: int | None = None, fill_unscored: bool = False
 ) -> Callable[..., list[float | None]]:
     """A picklable function for `reward_funcs`: completions in, a reward or None for each out."""
     if not isinstance(num_generations, int | None) or (num_generations is not None and num_generations < 1):
@@ -53,9 +54,11 @@ def reward_function(
 
 
 class RewardFunction:
-    def __init__(self, scorer: Scorer, num_generations: int | None = None, fill_unscored: bool = False) -> None:
-        if not isinstance(scorer, Scorer):
-            raise SettingsError(f"expected a Scorer, got {quoted(scorer)}")
+    def __init__(
+        self, scorer: BaseScorer[Any], num_generations: int | None = None, fill_unscored: bool = False
+    ) -> None:
+        if not isinstance(scorer, BaseScorer):
+            raise SettingsError(f"expected a Scorer or a RemoteScorer, got {quoted(scorer)}")
         self.__name__ = "rubricate"
         self.scorer = scorer
         # Told of each batch's groups and their scores, from all processes.
@@ -105,16 +108,16 @@ class RewardFunction:
         return rewards[start : start + len(completions)]
 
     def _score(self, groups: list[dict[str, Any]], trainer: Any) -> list[list[Score]]:
-        run = self.scorer._run
-        if run is None or trainer is None or not trainer.model.training:
+        if trainer is None or not trainer.model.training:
             return score_together(self.scorer, groups)
         step, arguments = trainer.state.global_step, trainer.args
         if self._last_step is None or step < self._last_step:
-            on_first_process(lambda: run.resume_at(step, Path(arguments.output_dir)))
+            on_first_process(lambda: self.scorer._rewind(step, Path(arguments.output_dir)))
         self._last_step = step
         scored = score_together(self.scorer, groups)
+        run = self.scorer._run if isinstance(self.scorer, Scorer) else None
         # This batch is the whole step, so it can be reviewed while the trainer updates and generates.
-        if arguments.steps_per_generation >= arguments.gradient_accumulation_steps:
+        if run and arguments.steps_per_generation >= arguments.gradient_accumulation_steps:
             on_first_process(lambda: run.review_soon(step + 1))
         return scored
 

@@ -60,7 +60,7 @@ class Sheet:
             for entry, reward, advantage, hides in rows
         ]
 
-    def _checked(self, rollout: Rollout, known: Mapping[str, float]) -> Entry:
+    def _checked(self, rollout: Rollout, known: Mapping[str, float | JudgmentError]) -> Entry:
         rubric = self.plan.rubric
         if self._group.error:
             return Entry(rollout, dict.fromkeys(range(len(rubric.criteria)), JudgmentError(self._group.error)))
@@ -68,10 +68,9 @@ class Sheet:
             worst = {at: Answer(criterion.worst) for at, criterion in enumerate(rubric.criteria)}
             return Entry(rollout, {**worst}, [EMPTY_NOTE], is_empty=True)
         entry = Entry(rollout)
-        if known:
-            entry.results = {
-                at: Answer(known[each], None) for at, each in enumerate(self.plan.questions) if each in known
-            }
+        for at, question in enumerate(self.plan.questions if known else ()):
+            if (earlier := known.get(question)) is not None:
+                entry.results[at] = earlier if isinstance(earlier, JudgmentError) else Answer(earlier, None)
         for at, criterion in enumerate(rubric.criteria):
             if criterion.check and at not in entry.results:
                 try:

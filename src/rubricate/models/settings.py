@@ -57,8 +57,7 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
     def _is_http(cls, url: str | None) -> str | None:
         if url is None:
             return None
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        if not is_http_url(url):
             raise ValueError("expected a URL such as http://localhost:8000/v1")
         return url.rstrip("/").removesuffix("/chat/completions")
 
@@ -80,3 +79,11 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
         if self.base_url is not None and (self.device or self.dtype != "float32"):
             raise ValueError("'device' and 'dtype' are for the in-process judge, and there is a 'base_url'")
         return self
+
+
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

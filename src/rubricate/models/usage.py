@@ -1,6 +1,6 @@
 """Counts what judging costs, and holds it to the budget."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rubricate.errors import JudgmentError
 
@@ -12,6 +12,16 @@ class Usage:
     tokens: int = 0
     judged: int = 0
     reused: int = 0
+
+    def taken(self) -> "Usage":
+        """The counts so far, which begin again from 0."""
+        counts, (self.tokens, self.judged, self.reused) = replace(self), (0, 0, 0)
+        return counts
+
+    def add(self, other: "Usage") -> None:
+        self.tokens += other.tokens
+        self.judged += other.judged
+        self.reused += other.reused
 
 
 class Budget:

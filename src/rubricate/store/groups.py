@@ -60,7 +60,7 @@ class Groups:
 
     def add(
         self, group: Group, judging: Judging, scores: Sequence[Score], versions: tuple[int, int], tokens: int
-    ) -> None:
+    ) -> int:
         backgrounds = list(dict.fromkeys((each.prompt, each.reference, each.tools) for each in group.rollouts))
         places = {background: at for at, background in enumerate(backgrounds)}
         original = judging.rubric.original
@@ -96,6 +96,7 @@ class Groups:
                     background=places[rollout.prompt, rollout.reference, rollout.tools],
                     response=as_json(messages_data(rollout.response)),
                 )
+        return group_id
 
     def set_aside_copies(self, group: Group, last_id: int) -> None:
         """Those up to `last_id` with the same content, and the same step if the group has one."""

@@ -6,6 +6,7 @@ from rubricate.store.database import FILE, Database
 from rubricate.store.groups import Groups
 from rubricate.store.memories import Memories
 from rubricate.store.presence import LOCK_FILE
+from rubricate.store.receipts import Receipts
 from rubricate.store.versions import Versions
 
 
@@ -20,6 +21,7 @@ class RunStore:
         self.groups = Groups(self.db)
         self.versions = Versions(self.db)
         self.memories = Memories(self.db)
+        self.receipts = Receipts(self.db)
 
     @property
     def resumptions(self) -> int:

@@ -39,6 +39,15 @@ CREATE TABLE rollouts (
 );
 CREATE INDEX rollouts_by_group ON rollouts (group_id);
 
+-- The service's request ids. Each was answered by `size` of a group's rollouts, from `start` on.
+CREATE TABLE receipts (
+    id TEXT PRIMARY KEY,
+    digest BLOB NOT NULL,
+    size INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    group_id INTEGER NOT NULL REFERENCES groups
+) WITHOUT ROWID;
+
 -- `scope` is empty for the global rubric, or else a prompt's digest.
 CREATE TABLE versions (
     scope TEXT NOT NULL,

@@ -38,7 +38,7 @@ class RefusalError(JudgmentError):
 class Connection:
     def __init__(self, settings: ModelSettings) -> None:
         given = settings.api_key and settings.api_key.get_secret_value()
-        self._key = (given or os.environ.get("RUBRICATE_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
+        self._key = (given or key_in_environment()).strip()
         self._key_source = "'api_key'" if given else "RUBRICATE_API_KEY or OPENAI_API_KEY"
         if not (self._key.isascii() and self._key.isprintable()):
             raise SettingsError("the API key holds a character that cannot be sent; copy it again")
@@ -106,6 +106,10 @@ class Connection:
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+
+
+def key_in_environment() -> str:
+    return os.environ.get("RUBRICATE_API_KEY") or os.environ.get("OPENAI_API_KEY") or ""
 
 
 def _complaint_in(body: object) -> str:

@@ -1,0 +1,1 @@
+"""Rewards over HTTP. docs/service.md describes the routes."""

@@ -1,0 +1,140 @@
+"""The routes, and the status that each error gets."""
+
+import asyncio
+import json
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from rubricate.errors import InputError, RubricateError, located
+from rubricate.files.criteria import as_entry
+from rubricate.score import score_from
+from rubricate.service import bodies, openrlhf
+from rubricate.service.desk import Desk, OverloadError, ReusedIdError
+from rubricate.service.gate import Gate
+from rubricate.service.gathering import StoppingError
+from rubricate.service.submissions import Answer, Submission, submission_of
+from rubricate.store.versions import GLOBAL
+
+_FIELD = re.compile(r"\bfields? '([^']+)'")
+# FastAPI's status for a body that it cannot decode.
+_UNDECODABLE = 400
+_SOON = {"Retry-After": "1"}
+_FAULTS: dict[int | str, dict[str, Any]] = {
+    401: {"model": bodies.Fault, "description": "The token is missing or wrong."},
+    409: {"model": bodies.Fault, "description": "The request id was used for another row."},
+    413: {"description": "The body is over the limit."},
+    422: {"model": bodies.Fault, "description": "The body is malformed."},
+    429: {"model": bodies.Fault, "description": "Too many rollouts are pending."},
+    503: {"model": bodies.Fault, "description": "The judge or the run cannot be used, or the service is stopping."},
+}
+
+
+class _Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        # In ASCII, because a message may quote half of a surrogate pair.
+        return json.dumps(content).encode()
+
+
+def service_app(desk: Desk, max_body: int, token: str) -> Gate:
+    # The pages that show the document would load their scripts from another host.
+    app = FastAPI(
+        title="rubricate", version=version("rubricate"), docs_url=None, redoc_url=None, max_body_size=max_body
+    )
+    for kind in (RubricateError, RequestValidationError, OverloadError, StoppingError, _UNDECODABLE):
+        app.add_exception_handler(kind, _fault)
+    replies = openrlhf.Replies()
+
+    async def answers(rows: Iterable[Mapping[str, Any]], place: str = "") -> list[Answer]:
+        return await desk.answers(await asyncio.to_thread(_submissions, rows, place, desk))
+
+    @app.post("/v1/score", response_model=bodies.Scores, responses=_FAULTS)
+    async def score(row: bodies.Row) -> Response:
+        """Score one group, or one sample of a group."""
+        [answer] = await answers([dict(row)])
+        return _Json(answer)
+
+    @app.post("/v1/batch", response_model=bodies.BatchScores, responses=_FAULTS)
+    async def batch(rows: bodies.Batch) -> Response:
+        """Score many rows. If one is malformed, none is scored."""
+        groups = await answers(map(dict, rows.groups), "group")
+        return _Json({"groups": groups, "tokens_used": desk.engine.usage.tokens})
+
+    @app.post("/v1/openrlhf", response_model=bodies.Rewards, responses=_FAULTS)
+    async def openrlhf_rewards(queries: bodies.Queries) -> Response:
+        """Rewards in OpenRLHF's shape. An unscored query gets an estimate."""
+        scores = [score_from(each["scores"][0]) for each in await answers(openrlhf.rows_in(queries), "query")]
+        return _Json(replies.to(queries.prompts, scores))
+
+    @app.post("/v1/resume", responses=_FAULTS)
+    async def resume(resumption: bodies.Resumption) -> dict[str, bool]:
+        """Set aside this step and the later ones, and go on under this step's rubric."""
+        await desk.resume_at(resumption.step)
+        return {"has_run": desk.run is not None}
+
+    @app.get("/v1/rubric", response_model=bodies.CurrentRubric)
+    def rubric() -> Response:
+        """The newest version of the rubric, and the step from which it applies."""
+        number, step, criteria = 1, 0, desk.engine.rubric.criteria
+        if desk.run:
+            newest = desk.run.store.versions.at(GLOBAL)
+            number, step, criteria = newest.number, newest.step, criteria + newest.learned_for(criteria)
+        entries = list(map(as_entry, criteria))
+        return _Json({"version": number, "step": step, "criteria": entries, "mode": desk.engine.mode})
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Needs no token."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(desk.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return Gate(app, token, desk.metrics)
+
+
+def _submissions(rows: Iterable[Mapping[str, Any]], place: str, desk: Desk) -> list[Submission]:
+    submissions = []
+    for number, row in enumerate(rows, 1):
+        with located(f"{place} {number}") if place else nullcontext():
+            try:
+                submissions.append(submission_of(row, desk.check))
+            except RecursionError:
+                raise InputError("the row is too deeply nested") from None
+    return submissions
+
+
+async def _fault(_: Request, error: Exception) -> Response:
+    if isinstance(error, OverloadError):
+        return _Json({"error": "Overloaded", "detail": "too many rollouts are pending; try again"}, 429, _SOON)
+    if isinstance(error, StoppingError):
+        return _Json({"error": "Stopping", "detail": "its group was given up; send the sample again"}, 503, _SOON)
+    if isinstance(error, RequestValidationError):
+        error = _input_error(error.errors()[0])
+    elif not isinstance(error, RubricateError):
+        error = InputError("the body is not JSON in UTF-8, or is too deeply nested")
+    if not isinstance(error, InputError):
+        return _Json({"error": type(error).__name__, "detail": str(error)}, 503)
+    named = _FIELD.search(str(error))
+    fault = {"error": "InputError", "detail": str(error), "field": named and named[1]}
+    return _Json(fault, 409 if isinstance(error, ReusedIdError) else 422)
+
+
+def _input_error(fault: Mapping[str, Any]) -> InputError:
+    path = fault["loc"][1:]
+    if fault["type"] == "json_invalid":
+        return InputError(f"the body is not valid JSON, at character {path[0]}")
+    if not (names := [each for each in path if isinstance(each, str)]):
+        return InputError("the body must be a JSON object, sent with 'Content-Type: application/json'")
+    item = "".join(f"item {each + 1}: " for each in path if isinstance(each, int))
+    return InputError(f"{item}field '{names[-1]}': {fault['msg'][0].lower()}{fault['msg'][1:]}")

@@ -1,0 +1,96 @@
+"""The shapes of requests and answers, as the OpenAPI document gives them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, SkipValidation, StrictInt
+
+from rubricate.files.rows import MAX_STEP
+from rubricate.rollout import MAX_GROUP_SIZE
+
+_Messages = list[dict[str, Any]]
+_Label = str | int
+_Rows = Field(max_length=MAX_GROUP_SIZE)
+
+
+class Row(BaseModel, extra="allow"):
+    """A group with `responses`, or one rollout with `response` or `messages`."""
+
+    # The reader of rollout files checks these, so that a row means the same here as there.
+    prompt: SkipValidation[str | _Messages | None] = None
+    responses: SkipValidation[list[str | _Messages] | None] = None
+    response: SkipValidation[str | _Messages | None] = None
+    messages: SkipValidation[_Messages | None] = None
+    rubric: SkipValidation[str | list[str | dict[str, Any]] | dict[str, Any] | None] = None
+    reference: SkipValidation[str | None] = None
+    tools: SkipValidation[_Messages | None] = None
+    id: SkipValidation[_Label | None] = None
+    group: SkipValidation[_Label | None] = None
+    step: SkipValidation[int | None] = None
+    split: SkipValidation[Literal["train", "eval"] | None] = None
+    outcome: SkipValidation[float | list[float | None] | None] = None
+    request_id: str | None = Field(
+        None, min_length=1, max_length=200, coerce_numbers_to_str=True, description="A repeat gets the first answer."
+    )
+    group_size: StrictInt | None = Field(
+        None, ge=1, le=MAX_GROUP_SIZE, description="Wait until this many rollouts of the same `group` have come."
+    )
+
+
+class Batch(BaseModel):
+    groups: Annotated[list[Row], _Rows]
+
+
+class Queries(BaseModel):
+    """Each query is its prompt and the response, with the chat template's tokens."""
+
+    query: Annotated[list[str], _Rows]
+    prompts: Annotated[list[str], _Rows]
+    labels: list[Any] | None = None
+
+
+class Resumption(BaseModel):
+    step: StrictInt = Field(ge=0, le=MAX_STEP)
+
+
+class Verdict(BaseModel):
+    criterion: str
+    weight: float
+    p: float | None
+
+
+class Score(BaseModel):
+    reward: float | None
+    advantage: float | None
+    error: str | None
+    verdicts: list[Verdict]
+    explanation: str | None = None
+    notes: list[str] = []
+
+
+class Scores(BaseModel):
+    scores: list[Score]
+    group_mean: float | None = Field(None, description="With `group_size`: the mean of the group's rewards.")
+
+
+class BatchScores(BaseModel):
+    groups: list[Scores]
+    tokens_used: int
+
+
+class Rewards(BaseModel):
+    rewards: list[float]
+    scores: list[float]
+    extra_logs: dict[str, list[float]]
+
+
+class CurrentRubric(BaseModel):
+    version: int
+    step: int
+    criteria: list[dict[str, Any]]
+    mode: str
+
+
+class Fault(BaseModel):
+    error: str
+    detail: str
+    field: str | None = None

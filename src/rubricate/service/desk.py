@@ -1,0 +1,129 @@
+"""Takes submissions in, and has each scored and recorded once."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import partial
+
+from rubricate.engine import Engine
+from rubricate.errors import InputError, quoted
+from rubricate.integrations.monitor import Monitor
+from rubricate.rollout import Group
+from rubricate.run import Run
+from rubricate.score import Score
+from rubricate.scorer import score_async
+from rubricate.service.gathering import Gatherer
+from rubricate.service.metrics import Metrics
+from rubricate.service.patterns import Patterns
+from rubricate.service.submissions import Answer, Submission
+from rubricate.store.receipts import Receipt
+from rubricate.writing.writer import RubricWriter
+
+_ANSWERS_REMEMBERED = 4096
+
+
+class OverloadError(Exception):
+    """Nothing of the request was taken in."""
+
+
+class ReusedIdError(InputError):
+    def __init__(self, request_id: str) -> None:
+        super().__init__(f"field 'request_id': {quoted(request_id)} was already used for another row")
+
+
+class Desk:
+    """All its methods run on one event loop."""
+
+    def __init__(
+        self, engine: Engine, writer: RubricWriter | None, run: Run | None, group_timeout: float, max_pending: int
+    ) -> None:
+        self.engine = engine
+        self.run = run
+        self.check = writer.check if writer else engine.plan
+        self._writer = writer
+        self._max_pending = max_pending
+        self._pending = 0
+        self._gatherer = Gatherer(group_timeout, self._score)
+        self._patterns = Patterns(engine)
+        self._monitor = Monitor()
+        self._tasks: set[asyncio.Task[Answer]] = set()
+        self._by_id: dict[str, tuple[bytes, asyncio.Task[Answer]]] = {}
+        self._answered: OrderedDict[str, None] = OrderedDict()
+        self.metrics = Metrics(engine.usage, run, self._gatherer, lambda: self._pending)
+
+    async def answers(self, submissions: Sequence[Submission]) -> list[Answer]:
+        """The work goes on if the client hangs up, so that its next try finds the answer."""
+        # A group that has begun must get its siblings, or it would hold its place until the time-out.
+        load = sum(each.size for each in submissions if not (self._known(each) or self._gatherer.expects(each)))
+        if load and self._pending and self._pending + load > self._max_pending:
+            raise OverloadError
+        tasks = [self._known(each) or self._start(each) for each in submissions]
+        return [await asyncio.shield(task) for task in tasks]
+
+    async def resume_at(self, step: int) -> None:
+        """What the stopped trainer left under way ends first, or it would be recorded after the rewind."""
+        self._gatherer.clear()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+        if self.run:
+            await asyncio.to_thread(self.run.resume_at, step)
+        while self._answered:
+            del self._by_id[self._answered.popitem()[0]]
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._tasks
+
+    def stop_gathering(self) -> None:
+        self._gatherer.stop()
+
+    def _known(self, submission: Submission) -> asyncio.Task[Answer] | None:
+        if (receipt := submission.receipt) is None or receipt.id not in self._by_id:
+            return None
+        content, task = self._by_id[receipt.id]
+        if content != receipt.digest:
+            raise ReusedIdError(receipt.id)
+        return task
+
+    def _start(self, submission: Submission) -> asyncio.Task[Answer]:
+        task = asyncio.create_task(self._answer(submission))
+        self._pending += submission.size
+        self._tasks.add(task)
+        if receipt := submission.receipt:
+            self._by_id[receipt.id] = receipt.digest, task
+        task.add_done_callback(partial(self._end, submission))
+        return task
+
+    def _end(self, submission: Submission, task: asyncio.Task[Answer]) -> None:
+        self._pending -= submission.size
+        self._tasks.remove(task)
+        has_failed = task.cancelled() or task.exception()
+        if submission.receipt and has_failed:
+            del self._by_id[submission.receipt.id]
+        elif submission.receipt:
+            self._answered[submission.receipt.id] = None
+            if len(self._answered) > _ANSWERS_REMEMBERED:
+                del self._by_id[self._answered.popitem(last=False)[0]]
+
+    async def _answer(self, submission: Submission) -> Answer:
+        if self.run and submission.receipt and (stored := await asyncio.to_thread(_stored, self.run, submission)):
+            return stored
+        if submission.group_size:
+            return await self._gatherer.answer(submission)
+        return submission.answer(await self._score(submission.group, [*filter(None, [submission.receipt])]))
+
+    async def _score(self, group: Group, receipts: list[Receipt]) -> list[Score]:
+        group = await self._patterns.searched(group)
+        [scores] = await score_async([group], self.engine, self._writer, self.run, receipts)
+        self._monitor.warn(scores)
+        self.metrics.count(scores)
+        return scores
+
+
+def _stored(run: Run, submission: Submission) -> Answer | None:
+    if submission.receipt is None or (found := run.store.receipts.find(submission.receipt.id)) is None:
+        return None
+    receipt, group_id = found
+    if receipt.digest != submission.receipt.digest:
+        raise ReusedIdError(receipt.id)
+    return submission.answer(run.store.groups.read(group_id).scores, receipt.start)

@@ -1,0 +1,47 @@
+"""What the service tells Prometheus."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, Summary
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from rubricate.models.usage import Usage
+from rubricate.run import Run
+from rubricate.score import Score
+from rubricate.service.gathering import Gatherer
+from rubricate.store.versions import GLOBAL
+
+_SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
+
+
+class Metrics(Collector):
+    def __init__(self, usage: Usage, run: Run | None, gatherer: Gatherer, pending: Callable[[], int]) -> None:
+        self._usage = usage
+        self._run = run
+        self._gatherer = gatherer
+        self._pending = pending
+        registry = self.registry = CollectorRegistry()
+        self.requests = Counter("rubricate_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self.seconds = Histogram(
+            "rubricate_request_seconds", "Time to answer.", ["route"], registry=registry, buckets=_SECONDS
+        )
+        self._unscored = Counter("rubricate_unscored_rollouts", "Rollouts judged to no reward.", registry=registry)
+        self._rewards = Summary("rubricate_reward", "The rewards of scored rollouts.", registry=registry)
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def count(self, scores: Sequence[Score]) -> None:
+        for score in scores:
+            if score.reward is None:
+                self._unscored.inc()
+            else:
+                self._rewards.observe(score.reward)
+
+    def collect(self) -> Iterator[Metric]:
+        yield CounterMetricFamily("rubricate_tokens", "Tokens used by the judge and the writer.", self._usage.tokens)
+        yield CounterMetricFamily("rubricate_group_timeouts", "Groups scored in part.", self._gatherer.time_outs)
+        yield GaugeMetricFamily("rubricate_pending_rollouts", "Taken in, and not yet answered.", self._pending())
+        yield GaugeMetricFamily("rubricate_waiting_rollouts", "Waiting for siblings.", self._gatherer.waiting)
+        version = self._run.store.versions.at(GLOBAL).number if self._run else 1
+        yield GaugeMetricFamily("rubricate_rubric_version", "The newest version's number.", version)

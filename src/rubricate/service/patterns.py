@@ -1,0 +1,70 @@
+"""Regex checks, run in other processes. `re` has no time limit, and holds the interpreter while it searches."""
+
+import signal
+from dataclasses import replace
+from typing import NoReturn
+
+from anyio import BrokenWorkerProcess, CapacityLimiter, to_process
+
+from rubricate.engine import Engine
+from rubricate.errors import JudgmentError
+from rubricate.judging.code_checks import run_check
+from rubricate.rollout import Group, Rollout
+from rubricate.rubric import Check, Rubric
+
+_Verdicts = dict[str, float | JudgmentError]
+
+# Of processor time, so that a busy machine fails no check.
+_SECONDS_FOR_A_SEARCH, _SECONDS_FOR_A_GROUP = 1, 4
+_PROCESSES = 4
+
+
+class Patterns:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        # Apart, so that slow patterns in some requests never hold up those that bring none.
+        self._own, self._brought = CapacityLimiter(_PROCESSES), CapacityLimiter(_PROCESSES)
+
+    async def searched(self, group: Group) -> Group:
+        """With the verdicts of its regex checks, which the engine then has no need to run."""
+        brought = _patterns_in(group.rubric or Rubric())
+        if not (checks := _patterns_in(self._engine.rubric) | brought):
+            return group
+        work = checks, group.rollouts, self._engine.show_thinking
+        try:
+            known = await to_process.run_sync(_search, *work, limiter=self._brought if brought else self._own)
+        except BrokenWorkerProcess:
+            failure = JudgmentError(f"the group's regex checks were stopped after {_SECONDS_FOR_A_GROUP} s")
+            known = [dict.fromkeys(checks, failure)] * len(group.rollouts)
+        return replace(group, known=tuple(known))
+
+
+def _patterns_in(rubric: Rubric) -> dict[str, Check]:
+    return {each.question: each.check for each in rubric.criteria if each.check and each.check.test == "regex"}
+
+
+def _search(checks: dict[str, Check], rollouts: tuple[Rollout, ...], show_thinking: bool) -> list[_Verdicts]:
+    # A signal to the service's whole process group must leave the work in flight alone.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGVTALRM, _interrupt)
+    # Unhandled, this one ends the process, wherever it is stuck.
+    signal.setitimer(signal.ITIMER_PROF, _SECONDS_FOR_A_GROUP)
+    judged = [rollout.as_judged(show_thinking) for rollout in rollouts]
+    verdicts = {each: {question: _verdict(check, each) for question, check in checks.items()} for each in set(judged)}
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    return [verdicts[each] for each in judged]
+
+
+def _verdict(check: Check, rollout: Rollout) -> float | JudgmentError:
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS_FOR_A_SEARCH)
+        verdict = run_check(check, rollout)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    except JudgmentError as failure:
+        return failure
+    return verdict
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise JudgmentError(f"a regex check took over {_SECONDS_FOR_A_SEARCH} s; simplify its pattern")

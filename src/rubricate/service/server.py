@@ -1,0 +1,75 @@
+"""The socket, and the course of the process from start to SIGTERM."""
+
+import asyncio
+import ipaddress
+import logging
+import resource
+import signal
+import socket
+from contextlib import suppress
+
+import uvicorn
+
+from rubricate.errors import SettingsError
+from rubricate.remote import TOKEN_VARIABLE
+from rubricate.service.app import service_app
+from rubricate.service.desk import Desk
+
+logger = logging.getLogger("rubricate")
+
+_BACKLOG = 4096
+_IDLE_SECONDS = 75
+# For a client that stalls in the middle of its body, or does not read its answer.
+_SECONDS_FOR_CONNECTIONS = 10
+
+
+def listen(host: str, port: int, token: str) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not (token or ipaddress.ip_address(address[0]).is_loopback):
+            raise SettingsError(f"other machines can reach {host}, so set {TOKEN_VARIABLE} to a secret")
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        raise SettingsError(f"cannot listen on {host!r}, port {port}: {error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve_until_stopped(desk: Desk, listener: socket.socket, max_body: int, token: str) -> None:
+    # Every waiting sample holds a connection, and the usual limit of 1,024 is a fraction of one step.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    config = uvicorn.Config(
+        service_app(desk, max_body, token),
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        backlog=_BACKLOG,
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=_SECONDS_FOR_CONNECTIONS,
+    )
+    server = _Server(config, desk)
+    # uvicorn raises the signal again once it has stopped, and the run must still be closed.
+    for each in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(each, server.handle_exit)
+    host, port, *_ = listener.getsockname()
+    logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    server.run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, desk: Desk) -> None:
+        super().__init__(config)
+        self._desk = desk
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        logger.info("Finishing the work in flight. Ctrl-C ends it now.")
+        for each in self.servers:
+            each.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        self._desk.stop_gathering()
+        # Here and not in uvicorn's own wait, which has a limit, because judging may take longer than that.
+        while not (self.force_exit or self._desk.is_idle):
+            await asyncio.sleep(0.1)
+        await super().shutdown(sockets)
