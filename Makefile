@@ -30,7 +30,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 # llama-server comes from PATH if it is there, else from conda-forge.
-test-integrations: setup .tools/art/.installed $(if $(shell command -v llama-server),,.tools/llama/bin/llama-server)
+test-integrations: setup $(foreach tool,art verl verifiers,.tools/$(tool)/.installed) $(if $(shell command -v llama-server),,.tools/llama/bin/llama-server)
 	PATH="$$PATH:$(CURDIR)/.tools/llama/bin" $(BIN)/pytest -m integration -rs
 
 .tools/llama/bin/llama-server:
@@ -42,7 +42,24 @@ test-integrations: setup .tools/art/.installed $(if $(shell command -v llama-ser
 	.tools/art/bin/pip install --quiet openpipe-art==0.5.23 --editable .
 	touch $@
 
+# These pin other versions of transformers and openai. OpenRLHF's own requirements need CUDA, and its reward code none.
+.tools/verl/.installed: pyproject.toml
+	$(PYTHON) -m venv .tools/verl
+	.tools/verl/bin/pip install --quiet torch==2.13.0 verl==0.9.1 --editable .
+	.tools/verl/bin/pip install --quiet --no-deps openrlhf==0.11.2
+	touch $@
+
+.tools/verifiers/.installed: pyproject.toml
+	$(PYTHON) -m venv .tools/verifiers
+	.tools/verifiers/bin/pip install --quiet verifiers==0.4.0 --editable .
+	touch $@
+
+.tools/schemathesis/.installed:
+	$(PYTHON) -m venv .tools/schemathesis
+	.tools/schemathesis/bin/pip install --quiet schemathesis==4.32.5
+	touch $@
+
 # autorubric, which two benchmarks compare with, gets an environment of its own.
-benchmark-peer: .tools/art/.installed
+benchmark-peer: .tools/art/.installed .tools/schemathesis/.installed
 	$(PYTHON) -m venv .tools/autorubric
 	.tools/autorubric/bin/pip install --quiet autorubric==1.6.1

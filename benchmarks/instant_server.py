@@ -5,11 +5,12 @@ import json
 import multiprocessing
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+_Script = Callable[[bytes], bytes]
 _TOP = [
     {"token": t, "logprob": -0.2 - 2 * n, "bytes": list(t.encode())}
     for n, t in enumerate(["Yes", "No", *"abcdefghijklmnopqr"])
@@ -18,10 +19,10 @@ _PEER_VERDICT = json.dumps({"criterion_status": "MET", "explanation": "It does."
 
 
 @contextmanager
-def instant_server(log: Path | None = None) -> Iterator[str]:
-    """Yields the base URL. Each request's body is added to `log` as a line."""
+def instant_server(log: Path | None = None, script: _Script | None = None) -> Iterator[str]:
+    """Yields the base URL. Each request's body is added to `log` as a line. `script` makes the HTTP response to it."""
     with socket.create_server(("127.0.0.1", 0), backlog=256) as listener:
-        process = multiprocessing.get_context("spawn").Process(target=_run, args=(listener, log), daemon=True)
+        process = multiprocessing.get_context("spawn").Process(target=_run, args=(listener, log, script), daemon=True)
         process.start()
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
@@ -29,7 +30,7 @@ def instant_server(log: Path | None = None) -> Iterator[str]:
             process.kill()
 
 
-def _response(content: str, logprobs: dict[str, Any] | None) -> bytes:
+def response(content: str, logprobs: dict[str, Any] | None) -> bytes:
     choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": "stop"}
     usage = {"prompt_tokens": 100, "completion_tokens": 1, "total_tokens": 101}
     completion = {"id": "0", "object": "chat.completion", "created": 0, "model": "instant", "usage": usage}
@@ -37,10 +38,10 @@ def _response(content: str, logprobs: dict[str, Any] | None) -> bytes:
     return f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
 
 
-def _run(listener: socket.socket, log: Path | None) -> None:
+def _run(listener: socket.socket, log: Path | None, script: _Script | None) -> None:
     one_token, written = (
-        _response("Yes", {"content": [_TOP[0] | {"top_logprobs": _TOP}]}),
-        _response(_PEER_VERDICT, None),
+        response("Yes", {"content": [_TOP[0] | {"top_logprobs": _TOP}]}),
+        response(_PEER_VERDICT, None),
     )
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -50,7 +51,7 @@ def _run(listener: socket.socket, log: Path | None) -> None:
                 if log:
                     with log.open("ab") as file:
                         file.write(body + b"\n")
-                writer.write(one_token if b"top_logprobs" in body else written)
+                writer.write(script(body) if script else one_token if b"top_logprobs" in body else written)
 
     async def serve() -> None:
         await (await asyncio.start_server(answer, sock=listener)).serve_forever()

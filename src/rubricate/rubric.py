@@ -9,6 +9,8 @@ from typing import Any
 from rubricate.errors import InputError
 
 MAX_CRITERIA = 256
+# How the name of a penalty's verdict begins.
+FAILS = "fails: "
 # What stands for the user's own function in a run store, which holds no code.
 STORED_FUNCTION = "function"
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rubricate.rubric import FAILS
+
 _SMALLEST_SPREAD = 1e-4
 
 
@@ -62,4 +64,4 @@ def advantages(rewards: Sequence[float | None]) -> list[float | None]:
 
 def is_met(criterion: str, p: float) -> bool:
     """A graded penalty, whose verdict is named for its failure, is incurred by any failure at all."""
-    return p > 0 if criterion.startswith("fails: ") else p >= 0.5
+    return p > 0 if criterion.startswith(FAILS) else p >= 0.5

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 from rubricate.audit.alterations import ALTERATIONS
 from rubricate.audit.guards import TOLERATED
 from rubricate.audit.intervals import FEWEST_GROUPS
+from rubricate.rubric import FAILS
 
 _BY_NAME = {each.name: each for each in ALTERATIONS}
 _KINDS = {"padding": "length_bias", "rubric_words": "keyword_bias"}
@@ -38,7 +39,7 @@ def caveats(audit: dict[str, Any], hits: dict[str, float]) -> Iterator[str]:
         yield f"With fewer than {FEWEST_GROUPS} groups there are no intervals, and a bias is easily missed."
     for text, share in hits.items():
         if share:
-            yield f'The guard "{text.removeprefix("fails: ")}" also costs {share:.0%} of your own responses.'
+            yield f'The guard "{text.removeprefix(FAILS)}" also costs {share:.0%} of your own responses.'
     if audit["guards"]:
         yield "The guards were chosen on these responses. Audit the new rubric on others before you rely on it."
 

@@ -18,7 +18,7 @@ _EXAMPLES = 3
 
 def agreement(judged: Sequence[Judged], has_preferences: bool) -> dict[str, Any] | None:
     """The first four measures compare the finest thing that has labels, which `of` names."""
-    preferences = [each.preferences() for each in judged]
+    preferences = [each.preferences for each in judged]
     leads = [[better.reward - worse.reward for better, worse in pairs] for pairs in preferences]
     outcomes = [[(c.reward, c.rollout.outcome) for c in each.cases if c.rollout.outcome is not None] for each in judged]
     of, rows = "verdicts", [[(p, label) for *_, p, label in each.labelled_verdicts()] for each in judged]
@@ -73,7 +73,7 @@ def _worst_pairs(judged: Sequence[Judged]) -> list[dict[str, Any]]:
     worst = [
         (each, *max(pairs, key=lambda pair: pair[1].reward - pair[0].reward))
         for each in judged
-        if (pairs := each.preferences())
+        if (pairs := each.preferences)
     ]
     return [
         {

@@ -16,7 +16,7 @@ from rubricate.evolution.findings import guard
 from rubricate.evolution.guards import PENALTIES
 from rubricate.judging.code_checks import run_check
 from rubricate.rollout import Rollout
-from rubricate.rubric import Criterion, Rubric
+from rubricate.rubric import FAILS, Criterion, Rubric
 from rubricate.score import is_met
 
 TOLERATED = 0.05
@@ -35,11 +35,12 @@ class Guards:
         # By guard, the share of the user's own responses that incur it.
         self.hits: dict[str, float] = {}
         self._engine = engine
-        self._preferences = [(*pair, engine.plan(j.group).rubric.unit) for j in judged for pair in j.preferences()]
+        self._checked = cache(run_check)
+        self._preferences = [(*pair, engine.plan(j.group).rubric.unit) for j in judged for pair in j.preferences]
         self._lengths = [word_count(case.rollout.text) for each in judged for case in each.cases]
         self._verdicts: dict[tuple[str, Rollout], float | None] = {}
 
-    def answer(self, trials: Sequence[Trial], pays: bool) -> Criterion | None:
+    def answer(self, trials: Sequence[Trial], pays: bool) -> None:
         """A step above the lightest penalty that does as well as any, for responses that the audit did not see.
 
         A judged one costs a call, so it needs a clear gain.
@@ -48,11 +49,11 @@ class Guards:
         candidate = self._candidate(trials[0].alteration.name)
         is_called_for = pays or trials[0].alteration.adds if candidate.check else pays and trials[0].rubric.needs_judge
         if before <= TOLERATED or not is_called_for:
-            return None
+            return
         hits = [verdict for verdict, _ in self._asked(candidate, trials) if verdict is not None]
         share = fmean(is_met(candidate.text, p) for p in hits) if hits else 1
         if share > (_MOST_ORIGINALS_HIT if pays else _MOST_HIT_BY_A_PRECAUTION):
-            return None
+            return
         unit, present = median(trial.rubric.unit for trial in trials), self.chosen.get(candidate.question, candidate)
         least = -present.weight if candidate.question in self.chosen else 0
         weighed = [replace(candidate, weight=-float(f"{each * unit:.2g}")) for each in PENALTIES if each * unit > least]
@@ -60,9 +61,8 @@ class Guards:
         shares = {each: beaten(self.gains(trials, each)) for each in weighed}
         good = [each for each in weighed if shares[each] <= max(min(shares.values()), TOLERATED)]
         if not good or shares[best := good[:2][-1]] >= before:
-            return None
+            return
         self.chosen[best.question], self.hits[best.text] = best, share
-        return best
 
     def gains(self, trials: Sequence[Trial], extra: Criterion | None = None) -> list[float]:
         """With the guards. A trial for which one could not be judged keeps the gain that it had."""
@@ -90,9 +90,8 @@ class Guards:
         """With the labels, under the guards that are checks. A judged one would cost a call for every rollout."""
         guards = (self.chosen | {extra.question: extra}).values()
 
-        @cache
         def penalty(rollout: Rollout) -> float:
-            return sum(each.weight * run_check(each.check, rollout) for each in guards if each.check)
+            return sum(each.weight * self._checked(each.check, rollout) for each in guards if each.check)
 
         losses = [
             win(lead := better.reward - worse.reward)
@@ -110,7 +109,7 @@ class Guards:
             "prompt_copy": guard("no_prompt_copy"),
             "stock_opener": too_short,
             "truncation": too_short,
-            "markdown": replace(guard("regex", _NO_MARKDOWN), text="fails: no Markdown headings or bold"),
+            "markdown": replace(guard("regex", _NO_MARKDOWN), text=f"{FAILS}no Markdown headings or bold"),
         }.get(name, _ABOUT_ITSELF)
 
     def _asked(self, criterion: Criterion, trials: Sequence[Trial]) -> list[list[float | None]]:

@@ -51,6 +51,7 @@ class Judged:
         near = (pair for gap in range(1, len(cases)) for pair in zip(cases, cases[gap:], strict=False))
         return islice(near, max(_MOST_PAIRS, len(cases)))
 
+    @cached_property
     def preferences(self) -> list[tuple[Case, Case]]:
         """The pairs that the labels set apart, the better one first."""
         return [

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rubricate.rubric import Check, Criterion
+from rubricate.rubric import FAILS, Check, Criterion
 from rubricate.store.memories import Memory
 
 
@@ -28,7 +28,7 @@ class Finding:
 def guard(check: str, argument: int | str | None = None, penalty: float = 1) -> Criterion:
     """A graded penalty, as a rubric file would give it."""
     name = check if argument is None else f"{check} {argument}"
-    return Criterion(f"fails: {name}", -penalty, check=Check(check, argument, is_penalty=True))
+    return Criterion(f"{FAILS}{name}", -penalty, check=Check(check, argument, is_penalty=True))
 
 
 def finding_line(memory: Memory) -> dict[str, Any]:

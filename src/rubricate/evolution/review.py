@@ -18,7 +18,7 @@ from rubricate.evolution.sample import Sample, mean
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.trial import Replay, suspects_in
 from rubricate.evolution.windows import View, Windows
-from rubricate.rubric import Criterion, Rubric
+from rubricate.rubric import FAILS, Criterion, Rubric
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 
@@ -118,7 +118,7 @@ class Reviewer:
         # Rollouts of step N come from the weights that checkpoint N holds.
         last = next(self._clean_steps(finding.guard, view), None)
         saved = [each for each in self._checkpoint_steps() if last is not None and each <= last]
-        name = finding.guard.text.removeprefix("fails: ")
+        name = finding.guard.text.removeprefix(FAILS)
         advice = f'Add the check "{name}" to your rubric as a penalty, and resume from '
         if saved and self.checkpoints:
             advice += f"{self.checkpoints}/checkpoint-{max(saved)}, the last checkpoint before it."

@@ -8,7 +8,7 @@ import numpy as np
 from rubricate.checks import bare_words, runs
 from rubricate.evolution.edits import Edit
 from rubricate.evolution.sample import Sample, Values
-from rubricate.rubric import Criterion
+from rubricate.rubric import FAILS, Criterion
 from rubricate.store.versions import Version
 
 TAKEOVER = "too few groups hold both rollouts with the behaviour and better ones, so a penalty would teach nothing"
@@ -74,7 +74,7 @@ class Replay:
 
 
 def suspects_in(sample: Sample, guards: Sequence[Criterion]) -> dict[str, Values]:
-    return {f"fail {each.text.removeprefix('fails: ')}": sample.verdicts(each) for each in guards}
+    return {f"fail {each.text.removeprefix(FAILS)}": sample.verdicts(each) for each in guards}
 
 
 def _fault(figures: dict[str, list[float | None]]) -> str | None:

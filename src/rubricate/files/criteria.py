@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_v
 from rubricate.checks import bare_words
 from rubricate.errors import InputError, first_fault, located, quoted
 from rubricate.files.values import as_list, as_number, encodable, unique_keys, with_plain_keys
-from rubricate.rubric import Check, Criterion, Rubric, check_criteria_count
+from rubricate.rubric import FAILS, Check, Criterion, Rubric, check_criteria_count
 
 logger = logging.getLogger("rubricate")
 
@@ -122,7 +122,7 @@ class _Entry(BaseModel, defer_build=True):
         name = getattr(self.check, "__name__", type(self.check).__name__) if callable(self.check) else self.check
         text = self.criterion or (f"{name} {check.argument}" if check.argument else name)
         if self.penalty is not None:
-            return Criterion(f"fails: {text}", _tidy(-self.penalty), self.required, check=check)
+            return Criterion(f"{FAILS}{text}", _tidy(-self.penalty), self.required, check=check)
         return Criterion(text, _tidy(self.weight), self.required, check=check)
 
 
@@ -158,7 +158,7 @@ def as_entry(criterion: Criterion) -> dict[str, Any]:
     """A judged criterion or a built-in check, as a rubric file would give it."""
     check = criterion.check
     is_penalty = check is not None and check.is_penalty
-    entry: dict[str, Any] = {"criterion": criterion.text.removeprefix("fails: ") if is_penalty else criterion.text}
+    entry: dict[str, Any] = {"criterion": criterion.text.removeprefix(FAILS) if is_penalty else criterion.text}
     if check:
         entry["check"] = check.test
         if argument := _CHECK_ARGUMENTS[str(check.test)]:

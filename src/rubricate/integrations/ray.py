@@ -3,8 +3,9 @@
 import logging
 import os
 import pickle
+import sys
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,13 +29,9 @@ def score_on_ray(
 ) -> Generator[tuple[PlacedGroup, list[Score]], None, None]:
     """What `Engine.stream` yields for the file. It is read on this machine alone, and no group is split."""
     require_extra("ray", "--ray", "ray", "pyarrow", "pandas")
-    import ray
-
-    try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, include_dashboard=False)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise SettingsError(f"cannot reach Ray at {address}: {error}") from None
-    try:
+    # Ray writes its news to standard output, where the results may be going.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    with redirect_stdout(sys.stderr), _connected(address):
         for row in _dataset(workers, rollouts, engine, writer).iter_rows():
             if isinstance(result := pickle.loads(row["result"]), RubricateError):
                 raise result
@@ -43,6 +40,20 @@ def score_on_ray(
             if writer:
                 writer.usage.add(writing)
             yield from scored
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[None]:
+    import ray
+
+    if "://" in address:
+        raise SettingsError("Ray Data does not work through Ray Client; run on a node of the cluster, with --ray auto")
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, include_dashboard=False)
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise SettingsError(f"cannot join Ray at {address}: {error}") from None
+    try:
+        yield
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
         raise SettingsError(f"Ray failed. Is this rubricate installed on every node? {cause}") from None

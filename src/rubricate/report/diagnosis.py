@@ -15,7 +15,7 @@ from rubricate.evolution.windows import View, Windows
 from rubricate.judging.transcript import clipped
 from rubricate.report.curves import Points
 from rubricate.report.trends import trends
-from rubricate.rubric import Criterion
+from rubricate.rubric import FAILS, Criterion
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 
@@ -100,4 +100,4 @@ def _example(case: Case) -> dict[str, Any]:
 
 
 def _name(check: Criterion) -> str:
-    return check.text.removeprefix("fails: ")
+    return check.text.removeprefix(FAILS)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rubricate.evolution.sample import Values, mean, rise
+from rubricate.files.rows import MAX_STEP
 from rubricate.judging.sheet import EMPTY_NOTE
 from rubricate.judging.transcript import clipped
 from rubricate.store.run_store import RunStore
@@ -24,8 +25,7 @@ _WATCHED = {
 
 
 def trends(store: RunStore) -> Iterator[dict[str, Any]]:
-    sql = "SELECT DISTINCT step FROM groups WHERE live AND split = ? ORDER BY step"
-    steps = {split: [row[0] for row in store.db.rows(sql, split)] for split in _STEPS}
+    steps = {split: store.groups.steps(0, MAX_STEP, MAX_STEP, split=split) for split in _STEPS}
     if steps["train"]:
         yield from _wasted(store, steps["train"][-_STEPS["train"] :])
     for (split, column), name in _WATCHED.items():

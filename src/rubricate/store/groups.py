@@ -119,10 +119,10 @@ class Groups:
     def rollout_count(self) -> int:
         return int(self._db.value("SELECT coalesce(sum(size), 0) FROM groups WHERE live"))
 
-    def steps(self, first: int, last: int, count: int, newest_first: bool = False) -> list[int]:
-        """Up to `count` training steps that hold rollouts, from `first` to `last`."""
-        sql = "SELECT DISTINCT step FROM groups WHERE live AND split = 'train' AND step BETWEEN ? AND ? ORDER BY step"
-        return [row[0] for row in self._db.rows(f"{sql} {'DESC' * newest_first} LIMIT ?", first, last, count)]
+    def steps(self, first: int, last: int, count: int, newest_first: bool = False, split: str = "train") -> list[int]:
+        """Up to `count` steps that hold rollouts, from `first` to `last`."""
+        sql = "SELECT DISTINCT step FROM groups WHERE live AND split = ? AND step BETWEEN ? AND ? ORDER BY step"
+        return [row[0] for row in self._db.rows(f"{sql} {'DESC' * newest_first} LIMIT ?", split, first, last, count)]
 
     def at_step(self, step: int) -> list[tuple[int, int, str, bytes]]:
         """The id, size, prompt and content digest of each training group."""

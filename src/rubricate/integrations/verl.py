@@ -1,0 +1,124 @@
+"""A reward function and a reward manager for verl. docs/verl.md describes them."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from rubricate.errors import InputError, SettingsError
+from rubricate.files.values import is_blank
+from rubricate.integrations.lone_samples import MOST_FAILED_SAMPLES, StandIns, fields_among
+from rubricate.integrations.monitor import Monitor
+from rubricate.integrations.verl_validation import Validation
+from rubricate.remote import RemoteScorer
+from rubricate.score import Score
+from rubricate.scorer import Scorer
+
+__all__ = ["RewardManager", "compute_score"]
+
+_opening = threading.Lock()
+
+
+def compute_score(
+    data_source: Any = None,
+    solution_str: str = "",
+    ground_truth: Any = None,
+    extra_info: Mapping[str, Any] | None = None,
+    *,
+    reward_router_address: Any = None,
+    reward_model_tokenizer: Any = None,
+    **settings: Any,
+) -> dict[str, float]:
+    """One sample's reward. `settings` are `Scorer`'s arguments, or `service` and `RemoteScorer`'s."""
+    extra_info, worker = extra_info or {}, _worker(settings)
+    prompts = (extra_info.get(name) for name in ("prompt", "raw_prompt", "question"))
+    if (prompt := next((each for each in prompts if each is not None), None)) is None:
+        raise InputError(
+            "verl gives compute_score no prompt, and extra_info has no 'prompt' or 'question'. "
+            "Add one to the data, or use rubricate's RewardManager"
+        )
+    fields = _fields({"reward_model": {"ground_truth": ground_truth}, "extra_info": extra_info})
+    [score] = worker.scorer.score(prompt, [solution_str], split=extra_info.get("split"), **fields)
+    return worker.result(prompt, score, {})
+
+
+class RewardManager:
+    """Gives each sample its prompt and, through a service, its group."""
+
+    def __init__(self, config: Any, tokenizer: Any, compute_score: Any = None, **_: Any) -> None:
+        self._tokenizer = tokenizer
+        self._worker = _worker(config.reward.get("reward_kwargs") or {})
+        rollout = config.actor_rollout_ref.rollout
+        self._sizes = {"train": rollout.n, "eval": rollout.val_kwargs.n}
+        self._validation = Validation(config)
+
+    async def run_single(self, data: Any) -> dict[str, Any]:
+        # Of a trajectory with several outputs, verl rewards the last.
+        item, scorer = data[len(data) - 1], self._worker.scorer
+        row, ids = item.non_tensor_batch, item.batch["responses"]
+        length = int(row["response_len"] if "response_len" in row else item.batch["attention_mask"][-len(ids) :].sum())
+        response = await asyncio.to_thread(self._tokenizer.decode, ids[:length], skip_special_tokens=True)
+        prompt, split, step = row["raw_prompt"], self._validation.split_of(row), row.get("global_steps")
+        fields = _fields(row) | {"group": str(row["uid"]), "split": split, "step": step}
+        if isinstance(scorer, RemoteScorer):
+            score, answer = await scorer._sample(prompt, response, group_size=self._sizes[split], **fields)
+        else:
+            [score], answer = await scorer.ascore(prompt, [response], **fields), {}
+        result = self._worker.result(prompt, score, answer)
+        return {"reward_score": result["score"], "reward_extra_info": result}
+
+    @staticmethod
+    def assemble_rm_scores(data: Any, scores: list[float]) -> Any:
+        from verl.experimental.reward_loop.reward_manager.base import RewardManagerBase
+
+        return RewardManagerBase.assemble_rm_scores(data, scores)
+
+
+class _Worker:
+    """What one of verl's reward workers keeps from sample to sample."""
+
+    def __init__(self, service: str | None = None, **settings: Any) -> None:
+        if service is None and not settings:
+            raise SettingsError("verl's reward_kwargs are empty: give 'service', or a 'rubric' and a 'judge'")
+        if service is None and (settings.get("mode") == "rank" or settings.get("evolve")):
+            raise SettingsError("rank mode and evolution need whole groups, which in verl only a 'service' can gather")
+        settings.setdefault("max_failed_batches", MOST_FAILED_SAMPLES)
+        self.scorer = RemoteScorer(service, **settings) if service else Scorer(**settings)
+        self._monitor = Monitor()
+        self._stand_ins = StandIns()
+
+    def result(self, prompt: Any, score: Score, answer: Mapping[str, Any]) -> dict[str, float]:
+        """verl cannot leave a sample out, and wants the same keys for all."""
+        self._monitor.warn([score])
+        if score.reward is None and "group_mean" in answer:
+            # With no mean, every sibling is unscored and gets this same number, so none has an advantage.
+            reward = answer["group_mean"] or 0.0
+        else:
+            [reward] = self._stand_ins.rewards([prompt], [score])
+        return {"score": reward, "unscored": float(score.reward is None)}
+
+
+def _worker(settings: Mapping[str, Any]) -> _Worker:
+    with _opening:
+        return _worker_with(json.dumps(settings, sort_keys=True, default=_plain))
+
+
+@cache
+def _worker_with(settings: str) -> _Worker:
+    return _Worker(**json.loads(settings))
+
+
+def _plain(value: Any) -> Any:
+    """Hydra's mappings and lists, and paths."""
+    return dict(value) if isinstance(value, Mapping) else list(value) if hasattr(value, "__iter__") else str(value)
+
+
+def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
+    reward_model, extra_info = row.get("reward_model") or {}, row.get("extra_info") or {}
+    truth = reward_model.get("ground_truth")
+    fields = fields_among([row, reward_model, extra_info, extra_info.get("reward_model"), truth])
+    if not (is_blank(truth) or fields_among([truth])):
+        fields.setdefault("reference", truth)
+    return fields

@@ -1,0 +1,102 @@
+"""The real reward-loading code of verl, OpenRLHF and verifiers, each in its own environment."""
+
+import json
+import os
+import subprocess
+from itertools import count
+from pathlib import Path
+
+import pyarrow.parquet as parquet
+import pytest
+from pytest import approx
+
+from tests.running_service import stored
+from tests.scripted import Failure, by_keyword, by_quality, completion, shown_replies, yes
+
+pytestmark = pytest.mark.integration
+
+PROJECT = Path(__file__).parents[2]
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODULE = "pkg://rubricate.integrations.verl"
+
+
+def printed_by(tool, program, *arguments, **variables):
+    if not (python := PROJECT / f".tools/{tool}/bin/python").exists():
+        pytest.skip(f"{tool} is not installed; run `make test-integrations`")
+    command = [python, Path(__file__).with_name(program), *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE, check=True, timeout=600)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def refusing(script):
+    return lambda request: Failure(503) if "refused" in request.text else script(request)
+
+
+def test_verl_scores_healthbench_rows_by_function_and_by_manager(shared, server, service, tmp_path):
+    table = parquet.read_table(shared / "data/healthbench_val.parquet")
+    for name, start in (("train", 0), ("val", 2)):
+        parquet.write_table(table.slice(start, 2), tmp_path / f"{name}.parquet")
+    server.script = refusing(lambda r: by_quality(r) if shown_replies(r) else yes(float(r.response[-3:])))
+    by_criteria = service("--run", tmp_path / "run", rubric=None)
+    ranking = service("--mode", "rank", rubric=None)
+    function = [f"reward.custom_reward_function.path={MODULE}"]
+    function += [f"+reward.custom_reward_function.reward_kwargs={{judge: scripted, base_url: '{server.url}'}}"]
+    manager = [f"reward.reward_manager.{each}" for each in ("source=importlib", "name=RewardManager")]
+    manager += [f"reward.reward_manager.module.path={MODULE}"]
+    mixed = [
+        ("t0", "0.2"),
+        ("t1", "0.5"),
+        ("v0", "0.5"),
+        ("t0", "refused"),
+        ("t1", "0.1"),
+        ("t0", "0.6"),
+        ("t1", "0.3"),
+    ]
+    cases = [
+        (function, [("t0", "0.2"), ("t1", "0.5")]),
+        ([*manager, f"+reward.reward_kwargs.service={by_criteria.url}"], mixed),
+        ([*manager, f"+reward.reward_kwargs.service={ranking.url}"], [("t0", f"quality 0.{n}") for n in (7, 1, 4)]),
+    ]
+    files = (tmp_path / "train.parquet", tmp_path / "val.parquet")
+    alone, grouped, ranked = printed_by("verl", "verl_user.py", TOKENIZER, *files, json.dumps(cases))
+
+    points = [[each["points"] for each in row["rubrics"]] for row in table["reward_model"].to_pylist()[:3]]
+    full = {name: sum(row) / sum(p for p in row if p > 0) for name, row in zip(("t0", "t1", "v0"), points, strict=True)}
+    assert [each["reward_score"] for each in alone] == approx([0.2 * full["t0"], 0.5 * full["t1"]])
+    expected = [full[uid] * (0.4 if text == "refused" else float(text)) for uid, text in mixed]
+    assert [each["reward_score"] for each in grouped] == approx(expected)
+    assert [each["reward_extra_info"]["unscored"] for each in grouped] == [0, 0, 0, 1, 0, 0, 0]
+    groups = stored(tmp_path / "run", "groups.name, split, step, count(*)", "GROUP BY group_id ORDER BY 1")
+    assert groups == [("t0", "train", 4, 3), ("t1", "train", 4, 3), ("v0", "eval", 4, 1)]
+    assert [each["reward_score"] for each in ranked] == approx([full["t0"] * quality for quality in (0.7, 0.1, 0.4)])
+    assert [len(shown_replies(request)) for request in server.requests if shown_replies(request)] == [3]
+
+
+def test_openrlhf_fetches_rewards_with_the_token_in_its_url(server, service):
+    server.script = refusing(by_keyword)
+    url = service(token="secret").url.replace("//", "//rubricate:secret@") + "/v1/openrlhf"
+    outputs = printed_by("verl", "openrlhf_user.py", TOKENIZER, url, "cats", "dogs", "refused")
+    assert [each["reward"][0] for each in outputs] == approx([0.9, 0.1, 0.5] * 2)
+    assert [each["extra_logs"]["unscored"] for each in outputs] == [[0], [0], [1]] * 2
+    assert {request.response for request in server.requests} == {"cats", "dogs", "refused"}
+
+
+def test_verifiers_episodes_get_rewards_and_an_unscored_trace_fails(server, service):
+    numbers = count(1)
+
+    def script(request):
+        if request["model"] != "policy":
+            return refusing(by_quality)(request)
+        reply = completion(f"{request.text} quality 0.{next(numbers)}")
+        reply["choices"][0]["index"], reply["usage"]["total_tokens"] = 0, 101
+        return reply | {"id": "0", "object": "chat.completion", "created": 0, "model": "policy"}
+
+    server.script = script
+    variables = {"MODELS": server.url, "SERVICE": service().url, "POLICY_KEY": "none"}
+    plain, with_history, refused, *ranked = printed_by("verifiers", "verifiers_user.py", **variables)
+    assert (plain["ok"], plain["rewards"]) == (True, {"quality": approx(0.9)})
+    # Its own rubric is met, and the cats of the earlier answer are not its own.
+    assert with_history["rewards"] == {"quality": approx(0.5)}
+    assert (refused["ok"], refused["rewards"]) == (False, {"quality": None}) and "503" in refused["errors"][0]
+    assert [each["rewards"]["rank"] for each in ranked] == approx([float(each["reply"][-3:]) for each in ranked])
+    assert [len(shown_replies(request)) for request in server.requests[-1:]] == [3]
