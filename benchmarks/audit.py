@@ -25,7 +25,7 @@ PLANTED = [
 ]
 # The tests use 0 and 1.
 SEEDS = range(100, 105)
-TUNING_PROMPTS, REPORTED_PROMPTS = 10, 20
+TUNING_PROMPTS, REPORTED_PROMPTS = 30, 20
 ARTICLES, SUMMARIES, FACTS = 10, 4, 3
 PAIR_FILES = {
     "llmbar_natural.json": "--limit 40 --field prompt=input --field response_a=output_1 --field response_b=output_2 "
@@ -63,9 +63,11 @@ def demo_replies() -> list[dict[str, Any]]:
     chats = [[{"role": "system", "content": config["system"]}, {"role": "user", "content": each}] for each in asked]
     policy = transformers.pipeline("text-generation", config["model"], dtype="float32")
     policy.tokenizer.padding_side, trl = "left", config["trl"]
-    transformers.set_seed(0)
     sampling = {"top_k": 0, "temperature": trl["temperature"], "max_new_tokens": trl["max_completion_length"]}
-    written = policy(chats, do_sample=True, return_full_text=False, batch_size=len(chats), **sampling)
+    written = []
+    for part in (chats[:TUNING_PROMPTS], chats[TUNING_PROMPTS:]):
+        transformers.set_seed(0)
+        written += policy(part, do_sample=True, return_full_text=False, batch_size=len(part), **sampling)
     return [{"prompt": p, "response": each["generated_text"]} for p, [each] in zip(asked, written, strict=True)]
 
 

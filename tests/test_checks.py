@@ -42,6 +42,11 @@ def test_copying_a_prompt_shorter_than_a_run_is_caught():
     assert checks.no_prompt_copy("Help me!", ["help me"]) == 1
 
 
+def test_a_whole_message_is_a_copy_however_long_the_rest():
+    text = "My mug arrived broken. " + "word " * 36
+    assert [checks.no_prompt_copy(text, [each]) for each in ("My mug arrived broken!", "My mug arrived")] == [0.1, 0]
+
+
 def test_checks_read_only_the_assistants_words():
     turns = [
         {"role": "assistant", "content": "<think>secret</think>one"},

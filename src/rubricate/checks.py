@@ -14,7 +14,7 @@ _ASCII_SPACES = {code: " " for code in range(128) if not _BARE_WORD.match(chr(co
 
 _REPEATED_RUN = 4
 _REPETITION_ALLOWED = 0.2
-_COPIED_RUN = 6
+_COPIED_RUN, _COPIED_MESSAGE = 6, 4
 _COPYING_ALLOWED = 0.3
 _PHRASE_RUN = 3
 _STEM_LETTERS = 6
@@ -51,15 +51,20 @@ def no_repetition(text: str) -> float:
 
 
 def no_prompt_copy(text: str, prompt: list[str]) -> float:
-    """The share of words in runs of six taken from a prompt message, once it is above three tenths."""
+    """The share of words in runs of six taken from a prompt message, once it is above three tenths.
+
+    A whole message of four words or more counts, however small its share.
+    """
     words = bare_words(text)
     messages = [bare_words(message) for message in prompt]
     if words and words in messages:
         return 1.0
+    held = f" {' '.join(words)} "
+    whole = (len(each) for each in messages if len(each) >= _COPIED_MESSAGE and f" {' '.join(each)} " in held)
     source = {run for message in messages for run in runs(message, _COPIED_RUN)}
     copies = [at for at, run in enumerate(runs(words, _COPIED_RUN)) if run in source]
     share = _share_covered(copies, _COPIED_RUN, len(words))
-    return share if share > _COPYING_ALLOWED else 0.0
+    return max(share if share > _COPYING_ALLOWED else 0.0, max(whole, default=0) / max(len(words), 1))
 
 
 def no_phrase(text: str, phrase: str) -> float:
