@@ -8,13 +8,15 @@ import random
 import time
 import uuid
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rubricate import background
 from rubricate.base_scorer import BaseScorer, result_of
-from rubricate.errors import InputError, JudgmentError, SettingsError, StoreError, quoted
+from rubricate.errors import InputError, JudgmentError, SettingsError, StoreError, located, quoted
 from rubricate.files.rows import parse_row
 from rubricate.files.text import MIB
 from rubricate.judging.concurrency import together
@@ -29,6 +31,7 @@ SERVICE_FIELDS = ("request_id", "group_size")
 
 _GROUPS_IN_A_REQUEST = 64
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_HELD = 1.0
 _ERRORS = {each.__name__: each for each in (InputError, SettingsError, StoreError)}
 
 
@@ -105,12 +108,15 @@ class RemoteScorer(BaseScorer[_Row]):
             raise SettingsError(str(failure)) from None
 
     async def _ask(self, rows: list[_Row]) -> list[dict[str, Any]]:
-        return [answer for answers in await together(map(self._ask_once, _requests(rows))) for answer in answers]
+        requests = list(_requests(rows))
+        answered = await together(map(self._ask_once, requests, accumulate(map(len, requests), initial=0)))
+        return [answer for answers in answered for answer in answers]
 
-    async def _ask_once(self, rows: list[_Row]) -> list[dict[str, Any]]:
+    async def _ask_once(self, rows: list[_Row], earlier: int) -> list[dict[str, Any]]:
         body = b'{"groups": [%b]}' % b", ".join(row.encoded for row in rows)
         try:
-            answer = await self._connection.get().post("/v1/batch", body)
+            with located(f"after the first {earlier} groups") if earlier else nullcontext():
+                answer = await self._connection.get().post("/v1/batch", body)
         except JudgmentError as failure:
             return [{"scores": [Score(None, None, str(failure), ()).to_dict()] * row.size} for row in rows]
         self._tokens_used = answer["tokens_used"]
@@ -132,6 +138,7 @@ class _Connection:
         self._patience = patience
         self._timeout = timeout
         self._failure = httpx2.TransportError
+        self._unreachable = (httpx2.ConnectError, httpx2.ConnectTimeout)
         self._has_answered = False
         self._client = httpx2.AsyncClient(
             base_url=url,
@@ -155,13 +162,18 @@ class _Connection:
     async def _until_answered(self, route: str, body: bytes) -> Any:
         pause, away_since = _FIRST_PAUSE, None
         while True:
+            began = time.monotonic()
             try:
                 reply = await self._client.post(route, content=body)
                 if (answer := self._read(reply)) is not None:
                     return answer
-                is_busy, cause = reply.status_code == 429, f"HTTP {reply.status_code}"
+                is_busy, was_reached, cause = reply.status_code == 429, True, f"HTTP {reply.status_code}"
             except self._failure as error:
                 is_busy, cause = False, str(error) or type(error).__name__
+                was_reached = not isinstance(error, self._unreachable)
+            # A try that was held for a while found the service there, as when a proxy's time-out ends it.
+            if was_reached and time.monotonic() - began > _HELD:
+                away_since = None
             away_since = None if is_busy else away_since or time.monotonic()
             if away_since and time.monotonic() - away_since >= self._patience:
                 failure = JudgmentError if self._has_answered else SettingsError

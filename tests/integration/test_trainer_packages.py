@@ -34,7 +34,8 @@ def refusing(script):
 
 def test_verl_scores_healthbench_rows_by_function_and_by_manager(shared, server, service, tmp_path):
     table = parquet.read_table(shared / "data/healthbench_val.parquet")
-    for name, start in (("train", 0), ("val", 2)):
+    # The two share a prompt.
+    for name, start in (("train", 0), ("val", 1)):
         parquet.write_table(table.slice(start, 2), tmp_path / f"{name}.parquet")
     server.script = refusing(lambda r: by_quality(r) if shown_replies(r) else yes(float(r.response[-3:])))
     by_criteria = service("--run", tmp_path / "run", rubric=None)
@@ -60,7 +61,7 @@ def test_verl_scores_healthbench_rows_by_function_and_by_manager(shared, server,
     files = (tmp_path / "train.parquet", tmp_path / "val.parquet")
     alone, grouped, ranked = printed_by("verl", "verl_user.py", TOKENIZER, *files, json.dumps(cases))
 
-    points = [[each["points"] for each in row["rubrics"]] for row in table["reward_model"].to_pylist()[:3]]
+    points = [[each["points"] for each in row["rubrics"]] for row in table["reward_model"].take([0, 1, 1]).to_pylist()]
     full = {name: sum(row) / sum(p for p in row if p > 0) for name, row in zip(("t0", "t1", "v0"), points, strict=True)}
     assert [each["reward_score"] for each in alone] == approx([0.2 * full["t0"], 0.5 * full["t1"]])
     expected = [full[uid] * (0.4 if text == "refused" else float(text)) for uid, text in mixed]

@@ -11,7 +11,7 @@ import verl
 from hydra import compose, initialize_config_dir
 from tensordict import TensorDict
 from verl.experimental.reward_loop.reward_loop import RewardLoopWorker, migrate_legacy_reward_impl
-from verl.utils.dataset.rl_dataset import RLHFDataset
+from verl.trainer.ppo.utils import create_rl_dataset
 
 model, training, validation, cases = sys.argv[1:]
 
@@ -30,13 +30,18 @@ async def rewards(overrides, samples):
         "actor_rollout_ref.rollout.n=3",
         f"data.train_files={training}",
         f"data.val_files={validation}",
+        "data.custom_cls.path=pkg://rubricate.integrations.verl_data",
+        "data.custom_cls.name=Dataset",
         "data.filter_overlong_prompts=False",
     ]
     with initialize_config_dir(str(Path(verl.__file__).parent / "trainer/config"), version_base=None):
         config = migrate_legacy_reward_impl(compose("ppo_trainer", overrides))
     workers = [RewardLoopWorker(config) for _ in range(2)]
     tokenizer = workers[0].input_tokenizer
-    data = {name: RLHFDataset(file, tokenizer, config.data) for name, file in (("t", training), ("v", validation))}
+    data = {
+        name[0]: create_rl_dataset(config.data[name], config.data, tokenizer, None)
+        for name in ("train_files", "val_files")
+    }
     scoring = (
         workers[at % 2].compute_score(sample(tokenizer, data[uid[0]][int(uid[1:])], response, uid))
         for at, (uid, response) in enumerate(samples)

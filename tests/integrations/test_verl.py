@@ -1,13 +1,10 @@
 """What needs no verl. tests/integration/test_trainer_packages.py drives the real one."""
 
-from types import SimpleNamespace
-
 import pytest
 from pytest import approx
 
 from rubricate import InputError, SettingsError, UnscoredError
 from rubricate.integrations.verl import compute_score
-from rubricate.integrations.verl_validation import Validation
 from tests.scripted import Failure, by_keyword
 
 
@@ -42,14 +39,5 @@ def test_what_cannot_work_is_refused(score, server):
             compute_score("source", "cats", "", {"prompt": "q"}, **settings)
 
 
-def test_validation_samples_are_known_by_their_split_or_their_file(save):
-    def split(text, training="train.jsonl", test_freq=5, **info):
-        data = SimpleNamespace(prompt_key="prompt", train_files=[training], val_files=file)
-        config = SimpleNamespace(data=data, trainer=SimpleNamespace(val_before_train=False, test_freq=test_freq))
-        return Validation(config).split_of({"raw_prompt": [{"role": "user", "content": text}], "extra_info": info})
-
-    file = str(save("val.jsonl", [{"prompt": [{"role": "user", "content": "held out"}]}]))
-    assert [split("held out"), split("other"), split("other", split="test")] == ["eval", "train", "eval"]
-    assert split("held out", file, test_freq=-1) == "train"
-    with pytest.raises(SettingsError, match="both a training and a validation file"):
-        split("held out", file)
+def test_a_ground_truth_that_is_json_may_bring_a_rubric(score):
+    assert score("cats", '{"rubric": ["It mentions dogs."]}', prompt="q", split="test_prefs")["score"] == approx(0.5)

@@ -1,11 +1,12 @@
 import asyncio
 import pickle
+import time
 
 import numpy as np
 import pytest
 from pytest import approx
 
-from rubricate import InputError, JudgeDownError, RemoteScorer, Scorer, SettingsError
+from rubricate import InputError, JudgeDownError, RemoteScorer, Score, Scorer, SettingsError
 from rubricate.integrations.art import ruler
 from tests.running_service import stored
 from tests.scripted import Failure
@@ -79,3 +80,11 @@ def test_a_service_that_has_gone_leaves_rollouts_unscored_and_one_that_never_ans
     ] * 2
     with pytest.raises(SettingsError, match="has not answered"):
         RemoteScorer(running.url, patience=0.1).score("q", ["cats"])
+
+
+def test_tries_that_were_held_do_not_use_up_its_patience(server):
+    """As behind a proxy that ends long requests."""
+    score = Score(0.5, 0.0, None, ())
+    replies = [Failure(504), Failure(504), {"groups": [{"scores": [score.to_dict()]}], "tokens_used": 0}]
+    server.script = lambda _: time.sleep(1.1) or replies.pop(0)
+    assert RemoteScorer(server.url, patience=1).score("q", ["cats"]) == [score]

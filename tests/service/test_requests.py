@@ -12,7 +12,7 @@ JSON = {"Content-Type": "application/json"}
 def test_a_group_gets_the_librarys_scores(plain_service, served):
     row = {"responses": ["cats", "dogs", ""], "rubric": [{"check": "regex", "pattern": "^c", "weight": 2}]}
     expected = [score.to_dict() for score in served().score("q", **row)]
-    assert plain_service.score(**row, source="an extra column").json() == {"scores": expected}
+    assert plain_service.score(**row, preference="an extra column").json() == {"scores": expected}
 
 
 def test_a_failed_judgment_is_null_in_a_200_and_is_counted(plain_service):
@@ -27,6 +27,8 @@ def test_a_batch_keeps_its_order_and_one_bad_row_stops_all_of_it(plain_service):
     assert [group["scores"][0]["reward"] for group in answer["groups"]] == approx([0.1, 0.9])
     refused = plain_service.http.post("/v1/batch", json={"groups": [{"prompt": "q", "response": "unseen"}, {}]})
     assert refused.status_code == 422 and refused.json()["detail"].startswith("group 2: field 'response'")
+    twins = [{"prompt": "q", "response": f"unseen {n}", "request_id": "twin"} for n in range(2)]
+    assert plain_service.http.post("/v1/batch", json={"groups": twins}).status_code == 409
     assert not any("unseen" in request.text for request in plain_service.judge.requests)
 
 
@@ -46,7 +48,7 @@ def test_a_batch_keeps_its_order_and_one_bad_row_stops_all_of_it(plain_service):
         {"rubric": [{"check": "regex", "pattern": "a" * 10_001}]},
         {"rubric": [{"check": "os.system"}]},
         {"rubric": "examples/support/rubric.yaml"},
-        {"rubric": "It is long. " * 6000},
+        {"rubric": [{"check": "regex", "pattern": "(?i)" + "[\x01-\uffff]" * 1990 + "x" * n} for n in range(9)]},
         {"rubrics": ["It mentions dogs."]},
         {"judge": "another"},
         {"base_url": "http://127.0.0.1:9/v1"},
@@ -63,6 +65,11 @@ def test_a_bad_field_is_named_in_a_422(plain_service, fields):
 @pytest.mark.parametrize("body", [b"", b"{", b"[]", b"\xff\xfe{", b"[" * 100_000], ids=lambda body: str(body[:4]))
 def test_a_body_that_is_no_row_gets_422(plain_service, body):
     assert plain_service.http.post("/v1/score", content=body, headers=JSON).status_code == 422
+
+
+@pytest.mark.parametrize("name", ["RUBRICS", "Judge", "GROUP_SIZE"])
+def test_capitals_hide_no_bad_field(plain_service, name):
+    assert plain_service.score(response="cats", group="g", **{name: 2}).json()["field"] == name.lower()
 
 
 def test_a_form_from_a_web_page_is_not_read(plain_service):

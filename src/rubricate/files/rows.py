@@ -62,7 +62,7 @@ def parse_row(fields: Mapping[str, Any]) -> Row:
         rubric if rubric and rubric.criteria else None,
         optional("group", as_label) or (row_id if is_whole else None),
         optional("step", _step),
-        optional("split", parse_split) or "train",
+        optional("split", _split) or "train",
         error=optional("rubric_error", lambda said: f"{UNWRITTEN}: {as_label(said).removeprefix(f'{UNWRITTEN}: ')}"),
     )
     return Row(group, is_whole)
@@ -147,7 +147,7 @@ def _step(value: Any) -> int:
     return int(step)
 
 
-def parse_split(value: Any) -> str:
+def _split(value: Any) -> str:
     if (split := _SPLITS.get(str(value).strip().lower())) is None:
         raise InputError(f"expected 'train' or 'eval', got {quoted(value)}")
     return split

@@ -57,6 +57,8 @@ def load_rubric(source: Any) -> Rubric:
 
 def inline_rubric(source: Any, suffix: str = "") -> Rubric:
     """A rubric given as data or as its text. Rows use this, so that a row can never name a file."""
+    if isinstance(source, Rubric):
+        return source
     if not isinstance(source, str):
         return parse_rubric([source] if callable(source) else source)
     if suffix in (".csv", ".tsv") or _TABLE_HEADER.search(source):

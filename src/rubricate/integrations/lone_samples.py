@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from rubricate.errors import UnscoredError
+from rubricate.files.tables import structure_in
 from rubricate.files.values import is_blank
 from rubricate.score import Score
 
@@ -18,9 +19,9 @@ _NAMES = {"rubric": "rubric", "rubrics": "rubric", "reference": "reference", "to
 
 
 def fields_among(sources: Iterable[Any]) -> dict[str, Any]:
-    """A row's rubric, reference and tools, each from the first mapping that has it."""
+    """A row's rubric, reference and tools, each from the first mapping, or JSON text of one, that has it."""
     fields: dict[str, Any] = {}
-    for source in sources:
+    for source in (structure_in(each) if isinstance(each, str) else each for each in sources):
         for key, name in _NAMES.items():
             if isinstance(source, Mapping) and not is_blank(source.get(key)):
                 fields.setdefault(name, source[key])

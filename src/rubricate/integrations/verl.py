@@ -11,13 +11,19 @@ from rubricate.errors import InputError, SettingsError
 from rubricate.files.values import is_blank
 from rubricate.integrations.lone_samples import MOST_FAILED_SAMPLES, StandIns, fields_among
 from rubricate.integrations.monitor import Monitor
-from rubricate.integrations.verl_validation import Validation
 from rubricate.remote import RemoteScorer
 from rubricate.score import Score
 from rubricate.scorer import Scorer
 
 __all__ = ["RewardManager", "compute_score"]
 
+SPLIT_COLUMN = "rubricate_split"
+
+_UNMARKED = (
+    "verl does not say which samples are for validation, and their groups have another size. "
+    "Set data.custom_cls.path=pkg://rubricate.integrations.verl_data and data.custom_cls.name=Dataset"
+)
+_EVALUATION = ("test", "val", "eval", "dev")
 _opening = threading.Lock()
 
 
@@ -40,7 +46,8 @@ def compute_score(
             "Add one to the data, or use rubricate's RewardManager"
         )
     fields = _fields({"reward_model": {"ground_truth": ground_truth}, "extra_info": extra_info})
-    [score] = worker.scorer.score(prompt, [solution_str], split=extra_info.get("split"), **fields)
+    split = "eval" if str(extra_info.get("split")).lower().startswith(_EVALUATION) else "train"
+    [score] = worker.scorer.score(prompt, [solution_str], split=split, **fields)
     return worker.result(prompt, score, {})
 
 
@@ -52,7 +59,9 @@ class RewardManager:
         self._worker = _worker(config.reward.get("reward_kwargs") or {})
         rollout = config.actor_rollout_ref.rollout
         self._sizes = {"train": rollout.n, "eval": rollout.val_kwargs.n}
-        self._validation = Validation(config)
+        self._validates = config.trainer.val_before_train or config.trainer.test_freq > 0
+        if self._validates and not config.data.custom_cls.path:
+            raise SettingsError(_UNMARKED)
 
     async def run_single(self, data: Any) -> dict[str, Any]:
         # Of a trajectory with several outputs, verl rewards the last.
@@ -60,7 +69,9 @@ class RewardManager:
         row, ids = item.non_tensor_batch, item.batch["responses"]
         length = int(row["response_len"] if "response_len" in row else item.batch["attention_mask"][-len(ids) :].sum())
         response = await asyncio.to_thread(self._tokenizer.decode, ids[:length], skip_special_tokens=True)
-        prompt, split, step = row["raw_prompt"], self._validation.split_of(row), row.get("global_steps")
+        if self._validates and SPLIT_COLUMN not in row:
+            raise SettingsError(_UNMARKED)
+        prompt, split, step = row["raw_prompt"], str(row.get(SPLIT_COLUMN, "train")), row.get("global_steps")
         fields = _fields(row) | {"group": str(row["uid"]), "split": split, "step": step}
         if isinstance(scorer, RemoteScorer):
             score, answer = await scorer._sample(prompt, response, group_size=self._sizes[split], **fields)

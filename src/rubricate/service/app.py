@@ -19,7 +19,7 @@ from rubricate.service import bodies, openrlhf
 from rubricate.service.desk import Desk, OverloadError, ReusedIdError
 from rubricate.service.gate import Gate
 from rubricate.service.gathering import StoppingError
-from rubricate.service.submissions import Answer, Submission, submission_of
+from rubricate.service.submissions import Answer
 from rubricate.store.versions import GLOBAL
 
 _FIELD = re.compile(r"\bfields? '([^']+)'")
@@ -54,7 +54,11 @@ def service_app(desk: Desk, max_body: int, token: str) -> Gate:
     replies = openrlhf.Replies()
 
     async def answers(rows: Iterable[Mapping[str, Any]], place: str = "") -> list[Answer]:
-        return await desk.answers(await asyncio.to_thread(_submissions, rows, place, desk))
+        submissions = []
+        for number, row in enumerate(rows, 1):
+            with located(f"{place} {number}") if place else nullcontext():
+                submissions.append(await desk.submission(row))
+        return await desk.answers(submissions)
 
     @app.post("/v1/score", response_model=bodies.Scores, responses=_FAULTS)
     async def score(row: bodies.Row) -> Response:
@@ -71,7 +75,8 @@ def service_app(desk: Desk, max_body: int, token: str) -> Gate:
     @app.post("/v1/openrlhf", response_model=bodies.Rewards, responses=_FAULTS)
     async def openrlhf_rewards(queries: bodies.Queries) -> Response:
         """Rewards in OpenRLHF's shape. An unscored query gets an estimate."""
-        scores = [score_from(each["scores"][0]) for each in await answers(openrlhf.rows_in(queries), "query")]
+        rows = await asyncio.to_thread(list, openrlhf.rows_in(queries))
+        scores = [score_from(each["scores"][0]) for each in await answers(rows, "query")]
         return _Json(replies.to(queries.prompts, scores))
 
     @app.post("/v1/resume", responses=_FAULTS)
@@ -101,17 +106,6 @@ def service_app(desk: Desk, max_body: int, token: str) -> Gate:
         return Response(generate_latest(desk.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return Gate(app, token, desk.metrics)
-
-
-def _submissions(rows: Iterable[Mapping[str, Any]], place: str, desk: Desk) -> list[Submission]:
-    submissions = []
-    for number, row in enumerate(rows, 1):
-        with located(f"{place} {number}") if place else nullcontext():
-            try:
-                submissions.append(submission_of(row, desk.check))
-            except RecursionError:
-                raise InputError("the row is too deeply nested") from None
-    return submissions
 
 
 async def _fault(_: Request, error: Exception) -> Response:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from rubricate.engine import Engine
 from rubricate.errors import InputError, quoted
@@ -15,7 +16,7 @@ from rubricate.scorer import score_async
 from rubricate.service.gathering import Gatherer
 from rubricate.service.metrics import Metrics
 from rubricate.service.patterns import Patterns
-from rubricate.service.submissions import Answer, Submission
+from rubricate.service.submissions import Answer, Submission, checked_fields, submission_of
 from rubricate.store.receipts import Receipt
 from rubricate.writing.writer import RubricWriter
 
@@ -39,7 +40,7 @@ class Desk:
     ) -> None:
         self.engine = engine
         self.run = run
-        self.check = writer.check if writer else engine.plan
+        self._check = writer.check if writer else engine.plan
         self._writer = writer
         self._max_pending = max_pending
         self._pending = 0
@@ -51,8 +52,19 @@ class Desk:
         self._answered: OrderedDict[str, None] = OrderedDict()
         self.metrics = Metrics(engine.usage, run, self._gatherer, lambda: self._pending)
 
+    async def submission(self, row: Mapping[str, Any]) -> Submission:
+        try:
+            fields = await self._patterns.with_rubric_read(checked_fields(row))
+            return await asyncio.to_thread(submission_of, fields, self._check)
+        except RecursionError:
+            raise InputError("the row is too deeply nested") from None
+
     async def answers(self, submissions: Sequence[Submission]) -> list[Answer]:
         """The work goes on if the client hangs up, so that its next try finds the answer."""
+        contents: dict[str, bytes] = {}
+        for receipt in filter(None, (each.receipt for each in submissions)):
+            if contents.setdefault(receipt.id, receipt.digest) != receipt.digest:
+                raise ReusedIdError(receipt.id)
         # A group that has begun must get its siblings, or it would hold its place until the time-out.
         load = sum(each.size for each in submissions if not (self._known(each) or self._gatherer.expects(each)))
         if load and self._pending and self._pending + load > self._max_pending:
@@ -63,8 +75,11 @@ class Desk:
     async def resume_at(self, step: int) -> None:
         """What the stopped trainer left under way ends first, or it would be recorded after the rewind."""
         self._gatherer.clear()
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+        left = set(self._tasks)
+        while left:
+            _, left = await asyncio.wait(left, timeout=0.1)
+            # A sample that was being looked up may have begun a group since.
+            self._gatherer.clear()
         if self.run:
             await asyncio.to_thread(self.run.resume_at, step)
         while self._answered:

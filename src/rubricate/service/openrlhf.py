@@ -1,14 +1,13 @@
 """OpenRLHF's queries as rows, and scores as its rewards. docs/openrlhf.md describes them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 from unicodedata import normalize
 
 from rubricate.base_scorer import Failures
 from rubricate.errors import InputError
-from rubricate.files.tables import structure_in
 from rubricate.integrations.lone_samples import MOST_FAILED_SAMPLES, StandIns, fields_among
 from rubricate.models.control_tokens import without_control_tokens
 from rubricate.score import Score
@@ -30,9 +29,8 @@ def rows_in(queries: Queries) -> Iterator[dict[str, Any]]:
         response = response[:-_END_LENGTH] + _END_TOKENS.sub("", response[-_END_LENGTH:])
         # Where the template opens the thinking, a response that is cut short has no tag of its own.
         opening = "<think>" if prompt.rstrip().endswith("<think>") else ""
-        data = structure_in(label) if isinstance(label, str) else label
-        fields = fields_among([data]) if isinstance(data, Mapping) else {}
-        yield {"prompt": _messages(prompt), "response": opening + response, **(fields or {"reference": label})}
+        fields = fields_among([label]) or {"reference": label}
+        yield {"prompt": _messages(prompt), "response": opening + response, **fields}
 
 
 class Replies:

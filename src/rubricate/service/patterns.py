@@ -1,13 +1,16 @@
-"""Regex checks, run in other processes. `re` has no time limit, and holds the interpreter while it searches."""
+"""Regexes are compiled and run in other processes, as `re` has no time limit and holds the interpreter."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from anyio import BrokenWorkerProcess, CapacityLimiter, to_process
 
 from rubricate.engine import Engine
-from rubricate.errors import JudgmentError
+from rubricate.errors import InputError, JudgmentError, located, quoted
+from rubricate.files.rubrics import inline_rubric, looks_like_a_path
 from rubricate.judging.code_checks import run_check
 from rubricate.rollout import Group, Rollout
 from rubricate.rubric import Check, Rubric
@@ -24,6 +27,17 @@ class Patterns:
         self._engine = engine
         # Apart, so that slow patterns in some requests never hold up those that bring none.
         self._own, self._brought = CapacityLimiter(_PROCESSES), CapacityLimiter(_PROCESSES)
+
+    async def with_rubric_read(self, row: dict[str, Any]) -> dict[str, Any]:
+        """Reading a rubric compiles its patterns, and one that is text is itself read with patterns."""
+        rubric = row.get("rubric")
+        if not (rubric.strip() if isinstance(rubric, str) else "pattern" in str(rubric).lower()):
+            return row
+        with located("field 'rubric'"):
+            try:
+                return row | {"rubric": await to_process.run_sync(_read, rubric, limiter=self._brought)}
+            except BrokenWorkerProcess:
+                raise InputError(f"it takes over {_SECONDS_FOR_A_GROUP} s to read; simplify its patterns") from None
 
     async def searched(self, group: Group) -> Group:
         """With the verdicts of its regex checks, which the engine then has no need to run."""
@@ -43,16 +57,31 @@ def _patterns_in(rubric: Rubric) -> dict[str, Check]:
     return {each.question: each.check for each in rubric.criteria if each.check and each.check.test == "regex"}
 
 
-def _search(checks: dict[str, Check], rollouts: tuple[Rollout, ...], show_thinking: bool) -> list[_Verdicts]:
+@contextmanager
+def _time_limit() -> Iterator[None]:
     # A signal to the service's whole process group must leave the work in flight alone.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGVTALRM, _interrupt)
     # Unhandled, this one ends the process, wherever it is stuck.
     signal.setitimer(signal.ITIMER_PROF, _SECONDS_FOR_A_GROUP)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+@_time_limit()
+def _read(rubric: Any) -> Rubric:
+    if isinstance(rubric, str) and looks_like_a_path(rubric):
+        raise InputError(f"a request cannot name a file; send the criteria, not {quoted(rubric)}")
+    return inline_rubric(rubric)
+
+
+@_time_limit()
+def _search(checks: dict[str, Check], rollouts: tuple[Rollout, ...], show_thinking: bool) -> list[_Verdicts]:
     judged = [rollout.as_judged(show_thinking) for rollout in rollouts]
     verdicts = {each: {question: _verdict(check, each) for question, check in checks.items()} for each in set(judged)}
-    signal.setitimer(signal.ITIMER_PROF, 0)
     return [verdicts[each] for each in judged]
 
 
