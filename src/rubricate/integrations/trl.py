@@ -9,9 +9,9 @@ from typing import Any
 from rubricate.base_scorer import BaseScorer
 from rubricate.errors import SettingsError, quoted
 from rubricate.files.rows import parse_outcomes
+from rubricate.integrations.batches import groups_in, samples_in
 from rubricate.integrations.monitor import Monitor
 from rubricate.integrations.processes import gathered, on_first_process, own_place, score_together
-from rubricate.integrations.trl_batch import groups_in, samples_in
 from rubricate.score import Score
 from rubricate.scorer import Scorer
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from rubricate.base_scorer import BaseScorer
 from rubricate.errors import UnscoredError
+from rubricate.integrations.batches import group_of
 from rubricate.integrations.lone_samples import fields_among
 from rubricate.integrations.monitor import Monitor
-from rubricate.integrations.trl_batch import group_of
 
 __all__ = ["reward", "score_episode"]
 

@@ -6,8 +6,8 @@ from statistics import fmean
 from typing import Any
 
 from rubricate.files.rows import parse_outcomes
+from rubricate.integrations.batches import group_of
 from rubricate.integrations.processes import score_together
-from rubricate.integrations.trl_batch import group_of
 from rubricate.scorer import Scorer
 
 Groups = list[dict[str, Any]]

@@ -1,4 +1,4 @@
-"""TRL's flat batch of completions as groups."""
+"""A trainer's flat batch of completions as groups."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby, takewhile
