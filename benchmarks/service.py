@@ -194,7 +194,7 @@ def schema(folder: Path) -> None:
     with instant_server(script=steady_judge) as url:
         flags = ("--rubric", folder / "rubric.json", "--run", folder / "run", "--judge", "scripted", "--base-url", url)
         with RunningService(*flags, "--evolve", "--group-timeout", 0.05) as service:
-            options = ["--checks", checks, "--max-examples", "300", "--seed", "0", "--no-color"]
+            options = ["--checks", checks, "--max-examples", "150", "--seed", "0", "--no-color"]
             subprocess.run([SCHEMATHESIS, "run", f"{service.url}/openapi.json", *options], cwd=folder)
             print(*re.findall(r"^rubricate_requests_total.*", service.http.get("/metrics").text, re.M), sep="\n")
 

@@ -7,12 +7,26 @@ from pydantic import BaseModel, Field, SkipValidation, StrictInt
 from rubricate.files.rows import MAX_STEP
 from rubricate.rollout import MAX_GROUP_SIZE
 
-_Messages = list[dict[str, Any]]
 _Label = str | int
 _Rows = Field(max_length=MAX_GROUP_SIZE)
 
 
-class Row(BaseModel, extra="allow"):
+class Message(BaseModel, extra="allow"):
+    """In OpenAI's chat format."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str | list[dict[str, Any]] | None
+
+
+_Messages = list[Message]
+_SHAPES: dict[str, Any] = {
+    "oneOf": [{"required": ["prompt", "responses"]}, {"required": ["prompt", "response"]}, {"required": ["messages"]}],
+    "dependentRequired": {"group_size": ["group"]},
+    "examples": [{"prompt": "My mug broke.", "responses": ["Sorry!", "Tough."]}],
+}
+
+
+class Row(BaseModel, extra="allow", json_schema_extra=_SHAPES):
     """A group with `responses`, or one rollout with `response` or `messages`."""
 
     # The reader of rollout files checks these, so that a row means the same here as there.
@@ -22,7 +36,7 @@ class Row(BaseModel, extra="allow"):
     messages: SkipValidation[_Messages | None] = None
     rubric: SkipValidation[str | list[str | dict[str, Any]] | dict[str, Any] | None] = None
     reference: SkipValidation[str | None] = None
-    tools: SkipValidation[_Messages | None] = None
+    tools: SkipValidation[list[dict[str, Any]] | None] = None
     id: SkipValidation[_Label | None] = None
     group: SkipValidation[_Label | None] = None
     step: SkipValidation[int | None] = None
