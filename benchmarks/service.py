@@ -23,7 +23,8 @@ from rubricate import RemoteScorer, Scorer
 from tests.running_service import RunningService, rewards_in, stored
 
 SCHEMATHESIS = Path(__file__).parents[1] / ".tools/schemathesis/bin/schemathesis"
-CLIENTS, SECONDS, SECONDS_DIRECT, FAILURE_RATE = 256, 300, 60, 0.1
+# Long enough for the caches of recent verdicts and answers to fill.
+CLIENTS, SECONDS, SECONDS_DIRECT, FAILURE_RATE = 256, 600, 60, 0.1
 KILLS, CLIENTS_OF_KILLS = 20, 32
 LONE_CLIENTS, ROUNDS = 16, 3
 GROUP_SIZE, CRITERIA = 4, 2
@@ -102,14 +103,14 @@ async def through(service: RunningService) -> Counter[str]:
 
     async def memory() -> list[int]:
         sizes = []
-        for _ in range(10):
-            await asyncio.sleep(SECONDS / 10)
+        for _ in range(SECONDS // 30):
+            await asyncio.sleep(30)
             sizes.append(round(await asyncio.to_thread(service.metric, "process_resident_memory_bytes") / 2**20))
         return sizes
 
     clients = [partial(ask, *await asyncio.open_connection("127.0.0.1", service.port)) for _ in range(CLIENTS)]
     tally, sizes = await asyncio.gather(under_load(SECONDS, clients), memory())
-    print(f"statuses: {dict(statuses)}; MiB every {SECONDS // 10} s: {sizes}")
+    print(f"statuses: {dict(statuses)}; MiB every 30 s: {sizes}")
     return tally
 
 

@@ -101,7 +101,7 @@ class _Worker:
         self._stand_ins = StandIns()
 
     def result(self, prompt: Any, score: Score, answer: Mapping[str, Any]) -> dict[str, float]:
-        """verl cannot leave a sample out, and wants the same keys for all."""
+        """verl wants a number for every sample, and the same keys for all."""
         self._monitor.warn([score])
         if score.reward is None and "group_mean" in answer:
             # With no mean, every sibling is unscored and gets this same number, so none has an advantage.
