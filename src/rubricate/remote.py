@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import os
 import random
 import time
@@ -23,8 +22,6 @@ from rubricate.judging.concurrency import together
 from rubricate.model_handle import ModelHandle
 from rubricate.models.settings import is_http_url
 from rubricate.score import Score, score_from
-
-logger = logging.getLogger("rubricate")
 
 TOKEN_VARIABLE = "RUBRICATE_SERVICE_TOKEN"
 SERVICE_FIELDS = ("request_id", "group_size")
@@ -61,13 +58,14 @@ class RemoteScorer(BaseScorer[_Row]):
             if not (isinstance(seconds, int | float) and seconds >= 0):
                 raise SettingsError(f"'{name}' is {quoted(seconds)}: expected a number of seconds")
         self._url = url.rstrip("/").removesuffix("/score").removesuffix("/v1")
+        token = service_token(token)
         self._settings: dict[str, Any] = {
-            "token": service_token(token),
+            "token": token,
             "patience": patience,
             "timeout": timeout,
             "max_failed_batches": max_failed_batches,
         }
-        self._connection = ModelHandle(partial(_Connection, self._url, service_token(token), patience, timeout))
+        self._connection = ModelHandle(partial(_Connection, self._url, token, patience, timeout))
         self._tokens_used = 0
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -25,7 +25,7 @@ class StoppingError(Exception):
 
 class _Gathering:
     def __init__(self, first: Submission) -> None:
-        self.first = first
+        self.group = first.group
         self.size = first.group_size or 0
         self.count = 0
         self.members: list[Submission] = []
@@ -36,7 +36,7 @@ class _Gathering:
         """Returns where its rollouts start in the group."""
         if sample.group_size != self.size or self.count + sample.size > self.size:
             raise InputError(f"field 'group_size': its group has {self.count} of the {self.size} that a sibling stated")
-        if sample.group.rubric != self.first.group.rubric:
+        if sample.group.rubric != self.group.rubric:
             raise InputError("field 'rubric' differs from that of a sibling; a group has one rubric")
         self.members.append(sample)
         self.count += sample.size
@@ -55,7 +55,8 @@ class Gatherer:
 
     @property
     def waiting(self) -> int:
-        return sum(each.count for each in self._open.values())
+        # A copy, because the metrics are read on another thread.
+        return sum(each.count for each in list(self._open.values()))
 
     def expects(self, sample: Submission) -> bool:
         return sample.group_size is not None and _key_of(sample) in self._open
@@ -84,7 +85,7 @@ class Gatherer:
     async def _scored(self, key: _Key, gathering: _Gathering) -> list[Score]:
         with suppress(TimeoutError):
             await asyncio.wait_for(gathering.is_over.wait(), self._timeout)
-        group = gathering.first.group
+        group = gathering.group
         if missing := gathering.size - gathering.count:
             if gathering.is_over.is_set():
                 raise StoppingError
