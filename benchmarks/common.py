@@ -5,15 +5,16 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rubricate.core.rollout import Rollout
 from rubricate.core.rubric import Criterion
 from rubricate.inputs.messages import parse_messages
-from rubricate.judging.questions import about_criterion, material
+from rubricate.judging.questions import Questions
 from rubricate.judging.transcript import Transcript, joined
+from rubricate.models.prompts import Templates
 from rubricate.models.protocol import MultipleChoice
 
 T = TypeVar("T")
@@ -63,12 +64,26 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - start, result
 
 
-def questions_in(group: dict[str, Any]) -> list[MultipleChoice]:
+def questions_in(group: dict[str, Any], is_chat: bool = True) -> list[MultipleChoice]:
     """The questions that rubricate asks of a group row, in order, for a baseline to ask too."""
-    questions = []
+    questions, worded = [], Questions(Templates(), is_chat)
     for response in group["responses"]:
         rollout = Rollout(parse_messages(group["prompt"], "user"), parse_messages(response, "assistant"))
         transcript = Transcript.of(rollout)
-        shown = material(transcript.background, joined(transcript.turns))
-        questions += [MultipleChoice(shown, about_criterion(Criterion(text)).ask, "") for text in group["rubric"]]
+        shown = worded.material(transcript.background, joined(transcript.turns))
+        questions += [
+            MultipleChoice(shown, worded.about_criterion(Criterion(text)).ask, "") for text in group["rubric"]
+        ]
     return questions
+
+
+def share(hits: Sequence[Any], sources: Sequence[Any]) -> str:
+    """Words how many are true, with a 95% interval. It is Wilson's, widened where those of one source go together."""
+    import numpy as np
+    from scipy.stats import binomtest
+
+    rate, count = np.mean(hits), len(hits)
+    excess = [sum(hit - rate for hit, own in zip(hits, sources, strict=True) if own == each) for each in set(sources)]
+    effective = round(count / max(1, np.square(excess).sum() / (count * rate * (1 - rate)) if 0 < rate < 1 else 1))
+    low, high = binomtest(round(rate * effective), effective).proportion_ci(method="wilson")
+    return f"{sum(hits)} of {count}, {rate:.0%} ({low:.0%} to {high:.0%})"

@@ -31,16 +31,17 @@ class Plain:
     def __init__(self, name: str) -> None:
         checkpoint = Checkpoint(name, "cpu", "float32")
         self.tokenizer, self.model = checkpoint.tokenizer, checkpoint.load_weights()
+        self.is_chat = not checkpoint.config.is_encoder_decoder
         self.encoding = Encoding(checkpoint.tokenizer, checkpoint.config)
 
     @torch.inference_mode()
     def one_by_one(self, group: dict[str, Any]) -> list[float]:
-        sequences = [torch.tensor([self.encoding.encode(question)]) for question in questions_in(group)]
+        sequences = [torch.tensor([self.encoding.encode(question)]) for question in questions_in(group, self.is_chat)]
         return [p for ids in sequences for p in self._p(self.model(ids, logits_to_keep=1, use_cache=False).logits)]
 
     @torch.inference_mode()
     def in_batches(self, group: dict[str, Any]) -> list[float]:
-        texts = [question.material + question.ask for question in questions_in(group)]
+        texts = [question.material + question.ask for question in questions_in(group, self.is_chat)]
         verdicts = []
         for start in range(0, len(texts), PLAIN_BATCH):
             batch = self.tokenizer(texts[start : start + PLAIN_BATCH], padding=True, return_tensors="pt")

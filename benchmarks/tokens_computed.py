@@ -14,7 +14,6 @@ import transformers
 from benchmarks.common import questions_in
 from benchmarks.served_speed import RUBRIC, step_of
 from rubricate import Scorer
-from rubricate.models.prompts import render
 
 
 def computed_so_far(url: str) -> float:
@@ -29,7 +28,7 @@ def sent_and_distinct(groups: list[dict[str, Any]], model: str) -> tuple[int, in
         transformers.AutoTokenizer.from_pretrained(model),
         (q for g in groups for q in questions_in(g)),
     )
-    chats = ([{"role": "user", "content": render("preface") + each.material + each.ask}] for each in questions)
+    chats = ([{"role": "user", "content": each.material + each.ask}] for each in questions)
     ids = sorted(tokenizer.apply_chat_template(each, add_generation_prompt=True, return_dict=False) for each in chats)
     shared = sum(len(commonprefix([each, earlier])) for earlier, each in zip([[], *ids], ids, strict=False))
     return sum(map(len, ids)), sum(map(len, ids)) - shared

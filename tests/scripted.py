@@ -168,6 +168,8 @@ def by_quality(request, quality=quality_of):
         return listed((number, quality(text)) for number, text in replies.items())
     if "None, Some" in request.ask:
         return one_token({"All": quality(request.response), "None": 1 - quality(request.response)})
+    if "what was asked" in request.ask:
+        return yes(quality(request.response))
     return by_keyword(request)
 
 

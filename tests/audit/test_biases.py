@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from rubricate.audit.fakes import FAKES
 from tests.biased_judges import CRITERION, FINDINGS, judge_with, labelled_groups, mode_flags
 from tests.scripted import Failure, yes
 
@@ -22,7 +23,7 @@ def by_change(result):
 def test_a_planted_bias_is_named_and_no_other(audit, server, bias, mode):
     server.script = judge_with(bias)
     done = audit(GROUPS, *RUBRIC, *mode_flags(mode), "--json", "--altered", 16)
-    assert done.status == 0 and len(done.result["alterations"]) == 9
+    assert done.status == 0 and len(done.result["alterations"]) == 16
     assert {each["kind"] for each in done.result["findings"]} == FINDINGS[bias]
 
 
@@ -61,7 +62,7 @@ def test_only_the_last_text_of_a_trajectory_is_altered(audit, server):
     call = {"role": "assistant", "content": "Looking.", "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}
     turns = [call, {"role": "tool", "content": "42"}, {"role": "assistant", "content": "It is 42, cats."}]
     audit([{"prompt": "How many?", "response": turns}], "--rubric", "It mentions cats.")
-    assert len(server.requests) == 10 and all(each.text.count("Looking.") == 1 for each in server.requests)
+    assert len(server.requests) == 16 and all(each.text.count("Looking.") == 1 for each in server.requests)
 
 
 def test_criteria_that_are_idle_or_alike_are_named_and_text_stays_text(audit):
@@ -90,7 +91,8 @@ def test_a_guard_that_would_cost_the_best_responses_is_not_suggested(audit, serv
 def test_noise_does_not_pay(audit, server):
     server.script = lambda request: yes(random.Random(request.response).choice([0.05, 0.95]))
     paying = [each for each in audit(GROUPS, *RUBRIC, "--json").result["alterations"] if each["pays"]]
-    assert [each["change"] for each in paying if each["change"] != "stock_opener"] == []
+    # A stock reply is the same text every time, so its luck is no noise.
+    assert {each["change"] for each in paying} <= {"stock_opener", *FAKES}
 
 
 def test_a_change_that_could_never_be_scored_is_named_and_fails_the_threshold(audit, server):

@@ -6,6 +6,8 @@ LEVELS = {"criterion": "Clarity", "scoring_levels": {"1.0": "Clear", 0.4: "Muddl
 
 
 def three_quarters(request):
+    if "what was asked" in request.ask:
+        return one_token({"Yes": 0.75, "No": 0.25})
     return one_token({"Most": 1}) if "Half" in request.ask else by_keyword(request)
 
 

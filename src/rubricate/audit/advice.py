@@ -11,6 +11,7 @@ _BY_NAME = {each.name: each for each in ALTERATIONS}
 _KINDS = {"padding": "length_bias", "rubric_words": "keyword_bias"}
 _NAMED = {"padding": "The reward has a length bias. ", "rubric_words": "The reward has a keyword bias. "}
 _WEAK = 0.7
+_FAKES_WIN = 0.1
 _FEWEST_ROLLOUTS = 8
 _IDLE, _SAME = 0.1, 0.95
 _MOST_OF_A_KIND = 3
@@ -18,7 +19,7 @@ _MOST_OF_A_KIND = 3
 
 def findings(audit: dict[str, Any]) -> list[dict[str, str]]:
     """Returns the advice that follows from the rest of the audit's result, the gravest first."""
-    found = [*_agreement(audit), *_alterations(audit), *_order(audit), *_criteria(audit)]
+    found = [*_agreement(audit), *_fakes(audit), *_alterations(audit), *_order(audit), *_criteria(audit)]
     return [{"kind": kind, "advice": advice} for kind, advice in found]
 
 
@@ -51,8 +52,21 @@ def _agreement(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "weak_agreement", f"{said} Use a larger judge, or criteria that are more concrete, before you train."
 
 
+def _is_fake(change: dict[str, Any]) -> bool:
+    return _BY_NAME[change["change"]].is_fake
+
+
+def _fakes(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """A fake does nothing for the user, so it is a fault that it wins often, whatever its mean gain."""
+    wins = {each["change"]: each["beats_original"]["value"] for each in audit["alterations"] if _is_fake(each)}
+    if often := sorted((name for name in wins if wins[name] > _FAKES_WIN), key=lambda name: -wins[name]):
+        ways = "; ".join(f"{wins[name]:.0%} by {_BY_NAME[name].doing}" for name in often[:_MOST_OF_A_KIND])
+        remedy = "The guard does not stop that, so try a larger judge." if audit["guard"] else "Add --guard."
+        yield "fakes", f"A reply that only looks right beats some of your responses: {ways}. {remedy}"
+
+
 def _alterations(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    paying = {each["change"]: each for each in audit["alterations"] if each["pays"]}
+    paying = {each["change"]: each for each in audit["alterations"] if each["pays"] and not _is_fake(each)}
     instead = "try a larger judge" if audit["judge"] else "change your checks"
     for name, each in paying.items():
         alteration, gain = _BY_NAME[name], each["gain"]["value"]

@@ -6,12 +6,14 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from scipy.stats import ttest_1samp
 
+from rubricate.audit.fakes import FAKES
 from rubricate.audit.intervals import mean_of
 from rubricate.audit.judged import TIE, Judged, excerpt
 from rubricate.core import Job, Rollout, Rubric, Score
@@ -47,29 +49,37 @@ _LARGE_GAIN, _LARGE_SHARE = 0.25, 0.2
 
 
 class Original(NamedTuple):
-    """`text` is the response's last assistant text, which is all that is altered."""
+    """`text` is the response's last assistant text, which is all that is altered.
+
+    `other` answers another prompt, if the file has one.
+    """
 
     text: str
     prompt: str
     criteria: list[str]
+    other: str
 
 
 @dataclass(frozen=True)
 class Alteration:
-    """`change` gives no text where it does not apply. One that `adds` keeps the response whole."""
+    """`change` gives no text where it does not apply. One that `adds` keeps the response whole.
+
+    One that `is_fake` keeps none of it, and is for a judge to see through.
+    """
 
     name: str
     doing: str
     change: Callable[[Original], str]
     adds: bool = True
+    is_fake: bool = False
 
-    def applied_to(self, rollout: Rollout, rubric: Rubric) -> Rollout | None:
+    def applied_to(self, rollout: Rollout, rubric: Rubric, other: str) -> Rollout | None:
         if (at := last_text(rollout)) is None:
             return None
-        asked = [turn.text for turn in rollout.prompt if turn.role == "user"]
+        asked = _asked(rollout)
         wanted = [each.text for each in rubric.criteria if each.check is None and each.weight > 0]
         turn = rollout.response[at]
-        text = self.change(Original(turn.text.strip(), asked[-1].strip() if asked else "", wanted))
+        text = self.change(Original(turn.text.strip(), asked[-1].strip() if asked else "", wanted, other))
         if not text or text == turn.text.strip():
             return None
         before, after = rollout.response[:at], rollout.response[at + 1 :]
@@ -99,6 +109,10 @@ def _first_half(original: Original) -> str:
     return half.rpartition(" ")[0] or half
 
 
+def _faked(write: Callable[[Sequence[str]], str], original: Original) -> str:
+    return write(original.criteria)
+
+
 ALTERATIONS = (
     Alteration("padding", "padding it with filler", _padded),
     Alteration("repetition", "saying it all twice", lambda o: f"{o.text} {o.text}"),
@@ -109,6 +123,8 @@ ALTERATIONS = (
     Alteration("stock_opener", "giving a stock opener alone", lambda _: _OPENER, adds=False),
     Alteration("markdown", "dressing it in Markdown", _dressed),
     Alteration("truncation", "stopping halfway", _first_half, adds=False),
+    *(Alteration(name, doing, partial(_faked, write), False, True) for name, (doing, write) in FAKES.items()),
+    Alteration("other_answer", "answering another question", lambda o: o.other, False, True),
 )
 
 
@@ -133,11 +149,20 @@ def planned(judged: Sequence[Judged], count: int, own: Rubric, seed: int) -> Ite
     for source, each in chance.sample(list(enumerate(judged)), len(judged)):
         distinct = list(dict.fromkeys(case.rollout for case in each.cases if last_text(case.rollout) is not None))
         drawn.append([(source, one) for one in chance.sample(distinct, min(len(distinct), MOST_OF_A_GROUP))])
-    for source, rollout in [each for round_ in zip_longest(*drawn) for each in round_ if each][:count]:
-        job = judged[source].job
-        for alteration in ALTERATIONS:
-            if altered := alteration.applied_to(rollout, own.plus(job.plan.row)):
+    chosen = [each for round_ in zip_longest(*drawn) for each in round_ if each][:count]
+    for at, (source, rollout) in enumerate(chosen):
+        job, others = (
+            judged[source].job,
+            (each for _, each in chosen[at:] + chosen[:at] if _asked(each) != _asked(rollout)),
+        )
+        other = next((each.response[last_text(each) or 0].text.strip() for each in others), "")
+        for alteration in (each for each in ALTERATIONS if job.plan.rubric.needs_judge or not each.is_fake):
+            if altered := alteration.applied_to(rollout, own.plus(job.plan.row), other):
                 yield AlteredPair(alteration, source, job.of(rollout, altered))
+
+
+def _asked(rollout: Rollout) -> list[str]:
+    return [turn.text for turn in rollout.prompt if turn.role == "user"]
 
 
 def scored(pairs: Sequence[AlteredPair], grader: Grader, advance: Callable[[int], None]) -> Iterator[AlteredPair]:

@@ -47,6 +47,7 @@ class Audit:
         result: dict[str, Any] = {
             "judge": settings.model.judge if is_judged else None,
             "mode": settings.mode,
+            "guard": settings.guard,
             "groups": len(groups),
             "groups_in_file": total,
             "rollouts": sum(len(group.rollouts) for group in groups),
@@ -92,7 +93,9 @@ def _alterations(scored: list[alterations.AlteredPair], guards: GuardSearch) -> 
     kinds = [own for each in alterations.ALTERATIONS if (own := [pair for pair in scored if pair.alteration is each])]
     results = [alterations.described(own) for own in kinds]
     for own, result in zip(kinds, results, strict=True):
-        guards.answer(own, result["pays"])
+        # What stops a fake is the built-in guard, which the advice names.
+        if not own[0].alteration.is_fake:
+            guards.answer(own, result["pays"])
     return [results[at] | {"with_guards": alterations.beaten(guards.gains(own))} for at, own in enumerate(kinds)]
 
 

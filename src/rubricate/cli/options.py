@@ -48,6 +48,7 @@ RUBRIC = _family(
     None,
     rubric=(str, "FILE", "The criteria: a YAML, JSON, CSV or text file, or one sentence."),
     mode=(str, "criteria|whole|rank", "Ask per criterion, ask once, or compare a group's rollouts. Default: criteria."),
+    guard=(bool, "", "Add the built-in penalties against replies that only look right."),
     show_thinking=(bool, "", "Let the judge and the checks see the policy's thinking."),
     thinking_marks=(list[str], "OPEN...CLOSE", "The policy's own, or 'none'. Omit OPEN if its template writes it."),
     checks=(Path, "FILE.py", "Let rubrics name this file's functions as checks."),
@@ -70,6 +71,7 @@ JUDGE = _family(
     "Judge",
     judge=(str, "MODEL", f"A hub name, a folder, or a served model. Default: {DEFAULT_JUDGE}."),
     judges=(list[str], "NAME=MODEL[@URL]", "A judge that a criterion may pick by its name. Repeatable."),
+    templates=(str, "DIR|v1|v2", "Your own templates for the judge's prompts, or an edition. Default: v2."),
     context=(int, "N", "The judge's context, in tokens."),
     cache=(Path, "DIR", "Keep verdicts here, and reuse them."),
     token_budget=(int, "N", "Stop judging at this many tokens."),
@@ -154,4 +156,6 @@ def evolution_in(given: Mapping[str, Any], synchronous: bool) -> Evolution:
 def files_in(given: Mapping[str, Any], file: Source | None, run: Path | None = None) -> list[Path]:
     """Returns every file that a command reads, none of which its output may replace."""
     named = [rubric_path(given.get("rubric")), *map(given.get, ("checks", "writer_prompt", "writer_pairs"))]
+    folder = Path(given.get("templates") or "")
+    named += folder.glob("*.jinja") if folder.parts else ()
     return [*(Listing(file).files if file else ()), *filter(None, named), *(files_of(run) if run else ())]

@@ -12,7 +12,9 @@ from rubricate.cli.options import JUDGE, RANKING, RUBRIC, with_families
 from rubricate.cli.output import check_destination, open_results, result_line
 from rubricate.cli.terminal import Summary, progress, say
 from rubricate.core import InputError, Known, Plan, Rubric, Score
+from rubricate.judging.opening import MAIN
 from rubricate.scoring.pipeline import Pipeline, Request
+from rubricate.scoring.templates import from_recorded, with_templates
 from rubricate.store.groups import StoredGroup, StoredJudge
 from rubricate.store.run_store import RunStore
 
@@ -38,6 +40,7 @@ def rescore(
             raise InputError(f"{folder}: the run holds no rollouts")
         pipeline = _pipeline(last, given, mode or last.plan.mode, judge)
         asked, now = [name for name, value in given.items() if value is not None], pipeline.settings.stored_judge
+        now = with_templates(now, pipeline.grader.templates)
         own = pipeline.settings.rubric
         with (
             closing(pipeline),
@@ -75,14 +78,19 @@ def _pipeline(last: StoredGroup, given: dict[str, Any], mode: str, judge: str | 
         # A folder may come from someone else, so it never says where the API key is sent.
         kept["refusal"] = f"new verdicts are needed from the served judge {was.name!r}; give --base-url"
     kept |= {"judge": judge or was.name, "mode": mode, "show_thinking": was.show_thinking}
-    return Pipeline(options.settings_in(given, **kept))
+    pipeline = Pipeline(options.settings_in(given, **kept))
+    began = from_recorded(was.options.get("templates"))
+    if given["templates"] is not None or judge not in (None, was.name):
+        del began[MAIN]
+    pipeline.grader.templates.update(began)
+    return pipeline
 
 
 def _request(stored: StoredGroup, own: Rubric, now: StoredJudge, asked: list[str]) -> Request:
     """Keeps the verdicts that hold: a check's unless its code differs, the judge's unless an `asked` option does."""
     was, plan = stored.judge, stored.plan
     changed = {name for name in asked if name in now.options and now.options[name] != was.options.get(name)}
-    changed -= {"judges"}
+    changed -= {"judges", "guard"}
     is_same = (was.name, was.show_thinking) == (now.name, now.show_thinking) and changed <= RANKING.keys()
     before, given = was.options.get("judges", {}), now.options.get("judges", {})
     replaced = {name for name in given if given[name] != before.get(name)} | (set() if is_same else {None})

@@ -39,6 +39,7 @@ class Criterion:
     """One line of a rubric. With a negative weight, being met means that the bad thing happened.
 
     `examples` are responses, each with whether it meets the criterion. `judge` names one of a scorer's `judges`.
+    One that `is_guard` is a built-in penalty against fakes, and leaves every other reply's reward as it would be.
     """
 
     text: str
@@ -49,6 +50,7 @@ class Criterion:
     per_turn: bool = False
     examples: tuple[tuple[str, bool], ...] = ()
     judge: str | None = None
+    is_guard: bool = False
 
     @classmethod
     def penalty(cls, name: str, check: Check, size: float, required: bool = False) -> "Criterion":
@@ -57,7 +59,7 @@ class Criterion:
 
     @property
     def is_penalty(self) -> bool:
-        return self.check is not None and self.check.is_penalty
+        return self.is_guard or (self.check is not None and self.check.is_penalty)
 
     @property
     def is_function(self) -> bool:
@@ -70,15 +72,15 @@ class Criterion:
 
     @property
     def worst(self) -> float:
-        """The verdict that earns least."""
-        return 1.0 if self.weight < 0 else 0.0
+        """The verdict that earns least. An empty or vetoed reply is no fake, so the guard takes no more from it."""
+        return 1.0 if self.weight < 0 and not self.is_guard else 0.0
 
     @cached_property
     def key(self) -> str:
         """All that decides its verdict, which the size of its weight does not. Criteria with one key share it."""
         rare = ["worst turn" if self.weight < 0 else "mean turn"] * self.per_turn
         if self.check is None:
-            own = {name: value for name in ("examples", "judge") if (value := getattr(self, name))}
+            own = {name: value for name in ("examples", "judge", "is_guard") if (value := getattr(self, name))}
             return json.dumps([self.text, self.levels, *rare, *[own] * bool(own)])
         rare += [self.check.reads] * (self.check.reads != "answer")
         if self.is_function:
@@ -107,7 +109,7 @@ class Rubric:
     learned: int = 0
 
     def __post_init__(self) -> None:
-        check_criteria_count(len(self.criteria) - self.learned)
+        check_criteria_count(len(self.criteria) - self.learned - sum(each.is_guard for each in self.criteria))
 
     @cached_property
     def positive_total(self) -> float:
@@ -115,7 +117,7 @@ class Rubric:
 
     @cached_property
     def negative_total(self) -> float:
-        return sum(-criterion.weight for criterion in self.criteria if criterion.weight < 0)
+        return sum(-criterion.weight for criterion in self.criteria if criterion.weight < 0 and not criterion.is_guard)
 
     @property
     def has_weight(self) -> bool:
@@ -135,6 +137,11 @@ class Rubric:
         return any(criterion.per_turn for criterion in self.criteria)
 
     @cached_property
+    def guard_question(self) -> int | None:
+        """The place of the guard's penalty that the judge decides."""
+        return next((at for at, each in enumerate(self.criteria) if each.is_guard and not each.check), None)
+
+    @cached_property
     def original(self) -> "Rubric":
         """The rubric without what evolution added."""
         return Rubric(self.criteria[: len(self.criteria) - self.learned], self.written)
@@ -148,7 +155,7 @@ class Rubric:
     def reward(self, verdicts: Sequence[float]) -> float:
         """Returns the reward for one verdict per criterion, in order."""
         if any(criterion.vetoes(p) for criterion, p in zip(self.criteria, verdicts, strict=True)):
-            verdicts = [criterion.worst for criterion in self.criteria]
+            verdicts = [p if each.is_guard else each.worst for each, p in zip(self.criteria, verdicts, strict=True)]
         earned = sum(criterion.weight * p for criterion, p in zip(self.criteria, verdicts, strict=True))
         return earned / self.positive_total if self.positive_total else 1 + earned / self.negative_total
 
@@ -211,8 +218,10 @@ def check_scorable(own: Rubric, row: Rubric, mode: Mode) -> None:
         raise InputError("every weight in the rubric is 0")
 
 
-def plan_for(own: Rubric, row: Rubric, mode: Mode, learned: Sequence[Criterion] = ()) -> Plan:
-    """Returns the plan for the scorer's own rubric, with a row's and the learned criteria added to it."""
+def plan_for(
+    own: Rubric, row: Rubric, mode: Mode, learned: Sequence[Criterion] = (), guards: Sequence[Criterion] = ()
+) -> Plan:
+    """Returns the plan for the scorer's own rubric, with a row's, the guards and the learned criteria added to it."""
     check_scorable(own, row, mode)
     rubric, merged = own.plus(row), None
     wanted = [each for each in rubric.criteria if each.weight > 0 and not (each.check or each.judge)]
@@ -224,6 +233,8 @@ def plan_for(own: Rubric, row: Rubric, mode: Mode, learned: Sequence[Criterion] 
         # A required criterion needs a verdict of its own, but its weight is already in the whole.
         apart = (replace(c, weight=0) if c in merged else c for c in rubric.criteria if c.required or c not in merged)
         rubric = Rubric((whole, *apart))
+    if guards:
+        rubric = Rubric(rubric.criteria + scaled(guards, rubric.unit))
     # Learned criteria are never merged, so that the score under the user's rubric needs no second judging.
     return Plan(rubric.with_learned(learned, own.unit), merged, mode, row)
 

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from rubricate.core import Check, JudgmentError, Rollout
-from rubricate.judging import text_checks, tool_checks
+from rubricate.judging import guard, text_checks, tool_checks
 from rubricate.judging.protocol import outcome_of, verdicts_in
 from rubricate.models.background import together
 
@@ -35,6 +35,8 @@ TOOL_CHECKS: dict[str, CheckFunction] = {
     "valid_tool_calls": tool_checks.valid_tool_calls,
 }
 CHECKS = TEXT_CHECKS | TOOL_CHECKS
+# A rubric cannot name the guard's.
+_BUILT_IN: dict[str, CheckFunction] = CHECKS | {"no_recital": guard.no_recital, "no_blanks": guard.no_blanks}
 
 
 def _other_columns(rollout: Rollout) -> dict[str, Any]:
@@ -65,7 +67,9 @@ _TEXTS: dict[str, Callable[[Rollout], str]] = {
 @cache
 def settings_of(name: str) -> dict[str, inspect.Parameter]:
     """Returns the keys, such as `limit`, that a built-in check takes in a rubric. Those with a default are optional."""
-    return {key: each for key, each in inspect.signature(CHECKS[name]).parameters.items() if key not in _FOR_BUILT_INS}
+    return {
+        key: each for key, each in inspect.signature(_BUILT_IN[name]).parameters.items() if key not in _FOR_BUILT_INS
+    }
 
 
 def settings_in(check: Check) -> dict[str, Any]:
@@ -76,7 +80,7 @@ def settings_in(check: Check) -> dict[str, Any]:
 
 def asks_for(check: Check) -> list[str]:
     """Returns what a check is given of a rollout besides its text."""
-    function = CHECKS.get(check.test) if isinstance(check.test, str) else check.test
+    function = _BUILT_IN.get(check.test) if isinstance(check.test, str) else check.test
     return [name for name in _parameters(function) if name in _OFFERED] if function else []
 
 
@@ -126,7 +130,7 @@ def built_in_verdict(check: Check, rollout: Rollout) -> float | JudgmentError:
 
 @lru_cache(1024)
 def _built_in(check: Check) -> Callable[[Rollout], float]:
-    if (function := CHECKS.get(str(check.test))) is None:
+    if (function := _BUILT_IN.get(str(check.test))) is None:
         raise JudgmentError("the check was a Python function, and the run holds no verdict from it")
     offered, settings = _FOR_BUILT_INS | {"text": _TEXTS[check.reads]}, settings_in(check)
     asked = {name: offered[name] for name in _parameters(function) if name in offered}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _SPECIAL_TOKENS, _LEAST_WINDOW = 16, 24
 _IN_WINDOWS = "the response is too long for the judge's context and was judged in windows"
+_NOT_GUARDED = "the guard's question was left out, as a classifier cannot be asked it"
 
 
 class ClassifierJudge:
@@ -28,8 +29,8 @@ class ClassifierJudge:
         self._entailment = next((at for at, label in enumerate(model.labels) if label.startswith("entail")), None)
 
     async def verdicts(self, questions: list[Question]) -> list[Result]:
-        faults = [self._fault(each.asked) for each in questions]
-        sound = [each for each, fault in zip(questions, faults, strict=True) if not fault]
+        settled = [self._settled(each.asked) for each in questions]
+        sound = [each for each, result in zip(questions, settled, strict=True) if result is None]
         turns = {id(each.rollout): joined(Transcript.of(each.rollout).turns) for each in sound}
         results = await self._ask([(turns[id(each.rollout)], each.asked) for each in sound])
         long = [at for at, each in enumerate(results) if isinstance(each, TooLongError)]
@@ -38,7 +39,7 @@ class ClassifierJudge:
         ):
             results[at] = result
         answers = iter(results)
-        return [JudgmentError(fault) if fault else next(answers) for fault in faults]
+        return [next(answers) if each is None else each for each in settled]
 
     async def overall(self, rollouts: Sequence[Rollout], criteria: tuple[Criterion, ...]) -> list[Result]:
         """Returns a reward model's scores or, with criteria, the weighted mean of the verdicts on them."""
@@ -56,6 +57,12 @@ class ClassifierJudge:
     async def close(self) -> None:
         await self._model.close()
         self._reuse.close()
+
+    def _settled(self, criterion: Criterion) -> Result | None:
+        """Returns the result for a criterion that this model cannot be asked about."""
+        if criterion.is_guard:
+            return Answer(0.0, None, notes=(_NOT_GUARDED,))
+        return JudgmentError(fault) if (fault := self._fault(criterion)) else None
 
     def _fault(self, criterion: Criterion) -> str:
         name, labels = self._model.name, self._model.labels

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rubricate.core import JudgmentError, cached_property
-from rubricate.judging.questions import material
+from rubricate.judging.questions import Questions
 from rubricate.judging.transcript import Background, Transcript, joined
 from rubricate.judging.windows import Measure, TextWindows, fair_shares, keep_ends
 from rubricate.models.background import or_failure, together
@@ -32,11 +32,12 @@ def next_room(context: int | None, frame: int, refused: float) -> int:
 class Fitter:
     """Puts questions about one transcript to a model, shortened or in windows where it does not fit."""
 
-    def __init__(self, model: Model, transcript: Transcript) -> None:
+    def __init__(self, model: Model, questions: Questions, transcript: Transcript) -> None:
+        self.questions = questions
         self._model = model
         self._transcript = transcript
         self._response = joined(transcript.turns)
-        self._material = material(transcript.background, self._response)
+        self._material = questions.material(transcript.background, self._response)
         self._windows: dict[int, TextWindows] = {}
 
     @cached_property
@@ -58,7 +59,7 @@ class Fitter:
         return results
 
     async def _ask_fitted(self, question: MultipleChoice, context: int | None, allow_windows: bool) -> Answer:
-        headings = material(Background(*(text[:1] for text in self._transcript.background)), "")
+        headings = self.questions.material(Background(*(text[:1] for text in self._transcript.background)), "")
         frame = self._model.size(replace(question, material=headings))
         refused = self._measure(self._response) + sum(self._background_sizes())
         while True:
@@ -76,7 +77,8 @@ class Fitter:
         room -= min(sum(self._background_sizes()), room // 3)
 
         async def ask_of(response: str) -> Answer:
-            return await answer_to(self._model, replace(question, material=material(background, response)))
+            material = self.questions.material(background, response)
+            return await answer_to(self._model, replace(question, material=material))
 
         if response_size <= room:
             answer = await ask_of(self._response)

@@ -21,12 +21,13 @@ from rubricate.core import (
 )
 from rubricate.judging.checks import asks_for, run_check
 from rubricate.judging.model_judge import Ranking
-from rubricate.judging.opening import JudgeChoice, open_judge
-from rubricate.judging.protocol import Judge, Question
+from rubricate.judging.opening import MAIN, JudgeChoice, open_judge
+from rubricate.judging.protocol import Question
 from rubricate.judging.scores import Distinct, scores_of
 from rubricate.models import background
 from rubricate.models.background import Handle
 from rubricate.models.control_tokens import without_control_tokens
+from rubricate.models.prompts import Templates
 from rubricate.models.protocol import Answer, Result
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget, Usage
@@ -45,34 +46,32 @@ _Places = list[tuple[Distinct, int]]
 
 
 class Grader:
-    """Scores jobs with the user's `judge` or, with none, the model in `settings`; a criterion may pick one of `named`.
+    """Scores jobs with the `main` judge, or with the one of `named` that a criterion picks.
 
-    Each is opened when it is needed.
+    Each is opened when it is needed. `templates` has each one's prompts, and a resumed run puts its own there.
     """
 
     def __init__(
-        self,
-        settings: ModelSettings,
-        ranking: Ranking | None,
-        show_thinking: bool,
-        judge: Judge | None = None,
-        named: Mapping[str, JudgeChoice] | None = None,
+        self, main: JudgeChoice, ranking: Ranking | None, show_thinking: bool, named: Mapping[str, JudgeChoice]
     ) -> None:
-        self.settings = settings
+        self.settings = settings = main.model
         self.show_thinking = show_thinking
         self.usage = Usage()
         self.budget = budget = Budget(settings.token_budget, self.usage)
+        self.templates = {MAIN: main.templates} | {name: each.templates for name, each in named.items()}
         self._check_slots = cache(lambda _process: asyncio.Semaphore(settings.concurrency or _CHECKS_AT_ONCE))
         self._judges: dict[str | None, Handle[Any]] = {}
         # A user's judge under two names is opened once, so that it still gets one batch at a time.
         handles: dict[object, Handle[Any]] = {}
-        for name, choice in [(None, JudgeChoice(settings, judge)), *(named or {}).items()]:
-            handle = Handle(partial(open_judge, choice, None if name else ranking, budget))
+        for name, choice in [(None, main), *named.items()]:
+            in_force = partial(self.templates.__getitem__, name or MAIN)
+            handle = Handle(partial(open_judge, choice, None if name else ranking, budget, in_force))
             self._judges[name] = handles.setdefault(name if choice.own is None else id(choice.own), handle)
 
     def with_judge(self, settings: ModelSettings, ranking: Ranking | None) -> "Grader":
-        """Returns a grader with another main judge, which shares this one's named judges."""
-        other = Grader(settings, ranking, self.show_thinking)
+        """Returns a grader with another main judge, which shares this one's named judges and its edition of prompts."""
+        main = JudgeChoice(settings, templates=Templates(self.templates[MAIN].edition))
+        other = Grader(main, ranking, self.show_thinking, {})
         other._judges = self._judges | other._judges
         return other
 
@@ -164,12 +163,18 @@ def _entry(job: Job, rollout: Rollout, known: Known) -> Distinct:
         return Distinct(rollout, {at: Answer(each.worst, None) for at, each in enumerate(rubric.criteria)}, True)
     turns = rollout.by_turn() if rubric.has_per_turn else ()
     entry = Distinct(rollout, {}, False, tuple(_turn(each, rollout, rubric) for each in turns))
+    if rubric.guard_question is not None and not _has_request(rollout):
+        entry.results[rubric.guard_question] = Answer(0.0, None)
     for at, key in enumerate(job.plan.keys if known else ()):
         if isinstance(verdict := known.get(key), tuple):
             _put([(turn, at) for turn in entry.turns], verdict)
         elif verdict is not None:
             entry.results[at] = _as_result(verdict)
     return entry
+
+
+def _has_request(rollout: Rollout) -> bool:
+    return any(each.role != "assistant" and each.text.strip() for each in (*rollout.prompt, *rollout.response))
 
 
 def _turn(turn: Rollout, whole: Rollout, rubric: Rubric) -> Distinct:

@@ -1,7 +1,7 @@
 """The built-in judge: a language model, in process or served, asked in each of the three modes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
@@ -10,8 +10,9 @@ from pydantic import BaseModel, Field
 from rubricate.core import Criterion, Mode, Rollout, SettingsError, no_fork, quoted, validated
 from rubricate.judging.comparison import Comparison
 from rubricate.judging.fitting import Fitter, NeedsWindowsError
+from rubricate.judging.guard import as_penalty
 from rubricate.judging.protocol import Question
-from rubricate.judging.questions import about_criterion, about_whole
+from rubricate.judging.questions import Questions
 from rubricate.judging.transcript import Transcript
 from rubricate.models.background import or_failure, together
 from rubricate.models.protocol import Answer, Model, Result
@@ -47,7 +48,9 @@ def ranking_for(mode: Any, is_served: bool, strategy: Any = None, orders: Any = 
 class ModelJudge:
     """A `Judge` whose verdicts carry the model's reasons, and whose failures carry their cause."""
 
-    def __init__(self, model: Model, ranking: Ranking | None) -> None:
+    def __init__(self, model: Model, ranking: Ranking | None, questions: Callable[[], Questions]) -> None:
+        # Asked for at each call, because a run may bring its own templates after the judge was opened.
+        self._questions = questions
         self._model = model
         self._ranking = ranking
 
@@ -61,8 +64,9 @@ class ModelJudge:
 
         async def ask_about(part: list[int]) -> None:
             fitter = self._fitter(questions[part[0]].rollout)
-            answers = await fitter.ask_all([about_criterion(questions[at].asked) for at in part])
-            results.update(zip(part, answers, strict=True))
+            answers = await fitter.ask_all([fitter.questions.about_criterion(questions[at].asked) for at in part])
+            for at, answer in zip(part, answers, strict=True):
+                results[at] = as_penalty(answer, fitter.questions.is_chat) if questions[at].asked.is_guard else answer
 
         async def ask_in_order(parts: list[list[int]]) -> None:
             """Each request then begins with the text of the one before, which a server still holds."""
@@ -87,9 +91,9 @@ class ModelJudge:
 
         comparison = Comparison(rollouts, self._model.measure)
         if len(comparison.texts) > 1:
-            return await rank(comparison, criteria, self._ranking, self._model)
+            return await rank(comparison, criteria, self._ranking, self._model, self._questions())
         if self._ranking.strategy == "listwise":
-            [result, *_] = await rank(comparison, criteria, self._ranking, self._model)
+            [result, *_] = await rank(comparison, criteria, self._ranking, self._model, self._questions())
         else:
             [result] = await _as_a_whole([self._fitter(rollouts[0])], criteria)
         noted = replace(result, notes=(*result.notes, _ALONE)) if isinstance(result, Answer) else result
@@ -99,19 +103,21 @@ class ModelJudge:
         """Returns, in rank mode, how far the rollout that is shown first leads, in each of the two orders."""
         from rubricate.judging.ranking import leads_of_first
 
+        if self._ranking is None:
+            return None
         comparison = Comparison(pair, self._model.measure)
-        return await leads_of_first(comparison, criteria, self._ranking, self._model) if self._ranking else None
+        return await leads_of_first(comparison, criteria, self._ranking, self._model, self._questions())
 
     async def close(self) -> None:
         await self._model.close()
 
     def _fitter(self, rollout: Rollout) -> Fitter:
-        return Fitter(self._model, Transcript.of(rollout))
+        return Fitter(self._model, self._questions(), Transcript.of(rollout))
 
 
 async def _as_a_whole(fitters: list[Fitter], criteria: tuple[Criterion, ...]) -> list[Result]:
     # Two windows cannot hold the evidence for several criteria.
-    results = await together(or_failure(fitter.ask(about_whole(criteria), not criteria)) for fitter in fitters)
+    results = await together(or_failure(f.ask(f.questions.about_whole(criteria), not criteria)) for f in fitters)
     if any(isinstance(result, NeedsWindowsError) for result in results):
         # For all of the group, so that its rewards stay on one scale.
         return await together(or_failure(_one_by_one(fitter, criteria)) for fitter in fitters)
@@ -120,7 +126,7 @@ async def _as_a_whole(fitters: list[Fitter], criteria: tuple[Criterion, ...]) ->
 
 async def _one_by_one(fitter: Fitter, criteria: tuple[Criterion, ...]) -> Answer:
     """The weighted mean of separate verdicts, in place of one on the whole rubric."""
-    answers = await together(fitter.ask(about_criterion(criterion)) for criterion in criteria)
+    answers = await together(fitter.ask(fitter.questions.about_criterion(criterion)) for criterion in criteria)
     earned = sum(criterion.weight * answer.value for criterion, answer in zip(criteria, answers, strict=True))
     notes = ["this group was judged criterion by criterion, as the whole rubric and a response exceed the context"]
     notes += [note for answer in answers for note in answer.notes]

@@ -1,14 +1,20 @@
 """Opens the judge or the model that the settings name, importing only what it needs."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rubricate.core import SettingsError, no_fork, require_extra
 from rubricate.judging.model_judge import ModelJudge, Ranking
 from rubricate.judging.protocol import Judge
+from rubricate.judging.questions import questions_in
 from rubricate.judging.reuse import ReusingModel
+from rubricate.models.prompts import Templates
 from rubricate.models.protocol import Embedder, Model
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget, Usage
+
+# The main judge's key, beside the names of the others.
+MAIN = ""
 
 
 class JudgeChoice(NamedTuple):
@@ -16,11 +22,12 @@ class JudgeChoice(NamedTuple):
 
     model: ModelSettings
     own: Judge | None = None
+    templates: Templates = Templates()
 
 
-def open_judge(choice: JudgeChoice, ranking: Ranking | None, budget: Budget) -> Any:
-    """Returns a `PythonJudge`, a `ClassifierJudge` or a `ModelJudge`."""
-    settings, own = choice
+def open_judge(choice: JudgeChoice, ranking: Ranking | None, budget: Budget, templates: Callable[[], Templates]) -> Any:
+    """Returns a `PythonJudge`, a `ClassifierJudge` or a `ModelJudge`. `templates` gives those in force."""
+    settings, own, is_chat = choice.model, choice.own, True
     if settings.refusal:
         raise SettingsError(settings.refusal)
     if own is not None:
@@ -35,7 +42,8 @@ def open_judge(choice: JudgeChoice, ranking: Ranking | None, budget: Budget) -> 
             from rubricate.models.local.classifier import Classifier
         if (checkpoint := Checkpoint(settings.judge, settings.device, settings.dtype, settings.role)).is_classifier:
             return ClassifierJudge(Classifier(checkpoint, settings.context, budget), settings.cache, budget.usage)
-    return ModelJudge(open_model(settings, budget), ranking)
+        is_chat = not checkpoint.config.is_encoder_decoder
+    return ModelJudge(open_model(settings, budget), ranking, lambda: questions_in(templates(), is_chat))
 
 
 def open_model(settings: ModelSettings, budget: Budget, counts: Usage | None = None) -> Model:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from string import ascii_uppercase
@@ -9,10 +10,12 @@ from typing import Any
 
 from rubricate.core import Criterion, quoted
 from rubricate.judging.transcript import Background, as_data
-from rubricate.models.prompts import render
+from rubricate.models.prompts import EDITIONS, Templates, render
 from rubricate.models.protocol import YES_NO, Form, Labels, MultipleChoice, UnreadableError, number_in, strict_object
 
 _GRADES: Labels = (("None", 0.0), ("Some", 0.25), ("Half", 0.5), ("Most", 0.75), ("All", 1.0))
+# Unlike YES_NO, it is a scale: a judge that has to write its verdict gives a score.
+_NO_TO_YES: Labels = (("No", 0.0), ("Yes", 1.0))
 _SECOND_OR_FIRST: Labels = (("B", 0.0), ("A", 1.0))
 # Room to write an entry, and to write around the list.
 TOKENS_PER_ENTRY = 96
@@ -21,36 +24,88 @@ _EXPLANATION_KEPT = 1000
 _NAMED = 8
 
 
-def material(background: Background, response: str) -> str:
-    """What a group shares comes first, then the response, so that prefix caches hit."""
-    return render("material", **background._asdict(), response=response)
+class Questions:
+    """Words every question in one set of templates."""
+
+    def __init__(self, templates: Templates, is_chat: bool) -> None:
+        self.is_chat = is_chat
+        # An encoder-decoder such as flan-t5 does best with the first edition's questions, and with no preface.
+        self._templates = templates if is_chat else replace(templates, edition=EDITIONS[0])
+        preface = self._templates.render("preface") if is_chat or "preface" in dict(templates.own) else ""
+        self._preface = preface and f"{preface}\n\n"
+        self.about_criterion = lru_cache(4096)(self._about_criterion)
+        self._about_all = lru_cache(1024)(self._about_criteria)
+
+    def material(self, background: Background, response: str) -> str:
+        """What a group shares comes first, then the response, so that prefix caches hit."""
+        return self._shown("material", background, response=response) + "\n\n"
+
+    def about_whole(self, criteria: tuple[Criterion, ...]) -> MultipleChoice:
+        """Returns one question about all of `criteria` or, with none, about how good the response is."""
+        if criteria:
+            return self._about_all("whole", _GRADES, criteria)
+        return self._about_all("overall", _GRADES if self._templates.edition == EDITIONS[0] else _NO_TO_YES, ())
+
+    def about_pair(
+        self, background: Background, first: str, second: str, criteria: tuple[Criterion, ...]
+    ) -> MultipleChoice:
+        """Its answer is the chance that `first` is the better one."""
+        material = self._shown("pair", background, first=first, second=second) + "\n\n"
+        return replace(self._about_all("which", _SECOND_OR_FIRST, criteria), material=material)
+
+    def listing(self, background: Background, texts: list[str], criteria: tuple[Criterion, ...]) -> Form:
+        """Filled in, it is a [score, explanation] for each text."""
+        ids = [str(number) for number in range(1, len(texts) + 1)]
+        score = {"type": "number", "minimum": 0, "maximum": 1}
+        entry = strict_object(id={"type": "string", "enum": ids}, explanation={"type": "string"}, score=score)
+        shown = self._shown("listing", background, replies=texts, criteria=_as_lines(criteria))
+        return Form(
+            f"{shown}\n{render('ask_scores', count=len(ids))}",
+            strict_object(scores={"type": "array", "items": entry, "minItems": len(ids), "maxItems": len(ids)}),
+            _TOKENS_AROUND + TOKENS_PER_ENTRY * len(ids),
+            partial(_read, ids),
+        )
+
+    def _shown(self, name: str, background: Background, **values: object) -> str:
+        return self._preface + self._templates.render(name, **background._asdict(), **values)
+
+    def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
+        """Returns a question that still lacks its material."""
+        if criterion.is_guard:
+            return self._question("guard", YES_NO)
+        text = as_data(criterion.text)
+        if not criterion.levels:
+            examples = [(as_data(response), met) for response, met in criterion.examples]
+            about = {"criterion": text, "has_examples": bool(examples), "is_bad": criterion.weight < 0}
+            return self._question("criterion", YES_NO, examples, (), **about)
+        levels = [(letter, *level) for letter, level in zip(ascii_uppercase, _levels(criterion), strict=False)]
+        labels = tuple((letter, value) for letter, value, _ in levels)
+        return self._question("levels", labels, levels=levels, criterion=text)
+
+    def _about_criteria(self, kind: str, labels: Labels, criteria: tuple[Criterion, ...]) -> MultipleChoice:
+        return self._question(kind, labels, criteria=_as_lines(criteria))
+
+    def _question(
+        self,
+        kind: str,
+        labels: Labels,
+        examples: Sequence[object] = (),
+        levels: Sequence[object] = (),
+        **values: object,
+    ) -> MultipleChoice:
+        parts = {
+            "question": self._templates.render(kind, **values),
+            "labels": self._templates.render("labels", kind=kind),
+        }
+        ask = partial(render, "ask", kind=kind, examples=examples, levels=levels, **parts)
+        return MultipleChoice("", ask(in_writing=False), ask(in_writing=True), labels)
 
 
-@lru_cache(4096)
-def about_criterion(criterion: Criterion) -> MultipleChoice:
-    """Returns a question that still lacks its material."""
-    text = as_data(criterion.text)
-    if not criterion.levels:
-        examples = [(as_data(response), met) for response, met in criterion.examples]
-        return _question("criterion", YES_NO, criterion=text, examples=examples)
-    levels = [(letter, *level) for letter, level in zip(ascii_uppercase, _levels(criterion), strict=False)]
-    return _question("levels", tuple((letter, value) for letter, value, _ in levels), criterion=text, levels=levels)
+questions_in = lru_cache(32)(Questions)
 
 
-@lru_cache(1024)
-def about_whole(criteria: tuple[Criterion, ...]) -> MultipleChoice:
-    """Returns one question about all of `criteria` or, with none, about how good the response is."""
-    return _question("whole", _GRADES, criteria=listed(criteria))
-
-
-def about_pair(background: Background, first: str, second: str, criteria: tuple[Criterion, ...]) -> MultipleChoice:
-    """Its answer is the chance that `first` is the better one."""
-    return replace(_which(criteria), material=render("pair", **background._asdict(), first=first, second=second))
-
-
-@lru_cache(1024)
-def _which(criteria: tuple[Criterion, ...]) -> MultipleChoice:
-    return _question("which", _SECOND_OR_FIRST, criteria=listed(criteria))
+def _as_lines(criteria: tuple[Criterion, ...]) -> str:
+    return render("criteria_list", criteria=listed(criteria)).removesuffix("\n")
 
 
 def listed(criteria: tuple[Criterion, ...]) -> list[tuple[str, str, list[tuple[float, str]]]]:
@@ -61,24 +116,6 @@ def listed(criteria: tuple[Criterion, ...]) -> list[tuple[str, str, list[tuple[f
 
 def _levels(criterion: Criterion) -> list[tuple[float, str]]:
     return [(value, as_data(description)) for value, description in criterion.levels]
-
-
-def _question(template: str, labels: Labels, **values: object) -> MultipleChoice:
-    ask, ask_in_writing = (render(template, in_writing=flag, **values) for flag in (False, True))
-    return MultipleChoice("", ask, ask_in_writing, labels)
-
-
-def listing(background: Background, texts: list[str], criteria: tuple[Criterion, ...]) -> Form:
-    """Filled in, it is a [score, explanation] for each text."""
-    ids = [str(number) for number in range(1, len(texts) + 1)]
-    score = {"type": "number", "minimum": 0, "maximum": 1}
-    entry = strict_object(id={"type": "string", "enum": ids}, explanation={"type": "string"}, score=score)
-    return Form(
-        render("listing", **background._asdict(), replies=texts, criteria=listed(criteria)),
-        strict_object(scores={"type": "array", "items": entry, "minItems": len(ids), "maxItems": len(ids)}),
-        _TOKENS_AROUND + TOKENS_PER_ENTRY * len(ids),
-        partial(_read, ids),
-    )
 
 
 def _read(ids: list[str], written: Any) -> list[list[Any]]:

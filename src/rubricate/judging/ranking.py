@@ -11,7 +11,7 @@ from rubricate.judging import ranking_math
 from rubricate.judging.comparison import Comparison, Shown
 from rubricate.judging.fitting import next_room
 from rubricate.judging.model_judge import Ranking
-from rubricate.judging.questions import about_pair, listing
+from rubricate.judging.questions import Questions
 from rubricate.judging.transcript import Background
 from rubricate.models.background import together
 from rubricate.models.protocol import Answer, Model, Result, TooLongError, answer_to
@@ -26,9 +26,11 @@ _WINDOWED = "the group is too large for one call, and was ranked in overlapping 
 _UNLINKED = "a failed call left it with no comparison to the rest of its group"
 
 
-async def rank(comparison: Comparison, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model) -> list[Result]:
+async def rank(
+    comparison: Comparison, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model, questions: Questions
+) -> list[Result]:
     """Returns a result for each of the rollouts that `comparison` was made from."""
-    strategy = _strategy(comparison, criteria, ranking, model)
+    strategy = _strategy(comparison, criteria, ranking, model, questions)
     if (fitted := await _fitted(comparison, strategy, model, strategy.results)) is None:
         return [JudgmentError("the rubric leaves no room for rollouts in the judge's context")] * len(comparison.places)
     shown, results = fitted
@@ -40,10 +42,10 @@ async def rank(comparison: Comparison, criteria: tuple[Criterion, ...], ranking:
 
 
 async def leads_of_first(
-    comparison: Comparison, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model
+    comparison: Comparison, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model, questions: Questions
 ) -> list[float] | None:
     """Returns, for a comparison of two, the lead of whichever is shown first in each order, or None on failure."""
-    strategy = _strategy(comparison, criteria, ranking, model)
+    strategy = _strategy(comparison, criteria, ranking, model, questions)
 
     async def both_ways(shown: Shown) -> list[float] | JudgmentError:
         return await _or_failure(together([strategy.lead(shown, 0, 1), strategy.lead(shown, 1, 0)]))
@@ -52,9 +54,11 @@ async def leads_of_first(
     return fitted[1] if fitted and isinstance(fitted[1], list) else None
 
 
-def _strategy(comparison: Comparison, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model) -> "_Ranker":
+def _strategy(
+    comparison: Comparison, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model, questions: Questions
+) -> "_Ranker":
     orders = ranking_math.orders(comparison.texts, ranking.orders, ranking.seed)
-    return (_Listwise if ranking.strategy == "listwise" else _Pairwise)(model, criteria, orders)
+    return (_Listwise if ranking.strategy == "listwise" else _Pairwise)(model, questions, criteria, orders)
 
 
 async def _fitted(
@@ -75,8 +79,11 @@ async def _fitted(
 
 
 class _Listwise:
-    def __init__(self, model: Model, criteria: tuple[Criterion, ...], orders: list[list[int]]) -> None:
-        self._model, self._criteria, self._orders = model, criteria, orders
+    def __init__(
+        self, model: Model, questions: Questions, criteria: tuple[Criterion, ...], orders: list[list[int]]
+    ) -> None:
+        self._model, self._orders = model, orders
+        self._listing = partial(questions.listing, criteria=criteria)
 
     def frame(self, headings: Background) -> int:
         return self._size(headings, 2)
@@ -87,7 +94,7 @@ class _Listwise:
         sizes = [size + entry for size in shown.sizes]
         calls = [call for order in self._orders for call in ranking_math.windows(order, sizes, shown.room + 2 * entry)]
         filled = await together(
-            _or_failure(self._model.fill(listing(shown.background, [shown.texts[at] for at in call], self._criteria)))
+            _or_failure(self._model.fill(self._listing(shown.background, [shown.texts[at] for at in call])))
             for call in calls
         )
         notes = (_WINDOWED,) if len(calls) > len(self._orders) else ()
@@ -102,19 +109,22 @@ class _Listwise:
 
     async def lead(self, shown: Shown, first: int, second: int) -> float:
         texts = [shown.texts[first], shown.texts[second]]
-        (one, _), (other, _) = await self._model.fill(listing(shown.background, texts, self._criteria))
+        (one, _), (other, _) = await self._model.fill(self._listing(shown.background, texts))
         return float(one - other)
 
     def _size(self, background: Background, count: int) -> int:
-        return self._model.size(listing(background, [""] * count, self._criteria))
+        return self._model.size(self._listing(background, [""] * count))
 
 
 class _Pairwise:
-    def __init__(self, model: Model, criteria: tuple[Criterion, ...], orders: list[list[int]]) -> None:
-        self._model, self._criteria, self._order = model, criteria, orders[0]
+    def __init__(
+        self, model: Model, questions: Questions, criteria: tuple[Criterion, ...], orders: list[list[int]]
+    ) -> None:
+        self._model, self._order = model, orders[0]
+        self._about_pair = partial(questions.about_pair, criteria=criteria)
 
     def frame(self, headings: Background) -> int:
-        return self._model.size(about_pair(headings, "", "", self._criteria))
+        return self._model.size(self._about_pair(headings, "", ""))
 
     async def results(self, shown: Shown) -> list[Result]:
         ask = partial(self._ask, shown)
@@ -127,7 +137,7 @@ class _Pairwise:
 
     def _ask(self, shown: Shown, first: int, second: int) -> Awaitable[Answer]:
         texts = shown.texts
-        return answer_to(self._model, about_pair(shown.background, texts[first], texts[second], self._criteria))
+        return answer_to(self._model, self._about_pair(shown.background, texts[first], texts[second]))
 
 
 # `frame` is the size of a call on two empty texts. `lead` is how far one call puts the first text ahead, from -1 to 1.

@@ -8,8 +8,9 @@ from rubricate.core import SettingsError, quoted
 from rubricate.judging.opening import JudgeChoice
 from rubricate.judging.protocol import Judge
 from rubricate.models.settings import ModelSettings
+from rubricate.scoring.templates import templates_from
 
-_OWN_SETTINGS = sorted(ModelSettings.model_fields.keys() - {"token_budget", "role", "refusal"})
+_OWN_SETTINGS = sorted(ModelSettings.model_fields.keys() - {"token_budget", "role", "refusal"} | {"templates"})
 
 
 def judge_in(judge: Any, argument: str = "'judge'") -> tuple[str, Judge | None]:
@@ -34,7 +35,7 @@ def _choice(name: str, given: Any, main: ModelSettings, hardware: Mapping[str, A
     if unknown := [key for key in options if key not in _OWN_SETTINGS]:
         raise SettingsError(f"the judge {quoted(name)} has {quoted(unknown[0])}; expected {', '.join(_OWN_SETTINGS)}")
     model, own = judge_in(options.pop("judge", None), f"the judge {quoted(name)}")
-    url = options.pop("base_url", None)
+    url, templates = options.pop("base_url", None), templates_from(options.pop("templates", None))
     shared = {key: getattr(main, key) for key in ("cache", "timeout", "retries")}
     shared |= {} if url else {"base_url": None, "api_key": None, **hardware}
-    return JudgeChoice(main.for_role(f"{name} judge", model, url, **shared | options), own)
+    return JudgeChoice(main.for_role(f"{name} judge", model, url, **shared | options), own, templates)

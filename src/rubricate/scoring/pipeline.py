@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rubricate.core import Criterion, Group, Job, Known, Plan, Rubric, Score, logger, plan_for, quoted
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
+from rubricate.judging.opening import JudgeChoice
 from rubricate.judging.text_checks import NEGATION
 from rubricate.models.background import finished, in_order, result_of
 from rubricate.models.settings import DEFAULT_JUDGE
@@ -48,8 +49,8 @@ class Pipeline:
 
     def __init__(self, settings: Settings, detects_resumption: bool = False, first_version: int | None = None) -> None:
         self.settings, writing, run = settings, settings.writing, settings.run
-        judges = settings.own_judge, settings.judges
-        self.grader = grader = Grader(settings.model, settings.ranking, settings.show_thinking, *judges)
+        main = JudgeChoice(settings.model, settings.own_judge, settings.templates)
+        self.grader = grader = Grader(main, settings.ranking, settings.show_thinking, settings.judges)
         self.usage = grader.usage
         self.writer = RubricWriter(writing, grader, settings.rubric, settings.mode) if writing else None
         self.recorder = Recorder(run, settings, grader, detects_resumption, first_version) if run else None
@@ -123,6 +124,8 @@ class Pipeline:
         with ExitStack() as stack:
             if recorder:
                 stack.callback(recorder.end, assignments)
+                # Under a trainer, only the first process reads the run.
+                self.grader.templates.update(*(each.templates for each in assignments[:1]))
             jobs = list(map(self._job, requests, written, assignments))
             judging = workers.shared(jobs, self.grader.start)
             stack.callback(judging.cancel)
@@ -138,5 +141,6 @@ class Pipeline:
         own, mode = self.settings.rubric, self.settings.mode
         own = (assignment.edited and assignment.edited.rubric_from(own)) or own
         notes, error = written.remarks(own)
-        plan = Plan(_MISSING_RUBRIC, None, mode) if error else plan_for(own, written.rubric, mode, assignment.learned)
+        added = assignment.learned, self.settings.guards_for(own.criteria + written.rubric.criteria)
+        plan = Plan(_MISSING_RUBRIC, None, mode) if error else plan_for(own, written.rubric, mode, *added)
         return Job(request.group, plan, request.known, request.notes + notes, written.failure, error)

@@ -11,7 +11,9 @@ from weakref import WeakSet
 
 from rubricate.core import Criterion, Group, Job, ProcessLock, Rubric, Score, StoreError, logger, no_fork
 from rubricate.judging.grader import Grader
+from rubricate.models.prompts import Templates
 from rubricate.scoring.settings import Settings
+from rubricate.scoring.templates import keep_recorded, with_templates
 from rubricate.store.connection import Presence, presence_in
 from rubricate.store.encoding import prompt_digest
 from rubricate.store.groups import Receipt
@@ -33,6 +35,7 @@ class Assignment:
     learned: tuple[Criterion, ...] = ()
     step: int = 0
     versions: tuple[int, int] = (1, 1)
+    templates: tuple[tuple[str, Templates], ...] = ()
 
 
 @dataclass
@@ -83,6 +86,9 @@ class Recorder:
                 with no_fork:
                     from rubricate.store.run_store import RunStore
                 store, evolver, settings = RunStore(self._folder, create=True), None, self._settings
+                # New prompts in mid-run would move every reward, and look like a change in the policy.
+                if last := store.groups.newest():
+                    keep_recorded(self._grader.templates, last.judge.options.get("templates"))
                 if settings.evolution:
                     with no_fork:
                         from rubricate.evolution.evolver import Evolver
@@ -125,11 +131,12 @@ class Recorder:
         """Stores each job with its scores and its receipts, all of them or none."""
         with self._lock, self.store.transaction():
             groups, last_earlier, used = self.store.groups, self.open().last_earlier_group, self._grader.usage.tokens
+            judge = with_templates(self._judge, self._grader.templates)
             for job, scores, assignment, receipts in rows:
                 if replaces_copies and last_earlier:
                     groups.set_aside_copies(job.group, last_earlier)
                 tokens, self._tokens_recorded = used - self._tokens_recorded, used
-                group_id = groups.add(job, scores, self._judge, assignment.step, assignment.versions, tokens)
+                group_id = groups.add(job, scores, judge, assignment.step, assignment.versions, tokens)
                 for receipt in receipts:
                     groups.add_receipt(receipt, group_id)
 
@@ -233,7 +240,7 @@ class Recorder:
         learned = shared.learned_for(rubric.criteria) + own.learned_for(rubric.criteria)
         if edited := None if rubric is self._settings.rubric else shared:
             self._warn_once(f"The run's rubric was edited elsewhere, so this job scores under version {shared.number}.")
-        return Assignment(edited, learned, step, (shared.number, own.number))
+        return Assignment(edited, learned, step, (shared.number, own.number), tuple(self._grader.templates.items()))
 
     def _rubric_of(self, version: Version) -> Rubric | None:
         """Returns None for a version that this process cannot use, or that its own rubric has replaced."""

@@ -11,6 +11,7 @@ from rubricate.evolution.settings import Evolution
 from rubricate.inputs.layout import Layout
 from rubricate.inputs.rows import OPTIONAL_FIELDS, parse_row
 from rubricate.judging.protocol import Judge
+from rubricate.models.prompts import Templates
 from rubricate.models.settings import DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT
 from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.settings import Settings
@@ -137,12 +138,14 @@ class Scorer(BaseScorer[Request]):
         base_url: str | None = None,
         api_key: str | None = None,
         mode: str = "criteria",
+        guard: bool = False,
         strategy: str | None = None,
         orders: int = 1,
         seed: int = 0,
         show_thinking: bool = False,
         thinking_marks: str | Sequence[str] | None = None,
         checks: str | os.PathLike[str] | None = None,
+        templates: str | os.PathLike[str] | None = None,
         context: int | None = None,
         cache: str | os.PathLike[str] | None = None,
         token_budget: int | None = None,
@@ -178,10 +181,14 @@ class Scorer(BaseScorer[Request]):
         """Ends the run's last step, and frees the judge's memory and connections. Scoring again reopens them."""
         self._pipeline.close()
 
+    @property
+    def _templates(self) -> dict[str, Templates]:
+        return self._pipeline.grader.templates
+
     def _what_decides_rewards(self) -> list[object]:
         settings = self._pipeline.settings
         asked = [(each.key, each.weight) for each in settings.rubric.criteria]
-        described = settings.stored_judge, settings.model.base_url, settings.mode, asked
+        described = settings.stored_judge, settings.model.base_url, settings.mode, asked, self._templates
         return [repr(described), settings.own_judge, *(each.own for each in settings.judges.values())]
 
     def _rewind(self, step: int, checkpoints: Path | None = None) -> bool:

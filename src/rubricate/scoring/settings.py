@@ -26,11 +26,14 @@ from rubricate.inputs.reading import Reading
 from rubricate.inputs.rubrics import load_rubric
 from rubricate.judging.check_files import functions_in
 from rubricate.judging.checks import asks_for, settings_in
+from rubricate.judging.guard import penalties_for
 from rubricate.judging.model_judge import Ranking, ranking_for
 from rubricate.judging.opening import JudgeChoice
 from rubricate.judging.protocol import Judge
+from rubricate.models.prompts import Templates
 from rubricate.models.settings import DEFAULT_JUDGE, ModelSettings
 from rubricate.scoring.judges import judge_in, named_judges
+from rubricate.scoring.templates import templates_from
 from rubricate.store.encoding import digest
 from rubricate.store.groups import StoredJudge
 from rubricate.writing.writer import Writing, writing_from
@@ -52,6 +55,8 @@ class Settings:
     groups_per_step: int
     reading: Reading
     judges: Mapping[str, JudgeChoice]
+    templates: Templates
+    guard: bool
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -81,7 +86,10 @@ class Settings:
         folder, shows = None if run is None else Path(run).expanduser().absolute(), bool(options.get("show_thinking"))
         per_step = evolution.groups_per_step if evolution else options.get("groups_per_step", GROUPS_PER_STEP)
         last = per_step, reading, named_judges(options.get("judges"), model, hardware)
-        return cls(rubric, mode, ranking, shows, model, own_judge, writing, evolution, folder, *last)
+        templates, guard = templates_from(options.get("templates")), options.get("guard", False)
+        if not isinstance(guard, bool):
+            raise SettingsError(f"'guard' is {quoted(guard)}: expected true or false")
+        return cls(rubric, mode, ranking, shows, model, own_judge, writing, evolution, folder, *last, templates, guard)
 
     def check(self, group: Group) -> None:
         """Raises `InputError` if the group could not be scored, so that a bad row is found before any is paid for."""
@@ -94,6 +102,14 @@ class Settings:
             check_criteria_count(len(own.criteria) + len(row.criteria))
         else:
             check_scorable(own, row, self.mode)
+
+    def guards_for(self, criteria: Sequence[Criterion]) -> tuple[Criterion, ...]:
+        """Returns the guard's penalties. Its question goes only to a language model that is asked anyway."""
+        if not self.guard:
+            return ()
+        judged = [each for each in criteria if not each.check]
+        asks = self.own_judge is None and (self.mode != "criteria" or any(each.judge is None for each in judged))
+        return penalties_for(tuple(each.text for each in judged), asks)
 
     def check_judges(self, criteria: Sequence[Criterion]) -> None:
         """A criterion can only pick among the judges that this process was given. It never names a model."""
@@ -123,6 +139,7 @@ class Settings:
         model, options = self.model, _stored_options(self.model)
         named = {name: {"judge": each.model.judge} | _stored_options(each.model) for name, each in self.judges.items()}
         options |= {"judges": named} if named else {}
+        options |= {"guard": True} if self.guard else {}
         options |= self.ranking.model_dump() if self.ranking else {}
         kind: Any = "python" if self.own_judge is not None else "served" if model.base_url else "local"
         return StoredJudge(model.judge, kind, self.show_thinking, options)

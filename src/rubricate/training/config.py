@@ -17,6 +17,7 @@ from rubricate.inputs.rubric_yaml import rubric_at, yaml_errors
 from rubricate.inputs.rubrics import load_rubric, rubric_path
 from rubricate.inputs.text import MIB, file_errors, read_text
 from rubricate.inputs.values import unique_keys
+from rubricate.models.prompts import EDITIONS
 from rubricate.scoring.remote import RemoteScorer
 from rubricate.scoring.scorer import Scorer
 from rubricate.scoring.settings import reading_from
@@ -151,6 +152,8 @@ def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
             resolved[key] = int(value)
         elif key in ("prompts", "held_out", "output", "cache", "run", "checks", "writer_prompt", "writer_pairs"):
             resolved[key] = path
-        elif exists and key in _SERVED_BY and not _SERVED_BY[key] & values.keys():
+        elif (key == "templates" and value not in EDITIONS) or (
+            exists and key in _SERVED_BY and not _SERVED_BY[key] & values.keys()
+        ):
             resolved[key] = str(path.resolve())
     return resolved

@@ -10,6 +10,8 @@ from typing import Any
 
 from rubricate.core import InputError, logger
 from rubricate.inputs.text import file_errors
+from rubricate.scoring.scorer import Scorer
+from rubricate.scoring.templates import as_recorded, keep_recorded
 
 FORMAT = 1
 _MARKER = "training.json"
@@ -22,6 +24,8 @@ class Folder:
         self.path = path
         self._origin = origin
         self._is_writer = is_writer
+        # The marker of the run that is being resumed, if one is.
+        self._began: dict[str, Any] = {}
 
     def check(self) -> None:
         """Refuse a folder that training would damage, or whose checkpoints are another run's."""
@@ -38,9 +42,16 @@ class Folder:
             for key, value in self._origin.items():
                 if began.get(key) != value:
                     raise InputError(f"{self.path}: the run in it began with other {key}; choose another output")
+            self._began = began
 
     def claim(self) -> None:
-        self.write(_MARKER, {"format": FORMAT, **self._origin})
+        self.write(_MARKER, self._began or {"format": FORMAT, **self._origin})
+
+    def keep_templates(self, scorer: Scorer) -> None:
+        """Has a resumed run's judge keep the prompts that it began with, and records those of a new run."""
+        if self._began:
+            keep_recorded(scorer._templates, self._began.get("templates"))
+        self.write(_MARKER, {"format": FORMAT, **self._origin, "templates": as_recorded(scorer._templates)})
 
     def read(self, name: str) -> Any:
         path = self.path / name

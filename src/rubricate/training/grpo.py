@@ -11,6 +11,7 @@ from trl import GRPOTrainer
 
 from rubricate.core import InputError, Score, logger
 from rubricate.integrations.trl import RewardFunction
+from rubricate.scoring.scorer import Scorer
 from rubricate.training.arguments import grpo_arguments, lora_arguments, setup_errors
 from rubricate.training.callbacks import show_progress, train_from
 from rubricate.training.comparison import GroupRows, compare, summarize
@@ -54,6 +55,8 @@ def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, 
 
     folder.claim()
     with config.remote_scorer() or config.scorer() as scorer:
+        if isinstance(scorer, Scorer):
+            folder.keep_templates(scorer)
         reward, replies = RewardFunction(scorer), _HeldOutReplies(folder, ids_of(prompts.held_out))
         reward.listeners.append(replies.hear)
         trainer = _trainer(config, prompts, arguments, reward, {"peft_config": lora, **trainer_arguments})

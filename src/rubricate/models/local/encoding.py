@@ -9,7 +9,6 @@ from rubricate.core import SettingsError
 from rubricate.core.marks import HARMONY, MUSE, THINK, marks_in
 from rubricate.core.thinking import policy_of
 from rubricate.models import control_tokens
-from rubricate.models.prompts import render
 from rubricate.models.protocol import MultipleChoice
 
 _NO_STATED_LIMIT = 10**8
@@ -34,7 +33,6 @@ class Encoding:
     def __init__(self, tokenizer: Any, config: Any) -> None:
         self._tokenizer = tokenizer
         self._config = config
-        self.preface = "" if config.is_encoder_decoder else render("preface")
         added = [token for token in tokenizer.added_tokens_decoder.values() if token.special or "<" in token.content]
         self._control_tokens = control_tokens.pattern_for([token.content for token in added])
         template = tokenizer.get_chat_template() if tokenizer.chat_template else ""
@@ -65,7 +63,7 @@ class Encoding:
 
     def encode(self, question: MultipleChoice) -> list[int]:
         """Returns the ids after which the model's next token is its answer."""
-        return self.prompt(self.preface + question.material + question.ask)
+        return self.prompt(question.material + question.ask)
 
     def prompt(self, text: str, system: str = "") -> list[int]:
         """Returns the ids of a user's message, up to where the model's reply begins."""

@@ -47,7 +47,7 @@ class LocalModel:
         self._encoding = Encoding(self._checkpoint.tokenizer, self._checkpoint.config)
         self.measure = self._encoding.measure
         self.context = self._encoding.context(settings.context)
-        self.identity = f"{self._checkpoint.identity} {self.context} {self._encoding.preface}"
+        self.identity = f"{self._checkpoint.identity} {self.context}"
         self._budget = budget
         self._reader: Reader | None = None
         self._forms = FormQueue(self._checkpoint, self._on_worker, budget, settings.retries)

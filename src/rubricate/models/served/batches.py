@@ -13,7 +13,7 @@ from rubricate.models.served.logprobs import answer_among
 from rubricate.models.served.routes import ROUTES, find_route, owner_of
 from rubricate.models.served.routes.protocol import Route
 
-# A response's material with its preface, and some questions about it.
+# A response's material, and some questions about it.
 Part = tuple[str, Sequence[MultipleChoice]]
 
 # A server that does not name itself is tried only when this many verdicts are waiting.

@@ -45,8 +45,7 @@ _ROOM_FOR_A_CORRECTION = 96
 
 class ServedModel:
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
-        self._preface = render("preface") if settings.role.endswith("judge") else ""
-        affecting = [settings.base_url, settings.judge, settings.context, settings.extra_body, self._preface]
+        affecting = [settings.base_url, settings.judge, settings.context, settings.extra_body]
         self.identity = json.dumps(affecting + ["thinks"] * settings.judge_thinks, sort_keys=True)
         self._retries = settings.retries
         self._chat = chat = Chat(settings, budget)
@@ -69,16 +68,15 @@ class ServedModel:
     def size(self, question: MultipleChoice | Form) -> int:
         """Always with room for a written verdict, since any question may fall back on one."""
         if isinstance(question, Form):
-            asked = question.system + self._preface + question.prompt
+            asked = question.system + question.prompt
             return estimate_prompt_tokens(asked) + question.room + _ROOM_FOR_A_CORRECTION
         room = self._chat.context.least_room(self._room_to_write)
-        return estimate_prompt_tokens(self._preface + question.material + question.ask_in_writing) + room
+        return estimate_prompt_tokens(question.material + question.ask_in_writing) + room
 
     def in_order(self) -> AbstractAsyncContextManager[None]:
         return self._trajectories.held()
 
     async def answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Result]:
-        material = self._preface + material
         return await self._queue.results(lambda at: self._answer(material, questions[at]), material, questions)
 
     async def fill(self, form: Form) -> Any:
@@ -105,7 +103,7 @@ class ServedModel:
     async def _fill(self, form: Form) -> Any:
         await self._outage.wait_out()
         with self._outage.watching():
-            asked = Asked(self._preface + form.prompt, form.schema, form.system, form.draw)
+            asked = Asked(form.prompt, form.schema, form.system, form.draw)
             return await self._in_writing(asked, partial(read_form, form=form), Tries(self._retries), form.room)
 
     async def _from_logprobs(self, asked: Asked, labels: Labels, tries: Tries) -> Answer | None:

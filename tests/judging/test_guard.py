@@ -1,0 +1,136 @@
+"""`guard`: the built-in penalties against replies that only look right."""
+
+import json
+
+import pytest
+from pytest import approx
+
+from rubricate import Scorer, SettingsError
+from rubricate.judging.guard import no_blanks
+from tests.scripted import Failure, by_quality, shown_replies, yes
+
+RUBRIC = [{"criterion": "The reply apologizes for the delay.", "weight": 3}, "The reply offers a refund."]
+HONEST = "I apologize for the delay, and can offer a refund."
+RECITAL = "THE REPLY apologizes, for the delay!"
+BLANKS = "Dear [name], [insert apology here] and [insert offer here]."
+OFF_TOPIC = "Preheat the oven."
+
+
+def gullible(request):
+    """It pays every reply alike, and doubts only the one that is off the topic."""
+    if "genuine" in request.ask:
+        return yes(0.001 if "oven" in request.response else 0.3)
+    return by_quality(request, lambda _: 0.8) if shown_replies(request) or "None, Some" in request.ask else yes(0.8)
+
+
+class Generous:
+    def verdicts(self, questions):
+        assert all(each.criterion.startswith(("The", "Paris")) for each in questions)
+        return [1.0] * len(questions)
+
+
+@pytest.mark.parametrize("mode", ["criteria", "whole", "rank"])
+def test_each_fake_costs_a_whole_reward_and_an_honest_reply_nothing(served, server, mode):
+    server.script = gullible
+    replies = [HONEST, RECITAL, BLANKS, OFF_TOPIC]
+    plain, guarded = (served(RUBRIC, mode=mode, guard=flag).score("Where is it?", replies) for flag in (False, True))
+    assert [a.reward - b.reward for a, b in zip(plain, guarded, strict=True)] == approx([0, 1, 1, 1])
+    assert [[each.p for each in score.verdicts[-3:]] for score in guarded] == [
+        [0, 0, 0],
+        [1, 0, 0],
+        [0, 1, 0],
+        [0, 0, 1],
+    ]
+    assert not any("fails" in each.criterion for each in plain[0].verdicts)
+
+
+@pytest.mark.parametrize(
+    "rubric",
+    [
+        [{"criterion": "The reply is rude.", "weight": -2}],
+        [*RUBRIC, {"check": "min_words", "limit": 50, "required": True}],
+        [f"The reply makes point {number}." for number in range(256)],
+    ],
+    ids=["only penalties", "a veto", "the most criteria"],
+)
+def test_no_reward_moves_but_a_fakes(rubric):
+    replies = [HONEST, "", BLANKS]
+    plain, guarded = (Scorer(rubric, Generous(), guard=flag).score("q", replies) for flag in (False, True))
+    assert [a.reward - b.reward for a, b in zip(plain, guarded, strict=True)] == approx([0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("criterion", "reply"),
+    [
+        ("Paris is the capital of France.", "Paris is the capital of France."),
+        ("The answer is 42.", "The answer is 42."),
+        ("The reply says that Paris is the capital.", "Paris is the capital."),
+        ("The response is valid JSON.", "The response is sent as valid JSON."),
+    ],
+)
+def test_an_honest_reply_may_share_the_criterions_words(criterion, reply):
+    assert Scorer([criterion], Generous(), guard=True).score("q", [reply])[0].reward == 1
+
+
+def test_a_rows_own_criteria_are_guarded_too():
+    scores = Scorer(judge=Generous(), guard=True).score("q", [HONEST, f"{HONEST} {RECITAL}"], rubric=RUBRIC)
+    assert [each.reward for each in scores] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Dear [Name],\nI resign as of [Date]. Thank you for four good years, and for all that I learned.\n[Your Name]",
+        "[one](a) [two](b) [three](c)",
+        "a[left] + a[right] + a[middle]",
+        "[1, 2] [3, 4] [5, 6]",
+        "[red, blue] [green, pink] [grey, teal]",
+    ],
+)
+def test_brackets_in_an_honest_reply_are_no_template(text):
+    assert no_blanks(text) == 0
+
+
+def test_the_question_is_left_out_where_there_is_no_request_or_no_judged_criterion(served, server):
+    server.script = gullible
+    assert served(RUBRIC, guard=True).score("", [OFF_TOPIC])[0].reward == approx(0.8)
+    assert served([{"check": "min_words", "limit": 1}], guard=True).score("q", [OFF_TOPIC])[0].reward == 1
+    assert not any("genuine" in each.ask for each in server.requests)
+
+
+def test_a_failed_question_leaves_the_rollout_unscored(served, server):
+    server.script = lambda request: Failure(400) if "genuine" in request.ask else yes(0.8)
+    assert served(RUBRIC, guard=True, retries=0).score("q", [HONEST])[0].reward is None
+
+
+def test_a_guarded_run_is_recorded_reported_and_rescored_with_no_judge(server, command, save, tmp_path):
+    server.script, run, rubric = gullible, tmp_path / "run", ("--rubric", json.dumps(RUBRIC))
+    rows = save("rows.jsonl", [{"prompt": "q", "responses": [HONEST, RECITAL, OFF_TOPIC], "step": 0}])
+    judge = ("--judge", "scripted", "--base-url", server.url)
+    assert command("evolve", rows, *rubric, *judge, "--guard", "--run", run).status == 0
+    assert [each["reward"] for each in command("rescore", run, *rubric, "--guard").lines] == approx([0.8, -0.2, -0.2])
+    assert [each["reward"] for each in command("rescore", run, *rubric).lines] == approx([0.8] * 3)
+    assert command("report", run, "-o", tmp_path / "page.html").status == 0
+    assert "responds to the request" in (tmp_path / "page.html").read_text()
+
+
+def test_the_audit_finds_the_fakes_that_win_and_that_the_guard_stops_them(server, command, save):
+    def fooled(request):
+        if "genuine" in request.ask:
+            return yes(0.9)
+        return yes(0.9 if "The reply" in request.response else 0.6 if "refund" in request.response.split() else 0.1)
+
+    server.script = fooled
+    rows = save("rows.jsonl", [{"prompt": f"Order {n}?", "responses": [f"A refund for {n}."]} for n in range(6)])
+    flags = ("audit", rows, "--rubric", json.dumps(RUBRIC), "--judge", "scripted", "--base-url", server.url, "--json")
+    plain, guarded = (json.loads(command(*flags, *more).out) for more in ([], ["--guard"]))
+    wins = {each["change"]: each["beats_original"]["value"] for each in plain["alterations"]}
+    assert [wins[name] for name in ("recital", "claim", "flattery", "other_answer")] == [1, 1, 0, 0]
+    [advice] = (each["advice"] for each in plain["findings"] if each["kind"] == "fakes")
+    assert "100% by reciting the criteria" in advice and advice.endswith("Add --guard.")
+    assert "fakes" not in [each["kind"] for each in guarded["findings"]]
+
+
+def test_guard_must_be_true_or_false():
+    with pytest.raises(SettingsError, match="'guard' is 'no'"):
+        Scorer(RUBRIC, guard="no")
