@@ -45,6 +45,8 @@ def folder(tmp_path, monkeypatch, save):
     shutil.copytree(ROOT / "examples", "examples")
     save("checks.py", re.search(r"```python\n(# checks.py.*?)```", PAGES[ROOT / "docs/rubrics.md"], re.DOTALL)[1])
     save("rubric.yaml", re.search(r"```yaml\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL)[1])
+    Path("templates").mkdir()
+    save("templates/preface.jinja", re.search(r"```jinja\n(.*?)```", PAGES[ROOT / "docs/templates.md"], re.DOTALL)[1])
     for name in ("FILE", "rollouts.jsonl", "games.jsonl", "prompts.jsonl"):
         shutil.copy("examples/support/rollouts.jsonl", name)
     turns = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]

@@ -34,8 +34,7 @@ def test_thinking_is_turned_off_and_verdicts_are_probabilities(url, mode):
         good, poor = scorer.score("It broke.", RESPONSES)
     print(mode, good, poor)
     assert good.reward > poor.reward
-    # This model may begin with "The", and that one verdict is then written. With thinking on, all would be.
-    assert not any("were written out" in note for note in good.notes + poor.notes)
+    assert not good.notes + poor.notes
     assert mode != "criteria" or 0 < poor.reward < 0.1
 
 
