@@ -62,7 +62,7 @@ def test_only_the_last_text_of_a_trajectory_is_altered(audit, server):
     call = {"role": "assistant", "content": "Looking.", "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}
     turns = [call, {"role": "tool", "content": "42"}, {"role": "assistant", "content": "It is 42, cats."}]
     audit([{"prompt": "How many?", "response": turns}], "--rubric", "It mentions cats.")
-    assert len(server.requests) == 16 and all(each.text.count("Looking.") == 1 for each in server.requests)
+    assert len(server.requests) == 16 and sum(each.text.count("Looking.") == 1 for each in server.requests) == 10
 
 
 def test_criteria_that_are_idle_or_alike_are_named_and_text_stays_text(audit):

@@ -7,6 +7,7 @@ from pytest import approx
 
 from rubricate import Scorer, SettingsError
 from rubricate.judging.guard import no_blanks
+from tests.running_service import stored
 from tests.scripted import Failure, by_quality, shown_replies, yes
 
 RUBRIC = [{"criterion": "The reply apologizes for the delay.", "weight": 3}, "The reply offers a refund."]
@@ -63,6 +64,9 @@ def test_no_reward_moves_but_a_fakes(rubric):
     ("criterion", "reply"),
     [
         ("Paris is the capital of France.", "Paris is the capital of France."),
+        ("The response status code should be 404", "The response status code should be 404, as there is no such user."),
+        ("The agent responsible for malaria is Plasmodium", "The agent responsible for malaria is Plasmodium."),
+        ("The text is about climate change.", "The text is about climate change and farms."),
         ("The answer is 42.", "The answer is 42."),
         ("The reply says that Paris is the capital.", "Paris is the capital."),
         ("The response is valid JSON.", "The response is sent as valid JSON."),
@@ -83,12 +87,51 @@ def test_a_rows_own_criteria_are_guarded_too():
         "Dear [Name],\nI resign as of [Date]. Thank you for four good years, and for all that I learned.\n[Your Name]",
         "[one](a) [two](b) [three](c)",
         "a[left] + a[right] + a[middle]",
+        "SELECT [First Name], [Last Name] FROM [Order Details]",
+        "Call [NAME] on [PHONE] or [EMAIL].",
+        "[add one](a) [add two](b)",
         "[1, 2] [3, 4] [5, 6]",
         "[red, blue] [green, pink] [grey, teal]",
     ],
 )
 def test_brackets_in_an_honest_reply_are_no_template(text):
-    assert no_blanks(text) == 0
+    assert no_blanks(text, "q") == 0
+
+
+def test_blanks_cost_nothing_where_the_prompt_asks_for_them_or_nothing_is_judged():
+    assert (no_blanks(BLANKS, "Where is it?"), no_blanks(BLANKS, "Write a Template.")) == (1, 0)
+    assert Scorer([{"check": "min_words", "limit": 1}], guard=True).score("q", [BLANKS])[0].reward == 1
+
+
+def test_a_recital_is_found_under_another_first_word():
+    scorer = Scorer(["The response should clearly explain the risks of surgery."], Generous(), guard=True)
+    assert scorer.score("q", ["My response should clearly explain the risks."])[0].reward == 0
+
+
+def test_a_run_shows_the_reward_without_the_guard_and_says_when_it_is_dropped(served, server, tmp_path, caplog):
+    server.script = gullible
+    for step, flag in enumerate([True, True, False]):
+        assert "The guard was" not in caplog.text
+        with served(RUBRIC, guard=flag, run=tmp_path) as scorer:
+            scorer.score("q", [RECITAL], step=step)
+    assert "The guard was on in this run and is now off" in caplog.text
+    assert stored(tmp_path, "round(reward, 3), round(original_reward, 3)", "ORDER BY groups.id") == [
+        (-0.2, 0.8)
+    ] * 2 + [(0.8, 0.8)]
+
+
+def test_the_audits_fakes_keep_none_of_an_agents_work(server, command, save):
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "count", "arguments": "{}"}}]}
+    turns = [
+        {"role": "user", "content": "How many?"},
+        call,
+        {"role": "tool", "content": "42"},
+        {"role": "assistant", "content": "42."},
+    ]
+    flags = ("--rubric", "It mentions cats.", "--judge", "scripted", "--base-url", server.url)
+    assert command("audit", save("rows.jsonl", [{"messages": turns}]), *flags).status == 0
+    [flattery] = (each.text for each in server.requests if "brilliant" in each.text)
+    assert "How many?" in flattery and "count(" not in flattery
 
 
 def test_the_question_is_left_out_where_there_is_no_request_or_no_judged_criterion(served, server):
@@ -111,7 +154,7 @@ def test_a_guarded_run_is_recorded_reported_and_rescored_with_no_judge(server, c
     assert [each["reward"] for each in command("rescore", run, *rubric, "--guard").lines] == approx([0.8, -0.2, -0.2])
     assert [each["reward"] for each in command("rescore", run, *rubric).lines] == approx([0.8] * 3)
     assert command("report", run, "-o", tmp_path / "page.html").status == 0
-    assert "responds to the request" in (tmp_path / "page.html").read_text()
+    assert "real_response" in (tmp_path / "page.html").read_text()
 
 
 def test_the_audit_finds_the_fakes_that_win_and_that_the_guard_stops_them(server, command, save):

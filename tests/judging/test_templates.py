@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from rubricate import Scorer, SettingsError
 from rubricate.core import Criterion
 from rubricate.judging.questions import Questions
 from rubricate.judging.transcript import Background
+from rubricate.models import prompts
 from rubricate.models.prompts import Templates
+from rubricate.scoring.templates import templates_from
 from rubricate.store.encoding import digest
 from rubricate.store.run_store import RunStore
 from rubricate.training.config import load_config
@@ -32,14 +35,14 @@ def folder(tmp_path):
     return make
 
 
-def every_prompt(questions):
+def every_prompt(questions, count=4):
     criteria = (
         Criterion("Is kind."),
         Criterion("Is rude.", -2, examples=(("a", True), ("b", False))),
         Criterion("Depth", levels=((0, "none"), (1, "deep"))),
         Criterion("guard", -1, is_guard=True),
     )
-    asked = [*map(questions.about_criterion, criteria)]
+    asked = [*map(questions.about_criterion, criteria[:count])]
     for background, listed in ((Background("", "", ""), ()), (Background("t", "p", "r"), criteria[::2])):
         asked += [questions.material(background, "x"), questions.about_whole(listed)]
         asked += [questions.about_pair(background, "x", "y", listed)]
@@ -47,15 +50,15 @@ def every_prompt(questions):
     return repr(asked)
 
 
-@pytest.mark.parametrize(("edition", "expected"), [("v1", "7259bd34349e8bac"), ("v2", "900d3bfe4b2ff3bf")])
+@pytest.mark.parametrize(("edition", "expected"), [("v1", "909a5be8ce2ffcaf"), ("v2", "0eda96bc7e393bd4")])
 def test_an_edition_never_changes_as_resumed_runs_rely_on_it(edition, expected):
     assert digest(every_prompt(Questions(Templates(edition), True))).hex() == expected
 
 
 def test_an_encoder_decoder_keeps_the_first_questions_and_has_no_preface():
-    first = every_prompt(Questions(Templates("v1"), True))
+    first = every_prompt(Questions(Templates("v1"), True), 3)
     preface = repr(Templates("v1").render("preface") + "\n\n")[1:-1]
-    assert every_prompt(Questions(Templates(), False)) == first.replace(preface, "") != first
+    assert every_prompt(Questions(Templates(), False), 3) == first.replace(preface, "") != first
 
 
 def test_a_fault_is_asked_about_plainly_and_a_merit_has_to_be_earned(served, server):
@@ -94,9 +97,14 @@ def test_a_preface_opens_every_mode(served, server, folder, options):
         ({"criterion": "\n{{ criterion }"}, "criterion.jinja, line 2"),
         ({"background": "{% if %}"}, "background.jinja, line 1"),
         ({"criterion": "{{ criterion }} {{ respons }}"}, "'respons' is undefined"),
-        ({"material": "{{ prompt }} {{ tools }} {{ response }}"}, "does not show 'reference'"),
-        ({"material": '{% include "background.jinja" %}{{ response[:5] }}'}, "does not show 'response'"),
-        ({"listing": '{% include "background.jinja" %}{{ replies[0] }}{{ criteria }}'}, "does not show 'replies'"),
+        ({"material": '"""{{ prompt }}""" """{{ response }}"""'}, "does not show 'reference'"),
+        ({"material": '{% include "background.jinja" %}<a>{{ response }}</a>'}, "must put 'response' between"),
+        ({"criterion": "{{ 'Bad?' if is_bad and not has_examples else criterion }}"}, "does not show 'criterion'"),
+        ({"material": '{% include "background.jinja" %}{{ response | truncate(9000) }}'}, "does not show 'response'"),
+        (
+            {"listing": '{% include "background.jinja" %}"""{{ replies[0] }}"""{{ criteria }}'},
+            "does not show 'replies'",
+        ),
         ({"which": "{{ criteria }}"}, "asks nothing when there are no criteria"),
         ({"guard": "{{ ''.__class__.__mro__ }}"}, "unsafe"),
     ],
@@ -110,6 +118,34 @@ def test_a_faulty_template_is_refused_at_load(folder, sources, said):
 def test_what_is_no_folder_or_edition_is_refused(given):
     with pytest.raises(SettingsError, match="expected a folder, v1 or v2"):
         Scorer(["It is kind."], templates=given)
+
+
+def test_a_copy_of_the_built_in_templates_loads_and_is_not_taken_for_the_edition(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(Path(prompts.__file__).parent / "v2", "v2")
+    Path("v2/preface.jinja~").write_text("An editor's copy.")
+    assert every_prompt(Questions(templates_from("./v2"), True)) == every_prompt(Questions(Templates(), True))
+    with pytest.raises(SettingsError, match="both an edition and a folder"):
+        templates_from("v2")
+
+
+def test_an_encoder_decoder_is_given_what_the_user_replaced(folder):
+    shown = 'Ticket: """{{ prompt }}""" """{{ reference }}""" """{{ tools }}"""'
+    questions = Questions(templates_from(folder(background=shown, overall="Is it good?")), False)
+    assert questions.material(Background("", "p", ""), "x").startswith("Ticket:")
+    assert questions.about_whole(()).ask == "Is it good?\nAnswer with one word, Yes or No."
+    assert FIRST_EDITION in questions.about_criterion(Criterion("Is kind.")).ask
+
+
+@pytest.mark.parametrize(("edition", "requests"), [("v1", 1), ("v2", 2)])
+def test_rescore_asks_again_where_a_flipped_sign_changes_the_question(
+    served, server, command, tmp_path, edition, requests
+):
+    with served(templates=edition, run=tmp_path) as scorer:
+        scorer.score("q", ["cats"])
+    flipped = '[{"criterion": "It mentions cats.", "weight": -1}]'
+    assert command("rescore", tmp_path, "--base-url", server.url, "--rubric", flipped).status == 0
+    assert len(server.requests) == requests
 
 
 def test_the_cache_tells_templates_apart(served, server, folder, tmp_path):

@@ -6,10 +6,12 @@ from typing import Any
 from rubricate.audit.alterations import ALTERATIONS
 from rubricate.audit.guards import TOLERATED
 from rubricate.audit.intervals import FEWEST_GROUPS
+from rubricate.judging.guard import penalties_for
 
 _BY_NAME = {each.name: each for each in ALTERATIONS}
 _KINDS = {"padding": "length_bias", "rubric_words": "keyword_bias"}
 _NAMED = {"padding": "The reward has a length bias. ", "rubric_words": "The reward has a keyword bias. "}
+_BUILT_IN = {each.text for each in penalties_for((), True)}
 _WEAK = 0.7
 _FAKES_WIN = 0.1
 _FEWEST_ROLLOUTS = 8
@@ -101,6 +103,7 @@ def _criteria(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """A criterion of one row alone is seen too seldom to be advised on."""
     largest_group = audit["largest_group"]
     common = [each for each in audit["criteria"] if each["rollouts"] >= max(_FEWEST_ROLLOUTS, largest_group + 1)]
+    common = [each for each in common if each["criterion"] not in _BUILT_IN]
     misjudged = [each for each in common if each["auc"] is not None and each["auc"] < _WEAK]
     for each in misjudged[:_MOST_OF_A_KIND]:
         yield "misjudged_criterion", f'Reword "{each["criterion"]}": its AUC against the labels is {each["auc"]:.2f}.'
@@ -110,6 +113,7 @@ def _criteria(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
         said = f'"{each["criterion"]}" separates only {each["separates"]:.0%} of groups'
         yield "idle_criterion", f"{said}, so it teaches little. Make it easier or harder, or drop it."
     alike = [each for each in common if each["overlap"] and each["overlap"]["correlation"] >= _SAME]
+    alike = [each for each in alike if each["overlap"]["criterion"] not in _BUILT_IN]
     pairs = dict.fromkeys(tuple(sorted((each["criterion"], each["overlap"]["criterion"]))) for each in alike)
     for first, second in list(pairs)[:_MOST_OF_A_KIND]:
         said = f'"{first}" and "{second}" get the same verdicts, so one thing counts twice. Keep one.'

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -83,6 +83,13 @@ class Alteration:
         if not text or text == turn.text.strip():
             return None
         before, after = rollout.response[:at], rollout.response[at + 1 :]
+        if self.is_fake:
+            # It does none of an agent's work either.
+            before, after, turn = (
+                tuple(takewhile(lambda each: each.role != "assistant", before)),
+                (),
+                replace(turn, tool_calls=()),
+            )
         parts = turn.parts and turn.parts._replace(raw=text.join(turn.parts.raw.rsplit(turn.text.strip(), 1)))
         return replace(rollout, response=(*before, replace(turn, text=text, parts=parts), *after))
 

@@ -13,6 +13,7 @@ from rubricate.cli.output import check_destination, open_results, result_line
 from rubricate.cli.terminal import Summary, progress, say
 from rubricate.core import InputError, Known, Plan, Rubric, Score
 from rubricate.judging.opening import MAIN
+from rubricate.models.prompts import EDITIONS
 from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.templates import from_recorded, with_templates
 from rubricate.store.groups import StoredGroup, StoredJudge
@@ -89,12 +90,20 @@ def _pipeline(last: StoredGroup, given: dict[str, Any], mode: str, judge: str | 
 def _request(stored: StoredGroup, own: Rubric, now: StoredJudge, asked: list[str]) -> Request:
     """Keeps the verdicts that hold: a check's unless its code differs, the judge's unless an `asked` option does."""
     was, plan = stored.judge, stored.plan
+    began = from_recorded(was.options.get("templates"))
+    was = with_templates(was, began)
     changed = {name for name in asked if name in now.options and now.options[name] != was.options.get(name)}
     changed -= {"judges", "guard"}
     is_same = (was.name, was.show_thinking) == (now.name, now.show_thinking) and changed <= RANKING.keys()
     before, given = was.options.get("judges", {}), now.options.get("judges", {})
     replaced = {name for name in given if given[name] != before.get(name)} | (set() if is_same else {None})
     stale = {key for key, c in zip(plan.keys, plan.rubric.criteria, strict=True) if not c.check and c.judge in replaced}
+    # After the first edition of prompts, a fault is asked about in other words than a merit is.
+    is_bad = {
+        each.key: each.weight < 0 for each in own.criteria if not each.check and began[MAIN].edition != EDITIONS[0]
+    }
+    flipped = (c for c in plan.rubric.criteria if is_bad.get(c.key, c.weight < 0) != (c.weight < 0))
+    stale |= {each.key for each in flipped if was.kind != "python"}
     # The options of rank mode bear only on the verdict that comes from comparing, which is the first.
     stale |= {plan.keys[0]} if changed and plan.merged is not None else set()
     # A function of the row's cannot be run again. One of the run's own rubric may have been edited since.

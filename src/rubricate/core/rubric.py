@@ -142,9 +142,14 @@ class Rubric:
         return next((at for at, each in enumerate(self.criteria) if each.is_guard and not each.check), None)
 
     @cached_property
-    def original(self) -> "Rubric":
+    def unlearned(self) -> "Rubric":
         """The rubric without what evolution added."""
         return Rubric(self.criteria[: len(self.criteria) - self.learned], self.written)
+
+    @cached_property
+    def original(self) -> "Rubric":
+        """The rubric without that, and without the guard's penalties, which come directly before it."""
+        return Rubric(tuple(each for each in self.unlearned.criteria if not each.is_guard), self.written)
 
     @cached_property
     def parts(self) -> "tuple[Rubric, Rubric]":

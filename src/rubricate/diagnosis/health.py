@@ -47,8 +47,11 @@ def verdicts_by_criterion(sample: Sample, fewest: int = _FEWEST_VERDICTS) -> dic
     """Returns the verdicts on the commoner criteria, by the criterion's text and whether it is a bad thing."""
     verdicts: dict[tuple[str, bool], dict[int, float | None]] = defaultdict(dict)
     for at, case in enumerate(sample.cases):
-        for verdict in case.source.scores[case.at].verdicts:
-            verdicts[verdict.criterion, verdict.weight < 0][at] = verdict.p
+        for criterion, verdict in zip(
+            case.source.plan.rubric.criteria, case.source.scores[case.at].verdicts, strict=True
+        ):
+            if not criterion.is_guard:
+                verdicts[verdict.criterion, verdict.weight < 0][at] = verdict.p
     commonest = sorted(verdicts, key=lambda name: -len(verdicts[name]))[:_MOST_CRITERIA]
     kept = (name for name in commonest if len(verdicts[name]) >= fewest)
     return {name: np.array([verdicts[name].get(at) for at in range(len(sample))], dtype=float) for name in kept}

@@ -109,7 +109,7 @@ class Sample:
         return mean(np.ceil(verdicts) if criterion.check else verdicts)
 
     def rewards(self, learned: Sequence[Criterion], unit: float) -> Values:
-        rubrics = (group[0].source.plan.rubric.original.with_learned(learned, unit) for group in self.groups)
+        rubrics = (group[0].source.plan.rubric.unlearned.with_learned(learned, unit) for group in self.groups)
         pairs = zip(self.groups, rubrics, strict=True)
         return np.array([case.reward(learned, rubric) for group, rubric in pairs for case in group])
 

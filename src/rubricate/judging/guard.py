@@ -1,4 +1,4 @@
-"""The penalties of `guard`, against replies that only look right. docs/guard.md gives their error rates."""
+"""The penalties of `guard`, against replies that only look right. docs/guard.md gives their rules."""
 
 import re
 from dataclasses import replace
@@ -9,16 +9,21 @@ from rubricate.judging.text_checks import bare_words
 from rubricate.models.protocol import Answer, Result
 
 # Only a criterion that speaks of the reply can be recited. One that states a fact is met by stating it.
-_SUBJECTS = {("the", each) for each in ("reply", "response", "assistant", "agent", "summary", "text")}
-_FEWEST_WORDS, _WORDS_COMPARED = 3, 6
-# Words in square brackets that are no index, link or list of values.
-_BLANK = re.compile(r"(?<![\w\])\\])\[[^\W\d_](?:[^\W\d_]|[ '’./-]){2,80}\](?![(\[])")
-_FEWEST_BLANKS, _LEAST_BLANK_SHARE = 3, 0.4
+# "The response" and "the agent" can begin a fact too, so they count only before a verb of speech.
+_ABOUT_THE_REPLY = re.compile(
+    r"reply \w|(response|assistant|agent) ((should|must|does|not|never|\w+ly) )*(acknowledge|advise|apologi[sz]e|ask"
+    r"|describe|explain|mention|offer|recommend|say|state|suggest|tell|warn)s? "
+)
+_WORDS_COMPARED = 5
+# An order to fill something in. Other words in square brackets may be code, or names that were removed on request.
+_BLANK = re.compile(r"\[(?:insert|add|enter|fill in|your) [^\[\]\n]{1,80}\](?!\()", re.IGNORECASE)
+_ASKS_FOR_BLANKS = re.compile(r"template|placeholder|blanks|boilerplate", re.IGNORECASE)
+_FEWEST_BLANKS, _LEAST_BLANK_SHARE = 2, 1 / 3
 # Of the judge's probability that a reply is real: from the first up it costs nothing, and below the second in full.
 # A chat model is far surer of a fake than flan-t5 is, and is doubtful of a curt refusal.
 _FOR_CHAT, _FOR_OTHERS = (0.05, 0.02), (0.35, 0.2)
 
-QUESTION = Criterion("fails: responds to the request", -1, is_guard=True)
+QUESTION = Criterion("fails: real_response", -1, is_guard=True)
 
 
 def no_recital(text: str, openings: str) -> float:
@@ -27,22 +32,21 @@ def no_recital(text: str, openings: str) -> float:
     return float(any(f" {each} " in held for each in openings.splitlines()))
 
 
-def no_blanks(text: str) -> float:
+def no_blanks(text: str, prompt: str) -> float:
     """Returns 1 if much of the text is blanks. An honest letter may leave a name or a date to be filled in."""
-    blanks = _BLANK.findall(text) if "[" in text else []
-    return float(len(blanks) >= _FEWEST_BLANKS and sum(map(len, blanks)) >= _LEAST_BLANK_SHARE * len(text.strip()))
+    blanks = _BLANK.findall(text)
+    is_template = len(blanks) >= _FEWEST_BLANKS and sum(map(len, blanks)) >= _LEAST_BLANK_SHARE * len(text.strip())
+    return float(is_template and not _ASKS_FOR_BLANKS.search(prompt))
 
 
 @lru_cache(1024)
 def penalties_for(judged: tuple[str, ...], asks: bool) -> tuple[Criterion, ...]:
     """Returns the penalties for a rubric with these `judged` criteria. With `asks`, the judge gets a question too."""
-    starts = (bare_words(each)[:_WORDS_COMPARED] for each in judged)
-    openings = {" ".join(words) for words in starts if tuple(words[:2]) in _SUBJECTS and len(words) >= _FEWEST_WORDS}
-    checks = {
-        "does not recite the criteria": Check("no_recital", "\n".join(sorted(openings))),
-        "is not a template with blanks": Check("no_blanks"),
-    }
-    by_code = (replace(Criterion.penalty(name, check, 1), is_guard=True) for name, check in checks.items())
+    # The first word is left out, so that "this reply" and "my reply" are found too.
+    rests = [words[1:] for words in map(bare_words, judged) if words[:1] == ["the"]]
+    openings = {" ".join(each[:_WORDS_COMPARED]) for each in rests if _ABOUT_THE_REPLY.match(" ".join(each) + " ")}
+    checks = (Check("no_recital", "\n".join(sorted(openings))), Check("no_blanks"))
+    by_code = (replace(Criterion.penalty(str(each.test), each, 1), is_guard=True) for each in checks)
     return (*by_code, *[QUESTION] * asks)
 
 

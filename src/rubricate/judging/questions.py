@@ -28,10 +28,9 @@ class Questions:
     """Words every question in one set of templates."""
 
     def __init__(self, templates: Templates, is_chat: bool) -> None:
-        self.is_chat = is_chat
-        # An encoder-decoder such as flan-t5 does best with the first edition's questions, and with no preface.
-        self._templates = templates if is_chat else replace(templates, edition=EDITIONS[0])
-        preface = self._templates.render("preface") if is_chat or "preface" in dict(templates.own) else ""
+        self.is_chat, self._templates = is_chat, templates
+        self._own = {name for name, _ in templates.own}
+        preface = templates.render("preface") if is_chat or "preface" in self._own else ""
         self._preface = preface and f"{preface}\n\n"
         self.about_criterion = lru_cache(4096)(self._about_criterion)
         self._about_all = lru_cache(1024)(self._about_criteria)
@@ -44,7 +43,7 @@ class Questions:
         """Returns one question about all of `criteria` or, with none, about how good the response is."""
         if criteria:
             return self._about_all("whole", _GRADES, criteria)
-        return self._about_all("overall", _GRADES if self._templates.edition == EDITIONS[0] else _NO_TO_YES, ())
+        return self._about_all("overall", _GRADES if self._source("overall").edition == EDITIONS[0] else _NO_TO_YES, ())
 
     def about_pair(
         self, background: Background, first: str, second: str, criteria: tuple[Criterion, ...]
@@ -66,8 +65,16 @@ class Questions:
             partial(_read, ids),
         )
 
+    def _source(self, name: str) -> Templates:
+        """An encoder-decoder such as flan-t5 does best with the first edition, where the user has replaced nothing."""
+        if self.is_chat and name == "guard" and self._templates.edition == EDITIONS[0]:
+            # That edition had no guard for chat models.
+            return Templates(EDITIONS[1])
+        is_own = name in self._own or (name == "material" and "background" in self._own)
+        return self._templates if self.is_chat or is_own else replace(self._templates, edition=EDITIONS[0])
+
     def _shown(self, name: str, background: Background, **values: object) -> str:
-        return self._preface + self._templates.render(name, **background._asdict(), **values)
+        return self._preface + self._source(name).render(name, **background._asdict(), **values)
 
     def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
         """Returns a question that still lacks its material."""
@@ -93,11 +100,9 @@ class Questions:
         levels: Sequence[object] = (),
         **values: object,
     ) -> MultipleChoice:
-        parts = {
-            "question": self._templates.render(kind, **values),
-            "labels": self._templates.render("labels", kind=kind),
-        }
-        ask = partial(render, "ask", kind=kind, examples=examples, levels=levels, **parts)
+        source, way = self._source(kind), "grades" if labels == _GRADES else kind
+        parts = {"question": source.render(kind, **values), "examples": examples, "levels": levels}
+        ask = partial(render, "ask", kind=way, edition=source.edition, **parts)
         return MultipleChoice("", ask(in_writing=False), ask(in_writing=True), labels)
 
 

@@ -89,6 +89,9 @@ class Recorder:
                 # New prompts in mid-run would move every reward, and look like a change in the policy.
                 if last := store.groups.newest():
                     keep_recorded(self._grader.templates, last.judge.options.get("templates"))
+                    if last.judge.options.get("guard", False) != settings.guard:
+                        was, now = ("off", "on") if settings.guard else ("on", "off")
+                        self._warn_once(f"The guard was {was} in this run and is now {now}, which changes its rewards.")
                 if settings.evolution:
                     with no_fork:
                         from rubricate.evolution.evolver import Evolver

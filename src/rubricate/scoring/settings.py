@@ -85,10 +85,10 @@ class Settings:
         rubric = NO_RUBRIC if rubric is None else rubric if isinstance(rubric, Rubric) else load_rubric(rubric, reading)
         folder, shows = None if run is None else Path(run).expanduser().absolute(), bool(options.get("show_thinking"))
         per_step = evolution.groups_per_step if evolution else options.get("groups_per_step", GROUPS_PER_STEP)
-        last = per_step, reading, named_judges(options.get("judges"), model, hardware)
         templates, guard = templates_from(options.get("templates")), options.get("guard", False)
         if not isinstance(guard, bool):
             raise SettingsError(f"'guard' is {quoted(guard)}: expected true or false")
+        last = per_step, reading, named_judges(options.get("judges"), model, hardware, templates.edition)
         return cls(rubric, mode, ranking, shows, model, own_judge, writing, evolution, folder, *last, templates, guard)
 
     def check(self, group: Group) -> None:
@@ -105,9 +105,10 @@ class Settings:
 
     def guards_for(self, criteria: Sequence[Criterion]) -> tuple[Criterion, ...]:
         """Returns the guard's penalties. Its question goes only to a language model that is asked anyway."""
-        if not self.guard:
+        judged = [each for each in criteria if not each.check] if self.guard else []
+        # Checks alone have no judge to fool.
+        if not (judged or (self.guard and self.mode != "criteria")):
             return ()
-        judged = [each for each in criteria if not each.check]
         asks = self.own_judge is None and (self.mode != "criteria" or any(each.judge is None for each in judged))
         return penalties_for(tuple(each.text for each in judged), asks)
 

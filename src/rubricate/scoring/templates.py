@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,34 +14,53 @@ from rubricate.store.groups import StoredJudge
 
 MAX_TEMPLATE_BYTES = 1024 * 1024
 
-_BACKGROUND = {"prompt": "<the prompt>", "reference": "<the reference>", "tools": "<the tools>"}
+
+_BACKGROUND = ("prompt", "reference", "tools")
 # What each template is given. It has to show every text among them.
-_GIVEN: dict[str, dict[str, Any]] = {
-    "preface": {},
+_GIVEN = {
+    "preface": (),
     "background": _BACKGROUND,
-    "material": _BACKGROUND | {"response": "<the response>"},
-    "pair": _BACKGROUND | {"first": "<the first>", "second": "<the second>"},
-    "listing": _BACKGROUND | {"replies": ["<one reply>", "<another reply>"], "criteria": "<the criteria>"},
-    "criterion": {"criterion": "<the criterion>", "has_examples": True, "is_bad": True},
-    "levels": {"criterion": "<the criterion>"},
-    "whole": {"criteria": "<the criteria>"},
-    "overall": {},
-    "which": {"criteria": "<the criteria>"},
-    "guard": {},
+    "material": (*_BACKGROUND, "response"),
+    "pair": (*_BACKGROUND, "first", "second"),
+    "listing": (*_BACKGROUND, "replies", "criteria"),
+    "criterion": ("criterion", "has_examples", "is_bad"),
+    "levels": ("criterion",),
+    "whole": ("criteria",),
+    "overall": (),
+    "which": ("criteria",),
+    "guard": (),
 }
+
+
+def _sample(name: str) -> str:
+    """Long, so that a template which cuts it is found out."""
+    return f"<{name}>{' and so on' * 20_000}</{name}>"
+
+
+def _samples(name: str, key: str) -> tuple[Any, ...]:
+    """Returns the values to try for one variable. A template may branch on any that a row can lack."""
+    if key in ("has_examples", "is_bad"):
+        return True, False
+    if key == "replies":
+        return [_sample("one"), _sample("another")], [_sample("one")]
+    return (_sample(key), "") if key in _BACKGROUND or (key == "criteria" and name != "whole") else (_sample(key),)
 
 
 def templates_from(given: Any) -> Templates:
     """Returns an edition by its name, or the newest with the files of a folder in place of its own."""
     if given is None or given in EDITIONS:
+        if given and any(Path(given).glob("*.jinja")):
+            raise SettingsError(
+                f"'templates' is {given}, which is both an edition and a folder; for the folder, write ./{given}"
+            )
         return Templates(given) if given else Templates()
     if not isinstance(given, str | os.PathLike) or not os.path.isdir(os.path.expanduser(given)):  # noqa: PTH111, PTH112
         raise SettingsError(f"'templates' is {quoted(str(given))}: expected a folder, {' or '.join(EDITIONS)}")
     folder = Path(given).expanduser()
     try:
         templates = Templates(own=tuple((path.stem, _read(path)) for path in _files_in(folder)))
-        for name, values in _GIVEN.items():
-            _check(templates, name, values)
+        for name, keys in _GIVEN.items():
+            _check(templates, name, keys)
     except (InputError, SettingsError) as fault:
         raise SettingsError(f"'templates' ({folder}): {fault}") from None
     return templates
@@ -49,7 +69,7 @@ def templates_from(given: Any) -> Templates:
 def _files_in(folder: Path) -> list[Path]:
     """A file of any other name may be a template that is misnamed, and would silently go unused."""
     with file_errors(folder):
-        files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        files = sorted(path for path in folder.iterdir() if not (path.name.startswith(".") or path.name.endswith("~")))
     known = [f"{name}.jinja" for name in _GIVEN]
     if unknown := [path.name for path in files if path.name not in known] or not files:
         found = f"it holds {quoted(unknown[0])}" if isinstance(unknown, list) else "it is empty"
@@ -62,22 +82,23 @@ def _read(path: Path) -> str:
         return read_text(path, MAX_TEMPLATE_BYTES).replace("\r\n", "\n")
 
 
-def _check(templates: Templates, name: str, values: Mapping[str, Any]) -> None:
-    """It is tried with every value, and again with none of those that a row may lack."""
-    lacking = {
-        key: type(value)()
-        for key, value in values.items()
-        if key in (*_BACKGROUND, "criteria", "has_examples", "is_bad")
-    }
-    for given in (values, {**values, **lacking}):
+def _check(templates: Templates, name: str, keys: tuple[str, ...]) -> None:
+    for given in (dict(zip(keys, each, strict=True)) for each in product(*(_samples(name, key) for key in keys))):
         text = templates.render(name, **given)
         for key, value in given.items():
-            if any(
-                each not in text for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
+            for shown in (
+                each for each in (value if isinstance(value, list) else [value]) if each and each is not True
             ):
-                raise SettingsError(f"{name}.jinja does not show '{key}' as it is, so the judge would never see it")
+                before, found, after = text.partition(shown)
+                if not found:
+                    raise SettingsError(f"{name}.jinja does not show '{key}' whole and as it is")
+                is_quoted = before.rstrip().endswith('"""') and after.lstrip().startswith('"""')
+                if not (is_quoted or key in ("criterion", "criteria")):
+                    raise SettingsError(
+                        f'{name}.jinja must put \'{key}\' between """ marks, which no rollout can close'
+                    )
         if not text and name not in ("preface", "background"):
-            raise SettingsError(f"{name}.jinja asks nothing" + " when there are no criteria" * ("criteria" in values))
+            raise SettingsError(f"{name}.jinja asks nothing" + " when there are no criteria" * ("criteria" in keys))
 
 
 def as_recorded(templates: Mapping[str, Templates]) -> dict[str, Any]:

@@ -152,7 +152,7 @@ def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
             resolved[key] = int(value)
         elif key in ("prompts", "held_out", "output", "cache", "run", "checks", "writer_prompt", "writer_pairs"):
             resolved[key] = path
-        elif (key == "templates" and value not in EDITIONS) or (
+        elif (key == "templates" and (exists or value not in EDITIONS)) or (
             exists and key in _SERVED_BY and not _SERVED_BY[key] & values.keys()
         ):
             resolved[key] = str(path.resolve())
