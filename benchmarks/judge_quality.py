@@ -16,6 +16,7 @@ from rubricate import Scorer
 from rubricate.models.settings import DEFAULT_JUDGE
 
 TUNING_ARTICLES = 16
+FACTS_OF_A_SUMMARY = 8
 SAMPLE_SIZES = {"tune": 250, "report": 1200}
 
 
@@ -27,8 +28,17 @@ class Case(NamedTuple):
     label: bool
 
 
-def realsumm_cases(part: str) -> list[Case]:
+def realsumm_cases(part: str, summaries: int | None = None) -> list[Case]:
+    """With `summaries`, a smaller sample whose verdicts share their text: one summary of each of that many articles."""
     rows = realsumm()[:TUNING_ARTICLES] if part == "tune" else realsumm()[TUNING_ARTICLES:]
+    if summaries:
+        chance, cases = random.Random(0), []
+        for row in rows[:summaries]:
+            at = chance.randrange(len(row["responses"]))
+            facts = list(zip(row["rubric"], row["labels"][at], strict=True))
+            drawn = chance.sample(facts, min(FACTS_OF_A_SUMMARY, len(facts)))
+            cases += [Case(row["id"], row["prompt"], row["responses"][at], *each) for each in drawn]
+        return cases
     cases = [
         Case(row["id"], row["prompt"], response, criterion, label)
         for row in rows
@@ -61,9 +71,9 @@ def verdicts(scorer: Scorer, cases: list[Case]) -> np.ndarray:
     return np.array([score.verdicts[0].p for score in scores])
 
 
-def report_realsumm(scorer: Scorer, part: str) -> None:
-    cases = realsumm_cases(part)
-    labels, p = np.array([case.label for case in cases]), verdicts(scorer, cases)
+def report_realsumm(scorers: list[Scorer], cases: list[Case]) -> None:
+    """Of several judges, the verdict is the mean."""
+    labels, p = np.array([case.label for case in cases]), np.mean([verdicts(each, cases) for each in scorers], axis=0)
     articles = [np.flatnonzero([case.source == name for case in cases]) for name in sorted({c.source for c in cases})]
     generator = random.Random(0)
     resamples = (np.concatenate(generator.choices(articles, k=len(articles))) for _ in range(1000))
@@ -120,6 +130,8 @@ def main() -> None:
     parser.add_argument("set", choices=["realsumm", "everyday", "modes", "label-noise"])
     parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
+    parser.add_argument("--also", action="append", default=[], help="realsumm: a judge to average with")
+    parser.add_argument("--summaries", type=int, help="realsumm: the smaller sample")
     parser.add_argument("--base-url")
     parser.add_argument("--cache")
     options = parser.parse_args()
@@ -128,8 +140,11 @@ def main() -> None:
         report_label_noise()
     elif options.set == "modes":
         report_modes({mode: Scorer(mode=mode, **settings) for mode in ("criteria", "whole")}, options.part)
+    elif options.set == "realsumm":
+        scorers = [Scorer(**settings | {"judge": name}) for name in (options.judge, *options.also)]
+        report_realsumm(scorers, realsumm_cases(options.part, options.summaries))
     else:
-        (report_realsumm if options.set == "realsumm" else report_everyday)(Scorer(**settings), options.part)
+        report_everyday(Scorer(**settings), options.part)
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def test_a_preface_opens_every_mode(served, server, folder, options):
     server.script = by_quality
     scores = served(templates=folder(preface="You are a vet."), **options).score("q", ["quality 0.2", "quality 0.8"])
     assert scores[0].reward < scores[1].reward
-    assert all(each.text.startswith("You are a vet.\n\nRequest:") for each in server.requests)
+    assert all(each.text.startswith("You are a vet.\n\nThe conversation so far:") for each in server.requests)
 
 
 @pytest.mark.parametrize(
