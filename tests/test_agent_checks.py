@@ -243,7 +243,7 @@ TRAJECTORY = [said("polite"), user("And?"), *called("look", result="rude"), said
 @pytest.mark.parametrize("mode", ["criteria", "whole"])
 def test_per_turn_shows_where_an_agent_went_wrong(mode, served, server):
     server.script = lambda request: (
-        yes(float(request.ask.split('."')[0].split()[-1] in request.response))
+        yes(float(("polite" if "polite" in request.ask else "rude") in request.response))
         if "Yes or No" in request.ask
         else by_quality(request, lambda text: 0.5)
     )
