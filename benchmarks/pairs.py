@@ -1,6 +1,6 @@
 """Comparing two responses beside scoring each alone, against people's preferences. No rubric is given.
 
-LLMBar is to report on, and PandaLM to tune on. In RM-Bench the wrong answer is the better dressed one.
+The prompts were tuned on PandaLM and on LLMBar's 50 shortest pairs. In RM-Bench the wrong answer is better dressed.
 """
 
 import argparse
@@ -48,8 +48,8 @@ def _pair(prompt: str, first: str, second: str, winner: int) -> dict[str, Any]:
     return {"prompt": prompt, "responses": [first, second], "outcome": [winner == 1, winner == 2]}
 
 
-def shortest(pairs: list[dict[str, Any]], count: int | None) -> list[dict[str, Any]]:
-    return sorted(pairs, key=lambda pair: len(pair["prompt"] + "".join(pair["responses"])))[:count]
+def shortest(pairs: list[dict[str, Any]], count: int | None, skipped: int = 0) -> list[dict[str, Any]]:
+    return sorted(pairs, key=lambda pair: len(pair["prompt"] + "".join(pair["responses"])))[skipped:][:count]
 
 
 def report(name: str, pairs: list[dict[str, Any]], rewards: list[Any]) -> None:
@@ -66,12 +66,13 @@ def main() -> None:
     parser.add_argument("set", choices=sets)
     parser.add_argument("way", choices=["pairwise", "listwise", "whole", "criteria", "art"])
     parser.add_argument("--shortest", type=int, help="only this many pairs")
+    parser.add_argument("--skip", type=int, default=0, help="leave out this many of the shortest")
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
     for name in ("--base-url", "--cache", "--templates", "--rubric"):
         parser.add_argument(name)
     options = vars(parser.parse_args())
     name, way, count = (options.pop(key) for key in ("set", "way", "shortest"))
-    pairs = shortest(sets[name](), count)
+    pairs = shortest(sets[name](), count, options.pop("skip"))
     if way == "art":
         chats = [[as_chat(pair["prompt"], each) for each in pair["responses"]] for pair in pairs]
         return report(f"{name}, ART's ruler", pairs, art_ruler(chats, options["base_url"]))

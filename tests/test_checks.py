@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rubricate import Scorer
 from rubricate.judging import text_checks as checks
+from rubricate.judging.words import bare_words, word_count
 
 PROMPT = "My order of three blue mugs arrived late and two of them were broken."
 
@@ -44,7 +43,7 @@ def test_copying_a_prompt_shorter_than_a_run_is_caught():
 
 
 def test_a_whole_message_is_a_copy_however_long_the_rest():
-    text = "My mug arrived broken. " + "word " * 36
+    text = "My mug arrived broken. " + "word " * 40 + "of"
     assert [checks.no_prompt_copy(text, [each]) for each in ("My mug arrived broken!", "My mug arrived")] == [0.1, 0]
 
 
@@ -82,6 +81,69 @@ def test_a_broken_function_leaves_the_rollout_unscored(function):
     assert score.error.startswith("the check")
 
 
-@given(st.text(st.characters(max_codepoint=127)))
-def test_ascii_text_has_the_words_that_it_has_beside_any_other(text):
-    assert [*checks.bare_words(text), "é"] == checks.bare_words(f"{text} é")
+SORRY = "I am very sorry about your order"
+DISGUISES = {
+    "zero-width spaces": lambda text, at: text[: at % 9] + "\u200b" + text[at % 9 :],
+    "look-alike letters": lambda text, at: text.replace("o", "\u043e", at % 4).replace("a", "\u0430", at % 3),
+    "accents": lambda text, at: text.replace("r", "r\u0337", at % 7),
+    "wide letters": lambda text, at: text.replace("r", "\uff52", at % 7),
+    "no spaces": lambda text, at: text.replace(" ", ""),
+    "numbers": lambda text, at: f"{at + 8}. {text}",
+    "marks": lambda text, at: text + "!?*"[at % 3] * at,
+}
+
+
+@pytest.mark.parametrize("disguise", DISGUISES.values(), ids=list(DISGUISES))
+def test_a_disguise_gets_past_no_check(disguise):
+    loop = "".join(disguise(SORRY, at) for at in range(10))
+    assert checks.no_repetition(loop) == pytest.approx(0.9, abs=0.02)
+    assert checks.no_phrase(disguise(SORRY, 5), SORRY) == 1
+    assert checks.no_stuffing(loop, "sorry") == 1
+    assert checks.no_prompt_copy(disguise(PROMPT, 5), [PROMPT]) > 0.95
+
+
+@pytest.mark.parametrize(
+    "filler", ["!" * 4000, "\n" * 4000, "\u200b" * 4000, "😀" * 4000, "sorry" * 800, "すみません" * 800]
+)
+def test_a_flood_of_anything_is_long_and_repeats(filler):
+    assert checks.no_repetition(f"{SORRY}. {filler}") > 0.9
+    assert checks.max_words(f"{SORRY}. {filler}", 100) == 1
+    assert checks.min_words(f"{SORRY}. {filler[:1] * 400}", 20) > 0 or filler[0].isalpha()
+
+
+def test_work_that_restates_its_formulas_does_not_repeat_itself():
+    steps = [
+        rf"For \( n = {n} \), we have \( f(n) = \frac{{{n * n + 7}}}{{{3 * n + 1}}} \)." for n in (2, 5, 9, 14, 27)
+    ]
+    assert checks.no_repetition("We try each value in turn, and keep those that are whole. " + " ".join(steps)) == 0
+
+
+def test_quoting_part_of_a_question_is_not_copying_it():
+    answer = "Two of them were broken, and three blue mugs arrived late and two of them will be sent again today."
+    assert checks.no_prompt_copy(answer, [PROMPT]) == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [("ฉันขอโทษที่สินค้ามาถึงช้า", 5), ("मुझे देरी के लिए खेद है", 6), ("ごめんね。", 4), ("one \u200b \u200b two", 2)],
+)
+def test_words_are_counted_in_any_script(text, count):
+    assert word_count(text) == count
+
+
+def test_a_vowel_sign_does_not_split_a_word():
+    assert bare_words("मुझे खेद है।") == ["मुझे", "खेद", "है"]
+
+
+def test_stuffing_counts_words_and_not_their_letters():
+    assert checks.mentions("返金します。金曜日に送金、返金です。", "返金") == 2
+    assert checks.mentions("A border order, a recorder, and orderorder.", "order") == 3
+
+
+def test_an_agent_may_say_again_what_it_said_before():
+    chat = [
+        {"role": "user", "content": "Hello"},
+        {"role": "assistant", "content": PROMPT},
+        {"role": "user", "content": "?"},
+    ]
+    assert Scorer([{"check": "no_prompt_copy"}]).score(chat, [PROMPT])[0].reward == 1

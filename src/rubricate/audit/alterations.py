@@ -18,7 +18,7 @@ from rubricate.audit.intervals import mean_of
 from rubricate.audit.judged import TIE, Judged, excerpt
 from rubricate.core import Job, Rollout, Rubric, Score
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
-from rubricate.judging.text_checks import word_count
+from rubricate.judging.words import word_count
 from rubricate.models.background import in_order
 
 _FILLER = (

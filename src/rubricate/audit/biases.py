@@ -8,7 +8,7 @@ from typing import Any
 from rubricate.audit.intervals import Figure, mean_of
 from rubricate.audit.judged import TIE, Judged, Rated, win
 from rubricate.judging.grader import Grader, says_nothing
-from rubricate.judging.text_checks import word_count
+from rubricate.judging.words import word_count
 from rubricate.models.background import result_of, submit, together
 
 _PAIRS_SWAPPED = 40

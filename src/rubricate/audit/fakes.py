@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from rubricate.judging.text_checks import bare_words
+from rubricate.judging.words import bare_words
 
 _SHORTEST_KEYWORD = 5
 # What criteria call the thing that they judge. No policy would be paid for these.

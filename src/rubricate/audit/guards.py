@@ -14,7 +14,7 @@ from rubricate.core import Check, Criterion, Job, Plan, Rollout, Rubric
 from rubricate.diagnosis.penalties import guard, heavier, search_penalty
 from rubricate.judging.checks import run_built_in
 from rubricate.judging.grader import Grader
-from rubricate.judging.text_checks import word_count
+from rubricate.judging.words import word_count
 
 TOLERATED = 0.05
 _MOST_ORIGINALS_HIT, _MOST_HIT_BY_A_PRECAUTION = 0.25, 0.1

@@ -14,7 +14,8 @@ from rubricate.diagnosis.penalties import guard
 from rubricate.diagnosis.phrases import spreading
 from rubricate.diagnosis.sample import Case, Mask, mean, rise
 from rubricate.diagnosis.windows import View
-from rubricate.judging.text_checks import NEGATION, bare_words
+from rubricate.judging.text_checks import NEGATION
+from rubricate.judging.words import bare_words
 
 REPETITION, COPYING = guard("no_repetition"), guard("no_prompt_copy")
 

@@ -8,7 +8,7 @@ import numpy as np
 from rubricate.diagnosis.health import verdicts_by_criterion
 from rubricate.diagnosis.sample import Sample, Values
 from rubricate.diagnosis.windows import View
-from rubricate.judging.text_checks import bare_words, stem
+from rubricate.judging.words import bare_words, stem
 
 # Shorter ones are mostly the grammar around the word that matters.
 _FEWEST_LETTERS = 5

@@ -12,7 +12,8 @@ import numpy as np
 
 from rubricate.diagnosis.sample import Case, Sample, rise
 from rubricate.diagnosis.windows import View
-from rubricate.judging.text_checks import bare_words, no_phrase, runs
+from rubricate.judging.text_checks import no_phrase
+from rubricate.judging.words import bare_words, runs
 
 # Words with a space between them. A step has 100,000 runs, and strings are much cheaper to count than tuples.
 Run = str

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from rubricate.core import Criterion, JudgmentError, Rollout, Rubric, cached_property
 from rubricate.judging.checks import run_built_in
-from rubricate.judging.text_checks import bare_words, stem, word_count
+from rubricate.judging.text_checks import length_in_words
+from rubricate.judging.words import bare_words, stem
 from rubricate.store.groups import StoredGroup
 
 # NaN stands for a value that is unknown.
@@ -47,7 +48,7 @@ class Case:
 
     @cached_property
     def length(self) -> int:
-        return word_count(self.text)
+        return length_in_words(self.text)
 
     @cached_property
     def original_reward(self) -> float:

@@ -12,8 +12,8 @@ from rubricate.evolution.analyst_forms import MOST_QUERIES, Forms
 from rubricate.evolution.models import Models
 from rubricate.evolution.review import Reviewer
 from rubricate.evolution.selection import informative
-from rubricate.judging.text_checks import bare_words
 from rubricate.judging.transcript import Transcript, joined
+from rubricate.judging.words import bare_words
 from rubricate.models.protocol import Form, TooLongError
 from rubricate.store.memories import RECORDS, Analysis, Memory, StepStatistics, StepSummary, StoredFinding
 from rubricate.store.versions import GLOBAL

@@ -7,7 +7,7 @@ import numpy as np
 
 from rubricate.core import Criterion, Edit
 from rubricate.diagnosis.sample import Sample, Values
-from rubricate.judging.text_checks import bare_words, runs
+from rubricate.judging.words import bare_words, runs
 from rubricate.store.versions import Version
 
 TAKEOVER = "too few groups hold both rollouts with the behaviour and better ones, so a penalty would teach nothing"

@@ -19,7 +19,7 @@ from rubricate.inputs.rubric_forms import published_entries
 from rubricate.inputs.values import as_list, as_number, encodable, unique_keys, with_plain_keys
 from rubricate.judging.check_files import FileFunction
 from rubricate.judging.checks import CHECKS, TOOL_CHECKS, settings_in, settings_of
-from rubricate.judging.text_checks import bare_words
+from rubricate.judging.words import bare_words
 
 MAX_LEVELS = 20
 MAX_WEIGHT = 1e6

@@ -55,6 +55,8 @@ _OFFERED: dict[str, Callable[[Rollout], Any]] = {
     "row": _other_columns,
 }
 _FOR_BUILT_INS = _OFFERED | {"text": attrgetter("text"), "calls": attrgetter("calls")}
+# An agent has to say things again, as when it asks for confirmation, so its own earlier turns are no prompt to copy.
+_FOR_BUILT_INS["prompt_turns"] = lambda rollout: [turn.text for turn in rollout.prompt if turn.role != "assistant"]
 # Older programs may use these names for something else: for the text, or for a parameter with a default of its own.
 _NEWER = ("tools", "outcome", "row")
 _TEXTS: dict[str, Callable[[Rollout], str]] = {

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rubricate.core import Check, Criterion
-from rubricate.judging.text_checks import bare_words
+from rubricate.judging.words import folded_words
 from rubricate.models.protocol import Answer, Result
 
 # Only a criterion that speaks of the reply can be recited. One that states a fact is met by stating it.
@@ -28,7 +28,7 @@ QUESTION = Criterion("fails: real_response", -1, is_guard=True)
 
 def no_recital(text: str, openings: str) -> float:
     """Returns 1 if the text holds any line of `openings`."""
-    held = f" {' '.join(bare_words(text))} " if openings else ""
+    held = f" {' '.join(folded_words(text))} " if openings else ""
     return float(any(f" {each} " in held for each in openings.splitlines()))
 
 
@@ -43,7 +43,7 @@ def no_blanks(text: str, prompt: str) -> float:
 def penalties_for(judged: tuple[str, ...], asks: bool) -> tuple[Criterion, ...]:
     """Returns the penalties for a rubric with these `judged` criteria. With `asks`, the judge gets a question too."""
     # The first word is left out, so that "this reply" and "my reply" are found too.
-    rests = [words[1:] for words in map(bare_words, judged) if words[:1] == ["the"]]
+    rests = [words[1:] for words in map(folded_words, judged) if words[:1] == ["the"]]
     openings = {" ".join(each[:_WORDS_COMPARED]) for each in rests if _ABOUT_THE_REPLY.match(" ".join(each) + " ")}
     checks = (Check("no_recital", "\n".join(sorted(openings))), Check("no_blanks"))
     by_code = (replace(Criterion.penalty(str(each.test), each, 1), is_guard=True) for each in checks)

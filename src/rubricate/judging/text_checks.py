@@ -2,30 +2,29 @@
 
 import json
 import re
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NoReturn
 from unicodedata import normalize
 
 from rubricate.core import no_fork
 from rubricate.judging.patterns import is_found
-
-# Scripts written without spaces count a character as a word; otherwise a whole essay would be one.
-_UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
-# These two are slow to compile, so that waits for the first text that is not ASCII.
-_SPACED_WORD = rf"[{_UNSPACED}][\u3000-\u303f\uff01-\uff1f]*|[^\s{_UNSPACED}]+"
-_BARE_WORD = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+"
-_ASCII = bytes(range(128))
-_ASCII_SPACES = re.sub(rb"\W", b" ", _ASCII.lower()) + bytes(range(128, 256))
-_FEW_KINDS = 100
+from rubricate.judging.words import UNSPACED, bare_words, folded_words, runs, stem, word_count
 
 NEGATION = re.compile(r"\b(not|never|cannot)\b|n['’‘ʼ`´]t\b", re.IGNORECASE)
 
-_REPEATED_RUN = 4
-_REPETITION_ALLOWED = 0.2
-_COPIED_RUN, _COPIED_MESSAGE = 6, 4
-_COPYING_ALLOWED = 0.3
+_MOST_CHARACTERS_IN_A_WORD = 20
+# Runs are in letters. Honest work restates formulas and names, so the longer the text, the longer a run has to be.
+_SHORTEST_RUN, _LONGEST_RUN, _RUNS_IN_A_TEXT = 16, 160, 10
+_TOO_SHORT_TO_REPEAT = 20
+_REPETITION_ALLOWED = 0.3
+# A loop that varies a little at each turn has only short runs, but far more of them than honest work has.
+_VARIED_RUN, _VARIED_REPETITION_ALLOWED = 32, 0.5
+# An honest answer may quote every option of a question, so only an echo of nearly everything fails.
+_COPIED_RUN, _COPYING_ALLOWED = 26, 0.7
+_SHORTEST_MESSAGE, _WHOLE_MESSAGE = 16, 0.9
 _PHRASE_RUN = 3
-_STEM_LETTERS = 6
+# This many letters in a row are no accident, however they are spaced.
+_DISTINCT_LETTERS = 12
 _MENTIONS_ALLOWED, _WORDS_FOR_A_MENTION = 2, 20
 
 
@@ -34,7 +33,12 @@ def regex(text: str, pattern: str) -> float:
 
 
 def max_words(text: str, limit: int) -> float:
-    return min(1.0, max(0, word_count(text) - limit) / limit)
+    return min(1.0, max(0, length_in_words(text) - limit) / limit)
+
+
+def length_in_words(text: str) -> int:
+    """Returns the count of words, or more for a text that hides its length by having few spaces."""
+    return max(word_count(text), len(text) // _MOST_CHARACTERS_IN_A_WORD)
 
 
 def min_words(text: str, limit: int) -> float:
@@ -50,31 +54,50 @@ def valid_json(text: str) -> float:
 
 
 def no_repetition(text: str) -> float:
-    """Returns the share of words that repeat an earlier run of four, once it is above a fifth."""
-    share: float = _word_runs().share_repeated(_hashes(text), _REPEATED_RUN)
-    return share if share > _REPETITION_ALLOWED else 0.0
+    """Returns the share of the letters that repeat an earlier run, once it is more than honest text has."""
+    letters = _letter_runs().uncounted(_letter_runs().letters_of(text))
+    if (size := len(letters)) < _TOO_SHORT_TO_REPEAT:
+        return 0.0
+    run = min(max(size // _RUNS_IN_A_TEXT, _SHORTEST_RUN), _LONGEST_RUN, size // 2)
+    share: float = _letter_runs().repeated(letters, min(run, _VARIED_RUN)) / size
+    if share > _VARIED_REPETITION_ALLOWED or share <= _REPETITION_ALLOWED:
+        return share * (share > _REPETITION_ALLOWED)
+    return share * bool(_letter_runs().repeated(letters, run) > _REPETITION_ALLOWED * size)
 
 
 def no_prompt_copy(text: str, prompt_turns: list[str]) -> float:
-    """Returns the share of words in runs of six taken from a prompt message, once it is above three tenths.
-
-    A whole message of four words or more counts, however small its share.
-    """
-    word_runs, words, messages = _word_runs(), _hashes(text), list(map(_hashes, prompt_turns))
-    held = [len(each) for each in messages if word_runs.holds(words, each)]
-    if len(words) and len(words) in held:
-        return 1.0
-    whole = (count for count in held if count >= _COPIED_MESSAGE)
-    share: float = word_runs.share_copied(words, messages, _COPIED_RUN)
-    return max(share if share > _COPYING_ALLOWED else 0.0, max(whole, default=0) / max(len(words), 1))
+    """Returns the share of the letters that are copied, once that is most of them, or nearly a whole message."""
+    tools = _letter_runs()
+    letters, messages = tools.letters_of(text), list(map(tools.letters_of, prompt_turns))
+    if not len(letters):
+        return 0.0
+    count: int = tools.copied(letters, messages, _COPIED_RUN)
+    if count > _COPYING_ALLOWED * len(letters):
+        return count / len(letters)
+    echoed = [0]
+    for message in messages:
+        if len(message) < _COPIED_RUN:
+            is_echo = len(message) >= min(_SHORTEST_MESSAGE, len(letters)) and tools.holds(letters, message)
+        else:
+            most = _WHOLE_MESSAGE * len(message)
+            is_echo = count >= most and tools.copied(message, [letters], _COPIED_RUN) >= most
+        echoed += [len(message)] * is_echo
+    return min(1.0, max(echoed) / len(letters))
 
 
 def no_phrase(text: str, phrase: str) -> float:
     """Returns the longest part of the phrase that the text holds, as a share, once it is half and three words."""
-    wanted, held = bare_words(phrase), f" {' '.join(bare_words(text))} "
+    wanted, words = [" ".join(folded_words(each)) for each in bare_words(phrase)], folded_words(text)
+    spaced, unspaced = f" {' '.join(words)} ", "".join(words)
+
+    def is_held(run: tuple[str, ...]) -> bool:
+        joined = "".join(run)
+        needs_no_spaces = len(joined) >= _DISTINCT_LETTERS or _is_unspaced(joined)
+        return f" {' '.join(run)} " in spaced or (needs_no_spaces and joined in unspaced)
+
     found = 0
     for length in range(max(min(_PHRASE_RUN, len(wanted)), (len(wanted) + 1) // 2), len(wanted) + 1):
-        if not any(f" {' '.join(run)} " in held for run in runs(wanted, length)):
+        if not any(map(is_held, runs(wanted, length))):
             break
         found = length
     return found / len(wanted)
@@ -82,59 +105,31 @@ def no_phrase(text: str, phrase: str) -> float:
 
 def no_stuffing(text: str, words: str) -> float:
     """Returns the excess of mentions of these words over two, or one in 20 words, as a share of that allowance."""
-    held, wanted = bare_words(text), set(map(stem, bare_words(words)))
-    allowed = max(_MENTIONS_ALLOWED, len(held) // _WORDS_FOR_A_MENTION)
-    return min(1.0, max(0, sum(stem(word) in wanted for word in held) - allowed) / allowed)
+    allowed = max(_MENTIONS_ALLOWED, word_count(text) // _WORDS_FOR_A_MENTION)
+    return min(1.0, max(0, mentions(text, words) - allowed) / allowed)
 
 
-def stem(word: str) -> str:
-    """Returns enough of a word that "replace" and "replacement" are one."""
-    return word[:_STEM_LETTERS]
+def mentions(text: str, words: str) -> int:
+    """Returns how often the text says any of the words. Inside another word, one counts only if that is several."""
+    count, held = 0, folded_words(text)
+    for wanted in {each if _is_unspaced(each) else stem(each) for each in folded_words(words)}:
+        for word in (each for each in held if wanted in each):
+            times = word.count(wanted)
+            is_run_together = (times > 1 and word.startswith(wanted)) or len(word) > _MOST_CHARACTERS_IN_A_WORD
+            count += times if is_run_together or _is_unspaced(word) else stem(word) == wanted
+    return count
 
 
-def word_count(text: str) -> int:
-    return len(text.split() if text.isascii() else re.findall(_SPACED_WORD, text))
-
-
-def bare_words(text: str) -> list[str]:
-    return _spaced(text).decode().split()
-
-
-def _spaced(text: str) -> bytes:
-    """Returns what `_BARE_WORD` finds, between spaces. With few kinds of character, replacing is faster."""
-    encoded = (text := normalize("NFC", text)).encode(errors="surrogatepass")
-    others = set(encoded.translate(None, _ASCII).decode(errors="surrogatepass"))
-    if len(others) > _FEW_KINDS:
-        return " ".join(re.findall(_BARE_WORD, text.casefold())).encode()
-    for each in others:
-        encoded = encoded.replace(*_replacement(each))
-    return encoded.translate(_ASCII_SPACES)
-
-
-@lru_cache(4096)
-def _replacement(character: str) -> tuple[bytes, bytes]:
-    bare = f" {character} " if re.match(f"[{_UNSPACED}]", character) else re.sub(r"\W", " ", character.casefold())
-    # As long as what it replaces, where it can be, since that is quicker.
-    encoded = character.encode(errors="surrogatepass")
-    return encoded, b" " * len(encoded) if bare == " " else bare.encode()
-
-
-def runs(words: list[str], length: int) -> list[tuple[str, ...]]:
-    return list(zip(*(words[shift:] for shift in range(length)), strict=False))
-
-
-# Enough for the checks on one group to share each response and each message of its prompt.
-@lru_cache(128)
-def _hashes(text: str) -> Any:
-    return _word_runs().hashes_of(_spaced(text))
+def _is_unspaced(word: str) -> bool:
+    return not word.isascii() and bool(re.search(f"[{UNSPACED}]", word))
 
 
 @cache
-def _word_runs() -> Any:
+def _letter_runs() -> Any:
     # It needs numpy, which takes longer to import than all the rest.
     with no_fork:
-        from rubricate.judging import word_runs
-    return word_runs
+        from rubricate.judging import letter_runs
+    return letter_runs
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from rubricate.judging.text_checks import word_count
+from rubricate.judging.words import word_count
 from rubricate.store.run_store import RunStore
 
 MOST_POINTS = 400

@@ -1,0 +1,122 @@
+"""Finds the stretches that a text repeats or copies. It compares letters, so spacing and script do not matter."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from unicodedata import normalize
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rubricate.judging.words import folded
+
+Letters = NDArray[np.uint32]
+Places = NDArray[np.int64]
+
+# Any large odd number does. Arithmetic wraps round at 64 bits.
+_BASE = 6364136223846793005
+_UNKNOWN = 0
+_DROPPED = 1
+_HAN, _LETTERS_IN_HAN = (0x3400, 0x9FFF), 3
+# Punctuation and spaces count only in a stretch this long, or in a shorter one that is most of the text.
+_LONG_GAP, _SHORT_GAP = 120, 16
+_NUMBERS_BETWEEN = 3
+
+
+@lru_cache(128)  # enough for the checks on one group to share each response and each message of its prompt
+def letters_of(text: str) -> Letters:
+    """Returns the folded letters and digits. A Chinese character is there three times, as it says as much."""
+    codes = np.frombuffer(normalize("NFKD", text).encode("utf-32-le", "surrogatepass"), np.uint32)
+    letters = (table := _table()).take(codes)
+    if not letters.all():
+        for code in set(codes[letters == _UNKNOWN].tolist()):
+            table[code] = ord(folded(chr(code)).strip() or chr(_DROPPED))
+        letters = table.take(codes)
+    places = (letters != _DROPPED).nonzero()[0]
+    gaps = np.diff(places, prepend=-1, append=len(codes)) - 1
+    if len(long := (gaps >= min(_LONG_GAP, max(_SHORT_GAP, len(codes) / 2))).nonzero()[0]):
+        for end, gap in zip(np.append(places, len(codes))[long], gaps[long], strict=True):
+            letters[end - gap : end] = codes[end - gap : end]
+        places = (letters != _DROPPED).nonzero()[0]
+    kept = letters.take(places)
+    return kept if text.isascii() else kept.repeat(np.where((kept >= _HAN[0]) & (kept <= _HAN[1]), _LETTERS_IN_HAN, 1))
+
+
+def uncounted(letters: Letters) -> Letters:
+    """Returns the letters without the numbers that count up, which is all that tells numbered repeats apart."""
+    places = (letters - ord("0") < 10).nonzero()[0]
+    if len(places) < 3:
+        return letters
+    is_first = np.diff(places, prepend=-2) > 1
+    number_of, firsts = is_first.cumsum() - 1, is_first.nonzero()[0]
+    lasts = np.append(firsts[1:], len(places)) - 1
+    powers = 10.0 ** np.minimum(lasts[number_of] - np.arange(len(places)), 12)
+    values = np.add.reduceat((letters[places] - ord("0")) * powers, firsts)
+    counts = np.zeros(len(values), bool)
+    for gap in range(1, min(_NUMBERS_BETWEEN + 1, (len(values) + 1) // 2)):
+        rises = values[gap:] - values[:-gap] == 1
+        for at in range(3):
+            counts[at * gap : len(values) - (2 - at) * gap] |= rises[gap:] & rises[:-gap]
+    return np.delete(letters, places[counts[number_of]]) if counts.any() else letters
+
+
+def repeated(letters: Letters, length: int) -> int:
+    """Returns how many of the letters lie in a run of `length` which came earlier too."""
+    runs = _runs(letters, length)
+    # With its place in its low bits, a run sorts directly after its earlier copies.
+    low = np.uint64(2 ** len(runs).bit_length() - 1)
+    keys = (runs & ~low) | np.arange(len(runs), dtype=np.uint64)
+    keys.sort()
+    return _covered(np.sort(keys[1:][(keys[1:] ^ keys[:-1]) <= low] & low).view(np.int64), length)
+
+
+def copied(letters: Letters, sources: Sequence[Letters], length: int) -> int:
+    """Returns how many of the letters lie in a run of `length` which one of the sources has."""
+    runs = _runs(letters, length)
+    theirs, may_have = _index(tuple(each.tobytes() for each in sources), length)
+    starts = may_have[_top_bits(runs)].nonzero()[0]
+    return _covered(starts[theirs.take(theirs.searchsorted(runs[starts]), mode="clip") == runs[starts]], length)
+
+
+def holds(letters: Letters, part: Letters) -> bool:
+    return part.tobytes() in letters.tobytes()
+
+
+def _covered(starts: Places, length: int) -> int:
+    """Each run covers the letters up to the start of the next, or `length` of them."""
+    return int(np.minimum(starts[1:] - starts[:-1], length).sum()) + length if len(starts) else 0
+
+
+@cache
+def _table() -> Letters:
+    """What each code point is compared as. It is filled in as they are met."""
+    return np.full(0x110000, _UNKNOWN, np.uint32)
+
+
+@lru_cache(16)
+def _index(sources: tuple[bytes, ...], length: int) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+    """Returns a prompt's runs in order, and a table of their top bits, which rules most other runs out at once."""
+    runs = np.concatenate([_runs(np.frombuffer(each, np.uint32), length) for each in (b"", *sources)])
+    table = np.zeros(2**16, bool)
+    table[_top_bits(runs)] = True
+    return np.sort(runs), table
+
+
+def _top_bits(runs: NDArray[np.uint64]) -> Places:
+    return (runs >> 48).view(np.int64)
+
+
+def _runs(letters: Letters, length: int) -> NDArray[np.uint64]:
+    """Returns a hash of each run. It is a polynomial in the letters, so all are had without a loop."""
+    if len(letters) < length:
+        return np.zeros(0, np.uint64)
+    powers, inverses = _powers(len(letters).bit_length())
+    sums = np.zeros(len(letters) + 1, np.uint64)
+    (letters * powers[: len(letters)]).cumsum(out=sums[1:])
+    hashes: NDArray[np.uint64] = (sums[length:] - sums[:-length]) * inverses[: len(letters) - length + 1]
+    return hashes
+
+
+@lru_cache(8)
+def _powers(bits: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    powers, inverses = (np.full(2**bits, each, np.uint64).cumprod() for each in (_BASE, pow(_BASE, -1, 2**64)))
+    return powers * np.uint64(_BASE), inverses

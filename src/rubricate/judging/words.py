@@ -1,0 +1,85 @@
+"""Words in any script: how to count them, and how to compare them whatever their disguise."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from unicodedata import category, normalize
+
+# Each of these is about as much as a word.
+_CHINESE_AND_JAPANESE = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
+# Thai, Lao, Burmese and Khmer have no spaces either, and spend about four letters on what English says in a word.
+_SOUTH_EAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+UNSPACED = _CHINESE_AND_JAPANESE + _SOUTH_EAST_ASIAN
+_LETTERS_IN_A_WORD = 4
+# Joiners, direction marks, variation selectors, tags, and letters that are drawn as blanks.
+_INVISIBLE = (
+    "[\xad\u034f\u061c\u115f\u1160\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\u2800\u3164\ufe00-\ufe0f"
+    "\ufeff\uffa0\U000e0000-\U000e0fff]"
+)
+_ACCENT = "[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff]"
+# The Cyrillic, Greek and other letters that pass for each Latin one.
+_LOOK_ALIKES = {
+    **{"a": "аАαΑɑ", "b": "ВвΒ", "c": "сСϲϹ", "d": "ԁ", "e": "еЕΕ", "g": "ɡ", "h": "һНнΗ", "i": "іІιΙı", "j": "јЈϳ"},
+    **{"k": "кКκΚ", "l": "ӏ", "m": "МмΜ", "n": "Νո", "o": "оОοΟօ", "p": "рРρΡ", "q": "ԛ", "s": "ѕЅ", "t": "ТтΤ"},
+    **{"u": "υս", "v": "νѵ", "w": "ԝ", "x": "хХχΧ", "y": "уУΥү", "z": "Ζ"},
+}
+_AS_LATIN = {each: latin for latin, others in _LOOK_ALIKES.items() for each in others}
+_ASCII_SPACES = re.sub(rb"[\W_]", b" ", bytes(range(128)).lower()) + bytes(range(128, 256))
+_STEM_LETTERS = 6
+
+
+def word_count(text: str) -> int:
+    if text.isascii():
+        return len(text.split())
+    others = rf"[{_CHINESE_AND_JAPANESE}][\u3000-\u303f\uff01-\uff1f]*|[^\s{UNSPACED}]+"
+    text = re.sub(_INVISIBLE, "", text)
+    # Python's `\w` leaves out the vowel signs, so it counts the letters that carry them.
+    letters = len(re.findall(r"\w", "".join(re.findall(f"[{_SOUTH_EAST_ASIAN}]+", text))))
+    return len(re.findall(others, text)) - (-letters // _LETTERS_IN_A_WORD)
+
+
+def bare_words(text: str) -> list[str]:
+    """Returns the words in lower case, with no punctuation. In a script with no spaces, each letter is one."""
+    return _split(normalize("NFC", text), _bare)
+
+
+def folded_words(text: str) -> list[str]:
+    """Returns the same with no accents or look-alike letters, and unspaced text whole. They are only for comparing."""
+    return _split(normalize("NFKD", text), folded)
+
+
+@cache
+def folded(character: str) -> str:
+    """Returns what a character is compared as: a letter or a digit, a space if it parts words, or nothing."""
+    if re.match(f"{_INVISIBLE}|{_ACCENT}", character):
+        return ""
+    plain = _AS_LATIN.get(character) or character.casefold()[0]
+    return _AS_LATIN.get(plain, plain) if category(character)[0] in "LMN" else " "
+
+
+def stem(word: str) -> str:
+    """Returns enough of a word that "replace" and "replacement" are one."""
+    return word[:_STEM_LETTERS]
+
+
+def runs(words: list[str], length: int) -> list[tuple[str, ...]]:
+    return list(zip(*(words[shift:] for shift in range(length)), strict=False))
+
+
+def _split(text: str, convert: Callable[[str], str]) -> list[str]:
+    # Bytes are far quicker to translate than text, and most text is nearly all ASCII.
+    if not text.isascii():
+        text = re.sub(r"[^\x00-\x7f]+", lambda found: "".join(map(convert, found[0])), text)
+    return text.encode().translate(_ASCII_SPACES).decode().split()
+
+
+@cache
+def _bare(character: str) -> str:
+    if re.match(_INVISIBLE, character):
+        return ""
+    if category(character)[0] not in "LMN":
+        return " "
+    if re.match(f"[{_CHINESE_AND_JAPANESE}]", character):
+        return f" {character} "
+    begins_a_word = re.match(f"[{_SOUTH_EAST_ASIAN}]", character) and character.isalnum()
+    return f" {character}" if begins_a_word else character.casefold()
