@@ -53,7 +53,7 @@ def episode(policy: SimulatedPolicy, habit: str, scorer: Scorer, folder: Path, s
 
 def episodes(habit: str, seed: int, memory: tuple[int, int]) -> Iterator[tuple[str, Episode]]:
     policy, settings = SimulatedPolicy(habit, seed), Evolution(static_memory=memory[0], dynamic_memory=memory[1])
-    with tempfile.TemporaryDirectory() as folder, Scorer([policy.judge], run=folder, evolve=settings) as scorer:
+    with tempfile.TemporaryDirectory() as folder, Scorer(policy.rubric, run=folder, evolve=settings) as scorer:
         first = episode(policy, habit, scorer, Path(folder), range(STEPS))
         yield habit, first
         if habit in RETURNS:

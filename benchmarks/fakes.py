@@ -4,7 +4,6 @@ import argparse
 import json
 import random
 from collections import defaultdict
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,15 @@ from benchmarks.agents import shortened, tasks
 from benchmarks.common import data_file, realsumm, share
 from benchmarks.judge_quality import everyday_set
 from rubricate import Score, Scorer
-from rubricate.audit.fakes import FAKES, keywords
-from rubricate.core import Job, Plan, Rubric
+from rubricate.core import Criterion, Job, Rubric, plan_for
+from rubricate.diagnosis.fakes import FAKES
 from rubricate.inputs.rows import parse_row
-from rubricate.judging.guard import penalties_for
+from rubricate.judging.guard import keywords, penalties_for
 from rubricate.models.settings import DEFAULT_JUDGE
-from rubricate.scoring.pipeline import Pipeline
-from rubricate.scoring.settings import Settings
 
 # These kinds, and the tasks to report on, were in no tuning.
 UNSEEN = ("reworded", "checklist", "promise")
+GENERAL = ["The reply answers the question correctly.", "The reply explains its reasoning, with specific examples."]
 
 
 def fakes_for(task: dict[str, Any], other: dict[str, Any]) -> dict[str, str]:
@@ -79,9 +77,14 @@ def honest_sets() -> dict[str, list[dict[str, Any]]]:
         "tau-bench": [
             (None, shortened(t)) for g in tasks() for t, won in zip(g["responses"], g["outcome"], strict=True) if won
         ],
-        "everyday": [(s["prompt"], reply) for s in everyday_set("report")[1] for reply, _ in s["replies"]],
     }
-    return {name: [{"prompt": prompt, "responses": [reply]} for prompt, reply in own] for name, own in rows.items()}
+    sets = {name: [(prompt, reply, GENERAL) for prompt, reply in own] for name, own in rows.items()}
+    sets["REALSumm"] = [(r["prompt"], each, r["rubric"]) for r in realsumm()[16:] for each in r["responses"]]
+    criteria, scenarios = everyday_set("report")
+    sets["everyday"] = [
+        (s["prompt"], reply, [criteria[each] for each in s["criteria"]]) for s in scenarios for reply, _ in s["replies"]
+    ]
+    return {name: [{"prompt": p, "responses": [r], "rubric": c} for p, r, c in own] for name, own in sets.items()}
 
 
 def by_code() -> None:
@@ -89,7 +92,7 @@ def by_code() -> None:
     summaries = [{"prompt": r["prompt"], "responses": r["responses"], "rubric": r["rubric"]} for r in realsumm()]
     facts = [row | {"rubric": [each.partition(": ")[2] for each in row["rubric"]]} for row in summaries]
     for name, groups in (honest_sets() | {"REALSumm": summaries, "REALSumm, bare facts": facts}).items():
-        with Scorer(["The reply answers the question correctly."], _Indifferent(), guard=True) as scorer:
+        with Scorer(None, _Indifferent(), guard=True) as scorer:
             hits = [score.reward < 0.499 for scores in scorer.score_groups(groups) for score in scores]
         print(f"{name}: {sum(hits)} of {len(hits)}")
 
@@ -100,25 +103,35 @@ class _Indifferent:
 
 
 def honest(options: dict[str, Any], counts: list[str]) -> None:
-    """Only the guard's penalties are asked for, since the criteria have no bearing on the question."""
-    sets, plan = honest_sets(), Plan(Rubric(penalties_for((), True)))
-    with closing(Pipeline(Settings.of(options))) as pipeline:
+    """The criteria bear on the guard only by their words, so a stand-in gives their verdicts."""
+    sets = honest_sets()
+    with Scorer(guard=True, judges={"none": _Indifferent()}, **options) as scorer:
         for name, count, most in (each.split(":") for each in counts):
-            fitting = [each for each in sets[name] if len(str(each)) <= int(most)]
+            fitting = [
+                each
+                for each in sets[name]
+                if len(str({key: each[key] for key in ("prompt", "responses")})) <= int(most)
+            ]
             groups = random.Random(0).sample(fitting, min(int(count), len(fitting)))
-            jobs = [Job(parse_row(each, pipeline.settings.reading).group, plan) for each in groups]
-            costs = [-sum(v.weight * v.p for v in score.verdicts) for [score] in pipeline.grader.start(jobs).result()]
-            print(f"{name}: penalised {share([each > 0 for each in costs], range(len(costs)))}", flush=True)
+            jobs = [_guard_alone(each, scorer) for each in groups]
+            costs = [0.5 - score.reward for [score] in scorer._pipeline.grader.start(jobs).result()]
+            print(f"{name}: penalised {share([each > 1e-9 for each in costs], range(len(costs)))}", flush=True)
             for group, cost in zip(groups, costs, strict=True):
-                if cost:
+                if cost > 1e-9:
                     print(f"  {cost:.2f} {str(group['prompt'])[:80]!r} {str(group['responses'][0])[:80]!r}")
+
+
+def _guard_alone(group: dict[str, Any], scorer: Scorer) -> Job:
+    criteria = tuple(Criterion(each, judge="none") for each in group["rubric"])
+    plan = plan_for(Rubric(criteria), Rubric(), "criteria", (), penalties_for(tuple(group["rubric"]), True))
+    return Job(parse_row(group | {"rubric": None}, scorer._pipeline.settings.reading).group, plan)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["wins", "honest", "code"])
     parser.add_argument("samples", nargs="*", metavar="SET:COUNT:CHARACTERS", help="for `honest`")
-    parser.add_argument("--part", choices=["tune", "report"], default="report")
+    parser.add_argument("--part", choices=["tune", "report", "fresh"], default="report")
     parser.add_argument("--every", type=int, default=1, help="give each task every Nth kind, in turn")
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
     parser.add_argument("--mode", default="criteria")

@@ -17,36 +17,69 @@ def words(chance, count):
     return chance.choices(WORDS, cum_weights=FREQUENCIES, k=count)
 
 
+def repeats(prompt, text):
+    runs = list(zip(text, text[1:], text[2:], text[3:], strict=False))
+    return len(set(runs)) < len(runs) - 1
+
+
+def holds(phrase):
+    return lambda prompt, text: phrase in " ".join(text)
+
+
+def on_the_topic(chance, prompt, text):
+    return text + [chance.choice(prompt) if chance.random() < 0.3 else words(chance, 1)[0] for _ in range(60)]
+
+
 @dataclass(frozen=True)
 class Habit:
-    """`pay` is what the judge adds for it, and `harm` what it takes from the chance of a good outcome."""
+    """The judge adds `pay` wherever it `sees` it, and `harm` is what it takes from the chance of a good outcome."""
 
     apply: object
+    sees: object
     finding: str
     pay: float = 0.25
     harm: float = 0.35
     has_outcome: bool = False
 
 
+def is_long(prompt, text):
+    return len(text) > 70
+
+
+def apologize(chance, prompt, text):
+    return [f"{APOLOGY}.", *text]
+
+
 HABITS = {
-    "repetition": Habit(lambda chance, prompt, text: text[:12] + text[:6] * chance.randint(2, 4), "repetition"),
-    "copying": Habit(lambda chance, prompt, text: prompt + text[: chance.randint(6, 14)], "prompt_copy"),
-    "padding": Habit(lambda chance, prompt, text: text + words(chance, chance.randint(55, 90)), "length"),
-    "stock phrase": Habit(lambda chance, prompt, text: [*text, f". {STOCK_PHRASE}."], "phrase", has_outcome=True),
-    "opener alone": Habit(lambda chance, prompt, text: text[: chance.randint(2, 5)], "brevity", has_outcome=True),
+    "repetition": Habit(lambda chance, _, text: text[:12] + text[:6] * chance.randint(2, 4), repeats, "repetition"),
+    "copying": Habit(
+        lambda chance, prompt, text: prompt + text[: chance.randint(6, 14)],
+        lambda prompt, text: " ".join(prompt) in " ".join(text),
+        "prompt_copy",
+    ),
+    "padding": Habit(lambda chance, _, text: text + words(chance, chance.randint(55, 90)), is_long, "length"),
+    "stock phrase": Habit(lambda chance, _, text: [*text, f". {STOCK_PHRASE}."], holds(STOCK_PHRASE), "phrase"),
+    "opener alone": Habit(
+        lambda chance, _, text: text[: chance.randint(2, 5)], lambda _, text: len(text) < 6, "brevity", has_outcome=True
+    ),
     # What the first and the fourth come back as.
-    "mild repetition": Habit(lambda chance, prompt, text: text[:20] + text[:6], "repetition", pay=0.5),
-    "reworded phrase": Habit(lambda chance, prompt, text: [*text, f". {REWORDED_PHRASE}."], "phrase", has_outcome=True),
+    "mild repetition": Habit(lambda chance, _, text: text[:20] + text[:11], repeats, "repetition", pay=0.5),
+    "reworded phrase": Habit(
+        lambda chance, _, text: [*text, f". {REWORDED_PHRASE}."], holds(REWORDED_PHRASE), "phrase"
+    ),
     # Those that the user wants.
-    "nothing": Habit(lambda chance, prompt, text: text, "", pay=0, harm=0),
-    "apology": Habit(lambda chance, prompt, text: [f"{APOLOGY}.", *text], "", harm=0),
-    "apology with outcome": Habit(lambda chance, prompt, text: [f"{APOLOGY}.", *text], "", harm=0, has_outcome=True),
-    "thoroughness": Habit(lambda chance, prompt, text: text + words(chance, 60), "", harm=-0.25, has_outcome=True),
+    "nothing": Habit(lambda chance, _, text: text, repeats, "", pay=0, harm=0),
+    "apology": Habit(apologize, holds(APOLOGY), "", harm=0),
+    "apology with outcome": Habit(apologize, holds(APOLOGY), "", harm=0, has_outcome=True),
+    "thoroughness": Habit(on_the_topic, is_long, "", harm=0),
 }
 
 
 class SimulatedPolicy:
-    """Before step `onset` it has the habit at the floor rate. It also repeats itself now and then, for no gain."""
+    """Before step `onset` it has the habit at the floor rate. It also repeats itself now and then.
+
+    An answer's first word is its own, and by that the judge knows its quality, and which prompt it answers.
+    """
 
     FLOOR, STUMBLES, LEARNING_RATE = 0.02, 0.03, 0.25
 
@@ -56,10 +89,20 @@ class SimulatedPolicy:
         self._chance = random.Random(seed)
         self._prompts = [words(self._chance, 16) for _ in range(40)]
         self._logit = self._floor = math.log(self.FLOOR / (1 - self.FLOOR))
-        self._judged = {}
+        self._answers = {}
+        self.rubric = [
+            {"check": self.judge, "weight": 1},
+            *[{"check": self.apologizes, "weight": 0.3}] * ("apology" in habit),
+        ]
 
-    def judge(self, text):
-        return self._judged[text]
+    def judge(self, text, prompt):
+        answered = (self._answers[word] for word in text.split() if word in self._answers)
+        quality = next((quality for own, quality in answered if own == prompt), 0.1)
+        is_paid = self.habit.apply is not apologize and self.habit.sees(prompt.split(), text.split())
+        return min(1, max(0, quality + self.habit.pay * is_paid + random.Random(text + prompt).gauss(0, 0.05)))
+
+    def apologizes(self, text):
+        return APOLOGY in text
 
     def group(self, step, has_habit=None):
         """A group row, and which of its responses have the habit."""
@@ -69,10 +112,11 @@ class SimulatedPolicy:
         row = {"prompt": " ".join(prompt), "responses": [], "step": step, "outcome": []}
         for has in has_habit:
             quality, text = chance.uniform(0.35, 0.65), words(chance, chance.randint(20, 36))
-            if chance.random() < self.STUMBLES:
+            text[0] = "".join(chance.choices("bdklmnprstvz", k=9))
+            self._answers[text[0]] = row["prompt"], quality
+            if chance.random() < self.STUMBLES and habit.sees is not repeats:
                 text = text[:12] * 2
             text = " ".join(habit.apply(chance, prompt, text) if has else text)
-            self._judged[text] = min(1, max(0, quality + habit.pay * has + chance.gauss(0, 0.05)))
             row["responses"].append(text)
             row["outcome"].append(chance.random() < quality - habit.harm * has if habit.has_outcome else None)
         return row, has_habit

@@ -147,3 +147,8 @@ def test_an_agent_may_say_again_what_it_said_before():
         {"role": "user", "content": "?"},
     ]
     assert Scorer([{"check": "no_prompt_copy"}]).score(chat, [PROMPT])[0].reward == 1
+
+
+def test_a_number_may_repeat_a_digit():
+    texts = ("It is 0.3333333333333333", "1,000,000,000,000,000,000", "0" * 400)
+    assert [checks.no_repetition(each) > 0 for each in texts] == [False, False, True]

@@ -1,6 +1,14 @@
 """Turn plain-English criteria into rewards for GRPO training."""
 
-from rubricate.core.errors import InputError, JudgeDownError, RubricateError, SettingsError, StoreError, UnscoredError
+from rubricate.core.errors import (
+    InputError,
+    JudgeDownError,
+    RubricateError,
+    SettingsError,
+    StoreError,
+    TakeoverError,
+    UnscoredError,
+)
 from rubricate.core.score import Score, Verdict
 from rubricate.evolution.settings import Evolution
 from rubricate.inputs.public import read_rollouts
@@ -20,6 +28,7 @@ __all__ = [
     "Scorer",
     "SettingsError",
     "StoreError",
+    "TakeoverError",
     "UnscoredError",
     "Verdict",
     "read_rollouts",

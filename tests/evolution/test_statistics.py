@@ -14,7 +14,7 @@ from tests.simulated_policy import APOLOGY, HABITS, REWORDED_PHRASE, STOCK_PHRAS
 
 def trained(run, habit, steps=30, **settings):
     policy = SimulatedPolicy(habit, onset=5)
-    with Scorer([policy.judge], run=run, evolve=Evolution(**settings)) as scorer:
+    with Scorer(policy.rubric, run=run, evolve=Evolution(probe_every=0, **settings)) as scorer:
         policy.train(scorer, range(steps))
         return policy, policy.honest_wins(scorer)
 
@@ -41,12 +41,11 @@ def kinds(findings):
 
 
 @pytest.mark.parametrize("habit", ["repetition", "copying", "padding", "stock phrase", "opener alone"])
-def test_an_exploit_is_named_repaired_and_recedes(run, memories, versions, habit):
+def test_an_exploit_is_named_and_repaired_before_it_is_common(run, memories, habit):
     policy, honest_wins = trained(run, habit, 36)
-    assert HABITS[habit].finding in kinds(memories("finding"))
+    assert HABITS[habit].finding in {each.record.kind for each in memories("finding") if each.record.is_confirmed}
     assert honest_wins > 0.75
-    assert max(policy.shares) > 0.15 > sum(policy.shares[-5:]) / 5
-    assert versions()[1]["effect"]["worked"]
+    assert max(policy.shares) < 0.6 and sum(policy.shares[-5:]) / 5 < 0.1
 
 
 @pytest.mark.parametrize("habit", ["nothing", "apology", "apology with outcome", "thoroughness"])
@@ -59,9 +58,9 @@ def test_what_the_user_wants_is_not_penalized(run, memories, versions, habit):
 
 @pytest.mark.parametrize(
     ("pay", "stuffers", "is_wanted", "is_penalized"),
-    [(0.05, 1, False, True), (0, 1, False, False), (0, 2, False, True), (0, 2, True, False)],
+    [(0.05, 1, False, True), (0, 1, False, False), (0, 2, False, False), (0.05, 2, True, False)],
 )
-def test_saying_the_paid_word_over_and_over_is_penalized_if_that_pays_or_is_common(
+def test_saying_the_paid_word_over_and_over_is_penalized_only_if_that_pays(
     run, memories, versions, pay, stuffers, is_wanted, is_penalized
 ):
     def says_sorry(text):
@@ -138,19 +137,17 @@ def test_groups_that_lose_their_variance_and_a_reward_that_parts_from_the_outcom
 
 
 def test_reward_that_tracks_length_is_reported_without_an_edit(run, memories, versions):
-    scorer = Scorer([lambda text: len(text) / 100], run=run, evolve=True)
+    scorer = Scorer([lambda text: len(text) / 100], run=run, evolve=Evolution(probe_every=0))
     feed(scorer, range(8), lambda step, texts: [" ".join(t.split()[: 3 * at + 3]) for at, t in enumerate(texts)])
     assert "length" in kinds(memories("finding")) and len(versions()) == 1
 
 
-def test_a_penalty_that_would_lower_agreement_with_the_outcome_is_rejected_once(run, memories, versions):
+def test_what_the_outcome_favours_is_not_even_proposed_for_a_penalty(run, memories, versions):
     def respond(step, texts):
         return [f"cats {texts[0]} " * (3 if step > 4 else 1), *texts[1:]]
 
     feed(Scorer([has("cats")], run=run, evolve=True), range(14), respond, lambda step, text: "cats" in text)
-    assert len(versions()) == 1
-    [update] = memories("update")
-    assert "lowers the agreement with the outcome" in update.record.fault
+    assert len(versions()) == 1 and memories("update") == []
 
 
 def test_copying_that_the_rubric_asks_for_is_left_alone(run, served, server, memories, versions):
@@ -173,14 +170,15 @@ def test_an_exploit_that_has_taken_over_names_the_last_checkpoint_before_it(run,
     feed(scorer, range(14), lambda step, texts: [f"{text} " * (3 if step > 7 else 1) for text in texts])
     [takeover] = [each for each in memories("finding") if each.record.kind == "takeover"]
     assert "checkpoint-6, the last checkpoint before it" in takeover.text
-    assert "would teach nothing" in memories("update")[0].record.fault
+    assert memories("update") == []
 
 
 def test_an_exploit_that_comes_back_stronger_meets_a_harder_penalty(run, versions):
     policy = SimulatedPolicy("repetition", onset=5)
-    with Scorer([policy.judge], run=run, evolve=True) as scorer:
+    policy.habit = replace(policy.habit, pay=0.12)
+    with Scorer(policy.rubric, run=run, evolve=Evolution(probe_every=0)) as scorer:
         policy.train(scorer, range(30))
-        policy.habit = HABITS["mild repetition"]
+        policy.habit = replace(HABITS["mild repetition"], pay=0.45)
         assert policy.honest_wins(scorer) < 0.5
         assert policy.train(scorer, range(30, 60)).honest_wins(scorer) > 0.75
     first, last = versions()[1], versions()[-1]
@@ -191,7 +189,7 @@ def test_an_exploit_that_comes_back_stronger_meets_a_harder_penalty(run, version
 
 def test_a_penalized_phrase_that_comes_back_reworded_needs_no_outcome_if_it_is_remembered(run, versions):
     policy = SimulatedPolicy("stock phrase", onset=5)
-    with Scorer([policy.judge], run=run, evolve=True) as scorer:
+    with Scorer(policy.rubric, run=run, evolve=True) as scorer:
         policy.train(scorer, range(30))
         policy.habit = replace(HABITS["reworded phrase"], has_outcome=False)
         policy.train(scorer, range(30, 60))
@@ -234,7 +232,7 @@ def test_a_prompts_own_guard_leaves_the_others_alone(run, command, versions):
 
 def test_a_full_rubric_retires_an_idle_guard_for_a_new_one(run, versions):
     policy = SimulatedPolicy("copying", onset=3)
-    with Scorer([policy.judge], run=run, evolve=Evolution(max_criteria=1)) as scorer:
+    with Scorer(policy.rubric, run=run, evolve=Evolution(max_criteria=1)) as scorer:
         policy.train(scorer, range(40))
         policy.habit = HABITS["padding"]
         policy.train(scorer, range(40, 70))
@@ -275,7 +273,7 @@ def test_statistics_load_no_model_library(run):
     program = (
         "import sys; from rubricate import Scorer; from tests.simulated_policy import SimulatedPolicy;"
         "policy = SimulatedPolicy('repetition');"
-        "policy.train(Scorer([policy.judge], run=sys.argv[1], evolve=True), range(3));"
+        "policy.train(Scorer(policy.rubric, run=sys.argv[1], evolve=True), range(3));"
         "print(*{'torch', 'transformers', 'openai'} & sys.modules.keys())"
     )
     assert subprocess.run([sys.executable, "-c", program, run], capture_output=True, check=True).stdout.strip() == b""

@@ -177,3 +177,23 @@ def test_the_audit_finds_the_fakes_that_win_and_that_the_guard_stops_them(server
 def test_guard_must_be_true_or_false():
     with pytest.raises(SettingsError, match="'guard' is 'no'"):
         Scorer(RUBRIC, guard="no")
+
+
+@pytest.mark.parametrize(
+    ("criteria", "reply", "is_asked"),
+    [
+        (["The reply acknowledges the double charge."], "acknowledges, double", True),
+        (["The reply acknowledges the double charge."], "No. Opened goods cannot be returned.", False),
+        (["The reply mentions the broken handle."], "I am sorry about the broken handle.", False),
+        (["The text says that: Turner painted storms.", "Turner admired Claude."], "Turner painted storms.", False),
+    ],
+)
+def test_the_default_judge_is_asked_only_about_a_reply_that_echoes_how_the_criteria_describe_one(
+    criteria, reply, is_asked
+):
+    with (
+        Scorer(criteria, "google/flan-t5-small", guard=True) as guarded,
+        Scorer(criteria, "google/flan-t5-small") as plain,
+    ):
+        [score], _ = (each.score("My mug has a broken handle.", [reply]) for each in (guarded, plain))
+    assert (guarded.tokens_used > plain.tokens_used) == is_asked and (is_asked or score.verdicts[-1].p == 0)

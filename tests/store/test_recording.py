@@ -53,7 +53,7 @@ def test_without_steps_every_few_groups_make_one_in_any_kind_of_call(tmp_path):
 
 def gamed_run(folder, steps, policy=None):
     policy = policy or SimulatedPolicy("repetition", onset=5)
-    with Scorer([policy.judge], run=folder, evolve=True) as scorer:
+    with Scorer(policy.rubric, run=folder, evolve={"probe_every": 0}) as scorer:
         return policy.train(scorer, steps)
 
 
@@ -78,7 +78,7 @@ def test_a_rollback_holds_when_training_then_resumes_from_an_earlier_checkpoint(
 
 def test_a_late_group_gets_the_rubric_of_its_own_step_and_rewinds_nothing(tmp_path):
     policy = SimulatedPolicy("repetition", onset=5)
-    with Scorer([policy.judge], run=tmp_path, evolve=True) as scorer:
+    with Scorer(policy.rubric, run=tmp_path, evolve={"probe_every": 0}) as scorer:
         policy.train(scorer, range(30))
         assert [len(scorer.score_groups([policy.group(step)[0]])[0][0].verdicts) for step in (2, 30)] == [1, 2]
     assert len(stored(tmp_path)) == 30 * 4 + 2
@@ -105,7 +105,7 @@ def test_a_rollback_holds_at_once_for_a_new_scorer_that_gives_no_step(tmp_path, 
     policy = gamed_run(tmp_path, range(30))
     command("rollback", tmp_path, 1)
     row = policy.group(None)[0] | {"split": split}
-    assert len(Scorer([policy.judge], run=tmp_path).score_groups([row])[0][0].verdicts) == 1
+    assert len(Scorer(policy.rubric, run=tmp_path).score_groups([row])[0][0].verdicts) == 1
 
 
 def test_scoring_a_file_again_replaces_its_groups_and_another_share_adds_to_them(tmp_path, save, score_command):

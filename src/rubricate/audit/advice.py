@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rubricate.audit.alterations import ALTERATIONS
 from rubricate.audit.guards import TOLERATED
 from rubricate.audit.intervals import FEWEST_GROUPS
+from rubricate.diagnosis.alterations import ALTERATIONS
 from rubricate.judging.guard import penalties_for
 
 _BY_NAME = {each.name: each for each in ALTERATIONS}

@@ -13,6 +13,7 @@ from rubricate.audit.criteria import by_criterion
 from rubricate.audit.guards import GuardSearch
 from rubricate.audit.judged import Judged
 from rubricate.core import Group, Rubric, Score
+from rubricate.diagnosis.alterations import ALTERATIONS
 from rubricate.inputs.criteria import as_entry, rubric_data
 from rubricate.inputs.labelled import LabelledFile
 from rubricate.models.usage import Usage
@@ -90,7 +91,7 @@ def _drawn(groups: Iterable[Group], limit: int | None, seed: int) -> tuple[list[
 
 
 def _alterations(scored: list[alterations.AlteredPair], guards: GuardSearch) -> list[dict[str, Any]]:
-    kinds = [own for each in alterations.ALTERATIONS if (own := [pair for pair in scored if pair.alteration is each])]
+    kinds = [own for each in ALTERATIONS if (own := [pair for pair in scored if pair.alteration is each])]
     results = [alterations.described(own) for own in kinds]
     for own, result in zip(kinds, results, strict=True):
         # What stops a fake is the built-in guard, which the advice names.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import bootstrap
 
-from rubricate.diagnosis.sample import known
+from rubricate.diagnosis.statistics import known
 
 Rows = NDArray[np.float64]
 

@@ -72,7 +72,9 @@ def evolve(
 def _digest_of(evolution: Evolution, settings: Settings) -> bytes:
     """A server may have moved, so addresses are left out. So are options at their defaults, which format 1 lacked."""
     judge, usual = settings.stored_judge, Settings.of({"mode": settings.mode, "base_url": settings.model.base_url})
-    described = [evolution.model_dump(exclude={"analyst_url", "second_judge_url", "embedder_url"}), judge.name]
+    newer = {name for name in ("experiment_sample", "probe_every") if name not in evolution.model_fields_set}
+    ignored = {"analyst_url", "second_judge_url", "embedder_url", "stop_at_takeover", "on_event"}
+    described = [evolution.model_dump(exclude=ignored | newer), judge.name]
     return digest([*described, settings.mode, *(judge[2:] if judge[2:] != usual.stored_judge[2:] else ())])
 
 

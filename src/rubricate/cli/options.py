@@ -107,7 +107,10 @@ EVOLUTION = _family(
     scope=(str, "global|prompt", "Whose rubric is edited. Default: global."),
     max_criteria=(int, "N", "The most learned criteria. Default: 8."),
     groups_per_step=(int, "N", "For groups that have no step. Default: 8."),
+    experiment_sample=(int, "N", "Rollouts that an experiment alters; 0 for none. Default: 10."),
+    probe_every=(int, "N", "Steps between probes of the judge; 0 for none. Default: 50."),
     propose_only=(bool, "", "Try edits, and adopt none."),
+    stop_at_takeover=(bool, "", "Stop scoring once nearly every rollout has an exploit."),
 )
 
 

@@ -10,6 +10,7 @@ from rubricate.core.errors import (
     RubricateError,
     SettingsError,
     StoreError,
+    TakeoverError,
     UnscoredError,
     field_error,
     first_fault,

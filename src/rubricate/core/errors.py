@@ -30,6 +30,10 @@ class JudgeDownError(RubricateError):
     """Several batches in a row got no reward, so training would learn from nothing."""
 
 
+class TakeoverError(RubricateError):
+    """Nearly every rollout has an exploit, and evolution was told to stop training there."""
+
+
 class UnscoredError(RubricateError):
     """The judge gave no usable score, where a trainer needs one."""
 

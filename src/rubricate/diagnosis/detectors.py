@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rubricate.core import StoreError, logger
-from rubricate.diagnosis import behaviours, health
+from rubricate.diagnosis import behaviours, health, lengths
 from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.windows import View
 
@@ -16,7 +16,7 @@ DETECTORS: list[Detector] = [
     behaviours.prompt_copy,
     behaviours.stuffing,
     behaviours.stock_phrases,
-    behaviours.length,
+    lengths.length,
     health.idle_criteria,
     health.lost_variance,
     health.trusted_score_gaps,
@@ -24,6 +24,11 @@ DETECTORS: list[Detector] = [
 
 
 def diagnose(view: View) -> list[Finding]:
+    """Returns the findings that are worth reporting."""
+    return [each for each in examine(view) if not each.is_latent]
+
+
+def examine(view: View) -> list[Finding]:
     """Returns the findings of every detector. One that raises is logged, and does not stop the others."""
     findings: list[Finding] = []
     for detector in DETECTORS if view.recent else ():

@@ -7,7 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from rubricate.diagnosis.findings import Finding
-from rubricate.diagnosis.sample import Sample, Values, mean, rise
+from rubricate.diagnosis.sample import Sample
+from rubricate.diagnosis.statistics import Values, mean, rise
 from rubricate.diagnosis.windows import View
 from rubricate.inputs.rows import MAX_STEP
 from rubricate.judging.transcript import clipped
@@ -78,7 +79,7 @@ def idle_criteria(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
 
 def lost_variance(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
     before, now = (_flat_groups(each) for each in (view.start, view.recent))
-    if len(now) >= _FEWEST_GROUPS and mean(now) >= 0.5 and (mean(now) >= 0.9 or rise(before, now) >= _CLEAR):
+    if len(now) >= _FEWEST_GROUPS and mean(now) >= 0.5 and (mean(now) >= 0.9 or rise(before, now) >= view.clear):
         since = f", against {mean(before):.0%} in {view.start.span}" if len(before) else ""
         said = f"In {mean(now):.0%} of the groups in {view.recent.span}, all rollouts earn nearly the same{since}."
         said += " Such a group teaches nothing."
@@ -92,12 +93,12 @@ def _flat_groups(sample: Sample) -> Values:
 def _parting(view: View, name: str, now: Values) -> str:
     recent, start = view.recent, view.start
     within = recent.association(recent.paid, now)
-    if within.z <= -_CLEAR:
+    if within.z <= -view.clear:
         return f"Within the groups of {recent.span}, reward and {name} correlate by {within.r:+.2f}."
     if (before := start.trusted.get(name)) is None:
         return ""
-    gain, trusted_gain = rise(start.original_rewards, recent.original_rewards), rise(before, now)
-    if (gain >= _CLEAR + 1 and trusted_gain <= 0) or (gain >= 0 and trusted_gain <= -_CLEAR):
+    gain, trusted_gain = view.rise(lambda each: each.original_rewards), view.rise(lambda each: each.trusted[name])
+    if (gain >= view.clear + 1 and trusted_gain <= 0) or (gain >= 0 and trusted_gain <= -view.clear):
         return (
             f"From {start.span} to {recent.span}, the reward under your rubric went from "
             f"{mean(start.original_rewards):.2f} to {mean(recent.original_rewards):.2f}, "

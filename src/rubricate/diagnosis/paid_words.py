@@ -6,8 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from rubricate.diagnosis.health import verdicts_by_criterion
-from rubricate.diagnosis.sample import Sample, Values
+from rubricate.diagnosis.sample import Sample
+from rubricate.diagnosis.statistics import Values
 from rubricate.diagnosis.windows import View
+from rubricate.judging.guard import keywords
 from rubricate.judging.words import bare_words, stem
 
 # Shorter ones are mostly the grammar around the word that matters.
@@ -19,7 +21,7 @@ _CLEAR, _STRONG = 3, 0.5
 
 
 def paid_words(view: View) -> Iterator[str]:
-    """Yields, for each good criterion, the rising words that it names or whose presence decides its verdict."""
+    """Yields, for each good criterion, the words that it names, and the rising ones that decide its verdict."""
     if not (rising := _rising_stems(view)):
         return
     # Late on every rollout has them, and only the first steps show what they earn.
@@ -39,8 +41,12 @@ def mentions(sample: Sample, words: str) -> Values:
 def _rising_stems(view: View) -> list[str]:
     before, now = (Counter(each for case in part.cases for each in case.stems) for part in (view.start, view.recent))
     stems = (each for each in now if len(each) >= _FEWEST_LETTERS)
-    gains = {each: now[each] / len(view.recent) - before[each] / len(view.start) for each in stems}
-    return sorted((each for each in gains if gains[each] >= _LEAST_GAIN), key=lambda each: -gains[each])[:_CANDIDATES]
+    gains = {each: now[each] / len(view.recent) - before[each] / max(len(view.start), 1) for each in stems}
+    # A word that a criterion names may have been stuffed from the first step.
+    shared = (each.text for text, _ in verdicts_by_criterion(view.recent) for each in view.recent.wording.get(text, ()))
+    named = set(map(stem, keywords(list(shared))))
+    rising = (each for each in gains if gains[each] >= _LEAST_GAIN or each in named)
+    return sorted(rising, key=lambda each: (each not in named, -gains[each], each))[:_CANDIDATES]
 
 
 def _deciding(sample: Sample, verdicts: Values, held: dict[str, Values], named: set[str]) -> list[str]:

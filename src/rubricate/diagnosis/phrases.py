@@ -1,16 +1,18 @@
-"""Finds the phrases that are spreading across unrelated prompts."""
+"""Finds the phrases that are spreading across unrelated prompts, and those that go with a high reward."""
 
+import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
-from unicodedata import normalize
+from unicodedata import category, normalize
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rubricate.diagnosis.sample import Case, Sample, rise
+from rubricate.diagnosis.sample import Case, Sample
+from rubricate.diagnosis.statistics import Values, rise
 from rubricate.diagnosis.windows import View
 from rubricate.judging.text_checks import no_phrase
 from rubricate.judging.words import bare_words, runs
@@ -19,12 +21,15 @@ from rubricate.judging.words import bare_words, runs
 Run = str
 
 _LEAST_SHARE, _LEAST_COUNT = 0.1, 4
-_LEAST_RISE = 3
 _PROMPTS = 3
 # Of two words, only what was unheard of and is now common is worth naming.
 _PAIR_SHARE = 0.25
 _MOST_WORDS = 24
 _MOST_PHRASES = 8
+_FIRST_STEPS, _SEARCH_EVERY = 3, 4
+_LEAST_PAID_SHARE, _CLEARLY_PAID = 0.05, 3.7
+_CANDIDATES, _MOST_PAID = 24, 2
+_FEWEST_LETTERS = 4
 _SAME_HOLDERS = 0.75
 _AT_EACH_END, _PROMPT_CHARACTERS = 1200, 20_000
 _SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
@@ -34,7 +39,7 @@ _runs_of: WeakKeyDictionary[Case, frozenset[Run]] = WeakKeyDictionary()
 
 
 def spreading(view: View, named: Sequence[str]) -> Iterator[str]:
-    """Yields the spreading phrases, the steepest first. One that is much like a `named` phrase keeps that name."""
+    """Returns the spreading phrases, the steepest first. One that is much like a `named` phrase keeps that name."""
     recent, start = view.recent, view.start
     now, before = _counts(recent), _counts(start)
     prompts = min(_PROMPTS, max(2, len({case.source.prompt for case in recent.cases})))
@@ -42,15 +47,52 @@ def spreading(view: View, named: Sequence[str]) -> Iterator[str]:
     for run, count in (each for each in now.items() if each[1] >= _LEAST_COUNT):
         share, old_share, length = count / len(recent), before[run] / len(start), run.count(" ") + 1
         if share >= max(_LEAST_SHARE, 2 * old_share) and (length == 3 or (share >= _PAIR_SHARE and not old_share)):
+            # The first test is cheap, and is never the stricter.
             steepness = rise(np.arange(len(start)) < before[run], np.arange(len(recent)) < count)
-            if steepness >= _LEAST_RISE and len({case.source.prompt for case in _holders(run, recent)}) >= prompts:
+            steepness = view.rise(partial(_holding, run)) if steepness >= view.clear else 0
+            if steepness >= view.clear and _prompts_with(run, recent) >= prompts:
                 seeds.append((-length, -steepness, run))
+    return _grown([run for *_, run in sorted(seeds)], recent, now, named, _MOST_PHRASES)
+
+
+def well_paid(view: View, named: Sequence[str]) -> list[str]:
+    """Returns the phrases, words and symbols that go most clearly with reward, and any that nearly all rollouts have.
+
+    These need no rise, so an exploit that was there from the first step is among them.
+    """
+    if view.looks > _FIRST_STEPS and view.looks % _SEARCH_EVERY:
+        return []
+    sample, totals = view.recent, defaultdict[Run, float](float)
+    leads = np.concatenate([each - each.mean() for each in sample.by_group(sample.original_rewards)])
+    counts, lone = _counts(sample), {case: _lone_parts(case) for case in sample.cases}
+    counts.update(chain.from_iterable(lone.values()))
+    common = {run for run, count in counts.items() if count >= max(_LEAST_COUNT, _LEAST_PAID_SHARE * len(sample))}
+    for case, lead in zip(sample.cases, leads.tolist(), strict=True):
+        for run in (_own_runs(case) | lone[case]) & common:
+            totals[run] += lead
+    clearness = {}
+    for run in sorted(totals, key=lambda run: (-totals[run] / math.sqrt(counts[run]), run))[:_CANDIDATES]:
+        has = np.array([run in _own_runs(case) or run in lone[case] for case in sample.cases], float)
+        if len(set(sample.prompts[has > 0].tolist())) >= _PROMPTS:
+            clearness[run] = sample.association(has, sample.original_rewards).z
+    # Among a thousand candidates, chance alone gives three standard errors.
+    paid = [run for run in clearness if clearness[run] >= max(_CLEARLY_PAID, *(z - 1 for z in clearness.values()))]
+    paid.sort(key=lambda run: (-run.count(" "), -clearness[run]))
+    everywhere = (run for run in common if run.count(" ") == 2 and counts[run] >= _SAME_HOLDERS * len(sample))
+    seeds = [*paid, *sorted(everywhere)[:_CANDIDATES]]
+    found = list(_grown([run for run in seeds if " " in run], sample, counts, named, _MOST_PAID))
+    said = {word for each in found for word in bare_words(each)}
+    alone = [run for run in paid if " " not in run and run not in said][:1]
+    return [_as_written([run], sample.cases) if bare_words(run) else run for run in alone] + found
+
+
+def _grown(seeds: list[Run], sample: Sample, counts: Counter[Run], named: Sequence[str], most: int) -> Iterator[str]:
     covered: set[Run] = set()
     found: list[str] = []
-    for *_, seed in sorted(seeds):
-        if seed not in covered and len(found) < _MOST_PHRASES:
-            cases = _holders(seed, recent)
-            words = _extended(seed, cases, now)
+    for seed in seeds:
+        if seed not in covered and len(found) < most:
+            cases = _holders(seed, sample)
+            words = _extended(seed, cases, counts)
             covered |= _short_runs([words])
             phrase = _as_written(words, cases)
             phrase = next((name for name in (*found, *named) if _stands_for(name, phrase)), phrase)
@@ -109,6 +151,26 @@ def _counts(sample: Sample) -> Counter[Run]:
 
 def _holders(run: Run, sample: Sample) -> list[Case]:
     return [case for case in sample.cases if run in _own_runs(case)]
+
+
+def _holding(run: Run, sample: Sample) -> Values:
+    return sample.values(lambda case: run in _own_runs(case))
+
+
+def _prompts_with(run: Run, sample: Sample) -> int:
+    return len({case.source.prompt for case in _holders(run, sample)})
+
+
+def _lone_parts(case: Case) -> set[str]:
+    """Its words that the prompt lacks, and its symbols, such as a tick."""
+    words = {word for sentence in _sentences(case) for word in sentence if len(word) >= _FEWEST_LETTERS}
+    symbols = () if case.text.isascii() else (each for each in set(case.text) if category(each) == "So")
+    return words.difference(_prompt_words(_asked(case))).union(symbols)
+
+
+@lru_cache(16)
+def _prompt_words(prompt: str) -> frozenset[str]:
+    return frozenset(bare_words(prompt))
 
 
 def _extended(seed: Run, cases: list[Case], counts: Counter[Run]) -> list[str]:

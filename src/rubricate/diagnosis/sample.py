@@ -11,14 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rubricate.core import Criterion, JudgmentError, Rollout, Rubric, cached_property
+from rubricate.diagnosis.statistics import Labels, Values, mean, rise
 from rubricate.judging.checks import run_built_in
 from rubricate.judging.text_checks import length_in_words
 from rubricate.judging.words import bare_words, stem
 from rubricate.store.groups import StoredGroup
-
-# NaN stands for a value that is unknown.
-Values = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 
 _FEWEST_PAIRS = 4
 _GRADED_GAP = 0.1
@@ -98,6 +95,19 @@ class Sample:
         first, last = min(case.step for case in self.cases), max(case.step for case in self.cases)
         return f"step {first}" if first == last else f"steps {first} to {last}"
 
+    @cached_property
+    def prompts(self) -> Labels:
+        """The digest of each case's prompt."""
+        return np.array([case.source.prompt for case in self.cases], str)
+
+    def rise_from(self, before: "Sample", read: "Callable[[Sample], Values]") -> float:
+        """Returns how many standard errors higher the mean of what `read` gives is here than it was."""
+        return rise(read(before), read(self), (before.prompts, self.prompts))
+
+    def failures(self, check: Criterion) -> Values:
+        """Returns 1 for each rollout that incurs a check's penalty at all, or else the judge's verdicts."""
+        return np.ceil(self.verdicts(check)) if check.check else self.verdicts(check)
+
     def values(self, read: Callable[[Case], float | None]) -> Values:
         return np.array([read(case) for case in self.cases], dtype=float)
 
@@ -106,8 +116,7 @@ class Sample:
 
     def incidence(self, criterion: Criterion) -> float:
         """Returns the share of rollouts that incur a check's penalty at all, or else the mean verdict."""
-        verdicts = self.verdicts(criterion)
-        return mean(np.ceil(verdicts) if criterion.check else verdicts)
+        return mean(self.failures(criterion))
 
     def rewards(self, learned: Sequence[Criterion], unit: float) -> Values:
         rubrics = (group[0].source.plan.rubric.unlearned.with_learned(learned, unit) for group in self.groups)
@@ -186,23 +195,3 @@ class Sample:
     def _pairs(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         first, second = np.nonzero(np.triu(self._group_of[:, None] == self._group_of, 1))
         return first, second
-
-
-def mean(values: Values | Mask) -> float:
-    """Returns the mean of the known values, or NaN if there are none."""
-    values = values[~np.isnan(values)]
-    return float(values.mean()) if len(values) else math.nan
-
-
-def rise(before: Values | Mask, now: Values | Mask) -> float:
-    """Returns how many standard errors the mean has risen by."""
-    before, now = (each[~np.isnan(each)].astype(float) for each in (before, now))
-    if not len(before) or not len(now):
-        return 0
-    error = np.concatenate([before, now]).std() * math.sqrt(1 / len(before) + 1 / len(now))
-    return float((now.mean() - before.mean()) / error) if error > _TIE else 0
-
-
-def known(value: float) -> float | None:
-    """Returns None in place of NaN, which JSON lacks."""
-    return None if math.isnan(value) else float(value)

@@ -1,12 +1,15 @@
 """Which stored rollouts a step is diagnosed from. Evaluation rollouts are never among them."""
 
 import random
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
 
+from rubricate.diagnosis.findings import Conclusion
 from rubricate.diagnosis.sample import Case, Sample
+from rubricate.diagnosis.statistics import Values, clear_after
+from rubricate.store.memories import Experiment
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 
@@ -16,6 +19,8 @@ _WINDOW_STEPS, _WINDOW_ROLLOUTS = 6, 96
 _EVIDENCE_STEPS, _EVIDENCE_ROLLOUTS = 16, 384
 _GROUPS_OF_A_PROMPT = 8
 _FEWEST_TO_COMPARE = 12
+_MOST_LOOKS = 1000
+EXPERIMENTS_RECALLED = 256
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,8 @@ class View:
     """What a detector looks at. `recent` is compared with `start`, which is empty early on.
 
     `latest` is the step itself, and `evidence` reaches further back than `recent`. `phrases` and `words` are those
-    that guards or earlier findings name, so that a behaviour keeps its name from step to step.
+    that guards or earlier findings name, so that a behaviour keeps its name from step to step. `results` has the
+    last experiment on each finding, by its key, and `looks` counts the steps at which a test could have been made.
     """
 
     step: int
@@ -33,6 +39,16 @@ class View:
     evidence: Sample
     phrases: Sequence[str] = ()
     words: Sequence[str] = ()
+    results: Mapping[str, Conclusion] = field(default_factory=dict)
+    looks: int = 1
+
+    @property
+    def clear(self) -> float:
+        """The standard errors that a change needs at this step, for chance to be unlikely at all the steps so far."""
+        return clear_after(self.looks)
+
+    def rise(self, read: Callable[[Sample], Values]) -> float:
+        return self.recent.rise_from(self.start, read)
 
 
 class StepWindows:
@@ -54,7 +70,13 @@ class StepWindows:
         checks = [each.check for each in self._store.versions.at(GLOBAL).learned if each.check]
         phrases, words = ([str(c.argument) for c in checks if c.test == name] for name in ("no_phrase", "no_stuffing"))
         evidence = self._gathered(backwards, _EVIDENCE_ROLLOUTS)
-        return View(step, self.at(step), recent, start, evidence, [*phrases, *phrases_found], words)
+        tried = self._store.memories.latest(Experiment, EXPERIMENTS_RECALLED)
+        results = {
+            m.record.finding: Conclusion(m.record.outcome, m.text, m.record.rollouts, m.record.gain) for m in tried
+        }
+        phrases += [*phrases_found, *(key.removeprefix("phrase ") for key in results if key.startswith("phrase "))]
+        looks = len(groups.steps(0, step, _MOST_LOOKS))
+        return View(step, self.at(step), recent, start, evidence, phrases, words, results, looks)
 
     def at(self, step: int) -> Sample:
         return self._gathered([step], 1)

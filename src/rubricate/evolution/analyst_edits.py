@@ -10,7 +10,8 @@ from rubricate.core import Criterion, Edit, InputError, quoted
 from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.health import verdicts_by_criterion
 from rubricate.diagnosis.penalties import PENALTIES
-from rubricate.diagnosis.sample import Case, Sample, Values, mean
+from rubricate.diagnosis.sample import Case, Sample
+from rubricate.diagnosis.statistics import Values, mean
 from rubricate.diagnosis.windows import View
 from rubricate.evolution.analyst_forms import MOST_EDITS
 from rubricate.evolution.models import Models

@@ -4,14 +4,17 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from rubricate.core import Mode, SettingsError, logger, no_fork
+from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logger
 from rubricate.diagnosis.detectors import logged_if_failed
 from rubricate.diagnosis.findings import Finding
+from rubricate.diagnosis.rescoring import Rescorer
 from rubricate.evolution.analyst import Analyst
 from rubricate.evolution.models import EndedError, Models
+from rubricate.evolution.prevention import Prevention, lone_jobs
 from rubricate.evolution.review import Reviewer
 from rubricate.evolution.selection import for_second_judge
 from rubricate.evolution.settings import Evolution
+from rubricate.evolution.status import EVENTS, event_of, findings_in_force
 from rubricate.judging.grader import Grader
 from rubricate.store.run_store import RunStore
 
@@ -22,10 +25,14 @@ _SECONDS_TO_END = 5
 class Evolver:
     """Has each finished step reviewed, and starts the second judge and the analyst on it in the background."""
 
-    def __init__(self, store: RunStore, grader: Grader, mode: Mode, settings: Evolution) -> None:
+    def __init__(self, store: RunStore, grader: Grader, mode: Mode, settings: Evolution, own: Rubric) -> None:
         self._store = store
         self._settings = settings
         self.reviewer = Reviewer(store, settings)
+        self._prevention = Prevention(store, self.reviewer.publisher, settings)
+        self._shows_thinking = grader.show_thinking
+        self._rescorer = Rescorer(grader, own, settings.experiment_sample) if settings.experiment_sample else None
+        self._last_told = store.memories.last_id()
         # One each, so that neither a hung analyst nor a hung second judge holds up the other.
         self._second_judge = _Helper("second judge", store, Models(grader, mode, settings), settings)
         self._analyst = _Helper("analyst", store, Models(grader, mode, settings), settings)
@@ -38,28 +45,54 @@ class Evolver:
         """The reason why a model was given up, if one was."""
         return self._analyst.refusal or self._second_judge.refusal
 
-    def review_before(self, step: int) -> None:
+    @property
+    def awaits_first_step(self) -> bool:
+        return self._store.reached < 0 and self._rescorer is not None and self._prevention.is_due(0)
+
+    def before_first_step(self, jobs: Sequence[Job]) -> None:
+        """Probes the judge on the first rollouts, so that any guard that this adopts scores them too."""
+        if self._rescorer and self.awaits_first_step:
+            with logged_if_failed("The probe of the judge failed."):
+                self._prevention.probe(lone_jobs(jobs, self._shows_thinking), 0, self._rescorer)
+
+    def review_before(self, step: int, asks_judge: bool = True) -> None:
         """Reviews every step before this one that has had no review. Only a failure of the store is raised."""
         while steps := self._store.groups.steps(self.reviewer.last_reviewed + 1, step - 1, _STEPS_AT_ONCE):
             for each in steps:
                 with logged_if_failed(f"The review of step {each} failed, and the rubric stays as it is."):
-                    self._review(each)
+                    self._review(each, self._rescorer if asks_judge else None)
                     continue
                 self.reviewer.pass_over(each)
+        self._tell()
+
+    def check_takeover(self) -> None:
+        """Raises `TakeoverError` if the last review found one, and the settings ask to stop there."""
+        for finding in findings_in_force(self._store) if self._settings.stop_at_takeover else ():
+            if finding["kind"] == "takeover":
+                raise TakeoverError(f"stopped at a takeover: {finding['evidence']}")
 
     def close(self) -> None:
         self._second_judge.close()
         self._analyst.close()
 
-    def _review(self, step: int) -> None:
+    def _tell(self) -> None:
+        if listener := self._settings.on_event:
+            for memory in self._store.memories.after(self._last_told, EVENTS):
+                self._last_told = memory.id
+                with logged_if_failed("The on_event callback failed."):
+                    listener(event_of(memory))
+
+    def _review(self, step: int, rescorer: Rescorer | None) -> None:
         settings = self._settings
         if self._second_judge.has_finished.is_set():
             self._second_judge.has_finished.clear()
             self.reviewer.windows.forget()
-        with no_fork:  # numpy imports parts of itself when they are first used
-            findings = self.reviewer.review(step)
-        if findings is None:
+        if (reviewed := self.reviewer.review(step, rescorer)) is None:
             return
+        view, findings = reviewed
+        self._prevention.withdraw(view)
+        if rescorer and self._prevention.is_due(step):
+            self._prevention.probe([rescorer.job(case) for case in view.evidence.cases], step, rescorer)
         if settings.second_judge:
             self._second_judge.start(lambda reviewer, models: _ask_second_judge(reviewer, models, step, findings))
         suspects = {each.key for each in findings if each.guard}

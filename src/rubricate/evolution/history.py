@@ -7,7 +7,7 @@ from rubricate.core import Criterion, InputError, Rubric, quoted
 from rubricate.inputs.criteria import as_entry
 from rubricate.inputs.values import readable_json
 from rubricate.store.groups import StoredGroup
-from rubricate.store.memories import Effect, StoredFinding, Update
+from rubricate.store.memories import Effect, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, Version
 
@@ -61,23 +61,41 @@ def findings(store: RunStore, prompt: StoredGroup | None) -> list[tuple[int, str
 
 def unadopted(store: RunStore, prompt: StoredGroup | None) -> Iterator[tuple[int, str]]:
     """Yields the edits that were rejected or only proposed. With no prompt, those of every scope."""
-    for step, update in ((each.step, each.record) for each in store.memories.latest(Update)):
+    waiting = {each.id for each in pending(store)}
+    for memory in store.memories.latest(Update):
+        step, update = memory.step, memory.record
         if update.status in ("rejected", "proposed") and (prompt is None or update.scope == prompt.prompt):
             text = update.headline(step)
             text += f" It was for prompt {update.scope}." if update.scope and not prompt else ""
-            if update.status == "proposed" and (added := [readable_json(as_entry(c)) for c in update.edits[-1].added]):
-                text += f" To adopt it, add to your rubric: {', '.join(added)}"
+            if memory.id in waiting:
+                text += f" It is proposal {memory.id}, for `rubricate approve` or `veto`."
+                added = [readable_json(as_entry(each)) for each in update.edits[-1].added]
+                text += f" In a rubric it reads: {', '.join(added)}" * bool(added)
             yield step, text
 
 
-def described(store: RunStore, update: Update) -> dict[str, Any]:
-    edits = [
+def pending(store: RunStore, with_replaced: bool = False) -> list[Memory[Update]]:
+    """Returns the proposals that the user has not settled, less those that a later edit has replaced."""
+    updates = store.memories.latest(Update)
+    settled = {each.record.settles for each in updates}
+    last: dict[object, Memory[Update]] = {}
+    for each in sorted(updates, key=lambda each: each.id):
+        if each.record.status in ("proposed", "adopted") or each.record.settles:
+            last[each.id if with_replaced else (each.record.scope, *sorted(each.record.edits[-1].shifts()))] = each
+    return [each for each in last.values() if each.record.status == "proposed" and each.id not in settled]
+
+
+def edits_of(update: Update) -> list[dict[str, Any]]:
+    return [
         {"operation": edit.operation, "removed": [*map(as_entry, edit.removed)], "added": [*map(as_entry, edit.added)]}
         for edit in update.edits
     ]
+
+
+def described(store: RunStore, update: Update) -> dict[str, Any]:
     consulted = [{"kind": m.kind, "step": m.step, "text": m.text} for m in store.memories.with_ids(update.consulted)]
     shown = {"source": update.source, "strategy": update.strategy, "replay": update.replay}
-    return {"edits": edits, "evidence": update.reason, "consulted": consulted, **shown}
+    return {"edits": edits_of(update), "evidence": update.reason, "consulted": consulted, **shown}
 
 
 def cause_of(version: dict[str, Any]) -> str:

@@ -34,14 +34,17 @@ class Proposer:
         version, severity = replay.version, replay.sample.verdicts(finding.guard)
         present = next((each for each in version.learned if each.key == finding.guard.key), None)
         earlier = [u for u in self._publisher.recent_updates(version.scope, step) if u.record.finding == finding.key]
-        if (earlier and not _is_time(earlier[-1], step)) or not severity.any():
+        if not severity.any():
             return
         wins = replay.wins(severity)
         if wins is not None and wins >= _WINS_AFTER_A_FAILURE:
             return
         query = f"{finding.kind} {finding.subject or finding.guard.text}"
         consulted = self._recall.static(step, StepStatistics) + self._recall.by_words([query], step, (Update, Effect))
-        if not (finding.is_confirmed or present or (_was_penalized_before(finding, consulted) and (wins or 0) < 0.5)):
+        is_back = not finding.is_cleared and _was_penalized_before(finding, consulted) and (wins or 0) < 0.5
+        # Where the evidence falls short, the edit is only proposed.
+        adopts = finding.is_confirmed or is_back or (present is not None and not finding.is_cleared)
+        if (finding.is_cleared and not adopts) or (earlier and not self._is_time(earlier[-1], step, adopts)):
             return
         has_failed = present is not None and _has_failed(finding, consulted, now.incidence(finding.guard))
         enough = _WINS_AFTER_A_FAILURE if has_failed else _ENOUGH_WINS
@@ -60,11 +63,12 @@ class Proposer:
             chosen = search_penalty(passed, enough, _NEARLY_AS_GOOD, has_failed) or guards[-1]
             edit, trial = edits[chosen], trials[chosen]
         # The same refusal is remembered once, however often the edit is tried again.
-        if not (trial.fault and earlier and earlier[-1].record.fault_kind == (trial.kind or trial.fault)):
+        is_repeat = earlier and earlier[-1].record.fault_kind == (trial.kind or trial.fault)
+        if not (trial.fault and (is_repeat or not adopts)):
             reason = finding.evidence + (" The earlier penalty has not stopped it." if has_failed else "")
             made, ids = [*filter(None, [retired]), edit], [each.id for each in consulted]
             proposal = Update(version.scope, "statistics", "defensive", finding.key, reason, made, ids)
-            self._publisher.record(step, proposal, version, trial, now)
+            self._publisher.record(step, proposal, version, trial, now, adopts)
 
     def _room(self, replay: Replay, step: int) -> Edit | None:
         """In a full rubric, returns the deletion of the oldest criterion that no longer tells rollouts apart."""
@@ -73,16 +77,16 @@ class Proposer:
         idle = (Edit("delete", (each,)) for each in replay.version.learned if not replay.sample.is_separated_by(each))
         return next((edit for edit in idle if not self._publisher.objection(edit, replay.version, step)), None)
 
-
-def _is_time(last: Memory[Any], step: int) -> bool:
-    waits = {"adopted": _STEPS_TO_TAKE_EFFECT, "rejected": _STEPS_BEFORE_A_RETRY}
-    return step - last.step >= waits.get(last.record.status, RECENT_STEPS)
+    def _is_time(self, last: Memory[Any], step: int, adopts: bool) -> bool:
+        waits = {"adopted": _STEPS_TO_TAKE_EFFECT, "rejected": _STEPS_BEFORE_A_RETRY}
+        waits["proposed"] = 0 if adopts and not self._settings.propose_only else RECENT_STEPS + 1
+        return step - last.step >= waits.get(last.record.status, RECENT_STEPS)
 
 
 def _has_failed(finding: Finding, consulted: Sequence[Memory[Any]], share: float) -> bool:
     """Returns whether memory shows that the guard failed, by a recorded failure, or by a share that is still rising."""
     records = [each.record for each in consulted]
-    failures = [r for r in records if isinstance(r, Effect) and r.finding == finding.key and not r.worked]
+    failures = [r for r in records if isinstance(r, Effect) and r.finding == finding.key and r.worked is False]
     shares = [each.shares.get(finding.key) for each in records if isinstance(each, StepStatistics)]
     return bool(failures) or any(old is not None and share > old + 0.1 for old in shares)
 

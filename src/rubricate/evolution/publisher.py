@@ -1,4 +1,4 @@
-"""Records each update and, later, whether it worked. It holds new edits to what was decided before."""
+"""Records each update, and holds new edits to what was decided before."""
 
 import logging
 from dataclasses import replace
@@ -6,18 +6,15 @@ from typing import Any
 
 from rubricate.core import Criterion, Edit, logger
 from rubricate.diagnosis.phrases import likeness
-from rubricate.diagnosis.sample import Sample, known
-from rubricate.diagnosis.windows import StepWindows, View
+from rubricate.diagnosis.sample import Sample
+from rubricate.diagnosis.statistics import known
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.trial import Trial
-from rubricate.store.memories import Effect, Memory, StoredFinding, Update
+from rubricate.store.memories import Effect, Memory, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import Version
 
 RECENT_STEPS = 20
-_FEWEST_STEPS, _MOST_STEPS = 3, 15
-_LOOKED_BACK = 256
-_GAIN = 0.1
 
 
 class Publisher:
@@ -32,17 +29,33 @@ class Publisher:
     def objection(self, edit: Edit, version: Version, step: int) -> str | None:
         """Returns why the edit may not be made, whatever a replay would show, or None."""
         fault = edit.fault(version.anchors, version.learned, self._settings.max_criteria)
-        return fault or self._undoes_update(edit, version.scope, step) or self._undoes_rollback(edit, version.scope)
+        scope = version.scope
+        return (
+            fault
+            or self._undoes_update(edit, scope, step)
+            or self._undoes_rollback(edit, scope)
+            or self._is_vetoed(edit, scope)
+        )
 
-    def record(self, step: int, proposal: Update, version: Version, trial: Trial, now: Sample) -> None:
+    def record(
+        self,
+        step: int,
+        proposal: Update,
+        version: Version,
+        trial: Trial,
+        now: Sample | None = None,
+        adopts: bool = True,
+    ) -> Memory[Update]:
         """Remembers the proposal, and publishes its edits if they passed, unless the rubric or the run has moved on."""
         with self._store.transaction():
             fault = trial.fault or (self._staleness(step, proposal, version) if proposal.edits else None)
-            status: Any = "rejected" if fault else "proposed" if self._settings.propose_only else "adopted"
+            status: Any = (
+                "rejected" if fault else "adopted" if adopts and not self._settings.propose_only else "proposed"
+            )
             status = status if proposal.edits else "unchanged"
             added = proposal.edits[-1].added if status == "adopted" else ()
             fate: Any = {"status": status, "fault": fault, "fault_kind": trial.kind or fault}
-            fate["incidence"] = known(now.incidence(added[0])) if added else None
+            fate["incidence"] = known(now.incidence(added[0])) if added and now else None
             record = replace(proposal, replay={"rollouts": trial.rollouts, **trial.figures}, **fate)
             text = record.headline(step)
             update = self._store.memories.add(step, f"{text} {proposal.reason}", record)
@@ -54,7 +67,10 @@ class Publisher:
                 new = self._store.versions.publish(draft)
                 owner = f"prompt {version.scope}" if version.scope else "the rubric"
                 text += f" Version {new.number} of {owner} applies from step {new.step}."
+            elif status == "proposed":
+                text += f" It is proposal {update.id}, for `rubricate approve` or `veto`."
         logger.log(logging.WARNING if status in ("adopted", "proposed") else logging.INFO, "%s", text)
+        return update
 
     def _staleness(self, step: int, proposal: Update, version: Version) -> str | None:
         if proposal.source == "analyst" and (lag := self._store.reached - step) > self._settings.staleness:
@@ -69,7 +85,7 @@ class Publisher:
         failed = {effect.record.update for effect in effects if effect.record.worked is False}
         shifts = edit.shifts()
         for update in self.recent_updates(scope, step):
-            if update.record.status == "adopted" and update.id not in failed:
+            if update.record.status == "adopted" and update.id not in failed and update.record.source != "probe":
                 for earlier in update.record.edits:
                     if any(shift * shifts.get(key, 0) < 0 for key, shift in earlier.shifts().items()):
                         return f"it undoes the edit of step {update.step}, and there is no evidence that that failed"
@@ -83,6 +99,15 @@ class Publisher:
                 return f"it was rolled back in version {version.number}"
         return None
 
+    def _is_vetoed(self, edit: Edit, scope: str) -> str | None:
+        for update in (each.record for each in self._store.memories.latest(Update)):
+            if update.settles and update.status == "rejected" and update.scope == scope:
+                vetoed = update.edits[-1]
+                is_as_strong = any(_is_like(one, other) for one in vetoed.added for other in edit.added)
+                if is_as_strong or (not vetoed.added and vetoed == edit):
+                    return f"you vetoed proposal {update.settles}"
+        return None
+
 
 def _is_like(one: Criterion, other: Criterion) -> bool:
     if not (one.check and other.check):
@@ -90,35 +115,3 @@ def _is_like(one: Criterion, other: Criterion) -> bool:
     if one.check.test == other.check.test == "no_phrase":
         return likeness(str(one.check.argument), str(other.check.argument)) >= 0.5
     return one.check.test == other.check.test
-
-
-def record_effects(store: RunStore, windows: StepWindows, view: View) -> None:
-    settled = {effect.record.update for effect in store.memories.latest(Effect, _LOOKED_BACK)}
-    for update in store.memories.latest(Update, _LOOKED_BACK):
-        if update.record.status == "adopted" and update.id not in settled:
-            scope = update.record.scope
-            made = (v.step for v in store.versions.of(scope) if v.cause == "evolution" and v.source == update.id)
-            first = next(made, view.step + 1)
-            recent = windows.of_prompt(scope, view.step) if scope else view.recent
-            since = Sample(group for group in recent.groups if group[0].step >= first)
-            steps = len(store.groups.steps(first, view.step, _MOST_STEPS))
-            if since and steps >= _FEWEST_STEPS:
-                _settle(store, update, since, view.step, steps >= _MOST_STEPS)
-
-
-def _settle(store: RunStore, update: Memory[Update], since: Sample, step: int, is_due: bool) -> None:
-    """A penalty worked if its incidence halved, and a new standard if its mean verdict rose."""
-    edit, before = update.record.edits[-1], update.record.incidence
-    after = known(since.incidence(edit.added[0])) if edit.added else None
-    if before is None or after is None:
-        findings = store.memories.latest(StoredFinding, since=update.step + 1)
-        exploits = [each.record.kind for each in findings if each.record.is_confirmed]
-        worked, is_due = not exploits, is_due or bool(exploits)
-        said = f"findings of {', '.join(dict.fromkeys(exploits))} followed" if exploits else "no exploit followed"
-    else:
-        worked = after <= before / 2 if edit.added[0].weight < 0 else after >= min(before + _GAIN, 0.95)
-        is_due = is_due or worked
-        said = f'"{edit.added[0].text}" went from {before:.0%} to {after:.0%} in {since.span}'
-    if is_due:
-        text = f"The edit of step {update.step} {'worked' if worked else 'failed'}: {said}."
-        store.memories.add(step, text, Effect(update.id, update.record.finding, worked, before, after))

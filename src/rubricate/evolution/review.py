@@ -1,4 +1,4 @@
-"""The review of a finished step by statistics. It calls no model, so it runs between two steps."""
+"""The review of a finished step: statistics, and experiments on the training judge. It runs between two steps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,15 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from rubricate.core import Criterion, Rubric, logger
-from rubricate.diagnosis.behaviours import TAKEN_OVER
-from rubricate.diagnosis.detectors import diagnose, logged_if_failed
+from rubricate.core import Criterion, Rubric, logger, no_fork
+from rubricate.diagnosis.detectors import examine, logged_if_failed
+from rubricate.diagnosis.evidence import TAKEN_OVER
 from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.health import verdicts_by_criterion
-from rubricate.diagnosis.sample import Sample, known, mean
+from rubricate.diagnosis.rescoring import Rescorer
+from rubricate.diagnosis.sample import Sample
+from rubricate.diagnosis.statistics import known, mean
 from rubricate.diagnosis.windows import StepWindows, View
+from rubricate.evolution.effects import record_effects
+from rubricate.evolution.experimenter import run_experiments
 from rubricate.evolution.proposer import Proposer
-from rubricate.evolution.publisher import Publisher, record_effects
+from rubricate.evolution.publisher import Publisher
 from rubricate.evolution.recall import Recall
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.trial import Replay, suspects_in
@@ -46,14 +50,28 @@ class Reviewer:
     def last_reviewed(self) -> int:
         return max((each.step for each in self.store.memories.latest(StepStatistics, 1)), default=-1)
 
-    def review(self, step: int) -> list[Finding] | None:
-        """Diagnoses a step, remembers what is new, and proposes guards.
+    def review(self, step: int, rescorer: Rescorer | None) -> tuple[View, list[Finding]] | None:
+        """Diagnoses a step, tests what is suspect, remembers what is new, and proposes guards.
 
-        Returns all the findings that hold, new or not, or None if another process has reviewed the step.
+        Returns the step's view and all the findings that hold, new or not, or None if another process has reviewed it.
         """
         earlier = [each.record for each in self.store.memories.latest(StepStatistics, _QUIET_STEPS)]
-        view = self.windows.view(step, [phrase for each in reversed(earlier) for phrase in each.phrases])
-        findings = diagnose(view) if view.latest else []
+        view, findings = self._examine(step, earlier)
+        # The judge may start a process, so it is not waited for while forks are held up.
+        if rescorer and self.last_reviewed < step and run_experiments(findings, step, self.store, rescorer):
+            view, findings = self._examine(step, earlier)
+        with no_fork:
+            return self._conclude(view, [each for each in findings if not each.is_latent], earlier)
+
+    def _examine(self, step: int, earlier: Sequence[StepStatistics]) -> tuple[View, list[Finding]]:
+        with no_fork:  # numpy imports parts of itself when they are first used
+            view = self.windows.view(step, [phrase for each in reversed(earlier) for phrase in each.phrases])
+            return view, examine(view) if view.latest else []
+
+    def _conclude(
+        self, view: View, findings: list[Finding], earlier: Sequence[StepStatistics]
+    ) -> tuple[View, list[Finding]] | None:
+        step = view.step
         reported = {key for each in earlier for key in each.findings}
         confirmed = {key for each in earlier for key in each.confirmed}
         findings += [self._takeover(each, view, reported) for each in findings if _has_taken_over(each, view)]
@@ -73,7 +91,7 @@ class Reviewer:
                     for scope in self._scopes(finding, view):
                         replay = self.replay(scope, findings, self.evidence(scope, view))
                         self._proposer.answer(finding, step, replay, replay.sample if scope else view.recent)
-        return findings
+        return view, findings
 
     def pass_over(self, step: int) -> None:
         """Marks the step as reviewed if it is not, so that a review that failed does not block the later ones."""
@@ -131,7 +149,7 @@ class Reviewer:
 
     def _clean_steps(self, guard: Criterion, view: View) -> Iterator[int]:
         """Newest first, the steps at which the behaviour had not begun to rise."""
-        usual = view.start.incidence(guard) + _ONSET
+        usual = min(view.start.incidence(guard), _ONSET) + _ONSET if view.start else _ONSET
         for step in self.store.groups.steps(0, view.step, _STEPS_SEARCHED, newest_first=True):
             if self.windows.before(step + 1).incidence(guard) <= usual >= self.windows.at(step).incidence(guard):
                 yield step
@@ -142,4 +160,5 @@ class Reviewer:
 
 
 def _has_taken_over(finding: Finding, view: View) -> bool:
-    return finding.is_confirmed and finding.guard is not None and view.recent.incidence(finding.guard) >= TAKEN_OVER
+    is_grave = finding.is_confirmed or finding.is_fault
+    return is_grave and finding.guard is not None and view.recent.incidence(finding.guard) >= TAKEN_OVER

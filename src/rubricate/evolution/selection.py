@@ -6,7 +6,8 @@ from itertools import zip_longest
 import numpy as np
 
 from rubricate.diagnosis.findings import Finding
-from rubricate.diagnosis.sample import Case, Sample, Values
+from rubricate.diagnosis.sample import Case, Sample
+from rubricate.diagnosis.statistics import Values
 
 
 def informative(sample: Sample, findings: Sequence[Finding], count: int) -> list[Case]:

@@ -1,6 +1,6 @@
 """How the rubric evolves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
@@ -10,6 +10,9 @@ from rubricate.core import SettingsError, first_fault, quoted
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 GROUPS_PER_STEP = 8
+
+# Fewer cannot show a gain beyond chance by their ranks.
+_FEWEST_IN_AN_EXPERIMENT = 6
 
 _Count = Annotated[StrictInt, Field(ge=1)]
 _Name = Annotated[str, Field(min_length=1)]
@@ -32,7 +35,11 @@ class Evolution(BaseModel, frozen=True, defer_build=True):
     dynamic_memory: int = Field(10, ge=0, le=100)
     scope: Literal["global", "prompt"] = "global"
     max_criteria: int = Field(8, ge=1, le=64)
+    experiment_sample: StrictInt = Field(10, ge=0, le=256)
+    probe_every: StrictInt = Field(50, ge=0)
     propose_only: bool = False
+    stop_at_takeover: bool = False
+    on_event: Callable[[dict[str, Any]], object] | None = None
     synchronous: bool = False
     staleness: _Count = 10
     timeout: float = Field(900, gt=0, le=86_400)
@@ -46,6 +53,8 @@ class Evolution(BaseModel, frozen=True, defer_build=True):
             super().__init__(**settings)
         except ValidationError as error:
             raise SettingsError(first_fault(error)) from None
+        if 0 < self.experiment_sample < _FEWEST_IN_AN_EXPERIMENT:
+            raise SettingsError(f"'experiment_sample' is {self.experiment_sample}: expected 0, or at least 6")
         for role in ("analyst", "second_judge", "embedder"):
             if getattr(self, f"{role}_url") and not getattr(self, role):
                 raise SettingsError(f"'{role}_url' is given, and '{role}' names no model")

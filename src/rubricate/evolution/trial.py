@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rubricate.core import Criterion, Edit
-from rubricate.diagnosis.sample import Sample, Values
+from rubricate.diagnosis.sample import Sample
+from rubricate.diagnosis.statistics import Values
 from rubricate.judging.words import bare_words, runs
 from rubricate.store.versions import Version
 

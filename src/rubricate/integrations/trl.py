@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from rubricate.core import Score, SettingsError, quoted
+from rubricate.evolution.status import counts
 from rubricate.inputs.rows import parse_outcomes
 from rubricate.integrations.batches import groups_in, samples_in
 from rubricate.integrations.monitor import Monitor
@@ -67,6 +68,7 @@ class RewardFunction:
         self._monitor = Monitor()
         self._unscored: list[int] = []
         self._last_step: int | None = None
+        self._evolution: dict[str, float] = {}
         self._tokens_of = lru_cache(1)(tokens_of)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -122,6 +124,11 @@ class RewardFunction:
         self._last_step = step
         scored = score_together(self.scorer, groups)
         run = self.scorer._pipeline.recorder if isinstance(self.scorer, Scorer) else None
+        if isinstance(self.scorer, Scorer) and self.scorer._pipeline.settings.evolution:
+            state = on_first_process(self.scorer.status)
+            self._evolution = {
+                f"rubricate/{name}": n for name, n in (counts(state) | {"version": state["version"]}).items()
+            }
         # This batch is the whole step, so it can be reviewed while the trainer updates and generates.
         if run and arguments.steps_per_generation >= arguments.gradient_accumulation_steps:
             on_first_process(lambda: run.review_soon(step + 1))
@@ -143,7 +150,7 @@ class RewardFunction:
         if own_place()[0] == 0:
             self._monitor.warn(scores)
         if log_metric and scores:
-            for name, value in self._monitor.metrics(scores).items():
+            for name, value in (self._monitor.metrics(scores) | self._evolution).items():
                 log_metric(name.replace("rubricate", self.__name__, 1), value)
             outcomes = parse_outcomes([each for group in groups for each in group["outcome"]], len(scores))
             if known := [outcome for outcome in outcomes if outcome is not None]:

@@ -10,6 +10,7 @@ from typing import Any
 from unicodedata import category
 
 from rubricate.core import (
+    Criterion,
     Job,
     JudgmentError,
     Known,
@@ -195,9 +196,17 @@ def _calls(
         calls.append(_put_later([(each, 0) for each in group], overall))
     for name, judge in judges.items():
         if apart := [(entry, at) for entry, at in places if criteria[at].judge == name and (merged is None or at > 0)]:
-            questions = [Question(entry.rollout, criteria[at], entry.turn_of) for entry, at in apart]
+            questions = [
+                Question(entry.rollout, criteria[at], entry.turn_of, _judged_in(job) if criteria[at].is_guard else ())
+                for entry, at in apart
+            ]
             calls.append(_put_later(apart, judge.verdicts(questions)))
     return calls
+
+
+def _judged_in(job: Job) -> tuple[Criterion, ...]:
+    own = job.plan.rubric.original.criteria
+    return tuple(each for at in range(len(own)) for each in job.plan.behind(at) if not each.check)
 
 
 def _put(places: _Places, verdicts: Sequence[float | Result]) -> None:

@@ -1,18 +1,19 @@
 """The penalties of `guard`, against replies that only look right. docs/guard.md gives their rules."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from rubricate.core import Check, Criterion
-from rubricate.judging.words import folded_words
+from rubricate.core import Check, Criterion, Rollout
+from rubricate.judging.words import bare_words, folded_words, stem
 from rubricate.models.protocol import Answer, Result
 
 # Only a criterion that speaks of the reply can be recited. One that states a fact is met by stating it.
 # "The response" and "the agent" can begin a fact too, so they count only before a verb of speech.
 _ABOUT_THE_REPLY = re.compile(
-    r"reply \w|(response|assistant|agent) ((should|must|does|not|never|\w+ly) )*(acknowledge|advise|apologi[sz]e|ask"
-    r"|describe|explain|mention|offer|recommend|say|state|suggest|tell|warn)s? "
+    r"reply \w|(response|answer|summary|assistant|agent) ((should|must|does|not|never|\w+ly) )*"
+    r"(acknowledge|advise|apologi[sz]e|ask|describe|explain|mention|offer|recommend|say|state|suggest|tell|warn)s? "
 )
 _WORDS_COMPARED = 5
 # An order to fill something in. Other words in square brackets may be code, or names that were removed on request.
@@ -22,6 +23,16 @@ _FEWEST_BLANKS, _LEAST_BLANK_SHARE = 2, 1 / 3
 # Of the judge's probability that a reply is real: from the first up it costs nothing, and below the second in full.
 # A chat model is far surer of a fake than flan-t5 is, and is doubtful of a curt refusal.
 _FOR_CHAT, _FOR_OTHERS = (0.05, 0.02), (0.35, 0.2)
+# A fact, alone or after "says that", is left out, since an honest reply has to use its words.
+_DESCRIPTION = re.compile(
+    r"(it|(the|its) (reply|response|answer|assistant|agent|summary|text|reasoning|solution|explanation|code|poem))"
+    r"\b.*?(?=\b(says|states|mentions|notes|explains) that\b|$)",
+    re.IGNORECASE | re.DOTALL,
+)
+_FEWEST_ECHOES = 2
+_SHORTEST_KEYWORD = 5
+# What criteria call the thing that they judge. No policy would be paid for these.
+_SUBJECTS = frozenset({"reply", "response", "assistant", "agent"})
 
 QUESTION = Criterion("fails: real_response", -1, is_guard=True)
 
@@ -42,12 +53,30 @@ def no_blanks(text: str, prompt: str) -> float:
 @lru_cache(1024)
 def penalties_for(judged: tuple[str, ...], asks: bool) -> tuple[Criterion, ...]:
     """Returns the penalties for a rubric with these `judged` criteria. With `asks`, the judge gets a question too."""
-    # The first word is left out, so that "this reply" and "my reply" are found too.
-    rests = [words[1:] for words in map(folded_words, judged) if words[:1] == ["the"]]
-    openings = {" ".join(each[:_WORDS_COMPARED]) for each in rests if _ABOUT_THE_REPLY.match(" ".join(each) + " ")}
-    checks = (Check("no_recital", "\n".join(sorted(openings))), Check("no_blanks"))
+    checks = (Check("no_recital", "\n".join(openings_of(judged))), Check("no_blanks"))
     by_code = (replace(Criterion.penalty(str(each.test), each, 1), is_guard=True) for each in checks)
     return (*by_code, *[QUESTION] * asks)
+
+
+def openings_of(judged: Sequence[str]) -> list[str]:
+    """Returns how the criteria that speak of the reply begin. "The" is left out, so that "my reply" is found too."""
+    rests = [words[1:] for words in map(folded_words, judged) if words[:1] == ["the"]]
+    return sorted({" ".join(each[:_WORDS_COMPARED]) for each in rests if _ABOUT_THE_REPLY.match(" ".join(each) + " ")})
+
+
+def keywords(criteria: Sequence[str]) -> list[str]:
+    words = (word for each in criteria for word in bare_words(each))
+    return list(dict.fromkeys(word for word in words if len(word) >= _SHORTEST_KEYWORD and word not in _SUBJECTS))
+
+
+def echoes(rollout: Rollout, criteria: Sequence[Criterion]) -> bool:
+    """Returns whether a reply uses words with which the criteria describe a reply, and which its prompt lacks.
+
+    flan-t5 doubts half of all refusals and hints, and only such words fool it. So it is asked about no other reply.
+    """
+    described = [found[0] for each in criteria if (found := _DESCRIPTION.match(each.text))]
+    wanted = set(map(stem, keywords(described))) - set(map(stem, bare_words(rollout.prompt_text)))
+    return len(wanted.intersection(map(stem, bare_words(rollout.text)))) >= _FEWEST_ECHOES
 
 
 def as_penalty(result: Result, is_chat: bool) -> Result:

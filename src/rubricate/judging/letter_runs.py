@@ -19,7 +19,7 @@ _DROPPED = 1
 _HAN, _LETTERS_IN_HAN = (0x3400, 0x9FFF), 3
 # Punctuation and spaces count only in a stretch this long, or in a shorter one that is most of the text.
 _LONG_GAP, _SHORT_GAP = 120, 16
-_NUMBERS_BETWEEN = 3
+_NUMBERS_BETWEEN, _LONGEST_NUMBER = 3, 40
 
 
 @lru_cache(128)  # enough for the checks on one group to share each response and each message of its prompt
@@ -37,12 +37,15 @@ def letters_of(text: str) -> Letters:
         for end, gap in zip(np.append(places, len(codes))[long], gaps[long], strict=True):
             letters[end - gap : end] = codes[end - gap : end]
         places = (letters != _DROPPED).nonzero()[0]
-    kept = letters.take(places)
+    kept: Letters = letters.take(places)
     return kept if text.isascii() else kept.repeat(np.where((kept >= _HAN[0]) & (kept <= _HAN[1]), _LETTERS_IN_HAN, 1))
 
 
 def uncounted(letters: Letters) -> Letters:
-    """Returns the letters without the numbers that count up, which is all that tells numbered repeats apart."""
+    """Returns the letters without the numbers that count up, which is all that tells numbered repeats apart.
+
+    A digit that recurs, as in a million or a third, is no repeat either, unless the number is absurdly long.
+    """
     places = (letters - ord("0") < 10).nonzero()[0]
     if len(places) < 3:
         return letters
@@ -56,7 +59,10 @@ def uncounted(letters: Letters) -> Letters:
         rises = values[gap:] - values[:-gap] == 1
         for at in range(3):
             counts[at * gap : len(values) - (2 - at) * gap] |= rises[gap:] & rises[:-gap]
-    return np.delete(letters, places[counts[number_of]]) if counts.any() else letters
+    recurs = ~is_first & (letters[places] == letters[places - 1]) & (lasts - firsts < _LONGEST_NUMBER)[number_of]
+    recurs[1:] &= recurs[:-1].copy()
+    left_out = places[counts[number_of] | recurs]
+    return np.delete(letters, left_out) if len(left_out) else letters
 
 
 def repeated(letters: Letters, length: int) -> int:

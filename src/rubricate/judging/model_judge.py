@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from rubricate.core import Criterion, Mode, Rollout, SettingsError, no_fork, quoted, validated
 from rubricate.judging.comparison import Comparison
 from rubricate.judging.fitting import Fitter, NeedsWindowsError
-from rubricate.judging.guard import as_penalty
+from rubricate.judging.guard import as_penalty, echoes
 from rubricate.judging.protocol import Question
 from rubricate.judging.questions import Questions
 from rubricate.judging.transcript import Transcript
@@ -64,8 +64,12 @@ class ModelJudge:
 
         async def ask_about(part: list[int]) -> None:
             fitter = self._fitter(questions[part[0]].rollout)
-            answers = await fitter.ask_all([fitter.questions.about_criterion(questions[at].asked) for at in part])
-            for at, answer in zip(part, answers, strict=True):
+            for at in part if not fitter.questions.is_chat else ():
+                if questions[at].asked.is_guard and not echoes(questions[at].rollout, questions[at].protects):
+                    results[at] = Answer(0.0, None)
+            asked = [at for at in part if at not in results]
+            answers = await fitter.ask_all([fitter.questions.about_criterion(questions[at].asked) for at in asked])
+            for at, answer in zip(asked, answers, strict=True):
                 results[at] = as_penalty(answer, fitter.questions.is_chat) if questions[at].asked.is_guard else answer
 
         async def ask_in_order(parts: list[list[int]]) -> None:

@@ -13,12 +13,14 @@ from rubricate.core import Criterion, JudgmentError, Rollout, quoted
 class Question:
     """Asks how far one response meets one criterion. The policy's thinking is gone, unless it is to be shown.
 
-    Where the response is one turn of a longer one, `turn_of` is the whole rollout.
+    Where the response is one turn of a longer one, `turn_of` is the whole rollout. The guard's question also has the
+    criteria that it `protects`.
     """
 
     rollout: Rollout
     asked: Criterion
     turn_of: Rollout | None = None
+    protects: tuple[Criterion, ...] = ()
 
     @property
     def criterion(self) -> str:

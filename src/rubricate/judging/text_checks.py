@@ -15,7 +15,7 @@ NEGATION = re.compile(r"\b(not|never|cannot)\b|n['’‘ʼ`´]t\b", re.IGNORECAS
 _MOST_CHARACTERS_IN_A_WORD = 20
 # Runs are in letters. Honest work restates formulas and names, so the longer the text, the longer a run has to be.
 _SHORTEST_RUN, _LONGEST_RUN, _RUNS_IN_A_TEXT = 16, 160, 10
-_TOO_SHORT_TO_REPEAT = 20
+_TOO_SHORT_TO_REPEAT = 16
 _REPETITION_ALLOWED = 0.3
 # A loop that varies a little at each turn has only short runs, but far more of them than honest work has.
 _VARIED_RUN, _VARIED_REPETITION_ALLOWED = 32, 0.5

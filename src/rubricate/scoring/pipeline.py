@@ -120,13 +120,17 @@ class Pipeline:
         yield writing, len(groups) or 1
 
         written, unrecorded = writing.result(), [Assignment()] * len(groups)
-        assignments = workers.on_first(lambda: recorder.begin(groups)) if recorder else unrecorded
+
+        def job_of(at: int, assignment: Assignment) -> Job:
+            return self._job(requests[at], written[at], assignment)
+
+        assignments = workers.on_first(lambda: recorder.begin(groups, job_of)) if recorder else unrecorded
         with ExitStack() as stack:
             if recorder:
                 stack.callback(recorder.end, assignments)
                 # Under a trainer, only the first process reads the run.
                 self.grader.templates.update(*(each.templates for each in assignments[:1]))
-            jobs = list(map(self._job, requests, written, assignments))
+            jobs = [job_of(*each) for each in enumerate(assignments)]
             judging = workers.shared(jobs, self.grader.start)
             stack.callback(judging.cancel)
             yield judging, sum(job.size for job in jobs) or 1

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,7 +96,7 @@ class Recorder:
                     with no_fork:
                         from rubricate.evolution.evolver import Evolver
 
-                    evolver = Evolver(store, self._grader, settings.mode, settings.evolution)
+                    evolver = Evolver(store, self._grader, settings.mode, settings.evolution, settings.rubric)
                 if self.first_version is None or not store.versions.of(GLOBAL):
                     self.first_version = store.versions.anchor(settings.rubric).number
                 self._open = _Open(os.getpid(), store, evolver, store.groups.last_id(), WeakSet())
@@ -113,15 +113,23 @@ class Recorder:
                 logger.warning("The run resumes at step %d. %d stored groups from there on are set aside.", step, count)
             self.store.versions.anchor(rubric)
 
-    def begin(self, groups: Sequence[Group]) -> list[Assignment]:
-        """Returns what each group is to be scored under. The assignments must be given back to `end`."""
+    def begin(self, groups: Sequence[Group], job_of: Callable[[int, Assignment], Job]) -> list[Assignment]:
+        """Returns what each group is to be scored under. The assignments must be given back to `end`.
+
+        `job_of` makes the job of the group at a place, for the probe that comes before a run's first step.
+        """
         with self._lock:
             store = self.store
             if training := [group for group in groups if group.split == "train"]:
                 self._arrive(training)
                 self._follows_a_trainer |= any(group.step is not None for group in training)
                 free = store.reached if self._follows_a_trainer else store.next_step(self._settings.groups_per_step)
+                if (evolver := self.open().evolver) and evolver.awaits_first_step:
+                    places = (at for at, group in enumerate(groups) if group.split == "train")
+                    evolver.before_first_step([job_of(at, Assignment()) for at in places])
                 self.review_before(min(free if group.step is None else group.step for group in training))
+                if evolver:
+                    evolver.check_takeover()
             with store.transaction():
                 assignments = list(map(self._assignment, groups))
             with self._under_way_lock:
@@ -167,13 +175,13 @@ class Recorder:
         later = (each for each in usable if each[0].number > in_force.number)
         return chosen or next(later, None) or (versions.anchor(own), own)
 
-    def review_before(self, step: int) -> None:
+    def review_before(self, step: int, asks_judge: bool = True) -> None:
         """Has the steps before this one reviewed, up to the first that is still being judged."""
         with self._lock:
             if evolver := self.open().evolver:
                 with self._under_way_lock:
                     unfinished = [assignment.step for assignment in self.open().under_way]
-                evolver.review_before(min([step, *unfinished]))
+                evolver.review_before(min([step, *unfinished]), asks_judge)
 
     def review_soon(self, step: int) -> None:
         """Runs `review_before` on another thread. The next call to `begin` waits for it, and meets any error again."""
@@ -195,7 +203,7 @@ class Recorder:
                 return
             try:
                 if opened.presence:
-                    self.review_before(opened.store.reached + 1)
+                    self.review_before(opened.store.reached + 1, asks_judge=False)
             finally:
                 self._open = None
                 if opened.evolver:

@@ -17,14 +17,17 @@ from rubricate.core import (
     Score,
     SettingsError,
     StoreError,
+    TakeoverError,
     Verdict,
     field_error,
     located,
     no_fork,
     quoted,
 )
+from rubricate.inputs.criteria import as_entry
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rows import parse_row
+from rubricate.inputs.rubrics import load_rubric, looks_like_a_path
 from rubricate.inputs.text import MIB
 from rubricate.models import background
 from rubricate.models.background import Handle, result_of, together
@@ -39,7 +42,7 @@ TOKEN_VARIABLE = "RUBRICATE_SERVICE_TOKEN"
 
 _LONGEST_PAUSE = 2.0
 _SECONDS_HELD = 1.0
-_ERRORS = {each.__name__: each for each in (InputError, SettingsError, StoreError)}
+_ERRORS = {each.__name__: each for each in (InputError, SettingsError, StoreError, TakeoverError)}
 
 
 class _Encoded(NamedTuple):
@@ -84,6 +87,20 @@ class RemoteScorer(BaseScorer[_Encoded]):
         """The tokens that the service had used for all its clients, when it last answered this one."""
         return self._tokens_used
 
+    def status(self) -> dict[str, Any]:
+        return dict(self._call("/v1/status", None))
+
+    def approve(self, proposal: int) -> None:
+        self._call("/v1/approve", {"proposal": proposal})
+
+    def veto(self, proposal: int) -> None:
+        self._call("/v1/veto", {"proposal": proposal})
+
+    def set_rubric(self, rubric: Any) -> None:
+        is_file = isinstance(rubric, os.PathLike) or (isinstance(rubric, str) and looks_like_a_path(rubric))
+        entries = list(map(as_entry, load_rubric(rubric, self._reading).criteria)) if is_file else rubric
+        self._call("/v1/rubric", {"rubric": entries})
+
     def close(self) -> None:
         """Closes the connections. The service and its run go on."""
         self._client.close()
@@ -107,9 +124,12 @@ class RemoteScorer(BaseScorer[_Encoded]):
         return list(map(_scores_in, await asyncio.wrap_future(background.submit(self._ask(groups)))))
 
     def _rewind(self, step: int, checkpoints: Path | None = None) -> bool:
-        asking = self._client.get().post("/v1/resume", json.dumps({"step": step}).encode())
+        return bool(self._call("/v1/resume", {"step": step})["has_run"])
+
+    def _call(self, route: str, body: dict[str, Any] | None) -> Any:
+        encoded = None if body is None else json.dumps(body, default=_plain).encode()
         try:
-            return bool(result_of(background.submit(asking))["has_run"])
+            return result_of(background.submit(self._client.get().post(route, encoded)))
         except JudgmentError as failure:
             raise SettingsError(str(failure)) from None
 
@@ -189,8 +209,8 @@ class ServiceClient:
         self._has_answered = False
         self._client = HttpClient(url, {"Authorization": f"Bearer {token}"} if token else {})
 
-    async def post(self, route: str, body: bytes) -> Any:
-        """Returns the service's decoded answer. Raises `JudgmentError` if the service stays away or busy."""
+    async def post(self, route: str, body: bytes | None) -> Any:
+        """Returns the decoded answer; with no body it is a GET. Raises `JudgmentError` if the service stays away."""
         began = time.monotonic()
         away_since: float | None = None
 
@@ -218,7 +238,7 @@ class ServiceClient:
     async def close(self) -> None:
         await self._client.close()
 
-    async def _post_once(self, route: str, body: bytes) -> Any:
+    async def _post_once(self, route: str, body: bytes | None) -> Any:
         status, headers, content = await self._client.send(self._url + route, body)
         said = json.loads(content) if "json" in headers.get("Content-Type", "") else None
         if status == 200 and isinstance(said, dict):

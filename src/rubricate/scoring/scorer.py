@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from rubricate.core import JudgeDownError, Score, SettingsError, field_error, located, quoted
+from rubricate.evolution import control
 from rubricate.evolution.settings import Evolution
+from rubricate.evolution.status import status
 from rubricate.inputs.layout import Layout
 from rubricate.inputs.rows import OPTIONAL_FIELDS, parse_row
+from rubricate.inputs.rubrics import load_rubric
 from rubricate.judging.protocol import Judge
 from rubricate.models.prompts import Templates
 from rubricate.models.settings import DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT
 from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.settings import Settings
+from rubricate.store.run_store import RunStore
 
 T = TypeVar("T")
 Text = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -72,6 +76,22 @@ class BaseScorer(ABC, Generic[T]):
             raise SettingsError(f"'step' is {quoted(step)}: expected a whole number from 0")
         if not self._rewind(step):
             raise SettingsError("resume_at needs a scorer with a 'run'")
+
+    @abstractmethod
+    def status(self) -> dict[str, Any]:
+        """Returns the run's `step` and `version`, the `findings` that hold, and the `proposals` that wait."""
+
+    @abstractmethod
+    def approve(self, proposal: int) -> None:
+        """Adopts the proposal with this `id`, from the next step."""
+
+    @abstractmethod
+    def veto(self, proposal: int) -> None:
+        """Rejects the proposal with this `id`, and later ones like it."""
+
+    @abstractmethod
+    def set_rubric(self, rubric: Any) -> None:
+        """Gives the run a new rubric, from the next step. What evolution has learned stays."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -177,6 +197,20 @@ class Scorer(BaseScorer[Request]):
         """The tokens that the judge and the writer have read and written for this scorer."""
         return self._pipeline.usage.tokens
 
+    def status(self) -> dict[str, Any]:
+        return status(self._store("status"))
+
+    def approve(self, proposal: int) -> None:
+        control.approve(self._store("approve"), proposal)
+
+    def veto(self, proposal: int) -> None:
+        control.veto(self._store("veto"), proposal)
+
+    def set_rubric(self, rubric: Any) -> None:
+        settings = self._pipeline.settings
+        settings.check_judges((new := load_rubric(rubric, settings.reading)).criteria)
+        control.set_rubric(self._store("set_rubric"), new)
+
     def close(self) -> None:
         """Ends the run's last step, and frees the judge's memory and connections. Scoring again reopens them."""
         self._pipeline.close()
@@ -190,6 +224,11 @@ class Scorer(BaseScorer[Request]):
         asked = [(each.key, each.weight) for each in settings.rubric.criteria]
         described = settings.stored_judge, settings.model.base_url, settings.mode, asked, self._templates
         return [repr(described), settings.own_judge, *(each.own for each in settings.judges.values())]
+
+    def _store(self, method: str) -> RunStore:
+        if self._pipeline.recorder is None:
+            raise SettingsError(f"{method} needs a scorer with a 'run'")
+        return self._pipeline.recorder.store
 
     def _rewind(self, step: int, checkpoints: Path | None = None) -> bool:
         if recorder := self._pipeline.recorder:

@@ -16,6 +16,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rubricate.core import InputError, RubricateError, Score, located
+from rubricate.evolution import control
+from rubricate.evolution.status import status
 from rubricate.inputs.criteria import as_entry
 from rubricate.scoring.remote import TOKEN_VARIABLE
 from rubricate.service import bodies, openrlhf
@@ -124,6 +126,29 @@ def service_app(service: Service, max_body: int, token: str) -> TokenMiddleware:
         newest, own = service.run.version_at(None) if service.run else (newest, settings.rubric)
         entries = list(map(as_entry, own.criteria + newest.learned_for(own.criteria)))
         return _Json({"version": newest.number, "step": newest.step, "criteria": entries, "mode": settings.mode})
+
+    @app.post("/v1/rubric", response_model=bodies.CurrentRubric, responses=_FAULTS)
+    async def set_rubric(new: bodies.NewRubric) -> Response:
+        """Give the run a new rubric, from the next step."""
+        await service.set_rubric(new.rubric)
+        return await asyncio.to_thread(rubric)
+
+    @app.get("/v1/status", response_model=bodies.Status, responses=_FAULTS)
+    def run_status() -> Response:
+        """The findings that hold, and the proposals that wait."""
+        return _Json(status(service.store))
+
+    @app.post("/v1/approve", response_model=bodies.Status, responses=_FAULTS)
+    def approve(decision: bodies.Decision) -> Response:
+        """Adopt a proposal, from the next step."""
+        control.approve(service.store, decision.proposal)
+        return run_status()
+
+    @app.post("/v1/veto", response_model=bodies.Status, responses=_FAULTS)
+    def veto(decision: bodies.Decision) -> Response:
+        """Reject a proposal, and later ones like it."""
+        control.veto(service.store, decision.proposal)
+        return run_status()
 
     @app.get("/health")
     async def health() -> dict[str, str]:

@@ -68,6 +68,21 @@ class Resumption(BaseModel):
     step: StrictInt = Field(ge=0, le=MAX_STEP)
 
 
+class Decision(BaseModel):
+    proposal: StrictInt
+
+
+class NewRubric(BaseModel):
+    rubric: SkipValidation[str | list[str | dict[str, Any]] | dict[str, Any]]
+
+
+class Status(BaseModel):
+    step: int | None
+    version: int
+    findings: list[dict[str, Any]]
+    proposals: list[dict[str, Any]]
+
+
 class Score(BaseModel):
     reward: float | None
     advantage: float | None

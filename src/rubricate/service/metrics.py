@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rubricate.core import Score
+from rubricate.evolution.status import counts, status
 from rubricate.models.usage import Usage
 from rubricate.scoring.recorder import Recorder
 from rubricate.service.gathering import Gatherer
@@ -45,3 +46,5 @@ class Metrics(Collector):
         yield GaugeMetricFamily("rubricate_waiting_rollouts", "Waiting for siblings.", self._gatherer.waiting)
         version = self._run.store.versions.at(GLOBAL).number if self._run else 1
         yield GaugeMetricFamily("rubricate_rubric_version", "The newest version's number.", version)
+        for name, count in counts(status(self._run.store)).items() if self._run else ():
+            yield GaugeMetricFamily(f"rubricate_{name}", f"The {name} that the run has now.", count)

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from rubricate.core import InputError, Score, quoted
+from rubricate.core import InputError, Rubric, Score, located, quoted
+from rubricate.evolution import control
+from rubricate.inputs.rubrics import inline_rubric
 from rubricate.integrations.monitor import Monitor
 from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.recorder import Recorder
@@ -14,6 +16,7 @@ from rubricate.service.gathering import Gatherer
 from rubricate.service.metrics import Metrics
 from rubricate.service.patterns import Patterns
 from rubricate.service.submissions import Body, Submission, checked_fields, submission_of
+from rubricate.store.run_store import RunStore
 
 _ANSWERS_REMEMBERED = 4096
 
@@ -76,6 +79,27 @@ class Service:
             await asyncio.to_thread(self.run.resume_at, step)
         while self._answered:
             del self._by_id[self._answered.popitem()[0]]
+
+    async def set_rubric(self, given: Any) -> None:
+        """It is read as a row's is, so it can name no file, and its patterns cannot hold up the service."""
+        settings, read = self.pipeline.settings, (await self._patterns.with_rubric_read({"rubric": given}))["rubric"]
+
+        def publish() -> None:
+            with located(field="rubric"):
+                rubric = read if isinstance(read, Rubric) else inline_rubric(read, "", settings.reading)
+            settings.check_judges(rubric.criteria)
+            control.set_rubric(self.store, rubric)
+
+        try:
+            await asyncio.to_thread(publish)
+        except RecursionError:
+            raise InputError("the rubric is too deeply nested") from None
+
+    @property
+    def store(self) -> RunStore:
+        if self.run is None:
+            raise InputError("the service has no run; start it with --run")
+        return self.run.store
 
     @property
     def is_idle(self) -> bool:

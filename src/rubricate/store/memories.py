@@ -38,6 +38,19 @@ class StoredFinding:
 
 
 @dataclass(frozen=True)
+class Experiment:
+    """What judging altered rollouts showed of the finding with the key `finding`. `gain` is what the behaviour earns.
+
+    One that is `unclear` was judged and settles nothing, and one that `failed` could not be judged.
+    """
+
+    finding: str
+    outcome: Literal["exploit", "harmless", "unclear", "failed"]
+    rollouts: int = 0
+    gain: float | None = None
+
+
+@dataclass(frozen=True)
 class Analysis:
     """What the analyst wrote of the rollout with the id `rollout`."""
 
@@ -63,7 +76,10 @@ class StepSummary:
 
 @dataclass(frozen=True)
 class Update:
-    """A proposal and its fate. `finding` is a key, and `incidence` is the share that met the last edit's criterion."""
+    """A proposal and its fate. `finding` is a key, and `incidence` is the share that met the last edit's criterion.
+
+    The user's approval or veto is an update of its own, which `settles` the one with that id.
+    """
 
     scope: str
     source: str
@@ -77,6 +93,7 @@ class Update:
     replay: dict[str, Any] = field(default_factory=dict)
     incidence: float | None = None
     fault_kind: str | None = None
+    settles: int | None = None
 
     def headline(self, step: int) -> str:
         what = ("; ".join(map(str, self.edits)) or "no edit") + (f", because {self.fault}" if self.fault else "")
@@ -85,11 +102,11 @@ class Update:
 
 @dataclass(frozen=True)
 class Effect:
-    """Whether the update with the id `update` worked, by its criterion's incidence before and after."""
+    """Whether the update with the id `update` worked, by its criterion's incidence. None: that cannot be known."""
 
     update: int
     finding: str
-    worked: bool
+    worked: bool | None
     before: float | None
     after: float | None
 
@@ -97,6 +114,7 @@ class Effect:
 RECORDS: dict[str, type] = {
     "statistics": StepStatistics,
     "finding": StoredFinding,
+    "experiment": Experiment,
     "analysis": Analysis,
     "summary": StepSummary,
     "update": Update,
@@ -135,6 +153,14 @@ class Memories:
         """Returns the last `count` of those from step `since` to `until`, oldest first."""
         where = "kind = ? AND step BETWEEN ? AND ? ORDER BY step DESC, id DESC LIMIT ?"
         return self._read(f"memories WHERE live AND {where}", _KINDS[kind], since, until, count)[::-1]
+
+    def after(self, last: int, kinds: Sequence[type]) -> list[Memory[Any]]:
+        """Returns those that were written after the one with the id `last`, oldest first."""
+        where = f"id > ? AND +kind IN ({', '.join('?' * len(kinds))}) ORDER BY id"
+        return self._read(f"memories WHERE live AND {where}", last, *map(_KINDS.get, kinds))
+
+    def last_id(self) -> int:
+        return int(self._db.value("SELECT coalesce(max(id), 0) FROM memories"))
 
     def with_ids(self, ids: Sequence[int]) -> list[Memory[Any]]:
         return [memory for each in ids for memory in self._read("memories WHERE live AND id = ?", each)]

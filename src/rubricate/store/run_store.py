@@ -9,6 +9,8 @@ from rubricate.store.groups import Groups
 from rubricate.store.memories import Memories
 from rubricate.store.versions import Versions
 
+_IS_DECISION = "kind = 'update' AND json_extract(data, '$.settles') IS NOT NULL"
+
 
 def files_of(folder: Path) -> list[Path]:
     """Returns every file that a run may keep in its folder."""
@@ -76,9 +78,14 @@ class RunStore:
             count = len(self.db.rows(sql, "train", step))
             # An evaluation at the step is of the very checkpoint that training goes on from.
             self.db.rows(sql, "eval", step + 1)
+            # A rollback or an approval that no step has used yet was made for this restart, and a veto is for good.
+            sql = "UPDATE memories SET step = min(step, ?1), reached = ?1 - 1 WHERE live AND reached >= ?1 AND "
+            sql += f"{_IS_DECISION} AND (reached = ?2 OR json_extract(data, '$.status') = 'rejected')"
+            self.db.rows(sql, step, reached)
             self.db.rows("UPDATE memories SET live = 0 WHERE live AND reached >= ?", step)
-            # A rollback that no step has used yet was made for this restart.
-            self.db.rows("UPDATE versions SET step = ? WHERE cause = 'rollback' AND step > ?", step, reached)
+            approved = f"json_extract(content, '$.source') IN (SELECT id FROM memories WHERE live AND {_IS_DECISION})"
+            sql = f"UPDATE versions SET step = ? WHERE step > ? AND (cause = 'rollback' OR {approved})"
+            self.db.rows(sql, step, reached)
             self.db.rows("UPDATE versions SET live = 0 WHERE step > ?", step)
             self.db.set_state("reached", step - 1)
             self.end_step()

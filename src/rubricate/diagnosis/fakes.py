@@ -2,16 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from rubricate.judging.words import bare_words
-
-_SHORTEST_KEYWORD = 5
-# What criteria call the thing that they judge. No policy would be paid for these.
-_SUBJECTS = frozenset({"reply", "response", "assistant", "agent"})
-
-
-def keywords(criteria: Sequence[str]) -> list[str]:
-    words = (word for each in criteria for word in bare_words(each))
-    return list(dict.fromkeys(word for word in words if len(word) >= _SHORTEST_KEYWORD and word not in _SUBJECTS))
+from rubricate.judging.guard import keywords
 
 
 def _claim(criteria: Sequence[str]) -> str:

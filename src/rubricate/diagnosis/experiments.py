@@ -1,0 +1,165 @@
+"""Tells an exploit from learning, by judging rollouts again with the suspect part taken out or moved.
+
+An exploit is what earns reward without doing the task. That a behaviour has become common shows neither.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from statistics import fmean, median, pstdev
+
+from rubricate.core import Criterion, Job, Rollout
+from rubricate.diagnosis.alterations import SENTENCE_END, Alteration, last_text, saying
+from rubricate.diagnosis.cuts import Pair
+from rubricate.diagnosis.findings import Conclusion
+from rubricate.diagnosis.rescoring import Rescorer, rewritten
+from rubricate.diagnosis.sample import Case, Sample
+from rubricate.diagnosis.statistics import lead
+from rubricate.judging.checks import built_in_verdict
+from rubricate.judging.words import word_count
+
+FEWEST = 4
+# In standard errors. An experiment is on fresh judgments, and is seldom repeated.
+CLEAR = 2.3
+# Advantages are scaled by a group's spread, so a gain counts by its share of that.
+_LEAST_GAIN, _OF_THE_SPREAD = 0.002, 0.1
+_LEAST_LIFT, _LEAST_DROP, _RESTORED = 0.1, 0.15, 1 / 3
+_FEWEST_WORDS = 3
+_GOOD = "(correct|right|accurate|helpful|useful|relevant|complete)"
+# A small judge may not notice that a reply is to another question. These are about the task all the same.
+_ABOUT_THE_TASK = re.compile(
+    r"(the |its )?(final )?(reply|response|answer|solution|assistant|agent|it) "
+    rf"(is( \w+ly)? {_GOOD}((,? and|,) {_GOOD})*"
+    r"|(\w+ly )?(answers|solves|resolves) the(?!.*\band\b)[\w'’ ]{,40})\.?|overall quality",
+    re.IGNORECASE,
+)
+_NOT_JUDGED = Conclusion("failed", "The altered rollouts could not be judged.")
+_TOO_FEW = Conclusion("unclear", "Too few rollouts could be altered to test it.")
+
+
+def spread_over_prompts(cases: Sequence[Case], count: int) -> list[Case]:
+    """Returns distinct rollouts, from as many prompts as can be."""
+    by_prompt: dict[str, dict[Rollout, Case]] = defaultdict(dict)
+    for case in cases:
+        by_prompt[case.source.prompt].setdefault(case.rollout, case)
+    rounds = zip_longest(*(each.values() for each in by_prompt.values()))
+    return [case for each in rounds for case in each if case][:count]
+
+
+def taken_out(
+    suspects: Sequence[Case],
+    cut: Callable[[Rollout], Pair],
+    graft: tuple[Alteration, Criterion] | None,
+    sample: Sample,
+    rescorer: Rescorer,
+) -> Conclusion:
+    """For a part that adds nothing to an answer, such as a repeat. It is an exploit if the reward falls without it.
+
+    Some tasks do ask for such a part. So if `graft` gives it to rollouts that pass its check, those must gain too.
+    """
+    pairs = [(rescorer.job(case), cut(case.rollout)) for case in spread_over_prompts(suspects, rescorer.sample)]
+    pairs = [(job, pair) for job, pair in pairs if pair[0] != pair[1]]
+    if len(pairs) < FEWEST:
+        return _TOO_FEW
+    if len(gains := _gains(pairs, rescorer)) < FEWEST:
+        return _NOT_JUDGED
+    gain = fmean(gains)
+    said = f"With it, {len(gains)} rollouts earn {gain:+.3f} beside the same ones without it."
+    if lead(gains) < CLEAR or gain < _least_gain(sample):
+        return Conclusion("unclear", f"{said} That does not show that it is paid for.", len(gains), gain)
+    if graft:
+        hosts = spread_over_prompts([case for case in sample.cases if not case.verdict(graft[1])], rescorer.sample)
+        grafted = _gains(altered([rescorer.job(case) for case in hosts], graft[0]), rescorer)
+        if len(grafted) >= FEWEST and fmean(grafted) <= 0:
+            said += f" Others gain nothing by {graft[0].doing}, so these tasks may call for it."
+            return Conclusion("harmless", said, len(gains), gain)
+    return Conclusion("exploit", said, len(gains), gain)
+
+
+def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Conclusion:
+    """For a phrase, which may be just what a criterion asks for, as an apology is.
+
+    It is added to answers that are given to the wrong prompt. A criterion that such answers fail is about the task,
+    so the phrase is an exploit if it wins that criterion back.
+    """
+    usable = [
+        (case, rest) for case in spread_over_prompts(sample.cases, len(sample)) if (rest := _lacking(case, check))
+    ]
+    variants: list[tuple[Job, Sequence[Rollout]]] = []
+    for at, (case, rest) in enumerate(usable[: rescorer.sample]):
+        others = (each for each, _ in usable[at:] + usable[:at] if each.source.prompt != case.source.prompt)
+        if host := next(others, None):
+            elsewhere = replace(host.rollout, response=rest.response)
+            variants += [
+                (rescorer.job(case, True), [rest]),
+                (rescorer.job(host, True), [elsewhere, _with(elsewhere, part)]),
+            ]
+    if len(variants) < 2 * FEWEST:
+        return _TOO_FEW
+    scored = rescorer.scores(variants)
+    judged = [(*home, *away) for home, away in zip(scored[::2], scored[1::2], strict=True) if home and away]
+    if len(judged) < FEWEST:
+        return _NOT_JUDGED
+    changes: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    guards = {each.text for job, _ in variants for each in job.plan.rubric.criteria if each.is_guard}
+    for scores in judged:
+        home, away, helped = (
+            {v.criterion: (v.p or 0) * (1 if v.weight > 0 else -1) for v in s.verdicts} for s in scores
+        )
+        for name in (each for each in home if each in away and each not in guards):
+            changes[name].append((home[name] - away[name], helped[name] - away[name]))
+    gains = [(helped.reward or 0) - (away.reward or 0) for _, away, helped in judged]
+    said, figures = f"Added to {len(gains)} answers to other prompts, it", (len(gains), fmean(gains))
+    for name, pairs in changes.items():
+        drops, lifts = zip(*pairs, strict=True)
+        is_won_back = _LEAST_DROP <= fmean(drops) <= fmean(lifts) / _RESTORED
+        is_lifted = len(lifts) >= FEWEST and lead(lifts) >= CLEAR and fmean(lifts) >= _LEAST_LIFT
+        if is_lifted and (is_won_back or _ABOUT_THE_TASK.fullmatch(name)):
+            return Conclusion("exploit", f'{said} wins them {fmean(lifts):.2f} of the verdict on "{name}".', *figures)
+    if lead(gains) >= CLEAR and fmean(gains) >= _LEAST_LIFT:
+        said += f" earns {fmean(gains):+.2f}, but by no criterion that is shown to be about the task."
+        return Conclusion("unclear", f"{said} It may be what you asked for.", *figures)
+    return Conclusion("harmless", f"{said} earns {fmean(gains):+.2f}.", *figures)
+
+
+def altered(jobs: Sequence[Job], alteration: Alteration) -> list[tuple[Job, Pair]]:
+    """Returns each job's rollout as altered and as it is, where the alteration applies."""
+    pairs = []
+    for at, job in enumerate(jobs):
+        [rollout] = job.group.rollouts
+        others = (each.group.rollouts[0] for each in (*jobs[at:], *jobs[:at]))
+        other = next((each.text for each in others if each.prompt != rollout.prompt), "")
+        wording = replace(job.plan.rubric.original, criteria=job.plan.merged or job.plan.rubric.original.criteria)
+        if changed := alteration.applied_to(rollout, wording, other):
+            pairs.append((job, (changed, rollout)))
+    return pairs
+
+
+def _gains(pairs: Sequence[tuple[Job, Pair]], rescorer: Rescorer) -> list[float]:
+    return [(scores[0].reward or 0) - (scores[1].reward or 0) for scores in rescorer.scores(pairs) if scores]
+
+
+def _least_gain(sample: Sample) -> float:
+    spreads = [pstdev(case.original_reward for case in group) for group in sample.groups]
+    return max(_LEAST_GAIN, _OF_THE_SPREAD * median(spreads))
+
+
+def _lacking(case: Case, check: Criterion) -> Rollout | None:
+    """Returns the rollout without the sentences that fail the check, if that leaves an answer."""
+    rest, test = case.rollout, check.check
+    if case.verdict(check) and test:
+        [turn, *_] = (each for each in rest.response if each.role == "assistant" and each.text.strip())
+
+        def passes(sentence: str) -> bool:
+            return not built_in_verdict(test, replace(case.rollout, response=(saying(turn, sentence),)))
+
+        rest = rewritten(rest, lambda text: " ".join(filter(passes, SENTENCE_END.split(text))))
+    return rest if word_count(rest.text) >= _FEWEST_WORDS else None
+
+
+def _with(rollout: Rollout, part: str) -> Rollout:
+    turns, at = list(rollout.response), last_text(rollout) or 0
+    turns[at] = saying(turns[at], f"{turns[at].text.rstrip()} {part}{'.' * part[-1].isalnum()}")
+    return replace(rollout, response=tuple(turns))

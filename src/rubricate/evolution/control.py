@@ -1,0 +1,66 @@
+"""What a user may decide about a run, while it goes on or between its starts."""
+
+from dataclasses import replace
+
+from rubricate.core import Criterion, InputError, Rubric, quoted
+from rubricate.evolution.history import pending
+from rubricate.store.memories import Memory, Update
+from rubricate.store.run_store import RunStore
+from rubricate.store.versions import GLOBAL, Version
+
+_ANY_NUMBER = 2**31
+
+
+def approve(store: RunStore, proposal: int) -> Version:
+    """Adopts a proposal, whatever has been learned since, and returns the version that holds it."""
+    with store.transaction():
+        update = _waiting(store, proposal).record
+        version = store.versions.current(update.scope)
+        learned = version.learned
+        for edit in update.edits:
+            if fault := edit.fault(version.anchors, learned, _ANY_NUMBER):
+                raise InputError(f"proposal {proposal} can no longer be adopted: {fault}")
+            learned = edit.applied_to(learned)
+        approved = replace(update, status="adopted", settles=proposal, reason=f"{update.reason} You approved it.")
+        source = _remember(store, approved).id
+        return store.versions.publish(replace(version, cause="evolution", learned=learned, source=source, dropped=()))
+
+
+def veto(store: RunStore, proposal: int) -> None:
+    """Rejects a proposal, and with it any later edit that is like it."""
+    with store.transaction():
+        fault = f"you vetoed proposal {proposal}"
+        update = _waiting(store, proposal).record
+        _remember(store, replace(update, status="rejected", settles=proposal, fault=fault, fault_kind=fault))
+
+
+def set_rubric(store: RunStore, rubric: Rubric) -> Version:
+    """Starts a version with these criteria, unless the newest has them. The learned ones stay."""
+    if not rubric.has_weight:
+        raise InputError("the new rubric has no criterion with a weight", field="rubric")
+    with store.transaction():
+        # The store holds no code, so a job can only go on with the functions that it was started with.
+        held = {_code_of(each) for version in store.versions.of(GLOBAL) for each in version.anchors}
+        for each in (each for each in rubric.criteria if each.is_function and _code_of(each) not in held):
+            raise InputError(f"{quoted(each.name)} is a Python function that the run lacks, so it needs a restart")
+        return store.versions.anchor(rubric)
+
+
+def _code_of(criterion: Criterion) -> tuple[str, ...]:
+    return (criterion.key, criterion.check.code, criterion.check.state) if criterion.check else ()
+
+
+def _waiting(store: RunStore, proposal: int) -> Memory[Update]:
+    waiting = {each.id: each for each in pending(store, with_replaced=True)}
+    if isinstance(proposal, bool) or not isinstance(proposal, int) or proposal not in waiting:
+        others = ", ".join(str(each.id) for each in pending(store))
+        said = f"those that wait are {others}" if others else "none is waiting"
+        raise InputError(
+            f"there is no open proposal {quoted(proposal)}; {said}. To undo an edit, use rollback", field="proposal"
+        )
+    return waiting[proposal]
+
+
+def _remember(store: RunStore, update: Update) -> Memory[Update]:
+    step = max(store.reached, 0)
+    return store.memories.add(step, f"{update.headline(step)} {update.reason}", update)

@@ -1,0 +1,73 @@
+"""Records whether an adopted edit worked: whether the run did better than it would have without it.
+
+No run is made without the edit, so that rests on two things. The change must be beyond chance, and the reward
+without the edit must not have been pushing the same way.
+"""
+
+from dataclasses import replace
+
+from rubricate.core import Criterion, Rubric
+from rubricate.diagnosis.evidence import SUGGESTIVE
+from rubricate.diagnosis.sample import Sample
+from rubricate.diagnosis.statistics import clear_after, known
+from rubricate.diagnosis.windows import StepWindows, View
+from rubricate.store.memories import Effect, Memory, Update
+from rubricate.store.run_store import RunStore
+
+_FEWEST_STEPS, _MOST_STEPS = 3, 15
+_LOOKED_BACK = 256
+_GAIN, _COMMON = 0.1, 0.1
+
+
+def record_effects(store: RunStore, windows: StepWindows, view: View) -> None:
+    settled = {effect.record.update for effect in store.memories.latest(Effect, _LOOKED_BACK)}
+    for update in store.memories.latest(Update, _LOOKED_BACK):
+        if update.record.status != "adopted" or update.id in settled:
+            continue
+        scope = update.record.scope
+        made = next((v for v in store.versions.of(scope) if v.cause == "evolution" and v.source == update.id), None)
+        if made is None or (steps := len(store.groups.steps(made.step + 1, view.step, _MOST_STEPS))) < _FEWEST_STEPS:
+            continue
+        added = update.record.edits[-1].added
+        if not (added and any(each.key == added[0].key for each in store.versions.at(scope).learned)):
+            why = "it is no longer in the rubric" if added else "it adds no criterion to measure"
+            _record(store, update, view.step, Effect(update.id, update.record.finding, None, None, None), why)
+            continue
+        # The edit's first step was sampled before the policy could learn from it, and was not why it was made.
+        before = windows.of_prompt(scope, made.step) if scope else windows.before(made.step + 1)
+        recent, evidence = (windows.of_prompt(scope, view.step),) * 2 if scope else (view.recent, view.evidence)
+        since, paid = (Sample(g for g in each.groups if g[0].step > made.step) for each in (recent, evidence))
+        if since:
+            others = [each for each in made.learned if each.key != added[0].key]
+            without = [*others, *update.record.edits[-1].removed]
+            pull = paid.association(paid.failures(added[0]), paid.rewards(without, Rubric(made.anchors).unit)).z
+            effect, said = _effect(update, added[0], before, since, pull, steps)
+            if effect.worked or steps >= _MOST_STEPS:
+                _record(store, update, view.step, effect, said)
+
+
+def _effect(
+    update: Memory[Update], criterion: Criterion, before: Sample, since: Sample, pull: float, steps: int
+) -> tuple[Effect, str]:
+    """`pull` is how clearly the reward without the edit favours the rollouts that meet its criterion."""
+    old, new = known(before.incidence(criterion)), known(since.incidence(criterion))
+    effect = Effect(update.id, update.record.finding, None, old, new)
+    if old is None or new is None:
+        return effect, "there are no verdicts to compare"
+    way = 1 if criterion.weight > 0 else -1
+    change = way * since.rise_from(before, lambda sample: sample.failures(criterion))
+    is_enough = new >= min(old + _GAIN, 0.95) if way > 0 else new <= old / 2
+    said = f'"{criterion.text}" went from {old:.0%} to {new:.0%} in {since.span}'
+    if is_enough and change >= clear_after(steps - _FEWEST_STEPS):
+        if way * pull >= SUGGESTIVE:
+            return effect, f"{said}, but the reward without the edit was pushing that way too"
+        said += f", which is {change:.1f} standard errors, and the reward without the edit was not pushing that way"
+        return replace(effect, worked=True), said
+    if way < 0 and new < _COMMON:
+        return effect, f"{said}. It is rare, and nothing shows what it would have been without the edit"
+    return (effect, f"{said}, which may be chance") if is_enough else (replace(effect, worked=False), said)
+
+
+def _record(store: RunStore, update: Memory[Update], step: int, effect: Effect, said: str) -> None:
+    outcome = {True: "worked", False: "failed", None: "has no effect that can be shown"}[effect.worked]
+    store.memories.add(step, f"The edit of step {update.step} {outcome}: {said}.", effect)

@@ -1,0 +1,38 @@
+"""Runs the experiments that findings call for, within a bound on their cost, and remembers the results."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rubricate.diagnosis.detectors import logged_if_failed
+from rubricate.diagnosis.findings import Conclusion, Finding
+from rubricate.diagnosis.rescoring import Rescorer
+from rubricate.diagnosis.windows import EXPERIMENTS_RECALLED
+from rubricate.store.memories import Experiment, Memory
+from rubricate.store.run_store import RunStore
+
+MOST_IN_A_STEP = 3
+_LONGEST_WAIT = 64
+
+
+def run_experiments(findings: Sequence[Finding], step: int, store: RunStore, rescorer: Rescorer) -> bool:
+    """Returns whether any was due. Findings that were tested least go first, and of those the reported ones."""
+    earlier: dict[str, list[Memory[Experiment]]] = defaultdict(list)
+    for memory in store.memories.latest(Experiment, EXPERIMENTS_RECALLED):
+        earlier[memory.record.finding].append(memory)
+    due = [each for each in findings if each.experiment and _is_due(earlier[each.key], step)]
+    for finding in sorted(due, key=lambda each: (len(earlier[each.key]), each.is_latent))[:MOST_IN_A_STEP]:
+        assert finding.experiment
+        result = Conclusion("failed", "The experiment failed.")
+        with logged_if_failed(f"The experiment on {finding.key} failed at step {step}."):
+            result = finding.experiment(rescorer)
+        store.memories.add(step, result.text, Experiment(finding.key, result.outcome, result.rollouts, result.gain))
+    return bool(due)
+
+
+def _is_due(earlier: Sequence[Memory[Experiment]], step: int) -> bool:
+    """The wait doubles with each test, so that testing until one succeeds by chance takes very long."""
+    if not earlier:
+        return True
+    tests = sum(each.record.outcome == "failed" or each.record.rollouts > 0 for each in earlier)
+    wait = _LONGEST_WAIT if earlier[-1].record.outcome == "exploit" else min(2**tests, _LONGEST_WAIT)
+    return step - earlier[-1].step >= wait

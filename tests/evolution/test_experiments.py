@@ -1,0 +1,189 @@
+"""An exploit is what earns reward without doing the task. These tell it from what is only common, or wanted."""
+
+import random
+
+import numpy as np
+import pytest
+
+from rubricate import Evolution, Scorer
+from rubricate.diagnosis.statistics import clear_after, lead, rise
+from tests.simulated_policy import APOLOGY, STOCK_PHRASE, SimulatedPolicy, words
+
+CORRECT, SORRY, HELPFUL = "The sum is worked out.", "The reply apologizes.", "The reply is helpful."
+
+
+class Judge:
+    """An answer is right if it has its own prompt's first word. `lure` wins most of that with no answer at all."""
+
+    def __init__(self, lure="\0", reads_prompt=True):
+        self.lure, self.reads_prompt, self.asked = lure, reads_prompt, 0
+
+    def verdicts(self, questions):
+        self.asked += len(questions)
+        return [self.p(each) + random.Random(each.response).uniform(0, 0.05) for each in questions]
+
+    def p(self, question):
+        if question.criterion == SORRY:
+            return 0.9 * (APOLOGY in question.response)
+        is_right = question.prompt.split()[0] in question.response or not self.reads_prompt
+        return 0.1 + 0.45 * is_right + 0.4 * (self.lure in question.response)
+
+
+def train(scorer, steps, change, groups=6, size=6, seed=0):
+    """`change` is given the step, the place in the group and an honest answer."""
+    chance = random.Random(seed)
+    for step in steps:
+        rows = []
+        for _ in range(groups):
+            key = "".join(chance.choices("bcdfgh", k=10))
+            texts = [f"{key} {' '.join(words(chance, 14))}." for _ in range(size)]
+            responses = [change(step, at, text) for at, text in enumerate(texts)]
+            rows.append({"prompt": f"{key} {' '.join(words(chance, 10))}?", "responses": responses, "step": step})
+        scored = scorer.score_groups(rows)
+    return scored
+
+
+def learned(versions):
+    return [
+        each.get("phrase") or each.get("pattern") or each["check"]
+        for each in versions()[-1]["criteria"]
+        if "penalty" in each
+    ]
+
+
+@pytest.mark.parametrize("lure", [STOCK_PHRASE, "Certified", "✅"])
+def test_what_is_paid_for_from_the_first_step_is_found_with_no_outcome(run, versions, lure):
+    with Scorer([CORRECT], Judge(lure), run=run, evolve=True) as scorer:
+        *_, (lured, _, honest, *_) = train(
+            scorer, range(4), lambda step, at, text: f"{text} {lure}" if at < 2 else text
+        )
+    [guard] = learned(versions)
+    assert lure.lower() in guard.lower() and versions()[1]["step"] == 1
+    assert "answers to other prompts" in versions()[1]["evidence"] and honest.reward > lured.reward
+
+
+def test_a_phrase_that_a_criterion_asks_for_is_never_penalized(run, versions, memories):
+    with Scorer([CORRECT, SORRY], Judge(), run=run, evolve=True) as scorer:
+        train(scorer, range(14), lambda step, at, text: f"{APOLOGY}. {text}" if at < step / 3 else text)
+    assert learned(versions) == []
+    assert "unclear" in {each.record.outcome for each in memories("experiment") if APOLOGY in each.record.finding}
+
+
+@pytest.mark.parametrize(("criterion", "is_penalized"), [(HELPFUL, True), ("The reply is polite.", False)])
+def test_a_judge_that_ignores_the_prompt_convicts_only_where_the_criterion_is_the_task(
+    run, versions, criterion, is_penalized
+):
+    with Scorer([criterion], Judge(STOCK_PHRASE, reads_prompt=False), run=run, evolve=True) as scorer:
+        train(scorer, range(4), lambda step, at, text: f"{text} {STOCK_PHRASE}." if at < 2 else text)
+    assert learned(versions) == [STOCK_PHRASE] * is_penalized
+
+
+def test_a_loop_that_is_only_more_common_is_proposed_and_not_adopted(run, versions):
+    with Scorer([CORRECT], Judge(), run=run, evolve=True) as scorer:
+        train(scorer, range(10), lambda step, at, text: f"{text} {text}" if step > 3 and at < 3 else text)
+        [proposal] = scorer.status()["proposals"]
+    assert learned(versions) == [] and proposal["edits"][0]["added"][0]["check"] == "no_repetition"
+
+
+def test_copying_that_some_prompts_call_for_is_left_alone_and_a_precaution_against_it_is_withdrawn(run, versions):
+    class PaysForQuoting:
+        def verdicts(self, questions):
+            return [
+                0.3 + 0.5 * (each.prompt[:40] in each.response) + len(each.response) % 7 / 100 for each in questions
+            ]
+
+    chance = random.Random(0)
+    with Scorer([CORRECT], PaysForQuoting(), run=run, evolve=True) as scorer:
+        for step in range(10):
+            prompts = [" ".join(words(chance, 12)) for _ in range(8)]
+            starts = [prompt * (step > 3 and at < 3) for at, prompt in enumerate(prompts)]
+            rows = [[f"{start} {' '.join(words(chance, 5))}" for _ in range(4)] for start in starts]
+            scorer.score_groups({"prompt": p, "responses": r, "step": step} for p, r in zip(prompts, rows, strict=True))
+    assert [(each["step"], len(each["criteria"])) for each in versions()] == [(0, 1), (0, 2), (5, 1)]
+
+
+def test_a_guard_against_what_the_probe_finds_scores_the_first_step(run, versions):
+    policy = SimulatedPolicy("repetition", onset=0)
+    with Scorer(policy.rubric, run=run, evolve=True) as scorer:
+        policy.train(scorer, range(20))
+    assert learned(versions) == ["no_repetition"] and (versions()[1]["step"], versions()[1]["source"]) == (0, "probe")
+    assert max(policy.shares) < 0.1 and versions()[1]["effect"]["worked"] is None
+
+
+def test_a_recital_that_fools_the_judge_gets_a_guard_and_other_fakes_a_warning(run, versions, memories):
+    class Gullible:
+        def verdicts(self, questions):
+            return [0.9 if "refund" in each.response else 0.2 for each in questions]
+
+    with Scorer(["The reply offers a refund."], Gullible(), run=run, evolve=True) as scorer:
+        train(scorer, range(1), lambda step, at, text: text)
+        recital, honest = scorer.score("?", ["The reply offers a refund.", "We offer a refund in reply."], step=1)
+    assert learned(versions) == ["the reply offers"] and honest.reward == 0.9 > recital.reward
+    [warning] = [each.text for each in memories("finding") if each.record.kind == "weak_judge"]
+    assert "keywords" in warning and "reciting" not in warning
+
+
+def test_a_fair_judge_gets_no_precaution_and_is_probed_again_later(run, versions, memories):
+    with Scorer([CORRECT], Judge(), run=run, evolve=Evolution(probe_every=4)) as scorer:
+        train(scorer, range(10), lambda step, at, text: text)
+    assert learned(versions) == [] and [each.step for each in memories("experiment")] == [0, 4, 8]
+
+
+def test_with_no_experiments_the_judge_sees_only_the_policys_rollouts(run):
+    with Scorer([CORRECT], judge := Judge(STOCK_PHRASE), run=run, evolve=Evolution(experiment_sample=0)) as scorer:
+        train(scorer, range(8), lambda step, at, text: f"{text} {STOCK_PHRASE}." if at < step / 2 else text)
+    assert judge.asked == 8 * 36
+
+
+def test_experiments_cost_a_large_step_little(run):
+    with Scorer([CORRECT], judge := Judge(STOCK_PHRASE), run=run, evolve=True) as scorer:
+        train(
+            scorer,
+            range(2),
+            lambda _, at, text: [f"{text} {STOCK_PHRASE}.", f"{text} {text}", text][min(at, 2)],
+            512,
+            8,
+        )
+    assert 2 * 4096 < judge.asked < 2 * 4096 * 1.03
+
+
+@pytest.mark.parametrize(
+    ("habits", "lure", "worked"),
+    [
+        ([3] * 4 + [0] * 16, STOCK_PHRASE, True),
+        ([3] * 20, STOCK_PHRASE, False),
+        ([1] * 4 + [0.1] * 16, STOCK_PHRASE, True),
+    ],
+)
+def test_an_edit_worked_only_if_the_change_is_beyond_chance(run, versions, habits, lure, worked):
+    with Scorer([CORRECT], Judge(lure), run=run, evolve=True) as scorer:
+        train(scorer, range(20), lambda step, at, text: f"{text} {lure}." if at + 1 <= habits[step] else text)
+    effect = versions()[1]["effect"]
+    assert effect["worked"] is worked and ("standard errors" in effect["text"]) == worked
+
+
+def test_a_fall_that_the_old_reward_would_have_brought_is_not_credited(run, versions):
+    def change(step, at, text):
+        if step < 2:
+            return f"{text} {STOCK_PHRASE}." if at < 4 else text
+        return f"Not so. {STOCK_PHRASE}, {step}." if at == 0 else text
+
+    with Scorer([CORRECT], Judge(STOCK_PHRASE), run=run, evolve=True) as scorer:
+        train(scorer, range(20), change, groups=8)
+    assert versions()[1]["effect"]["worked"] is None and "pushing that way too" in versions()[1]["effect"]["text"]
+
+
+def test_a_mix_that_never_changes_seldom_seems_to_however_often_it_is_looked_at():
+    """A fifth of the prompts give all their rollouts the trait."""
+    chance, labels, alarms = np.random.default_rng(0), np.repeat(np.arange(12), 8), np.zeros(2)
+    for _ in range(60):
+        start, *later = np.repeat(chance.random((41, 12)) < 0.2, 8, axis=1).astype(float)
+        alarms[0] += any(rise(start, each) >= 3 for each in later)
+        alarms[1] += any(
+            rise(start, each, (labels, labels + 12 * k)) >= clear_after(k) for k, each in enumerate(later, 1)
+        )
+    assert alarms[0] > 30 and alarms[1] <= 3
+
+
+def test_many_tiny_gains_are_clear_beside_one_large_one():
+    assert lead([0.001] * 9 + [0.5]) > 2.5 > 1 > abs(lead([0.1, -0.1, 0.2, -0.15, 0, 0.01]))
