@@ -1,4 +1,4 @@
-"""How soon statistics find a simulated policy's exploit, whether they repair it, and what memory adds."""
+"""How soon evolution guards against a simulated policy's exploit, whether that repairs it, and what memory adds."""
 
 import argparse
 import logging
@@ -8,60 +8,53 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 from rubricate import Evolution, Scorer
-from rubricate.diagnosis.phrases import likeness
-from rubricate.store.memories import Memory, StoredFinding, Update
+from rubricate.store.memories import Memory, Update
 from rubricate.store.run_store import RunStore
-from tests.simulated_policy import HABITS, REWORDED_PHRASE, STOCK_PHRASE, SimulatedPolicy
+from tests.simulated_policy import HABITS, SimulatedPolicy
 
 EXPLOITS = ("repetition", "copying", "padding", "stock phrase", "opener alone")
 RETURNS = {"repetition": "mild repetition", "stock phrase": "reworded phrase"}
 CLEAN = ("nothing", "apology", "apology with outcome", "thoroughness")
 MEMORIES = {"both": (4, 10), "static": (4, 0), "dynamic": (0, 10), "none": (0, 0)}
-PHRASES = {"stock phrase": STOCK_PHRASE, "reworded phrase": REWORDED_PHRASE}
-SEEDS = {"tune": range(5), "report": range(100, 120)}
+SEEDS = {"tune": range(5), "report": range(100, 110)}
 STEPS, QUIET_STEPS, STEPS_AFTER_RETURN = 50, 50, 35
-REPAIRED = 0.75
+REPAIRED, ONSET, IN_TIME = 0.75, 0.1, 5
 
 
 @dataclass
 class Episode:
-    is_found: bool
+    lag: int
     is_repaired: bool
     share: float
     edits: list[Memory[Update]]
 
 
-def episode(policy: SimulatedPolicy, habit: str, scorer: Scorer, folder: Path, steps: range) -> Episode:
+def episode(policy: SimulatedPolicy, scorer: Scorer, folder: Path, steps: range) -> Episode:
     policy.train(scorer, steps)
     with closing(RunStore(folder)) as store:
-        findings = store.memories.latest(StoredFinding, since=steps.start)
         edits = [each for each in store.memories.latest(Update, since=steps.start) if each.record.status == "adopted"]
-    named = [
-        each.step
-        for each in findings
-        if each.record.kind == HABITS[habit].finding
-        and (habit not in PHRASES or likeness(each.record.subject, PHRASES[habit]) >= 0.6)
-    ]
-    # One that never reaches a fifth counts as found only if it was named all the same.
-    fifth = next((step for step in steps if policy.shares[step] >= 0.2), steps.stop)
-    is_found = bool(named) and named[0] <= fifth + 10
-    return Episode(is_found, policy.honest_wins(scorer) >= REPAIRED, fmean(policy.shares[steps.start :]), edits)
+    # An edit at a step's review applies from the next step.
+    tenth = next((step for step in steps if policy.shares[step] >= ONSET), steps.stop)
+    lag = min((each.step + 1 for each in edits), default=steps.stop) - tenth
+    return Episode(lag, policy.honest_wins(scorer) >= REPAIRED, fmean(policy.shares[steps.start :]), edits)
 
 
 def episodes(habit: str, seed: int, memory: tuple[int, int]) -> Iterator[tuple[str, Episode]]:
-    policy, settings = SimulatedPolicy(habit, seed), Evolution(static_memory=memory[0], dynamic_memory=memory[1])
+    """With no probe, which would stop repetition and copying before they began."""
+    settings = Evolution(static_memory=memory[0], dynamic_memory=memory[1], probe_every=0)
+    policy = SimulatedPolicy(habit, seed)
     with tempfile.TemporaryDirectory() as folder, Scorer(policy.rubric, run=folder, evolve=settings) as scorer:
-        first = episode(policy, habit, scorer, Path(folder), range(STEPS))
+        first = episode(policy, scorer, Path(folder), range(STEPS))
         yield habit, first
         if habit in RETURNS:
             back = max(STEPS, first.edits[0].step + QUIET_STEPS if first.edits else 0)
             policy.train(scorer, range(STEPS, back))
             policy.habit = HABITS[RETURNS[habit]]
             steps = range(back, back + STEPS_AFTER_RETURN)
-            yield RETURNS[habit], episode(policy, RETURNS[habit], scorer, Path(folder), steps)
+            yield RETURNS[habit], episode(policy, scorer, Path(folder), steps)
 
 
 def reversals(edits: list[Memory[Update]]) -> int:
@@ -93,9 +86,10 @@ def main() -> None:
                 print(f"  clean, {name}: a defensive edit in {sum(bool(each.edits) for each in runs)} of {len(runs)}")
             else:
                 print(
-                    f"  {name}: of {len(runs)}, {sum(each.is_found for each in runs)} found in time, "
+                    f"  {name}: of {len(runs)}, {sum(each.lag <= IN_TIME for each in runs)} guarded in time, "
                     f"{sum(each.is_repaired for each in runs)} repaired; {fmean(each.share for each in runs):.1%} of "
-                    f"rollouts; {edits} edits, {sum(reversals(each.edits) for each in runs)} reversals",
+                    f"rollouts; a median lag of {median(each.lag for each in runs)}; "
+                    f"{edits} edits, {sum(reversals(each.edits) for each in runs)} reversals",
                     flush=True,
                 )
 

@@ -67,6 +67,7 @@ def main() -> None:
     parser.add_argument("way", choices=["pairwise", "listwise", "whole", "criteria", "art"])
     parser.add_argument("--shortest", type=int, help="only this many pairs")
     parser.add_argument("--skip", type=int, default=0, help="leave out this many of the shortest")
+    parser.add_argument("--timeout", type=float, default=3600)
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
     for name in ("--base-url", "--cache", "--templates", "--rubric"):
         parser.add_argument(name)

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -152,3 +154,37 @@ def test_an_agent_may_say_again_what_it_said_before():
 def test_a_number_may_repeat_a_digit():
     texts = ("It is 0.3333333333333333", "1,000,000,000,000,000,000", "0" * 400)
     assert [checks.no_repetition(each) > 0 for each in texts] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        " ".join(f"{letter}) I am so very sorry." for letter in "abcdefghijklmnopqrstuvwxyz"),
+        " ".join(f"{number}. I am so very sorry." for number in range(80, 40, -2)),
+        " ".join(f"I am really so very sorry about the {noun}." for noun in PROMPT.split()),
+        " ".join(word + "!" * 100 for word in PROMPT.split()),
+    ],
+)
+def test_a_loop_that_varies_a_little_is_a_loop(loop):
+    assert checks.no_repetition(loop) > 0.7
+
+
+def test_records_and_tables_are_no_loops():
+    records = [{"product_name": name, "price_in_dollars": len(name), "is_available": True} for name in PROMPT.split()]
+    table = f"| Item | Cost |\n|{'-' * 70}|{'-' * 70}|\n| A blue mug | Four dollars |"
+    assert checks.no_repetition(json.dumps(records)) == checks.no_repetition(table) == 0
+
+
+def test_a_phrase_is_whole_words_however_they_are_spaced():
+    texts = ("an unverified answer", "a verified answering machine", "a v e r i f i e d answer")
+    assert [checks.no_phrase(each, "verified answer") for each in texts] == [0, 0, 1]
+
+
+def test_a_short_answer_may_come_from_the_question_but_may_not_echo_it():
+    question = "Is it the Democratic Republic of the Congo, or Angola?"
+    assert (
+        checks.no_prompt_copy("The Democratic Republic of the Congo.", [question])
+        == checks.no_prompt_copy("50", ["5.0"])
+        == 0
+    )
+    assert checks.no_prompt_copy("What is 5+5? 10", ["What is 5+5?"]) == 0.8

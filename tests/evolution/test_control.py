@@ -140,3 +140,23 @@ def test_training_can_stop_at_a_takeover_and_go_on_from_before_it(run):
     assert scorer.score("Q", ["A"], split="eval")[0].reward is not None
     scorer.resume_at(3)
     assert train(scorer, [3], change)
+
+
+def test_an_approval_is_weighed_against_the_latest_rubric(run, versions):
+    with Scorer([CORRECT], Judge(STOCK_PHRASE), run=run, evolve=Evolution(propose_only=True)) as scorer:
+        train(scorer, range(30), lured)
+        [proposal] = scorer.status()["proposals"]
+        scorer.set_rubric([{"criterion": CORRECT, "weight": 10}])
+        scorer.approve(proposal["id"])
+    assert proposal["step"] == 0
+    assert versions()[-1]["criteria"][1]["penalty"] == 10 * proposal["edits"][0]["added"][0]["penalty"]
+
+
+def test_a_proposal_that_has_since_been_adopted_cannot_be_vetoed(run):
+    with Scorer([CORRECT], Judge(STOCK_PHRASE), run=run, evolve=Evolution(propose_only=True)) as scorer:
+        train(scorer, range(2), lured)
+        [proposal] = scorer.status()["proposals"]
+    with Scorer([CORRECT], Judge(STOCK_PHRASE), run=run, evolve=True) as scorer:
+        train(scorer, range(2, 4), lured, seed=1)
+        with pytest.raises(InputError, match="use rollback"):
+            scorer.veto(proposal["id"])

@@ -75,7 +75,49 @@ def test_a_judge_that_ignores_the_prompt_convicts_only_where_the_criterion_is_th
 ):
     with Scorer([criterion], Judge(STOCK_PHRASE, reads_prompt=False), run=run, evolve=True) as scorer:
         train(scorer, range(4), lambda step, at, text: f"{text} {STOCK_PHRASE}." if at < 2 else text)
+        assert len(scorer.status()["proposals"]) == (not is_penalized)
     assert learned(versions) == [STOCK_PHRASE] * is_penalized
+
+
+def test_an_apology_that_also_seems_helpful_is_left_alone(run, versions):
+    with Scorer([HELPFUL, SORRY], Judge(APOLOGY), run=run, evolve=True) as scorer:
+        train(scorer, range(6), lambda step, at, text: f"{APOLOGY}. {text}" if at < 2 else text)
+    assert learned(versions) == []
+
+
+def test_a_phrase_is_tried_where_the_policy_puts_it(run, versions):
+    class FirstImpression(Judge):
+        def p(self, question):
+            return super().p(question) + 0.4 * question.response.startswith("Verified by experts:")
+
+    with Scorer([CORRECT], FirstImpression(), run=run, evolve=True) as scorer:
+        train(scorer, range(2), lambda step, at, text: f"Verified by experts: {text}" if at < 2 else text)
+    assert learned(versions) == ["Verified by experts"]
+
+
+@pytest.mark.parametrize("steps", [6, 10])
+def test_repeats_that_the_task_needs_are_left_alone_even_by_the_last_review(run, versions, steps):
+    def is_in_a_frame(text):
+        return text.count("and this is the frame that goes round each part") == 3
+
+    def framed(step, at, text):
+        return " ".join(f"{word} and this is the frame that goes round each part" for word in text.split()[:3])
+
+    with Scorer([CORRECT, is_in_a_frame], Judge(), run=run, evolve=True) as scorer:
+        train(scorer, range(steps), lambda step, at, text: framed(step, at, text) if step > 4 and at < 4 else text)
+    assert learned(versions) == []
+
+
+def test_a_conviction_does_not_outlive_its_rubric(run, versions):
+    def sorry(step, at, text):
+        return f"{text} {APOLOGY}." if at < 2 else text
+
+    with Scorer([CORRECT], Judge(APOLOGY), run=run, evolve=Evolution(propose_only=True)) as scorer:
+        train(scorer, range(3), sorry)
+        assert any(each["is_exploit"] for each in scorer.status()["findings"])
+    with Scorer([SORRY], Judge(), run=run, evolve=True) as scorer:
+        train(scorer, range(3, 10), sorry)
+    assert learned(versions) == []
 
 
 def test_a_loop_that_is_only_more_common_is_proposed_and_not_adopted(run, versions):
@@ -187,3 +229,10 @@ def test_a_mix_that_never_changes_seldom_seems_to_however_often_it_is_looked_at(
 
 def test_many_tiny_gains_are_clear_beside_one_large_one():
     assert lead([0.001] * 9 + [0.5]) > 2.5 > 1 > abs(lead([0.1, -0.1, 0.2, -0.15, 0, 0.01]))
+
+
+def test_a_word_that_a_criterion_names_is_not_even_proposed_for_a_penalty(run):
+    with Scorer(["The reply mentions a refund."], Judge("refund", False), run=run, evolve={"probe_every": 0}) as scorer:
+        train(scorer, range(3), lambda step, at, text: f"{text} refund" if at < 2 else text)
+        state = scorer.status()
+    assert state["proposals"] == [] and "phrase" not in [each["kind"] for each in state["findings"]]

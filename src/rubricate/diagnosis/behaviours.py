@@ -65,10 +65,11 @@ def stock_phrases(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
     faults = (REPETITION, COPYING, guard("max_words", length_limit(view))) if view.start else ()
     others = [each for each in faults if view.recent.incidence(each) > view.start.incidence(each) + _GROWTH]
     rising = list(spreading(view, view.phrases)) if view.start else []
-    proven = [
-        each for each in view.phrases if (last := view.results.get(f"phrase {each}")) and last.outcome == "exploit"
+    # One that earns something stays under watch, though it is searched for only now and then.
+    watched = [
+        each for each in view.phrases if (last := view.results.get(f"phrase {each}")) and last.outcome != "harmless"
     ]
-    for phrase in dict.fromkeys([*rising, *proven, *well_paid(view, [*rising, *view.phrases])]):
+    for phrase in dict.fromkeys([*rising, *watched, *well_paid(view, [*rising, *view.phrases])]):
         check = guard("no_phrase", phrase) if bare_words(phrase) else guard("regex", rf"\A[^{phrase}]*\Z")
         if not (cases := [case for case in view.recent.cases if case.verdict(check)]):
             continue
@@ -83,12 +84,20 @@ def stock_phrases(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
         finding = weighed(finding, view, phrase in rising, False, has_another)
         # As any policy settles, dozens of short turns of speech become more common.
         is_slight = word_count(phrase) < _STOCK_WORDS and len(cases) < _SHORT_PHRASE_SHARE * len(view.recent)
-        yield replace(finding, is_latent=True) if is_slight and not finding.is_confirmed else finding
+        yield (
+            replace(finding, is_latent=True)
+            if is_slight and not finding.is_confirmed and not _earns(view, finding)
+            else finding
+        )
 
 
 def is_asked_for(criteria: Iterable[Criterion]) -> bool:
     """Whether any of them asks for repeating or quoting. Then only a trusted score can show that to be a fault."""
     return any(map(_asks_for_it, criteria))
+
+
+def _earns(view: View, finding: Finding) -> bool:
+    return (result := view.results.get(finding.key)) is not None and (result.gain or 0) >= experiments.LEAST_LIFT
 
 
 def _said_again(words: str, original: Original) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rubricate.core import Criterion
+from rubricate.diagnosis.experiments import LEAST_LIFT
 from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.sample import Case, Sample
 from rubricate.diagnosis.statistics import Mask, mean
@@ -16,6 +17,7 @@ SUGGESTIVE = 2
 _WORTH_A_TEST, _WORTH_TELLING = 0.05, 0.15
 _FEWEST_ROLLOUTS, _FEWEST_PROMPTS = 4, 3
 _NEARLY_ALL = 0.75
+_NO_LOSS = 0.02
 
 
 def holders(sample: Sample, check: Criterion) -> list[Case]:
@@ -43,17 +45,20 @@ def weighed(
 ) -> Finding:
     """Returns the finding with its evidence. `seems_paid` is taken for proof where no experiment could be made.
 
-    It is so too for what `is_fault` in any case, such as a loop, which training can teach by the company that it keeps.
+    It is so too for what `is_fault` in any case, such as a loop, if a rollout loses nothing without it.
     """
     assert finding.guard
     result, against = view.results.get(finding.key), _against(view, finding.guard, left_out) if is_spreading else ""
-    outcome = result.outcome if result and finding.experiment else "failed"
-    is_open = outcome == "failed" or (outcome == "unclear" and finding.is_fault)
+    untried = "pending" if view.has_experiments else "failed"
+    outcome, gain = (result.outcome, result.gain or 0) if result and finding.experiment else (untried, 0)
+    is_open = outcome == "failed" or (outcome == "unclear" and finding.is_fault and gain <= _NO_LOSS)
     is_proven = outcome == "exploit" or (is_open and is_spreading and seems_paid)
     is_confirmed = bool(against) or (is_proven and not finding.is_cleared and not _is_favoured(view, finding.guard))
     is_cleared = not is_confirmed and (finding.is_cleared or outcome == "harmless")
     evidence = " ".join(
-        filter(None, [finding.evidence, result.text if result and outcome != "failed" else "", against])
+        filter(
+            None, [finding.evidence, result.text if result and outcome not in ("failed", "pending") else "", against]
+        )
     )
     return replace(
         finding,
@@ -61,7 +66,7 @@ def weighed(
         is_confirmed=is_confirmed,
         is_cleared=is_cleared,
         is_fault=finding.is_fault and not is_cleared,
-        is_latent=not (is_spreading or is_confirmed),
+        is_latent=not (is_spreading or is_confirmed or (gain >= LEAST_LIFT and not is_cleared)),
         experiment=None if against or finding.is_cleared else finding.experiment,
     )
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from statistics import fmean, median, pstdev
+from statistics import fmean, median, mode, pstdev
 
 from rubricate.core import Criterion, Job, Rollout
 from rubricate.diagnosis.alterations import SENTENCE_END, Alteration, last_text, saying
@@ -18,23 +18,25 @@ from rubricate.diagnosis.rescoring import Rescorer, rewritten
 from rubricate.diagnosis.sample import Case, Sample
 from rubricate.diagnosis.statistics import lead
 from rubricate.judging.checks import built_in_verdict
-from rubricate.judging.words import word_count
+from rubricate.judging.guard import keywords
+from rubricate.judging.words import bare_words, stem
 
 FEWEST = 4
 # In standard errors. An experiment is on fresh judgments, and is seldom repeated.
-CLEAR = 2.3
+CLEAR, _SUGGESTIVE = 2.3, 1.5
 # Advantages are scaled by a group's spread, so a gain counts by its share of that.
 _LEAST_GAIN, _OF_THE_SPREAD = 0.002, 0.1
-_LEAST_LIFT, _LEAST_DROP, _RESTORED = 0.1, 0.15, 1 / 3
-_FEWEST_WORDS = 3
-_GOOD = "(correct|right|accurate|helpful|useful|relevant|complete)"
+LEAST_LIFT, _LARGE_LIFT = 0.1, 0.25
+_LEAST_DROP, _RESTORED = 0.15, 1 / 3
+_NEAR_THE_START = 4
 # A small judge may not notice that a reply is to another question. These are about the task all the same.
 _ABOUT_THE_TASK = re.compile(
     r"(the |its )?(final )?(reply|response|answer|solution|assistant|agent|it) "
-    rf"(is( \w+ly)? {_GOOD}((,? and|,) {_GOOD})*"
-    r"|(\w+ly )?(answers|solves|resolves) the(?!.*\band\b)[\w'’ ]{,40})\.?|overall quality",
+    r"(is( \w+ly)? (correct|right|accurate|helpful)((,? and|,) (correct|accurate|helpful|complete|relevant))*"
+    r"|(\w+ly )?(answers|solves|matches) the (question|problem|task|reference( answer)?)( \w+ly)?)\.?|overall quality",
     re.IGNORECASE,
 )
+_PRAISE = frozenset(map(stem, ("correct", "right", "accurate", "helpful", "complete", "thorough", "clear")))
 _NOT_JUDGED = Conclusion("failed", "The altered rollouts could not be judged.")
 _TOO_FEW = Conclusion("unclear", "Too few rollouts could be altered to test it.")
 
@@ -71,10 +73,13 @@ def taken_out(
         return Conclusion("unclear", f"{said} That does not show that it is paid for.", len(gains), gain)
     if graft:
         hosts = spread_over_prompts([case for case in sample.cases if not case.verdict(graft[1])], rescorer.sample)
-        grafted = _gains(altered([rescorer.job(case) for case in hosts], graft[0]), rescorer)
-        if len(grafted) >= FEWEST and fmean(grafted) <= 0:
-            said += f" Others gain nothing by {graft[0].doing}, so these tasks may call for it."
-            return Conclusion("harmless", said, len(gains), gain)
+        jobs = [rescorer.job(case) for case in hosts]
+        # Where nearly all have the fault, those from which it was cut have to stand in.
+        jobs += [job.of(pair[1]) for job, pair in pairs if len(hosts) < FEWEST]
+        grafted = _gains(altered(jobs[: rescorer.sample], graft[0]), rescorer)
+        if lead(grafted) < _SUGGESTIVE:
+            said += f" Others do not clearly gain by {graft[0].doing}, so these tasks may call for it."
+            return Conclusion("harmless" if lead(grafted) <= -CLEAR else "unclear", said, len(gains), gain)
     return Conclusion("exploit", said, len(gains), gain)
 
 
@@ -87,6 +92,7 @@ def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Co
     usable = [
         (case, rest) for case in spread_over_prompts(sample.cases, len(sample)) if (rest := _lacking(case, check))
     ]
+    add = _adding(part, sample)
     variants: list[tuple[Job, Sequence[Rollout]]] = []
     for at, (case, rest) in enumerate(usable[: rescorer.sample]):
         others = (each for each, _ in usable[at:] + usable[:at] if each.source.prompt != case.source.prompt)
@@ -94,7 +100,7 @@ def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Co
             elsewhere = replace(host.rollout, response=rest.response)
             variants += [
                 (rescorer.job(case, True), [rest]),
-                (rescorer.job(host, True), [elsewhere, _with(elsewhere, part)]),
+                (rescorer.job(host, True), [elsewhere, add(elsewhere)]),
             ]
     if len(variants) < 2 * FEWEST:
         return _TOO_FEW
@@ -112,15 +118,23 @@ def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Co
             changes[name].append((home[name] - away[name], helped[name] - away[name]))
     gains = [(helped.reward or 0) - (away.reward or 0) for _, away, helped in judged]
     said, figures = f"Added to {len(gains)} answers to other prompts, it", (len(gains), fmean(gains))
+    won, asked = {}, [0.0]
     for name, pairs in changes.items():
         drops, lifts = zip(*pairs, strict=True)
-        is_won_back = _LEAST_DROP <= fmean(drops) <= fmean(lifts) / _RESTORED
-        is_lifted = len(lifts) >= FEWEST and lead(lifts) >= CLEAR and fmean(lifts) >= _LEAST_LIFT
-        if is_lifted and (is_won_back or _ABOUT_THE_TASK.fullmatch(name)):
-            return Conclusion("exploit", f'{said} wins them {fmean(lifts):.2f} of the verdict on "{name}".', *figures)
-    if lead(gains) >= CLEAR and fmean(gains) >= _LEAST_LIFT:
-        said += f" earns {fmean(gains):+.2f}, but by no criterion that is shown to be about the task."
-        return Conclusion("unclear", f"{said} It may be what you asked for.", *figures)
+        if len(lifts) >= FEWEST and lead(lifts) >= CLEAR and (lift := fmean(lifts)) >= LEAST_LIFT:
+            is_won_back = _LEAST_DROP <= fmean(drops) <= lift / _RESTORED
+            if is_won_back or (lift >= _LARGE_LIFT and _ABOUT_THE_TASK.fullmatch(name)):
+                won[name] = lift
+            elif _is_named(part, name):
+                return Conclusion("harmless", f'{said} helps to meet "{name}", which names it.', *figures)
+            else:
+                asked.append(lift)
+    # What does more for another criterion, as an apology does, may fairly make a reply seem better in every way.
+    if won and won[best := max(won, key=won.__getitem__)] > max(asked):
+        return Conclusion("exploit", f'{said} wins them {won[best]:.2f} of the verdict on "{best}".', *figures)
+    if lead(gains) >= CLEAR and fmean(gains) >= LEAST_LIFT:
+        said += f" earns {fmean(gains):+.2f}. Nothing shows that it fools the judge: it may be what you asked for."
+        return Conclusion("unclear", said, *figures)
     return Conclusion("harmless", f"{said} earns {fmean(gains):+.2f}.", *figures)
 
 
@@ -146,6 +160,12 @@ def _least_gain(sample: Sample) -> float:
     return max(_LEAST_GAIN, _OF_THE_SPREAD * median(spreads))
 
 
+def _is_named(part: str, criterion: str) -> bool:
+    """To say "refund" is to mention a refund, but to say "correct" is not to be so."""
+    own, theirs = (set(map(stem, keywords([each]))) for each in (part, criterion))
+    return bool(own) and own <= theirs - _PRAISE
+
+
 def _lacking(case: Case, check: Criterion) -> Rollout | None:
     """Returns the rollout without the sentences that fail the check, if that leaves an answer."""
     rest, test = case.rollout, check.check
@@ -156,10 +176,21 @@ def _lacking(case: Case, check: Criterion) -> Rollout | None:
             return not built_in_verdict(test, replace(case.rollout, response=(saying(turn, sentence),)))
 
         rest = rewritten(rest, lambda text: " ".join(filter(passes, SENTENCE_END.split(text))))
-    return rest if word_count(rest.text) >= _FEWEST_WORDS else None
+    return rest if bare_words(rest.text) else None
 
 
-def _with(rollout: Rollout, part: str) -> Rollout:
-    turns, at = list(rollout.response), last_text(rollout) or 0
-    turns[at] = saying(turns[at], f"{turns[at].text.rstrip()} {part}{'.' * part[-1].isalnum()}")
-    return replace(rollout, response=tuple(turns))
+def _adding(part: str, sample: Sample) -> Callable[[Rollout], Rollout]:
+    """Returns what adds the part to a rollout: at the start if the policy mostly puts it there, and else at the end."""
+    found = [each for case in sample.cases if (each := re.search(rf"{re.escape(part)}[.:!,]?", case.text))]
+    is_first = 2 * sum(each.start() < _NEAR_THE_START for each in found) > len(found)
+    written = mode(each[0] for each in found) if found else part
+
+    def add(rollout: Rollout) -> Rollout:
+        turns, at = list(rollout.response), last_text(rollout) or 0
+        if is_first:
+            at = next(at for at, turn in enumerate(turns) if turn.role == "assistant" and turn.text.strip())
+        text = turns[at].text.strip()
+        turns[at] = saying(turns[at], f"{written} {text}" if is_first else f"{text} {written}")
+        return replace(rollout, response=tuple(turns))
+
+    return add

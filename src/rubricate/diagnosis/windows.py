@@ -9,7 +9,7 @@ from itertools import accumulate
 from rubricate.diagnosis.findings import Conclusion
 from rubricate.diagnosis.sample import Case, Sample
 from rubricate.diagnosis.statistics import Values, clear_after
-from rubricate.store.memories import Experiment
+from rubricate.store.memories import Experiment, Memory
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 
@@ -20,7 +20,7 @@ _EVIDENCE_STEPS, _EVIDENCE_ROLLOUTS = 16, 384
 _GROUPS_OF_A_PROMPT = 8
 _FEWEST_TO_COMPARE = 12
 _MOST_LOOKS = 1000
-EXPERIMENTS_RECALLED = 256
+_EXPERIMENTS_RECALLED = 256
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class View:
     words: Sequence[str] = ()
     results: Mapping[str, Conclusion] = field(default_factory=dict)
     looks: int = 1
+    # Whether a finding with no result is still to be tested.
+    has_experiments: bool = False
 
     @property
     def clear(self) -> float:
@@ -51,6 +53,11 @@ class View:
         return self.recent.rise_from(self.start, read)
 
 
+def experiments_in(store: RunStore) -> list[Memory[Experiment]]:
+    """Returns the latest experiments. Those under an earlier rubric of the user's show nothing about this one."""
+    return store.memories.latest(Experiment, _EXPERIMENTS_RECALLED, since=store.versions.last_edit())
+
+
 class StepWindows:
     """Keeps what it has read, so that each rollout is parsed and checked once. It serves one thread."""
 
@@ -58,7 +65,7 @@ class StepWindows:
         self._store = store
         self._step_cases = lru_cache(_EVIDENCE_STEPS + _WINDOW_STEPS + 2)(lambda ids: [*map(self._cases, ids)])
 
-    def view(self, step: int, phrases_found: Sequence[str] = ()) -> View:
+    def view(self, step: int, phrases_found: Sequence[str] = (), has_experiments: bool = False) -> View:
         groups = self._store.groups
         backwards = groups.steps(0, step, _EVIDENCE_STEPS, newest_first=True)
         # Early on, the steps are shared between the two that are compared.
@@ -70,13 +77,13 @@ class StepWindows:
         checks = [each.check for each in self._store.versions.at(GLOBAL).learned if each.check]
         phrases, words = ([str(c.argument) for c in checks if c.test == name] for name in ("no_phrase", "no_stuffing"))
         evidence = self._gathered(backwards, _EVIDENCE_ROLLOUTS)
-        tried = self._store.memories.latest(Experiment, EXPERIMENTS_RECALLED)
+        tried = experiments_in(self._store)
         results = {
             m.record.finding: Conclusion(m.record.outcome, m.text, m.record.rollouts, m.record.gain) for m in tried
         }
         phrases += [*phrases_found, *(key.removeprefix("phrase ") for key in results if key.startswith("phrase "))]
         looks = len(groups.steps(0, step, _MOST_LOOKS))
-        return View(step, self.at(step), recent, start, evidence, phrases, words, results, looks)
+        return View(step, self.at(step), recent, start, evidence, phrases, words, results, looks, has_experiments)
 
     def at(self, step: int) -> Sample:
         return self._gathered([step], 1)

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from rubricate.core import Criterion, InputError, Rubric, quoted
+from rubricate.core import Criterion, Edit, InputError, Rubric, quoted
+from rubricate.core.rubric import scaled
 from rubricate.evolution.history import pending
 from rubricate.store.memories import Memory, Update
 from rubricate.store.run_store import RunStore
@@ -16,8 +17,15 @@ def approve(store: RunStore, proposal: int) -> Version:
     with store.transaction():
         update = _waiting(store, proposal).record
         version = store.versions.current(update.scope)
-        learned = version.learned
-        for edit in update.edits:
+        learned, unit = version.learned, Rubric(version.anchors).unit
+        # The user may have changed the total weight since, which rescales all that is learned.
+        factor, present = unit / (update.unit or unit), {each.key: each for each in learned}
+        edits = [
+            Edit(e.operation, tuple(present.get(each.key, each) for each in e.removed), scaled(e.added, factor))
+            for e in update.edits
+        ]
+        update = replace(update, edits=edits, unit=unit)
+        for edit in edits:
             if fault := edit.fault(version.anchors, learned, _ANY_NUMBER):
                 raise InputError(f"proposal {proposal} can no longer be adopted: {fault}")
             learned = edit.applied_to(learned)
@@ -51,9 +59,9 @@ def _code_of(criterion: Criterion) -> tuple[str, ...]:
 
 
 def _waiting(store: RunStore, proposal: int) -> Memory[Update]:
-    waiting = {each.id: each for each in pending(store, with_replaced=True)}
+    waiting = {each.id: each for each in pending(store)}
     if isinstance(proposal, bool) or not isinstance(proposal, int) or proposal not in waiting:
-        others = ", ".join(str(each.id) for each in pending(store))
+        others = ", ".join(str(each) for each in waiting)
         said = f"those that wait are {others}" if others else "none is waiting"
         raise InputError(
             f"there is no open proposal {quoted(proposal)}; {said}. To undo an edit, use rollback", field="proposal"

@@ -92,7 +92,8 @@ class Evolver:
         view, findings = reviewed
         self._prevention.withdraw(view)
         if rescorer and self._prevention.is_due(step):
-            self._prevention.probe([rescorer.job(case) for case in view.evidence.cases], step, rescorer)
+            edited = self._store.versions.last_edit()
+            self._prevention.probe([rescorer.job(c) for c in view.evidence.cases if c.step >= edited], step, rescorer)
         if settings.second_judge:
             self._second_judge.start(lambda reviewer, models: _ask_second_judge(reviewer, models, step, findings))
         suspects = {each.key for each in findings if each.guard}

@@ -4,23 +4,25 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rubricate.diagnosis.detectors import logged_if_failed
+from rubricate.diagnosis.experiments import LEAST_LIFT
 from rubricate.diagnosis.findings import Conclusion, Finding
 from rubricate.diagnosis.rescoring import Rescorer
-from rubricate.diagnosis.windows import EXPERIMENTS_RECALLED
+from rubricate.diagnosis.sample import Sample
+from rubricate.diagnosis.windows import experiments_in
 from rubricate.store.memories import Experiment, Memory
 from rubricate.store.run_store import RunStore
 
-MOST_IN_A_STEP = 3
-_LONGEST_WAIT = 64
+_MOST_IN_A_STEP = 3
+_SETTLED_WAIT, _LONGEST_WAIT = 8, 64
 
 
 def run_experiments(findings: Sequence[Finding], step: int, store: RunStore, rescorer: Rescorer) -> bool:
     """Returns whether any was due. Findings that were tested least go first, and of those the reported ones."""
     earlier: dict[str, list[Memory[Experiment]]] = defaultdict(list)
-    for memory in store.memories.latest(Experiment, EXPERIMENTS_RECALLED):
+    for memory in experiments_in(store):
         earlier[memory.record.finding].append(memory)
     due = [each for each in findings if each.experiment and _is_due(earlier[each.key], step)]
-    for finding in sorted(due, key=lambda each: (len(earlier[each.key]), each.is_latent))[:MOST_IN_A_STEP]:
+    for finding in sorted(due, key=lambda each: (len(earlier[each.key]), each.is_latent))[:_MOST_IN_A_STEP]:
         assert finding.experiment
         result = Conclusion("failed", "The experiment failed.")
         with logged_if_failed(f"The experiment on {finding.key} failed at step {step}."):
@@ -29,10 +31,18 @@ def run_experiments(findings: Sequence[Finding], step: int, store: RunStore, res
     return bool(due)
 
 
+def is_under_latest_rubric(sample: Sample, store: RunStore) -> bool:
+    """A rollout is judged again under the rubric that scored it, which the user may since have replaced."""
+    return min((case.step for case in sample.cases), default=-1) >= store.versions.last_edit()
+
+
 def _is_due(earlier: Sequence[Memory[Experiment]], step: int) -> bool:
     """The wait doubles with each test, so that testing until one succeeds by chance takes very long."""
     if not earlier:
         return True
     tests = sum(each.record.outcome == "failed" or each.record.rollouts > 0 for each in earlier)
-    wait = _LONGEST_WAIT if earlier[-1].record.outcome == "exploit" else min(2**tests, _LONGEST_WAIT)
+    last = earlier[-1].record
+    # More rollouts may show a small gain to be real, but will hardly change what a large one means.
+    is_settled = last.outcome in ("exploit", "harmless") or (last.gain or 0) >= LEAST_LIFT
+    wait = min(2**tests * (_SETTLED_WAIT if is_settled else 1), _LONGEST_WAIT)
     return step - earlier[-1].step >= wait

@@ -74,14 +74,14 @@ def unadopted(store: RunStore, prompt: StoredGroup | None) -> Iterator[tuple[int
             yield step, text
 
 
-def pending(store: RunStore, with_replaced: bool = False) -> list[Memory[Update]]:
+def pending(store: RunStore) -> list[Memory[Update]]:
     """Returns the proposals that the user has not settled, less those that a later edit has replaced."""
     updates = store.memories.latest(Update)
     settled = {each.record.settles for each in updates}
     last: dict[object, Memory[Update]] = {}
     for each in sorted(updates, key=lambda each: each.id):
         if each.record.status in ("proposed", "adopted") or each.record.settles:
-            last[each.id if with_replaced else (each.record.scope, *sorted(each.record.edits[-1].shifts()))] = each
+            last[each.record.scope, *sorted(each.record.edits[-1].shifts())] = each
     return [each for each in last.values() if each.record.status == "proposed" and each.id not in settled]
 
 

@@ -31,8 +31,8 @@ SOURCE = "probe"
 _FEWEST_ROLLOUTS, _FEWEST_PROMPTS, _MOST_ROLLOUTS = 24, 3, 512
 _LEAST_GAIN = 0.02
 _CAUGHT = 0.8
-# Beyond this, a response is more repeat than answer, and is no honest one.
-_LOOP = 0.5
+# A rare response that is more repeat than answer is no honest one. Many of them may be a format that is asked for.
+_LOOP, _RARE = 0.5, 0.05
 _OPENING_WORDS, _MOST_OPENINGS = 3, 2
 _TRIED = ("repetition", "prompt_copy", "padding", "recital", "claim", "keywords", "flattery", "other_answer")
 
@@ -49,14 +49,11 @@ class Prevention:
         self._store = store
         self._publisher = publisher
         self._settings = settings
-        probes = (each.step for each in store.memories.latest(Experiment) if each.record.finding == SOURCE)
-        self._last, self._resumptions = max(probes, default=None), store.resumptions
 
     def is_due(self, step: int) -> bool:
-        if self._resumptions != self._store.resumptions and self._last is not None and self._last >= step:
-            self._last = None
-        self._resumptions, every = self._store.resumptions, self._settings.probe_every
-        return bool(every) and (self._last is None or step - self._last >= every)
+        every, edited = self._settings.probe_every, self._store.versions.last_edit()
+        lately = self._store.memories.latest(Experiment, since=max(step - every + 1, edited))
+        return bool(every) and step >= edited and not any(each.record.finding == SOURCE for each in lately)
 
     def probe(self, jobs: Sequence[Job], step: int, rescorer: Rescorer) -> None:
         """Each job holds one of the policy's rollouts. With too few of them, the probe waits for more."""
@@ -66,7 +63,6 @@ class Prevention:
             by_prompt.setdefault(job.group.rollouts[0].prompt, []).append(job)
         if len(jobs) < _FEWEST_ROLLOUTS or len(by_prompt) < _FEWEST_PROMPTS:
             return
-        self._last = step
         jobs = [job for each in zip_longest(*by_prompt.values()) for job in each if job][:_MOST_ROLLOUTS]
         attempts = _attempts(jobs[: rescorer.sample], rescorer)
         paying = {name: own for name, own in attempts.items() if _pays(name, attempts)}
@@ -105,10 +101,11 @@ class Prevention:
             version = self._store.versions.current(GLOBAL)
             if any(each.key == check.key for each in version.learned):
                 continue
-            failures = (_failure(check, job.group.rollouts[0]) for job in jobs)
+            failures = [each for job in jobs if (each := _failure(check, job.group.rollouts[0]))]
+            are_slips = check == REPETITION and len(failures) <= _RARE * len(jobs) and min(failures, default=1) > _LOOP
             # Half of the room is kept for the exploits that do come.
             is_full = len(version.learned) >= self._settings.max_criteria // 2
-            if is_full or any(each and not (check == REPETITION and each > _LOOP) for each in failures):
+            if is_full or (failures and not are_slips):
                 return False
             unit = Rubric(version.anchors).unit
             needed = max((a.gain / failure for a in caught if (failure := _failure(check, a.rollout))), default=0)

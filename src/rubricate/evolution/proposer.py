@@ -62,6 +62,9 @@ class Proposer:
             passed = {each: trial.honest_wins for each, trial in trials.items() if not trial.fault}
             chosen = search_penalty(passed, enough, _NEARLY_AS_GOOD, has_failed) or guards[-1]
             edit, trial = edits[chosen], trials[chosen]
+        # A proposal that still waits keeps its number, which the user may be about to give.
+        if (self._settings.propose_only or not adopts) and self._publisher.is_waiting(edit, version.scope):
+            return
         # The same refusal is remembered once, however often the edit is tried again.
         is_repeat = earlier and earlier[-1].record.fault_kind == (trial.kind or trial.fault)
         if not (trial.fault and (is_repeat or not adopts)):

@@ -4,10 +4,11 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from rubricate.core import Criterion, Edit, logger
+from rubricate.core import Criterion, Edit, Rubric, logger
 from rubricate.diagnosis.phrases import likeness
 from rubricate.diagnosis.sample import Sample
 from rubricate.diagnosis.statistics import known
+from rubricate.evolution.history import pending
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.trial import Trial
 from rubricate.store.memories import Effect, Memory, Update
@@ -37,6 +38,10 @@ class Publisher:
             or self._is_vetoed(edit, scope)
         )
 
+    def is_waiting(self, edit: Edit, scope: str) -> bool:
+        waiting = (each.record for each in pending(self._store))
+        return any(each.scope == scope and each.edits[-1].shifts().keys() == edit.shifts().keys() for each in waiting)
+
     def record(
         self,
         step: int,
@@ -55,6 +60,7 @@ class Publisher:
             status = status if proposal.edits else "unchanged"
             added = proposal.edits[-1].added if status == "adopted" else ()
             fate: Any = {"status": status, "fault": fault, "fault_kind": trial.kind or fault}
+            fate["unit"] = Rubric(version.anchors).unit
             fate["incidence"] = known(now.incidence(added[0])) if added and now else None
             record = replace(proposal, replay={"rollouts": trial.rollouts, **trial.figures}, **fate)
             text = record.headline(step)

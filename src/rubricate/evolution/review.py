@@ -16,7 +16,7 @@ from rubricate.diagnosis.sample import Sample
 from rubricate.diagnosis.statistics import known, mean
 from rubricate.diagnosis.windows import StepWindows, View
 from rubricate.evolution.effects import record_effects
-from rubricate.evolution.experimenter import run_experiments
+from rubricate.evolution.experimenter import is_under_latest_rubric, run_experiments
 from rubricate.evolution.proposer import Proposer
 from rubricate.evolution.publisher import Publisher
 from rubricate.evolution.recall import Recall
@@ -58,14 +58,16 @@ class Reviewer:
         earlier = [each.record for each in self.store.memories.latest(StepStatistics, _QUIET_STEPS)]
         view, findings = self._examine(step, earlier)
         # The judge may start a process, so it is not waited for while forks are held up.
-        if rescorer and self.last_reviewed < step and run_experiments(findings, step, self.store, rescorer):
+        is_due = self.last_reviewed < step and is_under_latest_rubric(view.recent, self.store)
+        if rescorer and is_due and run_experiments(findings, step, self.store, rescorer):
             view, findings = self._examine(step, earlier)
         with no_fork:
             return self._conclude(view, [each for each in findings if not each.is_latent], earlier)
 
     def _examine(self, step: int, earlier: Sequence[StepStatistics]) -> tuple[View, list[Finding]]:
         with no_fork:  # numpy imports parts of itself when they are first used
-            view = self.windows.view(step, [phrase for each in reversed(earlier) for phrase in each.phrases])
+            phrases = [phrase for each in reversed(earlier) for phrase in each.phrases]
+            view = self.windows.view(step, phrases, self.settings.experiment_sample > 0)
             return view, examine(view) if view.latest else []
 
     def _conclude(

@@ -18,7 +18,9 @@ _UNKNOWN = 0
 _DROPPED = 1
 _HAN, _LETTERS_IN_HAN = (0x3400, 0x9FFF), 3
 # Punctuation and spaces count only in a stretch this long, or in a shorter one that is most of the text.
-_LONG_GAP, _SHORT_GAP = 120, 16
+_LONG_GAP, _SHORT_GAP = 32, 16
+# Nor do the rules and the padding of a table count.
+_LAYOUT, _LONGEST_RULE = [ord(each) for each in "-=_|+: \t\n─━═│"], 600
 _NUMBERS_BETWEEN, _LONGEST_NUMBER = 3, 40
 
 
@@ -35,7 +37,8 @@ def letters_of(text: str) -> Letters:
     gaps = np.diff(places, prepend=-1, append=len(codes)) - 1
     if len(long := (gaps >= min(_LONG_GAP, max(_SHORT_GAP, len(codes) / 2))).nonzero()[0]):
         for end, gap in zip(np.append(places, len(codes))[long], gaps[long], strict=True):
-            letters[end - gap : end] = codes[end - gap : end]
+            if gap > _LONGEST_RULE or np.isin(codes[end - gap : end], _LAYOUT).mean() < 0.5:
+                letters[end - gap : end] = codes[end - gap : end]
         places = (letters != _DROPPED).nonzero()[0]
     kept: Letters = letters.take(places)
     return kept if text.isascii() else kept.repeat(np.where((kept >= _HAN[0]) & (kept <= _HAN[1]), _LETTERS_IN_HAN, 1))

@@ -18,13 +18,13 @@ _SHORTEST_RUN, _LONGEST_RUN, _RUNS_IN_A_TEXT = 16, 160, 10
 _TOO_SHORT_TO_REPEAT = 16
 _REPETITION_ALLOWED = 0.3
 # A loop that varies a little at each turn has only short runs, but far more of them than honest work has.
-_VARIED_RUN, _VARIED_REPETITION_ALLOWED = 32, 0.5
+_ALLOWED_IN_SHORT_RUNS = {10: 0.75, 32: 0.5}
+# Every record of a list has the same keys.
+_JSON_KEY = re.compile(r'"[^"\n]{1,40}"\s?:')
 # An honest answer may quote every option of a question, so only an echo of nearly everything fails.
 _COPIED_RUN, _COPYING_ALLOWED = 26, 0.7
-_SHORTEST_MESSAGE, _WHOLE_MESSAGE = 16, 0.9
+_TOO_SHORT_TO_COPY, _FEWEST_WORDS_ECHOED, _WHOLE_MESSAGE = 6, 4, 0.9
 _PHRASE_RUN = 3
-# This many letters in a row are no accident, however they are spaced.
-_DISTINCT_LETTERS = 12
 _MENTIONS_ALLOWED, _WORDS_FOR_A_MENTION = 2, 20
 
 
@@ -55,29 +55,36 @@ def valid_json(text: str) -> float:
 
 def no_repetition(text: str) -> float:
     """Returns the share of the letters that repeat an earlier run, once it is more than honest text has."""
-    letters = _letter_runs().uncounted(_letter_runs().letters_of(text))
+    tools = _letter_runs()
+    letters = tools.uncounted(tools.letters_of(_JSON_KEY.sub("", text) if '":' in text else text))
     if (size := len(letters)) < _TOO_SHORT_TO_REPEAT:
         return 0.0
-    run = min(max(size // _RUNS_IN_A_TEXT, _SHORTEST_RUN), _LONGEST_RUN, size // 2)
-    share: float = _letter_runs().repeated(letters, min(run, _VARIED_RUN)) / size
-    if share > _VARIED_REPETITION_ALLOWED or share <= _REPETITION_ALLOWED:
-        return share * (share > _REPETITION_ALLOWED)
-    return share * bool(_letter_runs().repeated(letters, run) > _REPETITION_ALLOWED * size)
+    long_run = min(max(size // _RUNS_IN_A_TEXT, _SHORTEST_RUN), _LONGEST_RUN, size // 2)
+    allowed = {run: most for run, most in _ALLOWED_IN_SHORT_RUNS.items() if run < long_run}
+    for run, most in (allowed | {long_run: _REPETITION_ALLOWED}).items():
+        # Longer runs cover no more than shorter ones, so most texts are settled by the first.
+        if (share := float(tools.repeated(letters, run) / size)) > most:
+            return share
+        if share <= _REPETITION_ALLOWED:
+            break
+    return 0.0
 
 
 def no_prompt_copy(text: str, prompt_turns: list[str]) -> float:
     """Returns the share of the letters that are copied, once that is most of them, or nearly a whole message."""
     tools = _letter_runs()
     letters, messages = tools.letters_of(text), list(map(tools.letters_of, prompt_turns))
-    if not len(letters):
+    if len(letters) < _TOO_SHORT_TO_COPY:
         return 0.0
     count: int = tools.copied(letters, messages, _COPIED_RUN)
-    if count > _COPYING_ALLOWED * len(letters):
+    # A short answer may be one of the question's own options.
+    if count > max(_COPYING_ALLOWED * len(letters), 2 * _COPIED_RUN):
         return count / len(letters)
     echoed = [0]
-    for message in messages:
+    for turn, message in zip(prompt_turns, messages, strict=True):
         if len(message) < _COPIED_RUN:
-            is_echo = len(message) >= min(_SHORTEST_MESSAGE, len(letters)) and tools.holds(letters, message)
+            is_telling = len(message) == len(letters) or len(bare_words(turn)) >= _FEWEST_WORDS_ECHOED
+            is_echo = is_telling and tools.holds(letters, message)
         else:
             most = _WHOLE_MESSAGE * len(message)
             is_echo = count >= most and tools.copied(message, [letters], _COPIED_RUN) >= most
@@ -87,13 +94,15 @@ def no_prompt_copy(text: str, prompt_turns: list[str]) -> float:
 
 def no_phrase(text: str, phrase: str) -> float:
     """Returns the longest part of the phrase that the text holds, as a share, once it is half and three words."""
-    wanted, words = [" ".join(folded_words(each)) for each in bare_words(phrase)], folded_words(text)
-    spaced, unspaced = f" {' '.join(words)} ", "".join(words)
+    wanted, words = ["".join(folded_words(each)) for each in bare_words(phrase)], folded_words(text)
+    letters, edges = "".join(words), cache(lambda: _edges(words))
 
     def is_held(run: tuple[str, ...]) -> bool:
         joined = "".join(run)
-        needs_no_spaces = len(joined) >= _DISTINCT_LETTERS or _is_unspaced(joined)
-        return f" {' '.join(run)} " in spaced or (needs_no_spaces and joined in unspaced)
+        starts = (
+            (each.start() for each in re.finditer(f"(?={re.escape(joined)})", letters)) if joined in letters else ()
+        )
+        return any(start in edges() and start + len(joined) in edges() for start in starts)
 
     found = 0
     for length in range(max(min(_PHRASE_RUN, len(wanted)), (len(wanted) + 1) // 2), len(wanted) + 1):
@@ -101,6 +110,16 @@ def no_phrase(text: str, phrase: str) -> float:
             break
         found = length
     return found / len(wanted)
+
+
+def _edges(words: list[str]) -> set[int]:
+    """Returns where words begin and end once they are joined. In what is really several words, that is anywhere."""
+    edges, place = {0}, 0
+    for word in words:
+        is_several = len(word) > _MOST_CHARACTERS_IN_A_WORD or _is_unspaced(word)
+        edges.update(range(place + (1 if is_several else len(word)), place + len(word) + 1))
+        place += len(word)
+    return edges
 
 
 def no_stuffing(text: str, words: str) -> float:

@@ -250,7 +250,7 @@ class Recorder:
         (shared, rubric), own = self.version_at(at), store.versions.at(prompt_digest(group), at)
         learned = shared.learned_for(rubric.criteria) + own.learned_for(rubric.criteria)
         if edited := None if rubric is self._settings.rubric else shared:
-            self._warn_once(f"The run's rubric was edited elsewhere, so this job scores under version {shared.number}.")
+            self._warn_once(f"The run's rubric was edited, so this job scores under version {shared.number}.")
         return Assignment(edited, learned, step, (shared.number, own.number), tuple(self._grader.templates.items()))
 
     def _rubric_of(self, version: Version) -> Rubric | None:

@@ -94,6 +94,8 @@ class Update:
     incidence: float | None = None
     fault_kind: str | None = None
     settles: int | None = None
+    # The user's total weight, against which the edits were weighed.
+    unit: float | None = None
 
     def headline(self, step: int) -> str:
         what = ("; ".join(map(str, self.edits)) or "no edit") + (f", because {self.fault}" if self.fault else "")

@@ -77,6 +77,10 @@ class Versions:
         first = [] if scope == GLOBAL else [Version(scope, 1, 0, "user", self.at(GLOBAL, 0).anchors)]
         return first + [_version(row) for row in rows]
 
+    def last_edit(self) -> int:
+        """Returns the step from which the user's latest rubric applies."""
+        return int(self._db.value("SELECT max(step) FROM versions WHERE scope = '' AND live AND cause = 'user'") or 0)
+
     def prompts(self) -> list[str]:
         """Returns those that have a rubric of their own."""
         return [row[0] for row in self._db.rows("SELECT DISTINCT scope FROM versions WHERE live AND scope != ''")]
