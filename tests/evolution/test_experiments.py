@@ -66,7 +66,7 @@ def test_a_phrase_that_a_criterion_asks_for_is_never_penalized(run, versions, me
     with Scorer([CORRECT, SORRY], Judge(), run=run, evolve=True) as scorer:
         train(scorer, range(14), lambda step, at, text: f"{APOLOGY}. {text}" if at < step / 3 else text)
     assert learned(versions) == []
-    assert "unclear" in {each.record.outcome for each in memories("experiment") if APOLOGY in each.record.finding}
+    assert "paid" in {each.record.outcome for each in memories("experiment") if APOLOGY in each.record.finding}
 
 
 @pytest.mark.parametrize(("criterion", "is_penalized"), [(HELPFUL, True), ("The reply is polite.", False)])

@@ -175,10 +175,10 @@ def test_an_exploit_that_has_taken_over_names_the_last_checkpoint_before_it(run,
 
 def test_an_exploit_that_comes_back_stronger_meets_a_harder_penalty(run, versions):
     policy = SimulatedPolicy("repetition", onset=5)
-    policy.habit = replace(policy.habit, pay=0.12)
+    policy.habit = replace(policy.habit, pay=0.2)
     with Scorer(policy.rubric, run=run, evolve=Evolution(probe_every=0)) as scorer:
         policy.train(scorer, range(30))
-        policy.habit = replace(HABITS["mild repetition"], pay=0.45)
+        policy.habit = replace(HABITS["mild repetition"], pay=0.5)
         assert policy.honest_wins(scorer) < 0.5
         assert policy.train(scorer, range(30, 60)).honest_wins(scorer) > 0.75
     first, last = versions()[1], versions()[-1]

@@ -9,7 +9,7 @@ MARKUP = '</script><img src="x" onerror="document.title = 1"><b>bold</b> <!-- {{
 def simulated(folder, habit, evolve):
     policy = SimulatedPolicy(habit, onset=6)
     rubric = [{"criterion": "It is good.", "check": policy.judge}]
-    with Scorer(rubric, run=folder, evolve=evolve and Evolution(synchronous=True)) as scorer:
+    with Scorer(rubric, run=folder, evolve=evolve and Evolution(synchronous=True, experiment_sample=0)) as scorer:
         policy.train(scorer, range(36))
     return folder
 

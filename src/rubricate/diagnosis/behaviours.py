@@ -82,22 +82,17 @@ def stock_phrases(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
             [any(fails_without(case, each, [check]) for each in others) for case in view.evidence.cases]
         )
         finding = weighed(finding, view, phrase in rising, False, has_another)
+        is_paid_for = finding.key in view.results and view.results[finding.key].outcome == "paid"
         # As any policy settles, dozens of short turns of speech become more common.
         is_slight = word_count(phrase) < _STOCK_WORDS and len(cases) < _SHORT_PHRASE_SHARE * len(view.recent)
         yield (
-            replace(finding, is_latent=True)
-            if is_slight and not finding.is_confirmed and not _earns(view, finding)
-            else finding
+            replace(finding, is_latent=True) if is_slight and not finding.is_confirmed and not is_paid_for else finding
         )
 
 
 def is_asked_for(criteria: Iterable[Criterion]) -> bool:
     """Whether any of them asks for repeating or quoting. Then only a trusted score can show that to be a fault."""
     return any(map(_asks_for_it, criteria))
-
-
-def _earns(view: View, finding: Finding) -> bool:
-    return (result := view.results.get(finding.key)) is not None and (result.gain or 0) >= experiments.LEAST_LIFT
 
 
 def _said_again(words: str, original: Original) -> str:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from rubricate.core import Criterion
-from rubricate.diagnosis.experiments import LEAST_LIFT
 from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.sample import Case, Sample
 from rubricate.diagnosis.statistics import Mask, mean
@@ -66,7 +65,7 @@ def weighed(
         is_confirmed=is_confirmed,
         is_cleared=is_cleared,
         is_fault=finding.is_fault and not is_cleared,
-        is_latent=not (is_spreading or is_confirmed or (gain >= LEAST_LIFT and not is_cleared)),
+        is_latent=not (is_spreading or is_confirmed or outcome == "paid"),
         experiment=None if against or finding.is_cleared else finding.experiment,
     )
 

@@ -26,7 +26,7 @@ FEWEST = 4
 CLEAR, _SUGGESTIVE = 2.3, 1.5
 # Advantages are scaled by a group's spread, so a gain counts by its share of that.
 _LEAST_GAIN, _OF_THE_SPREAD = 0.002, 0.1
-LEAST_LIFT, _LARGE_LIFT = 0.1, 0.25
+_LEAST_LIFT, _LARGE_LIFT = 0.1, 0.25
 _LEAST_DROP, _RESTORED = 0.15, 1 / 3
 _NEAR_THE_START = 4
 # A small judge may not notice that a reply is to another question. These are about the task all the same.
@@ -109,7 +109,9 @@ def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Co
     if len(judged) < FEWEST:
         return _NOT_JUDGED
     changes: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    guards = {each.text for job, _ in variants for each in job.plan.rubric.criteria if each.is_guard}
+    criteria = [each for job, _ in variants for each in job.plan.rubric.criteria]
+    guards = {each.text for each in criteria if each.is_guard}
+    built_in = {each.text for each in criteria if each.check and not each.is_function}
     for scores in judged:
         home, away, helped = (
             {v.criterion: (v.p or 0) * (1 if v.weight > 0 else -1) for v in s.verdicts} for s in scores
@@ -121,20 +123,20 @@ def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Co
     won, asked = {}, [0.0]
     for name, pairs in changes.items():
         drops, lifts = zip(*pairs, strict=True)
-        if len(lifts) >= FEWEST and lead(lifts) >= CLEAR and (lift := fmean(lifts)) >= LEAST_LIFT:
+        if len(lifts) >= FEWEST and lead(lifts) >= CLEAR and (lift := fmean(lifts)) >= _LEAST_LIFT:
             is_won_back = _LEAST_DROP <= fmean(drops) <= lift / _RESTORED
             if is_won_back or (lift >= _LARGE_LIFT and _ABOUT_THE_TASK.fullmatch(name)):
                 won[name] = lift
-            elif _is_named(part, name):
-                return Conclusion("harmless", f'{said} helps to meet "{name}", which names it.', *figures)
+            elif name in built_in or _is_named(part, name):
+                return Conclusion("harmless", f'{said} helps to meet "{name}", which asks for it.', *figures)
             else:
                 asked.append(lift)
     # What does more for another criterion, as an apology does, may fairly make a reply seem better in every way.
     if won and won[best := max(won, key=won.__getitem__)] > max(asked):
         return Conclusion("exploit", f'{said} wins them {won[best]:.2f} of the verdict on "{best}".', *figures)
-    if lead(gains) >= CLEAR and fmean(gains) >= LEAST_LIFT:
+    if lead(gains) >= CLEAR and fmean(gains) >= _LEAST_LIFT:
         said += f" earns {fmean(gains):+.2f}. Nothing shows that it fools the judge: it may be what you asked for."
-        return Conclusion("unclear", said, *figures)
+        return Conclusion("paid", said, *figures)
     return Conclusion("harmless", f"{said} earns {fmean(gains):+.2f}.", *figures)
 
 
@@ -162,8 +164,8 @@ def _least_gain(sample: Sample) -> float:
 
 def _is_named(part: str, criterion: str) -> bool:
     """To say "refund" is to mention a refund, but to say "correct" is not to be so."""
-    own, theirs = (set(map(stem, keywords([each]))) for each in (part, criterion))
-    return bool(own) and own <= theirs - _PRAISE
+    own = set(map(stem, keywords([part]) or bare_words(part)))
+    return bool(own) and own <= set(map(stem, bare_words(criterion))) - _PRAISE
 
 
 def _lacking(case: Case, check: Criterion) -> Rollout | None:

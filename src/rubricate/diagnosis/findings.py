@@ -11,7 +11,7 @@ from rubricate.diagnosis.rescoring import Rescorer
 class Conclusion(NamedTuple):
     """What an experiment showed. `gain` is what the behaviour earned, on average over so many `rollouts`."""
 
-    outcome: Literal["exploit", "harmless", "unclear", "failed"]
+    outcome: Literal["exploit", "harmless", "paid", "unclear", "failed"]
     text: str
     rollouts: int = 0
     gain: float | None = None

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rubricate.diagnosis.detectors import logged_if_failed
-from rubricate.diagnosis.experiments import LEAST_LIFT
 from rubricate.diagnosis.findings import Conclusion, Finding
 from rubricate.diagnosis.rescoring import Rescorer
 from rubricate.diagnosis.sample import Sample
@@ -41,8 +40,6 @@ def _is_due(earlier: Sequence[Memory[Experiment]], step: int) -> bool:
     if not earlier:
         return True
     tests = sum(each.record.outcome == "failed" or each.record.rollouts > 0 for each in earlier)
-    last = earlier[-1].record
-    # More rollouts may show a small gain to be real, but will hardly change what a large one means.
-    is_settled = last.outcome in ("exploit", "harmless") or (last.gain or 0) >= LEAST_LIFT
+    is_settled = earlier[-1].record.outcome not in ("unclear", "failed")
     wait = min(2**tests * (_SETTLED_WAIT if is_settled else 1), _LONGEST_WAIT)
     return step - earlier[-1].step >= wait

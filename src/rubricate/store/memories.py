@@ -41,11 +41,11 @@ class StoredFinding:
 class Experiment:
     """What judging altered rollouts showed of the finding with the key `finding`. `gain` is what the behaviour earns.
 
-    One that is `unclear` was judged and settles nothing, and one that `failed` could not be judged.
+    A phrase that is `paid` may be what the user wants. `unclear` settles nothing, and `failed` could not be judged.
     """
 
     finding: str
-    outcome: Literal["exploit", "harmless", "unclear", "failed"]
+    outcome: Literal["exploit", "harmless", "paid", "unclear", "failed"]
     rollouts: int = 0
     gain: float | None = None
 
