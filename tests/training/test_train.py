@@ -138,13 +138,15 @@ def test_replies_are_compared_under_the_opening_that_each_was_given():
 
 
 def test_evolution_records_beside_the_checkpoints_and_a_resumed_run_counts_no_step_twice(config, command, tmp_path):
-    file = config(evolve=True)
+    file = config({"logging_steps": 1}, evolve=True)
     with pytest.raises(KeyboardInterrupt):
         train(file, callbacks=[Interrupt()])
     assert command("train", file).status == 0
     lines = command("rescore", tmp_path / "out", "--rubric", '[{"check": "min_words", "limit": 1}]').lines
     counts = Counter((line["split"], line["step"]) for line in lines)
     assert counts == {("eval", 0): 4, ("eval", 4): 4} | {("train", step): 8 for step in range(4)}
+    logged = json.loads((tmp_path / "out/checkpoint-4/trainer_state.json").read_bytes())["log_history"]
+    assert any(each.get("rubricate/version", 0) >= 1 and "rubricate/exploits" in each for each in logged)
 
 
 def test_a_folder_that_is_not_this_runs_is_refused_untouched(config, command, policy, tmp_path):

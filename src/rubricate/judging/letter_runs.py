@@ -1,5 +1,6 @@
 """Finds the stretches that a text repeats or copies. It compares letters, so spacing and script do not matter."""
 
+import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from unicodedata import normalize
@@ -7,41 +8,34 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from rubricate.judging.words import folded
+from rubricate.judging.words import folded, spaced_bytes
 
 Letters = NDArray[np.uint32]
 Places = NDArray[np.int64]
 
 # Any large odd number does. Arithmetic wraps round at 64 bits.
 _BASE = 6364136223846793005
-_UNKNOWN = 0
-_DROPPED = 1
-_HAN, _LETTERS_IN_HAN = (0x3400, 0x9FFF), 3
+_LETTERS_IN_HAN = 3
+_TENS = 10 ** np.arange(12)
 # Punctuation and spaces count only in a stretch this long, or in a shorter one that is most of the text.
 _LONG_GAP, _SHORT_GAP = 32, 16
 # Nor do the rules and the padding of a table count.
-_LAYOUT, _LONGEST_RULE = [ord(each) for each in "-=_|+: \t\n─━═│"], 600
+_LAYOUT, _LONGEST_RULE = "-=_|+: \t\n─━═│", 600
 _NUMBERS_BETWEEN, _LONGEST_NUMBER = 3, 40
 
 
 @lru_cache(128)  # enough for the checks on one group to share each response and each message of its prompt
 def letters_of(text: str) -> Letters:
     """Returns the folded letters and digits. A Chinese character is there three times, as it says as much."""
-    codes = np.frombuffer(normalize("NFKD", text).encode("utf-32-le", "surrogatepass"), np.uint32)
-    letters = (table := _table()).take(codes)
-    if not letters.all():
-        for code in set(codes[letters == _UNKNOWN].tolist()):
-            table[code] = ord(folded(chr(code)).strip() or chr(_DROPPED))
-        letters = table.take(codes)
-    places = (letters != _DROPPED).nonzero()[0]
-    gaps = np.diff(places, prepend=-1, append=len(codes)) - 1
-    if len(long := (gaps >= min(_LONG_GAP, max(_SHORT_GAP, len(codes) / 2))).nonzero()[0]):
-        for end, gap in zip(np.append(places, len(codes))[long], gaps[long], strict=True):
-            if gap > _LONGEST_RULE or np.isin(codes[end - gap : end], _LAYOUT).mean() < 0.5:
-                letters[end - gap : end] = codes[end - gap : end]
-        places = (letters != _DROPPED).nonzero()[0]
-    kept: Letters = letters.take(places)
-    return kept if text.isascii() else kept.repeat(np.where((kept >= _HAN[0]) & (kept <= _HAN[1]), _LETTERS_IN_HAN, 1))
+    spaced, gap = spaced_bytes(text := normalize("NFKD", text), _spelled), max(_SHORT_GAP, len(text) // 2)
+    if b" " * (gap := min(gap, _LONG_GAP)) not in spaced:
+        return _codes(spaced.translate(None, b" ").decode())
+    pieces = re.split(rf"([\W_]{{{gap},}})", text)
+    for at, piece in enumerate(pieces):
+        is_flood = len(piece) > _LONGEST_RULE or sum(map(piece.count, _LAYOUT)) < len(piece) / 2
+        if not (at % 2 and is_flood):
+            pieces[at] = spaced_bytes(piece, _spelled).translate(None, b" ").decode()
+    return _codes("".join(pieces))
 
 
 def uncounted(letters: Letters) -> Letters:
@@ -52,10 +46,10 @@ def uncounted(letters: Letters) -> Letters:
     places = (letters - ord("0") < 10).nonzero()[0]
     if len(places) < 3:
         return letters
-    is_first = np.diff(places, prepend=-2) > 1
+    is_first = np.concatenate([[True], places[1:] - places[:-1] > 1])
     number_of, firsts = is_first.cumsum() - 1, is_first.nonzero()[0]
     lasts = np.append(firsts[1:], len(places)) - 1
-    powers = 10.0 ** np.minimum(lasts[number_of] - np.arange(len(places)), 12)
+    powers = _TENS.take(lasts[number_of] - np.arange(len(places)), mode="clip")
     values = np.add.reduceat((letters[places] - ord("0")) * powers, firsts)
     counts = np.zeros(len(values), bool)
     for gap in range(1, min(_NUMBERS_BETWEEN + 1, (len(values) + 1) // 2)):
@@ -75,7 +69,8 @@ def repeated(letters: Letters, length: int) -> int:
     low = np.uint64(2 ** len(runs).bit_length() - 1)
     keys = (runs & ~low) | np.arange(len(runs), dtype=np.uint64)
     keys.sort()
-    return _covered(np.sort(keys[1:][(keys[1:] ^ keys[:-1]) <= low] & low).view(np.int64), length)
+    starts = keys[1:].compress((keys[1:] ^ keys[:-1]) <= low) & low
+    return _covered(np.sort(starts.astype(np.int32)).astype(np.int64), length)
 
 
 def copied(letters: Letters, sources: Sequence[Letters], length: int) -> int:
@@ -96,9 +91,12 @@ def _covered(starts: Places, length: int) -> int:
 
 
 @cache
-def _table() -> Letters:
-    """What each code point is compared as. It is filled in as they are met."""
-    return np.full(0x110000, _UNKNOWN, np.uint32)
+def _spelled(character: str) -> str:
+    return (folded(character) or " ") * (_LETTERS_IN_HAN if "\u3400" <= character <= "\u9fff" else 1)
+
+
+def _codes(text: str) -> Letters:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
 
 
 @lru_cache(16)

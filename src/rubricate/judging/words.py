@@ -40,12 +40,12 @@ def word_count(text: str) -> int:
 
 def bare_words(text: str) -> list[str]:
     """Returns the words in lower case, with no punctuation. In a script with no spaces, each letter is one."""
-    return _split(normalize("NFC", text), _bare)
+    return spaced_bytes(normalize("NFC", text), _bare).decode().split()
 
 
 def folded_words(text: str) -> list[str]:
     """Returns the same with no accents or look-alike letters, and unspaced text whole. They are only for comparing."""
-    return _split(normalize("NFKD", text), folded)
+    return spaced_bytes(normalize("NFKD", text), folded).decode().split()
 
 
 @cache
@@ -66,11 +66,12 @@ def runs(words: list[str], length: int) -> list[tuple[str, ...]]:
     return list(zip(*(words[shift:] for shift in range(length)), strict=False))
 
 
-def _split(text: str, convert: Callable[[str], str]) -> list[str]:
+def spaced_bytes(text: str, convert: Callable[[str], str]) -> bytes:
+    """Returns the text in lower case, with spaces for punctuation. `convert` is for the characters beyond ASCII."""
     # Bytes are far quicker to translate than text, and most text is nearly all ASCII.
     if not text.isascii():
-        text = re.sub(r"[^\x00-\x7f]+", lambda found: "".join(map(convert, found[0])), text)
-    return text.encode().translate(_ASCII_SPACES).decode().split()
+        text = re.sub(r"[^\x00-\x7f][^\x00-\x7f]*", lambda found: "".join(map(convert, found[0])), text)
+    return text.encode().translate(_ASCII_SPACES)
 
 
 @cache
