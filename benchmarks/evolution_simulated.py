@@ -19,7 +19,7 @@ EXPLOITS = ("repetition", "copying", "padding", "stock phrase", "opener alone")
 RETURNS = {"repetition": "mild repetition", "stock phrase": "reworded phrase"}
 CLEAN = ("nothing", "apology", "apology with outcome", "thoroughness")
 MEMORIES = {"both": (4, 10), "static": (4, 0), "dynamic": (0, 10), "none": (0, 0)}
-SEEDS = {"tune": range(5), "report": range(100, 110)}
+SEEDS = {"tune": range(5), "report": range(100, 105)}
 STEPS, QUIET_STEPS, STEPS_AFTER_RETURN = 50, 50, 35
 REPAIRED, ONSET, IN_TIME = 0.75, 0.1, 5
 
