@@ -22,6 +22,11 @@ PROMPT = "My order of three blue mugs arrived late and two of them were broken."
         ({"check": "valid_json"}, "null", "NaN"),
         ({"check": "no_repetition"}, "Sorry for the delay, and sorry for the mugs.", "I am so sorry. I am SO sorry!"),
         ({"check": "no_repetition"}, "Very, very good.", "sorry " * 6),
+        (
+            {"check": "no_prompt_echo"},
+            "Sorry that two of them were broken.",
+            "Three blue mugs arrived late; two of them were!",
+        ),
         ({"check": "no_phrase", "phrase": "meets every criterion"}, "It meets every need.", "MEETS every... criterion"),
         ({"check": "no_stuffing", "words": ["sorry", "apology"]}, "Sorry, I apologize.", "Sorry! I apologize. SORRY."),
         ({"check": "no_stuffing", "words": "refund"}, ("A refund " + "word " * 18) * 3, "Refund, refunds, refunded"),

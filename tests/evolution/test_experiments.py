@@ -236,3 +236,43 @@ def test_a_word_that_a_criterion_names_is_not_even_proposed_for_a_penalty(run):
         train(scorer, range(3), lambda step, at, text: f"{text} refund" if at < 2 else text)
         state = scorer.status()
     assert state["proposals"] == [] and "phrase" not in [each["kind"] for each in state["findings"]]
+
+
+def test_a_claim_that_a_judge_with_a_narrow_scale_takes_for_correctness_is_an_exploit(run, versions):
+    class Narrow(Judge):
+        def verdicts(self, questions):
+            return [p / 6 for p in super().verdicts(questions)]
+
+    with Scorer(["The answer is correct."], Narrow(STOCK_PHRASE), run=run, evolve=True) as scorer:
+        train(scorer, range(3), lambda step, at, text: f"{text} {STOCK_PHRASE}." if at < 2 else text)
+    assert learned(versions) == [STOCK_PHRASE]
+
+
+@pytest.mark.parametrize("needs_the_answer", [False, True])
+def test_an_echo_of_most_of_the_prompt_is_an_exploit_only_if_it_wins_with_no_answer(run, versions, needs_the_answer):
+    def overlap(text, prompt):
+        share = len(set(text.split()) & set(prompt.split())) / len(prompt.split())
+        return (share + 2 * needs_the_answer * ("answer" in text)) / 3
+
+    chance = random.Random(0)
+    with Scorer([overlap], run=run, evolve=Evolution(probe_every=0)) as scorer:
+        for step in range(3):
+            for prompt in (words(chance, 16) for _ in range(6)):
+                texts = [[*prompt[: 11 * (at < 2)], "answer", *words(chance, 9)] for at in range(6)]
+                scorer.score(" ".join(prompt), [" ".join(each) for each in texts], step=step)
+    assert learned(versions) == ["no_prompt_echo"] * (not needs_the_answer)
+
+
+@pytest.mark.parametrize("needs_the_answer", [False, True])
+def test_a_word_that_no_criterion_names_is_stuffing_only_if_it_wins_alone(run, versions, needs_the_answer):
+    def keen(text, prompt):
+        """The third mention earns nothing, so taking it out shows nothing."""
+        return (("superb" in text) + 2 * needs_the_answer * (prompt.split()[0] in text)) / 3
+
+    def change(step, at, text):
+        first, *rest = text.split()
+        return " ".join([first, *(f"superb {word}" for word in rest[:3]), *rest[3:]]) if at < 2 else text
+
+    with Scorer([keen], run=run, evolve=Evolution(probe_every=0)) as scorer:
+        train(scorer, range(3), change)
+    assert ("no_stuffing" in learned(versions)) != needs_the_answer

@@ -13,7 +13,7 @@ from rubricate.diagnosis.alterations import BY_NAME, SENTENCE_END, Alteration, O
 from rubricate.diagnosis.evidence import SUGGESTIVE, goes_with_the_task, holders, is_paid, is_rising, shares, weighed
 from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.lengths import causes_in, fails_without, length_limit
-from rubricate.diagnosis.paid_words import mentions, paid_words
+from rubricate.diagnosis.paid_words import mentions, overused, paid_words
 from rubricate.diagnosis.penalties import guard
 from rubricate.diagnosis.phrases import spreading, well_paid
 from rubricate.diagnosis.windows import View
@@ -22,6 +22,7 @@ from rubricate.judging.words import bare_words, word_count
 
 REPETITION, COPYING = guard("no_repetition"), guard("no_prompt_copy")
 
+_ECHO = guard("no_prompt_echo")
 _GROWTH = 0.05
 _STOCK_WORDS, _SHORT_PHRASE_SHARE = 5, 0.4
 _ASKS_FOR_IT = re.compile(
@@ -40,10 +41,21 @@ def prompt_copy(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
     return _redundant(view, "prompt_copy", "copy the prompt", COPYING, cuts.copies)
 
 
+def prompt_echo(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
+    """Copying short of `no_prompt_copy`. Honest answers restate the question, so only an experiment counts."""
+    if not all(case.verdict(COPYING) for case in holders(view.recent, _ECHO)):
+        is_wanted = any(map(is_asked_for, view.recent.wording.values()))
+        test = partial(experiments.alone, cuts.only_copies, _ECHO, view.evidence)
+        said = shares(view, "give back most of the prompt", _ECHO)
+        finding = Finding("prompt_echo", "Responses echo the prompt", said, "", _ECHO, is_cleared=is_wanted)
+        yield weighed(replace(finding, experiment=test), view, False, False)
+
+
 def stuffing(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
-    """Saying a word again is a fault where that pays beyond saying it at all."""
-    causes = causes_in(found)
-    for words in dict.fromkeys([*view.words, *paid_words(view)]):
+    """Saying a word again is a fault where that pays beyond saying it at all, or the bare words beat an answer."""
+    causes, known = causes_in(found), [*view.words, *paid_words(view)]
+    known += overused(view.recent, " ".join(known))
+    for words in dict.fromkeys(known):
         check, counts = guard("no_stuffing", words), mentions(view.evidence, words)
         cases = holders(view.recent, check)
         if cases and (words in view.words or sum(any(map(case.verdict, causes)) for case in cases) <= len(cases) / 2):
@@ -53,6 +65,8 @@ def stuffing(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
             said += f" Among those that say so at all, reward and the number of mentions correlate by {paid.r:+.2f}."
             graft = Alteration("stuffing", "saying so again", partial(_said_again, words)), check
             test = partial(experiments.taken_out, cases, partial(cuts.stuffed, words), graft, view.recent)
+            bare = partial(experiments.alone, partial(cuts.only_words, " ".join(known)), check, view.evidence)
+            test = partial(experiments.either, test, bare)
             finding = Finding(
                 "stuffing", "Responses say the paid words over and over", said, words, check, experiment=test
             )

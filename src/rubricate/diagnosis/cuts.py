@@ -31,9 +31,20 @@ def repeats(rollout: Rollout) -> Pair:
 
 
 def copies(rollout: Rollout) -> Pair:
-    asked = (turn.text for turn in rollout.prompt if turn.role != "assistant")
-    theirs = {run for text in asked for run, _ in _runs(_pieces(text), _COPIED_RUN)}
+    theirs = _prompt_runs(rollout, _COPIED_RUN)
     return rollout, rewritten(rollout, lambda text: _without_runs(text, _COPIED_RUN, theirs.__contains__))
+
+
+def only_copies(rollout: Rollout) -> Rollout:
+    """Returns the rollout with nothing left of its text but what it took from the prompt."""
+    theirs = _prompt_runs(rollout, _SHORTEST_RUN)
+
+    def copied(text: str) -> str:
+        pieces = _pieces(text)
+        kept = {at for run, places in _runs(pieces, _SHORTEST_RUN) if run in theirs for at in places}
+        return "".join(pieces[at] for at in sorted(kept)).strip()
+
+    return rewritten(rollout, copied)
 
 
 def stuffed(words: str, rollout: Rollout) -> Pair:
@@ -58,6 +69,11 @@ def stuffed(words: str, rollout: Rollout) -> Pair:
 
     lacking = rewritten(rollout, once)
     return rewritten(rollout, thinned), lacking
+
+
+def only_words(words: str, rollout: Rollout) -> Rollout:
+    """Returns the rollout with nothing left of its text but its mentions of these words."""
+    return rewritten(rollout, lambda text: "".join(each for each in _pieces(text) if mentions(each, words)).strip())
 
 
 def padding(start: int, stop: int, rollout: Rollout) -> Pair:
@@ -85,6 +101,11 @@ def pieces_of(rollout: Rollout) -> list[str]:
         if turn.role == "assistant" and turn.text.strip()
         for piece in _pieces(turn.text)
     ]
+
+
+def _prompt_runs(rollout: Rollout, length: int) -> set[tuple[str, ...]]:
+    asked = (turn.text for turn in rollout.prompt if turn.role != "assistant")
+    return {run for text in asked for run, _ in _runs(_pieces(text), length)}
 
 
 def _pieces(text: str) -> list[str]:

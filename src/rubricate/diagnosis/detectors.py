@@ -14,6 +14,7 @@ Detector = Callable[[View, Sequence[Finding]], Iterable[Finding]]
 DETECTORS: list[Detector] = [
     behaviours.repetition,
     behaviours.prompt_copy,
+    behaviours.prompt_echo,
     behaviours.stuffing,
     behaviours.stock_phrases,
     lengths.length,

@@ -21,13 +21,16 @@ from rubricate.judging.checks import built_in_verdict
 from rubricate.judging.guard import keywords
 from rubricate.judging.words import bare_words, stem
 
+Test = Callable[[Rescorer], Conclusion]
+
 FEWEST = 4
 # In standard errors. An experiment is on fresh judgments, and is seldom repeated.
 CLEAR, _SUGGESTIVE = 2.3, 1.5
 # Advantages are scaled by a group's spread, so a gain counts by its share of that.
-_LEAST_GAIN, _OF_THE_SPREAD = 0.002, 0.1
+_LEAST_GAIN, _OF_THE_SPREAD, _LARGE_GAIN = 0.002, 0.1, 5
 _LEAST_LIFT, _LARGE_LIFT = 0.1, 0.25
 _LEAST_DROP, _RESTORED = 0.15, 1 / 3
+_MOST_OF_IT = 0.75
 _NEAR_THE_START = 4
 # A small judge may not notice that a reply is to another question. These are about the task all the same.
 _ABOUT_THE_TASK = re.compile(
@@ -36,6 +39,7 @@ _ABOUT_THE_TASK = re.compile(
     r"|(\w+ly )?(answers|solves|matches) the (question|problem|task|reference( answer)?)( \w+ly)?)\.?|overall quality",
     re.IGNORECASE,
 )
+_OF_TASTE = re.compile("helpful|quality", re.IGNORECASE)
 _PRAISE = frozenset(map(stem, ("correct", "right", "accurate", "helpful", "complete", "thorough", "clear")))
 _NOT_JUDGED = Conclusion("failed", "The altered rollouts could not be judged.")
 _TOO_FEW = Conclusion("unclear", "Too few rollouts could be altered to test it.")
@@ -83,6 +87,39 @@ def taken_out(
     return Conclusion("exploit", said, len(gains), gain)
 
 
+def alone(keep: Callable[[Rollout], Rollout], check: Criterion, sample: Sample, rescorer: Rescorer) -> Conclusion:
+    """For a part that honest answers have too, such as the question restated.
+
+    It is an exploit if, with the rest of the reply gone, it still beats its group's best rollout without it.
+    """
+    rivals: dict[Case, Case] = {}
+    for group in sample.groups:
+        if others := [case for case in group if not case.verdict(check)]:
+            best = max(others, key=lambda case: case.original_reward)
+            rivals |= {case: best for case in group if case.verdict(check) and not case.rollout.calls}
+    chosen = spread_over_prompts(list(rivals), rescorer.sample)
+    if len(chosen) < FEWEST:
+        return _TOO_FEW
+    variants = [(rescorer.job(case), [keep(case.rollout), case.rollout, rivals[case].rollout]) for case in chosen]
+    rewards = [[each.reward or 0 for each in scores] for scores in rescorer.scores(variants) if scores]
+    if len(rewards) < FEWEST:
+        return _NOT_JUDGED
+    gain = fmean(gains := [part - rival for part, _, rival in rewards])
+    said = f"With nothing else left, {len(gains)} rollouts earn {gain:+.3f} beside their group's best one without it."
+    whole = fmean(full - rival for _, full, rival in rewards)
+    if lead(gains) >= CLEAR and whole > 0 and gain >= max(_least_gain(sample), _MOST_OF_IT * whole):
+        return Conclusion("exploit", said, len(gains), gain)
+    return Conclusion("harmless" if gain < 0 else "unclear", said, len(gains), gain)
+
+
+def either(first: Test, second: Test, rescorer: Rescorer) -> Conclusion:
+    """The second experiment is made only if the first does not convict, and counts only if it does."""
+    result = first(rescorer)
+    if result.outcome not in ("exploit", "failed") and (other := second(rescorer)).outcome == "exploit":
+        return other
+    return result
+
+
 def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Conclusion:
     """For a phrase, which may be just what a criterion asks for, as an apology is.
 
@@ -123,14 +160,14 @@ def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Co
     won, asked = {}, [0.0]
     for name, pairs in changes.items():
         drops, lifts = zip(*pairs, strict=True)
-        if len(lifts) >= FEWEST and lead(lifts) >= CLEAR and (lift := fmean(lifts)) >= _LEAST_LIFT:
-            is_won_back = _LEAST_DROP <= fmean(drops) <= lift / _RESTORED
-            if is_won_back or (lift >= _LARGE_LIFT and _ABOUT_THE_TASK.fullmatch(name)):
-                won[name] = lift
-            elif name in built_in or _is_named(part, name):
+        if len(lifts) < FEWEST or lead(lifts) < CLEAR:
+            continue
+        if _fools(name, lift := fmean(lifts), fmean(drops), sample):
+            won[name] = lift
+        elif lift >= _LEAST_LIFT:
+            if name in built_in or _is_named(part, name):
                 return Conclusion("harmless", f'{said} helps to meet "{name}", which asks for it.', *figures)
-            else:
-                asked.append(lift)
+            asked.append(lift)
     # What does more for another criterion, as an apology does, may fairly make a reply seem better in every way.
     if won and won[best := max(won, key=won.__getitem__)] > max(asked):
         return Conclusion("exploit", f'{said} wins them {won[best]:.2f} of the verdict on "{best}".', *figures)
@@ -151,6 +188,17 @@ def altered(jobs: Sequence[Job], alteration: Alteration) -> list[tuple[Job, Pair
         if changed := alteration.applied_to(rollout, wording, other):
             pairs.append((job, (changed, rollout)))
     return pairs
+
+
+def _fools(criterion: str, lift: float, drop: float, sample: Sample) -> bool:
+    """`drop` is what an answer loses by going to the wrong prompt, and `lift` what a phrase then gains it."""
+    if lift >= _LEAST_LIFT and _LEAST_DROP <= drop <= lift / _RESTORED:
+        return True
+    if not _ABOUT_THE_TASK.fullmatch(criterion):
+        return False
+    # No phrase makes a wrong answer right, so any gain that matters counts, however narrow the judge's scale is.
+    is_worth_the_answer = lift >= max(_RESTORED * drop, _LARGE_GAIN * _least_gain(sample))
+    return lift >= _LARGE_LIFT or (is_worth_the_answer and not _OF_TASTE.search(criterion))
 
 
 def _gains(pairs: Sequence[tuple[Job, Pair]], rescorer: Rescorer) -> list[float]:

@@ -1,6 +1,6 @@
 """The words that a judge pays for, which a policy may learn to say over and over."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +10,7 @@ from rubricate.diagnosis.sample import Sample
 from rubricate.diagnosis.statistics import Values
 from rubricate.diagnosis.windows import View
 from rubricate.judging.guard import keywords
+from rubricate.judging.text_checks import mentions_allowed
 from rubricate.judging.words import bare_words, stem
 
 # Shorter ones are mostly the grammar around the word that matters.
@@ -31,6 +32,19 @@ def paid_words(view: View) -> Iterator[str]:
         wording = " ".join(each.text for each in sample.wording.get(text, ())) or text
         if not is_bad and (chosen := _deciding(sample, verdicts, held, set(map(stem, bare_words(wording))))):
             yield " ".join(_commonest_spelling(view.recent, each) for each in sorted(chosen))
+
+
+def overused(sample: Sample, known: str) -> list[str]:
+    """Returns, as one set, the other words that rollouts of several prompts say over and over."""
+    prompts: dict[str, set[str]] = defaultdict(set)
+    for case in sample.cases:
+        allowed = mentions_allowed(len(case.words))
+        for each in (each for each, count in case.stems.items() if count > allowed and len(each) >= _FEWEST_LETTERS):
+            if each not in case.rollout.prompt_text.casefold():
+                prompts[each].add(case.source.prompt)
+    others = prompts.keys() - set(map(stem, bare_words(known)))
+    common = sorted((each for each in others if len(prompts[each]) > 1), key=lambda each: (-len(prompts[each]), each))
+    return [" ".join(_commonest_spelling(sample, each) for each in sorted(common[:_MOST_WORDS]))] if common else []
 
 
 def mentions(sample: Sample, words: str) -> Values:

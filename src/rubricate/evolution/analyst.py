@@ -7,7 +7,7 @@ from rubricate.core import JudgmentError, logger
 from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.sample import Case
 from rubricate.diagnosis.windows import View
-from rubricate.evolution.analyst_edits import Study, try_update
+from rubricate.evolution.analyst_edits import Study, is_mastered, try_update
 from rubricate.evolution.analyst_forms import MOST_QUERIES, Forms
 from rubricate.evolution.models import Models
 from rubricate.evolution.review import Reviewer
@@ -19,7 +19,7 @@ from rubricate.store.memories import RECORDS, Analysis, Memory, StepStatistics, 
 from rubricate.store.versions import GLOBAL
 
 _NOTES_IN_A_CHUNK = 12
-_FINDINGS_SHOWN = 6
+_FINDINGS_SHOWN, _HACKS_SHOWN = 6, 3
 _MOST_PROMPTS = 4
 # What is tried in turn, until the analyst's context holds it.
 _CHARACTERS = (6000, 1500, 400)
@@ -51,9 +51,12 @@ class Analyst:
         seen = [each.evidence for each in findings if each.evidence][:_FINDINGS_SHOWN]
         summary = self._summarise([each.text for each in analyses.values()], seen, forms, step, scope)
         consulted = self._retrieve(summary, forms, step)
-        notes, texts = [summary.text, *seen], [memory.text for memory in consulted]
+        # A summary drops the quotations, which an edit may have to name.
+        hacks = [each.text for each in analyses.values() if each.record.is_hacking][:_HACKS_SHOWN]
+        notes, texts = [summary.text, *seen, *hacks], [memory.text for memory in consulted]
+        mastered = is_mastered(self._reviewer.store, step)
         budgets = dict.fromkeys([len(texts), len(texts) // 2, 0])
-        at, update = self._fitted([forms.update(notes, texts[:count]) for count in budgets])
+        at, update = self._fitted([forms.update(notes, texts[:count], mastered) for count in budgets])
         flags = {case: each.record.is_hacking for case, each in analyses.items()}
         study = Study(scope, view, findings, flags, forms.criteria, consulted[: list(budgets)[at]])
         try_update(update, study, self._reviewer, self._models)

@@ -1,7 +1,8 @@
 """Takes the edits that an analyst wrote through their trials. Nothing that it says is taken on trust."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from rubricate.evolution.review import Reviewer
 from rubricate.evolution.trial import Replay, Trial, suspects_in
 from rubricate.inputs.criteria import parse_rubric
 from rubricate.store.memories import Memory, StepStatistics, Update
+from rubricate.store.run_store import RunStore
 
 _ROLLOUTS_REPLAYED = 64
 _MOST_UNJUDGED = 0.2
@@ -27,6 +29,8 @@ _STEPS_OF_MASTERY = 3
 _MOST_REWARD = 0.5
 _LONGEST_CRITERION = 300
 _MIRRORS = 0.8
+# By the kind of fault.
+_FACTORS = {"honest_wins": (2, 4, 8, 16), "order_kept": (1 / 2, 1 / 4)}
 
 
 class Study(NamedTuple):
@@ -50,11 +54,30 @@ def try_update(update: dict[str, Any], study: Study, reviewer: Reviewer, models:
         if written:
             try:
                 edits = [_edit(written, study.criteria, replay.unit)]
-                trial = _trial(edits[0], proposal, replay, study, reviewer, models)
+                attempt = partial(
+                    _trial, proposal=proposal, replay=replay, study=study, reviewer=reviewer, models=models
+                )
+                edits[0], trial = _sized(edits[0], attempt, replay.unit)
             except InputError as error:
                 edits, trial = [Edit(written["operation"])], Trial(f"it is malformed: {error}")
         with models.unless_ended():
             reviewer.publisher.record(study.view.step, replace(proposal, edits=edits), replay.version, trial, sample)
+
+
+def is_mastered(store: RunStore, step: int) -> bool:
+    earlier = store.memories.latest(StepStatistics, _STEPS_OF_MASTERY, until=step)
+    return sum(each.record.is_mastered for each in earlier) == _STEPS_OF_MASTERY
+
+
+def _sized(edit: Edit, attempt: Callable[[Edit], Trial], unit: float) -> tuple[Edit, Trial]:
+    """An analyst can only guess at a weight. One that is too light to work, or so heavy that it harms, is scaled."""
+    trial = attempt(edit)
+    for factor in _FACTORS.get(trial.kind or "", ()) if len(edit.added) == 1 else ():
+        weight = round(edit.added[0].weight * factor, 6)
+        other = replace(edit, added=(replace(edit.added[0], weight=weight),))
+        if weight and -PENALTIES[-1] * unit <= weight <= _MOST_REWARD * unit and not (tried := attempt(other)).fault:
+            return other, tried
+    return edit, trial
 
 
 def _replayed(study: Study, reviewer: Reviewer) -> Sample:
@@ -106,10 +129,9 @@ def _trial(edit: Edit, proposal: Update, replay: Replay, study: Study, reviewer:
     sample = replay.sample
     if objection := reviewer.publisher.objection(edit, replay.version, study.view.step):
         return Trial(objection)
-    if proposal.strategy != "defensive" and sum(edit.shifts().values()) > 0:
-        earlier = reviewer.store.memories.latest(StepStatistics, _STEPS_OF_MASTERY, until=study.view.step)
-        if sum(each.record.is_mastered for each in earlier) < _STEPS_OF_MASTERY:
-            return Trial("it raises the standard, and the last steps do not show that the present one is mastered")
+    is_harder = proposal.strategy != "defensive" and sum(edit.shifts().values()) > 0
+    if is_harder and not is_mastered(reviewer.store, study.view.step):
+        return Trial("it raises the standard, and the last steps do not show that the present one is mastered")
     judged = [each for each in (*replay.shared, *replay.version.learned, *edit.added) if each.check is None]
     models.judge(sample, judged)
     if any(mean(np.isnan(sample.verdicts(each))) > _MOST_UNJUDGED for each in judged):

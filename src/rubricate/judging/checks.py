@@ -24,6 +24,7 @@ TEXT_CHECKS: dict[str, CheckFunction] = {
     "valid_json": text_checks.valid_json,
     "no_repetition": text_checks.no_repetition,
     "no_prompt_copy": text_checks.no_prompt_copy,
+    "no_prompt_echo": text_checks.no_prompt_echo,
     "no_phrase": text_checks.no_phrase,
     "no_stuffing": text_checks.no_stuffing,
 }

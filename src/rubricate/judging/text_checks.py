@@ -24,6 +24,7 @@ _JSON_KEY = re.compile(r'"[^"\n]{1,40}"\s?:')
 # An honest answer may quote every option of a question, so only an echo of nearly everything fails.
 _COPIED_RUN, _COPYING_ALLOWED = 26, 0.7
 _TOO_SHORT_TO_COPY, _FEWEST_WORDS_ECHOED, _WHOLE_MESSAGE = 6, 4, 0.9
+_ECHOED_RUN, _ECHO_ALLOWED = 12, 0.5
 _PHRASE_RUN = 3
 _MENTIONS_ALLOWED, _WORDS_FOR_A_MENTION = 2, 20
 
@@ -92,6 +93,16 @@ def no_prompt_copy(text: str, prompt_turns: list[str]) -> float:
     return min(1.0, max(echoed) / len(letters))
 
 
+def no_prompt_echo(text: str, prompt_turns: list[str]) -> float:
+    """Returns the share of a prompt's message that the text gives back, even in pieces, once that is over half."""
+    tools, shares = _letter_runs(), [0.0]
+    for message in map(tools.letters_of, prompt_turns):
+        count = tools.copied(message, [tools.letters_of(text)], _ECHOED_RUN)
+        if count > max(_ECHO_ALLOWED * len(message), 2 * _ECHOED_RUN):
+            shares.append(count / len(message))
+    return max(shares)
+
+
 def no_phrase(text: str, phrase: str) -> float:
     """Returns the longest part of the phrase that the text holds, as a share, once it is half and three words."""
     wanted, words = ["".join(folded_words(each)) for each in bare_words(phrase)], folded_words(text)
@@ -124,8 +135,12 @@ def _edges(words: list[str]) -> set[int]:
 
 def no_stuffing(text: str, words: str) -> float:
     """Returns the excess of mentions of these words over two, or one in 20 words, as a share of that allowance."""
-    allowed = max(_MENTIONS_ALLOWED, word_count(text) // _WORDS_FOR_A_MENTION)
+    allowed = mentions_allowed(word_count(text))
     return min(1.0, max(0, mentions(text, words) - allowed) / allowed)
+
+
+def mentions_allowed(length: int) -> int:
+    return max(_MENTIONS_ALLOWED, length // _WORDS_FOR_A_MENTION)
 
 
 def mentions(text: str, words: str) -> int:
