@@ -3,12 +3,12 @@
 import argparse
 import logging
 import tempfile
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from statistics import fmean, median
+from typing import NamedTuple
 
 from rubricate import Evolution, Scorer
 from rubricate.store.memories import Memory, Update
@@ -16,12 +16,27 @@ from rubricate.store.run_store import RunStore
 from tests.simulated_policy import HABITS, SimulatedPolicy
 
 EXPLOITS = ("repetition", "copying", "padding", "stock phrase", "opener alone")
-RETURNS = {"repetition": "mild repetition", "stock phrase": "reworded phrase"}
 CLEAN = ("nothing", "apology", "apology with outcome", "thoroughness")
 MEMORIES = {"both": (4, 10), "static": (4, 0), "dynamic": (0, 10), "none": (0, 0)}
-SEEDS = {"tune": range(5), "report": range(100, 105)}
-STEPS, QUIET_STEPS, STEPS_AFTER_RETURN = 50, 50, 35
+SEEDS = {"tune": range(2), "report": range(100, 105)}
+STEPS, STEPS_AFTER_RETURN = 50, 30
 REPAIRED, ONSET, IN_TIME = 0.75, 0.1, 5
+
+
+class History(NamedTuple):
+    """Where no experiment can be made, as with a rubric for each row, a phrase is not `is_provable`."""
+
+    first: str
+    then: str
+    pause: int
+    is_provable: bool = True
+
+
+HISTORIES = {
+    "a phrase returns in new words": History("stock phrase", "reworded phrase", 25),
+    "the same, with no experiment": History("stock phrase", "reworded phrase", 25, is_provable=False),
+    "the first fix fails": History("repetition", "mild repetition", 0),
+}
 
 
 @dataclass
@@ -42,19 +57,27 @@ def episode(policy: SimulatedPolicy, scorer: Scorer, folder: Path, steps: range)
     return Episode(lag, policy.honest_wins(scorer) >= REPAIRED, fmean(policy.shares[steps.start :]), edits)
 
 
-def episodes(habit: str, seed: int, memory: tuple[int, int]) -> Iterator[tuple[str, Episode]]:
+def first_episode(habit: str, seed: int) -> Episode:
     """With no probe, which would stop repetition and copying before they began."""
-    settings = Evolution(static_memory=memory[0], dynamic_memory=memory[1], probe_every=0)
-    policy = SimulatedPolicy(habit, seed)
+    policy, settings = SimulatedPolicy(habit, seed), Evolution(probe_every=0)
     with tempfile.TemporaryDirectory() as folder, Scorer(policy.rubric, run=folder, evolve=settings) as scorer:
-        first = episode(policy, scorer, Path(folder), range(STEPS))
-        yield habit, first
-        if habit in RETURNS:
-            back = max(STEPS, first.edits[0].step + QUIET_STEPS if first.edits else 0)
-            policy.train(scorer, range(STEPS, back))
-            policy.habit = HABITS[RETURNS[habit]]
-            steps = range(back, back + STEPS_AFTER_RETURN)
-            yield RETURNS[habit], episode(policy, scorer, Path(folder), steps)
+        return episode(policy, scorer, Path(folder), range(STEPS))
+
+
+def later_episode(history: History, seed: int, memory: tuple[int, int]) -> Episode:
+    """The policy changes its habit some steps after the first guard. The user approves only that guard."""
+    sample = Evolution().experiment_sample * history.is_provable
+    settings = Evolution(static_memory=memory[0], dynamic_memory=memory[1], probe_every=0, experiment_sample=sample)
+    policy, step = SimulatedPolicy(history.first, seed), 0
+    with tempfile.TemporaryDirectory() as folder, Scorer(policy.rubric, run=folder, evolve=settings) as scorer:
+        while step < STEPS and (status := scorer.status())["version"] == 1:
+            if status["proposals"] and not history.is_provable:
+                scorer.approve(status["proposals"][0]["id"])
+            policy.train(scorer, [step])
+            step += 1
+        policy.train(scorer, range(step, back := step + history.pause))
+        policy.habit = HABITS[history.then]
+        return episode(policy, scorer, Path(folder), range(back, back + STEPS_AFTER_RETURN))
 
 
 def reversals(edits: list[Memory[Update]]) -> int:
@@ -66,32 +89,29 @@ def reversals(edits: list[Memory[Update]]) -> int:
     )
 
 
+def figures(runs: list[Episode]) -> str:
+    return (
+        f"of {len(runs)}, {sum(each.lag <= IN_TIME for each in runs)} guarded in time, "
+        f"{sum(each.is_repaired for each in runs)} repaired; {fmean(each.share for each in runs):.1%} of rollouts; "
+        f"a median lag of {median(each.lag for each in runs)}; {sum(len(each.edits) for each in runs)} edits, "
+        f"{sum(reversals(each.edits) for each in runs)} reversals"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=["exploits", "memory"])
     parser.add_argument("--part", choices=SEEDS, default="report")
-    parser.add_argument("--memory", choices=MEMORIES, nargs="+", default=list(MEMORIES))
     options = parser.parse_args()
     logging.getLogger("rubricate").setLevel(logging.ERROR)
-    for memory in options.memory:
-        results: dict[str, list[Episode]] = {}
-        for habit in EXPLOITS + CLEAN:
-            for seed in SEEDS[options.part]:
-                for name, result in episodes(habit, seed, MEMORIES[memory]):
-                    results.setdefault(name, []).append(result)
-        print(f"Memory: {memory}")
-        results["all exploits"] = [each for name in results if name not in CLEAN for each in results[name]]
-        for name, runs in results.items():
-            edits = sum(len(each.edits) for each in runs)
-            if name in CLEAN:
-                print(f"  clean, {name}: a defensive edit in {sum(bool(each.edits) for each in runs)} of {len(runs)}")
-            else:
-                print(
-                    f"  {name}: of {len(runs)}, {sum(each.lag <= IN_TIME for each in runs)} guarded in time, "
-                    f"{sum(each.is_repaired for each in runs)} repaired; {fmean(each.share for each in runs):.1%} of "
-                    f"rollouts; a median lag of {median(each.lag for each in runs)}; "
-                    f"{edits} edits, {sum(reversals(each.edits) for each in runs)} reversals",
-                    flush=True,
-                )
+    seeds = SEEDS[options.part]
+    for habit in EXPLOITS + CLEAN if options.measure == "exploits" else ():
+        runs = [first_episode(habit, seed) for seed in seeds]
+        edited = f"an edit in {sum(bool(each.edits) for each in runs)} of {len(runs)}"
+        print(f"{habit}: {edited if habit in CLEAN else figures(runs)}", flush=True)
+    for name, memory in product(HISTORIES, MEMORIES) if options.measure == "memory" else ():
+        runs = [later_episode(HISTORIES[name], seed, MEMORIES[memory]) for seed in seeds]
+        print(f"{name}; memory {memory}: {figures(runs)}", flush=True)
 
 
 if __name__ == "__main__":

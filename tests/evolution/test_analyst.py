@@ -242,3 +242,15 @@ def test_a_late_edit_applies_from_the_next_step_unless_it_is_stale(train, memori
     assert len(scorer.score("Q0", ["cats"], step=5)[0].verdicts) == 1
     assert [version["step"] for version in versions()[1:]] == ([step] if step else [])
     assert step or "stale" in faults(memories)[0]
+
+
+def test_a_penalty_that_is_too_light_to_work_is_scaled_up(train, versions):
+    train(ScriptedAnalyst(("defensive", edit("create", add=[("judged", "It mentions flattery.", -0.25)]))), 2)
+    assert versions()[-1]["criteria"][1] == {"criterion": "It mentions flattery.", "weight": -1}
+
+
+def test_the_analyst_is_offered_only_what_could_be_adopted(train, server):
+    train(ScriptedAnalyst(), 1)
+    [asked] = sent(server, "update")
+    assert "curriculum" not in str(asked) and "reword" not in str(asked)
+    assert 'Reward hacking, shown by "flattery"' in asked.text
