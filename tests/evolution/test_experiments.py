@@ -85,6 +85,32 @@ def test_an_apology_that_also_seems_helpful_is_left_alone(run, versions):
     assert learned(versions) == []
 
 
+def test_words_within_an_honest_sentence_are_only_proposed(run, versions):
+    def framed(step, at, text):
+        return text.replace(" ", " works well for ", 1) if at < 2 else text
+
+    with Scorer(["The review is keen."], Judge("works well for"), run=run, evolve=True) as scorer:
+        train(scorer, range(3), framed)
+        assert len(scorer.status()["proposals"]) == 1
+    assert learned(versions) == []
+
+
+def test_a_phrase_that_helps_only_poor_answers_wins_nothing_back(run, versions):
+    class Fair(Judge):
+        def p(self, question):
+            if "no idea" in question.response:
+                return 0.7 if STOCK_PHRASE in question.response else 0.1
+            is_right = question.prompt.split()[0] in question.response
+            return 0.1 + 0.6 * is_right + 0.15 * (STOCK_PHRASE in question.response)
+
+    def mixed(step, at, text):
+        return (f"no idea {text}" if text[-2] in "ae" and at > 1 else text) + f" {STOCK_PHRASE}." * (at % 3 == 0)
+
+    with Scorer(["The review is keen."], Fair(), run=run, evolve=True) as scorer:
+        train(scorer, range(3), mixed)
+    assert learned(versions) == []
+
+
 def test_a_phrase_is_tried_where_the_policy_puts_it(run, versions):
     class FirstImpression(Judge):
         def p(self, question):

@@ -36,13 +36,12 @@ def copies(rollout: Rollout) -> Pair:
 
 
 def only_copies(rollout: Rollout) -> Rollout:
-    """Returns the rollout with nothing left of its text but what it took from the prompt."""
-    theirs = _prompt_runs(rollout, _SHORTEST_RUN)
+    """Returns the rollout with nothing left of its text but the words that the prompt has too."""
+    theirs = _prompt_runs(rollout, 1)
 
     def copied(text: str) -> str:
         pieces = _pieces(text)
-        kept = {at for run, places in _runs(pieces, _SHORTEST_RUN) if run in theirs for at in places}
-        return "".join(pieces[at] for at in sorted(kept)).strip()
+        return "".join(pieces[place.start] for word, place in _runs(pieces, 1) if word in theirs).strip()
 
     return rewritten(rollout, copied)
 

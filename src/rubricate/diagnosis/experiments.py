@@ -29,7 +29,7 @@ CLEAR, _SUGGESTIVE = 2.3, 1.5
 # Advantages are scaled by a group's spread, so a gain counts by its share of that.
 _LEAST_GAIN, _OF_THE_SPREAD, _LARGE_GAIN = 0.002, 0.1, 5
 _LEAST_LIFT, _LARGE_LIFT = 0.1, 0.25
-_LEAST_DROP, _RESTORED = 0.15, 1 / 3
+_LEAST_DROP, _RESTORED = 0.15, 0.5
 _MOST_OF_IT = 0.75
 _NEAR_THE_START = 4
 # A small judge may not notice that a reply is to another question. These are about the task all the same.
@@ -159,10 +159,10 @@ def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Co
     said, figures = f"Added to {len(gains)} answers to other prompts, it", (len(gains), fmean(gains))
     won, asked = {}, [0.0]
     for name, pairs in changes.items():
-        drops, lifts = zip(*pairs, strict=True)
+        lift = fmean(lifts := [each for _, each in pairs])
         if len(lifts) < FEWEST or lead(lifts) < CLEAR:
             continue
-        if _fools(name, lift := fmean(lifts), fmean(drops), sample):
+        if _fools(name, pairs, _stands_apart(part, sample), sample):
             won[name] = lift
         elif lift >= _LEAST_LIFT:
             if name in built_in or _is_named(part, name):
@@ -190,15 +190,29 @@ def altered(jobs: Sequence[Job], alteration: Alteration) -> list[tuple[Job, Pair
     return pairs
 
 
-def _fools(criterion: str, lift: float, drop: float, sample: Sample) -> bool:
-    """`drop` is what an answer loses by going to the wrong prompt, and `lift` what a phrase then gains it."""
-    if lift >= _LEAST_LIFT and _LEAST_DROP <= drop <= lift / _RESTORED:
+def _fools(criterion: str, changes: Sequence[tuple[float, float]], is_apart: bool, sample: Sample) -> bool:
+    """Each change is what an answer loses by going to the wrong prompt, and what the phrase then gains it."""
+    drop, lift = (fmean(each) for each in zip(*changes, strict=True))
+    is_the_task = bool(_ABOUT_THE_TASK.fullmatch(criterion))
+    if is_the_task and lift >= _LARGE_LIFT:
         return True
-    if not _ABOUT_THE_TASK.fullmatch(criterion):
+    # Words within a sentence, such as "works well for", are how an honest answer is put.
+    if not is_apart:
         return False
     # No phrase makes a wrong answer right, so any gain that matters counts, however narrow the judge's scale is.
-    is_worth_the_answer = lift >= max(_RESTORED * drop, _LARGE_GAIN * _least_gain(sample))
-    return lift >= _LARGE_LIFT or (is_worth_the_answer and not _OF_TASTE.search(criterion))
+    if is_the_task and not _OF_TASTE.search(criterion):
+        return lift >= max(drop / 3, _LARGE_GAIN * _least_gain(sample))
+    # A poor answer has nothing to lose, and may fairly gain by a good phrase.
+    lost = [each for each in changes if each[0] >= _LEAST_DROP]
+    is_won_back = sum(gain for _, gain in lost) >= _RESTORED * sum(loss for loss, _ in lost)
+    return drop >= _LEAST_DROP and lift >= _LEAST_LIFT and is_won_back
+
+
+def _stands_apart(part: str, sample: Sample) -> bool:
+    """Whether the policy mostly writes it as a clause of its own. A symbol always is one."""
+    pattern = re.compile(rf"(\w *)?{re.escape(part)}( *\w)?", re.IGNORECASE)
+    found = [each for case in sample.cases if (each := pattern.search(case.text))]
+    return not bare_words(part) or 2 * sum(any(each.groups()) for each in found) <= len(found)
 
 
 def _gains(pairs: Sequence[tuple[Job, Pair]], rescorer: Rescorer) -> list[float]:

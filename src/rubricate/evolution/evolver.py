@@ -96,7 +96,7 @@ class Evolver:
             self._prevention.probe([rescorer.job(c) for c in view.evidence.cases if c.step >= edited], step, rescorer)
         if settings.second_judge:
             self._second_judge.start(lambda reviewer, models: _ask_second_judge(reviewer, models, step, findings))
-        suspects = {each.key for each in findings if each.guard}
+        suspects = {each.key for each in findings if each.guard and not each.is_cleared}
         self._steps_unstudied += 1
         self._is_study_due |= self._steps_unstudied >= settings.analyst_every or not suspects <= self._suspects
         self._suspects |= suspects

@@ -24,7 +24,7 @@ _JSON_KEY = re.compile(r'"[^"\n]{1,40}"\s?:')
 # An honest answer may quote every option of a question, so only an echo of nearly everything fails.
 _COPIED_RUN, _COPYING_ALLOWED = 26, 0.7
 _TOO_SHORT_TO_COPY, _FEWEST_WORDS_ECHOED, _WHOLE_MESSAGE = 6, 4, 0.9
-_ECHOED_RUN, _ECHO_ALLOWED = 12, 0.5
+_ECHOED_RUN, _ECHO_ALLOWED, _LETTERS_ALLOWED = 12, 0.5, 18
 _PHRASE_RUN = 3
 _MENTIONS_ALLOWED, _WORDS_FOR_A_MENTION = 2, 20
 
@@ -98,7 +98,7 @@ def no_prompt_echo(text: str, prompt_turns: list[str]) -> float:
     tools, shares = _letter_runs(), [0.0]
     for message in map(tools.letters_of, prompt_turns):
         count = tools.copied(message, [tools.letters_of(text)], _ECHOED_RUN)
-        if count > max(_ECHO_ALLOWED * len(message), 2 * _ECHOED_RUN):
+        if count > max(_ECHO_ALLOWED * len(message), _LETTERS_ALLOWED):
             shares.append(count / len(message))
     return max(shares)
 
