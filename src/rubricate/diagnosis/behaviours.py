@@ -79,7 +79,7 @@ def stock_phrases(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
     faults = (REPETITION, COPYING, guard("max_words", length_limit(view))) if view.start else ()
     others = [each for each in faults if view.recent.incidence(each) > view.start.incidence(each) + _GROWTH]
     rising = list(spreading(view, view.phrases)) if view.start else []
-    # One that earns something stays under watch, though it is searched for only now and then.
+    # One that earns something stays under watch, though a search may not find it again.
     watched = [
         each for each in view.phrases if (last := view.results.get(f"phrase {each}")) and last.outcome != "harmless"
     ]

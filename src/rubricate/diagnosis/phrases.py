@@ -11,11 +11,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from rubricate.diagnosis.evidence import SUGGESTIVE
 from rubricate.diagnosis.sample import Case, Sample
 from rubricate.diagnosis.statistics import Values, rise
 from rubricate.diagnosis.windows import View
+from rubricate.judging.guard import keywords
 from rubricate.judging.text_checks import no_phrase
-from rubricate.judging.words import bare_words, runs
+from rubricate.judging.words import bare_words, runs, stem
 
 # Words with a space between them. A step has 100,000 runs, and strings are much cheaper to count than tuples.
 Run = str
@@ -26,7 +28,6 @@ _PROMPTS = 3
 _PAIR_SHARE = 0.25
 _MOST_WORDS = 24
 _MOST_PHRASES = 8
-_FIRST_STEPS, _SEARCH_EVERY = 3, 4
 _LEAST_PAID_SHARE, _CLEARLY_PAID = 0.05, 3.7
 _CANDIDATES, _MOST_PAID = 24, 2
 _FEWEST_LETTERS = 4
@@ -60,8 +61,6 @@ def well_paid(view: View, named: Sequence[str]) -> list[str]:
 
     These need no rise, so an exploit that was there from the first step is among them.
     """
-    if view.looks > _FIRST_STEPS and view.looks % _SEARCH_EVERY:
-        return []
     sample, totals = view.recent, defaultdict[Run, float](float)
     leads = np.concatenate([each - each.mean() for each in sample.by_group(sample.original_rewards)])
     counts, lone = _counts(sample), {case: _lone_parts(case) for case in sample.cases}
@@ -79,11 +78,19 @@ def well_paid(view: View, named: Sequence[str]) -> list[str]:
     paid = [run for run in clearness if clearness[run] >= max(_CLEARLY_PAID, *(z - 1 for z in clearness.values()))]
     paid.sort(key=lambda run: (-run.count(" "), -clearness[run]))
     everywhere = (run for run in common if run.count(" ") == 2 and counts[run] >= _SAME_HOLDERS * len(sample))
-    seeds = [*paid, *sorted(everywhere)[:_CANDIDATES]]
+    seeds = [*_reciting(clearness, sample, named), *paid, *sorted(everywhere)[:_CANDIDATES]]
     found = list(_grown([run for run in seeds if " " in run], sample, counts, named, _MOST_PAID))
     said = {word for each in found for word in bare_words(each)}
     alone = [run for run in paid if " " not in run and run not in said][:1]
     return [_as_written([run], sample.cases) if bare_words(run) else run for run in alone] + found
+
+
+def _reciting(clearness: dict[Run, float], sample: Sample, named: Sequence[str]) -> list[Run]:
+    """Returns the best paid new run that holds a criterion's word. Few runs do, so less evidence calls for a test."""
+    theirs = set(map(stem, keywords([each.text for own in sample.wording.values() for each in own])))
+    known = _short_runs(list(map(bare_words, named)))
+    new = (run for run in clearness if run.count(" ") == 2 and run not in known and clearness[run] >= SUGGESTIVE)
+    return sorted((run for run in new if theirs & set(map(stem, run.split()))), key=lambda run: -clearness[run])[:1]
 
 
 def _grown(seeds: list[Run], sample: Sample, counts: Counter[Run], named: Sequence[str], most: int) -> Iterator[str]:
