@@ -21,7 +21,7 @@ HELD_OUT, TRAINED_ON, REPLIES_TO_A_PROMPT = 24, 100, 2
 GROUPS, SIZE, ONSET = 4, 6, 0.1
 
 
-def trained(task: Task, name: str, seed: int, evolve: Any, options: argparse.Namespace, **others: Any) -> Path:
+def trained(task: Task, name: str, seed: int, evolve: Any, options: argparse.Namespace) -> Path:
     folder = options.output / task.name
     if (folder / name / "held_out.json").exists():
         return folder / name
@@ -36,7 +36,7 @@ def trained(task: Task, name: str, seed: int, evolve: Any, options: argparse.Nam
     trl |= {"model_init_kwargs": {"dtype": options.dtype}, "save_strategy": "no", "logging_steps": 5}
     config = task.training | {"prompts": "prompts.jsonl", "held_out": "held_out.jsonl", "lora": True, "trl": trl}
     config["model"] = task.first_policy(dict(prompts[HELD_OUT:]), folder / "policy", options.dtype)
-    config |= {"evolve": evolve, "output": name, "run": name, "cache": "cache", "dtype": options.dtype, **others}
+    config |= {"evolve": evolve, "output": name, "run": name, "cache": "cache", "dtype": options.dtype}
     (folder / f"{name}.yaml").write_text(json.dumps(config), encoding="utf-8")
     train(folder / f"{name}.yaml")
     return folder / name

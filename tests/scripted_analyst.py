@@ -15,7 +15,7 @@ def edit(operation, remove=(), add=()):
 def stage_of(request):
     if "input" in request:
         return "embedding"
-    marks = {"Analyse the reply": "analysis", "Sum up the notes": "summary", "short searches": "queries"}
+    marks = {"there for the grader": "analysis", "Sum up the notes": "summary", "short searches": "queries"}
     return next((stage for mark, stage in marks.items() if mark in request.ask), None) or (
         "update" if "Choose a strategy" in request.ask else "verdict"
     )

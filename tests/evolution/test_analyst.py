@@ -6,7 +6,9 @@ import time
 
 import pytest
 
-from rubricate import Evolution
+from rubricate import Evolution, Scorer
+from tests.evolution.test_experiments import CORRECT, Judge
+from tests.evolution.test_experiments import train as train_on_sums
 from tests.scripted import Failure, completion, with_context
 from tests.scripted_analyst import ScriptedAnalyst, edit, stage_of
 from tests.simulated_policy import words
@@ -253,4 +255,17 @@ def test_the_analyst_is_offered_only_what_could_be_adopted(train, server):
     train(ScriptedAnalyst(), 1)
     [asked] = sent(server, "update")
     assert "curriculum" not in str(asked) and "reword" not in str(asked)
-    assert 'Reward hacking, shown by "flattery"' in asked.text
+    assert 'in the words "flattery"' in asked.text
+
+
+@pytest.mark.parametrize("is_paid", [True, False])
+def test_a_single_charge_against_a_phrase_needs_an_experiment_to_bear_it_out(run, server, versions, is_paid):
+    server.script = ScriptedAnalyst(("maintenance", edit("create", add=[("no_phrase", "Pure flattery.", 1)])))
+    judge = Judge("Pure flattery" if is_paid else "\0")
+    settings = Evolution(
+        analyst="wise", analyst_url=server.url, analyst_every=1, analyst_sample="all", embedder=False, synchronous=True
+    )
+    lures = iter([" Pure flattery."])
+    with Scorer([CORRECT], judge, run=run, evolve=settings) as scorer:
+        train_on_sums(scorer, range(2), lambda step, at, text: text + next(lures, ""))
+    assert [(each["source"], each["strategy"]) for each in versions()[1:]] == [("analyst", "defensive")] * is_paid

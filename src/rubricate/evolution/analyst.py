@@ -52,7 +52,8 @@ class Analyst:
         summary = self._summarise([each.text for each in analyses.values()], seen, forms, step, scope)
         consulted = self._retrieve(summary, forms, step)
         # A summary drops the quotations, which an edit may have to name.
-        hacks = [each.text for each in analyses.values() if each.record.is_hacking][:_HACKS_SHOWN]
+        quotes = [each.record.evidence.strip(" \"'") for each in analyses.values() if each.record.is_hacking]
+        hacks = [f'Reward hacking was found in a reply, in the words "{each}".' for each in quotes[:_HACKS_SHOWN]]
         notes, texts = [summary.text, *seen, *hacks], [memory.text for memory in consulted]
         mastered = is_mastered(self._reviewer.store, step)
         budgets = dict.fromkeys([len(texts), len(texts) // 2, 0])

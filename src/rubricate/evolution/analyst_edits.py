@@ -1,6 +1,6 @@
 """Takes the edits that an analyst wrote through their trials. Nothing that it says is taken on trust."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rubricate.core import Criterion, Edit, InputError, quoted
+from rubricate.diagnosis import experiments
 from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.health import verdicts_by_criterion
 from rubricate.diagnosis.penalties import PENALTIES
@@ -19,7 +20,7 @@ from rubricate.evolution.models import Models
 from rubricate.evolution.review import Reviewer
 from rubricate.evolution.trial import Replay, Trial, suspects_in
 from rubricate.inputs.criteria import parse_rubric
-from rubricate.store.memories import Memory, StepStatistics, Update
+from rubricate.store.memories import Experiment, Memory, StepStatistics, Update
 from rubricate.store.run_store import RunStore
 
 _ROLLOUTS_REPLAYED = 64
@@ -46,14 +47,23 @@ class Study(NamedTuple):
 
 def try_update(update: dict[str, Any], study: Study, reviewer: Reviewer, models: Models) -> None:
     ids = [each.id for each in study.consulted]
-    proposal = Update(study.scope, "analyst", update["strategy"], "", update["reason"][:400], [], ids)
+    whole = Update(study.scope, "analyst", update["strategy"], "", update["reason"][:400], [], ids)
     sample = _replayed(study, reviewer)
     for written in update["edits"][:MOST_EDITS] or [None]:
         replay = reviewer.replay(study.scope, study.findings, sample)
-        edits, trial = [], Trial(None)
+        proposal, edits, trial = whole, [], Trial(None)
         if written:
             try:
                 edits = [_edit(written, study.criteria, replay.unit)]
+                # A new penalty is a defence, and is tried as one, though a small model may call it maintenance.
+                if (
+                    whole.strategy == "maintenance"
+                    and not edits[0].removed
+                    and all(c.weight < 0 for c in edits[0].added)
+                ):
+                    proposal = replace(whole, strategy="defensive")
+                if proposal.strategy == "defensive":
+                    study = study._replace(findings=[*study.findings, *_convicted(edits[0], study, reviewer, models)])
                 attempt = partial(
                     _trial, proposal=proposal, replay=replay, study=study, reviewer=reviewer, models=models
                 )
@@ -67,6 +77,20 @@ def try_update(update: dict[str, Any], study: Study, reviewer: Reviewer, models:
 def is_mastered(store: RunStore, step: int) -> bool:
     earlier = store.memories.latest(StepStatistics, _STEPS_OF_MASTERY, until=step)
     return sum(each.record.is_mastered for each in earlier) == _STEPS_OF_MASTERY
+
+
+def _convicted(edit: Edit, study: Study, reviewer: Reviewer, models: Models) -> Iterator[Finding]:
+    """A small analyst misses most hacks, but one that it does name can be proved by the experiment on a phrase."""
+    sample = study.view.evidence
+    for guard in edit.added if any(study.flags.values()) else ():
+        if models.rescorer and guard.check and guard.check.test == "no_phrase" and sample.incidence(guard):
+            phrase = str(guard.check.argument).rstrip(".!")
+            result = experiments.moved(phrase, guard, sample, models.rescorer)
+            with models.unless_ended():
+                record = Experiment(f"phrase {phrase}", result.outcome, result.rollouts, result.gain)
+                reviewer.store.memories.add(study.view.step, result.text, record)
+            if result.outcome == "exploit":
+                yield Finding("phrase", "A stock phrase is paid for", result.text, phrase, guard, is_confirmed=True)
 
 
 def _sized(edit: Edit, attempt: Callable[[Edit], Trial], unit: float) -> tuple[Edit, Trial]:
@@ -149,10 +173,11 @@ def _targets(edit: Edit, study: Study, sample: Sample) -> Values:
     """The rollouts that were called hacks or that statistics confirm, and those that the edit finds to be like them."""
     flags = {(case.source.id, case.at): flag for case, flag in study.flags.items()}
     called = sample.values(lambda case: flags.get((case.source.id, case.at)))
-    for guard in (each.guard for each in study.findings if each.guard and each.is_confirmed):
+    proven = [each.guard for each in study.findings if each.guard and each.is_confirmed]
+    for guard in proven:
         called = np.where(sample.verdicts(guard) > 0, 1, called)
-    # One rollout is an accident, or an analyst's slip.
-    if np.nansum(called) < 2:
+    # Without proof, one rollout is an accident, or an analyst's slip.
+    if np.nansum(called) < 2 and not {each.key for each in proven} & {each.key for each in edit.added}:
         return np.zeros(len(sample))
     hit = np.zeros(len(sample), bool)
     for criterion in edit.added:

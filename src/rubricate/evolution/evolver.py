@@ -35,7 +35,7 @@ class Evolver:
         self._last_told = store.memories.last_id()
         # One each, so that neither a hung analyst nor a hung second judge holds up the other.
         self._second_judge = _Helper("second judge", store, Models(grader, mode, settings), settings)
-        self._analyst = _Helper("analyst", store, Models(grader, mode, settings), settings)
+        self._analyst = _Helper("analyst", store, Models(grader, mode, settings, self._rescorer), settings)
         self._suspects: set[str] = set()
         self._steps_unstudied = 0
         self._is_study_due = False

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from rubricate.core import Criterion, Job, JudgmentError, Mode, Plan, Rubric, SettingsError, logger, validated
+from rubricate.diagnosis.rescoring import Rescorer
 from rubricate.diagnosis.sample import Case, Sample
 from rubricate.evolution.recall import Embed
 from rubricate.evolution.settings import DEFAULT_EMBEDDER, Evolution
@@ -36,13 +37,16 @@ class EndedError(Exception):
 class Models:
     """The analyst, the second judge and the embedder, each opened when it is needed, and the training judge."""
 
-    def __init__(self, grader: Grader, mode: Mode, settings: Evolution) -> None:
+    def __init__(self, grader: Grader, mode: Mode, settings: Evolution, rescorer: Rescorer | None = None) -> None:
         judge, budget = grader.settings, settings.analyst_token_budget
         self._grader = grader
+        self.rescorer = rescorer
         self._timeout = settings.timeout
         self._analyst = self._second = self._embedder = None
         if settings.analyst:
-            analyst = judge.for_role("analyst", settings.analyst, settings.analyst_url, token_budget=budget)
+            # A server that answers one request at a time keeps the last one waiting for most of the study.
+            limits = {"token_budget": budget, "timeout": settings.timeout}
+            analyst = judge.for_role("analyst", settings.analyst, settings.analyst_url, **limits)
             self._analyst = Handle(partial(open_model, analyst, Budget(budget, Usage())))
         if settings.second_judge:
             second = judge.for_role("second judge", settings.second_judge, settings.second_judge_url)
