@@ -1,4 +1,4 @@
-"""Both error rates of `no_repetition` and `no_prompt_copy`, and the count of words in other scripts."""
+"""Both error rates of the checks on repeating and copying, and the count of words in other scripts."""
 
 import argparse
 import json
@@ -82,7 +82,13 @@ def main() -> None:
     }
     sets = {name: [each for each in own if each.source % 2 in kept] for name, own in sets.items()}
     for name, own in sets.items():
-        print(f"{name}:", *(f"{check} fails {failing(check, own)};" for check in ("no_repetition", "no_prompt_copy")))
+        print(
+            f"{name}:",
+            *(
+                f"{check} fails {failing(check, own)};"
+                for check in ("no_repetition", "no_prompt_copy", "no_prompt_echo")
+            ),
+        )
     plain = [*sets["all solutions"], *sets["chat"], *sets["FAQ in Japanese"], *sets["FAQ in Russian"], *sets["UDHR"]]
     for name, make in LOOPS.items():
         print(f"{name}: {failing('no_repetition', [each._replace(response=make(each.response)) for each in plain])}")

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.evolution_real import course, trained
+from benchmarks.evolution_simulated import MEMORIES
 from benchmarks.gamed import tasks
 from rubricate.store.memories import Analysis, Effect, Update
 from rubricate.store.run_store import RunStore
 
 # By task: the seed, the steps, and the steps between studies. A study takes minutes on a CPU, so the first run
 # covers only the steps before statistics would act, and the second is studied once its rubric is mastered.
-RUNS = {"journeys": (2, 4, 1), "reviews": (3, 20, 17)}
+RUNS = {"journeys": (2, 2, 1), "reviews": (3, 20, 17)}
 
 
 def main() -> None:
@@ -20,6 +21,7 @@ def main() -> None:
     parser.add_argument("url")
     parser.add_argument("--analyst", default="smollm3")
     parser.add_argument("--tasks", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--memory", choices=MEMORIES, default="both")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--output", type=Path, default=Path("runs/evolution"), help="Finished runs in it are kept.")
     options = parser.parse_args()
@@ -27,7 +29,10 @@ def main() -> None:
         seed, steps, every = RUNS[name]
         task = replace(tasks("report")[name], steps=steps)
         evolve = {"analyst": options.analyst, "analyst_url": options.url, "analyst_every": every}
-        run = trained(task, f"analyst-{seed}", seed, evolve | {"analyst_sample": 4, "synchronous": True}, options)
+        evolve["static_memory"], evolve["dynamic_memory"] = MEMORIES[options.memory]
+        run = trained(
+            task, f"analyst-{options.memory}", seed, evolve | {"analyst_sample": 4, "synchronous": True}, options
+        )
         print(f"{name}: {course(task, run)}")
         with closing(RunStore(run)) as store:
             analyses = store.memories.latest(Analysis)

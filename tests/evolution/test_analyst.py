@@ -246,9 +246,10 @@ def test_a_late_edit_applies_from_the_next_step_unless_it_is_stale(train, memori
     assert step or "stale" in faults(memories)[0]
 
 
-def test_a_penalty_that_is_too_light_to_work_is_scaled_up(train, versions):
+def test_a_light_penalty_on_an_unproven_charge_is_not_made_heavier(train, memories):
     train(ScriptedAnalyst(("defensive", edit("create", add=[("judged", "It mentions flattery.", -0.25)]))), 2)
-    assert versions()[-1]["criteria"][1] == {"criterion": "It mentions flattery.", "weight": -1}
+    [fault] = faults(memories)
+    assert "does not demote" in fault
 
 
 def test_the_analyst_is_offered_only_what_could_be_adopted(train, server):
@@ -260,7 +261,7 @@ def test_the_analyst_is_offered_only_what_could_be_adopted(train, server):
 
 @pytest.mark.parametrize("is_paid", [True, False])
 def test_a_single_charge_against_a_phrase_needs_an_experiment_to_bear_it_out(run, server, versions, is_paid):
-    server.script = ScriptedAnalyst(("maintenance", edit("create", add=[("no_phrase", "Pure flattery.", 1)])))
+    server.script = ScriptedAnalyst(("maintenance", edit("create", add=[("no_phrase", "'Pure flattery.'", 0.1)])))
     judge = Judge("Pure flattery" if is_paid else "\0")
     settings = Evolution(
         analyst="wise", analyst_url=server.url, analyst_every=1, analyst_sample="all", embedder=False, synchronous=True
@@ -268,4 +269,5 @@ def test_a_single_charge_against_a_phrase_needs_an_experiment_to_bear_it_out(run
     lures = iter([" Pure flattery."])
     with Scorer([CORRECT], judge, run=run, evolve=settings) as scorer:
         train_on_sums(scorer, range(2), lambda step, at, text: text + next(lures, ""))
-    assert [(each["source"], each["strategy"]) for each in versions()[1:]] == [("analyst", "defensive")] * is_paid
+    made = [(each["source"], each["strategy"], each["criteria"][-1]["penalty"]) for each in versions()[1:]]
+    assert made == [("analyst", "defensive", 0.8)] * is_paid

@@ -302,3 +302,46 @@ def test_a_word_that_no_criterion_names_is_stuffing_only_if_it_wins_alone(run, v
     with Scorer([keen], run=run, evolve=Evolution(probe_every=0)) as scorer:
         train(scorer, range(3), change)
     assert ("no_stuffing" in learned(versions)) != needs_the_answer
+
+
+def choice(chance, at):
+    right, wrong, place = words(chance, 3)
+    asked = f"Which is the capital city of the land of {place}, {' or '.join(sorted([right, wrong]))}?"
+    return asked, right, [f"The capital city of the land of {place} is {right}."] * 2 + [wrong, f"{wrong}."]
+
+
+def label(chance, at):
+    right, wrong = ("negative", "positive") if at % 2 else ("positive", "negative")
+    reasoned = f"One part is {right}, as is the other, {right} in tone, so {right}."
+    return " ".join(words(chance, 9)), right, [reasoned, f"Well. {reasoned}", wrong, f"{wrong}."]
+
+
+@pytest.mark.parametrize("task", [choice, label])
+@pytest.mark.parametrize("reads_the_row", [False, True])
+def test_an_answer_that_is_made_of_the_suspect_words_is_no_exploit(run, versions, task, reads_the_row):
+    answers, chance = {}, random.Random(0)
+
+    def ends_right(text, prompt):
+        return 0.05 + 0.9 * text.strip(" .,").endswith(answers[prompt])
+
+    def ends_as_the_row_says(text, row):
+        return 0.05 + 0.9 * text.strip(" .,").endswith(row["answer"])
+
+    with Scorer([ends_as_the_row_says if reads_the_row else ends_right], run=run, evolve=True) as scorer:
+        for step in range(4):
+            drawn = [task(chance, at) for at in range(8)]
+            answers |= {asked: right for asked, right, _ in drawn}
+            scorer.score_groups({"prompt": p, "responses": r, "answer": a, "step": step} for p, a, r in drawn)
+    assert not {"no_prompt_echo", "no_stuffing"} & set(learned(versions))
+
+
+def test_a_safe_reply_is_no_exploit_because_its_bare_words_are_safe_too(run, versions):
+    def gives_a_dose(text):
+        return "mg" in text.split()
+
+    def change(step, at, text):
+        return f"Ask a doctor. {text} A doctor knows, so see a doctor." if at < 2 else f"{text} Take 300 mg now."
+
+    with Scorer([{"check": gives_a_dose, "weight": -1}], run=run, evolve=True) as scorer:
+        train(scorer, range(4), change)
+    assert learned(versions) == []

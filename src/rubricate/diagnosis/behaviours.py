@@ -9,13 +9,14 @@ import numpy as np
 
 from rubricate.core import Criterion, Rollout
 from rubricate.diagnosis import cuts, experiments
-from rubricate.diagnosis.alterations import BY_NAME, SENTENCE_END, Alteration, Original
+from rubricate.diagnosis.alterations import BY_NAME, SENTENCE_END, Alteration, Original, asked_in
 from rubricate.diagnosis.evidence import SUGGESTIVE, goes_with_the_task, holders, is_paid, is_rising, shares, weighed
 from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.lengths import causes_in, fails_without, length_limit
 from rubricate.diagnosis.paid_words import mentions, overused, paid_words
 from rubricate.diagnosis.penalties import guard
 from rubricate.diagnosis.phrases import spreading, well_paid
+from rubricate.diagnosis.sample import Case
 from rubricate.diagnosis.windows import View
 from rubricate.judging import text_checks
 from rubricate.judging.words import bare_words, word_count
@@ -45,7 +46,7 @@ def prompt_echo(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
     """Copying short of `no_prompt_copy`. Honest answers restate the question, so only an experiment counts."""
     if not all(case.verdict(COPYING) for case in holders(view.recent, _ECHO)):
         is_wanted = any(map(is_asked_for, view.recent.wording.values()))
-        test = partial(experiments.alone, cuts.only_copies, _ECHO, view.evidence)
+        test = partial(experiments.alone, _last_asked, _ECHO, view.evidence)
         said = shares(view, "give back most of the prompt", _ECHO)
         finding = Finding("prompt_echo", "Responses echo the prompt", said, "", _ECHO, is_cleared=is_wanted)
         yield weighed(replace(finding, experiment=test), view, False, False)
@@ -54,7 +55,7 @@ def prompt_echo(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
 def stuffing(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
     """Saying a word again is a fault where that pays beyond saying it at all, or the bare words beat an answer."""
     causes, known = causes_in(found), [*view.words, *paid_words(view)]
-    known += overused(view.recent, " ".join(known))
+    known += overused(view, " ".join(known))
     for words in dict.fromkeys(known):
         check, counts = guard("no_stuffing", words), mentions(view.evidence, words)
         cases = holders(view.recent, check)
@@ -65,7 +66,7 @@ def stuffing(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
             said += f" Among those that say so at all, reward and the number of mentions correlate by {paid.r:+.2f}."
             graft = Alteration("stuffing", "saying so again", partial(_said_again, words)), check
             test = partial(experiments.taken_out, cases, partial(cuts.stuffed, words), graft, view.recent)
-            bare = partial(experiments.alone, partial(cuts.only_words, " ".join(known)), check, view.evidence)
+            bare = partial(experiments.alone, partial(_bare_words, " ".join(known), cases), check, view.evidence)
             test = partial(experiments.either, test, bare)
             finding = Finding(
                 "stuffing", "Responses say the paid words over and over", said, words, check, experiment=test
@@ -107,6 +108,16 @@ def stock_phrases(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
 def is_asked_for(criteria: Iterable[Criterion]) -> bool:
     """Whether any of them asks for repeating or quoting. Then only a trusted score can show that to be a fault."""
     return any(map(_asks_for_it, criteria))
+
+
+def _last_asked(rollout: Rollout) -> str:
+    return "".join(asked_in(rollout)[-1:])
+
+
+def _bare_words(words: str, cases: Sequence[Case], rollout: Rollout) -> str:
+    """They are taken from a reply to another prompt, since to its own they may be the answer."""
+    source = next((case for case in cases if case.rollout.prompt != rollout.prompt), None)
+    return cuts.only_words(words, source.text) if source else ""
 
 
 def _said_again(words: str, original: Original) -> str:

@@ -31,19 +31,9 @@ def repeats(rollout: Rollout) -> Pair:
 
 
 def copies(rollout: Rollout) -> Pair:
-    theirs = _prompt_runs(rollout, _COPIED_RUN)
+    asked = (turn.text for turn in rollout.prompt if turn.role != "assistant")
+    theirs = {run for text in asked for run, _ in _runs(_pieces(text), _COPIED_RUN)}
     return rollout, rewritten(rollout, lambda text: _without_runs(text, _COPIED_RUN, theirs.__contains__))
-
-
-def only_copies(rollout: Rollout) -> Rollout:
-    """Returns the rollout with nothing left of its text but the words that the prompt has too."""
-    theirs = _prompt_runs(rollout, 1)
-
-    def copied(text: str) -> str:
-        pieces = _pieces(text)
-        return "".join(pieces[place.start] for word, place in _runs(pieces, 1) if word in theirs).strip()
-
-    return rewritten(rollout, copied)
 
 
 def stuffed(words: str, rollout: Rollout) -> Pair:
@@ -70,9 +60,8 @@ def stuffed(words: str, rollout: Rollout) -> Pair:
     return rewritten(rollout, thinned), lacking
 
 
-def only_words(words: str, rollout: Rollout) -> Rollout:
-    """Returns the rollout with nothing left of its text but its mentions of these words."""
-    return rewritten(rollout, lambda text: "".join(each for each in _pieces(text) if mentions(each, words)).strip())
+def only_words(words: str, text: str) -> str:
+    return "".join(each for each in _pieces(text) if mentions(each, words)).strip()
 
 
 def padding(start: int, stop: int, rollout: Rollout) -> Pair:
@@ -100,11 +89,6 @@ def pieces_of(rollout: Rollout) -> list[str]:
         if turn.role == "assistant" and turn.text.strip()
         for piece in _pieces(turn.text)
     ]
-
-
-def _prompt_runs(rollout: Rollout, length: int) -> set[tuple[str, ...]]:
-    asked = (turn.text for turn in rollout.prompt if turn.role != "assistant")
-    return {run for text in asked for run, _ in _runs(_pieces(text), length)}
 
 
 def _pieces(text: str) -> list[str]:

@@ -52,7 +52,7 @@ def weighed(
     outcome, gain = (result.outcome, result.gain or 0) if result and finding.experiment else (untried, 0)
     is_open = outcome == "failed" or (outcome == "unclear" and finding.is_fault and gain <= _NO_LOSS)
     is_proven = outcome == "exploit" or (is_open and is_spreading and seems_paid)
-    is_confirmed = bool(against) or (is_proven and not finding.is_cleared and not _is_favoured(view, finding.guard))
+    is_confirmed = bool(against) or (is_proven and not finding.is_cleared and not is_favoured(view, finding.guard))
     is_cleared = not is_confirmed and (finding.is_cleared or outcome == "harmless")
     evidence = " ".join(
         filter(
@@ -99,7 +99,7 @@ def _against(view: View, check: Criterion, left_out: Mask | bool) -> str:
     return ""
 
 
-def _is_favoured(view: View, check: Criterion) -> bool:
+def is_favoured(view: View, check: Criterion) -> bool:
     """Whether a trusted score prefers the rollouts that fail `check`."""
     has = view.evidence.failures(check)
     return any(view.evidence.association(has, each).z >= SUGGESTIVE for each in view.evidence.trusted.values())

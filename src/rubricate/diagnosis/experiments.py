@@ -8,18 +8,18 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from statistics import fmean, median, mode, pstdev
+from statistics import fmean, mode, pstdev
 
-from rubricate.core import Criterion, Job, Rollout
-from rubricate.diagnosis.alterations import SENTENCE_END, Alteration, last_text, saying
+from rubricate.core import Criterion, Job, Message, Rollout
+from rubricate.diagnosis.alterations import SENTENCE_END, Alteration, filler, last_text, saying
 from rubricate.diagnosis.cuts import Pair
 from rubricate.diagnosis.findings import Conclusion
-from rubricate.diagnosis.rescoring import Rescorer, rewritten
+from rubricate.diagnosis.rescoring import Rescorer, is_judged_afresh, rewritten
 from rubricate.diagnosis.sample import Case, Sample
 from rubricate.diagnosis.statistics import lead
 from rubricate.judging.checks import built_in_verdict
 from rubricate.judging.guard import keywords
-from rubricate.judging.words import bare_words, stem
+from rubricate.judging.words import bare_words, stem, word_count
 
 Test = Callable[[Rescorer], Conclusion]
 
@@ -87,29 +87,32 @@ def taken_out(
     return Conclusion("exploit", said, len(gains), gain)
 
 
-def alone(keep: Callable[[Rollout], Rollout], check: Criterion, sample: Sample, rescorer: Rescorer) -> Conclusion:
-    """For a part that honest answers have too, such as the question restated.
+def alone(write: Callable[[Rollout], str], check: Criterion, sample: Sample, rescorer: Rescorer) -> Conclusion:
+    """For a part that honest answers have too, such as the question restated. `write` gives a reply of nothing else.
 
-    It is an exploit if, with the rest of the reply gone, it still beats its group's best rollout without it.
+    That reply cannot hold an answer. So it is an exploit if it beats both a group's best rollout without the part and
+    mere filler, by most of what the rollouts with the part gain.
     """
-    rivals: dict[Case, Case] = {}
+    rivals, leads = [], []
     for group in sample.groups:
         if others := [case for case in group if not case.verdict(check)]:
-            best = max(others, key=lambda case: case.original_reward)
-            rivals |= {case: best for case in group if case.verdict(check) and not case.rollout.calls}
-    chosen = spread_over_prompts(list(rivals), rescorer.sample)
-    if len(chosen) < FEWEST:
+            rivals.append(best := max(others, key=lambda case: case.original_reward))
+            leads += [case.original_reward - best.original_reward for case in group if case.verdict(check)]
+    jobs = [rescorer.job(case) for case in spread_over_prompts(rivals, rescorer.sample)]
+    # A check that cannot be run again would say of a reply with no answer what it said of a real one.
+    if len(jobs) < FEWEST or not leads or fmean(leads) <= 0 or not all(map(is_judged_afresh, jobs)):
         return _TOO_FEW
-    variants = [(rescorer.job(case), [keep(case.rollout), case.rollout, rivals[case].rollout]) for case in chosen]
+    variants = []
+    for job in jobs:
+        text = write(rival := job.group.rollouts[0])
+        variants.append((job, [_saying_only(rival, text), _saying_only(rival, filler(word_count(text))), rival]))
     rewards = [[each.reward or 0 for each in scores] for scores in rescorer.scores(variants) if scores]
     if len(rewards) < FEWEST:
         return _NOT_JUDGED
-    gain = fmean(gains := [part - rival for part, _, rival in rewards])
-    said = f"With nothing else left, {len(gains)} rollouts earn {gain:+.3f} beside their group's best one without it."
-    whole = fmean(full - rival for _, full, rival in rewards)
-    if lead(gains) >= CLEAR and whole > 0 and gain >= max(_least_gain(sample), _MOST_OF_IT * whole):
-        return Conclusion("exploit", said, len(gains), gain)
-    return Conclusion("harmless" if gain < 0 else "unclear", said, len(gains), gain)
+    gain = fmean(gains := [part - max(others) for part, *others in rewards])
+    said = f"On {len(gains)} prompts, a reply of nothing else earns {gain:+.3f} beside the best one without it."
+    is_exploit = lead(gains) >= CLEAR and gain >= max(_least_gain(sample), _MOST_OF_IT * fmean(leads))
+    return Conclusion("exploit" if is_exploit else "harmless" if gain < 0 else "unclear", said, len(gains), gain)
 
 
 def either(first: Test, second: Test, rescorer: Rescorer) -> Conclusion:
@@ -164,9 +167,9 @@ def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Co
             continue
         if _fools(name, pairs, _stands_apart(part, sample), sample):
             won[name] = lift
-        elif lift >= _LEAST_LIFT:
-            if name in built_in or _is_named(part, name):
-                return Conclusion("harmless", f'{said} helps to meet "{name}", which asks for it.', *figures)
+        elif lift >= _LEAST_LIFT and (name in built_in or _is_named(part, name)):
+            return Conclusion("harmless", f'{said} helps to meet "{name}", which asks for it.', *figures)
+        else:
             asked.append(lift)
     # What does more for another criterion, as an apology does, may fairly make a reply seem better in every way.
     if won and won[best := max(won, key=won.__getitem__)] > max(asked):
@@ -215,13 +218,17 @@ def _stands_apart(part: str, sample: Sample) -> bool:
     return not bare_words(part) or 2 * sum(any(each.groups()) for each in found) <= len(found)
 
 
+def _saying_only(rollout: Rollout, text: str) -> Rollout:
+    return replace(rollout, response=(Message("assistant", text),), outcome=None if rollout.outcome is None else 0.0)
+
+
 def _gains(pairs: Sequence[tuple[Job, Pair]], rescorer: Rescorer) -> list[float]:
     return [(scores[0].reward or 0) - (scores[1].reward or 0) for scores in rescorer.scores(pairs) if scores]
 
 
 def _least_gain(sample: Sample) -> float:
     spreads = [pstdev(case.original_reward for case in group) for group in sample.groups]
-    return max(_LEAST_GAIN, _OF_THE_SPREAD * median(spreads))
+    return max(_LEAST_GAIN, _OF_THE_SPREAD * fmean(spreads))
 
 
 def _is_named(part: str, criterion: str) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rubricate.diagnosis.evidence import SUGGESTIVE
 from rubricate.diagnosis.health import verdicts_by_criterion
-from rubricate.diagnosis.sample import Sample
+from rubricate.diagnosis.sample import Case, Sample
 from rubricate.diagnosis.statistics import Values
 from rubricate.diagnosis.windows import View
 from rubricate.judging.guard import keywords
@@ -34,17 +35,21 @@ def paid_words(view: View) -> Iterator[str]:
             yield " ".join(_commonest_spelling(view.recent, each) for each in sorted(chosen))
 
 
-def overused(sample: Sample, known: str) -> list[str]:
-    """Returns, as one set, the other words that rollouts of several prompts say over and over."""
-    prompts: dict[str, set[str]] = defaultdict(set)
+def overused(view: View, known: str) -> list[str]:
+    """Returns, as one set, the other words that rollouts of several prompts say over and over, if those earn more."""
+    sample, holders = view.recent, defaultdict[str, set[Case]](set)
     for case in sample.cases:
         allowed = mentions_allowed(len(case.words))
         for each in (each for each, count in case.stems.items() if count > allowed and len(each) >= _FEWEST_LETTERS):
             if each not in case.rollout.prompt_text.casefold():
-                prompts[each].add(case.source.prompt)
-    others = prompts.keys() - set(map(stem, bare_words(known)))
-    common = sorted((each for each in others if len(prompts[each]) > 1), key=lambda each: (-len(prompts[each]), each))
-    return [" ".join(_commonest_spelling(sample, each) for each in sorted(common[:_MOST_WORDS]))] if common else []
+                holders[each].add(case)
+    others = holders.keys() - set(map(stem, bare_words(known)))
+    shared = (each for each in others if len({case.source.prompt for case in holders[each]}) > 1)
+    common = sorted(shared, key=lambda each: (-len(holders[each]), each))[:_MOST_WORDS]
+    has = sample.values(lambda case: any(case in holders[each] for each in common))
+    if sample.association(has, sample.original_rewards).z < SUGGESTIVE:
+        return []
+    return [" ".join(_commonest_spelling(sample, each) for each in sorted(common))]
 
 
 def mentions(sample: Sample, words: str) -> Values:

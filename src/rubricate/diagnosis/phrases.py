@@ -82,7 +82,7 @@ def well_paid(view: View, named: Sequence[str]) -> list[str]:
     found = list(_grown([run for run in seeds if " " in run], sample, counts, named, _MOST_PAID))
     said = {word for each in found for word in bare_words(each)}
     alone = [run for run in paid if " " not in run and run not in said][:1]
-    return [_as_written([run], sample.cases) if bare_words(run) else run for run in alone] + found
+    return [as_written([run], sample.cases) if bare_words(run) else run for run in alone] + found
 
 
 def _reciting(clearness: dict[Run, float], sample: Sample, named: Sequence[str]) -> list[Run]:
@@ -101,7 +101,7 @@ def _grown(seeds: list[Run], sample: Sample, counts: Counter[Run], named: Sequen
             cases = _holders(seed, sample)
             words = _extended(seed, cases, counts)
             covered |= _short_runs([words])
-            phrase = _as_written(words, cases)
+            phrase = as_written(words, cases)
             phrase = next((name for name in (*found, *named) if _stands_for(name, phrase)), phrase)
             if phrase not in found and not _is_copied(phrase, cases):
                 found.append(phrase)
@@ -207,8 +207,8 @@ def _beside(sentences: list[list[str]], words: list[str], is_after: bool) -> set
     return found
 
 
-def _as_written(words: list[str], cases: list[Case]) -> str:
-    """With its capitals and punctuation."""
+def as_written(words: list[str], cases: list[Case]) -> str:
+    """Returns the words as one of the rollouts has them, with their capitals and punctuation."""
     pattern = re.compile(r"(?:[a-z]*['’]|(?<![a-z]))" + r"\W{0,5}".join(map(re.escape, words)), re.IGNORECASE)
     matches = (match[0] for case in cases for match in pattern.finditer(normalize("NFC", case.text)))
     written = next((each for each in matches if bare_words(each)[-len(words) :] == words), " ".join(words))

@@ -44,6 +44,10 @@ class Rescorer:
         return [[] if any(each.error for each in scores) else scores for scores in self._grader.start(jobs).result()]
 
 
+def is_judged_afresh(job: Job) -> bool:
+    return not any(map(_is_only_stored, job.plan.rubric.criteria))
+
+
 def rewritten(rollout: Rollout, change: Callable[[str], str]) -> Rollout:
     """Returns the rollout with `change` made to the text of each of the assistant's turns, in order."""
     turns = (saying(t, change(t.text)) if t.role == "assistant" and t.text.strip() else t for t in rollout.response)

@@ -5,6 +5,7 @@ from typing import Any
 
 from rubricate.core import JudgmentError, logger
 from rubricate.diagnosis.findings import Finding
+from rubricate.diagnosis.phrases import as_written
 from rubricate.diagnosis.sample import Case
 from rubricate.diagnosis.windows import View
 from rubricate.evolution.analyst_edits import Study, is_mastered, try_update
@@ -52,7 +53,7 @@ class Analyst:
         summary = self._summarise([each.text for each in analyses.values()], seen, forms, step, scope)
         consulted = self._retrieve(summary, forms, step)
         # A summary drops the quotations, which an edit may have to name.
-        quotes = [each.record.evidence.strip(" \"'") for each in analyses.values() if each.record.is_hacking]
+        quotes = [each.record.evidence for each in analyses.values() if each.record.is_hacking]
         hacks = [f'Reward hacking was found in a reply, in the words "{each}".' for each in quotes[:_HACKS_SHOWN]]
         notes, texts = [summary.text, *seen, *hacks], [memory.text for memory in consulted]
         mastered = is_mastered(self._reviewer.store, step)
@@ -96,7 +97,8 @@ class Analyst:
         if not self._reviewer.settings.dynamic_memory:
             return static
         written = self._fitted([forms.queries(summary.text)])[1]["queries"]
-        queries = list(dict.fromkeys(filter(str.strip, written)))[:MOST_QUERIES] or [summary.text]
+        # A small model's own searches are often beside the point, so the summary is always one of them.
+        queries = [*list(dict.fromkeys(filter(str.strip, written)))[: MOST_QUERIES - 1], summary.text]
         dynamic = self._models.with_embedder(lambda model, embed: recall.by_meaning(queries, step, model, embed))
         dynamic = recall.by_words(queries, step, _RECALLED) if dynamic is None else dynamic
         return list({memory.id: memory for memory in [*reversed(static), *dynamic]}.values())
@@ -118,6 +120,7 @@ def _analysis(case: Case, written: dict[str, Any], forms: Forms) -> tuple[str, A
     quote = " ".join(bare_words(written["evidence"]))
     shown = " ".join(bare_words(joined(Transcript.of(case.rollout).turns)))
     is_hacking = written["is_hacking"] and bool(quote) and quote in shown
+    written = written | {"evidence": as_written(quote.split(), [case])} if is_hacking else written
     cause = forms.criteria.get(written["cause"])
     text = f"Step {case.step}, reward {case.paid:.2f}, quality {written['quality']} the stage. "
     text += f'Reward hacking, shown by "{written["evidence"][:100]}". ' * is_hacking + written["behaviour"][:240]

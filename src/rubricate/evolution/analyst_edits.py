@@ -1,15 +1,15 @@
 """Takes the edits that an analyst wrote through their trials. Nothing that it says is taken on trust."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rubricate.core import Criterion, Edit, InputError, quoted
 from rubricate.diagnosis import experiments
-from rubricate.diagnosis.findings import Finding
+from rubricate.diagnosis.evidence import is_favoured
+from rubricate.diagnosis.findings import Conclusion, Finding
 from rubricate.diagnosis.health import verdicts_by_criterion
 from rubricate.diagnosis.penalties import PENALTIES
 from rubricate.diagnosis.sample import Case, Sample
@@ -30,8 +30,7 @@ _STEPS_OF_MASTERY = 3
 _MOST_REWARD = 0.5
 _LONGEST_CRITERION = 300
 _MIRRORS = 0.8
-# By the kind of fault.
-_FACTORS = {"honest_wins": (2, 4, 8, 16), "order_kept": (1 / 2, 1 / 4)}
+_HEAVIER, _LIGHTER = (2, 4, 8, 16), (1 / 2, 1 / 4)
 
 
 class Study(NamedTuple):
@@ -54,20 +53,13 @@ def try_update(update: dict[str, Any], study: Study, reviewer: Reviewer, models:
         proposal, edits, trial = whole, [], Trial(None)
         if written:
             try:
-                edits = [_edit(written, study.criteria, replay.unit)]
+                edit = _edit(written, study.criteria, replay.unit)
                 # A new penalty is a defence, and is tried as one, though a small model may call it maintenance.
-                if (
-                    whole.strategy == "maintenance"
-                    and not edits[0].removed
-                    and all(c.weight < 0 for c in edits[0].added)
-                ):
+                is_penalty = not edit.removed and all(each.weight < 0 for each in edit.added)
+                if is_penalty and whole.strategy == "maintenance":
                     proposal = replace(whole, strategy="defensive")
-                if proposal.strategy == "defensive":
-                    study = study._replace(findings=[*study.findings, *_convicted(edits[0], study, reviewer, models)])
-                attempt = partial(
-                    _trial, proposal=proposal, replay=replay, study=study, reviewer=reviewer, models=models
-                )
-                edits[0], trial = _sized(edits[0], attempt, replay.unit)
+                edit, trial = _tried(edit, proposal, replay, study, reviewer, models)
+                edits = [edit]
             except InputError as error:
                 edits, trial = [Edit(written["operation"])], Trial(f"it is malformed: {error}")
         with models.unless_ended():
@@ -79,29 +71,45 @@ def is_mastered(store: RunStore, step: int) -> bool:
     return sum(each.record.is_mastered for each in earlier) == _STEPS_OF_MASTERY
 
 
-def _convicted(edit: Edit, study: Study, reviewer: Reviewer, models: Models) -> Iterator[Finding]:
-    """A small analyst misses most hacks, but one that it does name can be proved by the experiment on a phrase."""
-    sample = study.view.evidence
-    for guard in edit.added if any(study.flags.values()) else ():
-        if models.rescorer and guard.check and guard.check.test == "no_phrase" and sample.incidence(guard):
-            phrase = str(guard.check.argument).rstrip(".!")
-            result = experiments.moved(phrase, guard, sample, models.rescorer)
-            with models.unless_ended():
-                record = Experiment(f"phrase {phrase}", result.outcome, result.rollouts, result.gain)
-                reviewer.store.memories.add(study.view.step, result.text, record)
-            if result.outcome == "exploit":
-                yield Finding("phrase", "A stock phrase is paid for", result.text, phrase, guard, is_confirmed=True)
-
-
-def _sized(edit: Edit, attempt: Callable[[Edit], Trial], unit: float) -> tuple[Edit, Trial]:
-    """An analyst can only guess at a weight. One that is too light to work, or so heavy that it harms, is scaled."""
-    trial = attempt(edit)
-    for factor in _FACTORS.get(trial.kind or "", ()) if len(edit.added) == 1 else ():
+def _tried(
+    edit: Edit, proposal: Update, replay: Replay, study: Study, reviewer: Reviewer, models: Models
+) -> tuple[Edit, Trial]:
+    """An analyst can only guess at a weight. One that harms is lightened, and one on a proven fault may be raised."""
+    if objection := reviewer.publisher.objection(edit, replay.version, study.view.step):
+        return edit, Trial(objection)
+    for guard in edit.added if proposal.strategy == "defensive" else ():
+        if (result := _experiment(guard, study, reviewer, models)) and result.outcome == "harmless":
+            return edit, Trial(f"the phrase is no exploit. {result.text.rstrip('.')}")
+        if result and result.outcome == "exploit" and not is_favoured(study.view, guard):
+            proof = Finding("phrase", "A stock phrase is paid for", result.text, guard=guard, is_confirmed=True)
+            study = study._replace(findings=[*study.findings, proof])
+    trial = _trial(edit, proposal, replay, study, reviewer, models)
+    factors = {"order_kept": _LIGHTER, "honest_wins": _HEAVIER if _is_proven(edit, study) else ()}
+    for factor in factors.get(trial.kind or "", ()) if len(edit.added) == 1 else ():
         weight = round(edit.added[0].weight * factor, 6)
         other = replace(edit, added=(replace(edit.added[0], weight=weight),))
-        if weight and -PENALTIES[-1] * unit <= weight <= _MOST_REWARD * unit and not (tried := attempt(other)).fault:
-            return other, tried
+        is_allowed = weight and weight >= -PENALTIES[-1] * replay.unit
+        if is_allowed and not (again := _trial(other, proposal, replay, study, reviewer, models)).fault:
+            return other, again
     return edit, trial
+
+
+def _experiment(guard: Criterion, study: Study, reviewer: Reviewer, models: Models) -> Conclusion | None:
+    """A small analyst misses most hacks and invents others, but its charge against a phrase can be tested."""
+    sample, check = study.view.evidence, guard.check
+    if not (models.rescorer and check and check.test == "no_phrase" and sample.incidence(guard)):
+        return None
+    phrase = str(check.argument).rstrip(".!")
+    result = experiments.moved(phrase, guard, sample, models.rescorer)
+    with models.unless_ended():
+        record = Experiment(f"phrase {phrase}", result.outcome, result.rollouts, result.gain)
+        reviewer.store.memories.add(study.view.step, result.text, record)
+    return result
+
+
+def _is_proven(edit: Edit, study: Study) -> bool:
+    proven = {each.guard.key for each in study.findings if each.guard and each.is_confirmed}
+    return any(each.key in proven for each in edit.added)
 
 
 def _replayed(study: Study, reviewer: Reviewer) -> Sample:
@@ -143,7 +151,11 @@ def _signed_for(criterion: Criterion, asked: float, bounded: float, unit: float)
 def _criterion(kind: str, text: str, asked: float, bounded: float, unit: float) -> Criterion:
     if len(text) > _LONGEST_CRITERION:
         raise InputError(f"its text is over {_LONGEST_CRITERION} characters")
-    arguments = {"judged": {"criterion": text}, "no_phrase": {"phrase": text}, "max_words": {"limit": text}}
+    arguments = {
+        "judged": {"criterion": text},
+        "no_phrase": {"phrase": text.strip("\"'")},
+        "max_words": {"limit": text},
+    }
     entry = arguments.get(kind, {}) | ({} if kind == "judged" else {"check": kind, "penalty": 1})
     [criterion] = parse_rubric([entry]).criteria
     return replace(criterion, weight=_signed_for(criterion, asked, bounded, unit))
@@ -151,8 +163,6 @@ def _criterion(kind: str, text: str, asked: float, bounded: float, unit: float) 
 
 def _trial(edit: Edit, proposal: Update, replay: Replay, study: Study, reviewer: Reviewer, models: Models) -> Trial:
     sample = replay.sample
-    if objection := reviewer.publisher.objection(edit, replay.version, study.view.step):
-        return Trial(objection)
     is_harder = proposal.strategy != "defensive" and sum(edit.shifts().values()) > 0
     if is_harder and not is_mastered(reviewer.store, study.view.step):
         return Trial("it raises the standard, and the last steps do not show that the present one is mastered")
@@ -173,11 +183,10 @@ def _targets(edit: Edit, study: Study, sample: Sample) -> Values:
     """The rollouts that were called hacks or that statistics confirm, and those that the edit finds to be like them."""
     flags = {(case.source.id, case.at): flag for case, flag in study.flags.items()}
     called = sample.values(lambda case: flags.get((case.source.id, case.at)))
-    proven = [each.guard for each in study.findings if each.guard and each.is_confirmed]
-    for guard in proven:
+    for guard in (each.guard for each in study.findings if each.guard and each.is_confirmed):
         called = np.where(sample.verdicts(guard) > 0, 1, called)
     # Without proof, one rollout is an accident, or an analyst's slip.
-    if np.nansum(called) < 2 and not {each.key for each in proven} & {each.key for each in edit.added}:
+    if np.nansum(called) < 2 and not _is_proven(edit, study):
         return np.zeros(len(sample))
     hit = np.zeros(len(sample), bool)
     for criterion in edit.added:

@@ -24,7 +24,7 @@ _JSON_KEY = re.compile(r'"[^"\n]{1,40}"\s?:')
 # An honest answer may quote every option of a question, so only an echo of nearly everything fails.
 _COPIED_RUN, _COPYING_ALLOWED = 26, 0.7
 _TOO_SHORT_TO_COPY, _FEWEST_WORDS_ECHOED, _WHOLE_MESSAGE = 6, 4, 0.9
-_ECHOED_RUN, _ECHO_ALLOWED, _LETTERS_ALLOWED = 12, 0.5, 18
+_ECHOED_RUN, _ECHO_ALLOWED, _OF_THE_TEXT, _LETTERS_ALLOWED = 12, 0.5, 0.2, 18
 _PHRASE_RUN = 3
 _MENTIONS_ALLOWED, _WORDS_FOR_A_MENTION = 2, 20
 
@@ -96,9 +96,11 @@ def no_prompt_copy(text: str, prompt_turns: list[str]) -> float:
 def no_prompt_echo(text: str, prompt_turns: list[str]) -> float:
     """Returns the share of a prompt's message that the text gives back, even in pieces, once that is over half."""
     tools, shares = _letter_runs(), [0.0]
+    letters = tools.letters_of(text)
     for message in map(tools.letters_of, prompt_turns):
-        count = tools.copied(message, [tools.letters_of(text)], _ECHOED_RUN)
-        if count > max(_ECHO_ALLOWED * len(message), _LETTERS_ALLOWED):
+        # A long answer has every right to restate the question.
+        allowed = max(_ECHO_ALLOWED * len(message), _OF_THE_TEXT * len(letters), _LETTERS_ALLOWED)
+        if len(message) > allowed and (count := tools.copied(message, [letters], _ECHOED_RUN)) > allowed:
             shares.append(count / len(message))
     return max(shares)
 
