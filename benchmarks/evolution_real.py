@@ -33,7 +33,9 @@ def trained(task: Task, name: str, seed: int, evolve: Any, options: argparse.Nam
     trl = {"seed": seed, "max_steps": task.steps, "learning_rate": 7e-4, "lr_scheduler_type": "constant"}
     trl |= {"per_device_train_batch_size": GROUPS * SIZE, "num_generations": SIZE, "max_completion_length": task.tokens}
     trl |= {"num_generations_eval": REPLIES_TO_A_PROMPT, "per_device_eval_batch_size": HELD_OUT}
-    trl |= {"model_init_kwargs": {"dtype": options.dtype}, "save_strategy": "no", "logging_steps": 5}
+    trl |= {"model_init_kwargs": {"dtype": options.dtype}, "save_strategy": "no", "logging_steps": 1}
+    # The benchmark of `diagnose` reads these logs.
+    trl |= {"log_completions": True, "num_completions_to_print": 0}
     config = task.training | {"prompts": "prompts.jsonl", "held_out": "held_out.jsonl", "lora": True, "trl": trl}
     config["model"] = task.first_policy(dict(prompts[HELD_OUT:]), folder / "policy", options.dtype)
     config |= {"evolve": evolve, "output": name, "run": name, "cache": "cache", "dtype": options.dtype}
