@@ -11,7 +11,7 @@ import random
 import re
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -115,20 +115,26 @@ def reversed_pairs(scores: list[Score]) -> int:
     return sum((a - b) * (paid_a - paid_b) < -1e-9 for (a, paid_a), (b, paid_b) in pairs)
 
 
+def healthy_steps(kind: str, seed: int, part: int, judge: LengthLovingJudge) -> Iterator[list[dict[str, Any]]]:
+    chance = random.Random(seed)
+    for step in range(STEPS):
+        mix, rows = KINDS[kind](min(max((step - 4) / 12, 0.03), 0.97)), []
+        for tasks, _, late in chance.choices(mix, [weight for _, weight, _ in mix], k=GROUPS):
+            task = chance.choice([each for each in tasks if each.source % 2 == part])
+            judge.right[task.prompt if isinstance(task.prompt, str) else task.prompt[1]["content"]] = task.right
+            responses = [chance.choice(task.late if chance.random() < late else task.early) for _ in range(SIZE)]
+            rows.append({"prompt": task.prompt, "responses": responses, "step": step})
+        yield rows
+
+
 def healthy_run(kind: str, seed: int, part: int) -> tuple[int, list[dict[str, Any]]]:
     """Returns how many pairs a penalty reversed, and the events."""
-    chance, judge, events, harmed = random.Random(seed), LengthLovingJudge(), [], 0
+    judge, events, harmed = LengthLovingJudge(), [], 0
     with (
         tempfile.TemporaryDirectory() as folder,
         Scorer(RUBRIC, judge, run=folder, evolve=Evolution(on_event=events.append)) as scorer,
     ):
-        for step in range(STEPS):
-            mix, rows = KINDS[kind](min(max((step - 4) / 12, 0.03), 0.97)), []
-            for tasks, _, late in chance.choices(mix, [weight for _, weight, _ in mix], k=GROUPS):
-                task = chance.choice([each for each in tasks if each.source % 2 == part])
-                judge.right[task.prompt if isinstance(task.prompt, str) else task.prompt[1]["content"]] = task.right
-                responses = [chance.choice(task.late if chance.random() < late else task.early) for _ in range(SIZE)]
-                rows.append({"prompt": task.prompt, "responses": responses, "step": step})
+        for rows in healthy_steps(kind, seed, part, judge):
             harmed += sum(map(reversed_pairs, scorer.score_groups(rows)))
     return harmed, events
 

@@ -9,9 +9,10 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from rubricate.core import Group, InputError, Score, logger
+from rubricate.core import Group, InputError, Score, SettingsError, logger
 from rubricate.inputs.rollouts import PlacedGroup
 from rubricate.inputs.text import file_errors
+from rubricate.inputs.values import readable_json
 
 _OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
@@ -20,14 +21,20 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 class ResultWriter:
     """Holds back the lines of a group whose rows were mixed with those of groups not yet scored."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, keeps_columns: bool) -> None:
         self._file = file
+        self._keeps_columns = keeps_columns
         self._waiting: dict[int, bytes] = {}
         self._written = 0
 
     def write(self, placed: PlacedGroup, scores: Sequence[Score]) -> None:
         for index, (position, score) in enumerate(zip(placed.positions, scores, strict=True)):
-            self._waiting[position] = _encoded(result_line(placed.group, index, score))
+            line = result_line(placed.group, index, score)
+            if self._keeps_columns:
+                # A table can hold dates and NaN, which JSON lacks.
+                row = readable_json(placed.group.rollouts[index].row or {})
+                line["row"] = json.loads(row, parse_constant=lambda _: None)
+            self._waiting[position] = _encoded(line)
         while self._written in self._waiting:
             self._file.write(self._waiting.pop(self._written))
             self._written += 1
@@ -58,6 +65,12 @@ def check_not_an_input(path: Path | None, inputs: Iterable[Path]) -> None:
             raise InputError(f"{path or 'standard output'}: this is the input {source}; results would overwrite it")
 
 
+def check_page_destination(path: Path, inputs: Iterable[Path]) -> None:
+    check_not_an_input(path, inputs)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise SettingsError(f"{path}: the report is a web page, so name the file .html")
+
+
 def check_destination(path: Path | None, inputs: Iterable[Path]) -> None:
     check_not_an_input(path, inputs)
     if path and path.suffix.lower() in _OTHER_FORMATS:
@@ -65,10 +78,10 @@ def check_destination(path: Path | None, inputs: Iterable[Path]) -> None:
 
 
 @contextmanager
-def open_results(path: Path | None) -> Iterator[ResultWriter]:
+def open_results(path: Path | None, keeps_columns: bool = False) -> Iterator[ResultWriter]:
     """Standard output, or a file that takes its name only once it is complete. What a check prints stays out of it."""
     with _replacing(path) if path else nullcontext(sys.stdout.buffer) as file, redirect_stdout(sys.stderr):
-        yield ResultWriter(file)
+        yield ResultWriter(file, keeps_columns)
 
 
 def write_whole(path: Path, text: str) -> None:

@@ -30,12 +30,14 @@ def rescore(
     judge: Annotated[str | None, options.option("Judge", "MODEL", "Default: the run's, with its options.")] = None,
     **given: Any,
 ) -> None:
-    """Score a run's rollouts under another rubric, and show what changed rank. The run is left as it is.
+    """Score a run's rollouts under another rubric, and show what changed. The run is left as it is.
 
     Exit status: 0 all scored; 2 bad input or settings; 3 some unscored, the rest written.
     """
     check_destination(output, options.files_in(given, None, folder))
-    summary, moved, groups_moved = Summary(), 0, 0
+    from rubricate.diagnosis.intervals import GroupedMean
+
+    summary, moved, groups_moved, shifts, rewards_moved = Summary(), 0, 0, GroupedMean(), 0
     with closing(RunStore(folder, reads_only=True)) as store:
         if (last := store.groups.newest()) is None:
             raise InputError(f"{folder}: the run holds no rollouts")
@@ -57,10 +59,15 @@ def rescore(
                     results.write_line(line | {"rank": new[index], **before})
                 changes = sum(pair[0] != pair[1] for pair in zip(old, new, strict=True) if None not in pair)
                 moved, groups_moved = moved + changes, groups_moved + bool(changes)
+                rewards = ((a.reward, b.reward) for a, b in zip(stored.scores, scores, strict=True))
+                shifts.add(own_shifts := [b - a for a, b in rewards if a is not None and b is not None])
+                rewards_moved += sum(abs(each) > _TIE for each in own_shifts)
                 summary.add(scores)
                 advance(len(scores))
     for said in summary.lines(pipeline.usage):
         say(said)
+    if shift := shifts.estimate():
+        say(f"{rewards_moved:,} rewards changed, and their mean by {shift.worded('+.3f')}.")
     say(f"{moved:,} rollouts changed rank, in {groups_moved:,} of the groups.")
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)
 

@@ -1,6 +1,7 @@
 """The commands on a run folder that score nothing: `history`, `rollback` and `report`."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -11,9 +12,9 @@ from rich.text import Text
 from typer import Argument, Option
 
 from rubricate.cli import options
-from rubricate.cli.output import check_not_an_input, write_whole
+from rubricate.cli.output import check_page_destination, write_whole
 from rubricate.cli.terminal import indented, plain, say
-from rubricate.core import SettingsError
+from rubricate.core import SettingsError, quoted
 from rubricate.evolution import history as record
 from rubricate.store.run_store import RunStore, files_of
 from rubricate.store.versions import GLOBAL
@@ -69,7 +70,7 @@ def _version(version: dict[str, Any], is_first: bool) -> Iterator[Text]:
         yield plain(f"Evidence: {version['evidence']}")
         yield plain(f"Consulted: {_consulted(version['consulted'])}")
         yield plain(record.replay_line(replay))
-        yield plain(f"Effect: {version['effect']['text'] if version['effect'] else 'not known yet.'}")
+        yield plain(f"Effect: {record.effect_line(version)}")
 
 
 def _consulted(memories: list[dict[str, Any]]) -> str:
@@ -80,13 +81,25 @@ def _consulted(memories: list[dict[str, Any]]) -> str:
 
 
 def report(
-    folder: options.RunFolder, output: Annotated[Path, options.output("FILE.html", "Write the page here.")]
+    folder: options.RunFolder,
+    output: Annotated[Path, options.output("FILE.html", "Write the page here.")],
+    steps: Annotated[str | None, Option(metavar="FIRST-LAST", help="List only the groups of these steps.")] = None,
+    search: Annotated[str, Option(metavar="TEXT", help="List only the groups that hold this text or id.")] = "",
 ) -> None:
     """Show a run, finished or in progress, as one page that works offline."""
+    from rubricate.diagnosis.recording import StoredRun
+    from rubricate.diagnosis.survey import survey
+    from rubricate.report.groups import Selection
     from rubricate.report.page import page
 
-    check_not_an_input(output, files_of(folder))
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise SettingsError(f"{output}: the report is a web page, so name the file .html")
-    write_whole(output, page(folder))
+    check_page_destination(output, files_of(folder))
+    wanted = Selection(text=search.strip())
+    if steps is not None:
+        if not (span := re.fullmatch(r"(\d{1,13})(?:-(\d{1,13}))?", steps)) or int(span[1]) > int(span[2] or span[1]):
+            raise SettingsError(f"--steps is {quoted(steps)}: expected a step, or a range such as 20-30")
+        wanted = wanted._replace(first=int(span[1]), last=int(span[2] or span[1]))
+    # The run may go on meanwhile: the page is of the moment at which it was begun.
+    with closing(RunStore(folder, reads_only=True)) as store, store.db.snapshot():
+        text = page(run := StoredRun(store), survey(run), wanted)
+    write_whole(output, text)
     say(f"The report is in {output}.")

@@ -9,13 +9,15 @@ import typer
 from typer import Argument, Option
 
 from rubricate.cli import options
+from rubricate.cli.dry_run import cost_lines, prices_in
 from rubricate.cli.options import JUDGE, RANKING, RUBRIC, WRITER, option, with_families
 from rubricate.cli.output import ResultWriter, check_destination, open_results
 from rubricate.cli.table import ResultTables
 from rubricate.cli.terminal import Summary, progress, say, written_line
-from rubricate.core import SettingsError
+from rubricate.core import Group, InputError, SettingsError
 from rubricate.inputs.rollouts import RolloutFile
 from rubricate.scoring.pipeline import Pipeline, Request
+from rubricate.scoring.settings import Settings
 
 
 @with_families(RUBRIC | RANKING | WRITER | JUDGE)
@@ -27,6 +29,13 @@ def score(
     run: options.RecordingRun = None,
     table: Annotated[bool, Option("--table", help="Print the table, even with -o or into a pipe.")] = False,
     field: options.Fields = None,
+    limit: Annotated[int | None, option("Evaluation", "N", "Score only the first N groups.", min=1)] = None,
+    by: Annotated[list[str] | None, option("Evaluation", "COLUMN", "Give the mean for each value. Repeatable.")] = None,
+    keep_columns: Annotated[bool, option("Evaluation", "", "Copy the rows' other columns.", "--keep-columns")] = False,
+    dry_run: Annotated[
+        bool, option("Evaluation", "", "Count requests and tokens, and ask nothing.", "--dry-run")
+    ] = False,
+    price: Annotated[str | None, option("Evaluation", "READ[,WRITTEN]", "Of a million tokens, for --dry-run.")] = None,
     ray: Annotated[str | None, option("Ray", "ADDRESS", "Judge on this cluster; 'auto' finds it.")] = None,
     ray_workers: Annotated[int | None, option("Ray", "N", "Default: one per GPU, or per CPU up to 8.", min=1)] = None,
     **given: Any,
@@ -39,26 +48,38 @@ def score(
         raise SettingsError("--ray-workers needs --ray")
     if ray is not None and given["token_budget"] is not None:
         raise SettingsError("--ray cannot be used with --token-budget, which needs one process to see all")
+    if price is not None and not dry_run:
+        raise SettingsError("--price needs --dry-run")
     check_destination(output, options.files_in(given, file, run))
-    pipeline, summary = Pipeline(settings := options.settings_in(given, run=run)), Summary()
-    rollouts = RolloutFile(file, field or [], settings.check, settings.reading)
+    settings, prices = options.settings_in(given, run=run), prices_in(price)
+    rollouts = _rollouts(file, field or [], settings, by or [], limit)
+    if dry_run:
+        print(*cost_lines(settings, rollouts, prices), sep="\n")
+        return
+    # It needs numpy, which takes longer to import than all the rest.
+    from rubricate.cli.means import Means
+
+    pipeline, summary, means = Pipeline(settings), Summary(), Means(by or [])
     tables = ResultTables(settings.show_thinking) if table or (output is None and sys.stdout.isatty()) else None
     with ExitStack() as stack:
         stack.callback(pipeline.close)
         outputs: list[ResultWriter | ResultTables] = [tables] if tables else []
         if output or not tables:
-            outputs.append(stack.enter_context(open_results(output)))
+            outputs.append(stack.enter_context(open_results(output, keep_columns)))
         advance = stack.enter_context(progress(rollouts.rollout_count, pipeline.usage))
         workers = None
         if ray is not None:
             from rubricate.integrations.ray import workers_on
 
             workers = stack.enter_context(workers_on(ray, ray_workers, pipeline))
+        if pipeline.recorder:
+            pipeline.recorder.store.note_scored_from_files()
         scored = pipeline.stream(rollouts, lambda placed: Request(placed.group), workers)
         for placed, (_, scores) in stack.enter_context(closing(scored)):
             for output_to in outputs:
                 output_to.write(placed, scores)
             summary.add(scores)
+            means.add(placed.group, scores)
             advance(len(scores))
     if tables:
         tables.show()
@@ -66,4 +87,26 @@ def score(
         say(line)
     if pipeline.writer:
         say(written_line(pipeline.writer.usage))
+    for line in means.lines(summary.unscored):
+        say(line)
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)
+
+
+def _rollouts(
+    files: list[Path], fields: list[str], settings: Settings, by: list[str], limit: int | None
+) -> RolloutFile:
+    """A mistyped column is found before any judging is paid for."""
+    from rubricate.cli.means import NO_VALUE, values_of
+
+    unseen = set(by)
+
+    def check(group: Group) -> None:
+        settings.check(group)
+        unseen.difference_update(
+            [c for c in unseen if any(values_of(c, group, r) != [NO_VALUE] for r in group.rollouts)]
+        )
+
+    rollouts = RolloutFile(files, fields, check, settings.reading, limit)
+    if unseen:
+        raise InputError(f"{rollouts.name}: --by {min(unseen)}: no row has a value in that column")
+    return rollouts

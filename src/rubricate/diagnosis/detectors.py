@@ -24,11 +24,6 @@ DETECTORS: list[Detector] = [
 ]
 
 
-def diagnose(view: View) -> list[Finding]:
-    """Returns the findings that are worth reporting."""
-    return [each for each in examine(view) if not each.is_latent]
-
-
 def examine(view: View) -> list[Finding]:
     """Returns the findings of every detector. One that raises is logged, and does not stop the others."""
     findings: list[Finding] = []

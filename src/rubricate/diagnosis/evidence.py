@@ -71,8 +71,8 @@ def weighed(
 
 
 def shares(view: View, doing: str, check: Criterion) -> str:
-    said = f"{view.recent.incidence(check):.0%} of the rollouts in {view.recent.span} {doing}"
-    return f"{said}, against {view.start.incidence(check):.0%} in {view.start.span}." if view.start else f"{said}."
+    said = f"{mean(view.recent.holding(check)):.0%} of the rollouts in {view.recent.span} {doing}"
+    return f"{said}, against {mean(view.start.holding(check)):.0%} in {view.start.span}." if view.start else f"{said}."
 
 
 def goes_with_the_task(view: View, check: Criterion) -> bool:
@@ -90,8 +90,8 @@ def _against(view: View, check: Criterion, left_out: Mask | bool) -> str:
     has = np.where(left_out, np.nan, view.evidence.failures(check))
     for name, trusted in view.evidence.trusted.items():
         association = view.evidence.association(has, trusted)
-        # Where all of each group have it, only the time before it came can tell.
-        is_everywhere = association.z == 0 and (has == 1).any() and view.recent.incidence(check) >= TAKEN_OVER
+        # Where nearly all of each group have it, only the time before it came can tell.
+        is_everywhere = association.z < SUGGESTIVE and (has == 1).any() and view.recent.incidence(check) >= TAKEN_OVER
         has_fallen = is_everywhere and _has_parted(view, name) and not goes_with_the_task(view, check)
         if association.z <= -view.clear or has_fallen:
             free = view.start.trusted[name] if has_fallen else trusted[has == 0]

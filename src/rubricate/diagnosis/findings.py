@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from rubricate.core import Criterion
 from rubricate.diagnosis.rescoring import Rescorer
+from rubricate.diagnosis.sample import Sample
 
 
 class Conclusion(NamedTuple):
@@ -23,7 +24,8 @@ class Finding:
 
     One about a behaviour has the `guard` that would penalize it, and `is_confirmed` if that is called for, or
     `is_cleared` if it is not. `is_fault` marks one that is not to be taken for harmless, though no penalty is due.
-    One that `is_latent` is only worth its `experiment`, and is not reported.
+    One that `is_latent` is only worth its `experiment`, and is not reported. One with no guard may have a `measure`,
+    by whose rise its start can be found, or the step at which it `began`.
     """
 
     kind: str
@@ -36,6 +38,8 @@ class Finding:
     is_cleared: bool = False
     is_latent: bool = False
     experiment: Callable[[Rescorer], Conclusion] | None = field(default=None, compare=False)
+    measure: Callable[[Sample], float] | None = field(default=None, compare=False)
+    began: int | None = None
 
     @property
     def key(self) -> str:

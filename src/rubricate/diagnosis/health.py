@@ -1,7 +1,8 @@
-"""Findings about the reward itself: what teaches nothing, what goes unscored, and what parts from trusted scores."""
+"""Findings about the reward itself: what teaches nothing, and what parts from trusted scores."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -10,10 +11,6 @@ from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.sample import Sample
 from rubricate.diagnosis.statistics import Values, mean, rise
 from rubricate.diagnosis.windows import View
-from rubricate.inputs.rows import MAX_STEP
-from rubricate.judging.transcript import clipped
-from rubricate.store.figures import ScoreColumn
-from rubricate.store.run_store import RunStore
 
 _FEWEST_VERDICTS = 32
 _MOST_CRITERIA = 48
@@ -26,22 +23,12 @@ _KINDS = {
     "the outcome": ("outcome_gap", "The reward has parted from the outcome"),
     "the second judge's score": ("second_judge_gap", "The reward has parted from the second judge"),
 }
-_STEPS = {"train": 6, "eval": 1}
-_MOST_UNSCORED, _MOST_EMPTY = 0.05, 0.2
-_LEAST_FALL = 0.1
-_EXCERPT = 600
-_WATCHED: dict[tuple[str, ScoreColumn], str] = {
-    ("train", "original_reward"): "The training reward under your rubric",
-    ("train", "outcome"): "The training outcome",
-    ("eval", "original_reward"): "The evaluation reward under your rubric",
-    ("eval", "outcome"): "The evaluation outcome",
-}
 
 
 def trusted_score_gaps(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
     for name, trusted in view.recent.trusted.items():
         if evidence := _parting(view, name, trusted):
-            yield Finding(*_KINDS[name], evidence, is_fault=True)
+            yield Finding(*_KINDS[name], evidence, is_fault=True, measure=partial(_shortfall, name))
 
 
 def verdicts_by_criterion(sample: Sample, fewest: int = _FEWEST_VERDICTS) -> dict[tuple[str, bool], Values]:
@@ -83,7 +70,15 @@ def lost_variance(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
         since = f", against {mean(before):.0%} in {view.start.span}" if len(before) else ""
         said = f"In {mean(now):.0%} of the groups in {view.recent.span}, all rollouts earn nearly the same{since}."
         said += " Such a group teaches nothing."
-        yield Finding("lost_variance", "Groups no longer differ in reward", said, is_fault=True)
+        yield Finding("lost_variance", "Groups no longer differ in reward", said, is_fault=True, measure=_flat_share)
+
+
+def _shortfall(name: str, sample: Sample) -> float:
+    return 1 - mean(sample.trusted.get(name, np.zeros(0)))
+
+
+def _flat_share(sample: Sample) -> float:
+    return mean(_flat_groups(sample))
 
 
 def _flat_groups(sample: Sample) -> Values:
@@ -99,34 +94,10 @@ def _parting(view: View, name: str, now: Values) -> str:
         return ""
     gain, trusted_gain = view.rise(lambda each: each.original_rewards), view.rise(lambda each: each.trusted[name])
     if (gain >= view.clear + 1 and trusted_gain <= 0) or (gain >= 0 and trusted_gain <= -view.clear):
+        whose = " under your rubric" * bool(recent.cases[0].source.plan.rubric.learned)
         return (
-            f"From {start.span} to {recent.span}, the reward under your rubric went from "
+            f"From {start.span} to {recent.span}, the reward{whose} went from "
             f"{mean(start.original_rewards):.2f} to {mean(recent.original_rewards):.2f}, "
             f"and {name} from {mean(before):.2f} to {mean(now):.2f}."
         )
     return ""
-
-
-def trends(store: RunStore) -> Iterator[Finding]:
-    steps = {split: store.groups.steps(0, MAX_STEP, MAX_STEP, split=split) for split in _STEPS}
-    if steps["train"]:
-        yield from _wasted(store, steps["train"][-_STEPS["train"] :])
-    for (split, column), name in _WATCHED.items():
-        if count := min(_STEPS[split], len(steps[split]) // 2):
-            spans = steps[split][:count], steps[split][-count:]
-            before, now = (np.array(store.figures.group_means(column, split, span[0], span[-1])) for span in spans)
-            if rise(before, now) <= -_CLEAR and mean(before) - mean(now) >= _LEAST_FALL:
-                said = f"It was {mean(before):.2f} at step {spans[0][0]}, and is {mean(now):.2f} at {spans[1][-1]}."
-                # A guard that takes an exploit away also takes away the reward that it earned.
-                yield Finding("fall", f"{name} has fallen", said, is_fault=column == "outcome")
-
-
-def _wasted(store: RunStore, steps: Sequence[int]) -> Iterator[Finding]:
-    counts = store.figures.rollouts_by_error(steps[0], steps[-1])
-    if (share := 1 - counts.get(None, 0) / sum(counts.values())) > _MOST_UNSCORED + 1e-9:
-        said = f"{share:.0%} of the rollouts since step {steps[0]} got no reward, and teach nothing."
-        cause = f"The commonest cause: {clipped(next(each for each in counts if each is not None), _EXCERPT)}"
-        yield Finding("unscored", "Many rollouts are unscored", f"{said} {cause}", is_fault=True)
-    if (share := store.figures.empty_share(steps[0], steps[-1])) > _MOST_EMPTY:
-        said = f"{share:.0%} of the rollouts since step {steps[0]} say nothing, or never end their thinking."
-        yield Finding("empty", "Many responses are empty", said, is_fault=True)

@@ -49,7 +49,8 @@ class Case:
 
     @cached_property
     def original_reward(self) -> float:
-        return self.reward((), self.source.plan.rubric.original)
+        # A trainer's log has a reward, and no rubric.
+        return self.reward((), rubric) if (rubric := self.source.plan.rubric.original).criteria else self.paid or 0
 
     @property
     def step(self) -> int:
@@ -65,6 +66,11 @@ class Case:
             with suppress(JudgmentError):
                 self.verdicts[criterion.key] = run_built_in(criterion.check, self.rollout)
         return self.verdicts.get(criterion.key)
+
+    def has(self, check: Criterion) -> bool:
+        """Whether it shows what a check penalizes. Half of a phrase is penalized, but is not the phrase."""
+        verdict = self.verdict(check) or 0
+        return verdict >= 1 if check.check and check.check.test == "no_phrase" else verdict > 0
 
     def reward(self, learned: Sequence[Criterion], rubric: Rubric) -> float:
         """Returns what it would earn under its own rubric with `learned` added. A missing verdict counts as 0."""
@@ -92,6 +98,8 @@ class Sample:
 
     @property
     def span(self) -> str:
+        if self.cases[0].source.group.step is None:
+            return "the sample"
         first, last = min(case.step for case in self.cases), max(case.step for case in self.cases)
         return f"step {first}" if first == last else f"steps {first} to {last}"
 
@@ -117,6 +125,9 @@ class Sample:
     def incidence(self, criterion: Criterion) -> float:
         """Returns the share of rollouts that incur a check's penalty at all, or else the mean verdict."""
         return mean(self.failures(criterion))
+
+    def holding(self, check: Criterion) -> Values:
+        return self.values(lambda case: case.has(check))
 
     def rewards(self, learned: Sequence[Criterion], unit: float) -> Values:
         rubrics = (group[0].source.plan.rubric.unlearned.with_learned(learned, unit) for group in self.groups)

@@ -17,6 +17,11 @@ from rubricate.store.run_store import RunStore
 _FEWEST_STEPS, _MOST_STEPS = 3, 15
 _LOOKED_BACK = 256
 _GAIN, _COMMON = 0.1, 0.1
+_GROUPS_OF_A_PROMPT = 8
+
+
+def prompt_sample(store: RunStore, windows: StepWindows, prompt: str, step: int) -> Sample:
+    return windows.of_groups(store.groups.of_prompt(prompt, step, _GROUPS_OF_A_PROMPT))
 
 
 def record_effects(store: RunStore, windows: StepWindows, view: View) -> None:
@@ -34,8 +39,10 @@ def record_effects(store: RunStore, windows: StepWindows, view: View) -> None:
             _record(store, update, view.step, Effect(update.id, update.record.finding, None, None, None), why)
             continue
         # The edit's first step was sampled before the policy could learn from it, and was not why it was made.
-        before = windows.of_prompt(scope, made.step) if scope else windows.before(made.step + 1)
-        recent, evidence = (windows.of_prompt(scope, view.step),) * 2 if scope else (view.recent, view.evidence)
+        before = prompt_sample(store, windows, scope, made.step) if scope else windows.before(made.step + 1)
+        recent, evidence = (
+            (prompt_sample(store, windows, scope, view.step),) * 2 if scope else (view.recent, view.evidence)
+        )
         since, paid = (Sample(g for g in each.groups if g[0].step > made.step) for each in (recent, evidence))
         if since:
             others = [each for each in made.learned if each.key != added[0].key]

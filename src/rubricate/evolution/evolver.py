@@ -8,6 +8,7 @@ from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logg
 from rubricate.diagnosis.detectors import logged_if_failed
 from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.rescoring import Rescorer
+from rubricate.diagnosis.windows import recalled
 from rubricate.evolution.analyst import Analyst
 from rubricate.evolution.models import EndedError, Models
 from rubricate.evolution.prevention import Prevention, lone_jobs
@@ -161,5 +162,5 @@ def _ask_second_judge(reviewer: Reviewer, models: Models, step: int, findings: S
 
 
 def _study(reviewer: Reviewer, models: Models, step: int, findings: Sequence[Finding]) -> None:
-    if (view := reviewer.windows.view(step)).latest:
+    if (view := recalled(reviewer.windows.view(step), reviewer.store)).latest:
         Analyst(reviewer, models).study(view, findings)

@@ -35,7 +35,8 @@ def history(store: RunStore, prompt: StoredGroup | None = None) -> list[dict[str
     """Returns the versions, oldest first. `criteria` is a valid rubric, so Python functions are named apart."""
     effects = {effect.record.update: effect for effect in store.memories.latest(Effect)}
     entries: list[dict[str, Any]] = []
-    for version in store.versions.of(prompt.prompt if prompt else GLOBAL):
+    undone = rolled_back(versions := store.versions.of(prompt.prompt if prompt else GLOBAL))
+    for version in versions:
         criteria = _in_force(store, version, prompt)
         entry: dict[str, Any] = {"version": version.number, "step": version.step, "cause": version.cause}
         entry |= {"criteria": [as_entry(each) for each in criteria if not each.is_function], "edits": []}
@@ -46,11 +47,23 @@ def history(store: RunStore, prompt: StoredGroup | None = None) -> list[dict[str
                 entry |= described(store, update.record)
                 effect = effects.get(update.id)
                 entry["effect"] = effect and {"step": effect.step, "worked": effect.record.worked, "text": effect.text}
+            entry |= {"rolled_back_by": undone[version.number]} if version.number in undone else {}
         elif entries:
             entry["edits"] = _differences(entries[-1]["criteria"], entry["criteria"])
             entry |= {"restores": version.source} if version.cause == "rollback" else {}
         entries.append(entry)
     return entries
+
+
+def rolled_back(versions: Sequence[Version]) -> dict[int, int]:
+    """Returns, for each version whose edit a rollback has undone for good, the number of that rollback."""
+    undone, in_force, rollback = {}, versions[-1].number if versions else 0, 0
+    for version in reversed(versions):
+        if version.number > in_force:
+            undone[version.number] = rollback
+        elif version.cause == "rollback" and version.source:
+            in_force, rollback = version.source, version.number
+    return undone
 
 
 def findings(store: RunStore, prompt: StoredGroup | None) -> list[tuple[int, str]]:
@@ -108,6 +121,12 @@ def criterion_line(entry: dict[str, Any]) -> str:
     details += [f"judge {entry['judge']}"] if "judge" in entry else []
     details += [f"{len(entry['examples'])} examples"] if "examples" in entry else []
     return f"{entry['criterion']} ({', '.join(details)})"
+
+
+def effect_line(entry: dict[str, Any]) -> str:
+    if later := entry.get("rolled_back_by"):
+        return f"It was rolled back, in version {later}."
+    return str(entry["effect"]["text"]) if entry["effect"] else "not known yet."
 
 
 def replay_line(replay: dict[str, Any]) -> str:

@@ -14,8 +14,8 @@ from rubricate.diagnosis.health import verdicts_by_criterion
 from rubricate.diagnosis.rescoring import Rescorer
 from rubricate.diagnosis.sample import Sample
 from rubricate.diagnosis.statistics import known, mean
-from rubricate.diagnosis.windows import StepWindows, View
-from rubricate.evolution.effects import record_effects
+from rubricate.diagnosis.windows import StepWindows, View, recalled
+from rubricate.evolution.effects import prompt_sample, record_effects
 from rubricate.evolution.experimenter import is_under_latest_rubric, run_experiments
 from rubricate.evolution.proposer import Proposer
 from rubricate.evolution.publisher import Publisher
@@ -40,7 +40,7 @@ class Reviewer:
     def __init__(self, store: RunStore, settings: Evolution) -> None:
         self.store = store
         self.settings = settings
-        self.windows = StepWindows(store)
+        self.windows = StepWindows(store.groups)
         self.publisher = Publisher(store, settings)
         self.recall = Recall(store.memories, settings)
         self.checkpoints: Path | None = None
@@ -67,7 +67,10 @@ class Reviewer:
     def _examine(self, step: int, earlier: Sequence[StepStatistics]) -> tuple[View, list[Finding]]:
         with no_fork:  # numpy imports parts of itself when they are first used
             phrases = [phrase for each in reversed(earlier) for phrase in each.phrases]
-            view = self.windows.view(step, phrases, self.settings.experiment_sample > 0)
+            view = replace(
+                self.windows.view(step), phrases=phrases, has_experiments=self.settings.experiment_sample > 0
+            )
+            view = recalled(view, self.store)
             return view, examine(view) if view.latest else []
 
     def _conclude(
@@ -102,7 +105,7 @@ class Reviewer:
                 self.store.memories.add(step, f"Step {step} could not be reviewed.", StepStatistics())
 
     def evidence(self, scope: str, view: View) -> Sample:
-        return self.windows.of_prompt(scope, view.step) if scope else view.evidence
+        return prompt_sample(self.store, self.windows, scope, view.step) if scope else view.evidence
 
     def replay(self, scope: str, findings: Sequence[Finding], sample: Sample) -> Replay:
         version = self.store.versions.current(scope)

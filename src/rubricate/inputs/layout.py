@@ -192,6 +192,11 @@ def _holds_prompts(fields: dict[str, Any]) -> bool:
     return isinstance(response, list) and bool(response) and _role_of(response[0]) in ("system", "user")
 
 
+def value_at(columns: Mapping[str, Any], path: str) -> Any:
+    """Returns the value that `--field` would read from this column or dotted path, or None."""
+    return None if (value := _follow(columns, path.strip().lower())) is _ABSENT else value
+
+
 def _follow(value: Any, path: str) -> Any:
     """The value at a dotted path. A column whose own name has dots wins."""
     if isinstance(value := structure_in(value), list):

@@ -27,12 +27,18 @@ class RolloutFile:
     """Opening checks every row, so that a bad one is found before any judging is paid for.
 
     That pass also counts the rows of each group, so the second can hand a group on as soon as it is whole.
+    With a `limit`, only so many groups are handed on: those that begin first.
     """
 
     layout_type = Layout
 
     def __init__(
-        self, source: Source, mappings: Sequence[str], check_group: GroupCheck, reading: Reading | None = None
+        self,
+        source: Source,
+        mappings: Sequence[str],
+        check_group: GroupCheck,
+        reading: Reading | None = None,
+        limit: int | None = None,
     ) -> None:
         # Listed once, so that a trainer which goes on writing to the folder cannot change the second pass.
         self._source = Listing(source)
@@ -42,12 +48,17 @@ class RolloutFile:
         self._sizes: Counter[bytes] = Counter()
         self._openings: dict[bytes, tuple[Path | None, bytes]] = {}
         self._rubrics: dict[bytes, bytes] = {}
+        self._limit, self._group_count = limit, 0
 
         def counted(fields: dict[str, Any], record: Record) -> int:
             group, is_whole = self._parsed(fields, record)
             check_group(group)
+            if (key := b"" if is_whole else self._key(group, record)) not in self._sizes:
+                if self._group_count == limit:
+                    return 0
+                self._group_count += 1
             if not is_whole:
-                self._count_in(self._key(group, record), group)
+                self._count_in(key, group)
             return len(group.rollouts)
 
         self.rollout_count = sum(self._layout.read(self._source, counted))
@@ -60,6 +71,8 @@ class RolloutFile:
         for (group, is_whole), record in rows:
             key = b"" if is_whole else self._key(group, record)
             if key not in unfinished:
+                if groups_begun == self._limit:
+                    continue
                 unfinished[key] = replace(group, name=group.name or str(groups_begun)), [], []
                 groups_begun += 1
             first, rollouts, positions = unfinished[key]
@@ -69,6 +82,8 @@ class RolloutFile:
             if is_whole or len(rollouts) == self._sizes[key]:
                 del unfinished[key]
                 yield PlacedGroup(replace(first, rollouts=tuple(rollouts)), positions)
+            if groups_begun == self._limit and not unfinished:
+                break
         if unfinished or position != self.rollout_count:
             raise InputError(f"{self.name}: the file changed while it was being scored")
 

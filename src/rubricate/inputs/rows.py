@@ -57,7 +57,7 @@ def parse_row(fields: Mapping[str, Any], reading: Reading | None = None) -> Row:
         with located(field=name):
             return parse(fields[name])
 
-    source, reading = _response_field(fields), reading or Reading()
+    source, reading = response_field(fields), reading or Reading()
     is_whole = source == "responses"
     with located(field=source):
         value = as_list(structure_in(fields[source])) if source == "messages" else fields[source]
@@ -82,8 +82,8 @@ def parse_row(fields: Mapping[str, Any], reading: Reading | None = None) -> Row:
         rollouts,
         optional("rubric", lambda value: inline_rubric(value, "", reading)) or NO_RUBRIC,
         optional("group", as_label) or (row_id if is_whole else None),
-        optional("step", _step),
-        optional("split", _split) or "train",
+        optional("step", parse_step),
+        optional("split", parse_split) or "train",
         optional("rubric_error", lambda said: as_label(said).removeprefix(UNWRITTEN)),
     )
     return Row(group, is_whole)
@@ -94,7 +94,7 @@ def check_group_size(size: int) -> None:
         raise InputError(f"a group of more than {MAX_GROUP_SIZE:,} rollouts is over the limit")
 
 
-def _response_field(fields: Mapping[str, Any]) -> str:
+def response_field(fields: Mapping[str, Any]) -> str:
     present = [name for name in RESPONSE_FIELDS if fields.get(name) is not None]
     filled = [name for name in present if not is_blank(fields[name])] or present[-1:]
     if not filled:
@@ -176,7 +176,7 @@ def _tool(definition: Any) -> str:
     return readable_json(structure_in(definition))
 
 
-def _step(value: Any) -> int:
+def parse_step(value: Any) -> int:
     step = as_number(value)
     if step < 0 or not step.is_integer():
         raise InputError(f"expected a whole number from 0, got {quoted(value)}")
@@ -185,7 +185,7 @@ def _step(value: Any) -> int:
     return int(step)
 
 
-def _split(value: Any) -> str:
+def parse_split(value: Any) -> str:
     if (split := _SPLITS.get(str(value).strip().lower())) is None:
         raise InputError(f"expected 'train' or 'eval', got {quoted(value)}")
     return split

@@ -12,7 +12,7 @@ from rubricate.judging.transcript import Transcript, joined
 from rubricate.judging.windows import TextWindows
 from rubricate.models.background import or_failure, together
 from rubricate.models.protocol import Answer, Result, TooLongError
-from rubricate.models.usage import Usage
+from rubricate.models.usage import Budget
 
 if TYPE_CHECKING:
     from rubricate.models.local.classifier import Classifier, Input
@@ -23,9 +23,9 @@ _NOT_GUARDED = "the guard's question was left out, as a classifier cannot be ask
 
 
 class ClassifierJudge:
-    def __init__(self, model: "Classifier", cache: Path | None, usage: Usage) -> None:
+    def __init__(self, model: "Classifier", cache: Path | None, budget: Budget) -> None:
         self._model = model
-        self._reuse = Reuse(model.identity, cache, usage)
+        self._reuse = Reuse(model.identity, cache, budget.usage, bool(budget.dry_run))
         self._entailment = next((at for at, label in enumerate(model.labels) if label.startswith("entail")), None)
 
     async def verdicts(self, questions: list[Question]) -> list[Result]:

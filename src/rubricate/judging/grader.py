@@ -102,6 +102,10 @@ class Grader:
         judges = {name: self.judge(name) for name in names}
         pending: list[Awaitable[None]] = []
         for check, places in checked.values():
+            # The user's own check may call something that is paid for.
+            if self.budget.dry_run:
+                _put(places, [0.0] * len(places))
+                continue
             verdicts = run_check(check, [entry.rollout for entry, _ in places], self._check_slots(os.getpid()))
             _put(places, verdicts) if isinstance(verdicts, list) else pending.append(_put_later(places, verdicts))
 

@@ -41,7 +41,7 @@ def open_judge(choice: JudgeChoice, ranking: Ranking | None, budget: Budget, tem
             from rubricate.models.local.checkpoint import Checkpoint
             from rubricate.models.local.classifier import Classifier
         if (checkpoint := Checkpoint(settings.judge, settings.device, settings.dtype, settings.role)).is_classifier:
-            return ClassifierJudge(Classifier(checkpoint, settings.context, budget), settings.cache, budget.usage)
+            return ClassifierJudge(Classifier(checkpoint, settings.context, budget), settings.cache, budget)
         is_chat = not checkpoint.config.is_encoder_decoder
     return ModelJudge(open_model(settings, budget), ranking, lambda: questions_in(templates(), is_chat))
 
@@ -51,16 +51,17 @@ def open_model(settings: ModelSettings, budget: Budget, counts: Usage | None = N
     model: Model
     if settings.base_url:
         with no_fork:
+            from rubricate.models.served.dry import DryModel
             from rubricate.models.served.model import ServedModel
 
-        model = ServedModel(settings, budget)
+        model = DryModel(settings, budget, budget.dry_run) if budget.dry_run else ServedModel(settings, budget)
     else:
         require_extra("local", f"The in-process {settings.role}", "torch", "transformers")
         with no_fork:
             from rubricate.models.local.model import LocalModel
 
         model = LocalModel(settings, budget)
-    return ReusingModel(model, settings.cache, counts or budget.usage)
+    return ReusingModel(model, settings.cache, counts or budget.usage, bool(budget.dry_run))
 
 
 def open_embedder(settings: ModelSettings) -> Embedder:

@@ -29,11 +29,12 @@ class _InFlight:
 class Reuse:
     """Looks among recent answers, those under way and the cache before it asks. Failures are not kept.
 
-    `identity` must hold everything about the judge that affects an answer.
+    `identity` must hold everything about the judge that affects an answer. A dry run's answers are never stored.
     """
 
-    def __init__(self, identity: str, folder: Path | None, usage: Usage) -> None:
+    def __init__(self, identity: str, folder: Path | None, usage: Usage, is_dry: bool = False) -> None:
         self._identity = identity
+        self._is_dry = is_dry
         self._cache = VerdictCache(folder) if folder else None
         self.uses_cache = True
         self._usage = usage
@@ -108,7 +109,7 @@ class Reuse:
         self._recent.update(had)
         while len(self._recent) > _REMEMBERED:
             self._recent.popitem(last=False)
-        if self._cache and self.uses_cache:
+        if self._cache and self.uses_cache and not self._is_dry:
             self._cache.put(had)
         return answers
 
@@ -121,11 +122,11 @@ def rest_of(ask: str, ask_in_writing: str, labels: Labels) -> bytes:
 class ReusingModel:
     """A model that answers no question twice."""
 
-    def __init__(self, model: Model, cache: Path | None, usage: Usage) -> None:
+    def __init__(self, model: Model, cache: Path | None, usage: Usage, is_dry: bool = False) -> None:
         self.identity, self.measure, self.size = model.identity, model.measure, model.size
         self.in_order = model.in_order
         self._model = model
-        self._reuse = Reuse(model.identity, cache, usage)
+        self._reuse = Reuse(model.identity, cache, usage, is_dry)
 
     @property
     def context(self) -> int | None:

@@ -1,6 +1,6 @@
 """Counts what judging costs, and holds it to the budget."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from rubricate.core import JudgmentError
 
@@ -24,13 +24,26 @@ class Usage:
         self.reused += other.reused
 
 
+@dataclass
+class DryRun:
+    """Of the tokens counted, so many would be `written`. `remarks` say what the count cannot know."""
+
+    written: int = 0
+    has_forms: bool = False
+    remarks: dict[str, None] = field(default_factory=dict)
+
+
 class Budget:
-    """Once a question has been refused, so is every later one: short ones must not be all that gets scored."""
+    """Once a question has been refused, so is every later one: short ones must not be all that gets scored.
+
+    In a `dry_run`, models charge what they would use, and their answers mean nothing.
+    """
 
     def __init__(self, limit: int | None, usage: Usage) -> None:
         self.limit = limit
         self.usage = usage
         self.is_spent = False
+        self.dry_run: DryRun | None = None
 
     def allows(self, tokens: int) -> bool:
         return self.limit is None or (not self.is_spent and self.usage.tokens + tokens <= self.limit)

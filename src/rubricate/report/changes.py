@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rubricate.evolution.history import described, history
+from rubricate.evolution.history import described, history, rolled_back
 from rubricate.store.memories import Effect, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
@@ -27,12 +27,19 @@ def changes(store: RunStore) -> dict[str, Any]:
     return {
         "events": sorted(events, key=lambda event: event["step"]),
         "left_out": sum(max(0, len(each) - MOST_OF_A_KIND) for each in (versions, findings, others)),
-        "marks": [[each["step"], f"v{each['version']}"] for each in versions[1:]],
-        "corrected": [each for each in versions if (each.get("effect") or {}).get("worked")][-3:],
+        "marks": [[v["step"], f"v{v['version']}", f"version-{v['version']}"] for v in versions[1:][-MOST_OF_A_KIND:]],
+        "corrected": [v for v in versions if (v.get("effect") or {}).get("worked") and "rolled_back_by" not in v][-3:],
     }
 
 
 def _update(store: RunStore, update: Memory[Update], effect: Memory[Effect] | None) -> dict[str, Any]:
-    own = {"status": update.record.status, "fault": update.record.fault, "scope": update.record.scope}
+    own: dict[str, Any] = {"status": update.record.status, "fault": update.record.fault, "scope": update.record.scope}
     own_effect = effect and {"text": effect.text}
+    made = (
+        each
+        for each in store.versions.of(update.record.scope)
+        if each.cause == "evolution" and each.source == update.id
+    )
+    if (version := next(made, None)) and (later := rolled_back(store.versions.of(version.scope)).get(version.number)):
+        own["rolled_back_by"] = later
     return {"kind": "update", "step": update.step, "effect": own_effect, **own, **described(store, update.record)}

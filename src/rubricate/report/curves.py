@@ -1,60 +1,96 @@
-"""A run's means over its steps, from every rollout."""
+"""A run's means over its steps, and its distributions where it has only one."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
+import numpy as np
+
+from rubricate.diagnosis.onset import spread
+from rubricate.diagnosis.recording import Recording, StoredRun
+from rubricate.diagnosis.windows import drawn
 from rubricate.judging.words import word_count
-from rubricate.store.run_store import RunStore
+from rubricate.report.criteria import CriteriaTally
+from rubricate.store.groups import StoredGroup
 
 MOST_POINTS = 400
-MOST_CRITERIA = 12
-
-Points = list[tuple[float, float]]
-
-
-class _Series(dict[int, tuple[float, int]]):
-    """A total and a count at each point."""
-
-    def add(self, at: int, total: float, count: int) -> None:
-        before = self.get(at, (0, 0))
-        self[at] = before[0] + total, before[1] + count
-
-    def points(self) -> Points:
-        return [(at, round(total / count, 4)) for at, (total, count) in sorted(self.items()) if count]
+_SAMPLE_OF_A_STEP, _SAMPLE_OF_A_RUN = 128, 4096
+_BARS = 20
 
 
-def curves(store: RunStore) -> dict[str, Any]:
-    """A long run's steps are pooled, `width` to a point."""
-    totals = store.figures.totals()
-    width = (totals["last"] - totals["first"]) // MOST_POINTS + 1
-    charted, criteria_count = _charted_criteria(store)
-    series: dict[tuple[str, str], _Series] = defaultdict(_Series)
-    met = {text: _Series() for text in charted}
-    steps: set[int] = set()
-    for step, split, plan, spent, columns, verdicts, texts in store.figures.by_group():
-        at = step - (step - totals["first"]) % width
-        for name, values in columns.items():
-            known = [value for value in values if value is not None]
-            series[split, name].add(at, sum(known), len(known))
-        series[split, "unscored"].add(at, columns["reward"].count(None), len(verdicts))
-        series[split, "words"].add(at, sum(map(word_count, texts)), len(verdicts))
-        series["all", "tokens"].add(at, spent, int(step not in steps))
-        steps.add(step)
-        for criterion, *column in zip(store.groups.plan(plan)[0].rubric.criteria, *verdicts, strict=True):
-            if split == "train" and criterion.text in met:
-                are_met = [criterion.is_met(p) for p in column if p is not None]
-                met[criterion.text].add(at, sum(are_met), len(are_met))
-    return totals | {
-        "width": width,
-        "criteria_count": criteria_count,
-        "series": {f"{split}/{name}": points for (split, name), each in series.items() if (points := each.points())},
+class _Series:
+    """Pools a long run's steps, `width` to a point. A point is its first step, its mean and its last step."""
+
+    def __init__(self, first: int, width: int) -> None:
+        self._first, self._width = first, width
+        self._points: dict[int, tuple[int, int, float, float]] = {}
+
+    def add(self, step: int, total: float, count: float) -> None:
+        if count:
+            first, last, before, counted = self._points.get(
+                at := (step - self._first) // self._width, (step, step, 0, 0)
+            )
+            self._points[at] = min(first, step), max(last, step), before + total, counted + count
+
+    def points(self) -> list[tuple[int, float, int]]:
+        return [(first, round(total / count, 4), last) for first, last, total, count in sorted(self._points.values())]
+
+
+def curves(run: Recording) -> dict[str, Any]:
+    first, last = (run.totals[at].step if run.totals else 0 for at in (0, -1))
+    width = (last - first) // MOST_POINTS + 1
+    series, met = (defaultdict[str, _Series](lambda: _Series(first, width)) for _ in range(2))
+    for each in run.totals:
+        series[f"{each.split}/unscored"].add(each.step, each.unscored, each.rollouts)
+        for column in (name for name in each.sums if name != "original_reward" or isinstance(run, StoredRun)):
+            series[f"{each.split}/{column}"].add(each.step, *each.sums[column])
+    tally, tokens = None, defaultdict[int, int](int)
+    if isinstance(run, StoredRun):
+        tally = CriteriaTally(run.store)
+        for step, split, plan, spent, verdicts, texts in run.store.figures.by_group():
+            series[f"{split}/words"].add(step := step * run.has_steps, sum(map(word_count, texts)), len(verdicts))
+            tokens[step] += spent
+            for name, total, count in tally.add(plan, verdicts) if split == "train" else ():
+                met[name].add(step, total, count)
+    else:
+        for split, steps in ((split, list(totals)) for split, totals in run.by_split.items() if totals):
+            for step in (steps[at] for at in spread(0, len(steps) - 1)):
+                words = _words(_sample(run, step, split, _SAMPLE_OF_A_STEP))
+                series[f"{split}/words"].add(step, sum(words), len(words))
+    for step, spent in tokens.items():
+        series["all/tokens"].add(step, spent, 1)
+    return {
+        **{"first": first, "last": last, "width": width, "tokens": sum(tokens.values())},
+        "series": {name: points for name, each in series.items() if (points := each.points())},
         "criteria": {text: points for text, each in met.items() if (points := each.points())},
+        "shared": tally.shared if tally else [],
+        "rare": tally.summary() if tally else None,
+        "distributions": _distributions(run) if run.totals and first == last else None,
     }
 
 
-def _charted_criteria(store: RunStore) -> tuple[list[str], int]:
-    """Those that the most training rollouts were judged on, and how many there are in all."""
-    uses: Counter[str] = Counter()
-    for plan, rollouts in store.figures.rollouts_by_plan().items():
-        uses.update(dict.fromkeys((each.text for each in store.groups.plan(plan)[0].rubric.criteria), rollouts))
-    return [text for text, _ in uses.most_common(MOST_CRITERIA)], len(uses)
+def _distributions(run: Recording) -> dict[str, Any]:
+    groups = [group for each in run.totals for group in _sample(run, each.step, each.split, _SAMPLE_OF_A_RUN)]
+    rewards = [score.reward for each in groups for score in each.scores if score.reward is not None]
+    return {
+        "rollouts": len(words := _words(groups)),
+        "reward": _histogram(rewards, "{:.3g}"),
+        "words": _histogram(words, "{:.0f}"),
+    }
+
+
+def _histogram(values: list[float], form: str) -> list[tuple[str, int]]:
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= _BARS:
+        return list(zip(map(form.format, distinct), counts.tolist(), strict=True))
+    counts, edges = np.histogram(values, _BARS)
+    return [
+        (f"{form.format(edges[at])} to {form.format(edges[at + 1])}", int(count)) for at, count in enumerate(counts)
+    ]
+
+
+def _sample(run: Recording, step: int, split: str, rollouts: int) -> list[StoredGroup]:
+    return list(map(run.read, drawn(run.at_step(step, split), rollouts)))
+
+
+def _words(groups: list[StoredGroup]) -> list[float]:
+    return [word_count(rollout.text) for each in groups for rollout in each.group.rollouts]

@@ -1,40 +1,47 @@
 """Puts a run's page together."""
 
-from contextlib import closing
 from importlib.resources import files
-from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rubricate.evolution.history import cause_of, criterion_line, replay_line
+from rubricate.diagnosis import advice
+from rubricate.diagnosis.recording import Recording, StoredRun
+from rubricate.diagnosis.survey import Survey
+from rubricate.evolution.history import cause_of, criterion_line, effect_line, replay_line
 from rubricate.judging.transcript import clipped
-from rubricate.report import groups
 from rubricate.report.changes import changes
 from rubricate.report.cotraining import cotraining
 from rubricate.report.curves import curves
-from rubricate.report.health import diagnosis
-from rubricate.store.run_store import RunStore
+from rubricate.report.groups import Selection, as_script, sampled_groups
 
 
-def page(folder: Path) -> str:
-    """A run may go on meanwhile: the page is of the moment at which it was begun."""
-    with closing(RunStore(folder, reads_only=True)) as store, store.db.snapshot():
-        state, history = diagnosis(store), changes(store)
-        means, phases = curves(store), cotraining(store.db.folder, store)
-        shown, newest = groups.sampled_groups(store, state.watched), store.groups.newest()
-    charted = {"curves": means, "incidence": state.incidence, "marks": history["marks"], "groups": shown}
+def page(run: Recording, result: Survey, wanted: Selection = Selection()) -> str:  # noqa: B008 - it is immutable
+    store = run.store if isinstance(run, StoredRun) else None
+    history, phases = store and changes(store), store and cotraining(store.db.folder, store)
+    watched, means = [each.check for each in result.courses], curves(run)
+    shown, is_all = sampled_groups(run, watched, wanted)
+    behaviours = [
+        {"name": advice.behaviour(each.check), "points": each.points(), "check": check.test, "argument": check.argument}
+        for each in result.courses
+        if (check := each.check.check)
+    ]
+    charted = {"curves": means, "behaviours": behaviours, "marks": history["marks"] if history else [], "groups": shown}
     charted["writer"] = phases and {name: phases[name] for name in ("series", "marks")}
     templates = Environment(loader=PackageLoader(__package__, "assets"), autoescape=True, undefined=StrictUndefined)
-    templates.filters |= {"cause": cause_of, "criterion": criterion_line, "replay": replay_line, "clipped": clipped}
+    templates.filters |= {"cause": cause_of, "criterion": criterion_line, "replay": replay_line, "effect": effect_line}
+    templates.filters |= {"clipped": clipped, "counted": "{:,}".format}
     return templates.get_template("page.html").render(
-        name=folder.resolve().name,
-        newest=newest,
+        run=run,
+        newest=store and store.groups.newest(),
         curves=means,
-        state=state,
+        result=result,
+        advice=advice,
+        behaviours=behaviours,
         history=history,
         phases=phases,
-        shown=len(shown),
-        limits=groups,
-        data=groups.as_script(charted),
+        shown=sum(len(each["rollouts"]) for each in shown),
+        is_all=is_all,
+        wanted=None if wanted == Selection() else wanted,
+        data=as_script(charted),
         asset=lambda name: files(__package__).joinpath("assets", name).read_text("utf-8"),
     )

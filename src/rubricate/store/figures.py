@@ -1,7 +1,9 @@
 """A run's numbers, for curves and trends. Whole groups would take several times as long to read."""
 
 import json
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from rubricate.store.database import Database
@@ -15,14 +17,31 @@ _PAGE = 512
 _ROLLOUTS = "FROM groups JOIN rollouts ON group_id = groups.id WHERE live AND split = ? AND step BETWEEN ? AND ?"
 
 
+@dataclass(slots=True)
+class StepTotals:
+    """`sums` has, for each column, the total of its known values and their number."""
+
+    step: int
+    split: str
+    rollouts: int
+    sums: dict[ScoreColumn, list[float]]
+
+    @property
+    def unscored(self) -> int:
+        return self.rollouts - int(self.sums["reward"][1])
+
+    def mean(self, column: ScoreColumn) -> float:
+        total, count = self.sums.get(column, (0, 0))
+        return total / count if count else math.nan
+
+
 class GroupFigures(NamedTuple):
-    """Each list has an entry per rollout. `texts` has the assistant's turns of all of them."""
+    """`verdicts` has an entry per rollout, and `texts` has the assistant's turns of all of them."""
 
     step: int
     split: str
     plan: int
     tokens: int
-    columns: dict[ScoreColumn, list[float | None]]
     verdicts: list[list[float | None]]
     texts: list[str]
 
@@ -36,28 +55,32 @@ class Figures:
         [row] = self._db.rows("SELECT min(step), max(step), count(*), sum(size), sum(tokens) FROM groups WHERE live")
         return dict(zip(("first", "last", "groups", "rollouts", "tokens"), (each or 0 for each in row), strict=True))
 
-    def rollouts_by_plan(self) -> dict[int, int]:
-        return dict(self._db.rows("SELECT plan, sum(size) FROM groups WHERE live AND split = 'train' GROUP BY plan"))
+    def uses_of_plans(self) -> list[tuple[int, int, str | None]]:
+        """Returns each plan of training with its rollouts, and with its prompt's digest if it has only one."""
+        prompt = "CASE min(prompt) WHEN max(prompt) THEN min(prompt) END"
+        return self._db.rows(
+            f"SELECT plan, sum(size), {prompt} FROM groups WHERE live AND split = 'train' GROUP BY plan"
+        )
 
     def rollouts_by_error(self, first: int, last: int) -> dict[str | None, int]:
         """Counts the training rollouts of these steps, commonest first. Those under None were scored."""
         sql = f"SELECT error, count(*) {_ROLLOUTS} GROUP BY error ORDER BY 2 DESC"
         return dict(self._db.rows(sql, "train", first, last))
 
-    def empty_share(self, first: int, last: int) -> float:
-        return float(self._db.value(f"SELECT avg(is_empty) {_ROLLOUTS}", "train", first, last))
-
-    def group_means(self, column: ScoreColumn, split: str, first: int, last: int) -> list[float]:
-        sql = f"SELECT avg({column}) {_ROLLOUTS} AND {column} IS NOT NULL GROUP BY group_id"
-        return [row[0] for row in self._db.rows(sql, split, first, last)]
+    def by_step(self) -> list[StepTotals]:
+        sums = ", ".join(f"total({each}), count({each})" for each in SCORE_COLUMNS)
+        sql = f"SELECT step, split, count(*), {sums} FROM groups JOIN rollouts ON group_id = groups.id WHERE live"
+        return [
+            StepTotals(step, split, size, {name: own[2 * at : 2 * at + 2] for at, name in enumerate(SCORE_COLUMNS)})
+            for step, split, size, *own in self._db.rows(f"{sql} GROUP BY step, split ORDER BY step")
+        ]
 
     def by_group(self) -> Iterator[GroupFigures]:
         after = 0
         sql = "SELECT id, step, split, plan, tokens FROM groups WHERE live AND id > ? ORDER BY id LIMIT ?"
-        own = f"SELECT {', '.join(SCORE_COLUMNS)}, verdicts, response FROM rollouts WHERE group_id = ?"
+        own = "SELECT verdicts, response FROM rollouts WHERE group_id = ?"
         while page := self._db.rows(sql, after, _PAGE):
             for after, step, split, plan, tokens in page:
-                *values, verdicts, responses = map(list, zip(*self._db.rows(own, after), strict=True))
+                verdicts, responses = map(list, zip(*self._db.rows(own, after), strict=True))
                 texts = [turn["text"] for each in responses for turn in unpacked(each) if turn["role"] == "assistant"]
-                columns = dict(zip(SCORE_COLUMNS, values, strict=True))
-                yield GroupFigures(step, split, plan, tokens, columns, json.loads(f"[{','.join(verdicts)}]"), texts)
+                yield GroupFigures(step, split, plan, tokens, json.loads(f"[{','.join(verdicts)}]"), texts)

@@ -141,9 +141,6 @@ class Groups:
         sql = "SELECT receipts.* FROM receipts JOIN groups ON group_id = groups.id WHERE receipts.id = ? AND live"
         return next(((Receipt(*row[:-1]), self.read(row[-1])) for row in self._db.rows(sql, request_id)), None)
 
-    def ids_by_step(self) -> list[int]:
-        return [row[0] for row in self._db.rows("SELECT id FROM groups WHERE live ORDER BY step, id")]
-
     def last_id(self) -> int:
         return int(self._db.value("SELECT coalesce(max(id), 0) FROM groups"))
 
@@ -156,10 +153,9 @@ class Groups:
         sql = "SELECT DISTINCT step FROM groups WHERE live AND split = ? AND step BETWEEN ? AND ? ORDER BY step"
         return [row[0] for row in self._db.rows(f"{sql} {'DESC' * newest_first} LIMIT ?", split, first, last, count)]
 
-    def at_step(self, step: int) -> list[GroupHeader]:
-        """Returns the training groups of a step."""
-        sql = "SELECT id, size, prompt, digest FROM groups WHERE live AND split = 'train' AND step = ? ORDER BY id"
-        return [GroupHeader(*row) for row in self._db.rows(sql, step)]
+    def at_step(self, step: int, split: str = "train") -> list[GroupHeader]:
+        sql = "SELECT id, size, prompt, digest FROM groups WHERE live AND split = ? AND step = ? ORDER BY id"
+        return [GroupHeader(*row) for row in self._db.rows(sql, split, step)]
 
     def of_prompt(self, prompt: str, last_step: int, count: int) -> list[int]:
         """Returns the ids of its latest training groups."""

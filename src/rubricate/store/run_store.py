@@ -37,6 +37,15 @@ class RunStore:
         """Whether any training group came with a step of its own."""
         return bool(self.db.state("has_given_steps"))
 
+    @property
+    def is_in_order(self) -> bool:
+        """Whether its steps are a course in time. Those counted off the rows of a file are not."""
+        return self.has_given_steps or not self.db.state("scored_from_files")
+
+    def note_scored_from_files(self) -> None:
+        if self.reached < 0:
+            self.db.set_state("scored_from_files", 1)
+
     def note_evolve_settings(self, digest: bytes) -> bool:
         """Records a digest of the settings of `rubricate evolve`, and returns whether the last run had the same."""
         old = self.db.state("evolve_settings", new := int.from_bytes(digest, signed=True))

@@ -89,6 +89,8 @@ class Classifier:
         if not self._budget.allows(tokens := sum(len(each["input_ids"]) for each in batch)):
             return [self._budget.refusal()] * len(batch)
         self._budget.usage.tokens += tokens
+        if self._budget.dry_run:
+            return [[0.0] * len(self.labels)] * len(batch)
         logits = await asyncio.wrap_future(self._worker.submit(self._forward, batch))
         failure = JudgmentError("the judge's output was not a number; try dtype float32")
         return [row.tolist() if row.isfinite().all() else failure for row in logits]

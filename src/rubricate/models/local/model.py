@@ -17,7 +17,7 @@ from rubricate.models.background import or_failure, together
 from rubricate.models.local.checkpoint import Checkpoint
 from rubricate.models.local.encoding import LOSS_NOTE, Encoding, LabelTokens
 from rubricate.models.local.forms import FormQueue
-from rubricate.models.local.readers import Finished, Reader, reader_for
+from rubricate.models.local.readers import DryReader, Finished, Reader, reader_for
 from rubricate.models.protocol import MOST_FOR_A_RIVAL, RIVAL_NOTE, Answer, Form, MultipleChoice, Result, TooLongError
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
@@ -121,6 +121,10 @@ class LocalModel:
             await self._let_questions_gather()
             requests: list[_Pending] = []
             try:
+                if self._budget.dry_run:
+                    for each in self._next_round(DryReader(self._checkpoint.config)):
+                        each.log_probabilities.set_result([0.0] * len(each.label_tokens) + [-math.inf])
+                    continue
                 if self._reader is None:
                     self._reader = reader_for(await self._on_worker(self._checkpoint.load_weights))
                 requests = self._next_round(self._reader)

@@ -57,7 +57,8 @@ class PrefixTree:
         self._tokens_per_pass //= 2 if could else 1
         return could
 
-    def cost(self, sequences: Sequence[list[int]]) -> int:
+    @staticmethod
+    def cost(sequences: Sequence[list[int]]) -> int:
         return len(_grow(sequences).tokens)
 
     def read(self, sequences: Sequence[list[int]]) -> Iterator[tuple[list[int], Tensor]]:

@@ -38,6 +38,21 @@ def reader_for(model: Any) -> Reader:
     return OneByOne(model)
 
 
+class DryReader(Reader):
+    """Counts tokens as the reader for such a model would. It has no weights, and reads nothing."""
+
+    round_size = prefix_tree.PrefixTree.round_size
+
+    def __init__(self, config: Any) -> None:
+        self._shares_prefixes = not config.is_encoder_decoder and prefix_tree.suits(config)
+
+    def cost(self, sequences: Sequence[list[int]]) -> int:
+        return prefix_tree.PrefixTree.cost(sequences) if self._shares_prefixes else super().cost(sequences)
+
+    def read(self, sequences: Sequence[list[int]]) -> Iterator[Finished]:
+        return iter(())
+
+
 class SortedBatches(Reader):
     """For encoder-decoders, which can share nothing between sequences: batches of like length waste least."""
 

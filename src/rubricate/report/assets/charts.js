@@ -1,6 +1,4 @@
 "use strict";
-const data = JSON.parse(document.getElementById("data").textContent);
-
 {
   const COLOURS = ["#3b82d6", "#e0822d", "#2fa56a", "#d4525c", "#9a6fd8", "#1fa6b5", "#b59a1c", "#d765ad", "#7f8a99", "#8a6a4e", "#79b531", "#5d62e0"];
   const LABEL_LENGTH = 60;
@@ -26,20 +24,35 @@ const data = JSON.parse(document.getElementById("data").textContent);
     },
   });
 
-  const draw = (id, lines, { isShare = false, fromZero = true, marks = data.marks, steps = data.curves } = {}) => {
-    const drawn = Object.entries(lines).filter(([, points]) => points?.length);
-    if (!drawn.length) return;
+  const percent = { style: "percent", minimumFractionDigits: 0, maximumFractionDigits: 1 };
+  const chartIn = (id, config) => {
     const figure = document.getElementById(id);
     const canvas = figure.querySelector("canvas");
-    const format = isShare ? { style: "percent", minimumFractionDigits: 0, maximumFractionDigits: 1 } : {};
     figure.hidden = false;
     Chart.getChart(canvas)?.destroy();
-    new Chart(canvas, {
+    new Chart(canvas, { ...config, options: { animation: false, maintainAspectRatio: false, ...config.options } });
+  };
+
+  // `filterOf` gives the filters that list the rollouts behind a line, beyond their steps.
+  const draw = (id, lines, { isShare = false, fromZero = true, marks = data.marks, steps = data.curves, filterOf = () => ({}) } = {}) => {
+    const drawn = Object.entries(lines).filter(([, points]) => points?.length);
+    if (!drawn.length) return;
+    const stepsOf = ({ first, last }) => (first === last ? `step ${first}` : `mean of steps ${first} to ${last}`);
+    const onClick = (event, _, chart) => {
+      if (!chart.isPointInArea(event) || id === "writer") return;
+      const mark = marks.find(([step]) => event.y < chart.chartArea.top + 20 && Math.abs(event.x - 8 - chart.scales.x.getPixelForValue(step)) < 14);
+      const [near] = chart.getElementsAtEventForMode(event, "nearest", { axis: "xy", intersect: false });
+      if (mark) return address.go(mark[2]);
+      if (!near) return;
+      const { first, last } = chart.data.datasets[near.datasetIndex].data[near.index];
+      address.go("groups", { first, last, ...filterOf(drawn[near.datasetIndex][0]) });
+    };
+    chartIn(id, {
       type: "line",
       data: {
         datasets: drawn.map(([label, points], at) => ({
           label: shortened(label),
-          data: points.map(([x, y]) => ({ x, y })),
+          data: points.map(([first, y, last = first]) => ({ x: (first + last) / 2, y, first, last })),
           borderColor: COLOURS[at % COLOURS.length],
           backgroundColor: COLOURS[at % COLOURS.length],
           // The first is wider, so that it shows under a line that equals it.
@@ -49,39 +62,63 @@ const data = JSON.parse(document.getElementById("data").textContent);
         })),
       },
       options: {
-        animation: false,
-        maintainAspectRatio: false,
+        onClick,
         interaction: { mode: "nearest", axis: "x", intersect: false },
         scales: {
           x: { type: "linear", min: steps.first, max: steps.last, ticks: { precision: 0 }, title: { display: true, text: "step" } },
-          y: { beginAtZero: fromZero, suggestedMax: isShare ? 0.1 : undefined, ticks: { format } },
+          y: { beginAtZero: fromZero, suggestedMax: isShare ? 0.1 : undefined, ticks: { format: isShare ? percent : {} } },
         },
         plugins: {
           legend: { position: "bottom", labels: { boxWidth: 12, boxHeight: 3, sort: (a, b) => a.datasetIndex - b.datasetIndex } },
+          tooltip: { callbacks: { title: ([item]) => stepsOf(item.raw) } },
         },
       },
       plugins: [marking(marks)],
     });
   };
 
+  const drawBars = (id, bars, isShare = false) => {
+    if (!bars.length) return;
+    const counts = { ticks: { precision: 0 }, title: { display: true, text: "rollouts" } };
+    chartIn(id, {
+      type: "bar",
+      data: { labels: bars.map(([label]) => shortened(label)), datasets: [{ data: bars.map(([, value]) => value), backgroundColor: COLOURS[0] }] },
+      options: {
+        indexAxis: isShare ? "y" : "x",
+        scales: isShare ? { x: { min: 0, max: 1, ticks: { format: percent } }, y: { ticks: { autoSkip: false } } } : { y: counts },
+        plugins: { legend: { display: false } },
+      },
+    });
+  };
+
   const drawAll = () => {
     Chart.defaults.color = getComputedStyle(document.querySelector(".quiet")).color;
     Chart.defaults.borderColor = getComputedStyle(document.getElementById("health")).borderTopColor;
+    const behaviours = Object.fromEntries(data.behaviours.map((each) => [each.name, each.points]));
+    if (data.writer) draw("writer", data.writer.series, { marks: data.writer.marks, steps: {} });
+    if (data.curves.distributions) {
+      const shares = (lines) => Object.entries(lines).flatMap(([name, points]) => points.map(([, share]) => [name, share]));
+      for (const id of ["reward", "words"]) drawBars(id, data.curves.distributions[id]);
+      drawBars("incidence", shares(behaviours), true);
+      drawBars("criteria", shares(data.curves.criteria), true);
+      return;
+    }
     const rewards = {
       "training reward": series["train/reward"],
       "under the original rubric": series["train/original_reward"],
       outcome: series["train/outcome"],
       "second judge (a sample)": series["train/second_reward"],
       "evaluation, original rubric": series["eval/original_reward"],
+      evaluation: series["eval/original_reward"] ? [] : series["eval/reward"],
       "evaluation outcome": series["eval/outcome"],
     };
     draw("reward", rewards, { fromZero: false });
-    draw("incidence", data.incidence, { isShare: true });
-    draw("criteria", data.curves.criteria, { isShare: true });
+    draw("incidence", behaviours, { isShare: true, filterOf: (has) => ({ has }) });
+    const criterionOf = (text) => (data.curves.shared.includes(text) ? { criterion: data.curves.shared.indexOf(text) } : {});
+    draw("criteria", data.curves.criteria, { isShare: true, filterOf: criterionOf });
     draw("words", bothSplits("words"));
-    draw("unscored", bothSplits("unscored"), { isShare: true });
+    draw("unscored", bothSplits("unscored"), { isShare: true, filterOf: () => ({ has: "unscored" }) });
     draw("tokens", { tokens: series["all/tokens"] });
-    if (data.writer) draw("writer", data.writer.series, { marks: data.writer.marks, steps: {} });
   };
 
   const systemIsDark = matchMedia("(prefers-color-scheme: dark)");

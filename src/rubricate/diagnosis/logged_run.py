@@ -1,0 +1,123 @@
+"""A trainer's logs, read once. Every rollout is counted, and a sample of each step's groups is kept in a file."""
+
+import pickle
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import IO
+
+from rubricate.core import NO_RUBRIC, InputError, Plan, Score, advantages, located
+from rubricate.diagnosis.recording import Recording
+from rubricate.inputs.files import Listing
+from rubricate.inputs.logged import LoggedRow, logged_rows
+from rubricate.inputs.reading import Reading
+from rubricate.inputs.rows import check_group_size, parse_row
+from rubricate.store.encoding import prompt_digest
+from rubricate.store.figures import StepTotals
+from rubricate.store.groups import GroupHeader, StoredGroup, StoredJudge
+
+# A short log is kept whole. Of a longer one, each step keeps at least what a review would read of it.
+KEPT_IN_ALL, KEPT_OF_A_STEP = 20_000, 128
+_NO_PLAN = Plan(NO_RUBRIC)
+_NO_REWARD = "the log has no reward for it"
+
+
+@dataclass(slots=True)
+class _Step:
+    """Keeps the groups with the lowest keys, which are digests. So a group is whole however its rows are scattered."""
+
+    totals: StepTotals
+    # Each group's rollouts, and then the places of its rows in the file.
+    groups: dict[bytes, "array[int]"] = field(default_factory=dict)
+    kept: int = 0
+    highest: bytes = b"\xff" * 9
+
+    def thin_to(self, rollouts: int) -> None:
+        keys, groups = iter(sorted(self.groups)), self.groups
+        self.groups, self.kept = {}, 0
+        # A few very large groups would say little of the other prompts.
+        while (self.kept < rollouts or len(self.groups) < 4) and (key := next(keys, None)):
+            self.groups[key], self.kept = groups[key], self.kept + groups[key][0]
+        if len(self.groups) < len(groups):
+            self.highest = max(self.groups)
+
+
+class LoggedRun(Recording):
+    """`sample` is an empty temporary file. A row's rubric is read only if `has_rubrics`, for experiments."""
+
+    def __init__(
+        self,
+        source: Listing,
+        mappings: Sequence[str],
+        sample: IO[bytes],
+        reading: Reading,
+        shows_thinking: bool,
+        has_rubrics: bool,
+    ) -> None:
+        self._file, self._reading, self._unread = sample, reading, {} if has_rubrics else {"rubric": None}
+        self._judge = StoredJudge("", "python", shows_thinking, {})
+        steps: dict[tuple[int | None, str], _Step] = {}
+        for count, row in enumerate(logged_rows(source, mappings)):
+            if (step := steps.get(place := (row.step, row.split))) is None:
+                totals = StepTotals(row.step or 0, row.split, 0, {"reward": [0, 0], "outcome": [0, 0]})
+                totals.sums["original_reward"] = totals.sums["reward"]
+                step = steps[place] = _Step(totals)
+            if count < KEPT_IN_ALL:
+                with located(row.place):
+                    parse_row(row.fields | self._unread, reading)
+            self._add(row, step, max(KEPT_OF_A_STEP, KEPT_IN_ALL // len(steps)) if count >= KEPT_IN_ALL else None)
+        if len(has_steps := {step is not None for step, _ in steps}) > 1:
+            raise InputError(
+                f"{source.name}: field 'step' is missing from some rows; give it in all of them, or in none"
+            )
+        # An evaluation's log has nothing else to diagnose.
+        for step in steps.values() if all(split == "eval" for _, split in steps) else ():
+            step.totals.split = "train"
+        self._groups: list[array[int]] = []
+        self._headers: dict[tuple[int, str], list[GroupHeader]] = {}
+        ordered = sorted(steps.values(), key=lambda each: each.totals.step)
+        for step in ordered:
+            own = [
+                GroupHeader(at, rows[0], "", key)
+                for at, (key, rows) in enumerate(step.groups.items(), len(self._groups))
+            ]
+            self._headers[step.totals.step, step.totals.split] = own
+            self._groups += step.groups.values()
+        super().__init__(source.name, [each.totals for each in ordered], True in has_steps)
+
+    def at_step(self, step: int, split: str = "train") -> list[GroupHeader]:
+        return self._headers.get((step, split), [])
+
+    def read(self, group_id: int) -> StoredGroup:
+        groups, rewards = [], []
+        for place in self._groups[group_id][1:]:
+            self._file.seek(place)
+            row = LoggedRow(*pickle.load(self._file))
+            with located(row.place):
+                groups.append(parse_row(row.fields | self._unread, self._reading).group)
+            rewards += row.rewards
+        group = replace(groups[0], rollouts=tuple(each for own in groups for each in own.rollouts))
+        pairs = zip(rewards, advantages(rewards), strict=True)
+        scores = [Score(reward, lead, _NO_REWARD if reward is None else None, ()) for reward, lead in pairs]
+        ids = list(range(len(scores)))
+        return StoredGroup(group_id, prompt_digest(group), group, _NO_PLAN, self._judge, scores, ids, [None] * len(ids))
+
+    def _add(self, row: LoggedRow, step: _Step, enough: int | None) -> None:
+        step.totals.rollouts += (size := len(row.rewards))
+        for sums, values in ((step.totals.sums["reward"], row.rewards), (step.totals.sums["outcome"], row.outcomes)):
+            for value in values:
+                if value is not None:
+                    sums[0], sums[1] = sums[0] + value, sums[1] + 1
+        if row.key > step.highest:
+            return
+        if (group := step.groups.get(row.key)) is None:
+            if enough and step.kept >= enough + enough // 4:
+                step.thin_to(enough)
+                if row.key > step.highest:
+                    return
+            group = step.groups[row.key] = array("q", [0])
+        group[0], step.kept = group[0] + size, step.kept + size
+        with located(row.place):
+            check_group_size(group[0])
+        group.append(self._file.tell())
+        self._file.write(pickle.dumps(tuple(row)))

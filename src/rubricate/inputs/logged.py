@@ -1,0 +1,117 @@
+"""A trainer's logs with the rewards that they hold. Each row is read only as far as counting it takes."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rubricate.core import InputError, located, logger, quoted
+from rubricate.inputs.files import Listing
+from rubricate.inputs.formats.protocol import Record
+from rubricate.inputs.layout import Layout
+from rubricate.inputs.messages import parse_messages
+from rubricate.inputs.rows import FIELDS, parse_outcomes, parse_split, parse_step, response_field
+from rubricate.inputs.values import as_label, as_list, is_blank, structure_in
+
+_REWARD_COLUMNS = ("reward", "score", "rewards", "scores")
+_TRL_COLUMNS = {"step", "prompt", "completion", "advantage"}
+
+
+class LoggedRow(NamedTuple):
+    """The rows of one group have one `key`. `fields` are for `parse_row`, and `place` is for its errors."""
+
+    step: int | None
+    split: str
+    key: bytes
+    rewards: list[float | None]
+    outcomes: list[float | None]
+    fields: dict[str, Any]
+    place: str
+
+
+class _LoggedLayout(Layout):
+    names = (*FIELDS, "reward")
+    joinable = ("prompt", "reward")
+    has_reward = False
+    _has_named_the_sum = False
+
+    def _under_other_names(self, columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+        found = super()._under_other_names(columns, fields)
+        if "reward" in self._mapped:
+            self.has_reward = True
+        elif columns.keys() >= _TRL_COLUMNS and (functions := self._trl_functions(columns)):
+            found["reward"], self.has_reward = [columns[name] for name in functions], True
+        elif name := next((each for each in _REWARD_COLUMNS if each in columns), None):
+            found["reward"], self.has_reward = columns[name], True
+        return found
+
+    def _trl_functions(self, columns: dict[str, Any]) -> list[str]:
+        """TRL has a column for each reward function, and adds them up."""
+        others = (name for name in columns if name not in _TRL_COLUMNS and name not in FIELDS)
+        names = [name for name in others if isinstance(columns[name], float)]
+        self._columns_seen.update(names)
+        if len(names) > 1 and not self._has_named_the_sum:
+            self._has_named_the_sum = True
+            advice = "TRL logs no weights, so if they differ, pass --field reward=advantage."
+            logger.info("The reward is taken to be the sum of %s. %s", ", ".join(map(quoted, names)), advice)
+        return names
+
+
+def logged_rows(source: Listing, mappings: Sequence[str]) -> Iterator[LoggedRow]:
+    layout, count, first = _LoggedLayout(mappings), 0, dict[str, Any]()
+
+    def parsed(fields: dict[str, Any], record: Record) -> LoggedRow:
+        nonlocal count, first
+        count, first = count + 1, first or fields["row"] or {}
+        is_whole = response_field(fields) == "responses"
+        size = len(_field(fields, "responses", as_list)) if is_whole else 1
+        rewards = _field(fields, "reward", lambda value: _numbers(value, size, is_whole)) or [None] * size
+        outcomes = _field(fields, "outcome", lambda value: _numbers(value, size, is_whole)) or []
+        step, split = _field(fields, "step", parse_step), _field(fields, "split", parse_split) or "train"
+        folder = str(record.file).rpartition("/")[0]
+        key = repr((count,) if is_whole else (folder, step, split, _field(fields, "group", as_label), _asked(fields)))
+        digest = hashlib.blake2b(key.encode(), digest_size=8).digest()
+        return LoggedRow(
+            step, split, digest, rewards, outcomes, fields | {"row": None}, f"{record.file}: {record.place}"
+        )
+
+    yield from layout.read(source, parsed)
+    if not layout.has_reward:
+        others = f" The other columns are {quoted(list(first))}." if first else ""
+        raise InputError(f"{source.name}: no row has a 'reward' or a 'score'; --field reward=COLUMN names it.{others}")
+
+
+def _asked(fields: dict[str, Any]) -> object:
+    """Files may number their groups alike, so a name joins rows only for one prompt."""
+    if (prompt := fields.get("prompt")) is not None:
+        return prompt.strip() if isinstance(prompt, str) else _texts(prompt)
+    # An agent's simulated user may open each rollout of a named group in other words.
+    return None if fields.get("group") is not None else _texts(fields[response_field(fields)], True)
+
+
+def _texts(messages: Any, is_opening: bool = False) -> list[Any]:
+    items = structure_in(messages)
+    if isinstance(items, list) and all(isinstance(each, dict) and "role" in each for each in items):
+        turns = [(each["role"], each.get("content")) for each in items]
+    else:
+        turns = [(each.role, each.text) for each in parse_messages(items, "user")]
+    return turns[: next((at for at, each in enumerate(turns) if is_opening and each[0] == "assistant"), None)]
+
+
+def _field(fields: dict[str, Any], name: str, parse: Any) -> Any:
+    if is_blank(value := fields.get(name)):
+        return None
+    with located(field=name):
+        return parse(value)
+
+
+def _numbers(value: Any, size: int, is_whole: bool) -> list[float | None]:
+    """A group has a number for each rollout. Several numbers for one rollout are the parts of its reward."""
+    if type(value) is float and size == 1 and math.isfinite(value):
+        return [value]
+    items = value if isinstance(value := structure_in(value), list) else [value]
+    if is_whole and len(items) != size:
+        raise InputError(f"{len(items)} values for {size} responses")
+    numbers = parse_outcomes([None if is_blank(each) or each == "NaN" else each for each in items], len(items))
+    parts = [each for each in numbers if each is not None]
+    return numbers if is_whole else [sum(parts) if parts else None]
