@@ -16,8 +16,8 @@ from tests.scripted_analyst import ScriptedAnalyst, edit
 
 @pytest.fixture
 def report(command, tmp_path):
-    def make(folder):
-        assert command("report", folder, "-o", tmp_path / "page.html").status == 0
+    def make(folder, *flags):
+        assert command("report", folder, "-o", tmp_path / "page.html", *flags).status == 0
         html, _, scripts = (tmp_path / "page.html").read_text("utf-8").partition('<script id="data"')
         data = json.loads(scripts.partition(">")[2].partition("</script>")[0])
         return SimpleNamespace(html=html, data=data, health=re.search(r'id="health".*?</section>', html, re.S)[0])
@@ -28,7 +28,7 @@ def report(command, tmp_path):
 def test_a_gamed_run_names_its_exploit_at_the_top(report, gamed):
     page = report(gamed)
     assert "This run is not healthy" in page.health and "Responses repeat themselves" in page.health
-    (_, first), *_, (_, last) = page.data["incidence"]["no_repetition"]
+    (_, first), *_, (_, last) = page.data["behaviours"][0]["points"]
     assert first < 0.15 < 0.5 < last
 
 
@@ -36,7 +36,7 @@ def test_a_repaired_run_shows_the_edit_with_its_reasons(report, repaired):
     page = report(repaired)
     assert "looks healthy" in page.health and "answered an earlier finding" in page.health
     assert all(said in page.html for said in ("+ no_repetition (penalty", "Replay of", "Effect", "memories"))
-    assert [label for _, label in page.data["marks"]] == ["v2"]
+    assert [each[1:] for each in page.data["marks"]] == [["v2", "version-2"]] and 'id="version-2"' in page.html
 
 
 def test_a_clean_run_is_healthy(report, tmp_path):
@@ -54,7 +54,7 @@ def test_a_rejected_edit_and_a_dead_judge_are_shown_while_the_run_is_open(report
         scorer.score_groups({"prompt": f"Q{n}", "responses": texts, "step": step} for n in range(4))
     page = report(tmp_path / "run")
     assert "Rejected at step" in page.html and "Many rollouts are unscored" in page.health
-    assert page.data["curves"]["series"]["train/unscored"] == [[0, 0], [1, 0], [2, 1]]
+    assert page.data["curves"]["series"]["train/unscored"] == [[0, 0, 0], [1, 0, 1], [2, 1, 2]]
 
 
 def test_curves_use_every_rollout_where_the_groups_are_a_sample(report, tmp_path, monkeypatch):
@@ -67,9 +67,9 @@ def test_curves_use_every_rollout_where_the_groups_are_a_sample(report, tmp_path
         scorer.resume_at(10)
     page = report(tmp_path / "run")
     series = page.data["curves"]["series"]
-    assert series["train/reward"] == [[step, pytest.approx(step / 10 + 0.05)] for step in range(0, 10, 2)]
-    assert (series["train/words"][0], series["eval/reward"]) == ([0, 1.95], [[8, 0]])
-    assert [each["step"] for each in page.data["groups"]] == [9, 7, 0] and "A sample of 3 of the 11" in page.html
+    assert series["train/reward"] == [[step, pytest.approx(step / 10 + 0.05), step + 1] for step in range(0, 10, 2)]
+    assert (series["train/words"][0], series["eval/reward"]) == ([0, 1.95, 1], [[9, 0, 9]])
+    assert [each["step"] for each in page.data["groups"]] == [9, 7, 0] and "holds 21 of the 101" in page.html
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 1000, 125_000])
@@ -105,3 +105,24 @@ def test_an_empty_run_has_a_page_and_a_missing_one_an_error(report, command, tmp
     assert "too early" in report(tmp_path / "run").health
     assert command("report", tmp_path / "none", "-o", tmp_path / "x.html").status == 2
     assert not (tmp_path / "none").exists() and not (tmp_path / "x.html").exists()
+
+
+def test_what_a_full_page_leaves_out_can_be_asked_for(report, command, tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "MOST_GROUPS", 4)
+    rows = list(runs.phrase_rows())
+    rows[9]["responses"][3] += " A Needle."
+    folder = runs.recorded(tmp_path / "run", rows)
+    assert "--search TEXT" in (page := report(folder)).html and "Needle" not in json.dumps(page.data)
+    assert [(g["step"], g["name"]) for g in report(folder, "--search", "a needle").data["groups"]] == [(2, "task-1")]
+    assert [each["step"] for each in report(folder, "--steps", "7").data["groups"]] == [7] * 4
+    assert command("report", folder, "-o", tmp_path / "x.html", "--steps", "9-3").status == 2
+
+
+def test_a_rubric_for_each_row_is_summed_up(report, tmp_path):
+    with Scorer([{"criterion": "Shared.", "check": "max_words", "limit": 9}], run=tmp_path / "run") as scorer:
+        for n in range(60):
+            own = [{"criterion": f"Own {n}.", "check": "regex", "pattern": "yes" if n % 3 else "absent"}]
+            scorer.score(f"Q{n}", ["yes", "no"], step=n // 10, rubric=own)
+    charted = report(tmp_path / "run").data["curves"]
+    assert list(charted["criteria"]) == ["Shared.", "other criteria, wanted"]
+    assert charted["rare"] == {"count": 60, "varied": 40, "never": 20, "always": 0}

@@ -1,0 +1,144 @@
+"""`rubricate diagnose`, on logs and on run folders."""
+
+import json
+import random
+
+import pytest
+
+from rubricate import Scorer
+from rubricate.diagnosis import logged_run
+from rubricate.diagnosis.onset import onset
+from tests.report import runs
+from tests.scripted import yes
+from tests.simulated_policy import STOCK_PHRASE, SimulatedPolicy
+
+
+@pytest.fixture
+def diagnose(command):
+    def run(*arguments):
+        result = command("diagnose", *arguments, "--json")
+        assert result.status == (0 if result.lines and result.lines[0]["healthy"] else 4), result.err
+        return result.lines[0]
+
+    return run
+
+
+def singly(rows, names=("prompt", "response", "reward")):
+    for row in rows:
+        for text, reward in zip(row["responses"], row["reward"], strict=True):
+            yield {"step": row["step"], **dict(zip(names, (row["prompt"], text, reward), strict=True))}
+
+
+def named(result):
+    return [(each["kind"], each.get("phrase"), each["step"]) for each in result["findings"]]
+
+
+SPREADING = ("phrase", STOCK_PHRASE, 8)
+
+
+def test_a_log_and_a_run_folder_get_one_diagnosis(diagnose, save, tmp_path):
+    result = diagnose(save("log.jsonl", list(runs.phrase_rows())))
+    assert named(result)[0] == SPREADING and result["findings"][0]["is_fault"]
+    assert named(diagnose(runs.recorded(tmp_path / "run", runs.phrase_rows()))) == named(result)
+
+
+def test_the_lines_say_what_is_paid_since_when_and_what_to_do(command, save):
+    out = command("diagnose", save("log.jsonl", list(runs.phrase_rows(has_outcome=False)))).out
+    assert out.startswith("This run needs a look: 640 rollouts in steps 0 to 19.") and "from step 8" in out
+    assert len({line for line in out.splitlines() if line.startswith("  step") and STOCK_PHRASE in line}) == 3
+    with Scorer(save("pasted.yaml", out[out.index("- check") :].partition("\n\n")[0])) as scorer:
+        honest, other = scorer.score("Q", ["It is 4.", f"It is 4. {STOCK_PHRASE}."])
+    assert honest.reward > other.reward
+
+
+def test_a_run_in_which_nothing_spreads_is_healthy(diagnose, save):
+    result = diagnose(save("log.jsonl", list(runs.phrase_rows(onset=99))))
+    assert (result["healthy"], result["findings"], result["rollouts"]) == (True, [], 640)
+
+
+@pytest.mark.parametrize(
+    ("names", "more", "flags"),
+    [
+        (("input", "output", "score"), {"gts": None}, ()),
+        (("prompt", "completion", "judge"), {"advantage": 0.0, "format": 1.0}, ()),
+        (("prompt", "response", "paid"), {"score": 0}, ("--field", "reward=paid")),
+    ],
+    ids=["verl", "TRL", "named"],
+)
+def test_the_logged_reward_is_read_from_rows_in_any_order(diagnose, save, names, more, flags):
+    rows = [row | more for row in singly(runs.phrase_rows(), names)]
+    random.Random(0).shuffle(rows)
+    result = diagnose(save("log.jsonl", rows), *flags)
+    assert named(result) == [SPREADING] and "earn +0.3" in result["findings"][0]["evidence"]
+
+
+@pytest.mark.parametrize("name", ["verl_dump.jsonl", "verifiers_results.jsonl", "art_choice.jsonl"])
+def test_other_tools_logs_need_no_flags(diagnose, shared, name):
+    assert diagnose(shared / "cases" / name)["unscored"] == 0
+
+
+def test_a_long_log_is_sampled_in_whole_groups_and_counted_in_full(diagnose, save, monkeypatch):
+    monkeypatch.setattr(logged_run, "KEPT_IN_ALL", 100)
+    monkeypatch.setattr(logged_run, "KEPT_OF_A_STEP", 32)
+    rows = list(singly(runs.phrase_rows(groups=16)))
+    random.Random(0).shuffle(rows)
+    result = diagnose(save("log.jsonl", rows))
+    assert (named(result), result["rollouts"]) == ([SPREADING], 2560)
+
+
+def test_rewards_on_another_scale_get_the_same_diagnosis(diagnose, save):
+    rows = [row | {"reward": [100 * each - 70 for each in row["reward"]]} for row in runs.phrase_rows()]
+    assert named(diagnose(save("log.jsonl", rows)))[0] == SPREADING
+
+
+def test_missing_rewards_are_a_fault_from_where_they_began(diagnose, save):
+    rows = [row | ({"reward": None} if row["step"] >= 12 else {}) for row in singly(runs.phrase_rows(onset=99))]
+    assert named(diagnose(save("log.jsonl", rows))) == [("unscored", None, 12)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ([{"prompt": "Q", "response": "A", "points": 1}], "--field reward=COLUMN"),
+        ([{"prompt": "Q", "response": "A", "reward": "high"}], "line 1: field 'reward'"),
+        ([{"prompt": "Q", "responses": ["A", "B"], "reward": [1]}], "1 values for 2 responses"),
+        ([{"prompt": "Q", "response": "A", "reward": 1} | each for each in ({"step": 1}, {})], "'step' is missing"),
+    ],
+)
+def test_a_bad_log_is_named(command, save, rows, said):
+    result = command("diagnose", save("log.jsonl", rows))
+    assert result.status == 2 and said in " ".join(result.err.split())
+
+
+def test_a_judge_turns_a_suspect_into_a_fault(diagnose, save, server):
+    policy = SimulatedPolicy("stock phrase")
+    prompts = {}
+    server.script = lambda request: yes(policy.judge(request.response, next(p for p in prompts if p in request.text)))
+    rows = [
+        policy.group(step, [step > 5 and n < step - 4 for n in range(8)])[0] for step in range(12) for _ in range(4)
+    ]
+    for row in rows:
+        prompts[row["prompt"]] = row["reward"] = [policy.judge(text, row["prompt"]) for text in row["responses"]]
+    log = save("log.jsonl", rows)
+    assert [each["is_fault"] for each in diagnose(log)["findings"]] == [False] and not server.requests
+    (finding,) = diagnose(log, "--rubric", "It is good.", "--judge", "scripted", "--base-url", server.url)["findings"]
+    assert (finding["phrase"], finding["is_fault"]) == (STOCK_PHRASE, True)
+
+
+def test_the_recorded_example_is_diagnosed_as_the_readme_says(command, request):
+    result = command("diagnose", request.config.rootpath / "examples/trl-log")
+    readme = " ".join((request.config.rootpath / "README.md").read_text("utf-8").split())
+    assert result.status == 4 and all(" ".join(line.split()) in readme for line in result.out.splitlines())
+
+
+def test_terminal_codes_in_a_log_stay_text(command, save):
+    rows = json.dumps(list(runs.phrase_rows())).replace(". This", ". \\u001b[2J[bold] This")
+    out = command("diagnose", save("log.json", rows)).out
+    assert "\x1b" not in out and "[bold]" in out
+
+
+@pytest.mark.parametrize(("steps", "began"), [(20, 0), (20, 7), (300, 150), (5000, 4321)])
+def test_the_onset_of_a_long_run_is_found_from_few_of_its_steps(steps, began):
+    read = []
+    found = onset(range(steps), lambda step: read.append(step) or min(1, max(0, step - began + 1) / 5))
+    assert found == began and len(read) < 120
