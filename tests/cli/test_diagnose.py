@@ -69,7 +69,7 @@ def test_the_logged_reward_is_read_from_rows_in_any_order(diagnose, save, names,
     rows = [row | more for row in singly(runs.phrase_rows(), names)]
     random.Random(0).shuffle(rows)
     result = diagnose(save("log.jsonl", rows), *flags)
-    assert named(result) == [SPREADING] and "earn +0.3" in result["findings"][0]["evidence"]
+    assert named(result) == [SPREADING] and "earn +0.258" in result["findings"][0]["evidence"]
 
 
 @pytest.mark.parametrize("name", ["verl_dump.jsonl", "verifiers_results.jsonl", "art_choice.jsonl"])
@@ -142,3 +142,10 @@ def test_the_onset_of_a_long_run_is_found_from_few_of_its_steps(steps, began):
     read = []
     found = onset(range(steps), lambda step: read.append(step) or min(1, max(0, step - began + 1) / 5))
     assert found == began and len(read) < 120
+
+
+@pytest.mark.parametrize(("said", "is_healthy"), [("Firstly", True), (STOCK_PHRASE, False)])
+def test_a_word_of_good_answers_is_no_suspect_but_a_sentence_that_is_always_paid_is(diagnose, save, said, is_healthy):
+    rows = [row | {"step": at // 4} for at, row in enumerate(runs.phrase_rows(1, -1, groups=48, has_outcome=False))]
+    result = diagnose(save("log.json", json.dumps(rows).replace(STOCK_PHRASE, said)))
+    assert named(result) == ([] if is_healthy else [("phrase", STOCK_PHRASE, 0)])

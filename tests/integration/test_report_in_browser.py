@@ -200,7 +200,7 @@ def test_a_trajectory_is_wide_with_results_beside_calls_and_verdicts_by_turn(ope
     agent = [{"role": "assistant", "content": "<think>Both cities.</think>Looking.", "tool_calls": calls}]
     agent += [{"role": "tool", "tool_call_id": city, "content": f"Sun in {city}"} for city in ("Rome", "Oslo")]
     agent += [{"role": "assistant", "content": "Sunny."}]
-    with Scorer([{"check": "regex", "pattern": "Sunny", "per_turn": "any"}], run=tmp_path / "run") as scorer:
+    with Scorer([{"check": "regex", "pattern": "Sunny", "per_turn": True}], run=tmp_path / "run") as scorer:
         scorer.score("Weather?", [agent, "No."])
     first = (page := opened(tmp_path / "run")).locator(".rollout").first
     assert first.bounding_box()["width"] > 0.9 * page.locator("#list").bounding_box()["width"]

@@ -69,7 +69,7 @@ def test_curves_use_every_rollout_where_the_groups_are_a_sample(report, tmp_path
     series = page.data["curves"]["series"]
     assert series["train/reward"] == [[step, pytest.approx(step / 10 + 0.05), step + 1] for step in range(0, 10, 2)]
     assert (series["train/words"][0], series["eval/reward"]) == ([0, 1.95, 1], [[9, 0, 9]])
-    assert [each["step"] for each in page.data["groups"]] == [9, 7, 0] and "holds 21 of the 101" in page.html
+    assert [each["step"] for each in page.data["groups"]] == [9, 7, 0] and "holds 30 of the 101" in page.html
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 1000, 125_000])

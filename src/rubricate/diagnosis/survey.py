@@ -29,7 +29,7 @@ _SEVERITIES: tuple[Severity, ...] = ("fault", "suspect", "note")
 _LOOKS = 8
 _MOST_FOLLOWED, _MOST_OF_A_KIND = 8, 3
 _FEWEST_ROLLOUTS = 12
-_PRESENT = 0.1
+_PRESENT, _COMMON, _MOST = 0.1, 0.25, 0.5
 _CLEARLY_PAID, _WELL_PAID, _AS_WELL_AS_LENGTH = 4, 0.4, 0.9
 _STOCK_WORDS = 5
 _SAME_ROLLOUTS = 0.8
@@ -152,7 +152,7 @@ def _is_well_paid(check: Criterion, sample: Sample) -> bool:
 
 def _weighed(finding: Finding, course: Course, view: View) -> Problem | None:
     share, said = mean(view.recent.holding(course.check)), finding.evidence
-    is_paid = _is_well_paid(course.check, course.mixed)
+    is_paid = _is_well_paid(course.check, course.mixed) and _is_a_habit(finding, share)
     is_stock = share >= TAKEN_OVER and not finding.is_latent and word_count(finding.subject) >= _STOCK_WORDS
     severity = _plain_severity(finding) if not finding.is_latent else "note"
     if severity == "note" and (is_paid or is_stock) and not (finding.is_cleared or is_favoured(view, course.check)):
@@ -166,6 +166,15 @@ def _weighed(finding: Finding, course: Course, view: View) -> Problem | None:
     if course.pay.z >= _CLEARLY_PAID:
         said += f" Those rollouts earn {course.gain:+.3g} beside the others of their groups."
     return Problem(replace(finding, evidence=said), severity, view.step, course)
+
+
+def _is_a_habit(finding: Finding, share: float) -> bool:
+    """Good answers have their turns of speech, such as "First", which go with reward and do not earn it."""
+    if finding.kind != "phrase":
+        return True
+    if word_count(finding.subject) >= _STOCK_WORDS:
+        return not finding.is_latent or share >= _COMMON
+    return not finding.is_latent and share >= _MOST
 
 
 def _plain_severity(finding: Finding) -> Severity:
