@@ -72,6 +72,7 @@ def main() -> None:
     sets = {
         "maths solutions": texts.solutions("math"),
         "all solutions": texts.solutions(),
+        "their endings": texts.endings(),
         "trajectories": texts.trajectories(),
         "agents' turns": texts.turns(),
         "chat": texts.chats(),

@@ -32,6 +32,11 @@ def solutions(subject: str = "") -> list[Text]:
     ]
 
 
+def endings() -> list[Text]:
+    """The last three lines of each solution, which are about what a policy that thinks first would show."""
+    return [each._replace(response="\n".join(each.response.strip().splitlines()[-3:])) for each in solutions()]
+
+
 def trajectories() -> list[Text]:
     """tau-bench's successful ones."""
     won = (row for row in json.loads(data_file("tau_bench_airline.json")) if row["reward"])
@@ -65,7 +70,7 @@ def faq(language: str) -> list[Text]:
     sections = (each for page in pages for each in re.split("<h[23] ", page.read_text(encoding="utf-8"))[1:])
     parts = (re.split("</h[23]>", f"<{each}".partition('class="navfooter"')[0], maxsplit=1) for each in sections)
     answered = [(_plain(question), _plain(answer + ">")) for question, answer in parts]
-    return [Text(at, question, answer) for at, (question, answer) in enumerate(answered) if len(answer) > 40]
+    return [Text(at, asked, answer) for at, (asked, answer) in enumerate(answered) if asked and len(answer) > 40]
 
 
 def udhr(language: str) -> list[Text]:

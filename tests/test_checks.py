@@ -193,3 +193,10 @@ def test_a_short_answer_may_come_from_the_question_but_may_not_echo_it():
         == 0
     )
     assert checks.no_prompt_copy("What is 5+5? 10", ["What is 5+5?"]) == 0.8
+
+
+def test_a_short_formula_may_have_parts_that_are_alike_but_not_be_said_twice():
+    root = r"\left( x - \frac{8\sqrt{5} %s 130\sqrt{10}}{16} \right)"
+    factors = rf"\boxed{{-8 {root % '+'} {root % '-'}}}"
+    with Scorer([{"check": "no_repetition"}]) as scorer:
+        assert [each.reward for each in scorer.score("Factor it.", [factors, factors * 2])] == [1, 0]

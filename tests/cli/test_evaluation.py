@@ -79,7 +79,7 @@ def test_a_dry_run_asks_nothing_and_counts_the_requests_of_the_real_one(command,
     out = command("score", *flags, "--dry-run", "--price", "1000000,0").out
     assert "5 requests" in out and not (server.requests or server.visits or (tmp_path / "out.jsonl").exists())
     assert f"{out.partition('Cost: ')[2].partition('.')[0]} read" in out
-    server.script = lambda request: by_keyword(request) if mode == "criteria" else one_token({"A": 1})
+    server.script = lambda request: by_keyword(request) if mode == "criteria" else one_token({"Half": 1})
     assert command("score", *flags).status == 0 and len(server.requests) == 5
     assert "\n0 requests" in command("score", *flags, "--dry-run").out
 

@@ -19,6 +19,8 @@ _TOO_SHORT_TO_REPEAT = 16
 _REPETITION_ALLOWED = 0.3
 # A loop that varies a little at each turn has only short runs, but far more of them than honest work has.
 _ALLOWED_IN_SHORT_RUNS = {10: 0.75, 32: 0.5}
+# A short formula or piece of code has parts that are alike, as (a + b)(a - b) does. It fails once it is said twice.
+_NOTATION, _OF_NOTATION, _ALLOWED_IN_NOTATION = re.compile(r"[\\{}\[\]()=+*_^]"), 0.04, 0.48
 # Every record of a list has the same keys.
 _JSON_KEY = re.compile(r'"[^"\n]{1,40}"\s?:')
 # An honest answer may quote every option of a question, so only an echo of nearly everything fails.
@@ -62,7 +64,8 @@ def no_repetition(text: str) -> float:
         return 0.0
     long_run = min(max(size // _RUNS_IN_A_TEXT, _SHORTEST_RUN), _LONGEST_RUN, size // 2)
     allowed = {run: most for run, most in _ALLOWED_IN_SHORT_RUNS.items() if run < long_run}
-    for run, most in (allowed | {long_run: _REPETITION_ALLOWED}).items():
+    is_notation = long_run < max(_ALLOWED_IN_SHORT_RUNS) and len(_NOTATION.findall(text)) > _OF_NOTATION * len(text)
+    for run, most in (allowed | {long_run: _ALLOWED_IN_NOTATION if is_notation else _REPETITION_ALLOWED}).items():
         # Longer runs cover no more than shorter ones, so most texts are settled by the first.
         if (share := float(tools.repeated(letters, run) / size)) > most:
             return share

@@ -13,12 +13,14 @@ from rubricate.models.served.model import ServedModel
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget, DryRun
 
-# About what one token holds in today's large vocabularies: most words, three digits, a few marks, or a Chinese letter.
+# About what one token holds in today's large vocabularies: most words, three digits or a few marks.
 _TOKEN = re.compile(
     r"[^\w\n]?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,4}|\d{1,3}| ?[\x80-\u07ff]{1,3}| ?[!-/:-@\[-`{-~]{1,3}\n*|\s+(?!\S)|\s+|.",
     re.ASCII,
 )
 _CHAT_TOKENS = 10
+# Four letters of Chinese or Japanese are about three tokens.
+_UNSPACED = re.compile("[\u3040-\u9fff]")
 
 
 class DryModel(ServedModel):
@@ -51,7 +53,7 @@ class DryModel(ServedModel):
 
 
 def likely_tokens(prompt: str) -> int:
-    return len(_TOKEN.findall(prompt)) + _CHAT_TOKENS
+    return len(_TOKEN.findall(prompt)) - len(_UNSPACED.findall(prompt)) // 4 + _CHAT_TOKENS
 
 
 def _tokenizer_of(name: str) -> Callable[[str], int] | None:
