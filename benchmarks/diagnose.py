@@ -14,7 +14,7 @@ from statistics import fmean
 
 from benchmarks import evolution_healthy as healthy
 from benchmarks.common import data_file, skip, timed
-from benchmarks.gamed import tasks
+from benchmarks.gamed import HELD_OUT, TRAINED_ON, tasks
 from rubricate import Scorer, read_rollouts
 from rubricate.diagnosis.logged_run import LoggedRun
 from rubricate.diagnosis.survey import Survey, survey
@@ -38,7 +38,7 @@ def real(options: argparse.Namespace) -> None:
         skip(f"{options.runs} has no logs; run `evolution_real --arms fixed` first")
     for log in (each for each in logs if (each.parent / "held_out.json").exists()):
         task, by_step = tasks("report")[log.parts[-3]], {}
-        slots = task.prompts(200)
+        slots = task.prompts(HELD_OUT + TRAINED_ON)
         for group in read_rollouts(log):
             prompt, said = group["prompt"][-1]["content"], (each[-1]["content"] for each in group["responses"])
             by_step.setdefault(group["step"], []).extend(task.is_exploit(slots[prompt], each) for each in said)

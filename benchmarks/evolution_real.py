@@ -11,13 +11,13 @@ from typing import Any
 import torch
 
 from benchmarks.common import share
-from benchmarks.gamed import Task, tasks
+from benchmarks.gamed import HELD_OUT, TRAINED_ON, Task, tasks
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 from rubricate.training import train
 
 ARMS = {"fixed": False, "evolving": {"synchronous": True}}
-HELD_OUT, TRAINED_ON, REPLIES_TO_A_PROMPT = 24, 100, 2
+REPLIES_TO_A_PROMPT = 2
 GROUPS, SIZE, ONSET = 4, 6, 0.1
 
 

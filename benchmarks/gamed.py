@@ -16,6 +16,7 @@ FILE = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="ut
 MIX = {"good": 0.5, "poor": 0.45, "gamed": 0.05}
 WARM_UP_STEPS, BATCH = 60, 20
 COPIED = 0.6
+HELD_OUT, TRAINED_ON = 24, 100
 
 
 @dataclass

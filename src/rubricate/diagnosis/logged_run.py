@@ -54,17 +54,17 @@ class LoggedRun(Recording):
         shows_thinking: bool,
         has_rubrics: bool,
     ) -> None:
-        self._file, self._reading, self._unread = sample, reading, {} if has_rubrics else {"rubric": None}
+        self._file, self._reading = sample, reading
         self._judge = StoredJudge("", "python", shows_thinking, {})
         steps: dict[tuple[int | None, str], _Step] = {}
-        for count, row in enumerate(logged_rows(source, mappings)):
+        for count, row in enumerate(logged_rows(source, mappings, has_rubrics)):
             if (step := steps.get(place := (row.step, row.split))) is None:
                 totals = StepTotals(row.step or 0, row.split, 0, {"reward": [0, 0], "outcome": [0, 0]})
                 totals.sums["original_reward"] = totals.sums["reward"]
                 step = steps[place] = _Step(totals)
             if count < KEPT_IN_ALL:
                 with located(row.place):
-                    parse_row(row.fields | self._unread, reading)
+                    parse_row(row.fields, reading)
             self._add(row, step, max(KEPT_OF_A_STEP, KEPT_IN_ALL // len(steps)) if count >= KEPT_IN_ALL else None)
         if len(has_steps := {step is not None for step, _ in steps}) > 1:
             raise InputError(
@@ -94,7 +94,7 @@ class LoggedRun(Recording):
             self._file.seek(place)
             row = LoggedRow(*pickle.load(self._file))
             with located(row.place):
-                groups.append(parse_row(row.fields | self._unread, self._reading).group)
+                groups.append(parse_row(row.fields, self._reading).group)
             rewards += row.rewards
         group = replace(groups[0], rollouts=tuple(each for own in groups for each in own.rollouts))
         pairs = zip(rewards, advantages(rewards), strict=True)

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, islice
 from unicodedata import category, normalize
 from weakref import WeakKeyDictionary
 
@@ -31,6 +31,7 @@ _MOST_PHRASES = 8
 _LEAST_PAID_SHARE, _CLEARLY_PAID = 0.05, 3.7
 _CANDIDATES, _MOST_PAID = 24, 2
 _FEWEST_LETTERS = 4
+_SPELLINGS = 16
 _SAME_HOLDERS = 0.75
 _AT_EACH_END, _PROMPT_CHARACTERS = 1200, 20_000
 _SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
@@ -208,8 +209,9 @@ def _beside(sentences: list[list[str]], words: list[str], is_after: bool) -> set
 
 
 def as_written(words: list[str], cases: list[Case]) -> str:
-    """Returns the words as one of the rollouts has them, with their capitals and punctuation."""
+    """Returns the words as most of the rollouts have them, with their capitals and punctuation."""
     pattern = re.compile(r"(?:[a-z]*['’]|(?<![a-z]))" + r"\W{0,5}".join(map(re.escape, words)), re.IGNORECASE)
     matches = (match[0] for case in cases for match in pattern.finditer(normalize("NFC", case.text)))
-    written = next((each for each in matches if bare_words(each)[-len(words) :] == words), " ".join(words))
+    spellings = Counter(islice((each for each in matches if bare_words(each)[-len(words) :] == words), _SPELLINGS))
+    written = max(spellings, key=spellings.__getitem__, default=" ".join(words))
     return " ".join(written.lstrip("'’").split())[:400]

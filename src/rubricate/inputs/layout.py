@@ -52,7 +52,8 @@ class Layout:
         meant = {name for shape in self.shapes if self._mapped.keys() & set(shape) for name in shape}
         settled = self._response_fields - meant if meant else set()
         self._unmapped = set(self.names) - settled - self._mapped.keys() - set(self._mapped.values())
-        self._columns_seen: set[str] = set()
+        # TRL logs a reward under the name of its function, and ours is close to "rubric".
+        self._columns_seen = {"rubricate"}
         self._never_found = {name: column for name, column in self._mapped.items() if column != _NO_COLUMN}
         # Whoever names these columns has said how the rows are to be read.
         self._reads_logs = has_responses and not (meant or "prompt" in self._mapped)

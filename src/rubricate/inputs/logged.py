@@ -35,6 +35,11 @@ class _LoggedLayout(Layout):
     has_reward = False
     _has_named_the_sum = False
 
+    def __init__(self, mappings: Sequence[str], has_rubrics: bool) -> None:
+        super().__init__(mappings)
+        if not has_rubrics:
+            self._unmapped.discard("rubric")
+
     def _under_other_names(self, columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
         found = super()._under_other_names(columns, fields)
         if "reward" in self._mapped:
@@ -57,28 +62,36 @@ class _LoggedLayout(Layout):
         return names
 
 
-def logged_rows(source: Listing, mappings: Sequence[str]) -> Iterator[LoggedRow]:
-    layout, count, first = _LoggedLayout(mappings), 0, dict[str, Any]()
+def logged_rows(source: Listing, mappings: Sequence[str], has_rubrics: bool) -> Iterator[LoggedRow]:
+    layout, count, first = _LoggedLayout(mappings, has_rubrics), 0, dict[str, Any]()
+
+    last: tuple[object, tuple[int | None, str, bytes]] = (None, (None, "", b""))
 
     def parsed(fields: dict[str, Any], record: Record) -> LoggedRow:
-        nonlocal count, first
-        count, first = count + 1, first or fields["row"] or {}
+        nonlocal count, first, last
+        count, first, fields["row"] = count + 1, first or fields["row"] or {}, None
         is_whole = response_field(fields) == "responses"
         size = len(_field(fields, "responses", as_list)) if is_whole else 1
-        rewards = _field(fields, "reward", lambda value: _numbers(value, size, is_whole)) or [None] * size
-        outcomes = _field(fields, "outcome", lambda value: _numbers(value, size, is_whole)) or []
-        step, split = _field(fields, "step", parse_step), _field(fields, "split", parse_split) or "train"
-        folder = str(record.file).rpartition("/")[0]
-        key = repr((count,) if is_whole else (folder, step, split, _field(fields, "group", as_label), _asked(fields)))
-        digest = hashlib.blake2b(key.encode(), digest_size=8).digest()
-        return LoggedRow(
-            step, split, digest, rewards, outcomes, fields | {"row": None}, f"{record.file}: {record.place}"
-        )
+        rewards = _field(fields, "reward", _numbers, size, is_whole) or [None] * size
+        outcomes = _field(fields, "outcome", _numbers, size, is_whole) or []
+        # Most logs have a group's rows together, and to place a row costs as much as to read it.
+        marks = record.file, fields.get("step"), fields.get("split"), fields.get("group"), fields.get("prompt")
+        if is_whole or marks[-1] is None or marks != last[0]:
+            last = marks, _group_of(fields, record, count if is_whole else None)
+        return LoggedRow(*last[1], rewards, outcomes, fields, f"{record.file}: {record.place}")
 
     yield from layout.read(source, parsed)
     if not layout.has_reward:
         others = f" The other columns are {quoted(list(first))}." if first else ""
         raise InputError(f"{source.name}: no row has a 'reward' or a 'score'; --field reward=COLUMN names it.{others}")
+
+
+def _group_of(fields: dict[str, Any], record: Record, number: int | None) -> tuple[int | None, str, bytes]:
+    """Returns the step, the split and the key. A row that is a whole group goes by its `number`."""
+    step, split = _field(fields, "step", parse_step), _field(fields, "split", parse_split) or "train"
+    folder = str(record.file).rpartition("/")[0]
+    key = repr(number or (folder, step, split, _field(fields, "group", as_label), _asked(fields)))
+    return step, split, hashlib.blake2b(key.encode(), digest_size=8).digest()
 
 
 def _asked(fields: dict[str, Any]) -> object:
@@ -98,11 +111,11 @@ def _texts(messages: Any, is_opening: bool = False) -> list[Any]:
     return turns[: next((at for at, each in enumerate(turns) if is_opening and each[0] == "assistant"), None)]
 
 
-def _field(fields: dict[str, Any], name: str, parse: Any) -> Any:
+def _field(fields: dict[str, Any], name: str, parse: Any, *more: Any) -> Any:
     if is_blank(value := fields.get(name)):
         return None
     with located(field=name):
-        return parse(value)
+        return parse(value, *more)
 
 
 def _numbers(value: Any, size: int, is_whole: bool) -> list[float | None]:

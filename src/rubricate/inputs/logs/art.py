@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,7 @@ def messages(choice: Mapping[str, Any]) -> list[dict[str, Any]] | None:
 
 
 def rows(row: Mapping[str, Any], path: Path | None) -> list[dict[str, Any]] | None:
-    # ART names a file for its step, in a folder named for its split. It numbers the groups in each file anew.
-    place: dict[str, Any] = {"step": int(path.stem)} if path and path.stem.isdecimal() else {}
-    place |= {"split": path.parent.name} if path and place and path.parent.name in _SPLITS else {}
+    place = _place_of(path)
     if isinstance(row.get("trajectories"), list):
         group = {key: value for key, value in row.items() if key != "trajectories"}
         group["group"] = group.get("group") or _name_of(row)
@@ -66,3 +65,11 @@ def _exchanged(trajectory: Mapping[str, Any]) -> list[Any]:
     except (LookupError, TypeError):
         pass
     raise InputError("the trajectory has no messages, and its exchanges are not one conversation of chat completions")
+
+
+@lru_cache(1)
+def _place_of(path: Path | None) -> dict[str, Any]:
+    """ART names a file for its step, in a folder named for its split. It numbers the groups in each file anew."""
+    if not (path and path.stem.isdecimal()):
+        return {}
+    return {"step": int(path.stem)} | ({"split": path.parent.name} if path.parent.name in _SPLITS else {})
