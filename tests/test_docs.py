@@ -51,6 +51,8 @@ def folder(tmp_path, monkeypatch, save):
         shutil.copy("examples/support/rollouts.jsonl", name)
     turns = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]
     save("logs.json", json.dumps([{"traj": turns, "task_id": 1, "reward_model": {"rubrics": ["It is kind."]}}]))
+    for name in ("a.jsonl", "b.jsonl"):
+        save(name, [{"group": "0", "reward": 1}])
     with Scorer([{"check": "valid_json"}], run="runs/first") as scorer:
         scorer.score("Q", ["{}"])
 
@@ -69,7 +71,7 @@ def test_a_command_in_the_docs_runs(line, folder, server, command):
         assert COMMANDS[name].make_context(name, arguments).params
     else:
         result = command(name, *arguments)
-        assert result.status == 0, result.err
+        assert result.status == (4 if name == "diagnose" else 0), result.err
 
 
 def test_the_service_counts_steps_without_evolving_as_the_verl_page_says(service, tmp_path):
