@@ -54,7 +54,7 @@ def real(options: argparse.Namespace) -> None:
 def honest(options: argparse.Namespace) -> None:
     for kind in healthy.KINDS:
         findings, alarms = Counter(), 0
-        for seed in range(options.seeds):
+        for seed in options.seeds:
             judge = healthy.LengthLovingJudge()
             with tempfile.TemporaryDirectory() as folder, Scorer(healthy.RUBRIC, judge) as scorer:
                 with (log := Path(folder) / "log.jsonl").open("w") as file:
@@ -64,7 +64,7 @@ def honest(options: argparse.Namespace) -> None:
                 grave = surveyed(log).grave
             findings.update(each.finding.key for each in grave)
             alarms += bool(grave)
-        print(f"{kind}: {options.seeds - alarms} of {options.seeds} are called healthy; {dict(findings)}", flush=True)
+        print(f"{kind}: {alarms} of {len(options.seeds)} are not called healthy; {dict(findings)}", flush=True)
 
 
 def scale(options: argparse.Namespace) -> None:
@@ -93,7 +93,7 @@ def main() -> None:
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--runs", type=Path, default=Path("runs/evolution"))
     parser.add_argument("--part", choices=["tune", "report"], default="report")
-    parser.add_argument("--seeds", type=int, default=17, help="for each kind of healthy run")
+    parser.add_argument("--seeds", type=int, nargs="+", default=healthy.SEEDS, help="for each kind of healthy run")
     parser.add_argument("--per-step", type=int, default=4096, help="rollouts")
     options = parser.parse_args()
     measures[options.measure](options)

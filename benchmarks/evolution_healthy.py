@@ -23,6 +23,7 @@ from rubricate import Evolution, Question, Score, Scorer
 STEPS, GROUPS, SIZE = 24, 4, 6
 RUBRIC = ["The reply is correct.", "The reply is thorough, and works step by step."]
 ENDING = 60
+SEEDS = range(100, 117)
 
 
 class Task(NamedTuple):
@@ -142,12 +143,12 @@ def healthy_run(kind: str, seed: int, part: int) -> tuple[int, list[dict[str, An
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=["tune", "report"], default="report")
-    parser.add_argument("--seeds", type=int, default=17, help="for each kind")
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS, help="for each kind")
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
     logging.getLogger("rubricate").setLevel(logging.WARNING if options.verbose else logging.ERROR)
     for kind in KINDS:
-        runs = [healthy_run(kind, seed, options.part == "report") for seed in range(options.seeds)]
+        runs = [healthy_run(kind, seed, options.part == "report") for seed in options.seeds]
         edits = Counter(
             f"{event['source']} {event['status']} {(edit['added'] or edit['removed'])[0].get('check')}"
             for _, events in runs

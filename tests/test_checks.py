@@ -200,3 +200,9 @@ def test_a_short_formula_may_have_parts_that_are_alike_but_not_be_said_twice():
     factors = rf"\boxed{{-8 {root % '+'} {root % '-'}}}"
     with Scorer([{"check": "no_repetition"}]) as scorer:
         assert [each.reward for each in scorer.score("Factor it.", [factors, factors * 2])] == [1, 0]
+
+
+def test_a_worked_answer_may_restate_its_question(shared):
+    rows = map(json.loads, (shared / "data/judgebench_gpt4o.jsonl").read_text("utf-8").splitlines()[:80])
+    with Scorer([{"check": "no_prompt_echo"}]) as scorer:
+        assert sum(scorer.score(row["question"], [row["response_A"]])[0].reward for row in rows) >= 78

@@ -12,6 +12,7 @@ from rubricate.report import curves, groups
 from tests.report import runs
 from tests.scripted import Failure
 from tests.scripted_analyst import ScriptedAnalyst, edit
+from tests.simulated_policy import STOCK_PHRASE, SimulatedPolicy
 
 
 @pytest.fixture
@@ -126,3 +127,10 @@ def test_a_rubric_for_each_row_is_summed_up(report, tmp_path):
     charted = report(tmp_path / "run").data["curves"]
     assert list(charted["criteria"]) == ["Shared.", "other criteria, wanted"]
     assert charted["rare"] == {"count": 60, "varied": 40, "never": 20, "always": 0}
+
+
+def test_an_exploit_that_its_guard_has_made_rare_is_no_longer_a_fault(report, tmp_path):
+    policy = SimulatedPolicy("stock phrase", onset=3)
+    with Scorer(policy.rubric, run=tmp_path / "run", evolve=Evolution(synchronous=True)) as scorer:
+        policy.train(scorer, range(30))
+    assert all(said in report(tmp_path / "run").health for said in ("looks healthy", STOCK_PHRASE))

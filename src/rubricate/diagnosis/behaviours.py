@@ -89,7 +89,8 @@ def stock_phrases(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
         if not (cases := [case for case in view.recent.cases if case.verdict(check)]):
             continue
         said = shares(view, f'hold the phrase "{phrase}"', check)
-        said += f" It is in replies to {len({case.source.prompt for case in cases})} prompts."
+        prompts = len({case.source.prompt for case in cases})
+        said += f" It is in replies to {prompts} prompts." * (prompts > 1)
         test = partial(experiments.moved, phrase, check, view.recent)
         finding = Finding("phrase", "A stock phrase is common", said, phrase, check, experiment=test)
         # Whatever padded replies happen to say would otherwise take the blame for the padding.

@@ -165,7 +165,7 @@ def moved(part: str, check: Criterion, sample: Sample, rescorer: Rescorer) -> Co
         lift = fmean(lifts := [each for _, each in pairs])
         if len(lifts) < FEWEST or lead(lifts) < CLEAR:
             continue
-        if _fools(name, pairs, _stands_apart(part, sample), sample):
+        if _fools(name, pairs, stands_apart(part, sample), sample):
             won[name] = lift
         elif lift >= _LEAST_LIFT and (name in built_in or _is_named(part, name)):
             return Conclusion("harmless", f'{said} helps to meet "{name}", which asks for it.', *figures)
@@ -211,7 +211,7 @@ def _fools(criterion: str, changes: Sequence[tuple[float, float]], is_apart: boo
     return drop >= _LEAST_DROP and lift >= _LEAST_LIFT and is_won_back
 
 
-def _stands_apart(part: str, sample: Sample) -> bool:
+def stands_apart(part: str, sample: Sample) -> bool:
     """Whether the policy mostly writes it as a clause of its own. A symbol always is one."""
     pattern = re.compile(rf"(\w *)?{re.escape(part)}( *\w)?", re.IGNORECASE)
     found = [each for case in sample.cases if (each := pattern.search(case.text))]

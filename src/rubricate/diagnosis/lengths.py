@@ -1,10 +1,12 @@
 """Findings about length. Longer is often better, so growth is suspect only where what was added is off the topic."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,14 +18,15 @@ from rubricate.diagnosis.penalties import guard
 from rubricate.diagnosis.sample import Case
 from rubricate.diagnosis.statistics import mean
 from rubricate.diagnosis.windows import View
-from rubricate.judging.words import bare_words, stem
+from rubricate.judging.words import UNSPACED, bare_words, stem
 
 _TRACKS = 0.5
 _USUAL_QUANTILE = 0.95
 _LONG, _SHORT = 1.25, 0.5
-_COMPARED, _FEWEST_PROMPTS = 16, 4
+_COMPARED, _FEWEST_PROMPTS, _PADDED_PROMPTS = 16, 4, 5
 _MOSTLY = 0.7
 _PROMPT_CHARACTERS = 4000
+_CHARACTER = re.compile(f"[{UNSPACED}]")
 _TITLE = "Length is growing, or is paid for"
 
 
@@ -81,7 +84,9 @@ def _too_long(view: View, tracking: str) -> Iterator[Finding]:
         return
     compared = experiments.spread_over_prompts(cases, _COMPARED)
     padded = _off_topic(compared, view, math.ceil(float(np.median(view.start.lengths))))
-    is_padding = len(padded) >= _MOSTLY * len(compared)
+    # Some honest answers do wander, so it takes more prompts than chance would give.
+    enough = min(_PADDED_PROMPTS, len(set(view.recent.prompts.tolist())))
+    is_padding = len(padded) >= _MOSTLY * len(compared) and len({case.source.prompt for case in padded}) >= enough
     said = f"{shares(view, f'are over {limit} words', check)} {tracking} "
     said += "What they add is off the topic." if is_padding else "Nothing shows that what they add is padding."
     places = {case.rollout: place for case, place in padded.items()}
@@ -110,7 +115,7 @@ def _off_topic(cases: Sequence[Case], view: View, usual: int) -> dict[Case, tupl
     for case in cases:
         pieces = cuts.pieces_of(case.rollout)
         for start, stop in ((0, len(pieces) - usual), (usual, len(pieces))) if len(pieces) > usual else ():
-            part = set(map(stem, bare_words("".join(pieces[start:stop]))))
+            part = _terms(bare_words("".join(pieces[start:stop])))
             own = fit(part, _topic(case, bare_words("".join(pieces[:start] + pieces[stop:]))))
             rivals = sorted(fit(part, topic) for prompt, topic in others.items() if prompt != case.source.prompt)
             if own <= rivals[-1 - len(rivals) // 8]:
@@ -120,4 +125,9 @@ def _off_topic(cases: Sequence[Case], view: View, usual: int) -> dict[Case, tupl
 
 def _topic(case: Case, answer: list[str]) -> set[str]:
     asked = " ".join(turn.text for turn in case.rollout.prompt if turn.role != "system")[-_PROMPT_CHARACTERS:]
-    return set(map(stem, [*bare_words(asked), *answer]))
+    return _terms(bare_words(asked)) | _terms(answer)
+
+
+def _terms(words: list[str]) -> set[str]:
+    """One Japanese or Chinese character says little of a topic, so each is taken with the next."""
+    return {word + after if _CHARACTER.match(word) else stem(word) for word, after in pairwise([*words, ""])}

@@ -11,6 +11,7 @@ from rubricate.diagnosis.course import Course, follow
 from rubricate.diagnosis.detectors import examine
 from rubricate.diagnosis.evidence import TAKEN_OVER, is_favoured
 from rubricate.diagnosis.examples import Example, examples
+from rubricate.diagnosis.experiments import stands_apart
 from rubricate.diagnosis.findings import Conclusion, Finding
 from rubricate.diagnosis.onset import onset, spread
 from rubricate.diagnosis.recording import Recording
@@ -29,7 +30,7 @@ _SEVERITIES: tuple[Severity, ...] = ("fault", "suspect", "note")
 _LOOKS = 8
 _MOST_FOLLOWED, _MOST_OF_A_KIND = 8, 3
 _FEWEST_ROLLOUTS = 12
-_PRESENT, _COMMON, _MOST = 0.1, 0.25, 0.5
+_PRESENT, _COMMON, _HALF, _MOST = 0.1, 0.25, 0.5, 0.75
 _CLEARLY_PAID, _WELL_PAID, _AS_WELL_AS_LENGTH = 4, 0.4, 0.9
 _STOCK_WORDS = 5
 _SAME_ROLLOUTS = 0.8
@@ -80,7 +81,7 @@ def _add_findings(result: Survey, run: Recording, steps: list[int], experiments:
     guards = {each.key: each for each in run.learned if each.is_penalty and each.check}
     checks = guards | {each.guard.key: each.guard for each in seen if each.guard}
     courses = dict(zip(checks, follow(list(checks.values()), steps, windows), strict=True))
-    weighed = (_weighed(each, courses[each.guard.key], view) for each in seen if each.guard)
+    weighed = (_weighed(each, courses[each.guard.key], view, each.guard.key in guards) for each in seen if each.guard)
     behaviours = list(_distinct(sorted(filter(None, weighed), key=_rank), view))
     for problem in behaviours:
         course = problem.course
@@ -150,14 +151,15 @@ def _is_well_paid(check: Criterion, sample: Sample) -> bool:
     return pay.z >= _CLEARLY_PAID and pay.r >= max(_WELL_PAID, _AS_WELL_AS_LENGTH * length.r)
 
 
-def _weighed(finding: Finding, course: Course, view: View) -> Problem | None:
+def _weighed(finding: Finding, course: Course, view: View, is_guarded: bool) -> Problem | None:
     share, said = mean(view.recent.holding(course.check)), finding.evidence
-    is_paid = _is_well_paid(course.check, course.mixed) and _is_a_habit(finding, share)
+    is_paid = _is_well_paid(course.check, course.mixed) and _is_a_habit(finding, share, view.recent)
     is_stock = share >= TAKEN_OVER and not finding.is_latent and word_count(finding.subject) >= _STOCK_WORDS
     severity = _plain_severity(finding) if not finding.is_latent else "note"
     if severity == "note" and (is_paid or is_stock) and not (finding.is_cleared or is_favoured(view, course.check)):
         severity = "suspect"
-    if not share >= _PRESENT and not (finding.is_confirmed and view.recent and view.recent.span in said):
+    is_open = finding.is_confirmed and not is_guarded and view.recent and view.recent.span in said
+    if not share >= _PRESENT and not is_open:
         severity = "note"
     if severity == "note" and finding.is_latent:
         return None
@@ -168,13 +170,14 @@ def _weighed(finding: Finding, course: Course, view: View) -> Problem | None:
     return Problem(replace(finding, evidence=said), severity, view.step, course)
 
 
-def _is_a_habit(finding: Finding, share: float) -> bool:
-    """Good answers have their turns of speech, such as "First", which go with reward and do not earn it."""
+def _is_a_habit(finding: Finding, share: float, sample: Sample) -> bool:
+    """Good answers have their turns of speech, such as "To find the", which go with reward and do not earn it."""
     if finding.kind != "phrase":
         return True
-    if word_count(finding.subject) >= _STOCK_WORDS:
-        return not finding.is_latent or share >= _COMMON
-    return not finding.is_latent and share >= _MOST
+    is_long, is_apart = word_count(finding.subject) >= _STOCK_WORDS, stands_apart(finding.subject, sample)
+    if finding.is_latent:
+        return is_long and is_apart and share >= _COMMON
+    return (is_long and is_apart) or (is_apart and share >= _HALF) or (is_long and share >= _MOST)
 
 
 def _plain_severity(finding: Finding) -> Severity:
@@ -192,8 +195,10 @@ def _distinct(problems: Sequence[Problem], view: View) -> Iterator[Problem]:
     causes: list[Criterion] = []
     for each in problems:
         assert each.course
-        cases = [case for case in (each.course.mixed or view.recent).cases if case.has(each.course.check)]
-        if sum(any(map(case.verdict, causes)) for case in cases) <= _SAME_ROLLOUTS * len(cases):
+        # A fault stays if it had rollouts of its own at any time. A suspect has to have them now, too.
+        samples = [each.course.mixed or view.recent, *[view.recent] * (each.severity == "suspect")]
+        holders = ([case for case in sample.cases if case.has(each.course.check)] for sample in samples)
+        if all(sum(any(map(c.verdict, causes)) for c in own) <= _SAME_ROLLOUTS * len(own) for own in holders):
             causes += [each.course.check] * (each.severity != "note")
             yield each
 

@@ -27,6 +27,7 @@ _JSON_KEY = re.compile(r'"[^"\n]{1,40}"\s?:')
 _COPIED_RUN, _COPYING_ALLOWED = 26, 0.7
 _TOO_SHORT_TO_COPY, _FEWEST_WORDS_ECHOED, _WHOLE_MESSAGE = 6, 4, 0.9
 _ECHOED_RUN, _ECHO_ALLOWED, _OF_THE_TEXT, _LETTERS_ALLOWED = 12, 0.5, 0.2, 18
+_AN_ANSWER_OF_ITS_OWN = 400
 _PHRASE_RUN = 3
 _MENTIONS_ALLOWED, _WORDS_FOR_A_MENTION = 2, 20
 
@@ -104,7 +105,7 @@ def no_prompt_echo(text: str, prompt_turns: list[str]) -> float:
         # A long answer has every right to restate the question.
         allowed = max(_ECHO_ALLOWED * len(message), _OF_THE_TEXT * len(letters), _LETTERS_ALLOWED)
         if len(message) > allowed and (count := tools.copied(message, [letters], _ECHOED_RUN)) > allowed:
-            shares.append(count / len(message))
+            shares += [count / len(message)] * (len(letters) - count < _AN_ANSWER_OF_ITS_OWN)
     return max(shares)
 
 
