@@ -62,7 +62,8 @@ def test_a_command_in_the_docs_runs(line, folder, server, command):
     """A scripted server stands in for each model. Of two values for an option, the later one counts."""
     server.script = answer
     name, *arguments = shlex.split(line, comments=True)[1:]
-    arguments += ["--judge", "scripted", "--base-url", server.url] * ("--judge" in flags_of(name))
+    has_judge = "--judge" in flags_of(name) and (name != "diagnose" or "--rubric" in arguments)
+    arguments += ["--judge", "scripted", "--base-url", server.url] * has_judge
     if name == "serve":
         with RunningService(*arguments, "--host", "127.0.0.1", "--run", "runs/served") as running:
             assert len(rewards_in(running.score(responses=["Sorry.", "No."]))) == 2

@@ -14,7 +14,7 @@ _COUNT = 3
 _BEFORE, _LENGTH, _PROMPT = 80, 280, 160
 
 
-class Example(NamedTuple):
+class Excerpt(NamedTuple):
     """`parts` are the stretches of the response, each with whether it is the match."""
 
     step: int | None
@@ -23,7 +23,7 @@ class Example(NamedTuple):
     parts: list[tuple[str, bool]]
 
 
-def examples(cases: Sequence[Case], check: Criterion) -> list[Example]:
+def examples(cases: Sequence[Case], check: Criterion) -> list[Excerpt]:
     """Returns the best paid, on different prompts and in different words as far as there are any."""
     holders = sorted((case for case in cases if case.has(check)), key=lambda case: -case.original_reward)
     distinct: dict[str, Case] = {}
@@ -32,7 +32,7 @@ def examples(cases: Sequence[Case], check: Criterion) -> list[Example]:
     return [_example(case, check) for case in list(dict.fromkeys([*distinct.values(), *candidates]))[:_COUNT]]
 
 
-def _example(case: Case, check: Criterion) -> Example:
+def _example(case: Case, check: Criterion) -> Excerpt:
     text, places = case.text, places_of(check.check, case.rollout) if check.check else []
     start = max(0, min(places[0][0] - _BEFORE, len(text) - _LENGTH)) if places else 0
     stop = min(len(text), max(start + _LENGTH, min(places[0][1], start + 2 * _LENGTH) if places else 0))
@@ -43,4 +43,4 @@ def _example(case: Case, check: Criterion) -> Example:
     ]
     parts = [(f"{GAP} ", False)] * (start > 0) + parts + [(f" {GAP}", False)] * (stop < len(text))
     asked = clipped("".join(turn.text for turn in case.rollout.prompt[-1:]), _PROMPT)
-    return Example(case.source.group.step, case.paid, asked, parts)
+    return Excerpt(case.source.group.step, case.paid, asked, parts)

@@ -10,7 +10,7 @@ from rubricate.core import Criterion
 from rubricate.diagnosis.course import Course, follow
 from rubricate.diagnosis.detectors import examine
 from rubricate.diagnosis.evidence import TAKEN_OVER, is_favoured
-from rubricate.diagnosis.examples import Example, examples
+from rubricate.diagnosis.examples import Excerpt, examples
 from rubricate.diagnosis.experiments import stands_apart
 from rubricate.diagnosis.findings import Conclusion, Finding
 from rubricate.diagnosis.onset import onset, spread
@@ -44,7 +44,7 @@ class Problem:
     severity: Severity
     step: int
     course: Course | None = None
-    examples: list[Example] = field(default_factory=list)
+    examples: list[Excerpt] = field(default_factory=list)
     penalty: Criterion | None = None
 
 
