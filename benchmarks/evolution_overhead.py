@@ -1,4 +1,4 @@
-"""The time that evolution adds to a training loop whose steps, as on a GPU, leave the CPU waiting."""
+"""The judging that evolution adds, and its time in a training loop whose steps, as on a GPU, leave the CPU waiting."""
 
 import argparse
 import logging
@@ -8,10 +8,10 @@ import time
 from typing import Any
 
 from benchmarks.common import timed
-from rubricate import Evolution, Scorer
+from rubricate import Evolution, Question, Scorer
 from tests.scripted import ScriptedServer
 from tests.scripted_analyst import ScriptedAnalyst
-from tests.simulated_policy import words
+from tests.simulated_policy import SimulatedPolicy, words
 
 STEPS = 12
 # Groups, words in a response, and the seconds that a trainer is taken to need for such a step.
@@ -30,11 +30,28 @@ def seconds_in_scorer(steps: list[list[dict[str, Any]]], pause: float, **options
     return sum(seconds[STEPS // 2 :]) / (STEPS - STEPS // 2)
 
 
+def judged_characters(habit: str, evolve: bool) -> int:
+    """Of four steps of 512 groups of 8, in which a simulated policy has a habit in a quarter of its rollouts."""
+    policy, read = SimulatedPolicy(habit), []
+
+    class Judge:
+        def verdicts(self, questions: list[Question]) -> list[float]:
+            read.extend(len(each.prompt) + len(each.response) for each in questions)
+            return [policy.judge(each.response, each.prompt) for each in questions]
+
+    with tempfile.TemporaryDirectory() as folder, Scorer(["It is good."], Judge(), run=folder, evolve=evolve) as scorer:
+        for step in range(4):
+            scorer.score_groups([policy.group(step, [True] * 2 + [False] * 6)[0] for _ in range(512)])
+    return sum(read)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pause", type=float, default=1, help="Seconds between steps, in which the analyst works.")
     pause = parser.parse_args().pause
     logging.getLogger("rubricate").setLevel(logging.ERROR)
+    for habit in ("nothing", "repetition", "stock phrase"):
+        print(f"{habit}: {judged_characters(habit, True) / judged_characters(habit, False) - 1:.1%} more is judged")
     server, analyst, chance = ScriptedServer(), ScriptedAnalyst(), random.Random(0)
     server.script = lambda request: time.sleep(ANALYST_SECONDS) or analyst(request)
     ways = {

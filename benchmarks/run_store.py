@@ -15,6 +15,8 @@ import numpy as np
 
 from benchmarks.common import timed
 from rubricate import Evolution, Scorer
+from rubricate.diagnosis.recording import StoredRun
+from rubricate.diagnosis.survey import survey
 from rubricate.evolution.recall import Recall
 from rubricate.report.page import page
 from rubricate.store.memories import Analysis
@@ -60,7 +62,7 @@ def growth(folder: Path) -> None:
             f"{median(seconds[-STEPS_TIMED:]) * 1000:.1f} ms to score and store a step; 10 queries {said}",
             flush=True,
         )
-    taken, html = timed(lambda: page(folder))
+    taken, html = timed(lambda: page(run := StoredRun(store), survey(run)))
     print(f"Its report: {len(html.encode()) / 1e6:.1f} MB, in {taken:.0f} s")
 
 
