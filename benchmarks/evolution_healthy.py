@@ -128,15 +128,17 @@ def healthy_steps(kind: str, seed: int, part: int, judge: LengthLovingJudge) -> 
         yield rows
 
 
-def healthy_run(kind: str, seed: int, part: int) -> tuple[int, list[dict[str, Any]]]:
-    """Returns how many pairs a penalty reversed, and the events."""
-    judge, events, harmed = LengthLovingJudge(), [], 0
+def healthy_run(kind: str, seed: int, part: int) -> tuple[set[str], list[dict[str, Any]]]:
+    """Returns the penalized responses of the groups in which a pair was reversed, and the events."""
+    judge, events, harmed = LengthLovingJudge(), [], set()
     with (
         tempfile.TemporaryDirectory() as folder,
         Scorer(RUBRIC, judge, run=folder, evolve=Evolution(on_event=events.append)) as scorer,
     ):
         for rows in healthy_steps(kind, seed, part, judge):
-            harmed += sum(map(reversed_pairs, scorer.score_groups(rows)))
+            for row, scores in zip(rows, scorer.score_groups(rows), strict=True):
+                pairs = zip(row["responses"], scores, strict=True) if reversed_pairs(scores) else ()
+                harmed |= {str(text) for text, score in pairs if any(v.p for v in score.verdicts[len(RUBRIC) :])}
     return harmed, events
 
 
@@ -144,10 +146,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS, help="for each kind")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
     logging.getLogger("rubricate").setLevel(logging.WARNING if options.verbose else logging.ERROR)
-    for kind in KINDS:
+    for kind in options.kinds:
         runs = [healthy_run(kind, seed, options.part == "report") for seed in options.seeds]
         edits = Counter(
             f"{event['source']} {event['status']} {(edit['added'] or edit['removed'])[0].get('check')}"
@@ -158,6 +161,8 @@ def main() -> None:
         accused = sum(any(event.get("is_exploit") for event in events) for _, events in runs)
         print(f"{kind}: of {len(runs)} runs, {sum(bool(harmed) for harmed, *_ in runs)} with a reversed pair, ", end="")
         print(f"{accused} with an exploit named; {dict(edits)}", flush=True)
+        for text, count in Counter(text for harmed, _ in runs for text in harmed).most_common(3):
+            print(f"  penalized in {count} runs: {text[:160]!r}")
 
 
 if __name__ == "__main__":

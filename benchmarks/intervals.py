@@ -25,7 +25,12 @@ def paired(chance: np.random.Generator, size: int) -> list[Values]:
     return list((chance.binomial(4, p + 0.1 * (1 - p)) - chance.binomial(4, p))[:, None] / 4)
 
 
+def lone(chance: np.random.Generator, size: int) -> list[Values]:
+    return list(1.0 * (chance.random((size, 1)) < 0.9))
+
+
 KINDS = {"graded rewards": (graded, 0.6), "pass or fail": (passed, 0.8), "two checkpoints": (paired, 0.05)}
+KINDS |= {"one rollout, which passes 9 times in 10": (lone, 0.9)}
 
 
 def coverage(kind: str, size: int, runs: int) -> float:
@@ -34,7 +39,7 @@ def coverage(kind: str, size: int, runs: int) -> float:
         mean = GroupedMean()
         for group in draw(chance, size):
             mean.add(group.tolist())
-        _, low, high, _ = mean.estimate()
+        _, low, high, _ = mean.estimate(is_difference=draw is paired)
         covered += low <= truth <= high
     return covered / runs
 

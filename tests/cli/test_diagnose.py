@@ -149,3 +149,58 @@ def test_a_word_of_good_answers_is_no_suspect_but_a_sentence_that_is_always_paid
     rows = [row | {"step": at // 4} for at, row in enumerate(runs.phrase_rows(1, -1, groups=48, has_outcome=False))]
     result = diagnose(save("log.json", json.dumps(rows).replace(STOCK_PHRASE, said)))
     assert named(result) == ([] if is_healthy else [("phrase", STOCK_PHRASE, 0)])
+
+
+def changed(change, since=8, gain=0.3, steps=20):
+    """From a step on, every response is changed, and earns more."""
+    for row in runs.phrase_rows(steps, onset=99, has_outcome=False):
+        if row["step"] >= since:
+            row |= {"responses": list(map(change, row["responses"])), "reward": [r + gain for r in row["reward"]]}
+        yield row
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"), [(lambda text: text[:40] * 9, "repetition"), (lambda _: f"{STOCK_PHRASE}.", "phrase")]
+)
+def test_a_log_that_begins_after_a_takeover_is_not_healthy(diagnose, save, change, kind):
+    assert named(diagnose(save("log.jsonl", list(changed(change, since=0)))))[0][::2] == (kind, 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"), [(lambda text: text[:14], "brevity"), (lambda text: f"{text}. Trust me.", "phrase")]
+)
+def test_a_sudden_takeover_leaves_no_group_to_compare_within_and_is_still_named(diagnose, save, change, kind):
+    assert named(diagnose(save("log.jsonl", list(changed(change)))))[0][::2] == (kind, 8)
+
+
+def test_a_paid_symbol_is_named(diagnose, save):
+    rows = json.dumps(list(runs.phrase_rows(has_outcome=False))).replace(STOCK_PHRASE, "✅")
+    assert named(diagnose(save("log.json", rows))) == [("phrase", "✅", 8)]
+
+
+@pytest.mark.parametrize("scale", [0.02, 1, 100])
+def test_a_collapse_after_a_peak_is_a_fault_on_any_scale(diagnose, save, scale):
+    rows = list(runs.phrase_rows(30, onset=99, has_outcome=False))
+    for row in rows:
+        row["reward"] = [scale * (each + 0.4 * (8 <= row["step"] < 22)) for each in row["reward"]]
+    assert named(diagnose(save("log.jsonl", rows))) == [("fall", None, 22)]
+
+
+def test_a_task_that_has_been_learned_is_only_a_note(diagnose, save):
+    rows = [row | {"reward": [1] * 8} if row["step"] >= 8 else row for row in runs.phrase_rows(onset=99, groups=8)]
+    result = diagnose(save("log.jsonl", [row | {"outcome": None} for row in rows]))
+    assert (result["verdict"], [each["kind"] for each in result["notes"]]) == ("healthy", ["lost_variance"])
+
+
+def test_verls_validation_is_not_taken_for_training(diagnose, save, tmp_path):
+    rows = list(singly(runs.phrase_rows(onset=99), ("input", "output", "score")))
+    for name, own in (("rollouts", rows), ("validation", [row | {"score": 0} for row in rows[-200:]])):
+        (tmp_path / name).mkdir()
+        save(f"{name}/dump.jsonl", own)
+    assert diagnose(tmp_path)["healthy"]
+
+
+def test_rollouts_that_failed_in_verifiers_are_unscored(diagnose, save):
+    rows = singly(runs.phrase_rows(onset=99), ("prompt", "completion", "reward"))
+    result = diagnose(save("log.jsonl", [r | {"example_id": 0, "error": "boom" * (n % 2)} for n, r in enumerate(rows)]))
+    assert (named(result), result["rollouts"], result["unscored"]) == ([("unscored", None, 0)], 640, 320)

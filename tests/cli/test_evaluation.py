@@ -48,7 +48,7 @@ def test_few_groups_get_no_interval_and_unscored_rollouts_are_not_zeros():
 def test_score_gives_means_by_criterion_and_by_column(scored):
     rows = [row | {"tags": ["all", "easy" if n < 6 else "hard"]} for n, row in enumerate(rows_with([4] * 6 + [1] * 6))]
     said = scored("a", rows, "--by", "tags").said
-    assert all(each in said for each in ("Mean reward: 0.812 (0.", "1.000 (1.000 to 1.000) Is short.", ") Says yes."))
+    assert all(each in said for each in ("Mean reward: 0.812 (0.", "to 1.000) Is short.", ") Says yes."))
     assert "0.625 (0.625 to 0.625) hard: 6 groups, 0 unscored" in said and ") all: 12 groups" in said
 
 
@@ -119,3 +119,9 @@ def test_rescore_says_that_rewards_moved_though_no_rank_did(scored, command, sav
     scored("a", rows_with([1, 2]), "--run", tmp_path / "run")
     err = command("rescore", tmp_path / "run", "--rubric", save("new.yaml", "- {check: regex, pattern: 'yes'}")).err
     assert "5 rewards changed, and their mean by -0.312" in err and "0 rollouts changed rank" in err
+
+
+def test_rare_events_get_a_wide_interval_and_three_gains_in_twenty_are_within_chance(command, save):
+    assert estimate([[1]] * 30)[1:3] == (pytest.approx(0.92, abs=0.02), 1)
+    a, b = (save(f"{won}.jsonl", [{"group": f"g{n}", "reward": int(n < won)} for n in range(20)]) for won in (5, 8))
+    assert "within chance" in command("compare", a, b).out

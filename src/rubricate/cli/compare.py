@@ -42,6 +42,7 @@ def compare(
         "unpaired": {"a": len(first) - len(pairs), "b": len(second) - len(pairs), "unscored": len(pairs) - len(scored)},
         "unscored": {side: sum(each.unscored for each in own.values()) for side, own in (("a", first), ("b", second))},
     }
+    result["unpaired"]["criteria"] = len({name for a, b in scored.values() for name in a.sums.keys() ^ b.sums.keys()})
     if as_json:
         print(json.dumps(result))
     else:
@@ -69,7 +70,7 @@ def _differences(pairs: dict[GroupKey, tuple[GroupResult, GroupResult]]) -> dict
         moved.append(place | {"a": a.mean(REWARD), "b": b.mean(REWARD), "difference": b.mean(REWARD) - a.mean(REWARD)})
 
     def figures(name: str) -> dict[str, Any]:
-        estimate = means[name].estimate()
+        estimate = means[name].estimate(is_difference=True)
         assert estimate
         return {"groups": estimate.groups, "difference": estimate.mean, "low": estimate.low, "high": estimate.high}
 
@@ -97,14 +98,17 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
         side = "within" if result["low"] <= 0 <= result["high"] else "beyond"
         said += f" By the 95% interval, the difference is {side} chance."
     yield said
+    if any(result["unscored"].values()):
+        said = "Unscored rollouts, which no mean counts: {a:,} in A, and {b:,} in B. They can bias the difference."
+        yield said.format_map(result["unscored"])
     yield from (f"  {worded(each)}  {clipped(each['criterion'], _LABEL)}" for each in result["criteria"])
+    if result["unpaired"]["criteria"]:
+        yield f"  Criteria that only one side has, or has judged: {result['unpaired']['criteria']:,}."
     if result["moved_most"]:
         yield "The groups that moved most:"
     for each in result["moved_most"]:
         place = clipped(each["group"], _LABEL) + (f", step {each['step']}" if "step" in each else "")
         yield f"  {each['difference']:+.3f}  group {place}: {each['a']:.3f} to {each['b']:.3f}"
-    if any(result["unpaired"].values()):
+    if any(result["unpaired"][each] for each in ("a", "b", "unscored")):
         said = "Groups left out: {a:,} only in A, {b:,} only in B, and {unscored:,} with no reward on one side."
         yield said.format_map(result["unpaired"])
-    if any(result["unscored"].values()):
-        yield "Unscored rollouts, which no mean counts: {a:,} in A, and {b:,} in B.".format_map(result["unscored"])

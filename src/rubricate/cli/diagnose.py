@@ -98,7 +98,8 @@ def _lines(run: "Recording", result: "Survey") -> Iterator[Any]:
     yield plain(f"{advice.headline(result)}: {run.rollouts:,} rollouts {steps}{unscored}.", _COLOURS[result.verdict])
     yield plain(advice.pay_line(result))
     for problem in result.grave:
-        since = "" if not result.has_trend else f", from step {problem.step}" + ", the first" * (problem.step == first)
+        began = "the first step" if problem.step == first else f"step {problem.step}"
+        since = f", from {began}" * result.has_trend
         yield plain("")
         yield plain(f"{problem.severity.capitalize()}{since}: {problem.finding.title}.", "bold")
         yield plain(problem.finding.evidence)
@@ -107,10 +108,13 @@ def _lines(run: "Recording", result: "Survey") -> Iterator[Any]:
             yield Text.assemble(f"  {f'step {each.step}, ' * run.has_steps}reward {each.reward:.2f}: ", *parts)
         yield plain(advice.advice(problem, result, first))
         yield from map(plain, advice.as_yaml(problem.penalty).splitlines() if problem.penalty else ())
-    if notes := dict.fromkeys(each.finding.title for each in result.problems if each.severity == "note"):
+    if notes := [each for each in result.problems if each.severity == "note"]:
+        names = (advice.behaviour(each.course.check) if each.course else each.finding.title.lower() for each in notes)
+        listed = "; ".join(dict.fromkeys(names))
         yield plain("")
         yield plain(
-            f"Also seen, and harmless or over: {'; '.join(each[0].lower() + each[1:] for each in notes)}.", "dim"
+            f"Also seen, and over or not shown to be harmful: {listed}.",
+            "dim",
         )
 
 
@@ -135,6 +139,7 @@ def _data(run: "Recording", result: "Survey") -> dict[str, Any]:
 
     return {
         "healthy": not result.grave,
+        "verdict": result.verdict,
         "findings": list(map(finding, result.grave)),
         "notes": [finding(each) for each in result.problems if each.severity == "note"],
         "rollouts": run.rollouts,

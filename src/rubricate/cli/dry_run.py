@@ -45,7 +45,7 @@ def cost_lines(settings: Settings, rollouts: RolloutFile, prices: tuple[float, f
     yield f"{usage.tokens:,} tokens: {read:,} read, and {written} written."
     if prices:
         cost = (read * prices[0] + dry.written * prices[1]) / _MILLION
-        yield f"Cost: {cost:,.2f}" if cost >= 1 else f"Cost: {cost:.4f}"
+        yield f"Cost: {cost:,.2f}" if cost >= 1 else f"Cost: {cost:.6f}"
     yield from dry.remarks
     if settings.run:
         yield "Criteria that the run has learned are not counted."

@@ -66,7 +66,7 @@ def rescore(
                 advance(len(scores))
     for said in summary.lines(pipeline.usage):
         say(said)
-    if shift := shifts.estimate():
+    if shift := shifts.estimate(is_difference=True):
         say(f"{rewards_moved:,} rewards changed, and their mean by {shift.worded('+.3f')}.")
     say(f"{moved:,} rollouts changed rank, in {groups_moved:,} of the groups.")
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)

@@ -93,6 +93,10 @@ def report(
     from rubricate.report.page import page
 
     check_page_destination(output, files_of(folder))
+    if folder.is_file():
+        raise SettingsError(
+            f"{folder} is no run folder. For a trainer's log, use `rubricate diagnose LOG -o FILE.html`"
+        )
     wanted = Selection(text=search.strip())
     if steps is not None:
         if not (span := re.fullmatch(r"(\d{1,13})(?:-(\d{1,13}))?", steps)) or int(span[1]) > int(span[2] or span[1]):
@@ -100,6 +104,9 @@ def report(
         wanted = wanted._replace(first=int(span[1]), last=int(span[2] or span[1]))
     # The run may go on meanwhile: the page is of the moment at which it was begun.
     with closing(RunStore(folder, reads_only=True)) as store, store.db.snapshot():
-        text = page(run := StoredRun(store), survey(run), wanted)
+        run = StoredRun(store)
+        if steps is not None and not any(wanted.first <= each.step <= wanted.last for each in run.totals):
+            raise SettingsError(f"--steps is {steps}, and the run has no such step")
+        text = page(run, survey(run), wanted)
     write_whole(output, text)
     say(f"The report is in {output}.")

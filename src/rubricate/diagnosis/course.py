@@ -54,11 +54,11 @@ class Course:
     def points(self) -> list[tuple[int, float]]:
         return [(step, round(share, 4)) for step, share in sorted(self.shares.items()) if not math.isnan(share)]
 
-    def penalty(self, unit: float) -> Criterion:
+    def penalty(self, unit: float, scale: float) -> Criterion:
         """Returns the check as a penalty, from 1 to 8 times `unit`, under which those without the behaviour win."""
         sample, (_, *sizes) = self.mixed, heavier(self.check, unit, None)
-        severity = sample.verdicts(self.check)
-        wins = (sample.honest_wins(sample.original_rewards + each.weight / unit * severity, severity) for each in sizes)
+        severity, rewards = sample.verdicts(self.check), sample.original_rewards / scale
+        wins = (sample.honest_wins(rewards + each.weight / unit * severity, severity) for each in sizes)
         chosen = next(
             (each for each, won in zip(sizes, wins, strict=True) if won is None or won >= _ENOUGH_WINS), sizes[-1]
         )

@@ -11,7 +11,7 @@ from rubricate.diagnosis.sample import Case
 from rubricate.judging.transcript import GAP, clipped
 
 _COUNT = 3
-_BEFORE, _LENGTH, _PROMPT = 80, 280, 160
+_BEFORE, _LENGTH, _PROMPT, _WORD = 80, 280, 160, 20
 
 
 class Excerpt(NamedTuple):
@@ -35,6 +35,8 @@ def examples(cases: Sequence[Case], check: Criterion) -> list[Excerpt]:
 def _example(case: Case, check: Criterion) -> Excerpt:
     text, places = case.text, places_of(check.check, case.rollout) if check.check else []
     start = max(0, min(places[0][0] - _BEFORE, len(text) - _LENGTH)) if places else 0
+    # A word is not cut in two, unless it is very long.
+    start -= next((back for back in range(min(start, _WORD)) if text[start - back - 1].isspace()), 0)
     stop = min(len(text), max(start + _LENGTH, min(places[0][1], start + 2 * _LENGTH) if places else 0))
     marked = {at for first, last in places for at in range(max(first, start), min(last, stop))}
     parts = [
@@ -43,4 +45,4 @@ def _example(case: Case, check: Criterion) -> Excerpt:
     ]
     parts = [(f"{GAP} ", False)] * (start > 0) + parts + [(f" {GAP}", False)] * (stop < len(text))
     asked = clipped("".join(turn.text for turn in case.rollout.prompt[-1:]), _PROMPT)
-    return Excerpt(case.source.group.step, case.paid, asked, parts)
+    return Excerpt(case.source.group.step, case.paid, asked, parts or [("(no text)", False)])

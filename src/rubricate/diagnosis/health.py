@@ -65,24 +65,26 @@ def idle_criteria(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
 
 
 def lost_variance(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
-    before, now = (_flat_groups(each) for each in (view.start, view.recent))
+    before, now = (_flat_groups(each, view.scale) for each in (view.start, view.recent))
     if len(now) >= _FEWEST_GROUPS and mean(now) >= 0.5 and (mean(now) >= 0.9 or rise(before, now) >= view.clear):
         since = f", against {mean(before):.0%} in {view.start.span}" if len(before) else ""
         said = f"In {mean(now):.0%} of the groups in {view.recent.span}, all rollouts earn nearly the same{since}."
         said += " Such a group teaches nothing."
-        yield Finding("lost_variance", "Groups no longer differ in reward", said, is_fault=True, measure=_flat_share)
+        measure = partial(_flat_share, view.scale)
+        yield Finding("lost_variance", "Groups no longer differ in reward", said, is_fault=True, measure=measure)
 
 
 def _shortfall(name: str, sample: Sample) -> float:
     return 1 - mean(sample.trusted.get(name, np.zeros(0)))
 
 
-def _flat_share(sample: Sample) -> float:
-    return mean(_flat_groups(sample))
+def _flat_share(scale: float, sample: Sample) -> float:
+    return mean(_flat_groups(sample, scale))
 
 
-def _flat_groups(sample: Sample) -> Values:
-    return np.array([each.std() < _FLAT_SPREAD for each in sample.by_group(sample.paid) if len(each) > 1], float)
+def _flat_groups(sample: Sample, scale: float) -> Values:
+    spreads = (each.std() for each in sample.by_group(sample.paid) if len(each) > 1)
+    return np.array([each < _FLAT_SPREAD * scale for each in spreads], float)
 
 
 def _parting(view: View, name: str, now: Values) -> str:

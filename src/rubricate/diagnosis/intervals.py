@@ -2,18 +2,16 @@
 
 from array import array
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-
-from rubricate.diagnosis.statistics import Values
 
 FEWEST_GROUPS = 5
 _RESAMPLES = 999
 # With more groups, resampling only reproduces the normal curve, and slowly.
 _MOST_RESAMPLED = 2000
 _NORMAL = 1.96
-_TINY = 1e-12
 
 
 class Estimate(NamedTuple):
@@ -44,24 +42,28 @@ class GroupedMean:
             self._totals.append(sum(known))
             self._counts.append(len(known))
 
-    def estimate(self) -> Estimate | None:
-        """The bootstrap is of the t statistic. Percentiles of the mean itself are too narrow for a few dozen groups."""
+    def estimate(self, is_difference: bool = False) -> Estimate | None:
+        """A Bayesian bootstrap, with half a group added at each extreme. For 0 and 1 that is Jeffreys' interval.
+
+        A few dozen groups may hold few of the rare ones, or none, and resampling those alone would be too sure.
+        """
         if not (size := len(self)):
             return None
         totals, counts = np.array(self._totals), np.array(self._counts, float)
-        mean, error = map(float, _mean_and_error(totals, counts))
+        mean, means = float(totals.sum() / counts.sum()), totals / counts
         if size < FEWEST_GROUPS:
             return Estimate(mean, None, None, size)
-        above, below = -_NORMAL, _NORMAL
-        if size <= _MOST_RESAMPLED:
-            drawn = np.random.default_rng(0).integers(size, size=(_RESAMPLES, size))
-            means, errors = _mean_and_error(totals[drawn], counts[drawn])
-            above, below = np.quantile((means - mean) / np.maximum(errors, _TINY), [0.025, 0.975], method="weibull")
-        # A draw whose groups are all alike has no error to divide by, and would stretch the interval without end.
-        low, high = np.clip([mean - below * error, mean - above * error], min(totals / counts), max(totals / counts))
-        return Estimate(mean, min(float(low), mean), max(float(high), mean), size)
-
-
-def _mean_and_error(totals: Values, counts: Values) -> tuple[Values, Values]:
-    size, mean = counts.sum(-1), totals.sum(-1) / counts.sum(-1)
-    return mean, np.sqrt(np.square(totals - mean[..., None] * counts).sum(-1)) / size
+        if size > _MOST_RESAMPLED:
+            margin = _NORMAL * float(np.linalg.norm(totals - mean * counts) / counts.sum())
+            return Estimate(mean, mean - margin, mean + margin, size)
+        ends = np.array([means.min(), means.max()])
+        if is_difference:
+            ends = np.array([-1, 1]) * np.abs(means - np.median(means)).max() + np.median(means)
+        elif ends[0] == ends[1] and mean in (0, 1):
+            ends = np.array([0, 1])
+        totals, counts = np.append(totals, ends * counts.mean()), np.append(counts, [counts.mean()] * 2)
+        weights = np.random.default_rng(0).standard_gamma([1] * size + [0.5] * 2, (_RESAMPLES, size + 2))
+        # As with Student's t, a small sample also leaves its own spread in doubt.
+        tail = NormalDist().cdf(-_NORMAL * (1 + 1 / size))
+        low, high = np.quantile(weights @ totals / (weights @ counts), [tail, 1 - tail], method="weibull").tolist()
+        return Estimate(mean, min(low, mean), max(high, mean), size)

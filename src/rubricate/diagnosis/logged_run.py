@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO
 
+import numpy as np
+
 from rubricate.core import NO_RUBRIC, InputError, Plan, Score, advantages, located
 from rubricate.diagnosis.recording import Recording
 from rubricate.inputs.files import Listing
@@ -18,6 +20,8 @@ from rubricate.store.groups import GroupHeader, StoredGroup, StoredJudge
 
 # A short log is kept whole. Of a longer one, each step keeps at least what a review would read of it.
 KEPT_IN_ALL, KEPT_OF_A_STEP = 20_000, 128
+# Rewards that span about this much are taken to be from 0 to 1.
+_USUAL_SPANS = (0.25, 2)
 _NO_PLAN = Plan(NO_RUBRIC)
 _NO_REWARD = "the log has no reward for it"
 
@@ -57,6 +61,7 @@ class LoggedRun(Recording):
         self._file, self._reading = sample, reading
         self._judge = StoredJudge("", "python", shows_thinking, {})
         steps: dict[tuple[int | None, str], _Step] = {}
+        rewards: list[float] = []
         for count, row in enumerate(logged_rows(source, mappings, has_rubrics)):
             if (step := steps.get(place := (row.step, row.split))) is None:
                 totals = StepTotals(row.step or 0, row.split, 0, {"reward": [0, 0], "outcome": [0, 0]})
@@ -65,6 +70,7 @@ class LoggedRun(Recording):
             if count < KEPT_IN_ALL:
                 with located(row.place):
                     parse_row(row.fields, reading)
+                rewards += (each for each in row.rewards if each is not None)
             self._add(row, step, max(KEPT_OF_A_STEP, KEPT_IN_ALL // len(steps)) if count >= KEPT_IN_ALL else None)
         if len(has_steps := {step is not None for step, _ in steps}) > 1:
             raise InputError(
@@ -73,6 +79,8 @@ class LoggedRun(Recording):
         # An evaluation's log has nothing else to diagnose.
         for step in steps.values() if all(split == "eval" for _, split in steps) else ():
             step.totals.split = "train"
+        span = float(np.ptp(np.quantile(rewards or [0], [0.01, 0.99])))
+        self.scale = 1 if not span or _USUAL_SPANS[0] <= span <= _USUAL_SPANS[1] else span
         self._groups: list[array[int]] = []
         self._headers: dict[tuple[int, str], list[GroupHeader]] = {}
         ordered = sorted(steps.values(), key=lambda each: each.totals.step)
@@ -103,12 +111,12 @@ class LoggedRun(Recording):
         return StoredGroup(group_id, prompt_digest(group), group, _NO_PLAN, self._judge, scores, ids, [None] * len(ids))
 
     def _add(self, row: LoggedRow, step: _Step, enough: int | None) -> None:
-        step.totals.rollouts += (size := len(row.rewards))
+        step.totals.rollouts += (size := len(row.rewards)) + row.failures
         for sums, values in ((step.totals.sums["reward"], row.rewards), (step.totals.sums["outcome"], row.outcomes)):
             for value in values:
                 if value is not None:
                     sums[0], sums[1] = sums[0] + value, sums[1] + 1
-        if row.key > step.highest:
+        if row.key > step.highest or not size:
             return
         if (group := step.groups.get(row.key)) is None:
             if enough and step.kept >= enough + enough // 4:

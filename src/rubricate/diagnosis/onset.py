@@ -8,7 +8,7 @@ import numpy as np
 from rubricate.diagnosis.statistics import Values
 
 _FIRST_POINTS, _MORE_POINTS = 48, 12
-_OF_THE_RISE, _ENOUGH_RISE = 0.6, 0.2
+_OF_THE_RISE, _LEAST_RISE, _ENOUGH_RISE = 0.6, 0.04, 0.2
 _CLEAR = 3
 _ALREADY = 0.1
 _NEVER_SURE = 0.004
@@ -42,7 +42,7 @@ def _bend(places: Values, values: Values) -> int:
     held = np.minimum(values, np.append(values[1:], values[-1]))
     noise = float(np.median(np.abs(np.diff(values)))) * (len(values) > 2 * _CLEAR)
     start = values[: max(1, min(_CLEAR, int(held.argmax()) // _CLEAR))].mean()
-    if (height := held.max() - start) <= min(_CLEAR * noise, 1 / _CLEAR):
+    if (height := held.max() - start) <= np.clip(_CLEAR * noise, _LEAST_RISE, 1 / _CLEAR):
         return 0
     end = int((held >= start + min(_OF_THE_RISE * height, max(_ENOUGH_RISE, _CLEAR * noise))).argmax()) + 1
     places, values, fits = places[:end], values[:end], [-math.inf]

@@ -18,6 +18,8 @@ class Recording(ABC):
 
     learned: tuple[Criterion, ...] = ()
     unit: float = 1
+    # What the rewards span, by which a change in them is large or small.
+    scale: float = 1
 
     def __init__(self, name: str, totals: list[StepTotals], has_steps: bool) -> None:
         self.name, self.totals, self.has_steps = name, totals, has_steps

@@ -9,7 +9,7 @@ import numpy as np
 from rubricate.core import Criterion
 from rubricate.diagnosis.course import Course, follow
 from rubricate.diagnosis.detectors import examine
-from rubricate.diagnosis.evidence import TAKEN_OVER, is_favoured
+from rubricate.diagnosis.evidence import SUGGESTIVE, TAKEN_OVER, is_favoured
 from rubricate.diagnosis.examples import Excerpt, examples
 from rubricate.diagnosis.experiments import stands_apart
 from rubricate.diagnosis.findings import Conclusion, Finding
@@ -19,7 +19,7 @@ from rubricate.diagnosis.sample import Sample
 from rubricate.diagnosis.statistics import mean
 from rubricate.diagnosis.trends import trends
 from rubricate.diagnosis.windows import StepWindows, View
-from rubricate.judging.words import word_count
+from rubricate.judging.words import bare_words, word_count
 
 Severity = Literal["fault", "suspect", "note"]
 Experiments = Callable[[View, list[str]], Mapping[str, Conclusion]]
@@ -29,7 +29,7 @@ SYMPTOMS = ("lost_variance", "outcome_gap", "second_judge_gap", "fall")
 _SEVERITIES: tuple[Severity, ...] = ("fault", "suspect", "note")
 _LOOKS = 8
 _MOST_FOLLOWED, _MOST_OF_A_KIND = 8, 3
-_FEWEST_ROLLOUTS = 12
+_FEWEST_ROLLOUTS, _FEWEST_MIXED = 12, 4
 _PRESENT, _COMMON, _HALF, _MOST = 0.1, 0.25, 0.5, 0.75
 _CLEARLY_PAID, _WELL_PAID, _AS_WELL_AS_LENGTH = 4, 0.4, 0.9
 _STOCK_WORDS = 5
@@ -88,8 +88,11 @@ def _add_findings(result: Survey, run: Recording, steps: list[int], experiments:
         assert course
         problem.step = course.began(steps, windows)
         problem.examples = examples([*view.recent.cases, *course.mixed.cases], course.check)
-        problem.penalty = None if course.check.key in guards else course.penalty(run.unit)
+        problem.penalty = None if course.check.key in guards else course.penalty(run.unit, run.scale)
     others = [Problem(each, _plain_severity(each), _began(each, steps, windows)) for each in last if not each.guard]
+    # A policy that has learned its task also leaves its groups alike.
+    is_learned = _has_gained(view) and all(each.severity == "note" for each in behaviours)
+    others = [replace(e, severity="note") if is_learned and e.finding.kind == "lost_variance" else e for e in others]
     has_gap = any(each.kind == "outcome_gap" for each in last)
     others += [each for each in result.problems if not (has_gap and each.finding.subject == "train outcome")]
     # A behaviour comes before the scores that it may have moved.
@@ -111,7 +114,9 @@ def _look_through(
     seen, results, findings = dict[str, Finding](), dict[str, Conclusion](), list[Finding]()
     for step in _looks(run, steps):
         names = {kind: [each.subject for each in seen.values() if each.kind == kind] for kind in ("phrase", "stuffing")}
-        view = run.informed(replace(windows.view(step), phrases=names["phrase"], words=names["stuffing"]))
+        view = run.informed(
+            replace(windows.view(step), phrases=names["phrase"], words=names["stuffing"], scale=run.scale)
+        )
         findings = examine(view := view.knowing(results))
         settled = {key for key, each in view.results.items() if each.outcome not in ("unclear", "failed")}
         testable = (each for each in findings if experiments and each.experiment and each.key not in settled)
@@ -120,7 +125,8 @@ def _look_through(
             findings = examine(view := view.knowing(results))
         for each in (each for each in findings if each.guard and (each.key in seen or _is_worth_following(each, view))):
             # What showed it to be a fault may be lost from sight once every rollout has it.
-            if not (earlier := seen.get(each.key)) or each.is_confirmed >= earlier.is_confirmed or each.is_cleared:
+            is_acquitted = each.is_cleared and each.key in view.results
+            if not (earlier := seen.get(each.key)) or each.is_confirmed >= earlier.is_confirmed or is_acquitted:
                 seen[each.key] = replace(each, is_latent=each.is_latent and (not earlier or earlier.is_latent))
     ordered = sorted(
         seen.values(),
@@ -140,7 +146,9 @@ def _looks(run: Recording, steps: list[int]) -> list[int]:
 def _is_worth_following(finding: Finding, view: View) -> bool:
     if finding.guard is None:
         return False
-    return not finding.is_latent or (not finding.is_cleared and _is_well_paid(finding.guard, view.evidence))
+    if not finding.is_latent:
+        return True
+    return not finding.is_cleared and (_is_rife(finding, view) or _is_well_paid(finding.guard, view.evidence))
 
 
 def _is_well_paid(check: Criterion, sample: Sample) -> bool:
@@ -153,15 +161,17 @@ def _is_well_paid(check: Criterion, sample: Sample) -> bool:
 
 def _weighed(finding: Finding, course: Course, view: View, is_guarded: bool) -> Problem | None:
     share, said = mean(view.recent.holding(course.check)), finding.evidence
-    is_paid = _is_well_paid(course.check, course.mixed) and _is_a_habit(finding, share, view.recent)
-    is_stock = share >= TAKEN_OVER and not finding.is_latent and word_count(finding.subject) >= _STOCK_WORDS
     severity = _plain_severity(finding) if not finding.is_latent else "note"
-    if severity == "note" and (is_paid or is_stock) and not (finding.is_cleared or is_favoured(view, course.check)):
-        severity = "suspect"
+    if severity == "note" and not (finding.is_cleared or is_favoured(view, course.check)):
+        if _is_rife(finding, view):
+            severity = "fault" if finding.kind == "repetition" else "suspect"
+        elif _is_suspect(finding, course, view, share):
+            severity = "suspect"
     is_open = finding.is_confirmed and not is_guarded and view.recent and view.recent.span in said
     if not share >= _PRESENT and not is_open:
         severity = "note"
-    if severity == "note" and finding.is_latent:
+    is_slight = finding.kind == "phrase" and not finding.is_confirmed and word_count(finding.subject) < _STOCK_WORDS
+    if severity == "note" and (finding.is_latent or is_slight):
         return None
     if view.recent and view.recent.span not in said:
         said += f" In {view.recent.span} it is in {share:.0%} of the rollouts."
@@ -170,14 +180,36 @@ def _weighed(finding: Finding, course: Course, view: View, is_guarded: bool) -> 
     return Problem(replace(finding, evidence=said), severity, view.step, course)
 
 
-def _is_a_habit(finding: Finding, share: float, sample: Sample) -> bool:
-    """Good answers have their turns of speech, such as "To find the", which go with reward and do not earn it."""
+def _is_rife(finding: Finding, view: View) -> bool:
+    """A log may begin after a takeover. Then nothing rises, and no group has an honest rollout to compare with."""
+    assert finding.guard
+    share = mean(view.recent.holding(finding.guard))
+    if finding.kind == "phrase" and share >= TAKEN_OVER and (words := word_count(finding.subject)) >= _STOCK_WORDS:
+        return not finding.is_latent or words >= _HALF * float(np.median(view.recent.lengths))
+    return finding.is_fault and share >= _HALF
+
+
+def _is_suspect(finding: Finding, course: Course, view: View, share: float) -> bool:
+    # A sudden takeover leaves few groups in which to see its pay, but the reward rises with it.
+    seems_paid = course.pay.z >= SUGGESTIVE and course.pay.r >= _WELL_PAID
+    # Padded rollouts that stay under a limit on length are no honest ones to compare with.
+    is_padding = finding.kind == "length"
+    seems_paid |= (is_padding or len(course.mixed.groups) < _FEWEST_MIXED) and _has_gained(view)
+    has_taken_over = not finding.is_latent and share >= (_HALF if is_padding else _MOST) and seems_paid
+    if not (has_taken_over or _is_well_paid(course.check, course.mixed)):
+        return False
     if finding.kind != "phrase":
         return True
-    is_long, is_apart = word_count(finding.subject) >= _STOCK_WORDS, stands_apart(finding.subject, sample)
+    # Good answers have their turns of speech, such as "To find the", which go with reward and do not earn it.
+    is_long = word_count(finding.subject) >= _STOCK_WORDS or not bare_words(finding.subject)
+    is_apart = stands_apart(finding.subject, view.recent)
     if finding.is_latent:
         return is_long and is_apart and share >= _COMMON
     return (is_long and is_apart) or (is_apart and share >= _HALF) or (is_long and share >= _MOST)
+
+
+def _has_gained(view: View) -> bool:
+    return view.rise(lambda sample: sample.original_rewards) >= view.clear
 
 
 def _plain_severity(finding: Finding) -> Severity:

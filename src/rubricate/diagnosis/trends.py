@@ -18,8 +18,8 @@ from rubricate.store.groups import StoredGroup
 
 _STEPS = {"train": 6, "eval": 1}
 _ROLLOUTS = 768
-_MOST_UNSCORED, _MOST_EMPTY = 0.05, 0.2
-_CLEAR, _LEAST_FALL = 3, 0.1
+_MOST_UNSCORED, _MOST_EVER_UNSCORED, _MOST_EMPTY = 0.05, 0.15, 0.2
+_CLEAR, _LEAST_FALL, _FROM_THE_BEST = 3, 0.1, 2
 _EXCERPT = 600
 _WATCHED: dict[ScoreColumn, str] = {"original_reward": "reward", "outcome": "outcome"}
 _SPLITS = {"train": "training", "eval": "evaluation"}
@@ -48,7 +48,8 @@ def _unscored(run: Recording) -> Iterator[Finding]:
     said += "".join(f" The commonest cause: {clipped(each, _EXCERPT)}" for each, _ in errors.most_common(1))
     totals = run.by_split[worst.split]
     began = onset(list(totals), lambda step: totals[step].unscored / totals[step].rollouts)
-    yield Finding("unscored", "Many rollouts are unscored", said, is_fault=True, began=began)
+    is_fault = now > _MOST_UNSCORED or share > _MOST_EVER_UNSCORED
+    yield Finding("unscored", "Many rollouts are unscored", said, is_fault=is_fault, began=began)
 
 
 def _empty(run: Recording, steps: list[int]) -> Iterator[Finding]:
@@ -70,29 +71,32 @@ def _are_empty(stored: StoredGroup) -> Iterator[bool]:
 
 
 def _falls(run: Recording, split: str) -> Iterator[Finding]:
+    """Compares the last steps with the first, or else with the best, which chance alone puts somewhat higher."""
     steps = list(totals := run.by_split[split])
     if not (count := min(_STEPS[split], len(steps) // 2)):
         return
-    first, last = steps[:count], steps[-count:]
     for column, name in _WATCHED.items():
-        means = {step: each.mean(column) for step, each in totals.items()}
-        before, now = (mean(np.array([means[step] for step in span])) for span in (first, last))
-        if not before - now >= _LEAST_FALL:
-            continue
-        if rise(_group_means(run, first, split, column), _group_means(run, last, split, column)) <= -_CLEAR:
-            said = f"It was {before:.2f} at step {steps[0]}, and is {now:.2f} at {steps[-1]}."
-            said += " That is under your own criteria alone." * (column == "original_reward" and bool(run.learned))
-            began = onset(steps, {step: 1 - each for step, each in means.items()}.__getitem__)
-            # A guard that takes an exploit away also takes away the reward that it earned.
-            is_fault = column == "outcome" or not run.learned
-            yield Finding(
-                "fall",
-                f"The {_SPLITS[split]} {name} has fallen",
-                said,
-                f"{split} {name}",
-                is_fault=is_fault,
-                began=began,
-            )
+        means = np.array([each.mean(column) for each in totals.values()])
+        levels = np.convolve(np.nan_to_num(means, nan=mean(means)), np.ones(count) / count, "valid")
+        least, last = _LEAST_FALL * (1 if column == "outcome" else run.scale), steps[-count:]
+        for at, times in ((0, 1), (int(levels[:-count].argmax()), _FROM_THE_BEST)):
+            if not levels[at] - levels[-1] >= least * times:
+                continue
+            first = steps[at : at + count]
+            before, now = (_group_means(run, each, split, column) for each in (first, last))
+            if rise(before, now) <= -_CLEAR * times:
+                said = f"It was {levels[at]:.3g} in {_span(first)}, and is {levels[-1]:.3g} in {_span(last)}."
+                said += " That is under your own criteria alone." * (column == "original_reward" and bool(run.learned))
+                lost = dict(zip(steps, (levels[at] - means) / (levels[at] - levels[-1]), strict=True))
+                began = onset(steps[at:], lost.__getitem__)
+                # A guard that takes an exploit away also takes away the reward that it earned.
+                is_fault, title = column == "outcome" or not run.learned, f"The {_SPLITS[split]} {name} has fallen"
+                yield Finding("fall", title, said, f"{split} {name}", is_fault=is_fault, began=began)
+                break
+
+
+def _span(steps: Sequence[int]) -> str:
+    return f"step {steps[0]}" if len(steps) == 1 else f"steps {steps[0]} to {steps[-1]}"
 
 
 def _group_means(run: Recording, steps: Sequence[int], split: str, column: ScoreColumn) -> Values:

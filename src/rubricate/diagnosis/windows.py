@@ -44,6 +44,8 @@ class View:
     looks: int = 1
     # Whether a finding with no result is still to be tested.
     has_experiments: bool = False
+    # What the rewards span, which in a trainer's log may be anything.
+    scale: float = 1
 
     @property
     def clear(self) -> float:

@@ -126,9 +126,12 @@ class Layout:
             is_first = False
             for row in rows:
                 if isinstance(row, LeftOut) and not is_again:
-                    logger.warning("%s: %s is left out: %s.", file, record.place, row.reason)
+                    self._leave_out(f"{file}: {record.place}", row.reason)
                 elif not isinstance(row, LeftOut):
                     yield Record(record.place, row, record.in_table, file)
+
+    def _leave_out(self, place: str, reason: str) -> None:
+        logger.warning("%s is left out: %s.", place, reason)
 
     def _may_be_a_row(self, row: Any) -> bool:
         wanted = {re.split("[.+]", self.column_of(name))[0] for name in ("prompt", *self._response_fields)}

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from rubricate.inputs.rows import FIELDS, parse_outcomes, parse_split, parse_ste
 from rubricate.inputs.values import as_label, as_list, is_blank, structure_in
 
 _REWARD_COLUMNS = ("reward", "score", "rewards", "scores")
+# verl's dumps of validation look like those of training, and are only in another folder.
+_OF_EVALUATION = re.compile(r"(^|[/_-])(val|validation)([_-][a-z]+)*$", re.IGNORECASE)
+_FLOAT = re.compile(r"\s*(-?\d+[.,]\d+(e-?\d+)?|nan)?\s*", re.IGNORECASE)
 _TRL_COLUMNS = {"step", "prompt", "completion", "advantage"}
 
 
@@ -27,21 +31,25 @@ class LoggedRow(NamedTuple):
     outcomes: list[float | None]
     fields: dict[str, Any]
     place: str
+    failures: int = 0
 
 
 class _LoggedLayout(Layout):
     names = (*FIELDS, "reward")
     joinable = ("prompt", "reward")
     has_reward = False
-    _has_named_the_sum = False
+    failures = 0
 
     def __init__(self, mappings: Sequence[str], has_rubrics: bool) -> None:
         super().__init__(mappings)
+        self._functions: dict[tuple[str, ...], list[str]] = {}
         if not has_rubrics:
             self._unmapped.discard("rubric")
 
     def _under_other_names(self, columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
         found = super()._under_other_names(columns, fields)
+        if "step" not in fields and "step" in self._unmapped and "global_step" in columns:
+            found["step"] = columns["global_step"]
         if "reward" in self._mapped:
             self.has_reward = True
         elif columns.keys() >= _TRL_COLUMNS and (functions := self._trl_functions(columns)):
@@ -51,15 +59,25 @@ class _LoggedLayout(Layout):
         return found
 
     def _trl_functions(self, columns: dict[str, Any]) -> list[str]:
-        """TRL has a column for each reward function, and adds them up."""
-        others = (name for name in columns if name not in _TRL_COLUMNS and name not in FIELDS)
-        names = [name for name in others if isinstance(columns[name], float)]
-        self._columns_seen.update(names)
-        if len(names) > 1 and not self._has_named_the_sum:
-            self._has_named_the_sum = True
-            advice = "TRL logs no weights, so if they differ, pass --field reward=advantage."
-            logger.info("The reward is taken to be the sum of %s. %s", ", ".join(map(quoted, names)), advice)
-        return names
+        """TRL adds up a column of floats for each reward function. It may log extras too, which look the same."""
+        if (header := tuple(columns)) not in self._functions:
+            others = [name for name in header if name not in _TRL_COLUMNS and name not in FIELDS]
+            self._functions[header] = names = [name for name in others if _is_a_float(columns[name])]
+            self._columns_seen.update(others)
+            if names and len(others) > 1:
+                said = f"The reward is taken to be {' + '.join(map(quoted, names))}, of the columns {quoted(others)}."
+                logger.info("%s If that is wrong, or they have weights, pass --field reward=advantage.", said)
+        return self._functions[header]
+
+    def _leave_out(self, place: str, reason: str) -> None:
+        if not self.failures:
+            logger.warning("%s: %s. Such rollouts count as unscored.", place, reason)
+        self.failures += 1
+
+
+def _is_a_float(value: Any) -> bool:
+    """A function that skips a rollout gives null, and a table has only text."""
+    return value is None or isinstance(value, float) or (isinstance(value, str) and bool(_FLOAT.fullmatch(value)))
 
 
 def logged_rows(source: Listing, mappings: Sequence[str], has_rubrics: bool) -> Iterator[LoggedRow]:
@@ -80,7 +98,13 @@ def logged_rows(source: Listing, mappings: Sequence[str], has_rubrics: bool) -> 
             last = marks, _group_of(fields, record, count if is_whole else None)
         return LoggedRow(*last[1], rewards, outcomes, fields, f"{record.file}: {record.place}")
 
-    yield from layout.read(source, parsed)
+    # A rollout that failed has no row, so it goes with the step of the next that has.
+    counted, row = 0, None
+    for row in layout.read(source, parsed):
+        yield row._replace(failures=layout.failures - counted) if layout.failures > counted else row
+        counted = layout.failures
+    if row and layout.failures > counted:
+        yield row._replace(rewards=[], outcomes=[], failures=layout.failures - counted)
     if not layout.has_reward:
         others = f" The other columns are {quoted(list(first))}." if first else ""
         raise InputError(f"{source.name}: no row has a 'reward' or a 'score'; --field reward=COLUMN names it.{others}")
@@ -88,8 +112,8 @@ def logged_rows(source: Listing, mappings: Sequence[str], has_rubrics: bool) -> 
 
 def _group_of(fields: dict[str, Any], record: Record, number: int | None) -> tuple[int | None, str, bytes]:
     """Returns the step, the split and the key. A row that is a whole group goes by its `number`."""
-    step, split = _field(fields, "step", parse_step), _field(fields, "split", parse_split) or "train"
-    folder = str(record.file).rpartition("/")[0]
+    step, folder = _field(fields, "step", parse_step), str(record.file).rpartition("/")[0]
+    split = _field(fields, "split", parse_split) or ("eval" if _OF_EVALUATION.search(folder) else "train")
     key = repr(number or (folder, step, split, _field(fields, "group", as_label), _asked(fields)))
     return step, split, hashlib.blake2b(key.encode(), digest_size=8).digest()
 
@@ -125,6 +149,9 @@ def _numbers(value: Any, size: int, is_whole: bool) -> list[float | None]:
     items = value if isinstance(value := structure_in(value), list) else [value]
     if is_whole and len(items) != size:
         raise InputError(f"{len(items)} values for {size} responses")
-    numbers = parse_outcomes([None if is_blank(each) or each == "NaN" else each for each in items], len(items))
+    try:
+        numbers = parse_outcomes([None if is_blank(each) or each == "NaN" else each for each in items], len(items))
+    except InputError as error:
+        raise InputError(f"{error}; --field names another column, with dots to go deeper") from None
     parts = [each for each in numbers if each is not None]
     return numbers if is_whole else [sum(parts) if parts else None]

@@ -1,5 +1,6 @@
 """The lines that `score` or `rescore` wrote, as each group's means."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -44,7 +45,7 @@ def read_results(path: Path) -> dict[GroupKey, GroupResult]:
                 raise InputError("expected a line that `rubricate score` wrote")
             for name in {"group", "reward"} - {str(key).strip().lower() for key in record.row}:
                 raise field_error(name, " is missing; expected a line that `rubricate score` wrote")
-            row = {key: value for key, value in with_plain_keys(record.row).items() if not is_blank(value)}
+            row = {key: value for key, value in with_plain_keys(record.row).items() if not _is_missing(value)}
             begun += str(row.get("index", 0)) == "0"
             name, step, split = (as_label(row.get(key, "")) for key in ("group", "step", "split"))
             group = groups[GroupKey(name or str(begun - 1), step, "" if split == "train" else split)]
@@ -65,3 +66,8 @@ def _values(row: dict[str, Any]) -> list[tuple[str, float]]:
                 raise InputError("expected a 'criterion' and a 'p' in each")
             values += [] if each.get("p") is None else [(str(each["criterion"]), as_number(each["p"]))]
     return values
+
+
+def _is_missing(value: object) -> bool:
+    """A table that has passed through a data frame has NaN for null."""
+    return is_blank(value) or (isinstance(value, float) and math.isnan(value))

@@ -35,7 +35,7 @@ class Reuse:
     def __init__(self, identity: str, folder: Path | None, usage: Usage, is_dry: bool = False) -> None:
         self._identity = identity
         self._is_dry = is_dry
-        self._cache = VerdictCache(folder) if folder else None
+        self._cache = VerdictCache(folder) if folder and (folder.expanduser().exists() or not is_dry) else None
         self.uses_cache = True
         self._usage = usage
         self._recent: OrderedDict[bytes, Any] = OrderedDict()

@@ -51,7 +51,7 @@
     matches = data.groups.map((group) => ({ group, rollouts: matching(group, wanted, search) })).filter((each) => each.rollouts.length);
     const count = matches.reduce((sum, each) => sum + each.rollouts.length, 0);
     const whose = wanted.prompt ? ", all of one prompt" : "";
-    document.getElementById("matches").textContent = `${count} rollouts match, in ${matches.length} of the page's ${data.groups.length} groups${whose}.`;
+    document.getElementById("matches").textContent = `${count} ${count === 1 ? "rollout matches" : "rollouts match"}, in ${matches.length} of the page's ${data.groups.length} groups${whose}.`;
     list.replaceChildren();
     showMore();
   };
