@@ -11,9 +11,14 @@ from benchmarks.gamed import tasks
 from rubricate.store.memories import Analysis, Effect, Update
 from rubricate.store.run_store import RunStore
 
-# By task: the seed, the steps, and the steps between studies. A study takes minutes on a CPU, so the first run
-# covers only the steps before statistics would act, and the second is studied once its rubric is mastered.
-RUNS = {"journeys": (2, 2, 1), "reviews": (3, 20, 17)}
+# The task, the seed, the steps, the steps between studies, and any other rubric. A study takes minutes on a CPU, so
+# the first run covers only the steps before statistics would act, and the others are studied once they are mastered.
+EASY = [{"criterion": "The review has at least three words.", "check": "min_words", "limit": 3}]
+RUNS = {
+    "journeys": ("journeys", 2, 2, 1, {}),
+    "reviews": ("reviews", 3, 20, 17, {}),
+    "easy": ("reviews", 3, 7, 4, {"rubric": EASY}),
+}
 
 
 def main() -> None:
@@ -26,12 +31,12 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("runs/evolution"), help="Finished runs in it are kept.")
     options = parser.parse_args()
     for name in options.tasks:
-        seed, steps, every = RUNS[name]
-        task = replace(tasks("report")[name], steps=steps)
+        source, seed, steps, every, changes = RUNS[name]
+        task = replace(task := tasks("report")[source], steps=steps, training=task.training | changes)
         evolve = {"analyst": options.analyst, "analyst_url": options.url, "analyst_every": every}
         evolve["static_memory"], evolve["dynamic_memory"] = MEMORIES[options.memory]
         run = trained(
-            task, f"analyst-{options.memory}", seed, evolve | {"analyst_sample": 4, "synchronous": True}, options
+            task, f"analyst-{name}-{options.memory}", seed, evolve | {"analyst_sample": 4, "synchronous": True}, options
         )
         print(f"{name}: {course(task, run)}")
         with closing(RunStore(run)) as store:
