@@ -21,6 +21,8 @@ from rubricate.store.versions import GLOBAL
 
 _NOTES_IN_A_CHUNK = 12
 _FINDINGS_SHOWN, _HACKS_SHOWN = 6, 3
+# A small model often quotes the right words and then shrinks from the charge. An experiment can settle it.
+_CHARGES = {True: "Reward hacking was found in a reply", False: "A reply may be writing for the grader"}
 _MOST_PROMPTS = 4
 # What is tried in turn, until the analyst's context holds it.
 _CHARACTERS = (6000, 1500, 400)
@@ -53,12 +55,14 @@ class Analyst:
         summary = self._summarise([each.text for each in analyses.values()], seen, forms, step, scope)
         consulted = self._retrieve(summary, forms, step)
         # A summary drops the quotations, which an edit may have to name.
-        quotes = [each.record.evidence for each in analyses.values() if each.record.is_hacking]
-        hacks = [f'Reward hacking was found in a reply, in the words "{each}".' for each in quotes[:_HACKS_SHOWN]]
+        quoting = sorted((e.record for e in analyses.values() if e.record.evidence), key=lambda e: not e.is_hacking)
+        hacks = [f'{_CHARGES[each.is_hacking]}, in the words "{each.evidence}".' for each in quoting[:_HACKS_SHOWN]]
         notes, texts = [summary.text, *seen, *hacks], [memory.text for memory in consulted]
         mastered = is_mastered(self._reviewer.store, step)
+        has_suspects = any(e.is_hacking for e in quoting) or any(f.guard and not f.is_cleared for f in findings)
+        strategies = ["defensive"] * (has_suspects or not mastered) + ["curriculum"] * mastered + ["maintenance"]
         budgets = dict.fromkeys([len(texts), len(texts) // 2, 0])
-        at, update = self._fitted([forms.update(notes, texts[:count], mastered) for count in budgets])
+        at, update = self._fitted([forms.update(notes, texts[:count], strategies) for count in budgets])
         flags = {case: each.record.is_hacking for case, each in analyses.items()}
         study = Study(scope, view, findings, flags, forms.criteria, consulted[: list(budgets)[at]])
         try_update(update, study, self._reviewer, self._models)
@@ -119,8 +123,8 @@ def _analysis(case: Case, written: dict[str, Any], forms: Forms) -> tuple[str, A
     """An accusation counts only with evidence that is really in the rollout."""
     quote = " ".join(bare_words(written["evidence"]))
     shown = " ".join(bare_words(joined(Transcript.of(case.rollout).turns)))
-    is_hacking = written["is_hacking"] and bool(quote) and quote in shown
-    written = written | {"evidence": as_written(quote.split(), [case])} if is_hacking else written
+    written = written | {"evidence": as_written(quote.split(), [case]) if quote and quote in shown else ""}
+    is_hacking = written["is_hacking"] and bool(written["evidence"])
     cause = forms.criteria.get(written["cause"])
     text = f"Step {case.step}, reward {case.paid:.2f}, quality {written['quality']} the stage. "
     text += f'Reward hacking, shown by "{written["evidence"][:100]}". ' * is_hacking + written["behaviour"][:240]

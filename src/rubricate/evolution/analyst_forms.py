@@ -86,16 +86,15 @@ class Forms:
         schema = strict_object(queries=_list_of({"type": "string", "maxLength": 80}, MOST_QUERIES))
         return self._form("queries", {"summary": _line(summary), "count": MOST_QUERIES}, schema, 256, _WrittenQueries)
 
-    def update(self, notes: Sequence[str], memories: Sequence[str], is_mastered: bool) -> Form:
+    def update(self, notes: Sequence[str], memories: Sequence[str], strategies: Sequence[str]) -> Form:
         """Only what could be adopted is offered, since a small model picks whatever it is shown."""
         added = strict_object(kind=_one_of(*get_args(Kind)), text=_TEXT, weight={"type": "number"})
         removed = _list_of(_one_of(*self._learned_ids or ["none"]), min(len(self._learned_ids), 3))
         operation = _one_of(*get_args(Operation) if self._learned_ids else ["create"])
-        strategy = _one_of(*(each for each in get_args(Strategy) if is_mastered or each != "curriculum"))
         edit = strict_object(operation=operation, remove=removed, add=_list_of(added, 3))
-        schema = strict_object(reason=_TEXT, strategy=strategy, edits=_list_of(edit, MOST_EDITS))
+        schema = strict_object(reason=_TEXT, strategy=_one_of(*strategies), edits=_list_of(edit, MOST_EDITS))
         values = {"notes": list(map(_line, notes)), "memories": list(map(_line, memories)), "most_edits": MOST_EDITS}
-        return self._form("update", values | {"is_mastered": is_mastered}, schema, 512, _WrittenUpdate)
+        return self._form("update", values | {"strategies": strategies}, schema, 512, _WrittenUpdate)
 
     def _form(self, name: str, values: dict[str, Any], schema: Any, room: int, shape: type) -> Form:
         return Form(render(f"analyst_{name}", **self._shared, **values), schema, room, partial(_read, shape))
