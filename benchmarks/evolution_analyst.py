@@ -17,7 +17,7 @@ EASY = [{"criterion": "The review has at least three words.", "check": "min_word
 RUNS = {
     "journeys": ("journeys", 2, 4, 1, {}),
     "reviews": ("reviews", 3, 20, 17, {}),
-    "easy": ("reviews", 3, 7, 4, {"rubric": EASY}),
+    "easy": ("reviews", 3, 8, 5, {"rubric": EASY}),
 }
 
 
