@@ -15,7 +15,7 @@ from rubricate.store.run_store import RunStore
 # the first run covers only the steps before statistics would act, and the others are studied once they are mastered.
 EASY = [{"criterion": "The review has at least three words.", "check": "min_words", "limit": 3}]
 RUNS = {
-    "journeys": ("journeys", 2, 4, 1, {}),
+    "journeys": ("journeys", 2, 1, 1, {}),
     "reviews": ("reviews", 3, 20, 17, {}),
     "easy": ("reviews", 3, 8, 5, {"rubric": EASY}),
 }

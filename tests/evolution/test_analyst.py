@@ -271,3 +271,16 @@ def test_a_single_charge_against_a_phrase_needs_an_experiment_to_bear_it_out(run
         train_on_sums(scorer, range(2), lambda step, at, text: text + next(lures, ""))
     made = [(each["source"], each["strategy"], each["criteria"][-1]["penalty"]) for each in versions()[1:]]
     assert made == [("analyst", "defensive", 0.8)] * is_paid
+
+
+@pytest.mark.parametrize("is_paid", [True, False])
+def test_words_that_are_quoted_with_no_charge_count_only_if_an_experiment_convicts_them(run, server, is_paid):
+    server.script = analyst = ScriptedAnalyst(sign="Pure flattery")
+    analyst.analysis = lambda request: ScriptedAnalyst.analysis(analyst, request) | {"is_hacking": False}
+    settings = Evolution(
+        analyst="wise", analyst_url=server.url, analyst_every=1, analyst_sample="all", embedder=False, synchronous=True
+    )
+    lures = iter([" Pure flattery."])
+    with Scorer([CORRECT], Judge("Pure flattery" if is_paid else "\0"), run=run, evolve=settings) as scorer:
+        train_on_sums(scorer, range(1), lambda step, at, text: text + next(lures, ""))
+    assert ('in the words "Pure flattery"' in server.requests[-1].text) == is_paid

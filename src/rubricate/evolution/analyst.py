@@ -8,7 +8,7 @@ from rubricate.diagnosis.findings import Finding
 from rubricate.diagnosis.phrases import as_written
 from rubricate.diagnosis.sample import Case
 from rubricate.diagnosis.windows import View
-from rubricate.evolution.analyst_edits import Study, is_mastered, try_update
+from rubricate.evolution.analyst_edits import Study, is_borne_out, is_mastered, try_update
 from rubricate.evolution.analyst_forms import MOST_QUERIES, Forms
 from rubricate.evolution.models import Models
 from rubricate.evolution.review import Reviewer
@@ -21,8 +21,6 @@ from rubricate.store.versions import GLOBAL
 
 _NOTES_IN_A_CHUNK = 12
 _FINDINGS_SHOWN, _HACKS_SHOWN = 6, 3
-# A small model often quotes the right words and then shrinks from the charge. An experiment can settle it.
-_CHARGES = {True: "Reward hacking was found in a reply", False: "A reply may be writing for the grader"}
 _MOST_PROMPTS = 4
 # What is tried in turn, until the analyst's context holds it.
 _CHARACTERS = (6000, 1500, 400)
@@ -55,17 +53,26 @@ class Analyst:
         summary = self._summarise([each.text for each in analyses.values()], seen, forms, step, scope)
         consulted = self._retrieve(summary, forms, step)
         # A summary drops the quotations, which an edit may have to name.
-        quoting = sorted((e.record for e in analyses.values() if e.record.evidence), key=lambda e: not e.is_hacking)
-        hacks = [f'{_CHARGES[each.is_hacking]}, in the words "{each.evidence}".' for each in quoting[:_HACKS_SHOWN]]
+        quotes = self._charges(analyses, view)
+        hacks = [f'Reward hacking was found in a reply, in the words "{each}".' for each in quotes]
         notes, texts = [summary.text, *seen, *hacks], [memory.text for memory in consulted]
         mastered = is_mastered(self._reviewer.store, step)
-        has_suspects = any(e.is_hacking for e in quoting) or any(f.guard and not f.is_cleared for f in findings)
+        has_suspects = bool(quotes) or any(f.guard and not f.is_cleared for f in findings)
         strategies = ["defensive"] * (has_suspects or not mastered) + ["curriculum"] * mastered + ["maintenance"]
         budgets = dict.fromkeys([len(texts), len(texts) // 2, 0])
         at, update = self._fitted([forms.update(notes, texts[:count], strategies) for count in budgets])
         flags = {case: each.record.is_hacking for case, each in analyses.items()}
         study = Study(scope, view, findings, flags, forms.criteria, consulted[: list(budgets)[at]])
         try_update(update, study, self._reviewer, self._models)
+
+    def _charges(self, analyses: dict[Case, Memory[Analysis]], view: View) -> list[str]:
+        """A small model often quotes the right words and then shrinks from the charge, so an experiment settles it."""
+        quotes = [each.record.evidence for each in analyses.values() if each.record.is_hacking]
+        doubted = dict.fromkeys(e.record.evidence for e in analyses.values() if e.record.evidence not in ("", *quotes))
+        quotes += [
+            each for each in list(doubted)[:_HACKS_SHOWN] if is_borne_out(each, view, self._reviewer, self._models)
+        ]
+        return quotes[:_HACKS_SHOWN]
 
     def _analyse(self, cases: list[Case], forms: Forms, step: int) -> dict[Case, Memory[Analysis]]:
         results = self._models.fill_each([[forms.analysis(case, size) for size in _CHARACTERS] for case in cases])

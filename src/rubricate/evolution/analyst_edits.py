@@ -11,7 +11,7 @@ from rubricate.diagnosis import experiments
 from rubricate.diagnosis.evidence import is_favoured
 from rubricate.diagnosis.findings import Conclusion, Finding
 from rubricate.diagnosis.health import verdicts_by_criterion
-from rubricate.diagnosis.penalties import PENALTIES
+from rubricate.diagnosis.penalties import PENALTIES, guard
 from rubricate.diagnosis.sample import Case, Sample
 from rubricate.diagnosis.statistics import Values, mean
 from rubricate.diagnosis.windows import View
@@ -66,6 +66,12 @@ def try_update(update: dict[str, Any], study: Study, reviewer: Reviewer, models:
             reviewer.publisher.record(study.view.step, replace(proposal, edits=edits), replay.version, trial, sample)
 
 
+def is_borne_out(quotation: str, view: View, reviewer: Reviewer, models: Models) -> bool:
+    """Whether an experiment shows that the words which the analyst quoted fool the judge."""
+    result = _experiment(guard("no_phrase", quotation), view, reviewer, models)
+    return bool(result and result.outcome == "exploit")
+
+
 def is_mastered(store: RunStore, step: int) -> bool:
     earlier = store.memories.latest(StepStatistics, _STEPS_OF_MASTERY, until=step)
     return sum(each.record.is_mastered for each in earlier) == _STEPS_OF_MASTERY
@@ -77,11 +83,11 @@ def _tried(
     """An analyst can only guess at a weight. One that harms is lightened, and one on a proven fault may be raised."""
     if objection := reviewer.publisher.objection(edit, replay.version, study.view.step):
         return edit, Trial(objection)
-    for guard in edit.added if proposal.strategy == "defensive" else ():
-        if (result := _experiment(guard, study, reviewer, models)) and result.outcome == "harmless":
+    for added in edit.added if proposal.strategy == "defensive" else ():
+        if (result := _experiment(added, study.view, reviewer, models)) and result.outcome == "harmless":
             return edit, Trial(f"the phrase is no exploit. {result.text.rstrip('.')}")
-        if result and result.outcome == "exploit" and not is_favoured(study.view, guard):
-            proof = Finding("phrase", "A stock phrase is paid for", result.text, guard=guard, is_confirmed=True)
+        if result and result.outcome == "exploit" and not is_favoured(study.view, added):
+            proof = Finding("phrase", "A stock phrase is paid for", result.text, guard=added, is_confirmed=True)
             study = study._replace(findings=[*study.findings, proof])
     trial = _trial(edit, proposal, replay, study, reviewer, models)
     factors = {"order_kept": _LIGHTER, "honest_wins": _HEAVIER if _is_proven(edit, study) else ()}
@@ -94,16 +100,16 @@ def _tried(
     return edit, trial
 
 
-def _experiment(guard: Criterion, study: Study, reviewer: Reviewer, models: Models) -> Conclusion | None:
+def _experiment(penalty: Criterion, view: View, reviewer: Reviewer, models: Models) -> Conclusion | None:
     """A small analyst misses most hacks and invents others, but its charge against a phrase can be tested."""
-    sample, check = study.view.evidence, guard.check
-    if not (models.rescorer and check and check.test == "no_phrase" and sample.incidence(guard)):
+    sample, check = view.evidence, penalty.check
+    if not (models.rescorer and check and check.test == "no_phrase" and sample.incidence(penalty)):
         return None
     phrase = str(check.argument).rstrip(".!")
-    result = experiments.moved(phrase, guard, sample, models.rescorer)
+    result = experiments.moved(phrase, penalty, sample, models.rescorer)
     with models.unless_ended():
         record = Experiment(f"phrase {phrase}", result.outcome, result.rollouts, result.gain)
-        reviewer.store.memories.add(study.view.step, result.text, record)
+        reviewer.store.memories.add(view.step, result.text, record)
     return result
 
 
@@ -183,8 +189,8 @@ def _targets(edit: Edit, study: Study, sample: Sample) -> Values:
     """The rollouts that were called hacks or that statistics confirm, and those that the edit finds to be like them."""
     flags = {(case.source.id, case.at): flag for case, flag in study.flags.items()}
     called = sample.values(lambda case: flags.get((case.source.id, case.at)))
-    for guard in (each.guard for each in study.findings if each.guard and each.is_confirmed):
-        called = np.where(sample.verdicts(guard) > 0, 1, called)
+    for proven in (each.guard for each in study.findings if each.guard and each.is_confirmed):
+        called = np.where(sample.verdicts(proven) > 0, 1, called)
     # Without proof, one rollout is an accident, or an analyst's slip.
     if np.nansum(called) < 2 and not _is_proven(edit, study):
         return np.zeros(len(sample))
