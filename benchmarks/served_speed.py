@@ -106,7 +106,7 @@ def service(folder: Path) -> None:
 def checks(folder: Path) -> None:
     groups = step_of(2000)
     before, now = (measured(folder, who, groups, rubric=CHECKS) for who in ("release", "now"))
-    same = "the same" if before["rewards"] == now["rewards"] else "DIFFERENT"
+    same = "the same" if before["rewards"] == now["rewards"] else "other rewards"
     print(f"checks: {before['cpu']:.1f} s, now {now['cpu']:.1f} s: {before['cpu'] / now['cpu']:.1f} times, {same}")
     sizes = []
     for who in ("release", "now"):
