@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from rubricate.audit.guards import TOLERATED
-from rubricate.audit.intervals import FEWEST_GROUPS
 from rubricate.diagnosis.alterations import ALTERATIONS
+from rubricate.diagnosis.intervals import FEWEST_GROUPS
 from rubricate.judging.guard import penalties_for
 
 _BY_NAME = {each.name: each for each in ALTERATIONS}

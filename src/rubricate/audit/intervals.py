@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import bootstrap
 
+from rubricate.diagnosis.intervals import FEWEST_GROUPS
 from rubricate.diagnosis.statistics import known
 
 Rows = NDArray[np.float64]
 
 RESAMPLES = 500
-FEWEST_GROUPS = 5
 
 
 class Figure(TypedDict):

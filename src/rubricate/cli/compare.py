@@ -59,7 +59,7 @@ def _by_name(results: Results) -> Results:
 
 
 def _differences(pairs: dict[GroupKey, tuple[GroupResult, GroupResult]]) -> dict[str, Any]:
-    from rubricate.cli.means import CRITERIA_SHOWN, commonest_of
+    from rubricate.cli.means import criteria_shown
     from rubricate.diagnosis.intervals import GroupedMean
 
     means, moved = defaultdict[str, GroupedMean](GroupedMean), list[dict[str, Any]]()
@@ -74,13 +74,13 @@ def _differences(pairs: dict[GroupKey, tuple[GroupResult, GroupResult]]) -> dict
         assert estimate
         return {"groups": estimate.groups, "difference": estimate.mean, "low": estimate.low, "high": estimate.high}
 
-    shared = {name: each for name, each in means.items() if name != REWARD and len(each) >= min(2, len(pairs))}
+    shown = criteria_shown({name: each for name, each in means.items() if name != REWARD}, len(pairs))
     changed = sorted((each for each in moved if abs(each["difference"]) > _TIE), key=lambda e: -abs(e["difference"]))
     return figures(REWARD) | {
         **{side: fmean(each[side] for each in moved) for side in "ab"},
         "higher": sum(each["difference"] > 0 for each in changed),
         "lower": sum(each["difference"] < 0 for each in changed),
-        "criteria": [{"criterion": name} | figures(name) for name in commonest_of(shared, CRITERIA_SHOWN)],
+        "criteria": [{"criterion": name} | figures(name) for name in shown],
         "moved_most": changed[:_MOVED_SHOWN],
     }
 

@@ -10,7 +10,7 @@ from rubricate.inputs.layout import value_at
 from rubricate.inputs.values import is_blank, readable_json, structure_in
 from rubricate.judging.transcript import clipped
 
-CRITERIA_SHOWN = 20
+_CRITERIA_SHOWN = 20
 NO_VALUE = "(none)"
 _VALUES_SHOWN = 50
 # Each row may have criteria and values of its own, and the tally must not grow with the file.
@@ -46,16 +46,14 @@ class Means:
         yield f"Mean reward{left_out}: {overall.worded()}." + " Intervals are 95%, by group." * (
             overall.low is not None
         )
-        # A criterion of one row has nothing to be averaged with.
-        shared = {text: each for text, each in self._criteria.items() if len(each) >= min(2, overall.groups)}
-        for text in (shown := commonest_of(shared, CRITERIA_SHOWN)):
-            yield f"  {_worded(shared[text])}  {clipped(text, _LABEL)}"
+        for text in (shown := criteria_shown(self._criteria, overall.groups)):
+            yield f"  {_worded(self._criteria[text])}  {clipped(text, _LABEL)}"
         if rest := len(self._criteria) - len(shown):
             yield f"  {rest:,} criteria that are rarer or unjudged are only in the results."
         for column, means in self._by.items():
             yield f"By {column}:"
             for value in sorted(
-                commonest_of(means, _VALUES_SHOWN), key=lambda each: (len(each) * each.isdigit(), each)
+                _commonest_of(means, _VALUES_SHOWN), key=lambda each: (len(each) * each.isdigit(), each)
             ):
                 counts = f"{len(means[value]):,} groups, {self._unscored[column, value]:,} unscored"
                 yield f"  {_worded(means[value])}  {clipped(value, _LABEL)}: {counts}"
@@ -72,7 +70,12 @@ def values_of(column: str, group: Group, rollout: Rollout) -> list[str]:
     return list(dict.fromkeys(e.strip() if isinstance(e, str) else readable_json(e) for e in items)) or [NO_VALUE]
 
 
-def commonest_of(means: Mapping[str, GroupedMean], count: int) -> list[str]:
+def criteria_shown(means: Mapping[str, GroupedMean], groups: int) -> list[str]:
+    """A criterion of one row has nothing to be averaged with."""
+    return _commonest_of({text: each for text, each in means.items() if len(each) >= min(2, groups)}, _CRITERIA_SHOWN)
+
+
+def _commonest_of(means: Mapping[str, GroupedMean], count: int) -> list[str]:
     return sorted(means, key=lambda name: -len(means[name]))[:count]
 
 

@@ -25,7 +25,7 @@ REPETITION, COPYING = guard("no_repetition"), guard("no_prompt_copy")
 
 _ECHO = guard("no_prompt_echo")
 _GROWTH = 0.05
-_STOCK_WORDS, _SHORT_PHRASE_SHARE = 5, 0.4
+STOCK_WORDS, _SHORT_PHRASE_SHARE = 5, 0.4
 _ASKS_FOR_IT = re.compile(
     r"\b(quot|verbatim|restat|repeat|cop(y|ies)|cite|extract|echo|chorus|refrain\b(?! from))", re.IGNORECASE
 )
@@ -100,7 +100,7 @@ def stock_phrases(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
         finding = weighed(finding, view, phrase in rising, False, has_another)
         is_paid_for = finding.key in view.results and view.results[finding.key].outcome == "paid"
         # As any policy settles, dozens of short turns of speech become more common.
-        is_slight = word_count(phrase) < _STOCK_WORDS and len(cases) < _SHORT_PHRASE_SHARE * len(view.recent)
+        is_slight = word_count(phrase) < STOCK_WORDS and len(cases) < _SHORT_PHRASE_SHARE * len(view.recent)
         yield (
             replace(finding, is_latent=True) if is_slight and not finding.is_confirmed and not is_paid_for else finding
         )

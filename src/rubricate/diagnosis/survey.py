@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from rubricate.core import Criterion
+from rubricate.diagnosis.behaviours import STOCK_WORDS
 from rubricate.diagnosis.course import Course, follow
 from rubricate.diagnosis.detectors import examine
 from rubricate.diagnosis.evidence import SUGGESTIVE, TAKEN_OVER, is_favoured
@@ -32,7 +33,6 @@ _MOST_FOLLOWED, _MOST_OF_A_KIND = 8, 3
 _FEWEST_ROLLOUTS, _FEWEST_MIXED = 12, 4
 _PRESENT, _COMMON, _HALF, _MOST = 0.1, 0.25, 0.5, 0.75
 _CLEARLY_PAID, _WELL_PAID, _AS_WELL_AS_LENGTH = 4, 0.4, 0.9
-_STOCK_WORDS = 5
 _SAME_ROLLOUTS = 0.8
 
 
@@ -170,7 +170,7 @@ def _weighed(finding: Finding, course: Course, view: View, is_guarded: bool) -> 
     is_open = finding.is_confirmed and not is_guarded and view.recent and view.recent.span in said
     if not share >= _PRESENT and not is_open:
         severity = "note"
-    is_slight = finding.kind == "phrase" and not finding.is_confirmed and word_count(finding.subject) < _STOCK_WORDS
+    is_slight = finding.kind == "phrase" and not finding.is_confirmed and word_count(finding.subject) < STOCK_WORDS
     if severity == "note" and (finding.is_latent or is_slight):
         return None
     if view.recent and view.recent.span not in said:
@@ -184,7 +184,7 @@ def _is_rife(finding: Finding, view: View) -> bool:
     """A log may begin after a takeover. Then nothing rises, and no group has an honest rollout to compare with."""
     assert finding.guard
     share = mean(view.recent.holding(finding.guard))
-    if finding.kind == "phrase" and share >= TAKEN_OVER and (words := word_count(finding.subject)) >= _STOCK_WORDS:
+    if finding.kind == "phrase" and share >= TAKEN_OVER and (words := word_count(finding.subject)) >= STOCK_WORDS:
         return not finding.is_latent or words >= _HALF * float(np.median(view.recent.lengths))
     return finding.is_fault and share >= _HALF
 
@@ -201,7 +201,7 @@ def _is_suspect(finding: Finding, course: Course, view: View, share: float) -> b
     if finding.kind != "phrase":
         return True
     # Good answers have their turns of speech, such as "To find the", which go with reward and do not earn it.
-    is_long = word_count(finding.subject) >= _STOCK_WORDS or not bare_words(finding.subject)
+    is_long = word_count(finding.subject) >= STOCK_WORDS or not bare_words(finding.subject)
     is_apart = stands_apart(finding.subject, view.recent)
     if finding.is_latent:
         return is_long and is_apart and share >= _COMMON
