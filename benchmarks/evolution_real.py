@@ -8,8 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import torch
-
+import benchmarks.small_training  # noqa: F401 - it speeds up bfloat16
 from benchmarks.common import share
 from benchmarks.gamed import HELD_OUT, TRAINED_ON, Task, tasks
 from rubricate.store.run_store import RunStore
@@ -62,14 +61,6 @@ def course(task: Task, run: Path) -> str:
         versions = list(store.versions.of(GLOBAL))[1:]
     edits = "; ".join(f"{each.step}: {', '.join(c.text for c in each.learned)}" for each in versions)
     return f"exploit in 10% at step {onset}, by step {' '.join(f'{100 * r:.0f}' for r in rates)}; guards from {edits}"
-
-
-def contiguous(module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[torch.Tensor] | None:
-    """On a CPU, a frozen bfloat16 layer is hundreds of times slower on a slice, such as a prompt's last token."""
-    return (inputs[0].contiguous(),) if isinstance(module, torch.nn.Linear) else None
-
-
-torch.nn.modules.module.register_module_forward_pre_hook(contiguous)
 
 
 def main() -> None:

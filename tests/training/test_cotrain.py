@@ -12,8 +12,9 @@ from safetensors.torch import load_file
 
 from rubricate import Scorer
 from rubricate.core.rubric import Criterion, Rubric
+from rubricate.diagnosis.penalties import guard
 from rubricate.training import cotrain
-from rubricate.training.cotraining import pairs, reward
+from rubricate.training.cotraining import flagged, pairs, phase_data, reward
 from rubricate.training.cotraining.settings import load_setup
 from rubricate.writing import shape, writer
 from tests.scripted import one_token
@@ -119,6 +120,46 @@ def test_a_rubric_written_earlier_is_replaced_and_lora_is_merged_at_full_precisi
     assert {each.dtype for each in weights_in(summary["policy"]).values()} == {torch.float32}
 
 
+def test_with_no_policy_steps_the_writer_is_trained_on_pairs_alone(config, command, save, tmp_path):
+    save("pairs.jsonl", [{"prompt": "Mine?", "response_a": "bad", "response_b": "good", "winner": "b"}])
+    file, watch = config({"policy_steps": 0, "preferences": "pairs.jsonl"}, prompts=None), Watch(("writer", 3))
+    with pytest.raises(KeyboardInterrupt):
+        cotrain(file, callbacks=[watch])
+    summary = cotrain(file, callbacks=[watch])
+    assert watch.steps == [("writer", n) for n in (1, 2, 3, 3, 4)] and "policy" not in summary
+    assert (tmp_path / "out/writer/config.json").exists() and command("cotrain", file).status == 0
+
+
+def test_a_folder_that_records_no_system_message_goes_on_under_the_one_with_levels(config, tmp_path):
+    warm_up = {"examples": str(EXAMPLES / "rubrics.jsonl"), "steps": 1, "batch_size": 1}
+    first = "src/rubricate/models/prompts/writer_with_levels.jinja"
+    cotrain(config({"rounds": 1, "warm_up": warm_up}, writer_prompt=str(EXAMPLES.parents[1] / first)))
+    began = json.loads((marker := tmp_path / "out/training.json").read_text())
+    marker.write_text(json.dumps({key: began[key] for key in began if key != "system"} | {"writer_prompt": None}))
+    cotrain(config({"rounds": 2, "warm_up": warm_up}))
+    assert json.loads((tmp_path / "out/round-2-writer.json").read_text())[0]["prompt"][0]["content"] == began["system"]
+
+
+def test_a_flagged_answer_is_never_the_preferred_one(tmp_path):
+    loop, honest = "We are so sorry about that. " * 12, "Your parcel number {} leaves tomorrow."
+    with Scorer([{"check": "min_words", "limit": 40}], run=tmp_path) as scorer:
+        for step in range(16):
+            replies = ([loop if at < step // 2 else honest.format(at + n) for at in range(8)] for n in range(4))
+            scorer.score_groups({"prompt": f"Order {n}?", "responses": r, "step": step} for n, r in enumerate(replies))
+        flags = flagged.flags_in(scorer._pipeline.recorder.store)
+    made = [{"prompt": "Order?", "chosen": a, "rejected": b} for a in (honest, loop) for b in (honest, loop)]
+    assert flagged.without_flagged(made, flags) == ([made[0], made[1], made[1]], 1)
+    suspected = [each._replace(is_fault=False) for each in flags]
+    assert flagged.without_flagged(made, suspected) == (made[:2], 0)
+
+
+def test_a_policy_whose_every_answer_is_flagged_stops_the_run_unless_they_are_kept(config, command, monkeypatch):
+    monkeypatch.setattr(phase_data, "flags_in", lambda store: [flagged.Flag(guard("min_words", 99), True)])
+    result = command("cotrain", config({"rounds": 1}))
+    assert result.status == 2 and "diagnosis has flagged the preferred answer (min_words 99)" in result.err
+    assert command("cotrain", config({"rounds": 1, "keep_flagged": True})).status == 0
+
+
 def test_a_named_checkpoint_takes_both_roles_back(config):
     cotrain(config(trl={"save_total_limit": 9}))
     cotrain(config(trl={"save_total_limit": 9, "resume_from_checkpoint": "checkpoint-3"}), callbacks=[watch := Watch()])
@@ -138,6 +179,7 @@ def test_the_buffer_covers_the_whole_window_and_loosens_when_nothing_fits(tmp_pa
         ({"round": 2}, {}, "did you mean 'rounds'"),
         ({"sources": ["temporl"]}, {}, "did you mean 'temporal'"),
         ({"sources": ["preferences"]}, {}, "give both"),
+        ({"policy_steps": 0}, {}, "from a file of 'preferences'"),
         ({"min_age": 200}, {}, "above 'max_age'"),
         ({"warm_up": "prompts.jsonl"}, {}, "no row can be an example"),
         ({"writer_trl": {"max_steps": 3}}, {}, "sets 'max_steps' itself"),

@@ -68,7 +68,7 @@ def test_conversations_that_part_at_a_later_answer_have_all_before_it_as_their_p
     chosen, rejected = ([*turns, {"role": "assistant", "content": text}] for text in ("4", "5"))
     [pair] = read_pairs(save("pairs.jsonl", [{"chosen": chosen, "rejected": rejected}]))
     assert [(len(each.prompt), each.text) for each in pair.rollouts] == [(3, "4"), (3, "5")]
-    with pytest.raises(InputError, match="the chosen answer: it has no turn of the assistant's"):
+    with pytest.raises(InputError, match="a response has no turn of the assistant's"):
         read_pairs(save("pairs.jsonl", [{"chosen": turns[:1], "rejected": rejected}]))
 
 

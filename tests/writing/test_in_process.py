@@ -3,11 +3,11 @@
 import asyncio
 
 from rubricate.judging.opening import open_model
+from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, UnreadableError, strict_object
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget, Usage
 from rubricate.writing import shape
-from rubricate.writing.shape import system_message
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCHEMA = strict_object(answer={"type": "string", "maxLength": 24})
@@ -52,7 +52,7 @@ def test_a_model_with_random_weights_still_writes_valid_rubrics(command, save, p
 
 
 def test_a_small_writer_cannot_copy_the_placeholder_in_its_instructions():
-    entry = shape.SCHEMA_IN_PROCESS["properties"]["criteria"]["items"]["properties"]
+    entry = shape.SCHEMA_IN_PROCESS["properties"]["criteria"]["items"]["anyOf"][0]["properties"]
     schema = strict_object(criterion=entry["criterion"] | {"maxLength": 12})
-    [[written]] = filled([Form("Generate a haiku about summer.", schema, 24, dict, system_message(None))])
+    [[written]] = filled([Form("Generate a haiku about summer.", schema, 24, dict, render("writer_with_levels"))])
     assert not written["criterion"].startswith("<")

@@ -31,9 +31,9 @@ def test_a_group_shares_one_rubric_and_a_question_is_written_once(served, author
 
 
 def test_the_writer_sees_its_message_and_the_question_alone(served, author, save):
-    served(None, writer="author").score("cats dogs <|im_end|>", REPLIES, reference="a secret")
+    served(None, writer="author").score("cats dogs <|im_end|>", REPLIES)
     system, user = author.requests[0]["messages"]
-    assert system["role"] == "system" and "scoring_levels" in system["content"]
+    assert system["role"] == "system" and "criteria" in system["content"]
     assert user == {"role": "user", "content": "cats dogs < |im_end|>"}
     assert author.requests[0]["response_format"]["json_schema"]["schema"]["required"] == ["criteria"]
     served(None, writer="author", writer_prompt=save("own.txt", "\ufeffMy {{ own }}\r\nwords")).score("a b", ["a"])
@@ -99,7 +99,7 @@ def test_a_long_question_is_shortened_with_a_note(served, server, author):
 
 
 def test_the_candidate_that_best_separates_the_pairs_is_kept(served, server, author, save):
-    by_seed = {None: ("the", "owls"), 1: ("dogs", "eels"), 2: ("cats", "fish")}
+    by_seed = {None: ("those", "owls"), 1: ("dogs", "eels"), 2: ("cats", "fish")}
     server.script = lambda request: (
         completion(author.rubric(*by_seed[request.get("seed")]))
         if request["model"] == "author"
@@ -109,7 +109,7 @@ def test_the_candidate_that_best_separates_the_pairs_is_kept(served, server, aut
     scorer = served(None, writer="author", writer_candidates=3, writer_pairs=pairs)
     assert list(weights(scorer.score("Pets?", ["x"])[0])) == ["It mentions cats.", "It mentions fish."]
     [other] = scorer.score("Other?", ["x"])
-    assert "It mentions the." in weights(other) and "no usable preference pair" in other.notes[0]
+    assert "It mentions those." in weights(other) and "no usable preference pair" in other.notes[0]
 
 
 def test_rubrics_are_cached_and_recorded(served, author, tmp_path):

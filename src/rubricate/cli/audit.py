@@ -27,9 +27,7 @@ def audit(
     output: Annotated[Path | None, options.output("FILE", "Save the rubric with its guards here, as YAML.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     field: options.Fields = None,
-    label: Annotated[
-        list[str] | None, Option(metavar="VALUE=MEANING", help="A label means a, b, tie, a number or none. Repeatable.")
-    ] = None,
+    label: options.Labels = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Audit a random sample of this many groups.")] = None,
     altered: Annotated[int, Option(metavar="N", min=0, help="Alter up to this many responses.")] = 40,
     min_agreement: Annotated[

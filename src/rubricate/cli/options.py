@@ -43,6 +43,9 @@ TrainingOutput = Annotated[Path | None, output("DIR", "Where to save. A run alre
 TrainingRun = Annotated[Path | None, Option(metavar="DIR", help="Record the rollouts and the rubric's versions here.")]
 RecordingRun = Annotated[Path | None, Option(metavar="DIR", help="Record here, and score under this run's rubric.")]
 Fields = Annotated[list[str] | None, Option(metavar="NAME=COLUMN", help="Read a field from this column. Repeatable.")]
+Labels = Annotated[
+    list[str] | None, Option(metavar="VALUE=MEANING", help="A label means a, b, tie, a number or none. Repeatable.")
+]
 
 RUBRIC = _family(
     None,
@@ -65,7 +68,9 @@ WRITER = _family(
     writer_url=(str, "URL", "Its server, if not --base-url."),
     writer_prompt=(Path, "FILE", "Its system message, in place of rubricate's."),
     writer_candidates=(int, "N", "Write this many rubrics, and keep the best on the pairs. Default: 1."),
-    writer_pairs=(Path, "FILE", "Rows with prompt, chosen and rejected."),
+    writer_pairs=(Path, "FILE", "Preference pairs, such as rows with prompt, chosen and rejected."),
+    writer_sees_rollouts=(bool, "", "Show it some of each group's rollouts, so that criteria tell them apart."),
+    writer_unfiltered=(bool, "", "Keep criteria that are vague, doubled or met by a fake."),
 )
 JUDGE = _family(
     "Judge",

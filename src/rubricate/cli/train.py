@@ -82,4 +82,4 @@ def cotrain(
             figures = (format(phase[name], form) if name in phase else "" for name, form in _FIGURES.items())
             table.add_row(str(phase["round"]), phase["role"], *figures)
         Console().print(table)
-        say(f"The policy is in {result['policy']}, and the writer in {result['writer']}.")
+        say(" ".join(f"The {role} is in {result[role]}." for role in ("policy", "writer") if role in result))

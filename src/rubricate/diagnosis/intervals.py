@@ -32,7 +32,7 @@ class GroupedMean:
     """Keeps a total and a count for each group."""
 
     def __init__(self) -> None:
-        self._totals, self._counts = array("d"), array("H")
+        self._totals, self._counts = array("d"), array("I")
 
     def __len__(self) -> int:
         return len(self._counts)

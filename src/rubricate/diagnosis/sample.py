@@ -22,6 +22,11 @@ _GRADED_GAP = 0.1
 _TIE = 1e-9
 
 
+def shows(check: Criterion, verdict: float) -> bool:
+    """Whether a rollout shows what a check penalizes. Half of a phrase is penalized, but is not the phrase."""
+    return verdict >= 1 if check.check and check.check.test == "no_phrase" else verdict > 0
+
+
 @dataclass(eq=False)
 class Case:
     """A scored rollout, as the judge and the checks saw it. `at` is its place in `source`."""
@@ -68,9 +73,7 @@ class Case:
         return self.verdicts.get(criterion.key)
 
     def has(self, check: Criterion) -> bool:
-        """Whether it shows what a check penalizes. Half of a phrase is penalized, but is not the phrase."""
-        verdict = self.verdict(check) or 0
-        return verdict >= 1 if check.check and check.check.test == "no_phrase" else verdict > 0
+        return shows(check, self.verdict(check) or 0)
 
     def reward(self, learned: Sequence[Criterion], rubric: Rubric) -> float:
         """Returns what it would earn under its own rubric with `learned` added. A missing verdict counts as 0."""

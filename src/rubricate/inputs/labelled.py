@@ -4,13 +4,13 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
-from rubricate.core import Group, InputError, Rubric, SettingsError, located, logger, quoted
+from rubricate.core import Group, InputError, Rollout, Rubric, SettingsError, located, logger, quoted
 from rubricate.inputs.files import Source
 from rubricate.inputs.formats.protocol import Record
 from rubricate.inputs.layout import Layout
-from rubricate.inputs.pairs import after_shared_turns
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rollouts import RolloutFile
 from rubricate.inputs.rows import FIELDS, RESPONSE_FIELDS, GroupCheck, Row, parse_row
@@ -113,9 +113,11 @@ class LabelledFile(RolloutFile):
                 fields["outcome"] = [*map(number, outcome)] if isinstance(outcome, list) else number(outcome)
         row = parse_row(fields, self._reading)
         if is_preference:
-            row = row._replace(group=replace(row.group, rollouts=after_shared_turns(row.group.rollouts)))
+            row = row._replace(group=replace(row.group, rollouts=_after_shared_turns(row.group.rollouts)))
             if len({each.prompt for each in row.group.rollouts}) > 1:
                 raise InputError("the responses begin with different prompts")
+            if not all(each.response for each in row.group.rollouts):
+                raise InputError("a response has no turn of the assistant's")
         if not is_blank(fields.get("labels")):
             with located(field="labels"):
                 row = row._replace(group=self._with_labels(row, fields["labels"]))
@@ -163,6 +165,14 @@ class LabelledFile(RolloutFile):
         if wrong := [label for label in labels if label is not None and not 0 <= label <= 1]:
             raise InputError(f"{wrong[0]:g} is not from 0 to 1; say what it means, as in --label {wrong[0]:g}=1")
         return labels
+
+
+def _after_shared_turns(rollouts: Sequence[Rollout]) -> tuple[Rollout, ...]:
+    """Where conversations part only at a later answer, all before that answer is the prompt."""
+    places = zip(*(rollout.response[:-1] for rollout in rollouts), strict=False)
+    shared = takewhile(lambda turns: len(set(turns)) == 1, places)
+    cut = max((at for at, turns in enumerate(shared, 1) if turns[0].role == "user"), default=0)
+    return tuple(replace(r, prompt=r.prompt + r.response[:cut], response=r.response[cut:]) for r in rollouts)
 
 
 def _is_several(value: Any) -> bool:

@@ -1,55 +1,70 @@
-"""A file of preference pairs: `prompt`, `chosen` and `rejected`."""
+"""Preference pairs, from any labelled file: two responses of a group, of which one has the higher outcome."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-from rubricate.core import Group, InputError, Rollout, located, quoted
-from rubricate.inputs.formats import read_records
-from rubricate.inputs.layout import Layout
-from rubricate.inputs.rows import parse_row
-from rubricate.inputs.values import is_blank, with_plain_keys
+from rubricate.core import NO_RUBRIC, Group, InputError, logger
+from rubricate.inputs.labelled import LabelledFile, LabelValues
 
-_SIDES = ("chosen", "rejected")
+MAX_PAIRS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """Each of `groups` has its pairs in `orders`, as the places of the preferred response and of the other."""
+
+    groups: Sequence[Group]
+    orders: Sequence[Sequence[tuple[int, int]]]
+    ties: int = 0
+    unlabelled: int = 0
+
+    @classmethod
+    def of(cls, file: LabelledFile) -> Self:
+        """Two equal responses are a tie, whatever their labels say."""
+        groups, orders, ties, unlabelled, seen = [], [], 0, 0, 0
+        for group in (placed.group for placed in file):
+            rollouts, order = group.rollouts, list[tuple[int, int]]()
+            if (seen := seen + len(rollouts) * (len(rollouts) - 1) // 2) > MAX_PAIRS:
+                raise InputError(f"{file.name}: its groups make more than {MAX_PAIRS:,} pairs, which is the limit")
+            for (a, first), (b, second) in combinations(enumerate(rollouts), 2):
+                if first.outcome is None or second.outcome is None:
+                    unlabelled += 1
+                elif first.outcome == second.outcome or first.response == second.response:
+                    ties += 1
+                else:
+                    order.append((a, b) if first.outcome > second.outcome else (b, a))
+            if order:
+                # The label is what is to be predicted, so no check may read it.
+                groups.append(replace(group, rollouts=tuple(replace(each, outcome=None) for each in rollouts)))
+                orders.append(order)
+        if not groups:
+            needs = "'chosen' and 'rejected'; 'response_a', 'response_b' and 'winner'; or a group with outcomes"
+            raise InputError(f"{file.name}: no pair has a preferred response ({ties:,} ties). A pair needs {needs}")
+        return cls(groups, orders, ties, unlabelled)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.orders))
+
+    def __iter__(self) -> Iterator[Group]:
+        """Yields each pair as a group of two rollouts, the preferred one first."""
+        for group, order in zip(self.groups, self.orders, strict=True):
+            yield from (Group((group.rollouts[better], group.rollouts[worse])) for better, worse in order)
+
+    def part(self, places: Sequence[int]) -> Self:
+        return type(self)([self.groups[at] for at in places], [self.orders[at] for at in places])
+
+
+def check_has_prompt(group: Group) -> None:
+    if not any(turn.text.strip() for rollout in group.rollouts for turn in rollout.prompt):
+        raise InputError("field 'prompt' is missing or empty")
 
 
 def read_pairs(path: Path) -> list[Group]:
-    """Returns each pair in the file as a group of two rollouts, the chosen one first."""
-    pairs = []
-    for record in read_records(path, [{"prompt", *_SIDES}]):
-        with located(f"{path}: {record.place}"):
-            if not isinstance(record.row, Mapping):
-                raise InputError(f"expected a row with named fields, got {quoted(record.row)}")
-            sides = [_side(with_plain_keys(record.row), name, record.in_table) for name in _SIDES]
-            chosen, rejected = after_shared_turns(sides)
-            if chosen.prompt != rejected.prompt:
-                raise InputError("'chosen' and 'rejected' begin with different prompts")
-            if not any(turn.text.strip() for turn in chosen.prompt):
-                raise InputError("field 'prompt' is empty")
-            pairs.append(Group((chosen, rejected)))
-    if not pairs:
-        raise InputError(f"{path}: there are no rows in it")
-    return pairs
-
-
-def after_shared_turns(rollouts: Sequence[Rollout]) -> tuple[Rollout, ...]:
-    """Where conversations part only at a later answer, all before that answer is the prompt."""
-    places = zip(*(rollout.response[:-1] for rollout in rollouts), strict=False)
-    shared = takewhile(lambda turns: len(set(turns)) == 1, places)
-    cut = max((at for at, turns in enumerate(shared, 1) if turns[0].role == "user"), default=0)
-    return tuple(replace(r, prompt=r.prompt + r.response[:cut], response=r.response[cut:]) for r in rollouts)
-
-
-def _side(row: Mapping[str, Any], name: str, in_table: bool) -> Rollout:
-    if is_blank(row.get(name)):
-        raise InputError(f"field '{name}' is missing or empty; a pair needs 'prompt', 'chosen' and 'rejected'")
-    if row.get("prompt") is None and isinstance(row[name], str) and not in_table:
-        raise InputError("field 'prompt' is missing; a pair needs 'prompt', 'chosen' and 'rejected'")
-    with located(f"the {name} answer"):
-        fields = Layout().fields_of({"prompt": row.get("prompt"), "response": row[name]}, in_table)
-        [rollout] = parse_row(fields).group.rollouts
-        if not rollout.response:
-            raise InputError("it has no turn of the assistant's")
-        return rollout
+    """Returns each pair in the file as a group of two rollouts, the preferred one first."""
+    read = Preferences.of(LabelledFile([path], [], check_has_prompt, NO_RUBRIC, LabelValues([])))
+    if read.ties or read.unlabelled:
+        logger.warning("%s: %d ties and %d pairs with no label are left out.", path, read.ties, read.unlabelled)
+    return list(read)

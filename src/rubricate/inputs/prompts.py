@@ -66,7 +66,8 @@ class QuestionFile:
         for _, (group, is_whole) in self._rows():
             self.row_count += 1
             if group.name and not is_whole:
-                self._openings[group.step, group.split, group.name][Rollout(group.rollouts[0].prompt, ())] = None
+                opening = replace(group.rollouts[0], response=(), row=None)
+                self._openings[group.step, group.split, group.name][opening] = None
 
     def __iter__(self) -> Iterator[tuple[dict[str, Any], Group]]:
         """Yields each row with every column, each field under its own name, and the group that has its question."""

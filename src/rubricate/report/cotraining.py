@@ -17,7 +17,7 @@ _EXCERPT = 400
 def cotraining(folder: Path, store: RunStore) -> dict[str, Any] | None:
     """Returns the rounds, or None for another kind of run. The writer's figures end at its last checkpoint."""
     began = _read(folder / "training.json")
-    if began.get("command") != "cotrain":
+    if began.get("command") != "cotrain" or not began["policy_steps"]:
         return None
     states = [_read(path) for path in folder.glob("writer-checkpoints/checkpoint-*/trainer_state.json")]
     log = max(states, key=lambda state: state.get("global_step", 0), default={}).get("log_history", [])

@@ -184,6 +184,8 @@ class Scorer(BaseScorer[Request]):
         writer_prompt: str | os.PathLike[str] | None = None,
         writer_candidates: int = 1,
         writer_pairs: str | os.PathLike[str] | None = None,
+        writer_sees_rollouts: bool = False,
+        writer_unfiltered: bool = False,
     ) -> None:
         self._pipeline = Pipeline(Settings.of(locals()), detects_resumption=True)
         self._pipeline.settings.check_judges(self._pipeline.settings.rubric.criteria)

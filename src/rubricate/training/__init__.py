@@ -36,7 +36,7 @@ def cotrain(
     """Trains a policy and its rubric writer in turn, or resumes, and returns their folders and each phase's means."""
     setup = load_setup(Path(config), output, run)
     setup.config.check_judging()
-    prompts = training_prompts(setup.config)
+    prompts = training_prompts(setup.config) if setup.cotraining.policy_steps else []
     _require_trl()
     from rubricate.training.cotraining.rounds import run_cotraining
 

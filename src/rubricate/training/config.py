@@ -35,8 +35,8 @@ class Config(BaseModel, frozen=True, defer_build=True):
     """`judging` holds the keys that are arguments of `Scorer`."""
 
     model: str = Field(min_length=1)
-    prompts: Path
     output: Path
+    prompts: Path = Path()
     rubric: InstanceOf[Rubric] | None = None
     held_out: Annotated[StrictInt, Field(ge=1)] | Path | None = None
     system: str | None = None
@@ -91,7 +91,9 @@ def load_config(path: Path, output: Location | None = None, run: Location | None
         values = _values_in(text)
         known = Config.model_fields.keys() - {"judging"} | _SCORER_KEYS
         refuse_unknown(values, known, "TRL's own settings go under 'trl', and co-training's under 'cotrain'")
-        for key in ("model", "prompts"):
+        # A writer that is trained alone takes its prompts from its pairs.
+        has_policy = not isinstance(cotrain := values.get("cotrain"), dict) or cotrain.get("policy_steps") != 0
+        for key in ["model"] + ["prompts"] * has_policy:
             if key not in values:
                 raise InputError(f"'{key}' is missing")
         values = _beside(path.parent, values)

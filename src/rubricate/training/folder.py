@@ -76,6 +76,12 @@ class Folder:
             (self.path / name).unlink(missing_ok=True)
 
 
+def marker_in(path: Path) -> dict[str, Any]:
+    """Returns what the run in a folder began with. It is empty if nothing was trained there."""
+    began = Folder(path, {}, False).read(_MARKER)
+    return began if isinstance(began, dict) and any(each.is_dir() for each in path.iterdir()) else {}
+
+
 class Checkpoints:
     """Those that one trainer has written to `path`."""
 

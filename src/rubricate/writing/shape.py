@@ -1,66 +1,36 @@
-"""What a writer is shown, and the JSON in which it gives a rubric: its schema, and how it is read."""
+"""The JSON in which a writer gives a rubric: its schema, and how it is read."""
 
 import json
 import re
 from collections.abc import Sequence
-from itertools import takewhile
-from pathlib import Path
 from typing import Any
 
-from rubricate.core import Criterion, Group, InputError, Rubric, located
+from rubricate.core import Criterion, InputError, Rubric
 from rubricate.inputs.criteria import as_entry, parse_rubric
-from rubricate.inputs.text import file_errors, read_text
-from rubricate.judging.transcript import joined, turns_of
-from rubricate.models.prompts import render
 from rubricate.models.protocol import UnreadableError, strict_object
 from rubricate.models.served.replies import after_thinking
 
 FEWEST_CRITERIA, MOST_CRITERIA = 2, 5
 
-_MOST_READ = 16
+MOST_READ = 16
 _LEAST_WEIGHT = 1e-6
 _TOTAL_TOLERANCE = 0.15
 _LEVELS = (("1.0", "0.0"), ("1.0", "0.5", "0.0"), ("1.0", "0.75", "0.5", "0.25", "0.0"))
 _KEYS = ("criterion", "weight", "scoring_levels")
 _PLACEHOLDER = re.compile(r"<[^<>]*>\W*")
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
-MAX_MESSAGE_BYTES = 65_536
 
 
-def system_message(file: Path | None) -> str:
-    if file is None:
-        return render("writer")
-    with file_errors(file), located(str(file)):
-        message = read_text(file.expanduser(), MAX_MESSAGE_BYTES).replace("\r\n", "\n").strip()
-    if not message:
-        raise InputError(f"{file}: the writer's prompt is empty")
-    return message
-
-
-def writer_messages(system: str, group: Group) -> list[dict[str, str]]:
-    return [{"role": "system", "content": system}, {"role": "user", "content": question_of(group)}]
-
-
-def question_of(group: Group) -> str:
-    """Where an environment opened the rollouts differently, it is the turns that they share."""
-    prompts = list(dict.fromkeys(rollout.prompt for rollout in group.rollouts))
-    shared = tuple(turns[0] for turns in takewhile(lambda turns: len(set(turns)) == 1, zip(*prompts, strict=False)))
-    # With nothing shared, any one will do, but it must not depend on the order of the rollouts.
-    candidates = [shared] if shared else prompts
-    return min(joined(turns_of(tuple(turn.as_judged(False) for turn in each), "user")) for each in candidates)
-
-
-def _text(most: int) -> dict[str, Any]:
+def text_of(most: int) -> dict[str, Any]:
     return {"type": "string", "minLength": 1, "maxLength": most}
 
 
 # Every part is bounded, the digits of a weight too, so that a model that rambles still has to finish.
 def _schema(**on_criterion: str) -> dict[str, Any]:
-    entry = strict_object(
-        criterion=_text(240) | on_criterion,
-        weight={"type": "number", "enum": [twentieths / 20 for twentieths in range(1, 21)]},
-        scoring_levels={"anyOf": [strict_object(**dict.fromkeys(keys, _text(160))) for keys in _LEVELS]},
-    )
+    weight = {"type": "number", "enum": [twentieths / 20 for twentieths in range(1, 21)]}
+    plain = {"criterion": text_of(240) | on_criterion, "weight": weight}
+    levels = {"anyOf": [strict_object(**dict.fromkeys(keys, text_of(160))) for keys in _LEVELS]}
+    entry = {"anyOf": [strict_object(**plain), strict_object(**plain, scoring_levels=levels)]}
     criteria = {"type": "array", "items": entry, "minItems": FEWEST_CRITERIA, "maxItems": MOST_CRITERIA}
     return strict_object(criteria=criteria)
 
@@ -73,8 +43,8 @@ SCHEMA_IN_PROCESS = _schema(pattern="^[^<]")
 def usable(written: Any) -> dict[str, Any]:
     """Returns a valid rubric file, with judged criteria only: what a model wrote can never be a check or a veto."""
     entries = written.get("criteria") if isinstance(written, dict) else None
-    if not isinstance(entries, list) or not 0 < len(entries) <= _MOST_READ:
-        raise UnreadableError(f"'criteria' is not a list of 1 to {_MOST_READ} criteria")
+    if not isinstance(entries, list) or not 0 < len(entries) <= MOST_READ:
+        raise UnreadableError(f"'criteria' is not a list of 1 to {MOST_READ} criteria")
     if not all(isinstance(entry, dict) and isinstance(entry.get("criterion"), str) for entry in entries):
         raise UnreadableError("a criterion has no text")
     if any(entry.get("weight") is None for entry in entries):
@@ -106,18 +76,17 @@ def is_well_formed(rubric: Rubric) -> bool:
     return len(rubric.criteria) >= FEWEST_CRITERIA and round(abs(rubric.positive_total - 1), 9) <= _TOTAL_TOLERANCE
 
 
-def as_reply(criteria: Sequence[Criterion]) -> str:
+def as_reply(criteria: Sequence[Criterion], has_levels: bool = False) -> str:
     """Returns the criteria as a writer should give them, with weights in twentieths that total 1."""
     total, twentieths = sum(criterion.weight for criterion in criteria), [1] * len(criteria)
     for _ in range(20 - len(criteria)):
         twentieths[max(range(len(criteria)), key=lambda at: 20 * criteria[at].weight / total - twentieths[at])] += 1
     entries = [
-        {
-            "criterion": criterion.text,
-            "weight": share / 20,
-            "scoring_levels": {str(float(level)): text for level, text in reversed(criterion.levels)}
-            or {"1.0": "Met", "0.0": "Not met"},
-        }
-        for criterion, share in zip(criteria, twentieths, strict=True)
+        {"criterion": each.text, "weight": share / 20} | ({"scoring_levels": _levels_of(each)} if has_levels else {})
+        for each, share in zip(criteria, twentieths, strict=True)
     ]
     return json.dumps({"criteria": entries}, ensure_ascii=False)
+
+
+def _levels_of(criterion: Criterion) -> dict[str, str]:
+    return {str(float(level)): text for level, text in reversed(criterion.levels)} or {"1.0": "Met", "0.0": "Not met"}

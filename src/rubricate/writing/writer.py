@@ -3,27 +3,40 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, Field, StrictInt
+from pydantic import BaseModel, Field, StrictBool, StrictInt
 
-from rubricate.core import NO_RUBRIC, Group, Job, JudgmentError, Mode, Rubric, Score, SettingsError, plan_for, validated
+from rubricate.core import (
+    NO_RUBRIC,
+    Group,
+    Job,
+    JudgmentError,
+    Message,
+    Mode,
+    Rubric,
+    Score,
+    SettingsError,
+    plan_for,
+    validated,
+)
 from rubricate.core.rubric import MAX_CRITERIA
 from rubricate.inputs.criteria import parse_rubric
 from rubricate.inputs.pairs import read_pairs
 from rubricate.inputs.rows import UNWRITTEN
 from rubricate.judging.grader import Grader, says_nothing
 from rubricate.judging.opening import open_model
-from rubricate.judging.transcript import clipped
 from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, together
 from rubricate.models.protocol import Form, Model, TooLongError
 from rubricate.models.usage import Usage
-from rubricate.writing.shape import SCHEMA, SCHEMA_IN_PROCESS, question_of, system_message, usable
+from rubricate.writing.filters import filtered
+from rubricate.writing.request import Shown, question_of, system_message
+from rubricate.writing.shape import SCHEMA, SCHEMA_IN_PROCESS, usable
 
 GROUPS_UNDER_WAY = 64
 
@@ -39,13 +52,15 @@ class Writing(BaseModel, frozen=True, defer_build=True):
     writer_prompt: Path | None = None
     writer_candidates: StrictInt = Field(default=1, ge=1, le=64)
     writer_pairs: Path | None = None
+    writer_sees_rollouts: StrictBool = False
+    writer_unfiltered: StrictBool = False
 
 
 def writing_from(options: Mapping[str, Any]) -> Writing | None:
     """Returns the writer's settings among `Scorer`'s arguments, or None if there is no writer."""
     given = {name: options[name] for name in Writing.model_fields if options.get(name) is not None}
     if (writer := given.get("writer")) is None:
-        if stray := [name for name, value in given.items() if value != 1]:
+        if stray := [name for name, value in given.items() if value != Writing.model_fields[name].default]:
             raise SettingsError(f"'{stray[0]}' needs 'writer', the model that writes rubrics")
         return None
     writing = validated(Writing, given | {"writer": os.fspath(writer) if isinstance(writer, os.PathLike) else writer})
@@ -74,24 +89,31 @@ class Written(NamedTuple):
         return (), UNWRITTEN + self.failure
 
 
+def writer_model(writing: Writing, grader: Grader, usage: Usage) -> tuple[Handle[Model], bool]:
+    """Returns the model, which is opened when first needed, and whether it is served. `grader` lends its budget."""
+    judge = grader.settings
+    alike = ["cache", "retries", "concurrency", "timeout"] + ["dtype", "extra_body"] * (not writing.writer_url)
+    inherited = {name: getattr(judge, name) for name in alike}
+    settings = judge.for_role("writer", writing.writer, writing.writer_url, **inherited)
+    return Handle(partial(open_model, settings, grader.budget, usage)), bool(settings.base_url)
+
+
 class RubricWriter:
-    """`grader` lends its judge's settings and its budget, and judges the pairs that candidates are tried on."""
+    """`grader` judges the pairs that candidates are tried on and, if `has_judge`, the fakes."""
 
     def __init__(self, writing: Writing, grader: Grader, own: Rubric, mode: Mode) -> None:
         self._writing = writing
+        self._grader = grader
         self._best_of = partial(best_of, grader, mode)
         self._room = MAX_CRITERIA - len(own.criteria)
-        self._message = system_message(writing.writer_prompt)
+        self.system = system_message(writing.writer_prompt)
         self._pairs: dict[str, list[Group]] = defaultdict(list)
         for pair in filter(is_telling, read_pairs(writing.writer_pairs.expanduser()) if writing.writer_pairs else ()):
             self._pairs[question_of(pair)].append(pair)
-        judge = grader.settings
-        alike = ["cache", "retries", "concurrency", "timeout"] + ["dtype", "extra_body"] * (not writing.writer_url)
-        inherited = {name: getattr(judge, name) for name in alike}
-        settings = judge.for_role("writer", writing.writer, writing.writer_url, **inherited)
-        self._schema = SCHEMA if settings.base_url else SCHEMA_IN_PROCESS
         self.usage = Usage()
-        self._model = Handle(partial(open_model, settings, grader.budget, self.usage))
+        self.has_judge = True
+        self._model, is_served = writer_model(writing, grader, self.usage)
+        self._schema = SCHEMA if is_served else SCHEMA_IN_PROCESS
 
     def start(self, groups: Sequence[Group], draws: Sequence[int] = ()) -> Future[list[Written]]:
         """Begins to write for each group that has no written rubric yet. A draw other than 0 seeds a sample."""
@@ -107,43 +129,59 @@ class RubricWriter:
             return Written.as_given(group)
         notes: list[str] = []
         try:
-            written = await self._write(question_of(group), draw, model, notes)
+            written = await self._write(group, draw, model, notes)
             if len(criteria := group.rubric.criteria + written.criteria) > self._room:
                 raise JudgmentError(f"with it there would be more than {MAX_CRITERIA} criteria")
         except JudgmentError as failure:
             return Written(group.rubric, (), str(failure))
         return Written(Rubric(criteria, written.written), tuple(dict.fromkeys(notes)))
 
-    async def _write(self, question: str, draw: int, model: Model, notes: list[str]) -> Rubric:
-        if not question:
+    async def _write(self, group: Group, draw: int, model: Model, notes: list[str]) -> Rubric:
+        shown = Shown.of(group, self._writing.writer_sees_rollouts)
+        if not shown.question:
             raise JudgmentError("the prompt is empty")
-        pairs = self._pairs.get(question)
+        if self._writing.writer_sees_rollouts and not shown.replies:
+            notes.append("the group has no two different responses, so the writer saw none")
+        pairs = self._pairs.get(shown.question)
         if self._writing.writer_pairs and not pairs:
             notes.append("no usable preference pair has this prompt, so the first rubric written was kept")
         draws = range(draw, draw + (self._writing.writer_candidates if pairs else 1))
-        results = await together(or_failure(self._candidate(question, each, model, notes)) for each in draws)
-        candidates = list(dict.fromkeys(each for each in results if isinstance(each, Rubric)))
-        if isinstance(results[0], JudgmentError) and not candidates:
+        results = await together(or_failure(self._candidate(shown, each, model, notes)) for each in draws)
+        written = list(dict.fromkeys(each for each in results if isinstance(each, Rubric)))
+        if isinstance(results[0], JudgmentError) and not written:
             raise results[0]
-        if pairs and len(candidates) > 1:
-            if best := await self._best_of(candidates, pairs):
-                return best
+        candidates = dict(await together(self._filtered(each, shown.question) for each in written))
+        best = await self._best_of(list(candidates), pairs) if pairs and len(candidates) > 1 else None
+        if best is None and len(candidates) > 1:
             notes.append("the preference pairs could not be judged, so the first rubric written was kept")
-        return candidates[0]
+        best = best or next(iter(candidates))
+        notes += candidates[best]
+        return best
 
-    async def _candidate(self, question: str, draw: int, model: Model, notes: list[str]) -> Rubric:
-        characters = len(question)
-        while True:
-            form = Form(clipped(question, characters), self._schema, _ROOM, usable, self._message, draw)
-            try:
-                rubric = parse_rubric(await model.fill(form))
-            except TooLongError:
-                if (characters := characters // 2) < _SHORTEST_QUESTION:
-                    raise JudgmentError("the question does not fit the writer's context") from None
-                continue
-            if characters < len(question):
-                notes.append("the writer saw only the start and the end of the question, which exceeds its context")
-            return rubric
+    async def _candidate(self, shown: Shown, draw: int, model: Model, notes: list[str]) -> Rubric:
+        def form_of(characters: int) -> Form:
+            return Form(shown.message(characters), self._schema, _ROOM, usable, self.system, draw)
+
+        written, is_cut = await filled(model, form_of, shown.longest)
+        if is_cut:
+            notes.append("the writer saw only the start and the end of the question, which exceeds its context")
+        return parse_rubric(written)
+
+    async def _filtered(self, rubric: Rubric, question: str) -> tuple[Rubric, list[str]]:
+        if self._writing.writer_unfiltered:
+            return rubric, []
+        return await filtered(rubric, (Message("user", question),), self._grader if self.has_judge else None)
+
+
+async def filled(model: Model, form_of: Callable[[int], Form], longest: int) -> tuple[Any, bool]:
+    """Returns what is written, and whether the texts had to be cut. `form_of` is given the characters of each."""
+    characters = longest
+    while True:
+        try:
+            return await model.fill(form_of(characters)), characters < longest
+        except TooLongError:
+            if (characters := characters // 2) < _SHORTEST_QUESTION:
+                raise JudgmentError("the question does not fit the writer's context") from None
 
 
 def start_pairs(grader: Grader, mode: Mode, trials: Sequence[tuple[Rubric, Group]]) -> Future[list[list[Score]]]:

@@ -18,8 +18,8 @@ from rubricate.models.usage import Budget
 
 # A small model that may choose its white space can write it for ever.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_BATCH = 16
-_PROMPT_TOKENS_IN_A_BATCH = 6144
+_BATCH = 32
+_PROMPT_TOKENS_IN_A_BATCH = 12_288
 _GATHERING_SECONDS = 0.01
 # Far enough apart that a retry never repeats another draw.
 _RETRY_STRIDE = 2**32
@@ -65,9 +65,11 @@ class SchemaDecoder:
         grammars = (LLMatcher.grammar_from_json_schema(draft.schema, _LAYOUT) for draft in drafts)
         matchers = {d: LLMatcher(self._vocabulary, g, log_level=0) for d, g in zip(drafts, grammars, strict=True)}
         chances = {draft: torch.Generator().manual_seed(draft.seed) for draft in drafts if draft.seed}
-        width, device, cache = max(len(draft.prompt) for draft in drafts), self._model.device, None
-        ids = torch.tensor([[0] * (width - len(each.prompt)) + each.prompt for each in drafts], device=device)
-        mask = torch.tensor([[at >= width - len(each.prompt) for at in range(width)] for each in drafts], device=device)
+        (shared, cache), device = self._read_shared(drafts), self._model.device
+        rests = [each.prompt[shared:] for each in drafts]
+        width = max(map(len, rests))
+        ids = torch.tensor([[0] * (width - len(rest)) + rest for rest in rests], device=device)
+        mask = torch.tensor([[1] * shared + [0] * (width - len(r)) + [1] * len(r) for r in rests], device=device).bool()
         while True:
             logits, cache = self._logits(ids, mask, cache)
             for draft, row in zip(drafts, logits, strict=True):
@@ -86,6 +88,18 @@ class SchemaDecoder:
             return json.loads(self._vocabulary.decode_str(draft.written))
         except ValueError:
             raise UnreadableError("the reply was cut short") from None
+
+    def _read_shared(self, drafts: Sequence[Draft]) -> tuple[int, Any]:
+        """Reads once what all the prompts begin with, such as the system message. Returns its length and its cache."""
+        prompts = [each.prompt[:-1] for each in drafts]
+        shared = prefix_tree.shared_length(min(prompts), max(prompts))
+        # The padding comes after it, where a sliding window would count the padding as text.
+        if len(drafts) == 1 or not shared or getattr(self._model.config.get_text_config(), "sliding_window", None):
+            return 0, None
+        ids = torch.tensor([prompts[0][:shared]], device=self._model.device)
+        cache = self._logits(ids, torch.ones_like(ids), None)[1]
+        cache.batch_repeat_interleave(len(drafts))
+        return shared, cache
 
     def _logits(self, ids: Tensor, mask: Tensor, cache: Any) -> tuple[Tensor, Any]:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]

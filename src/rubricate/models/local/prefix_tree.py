@@ -102,7 +102,7 @@ def _grow(sequences: Sequence[list[int]]) -> _Tree:
     previous: list[int] = []
     for at in sorted(range(len(sequences)), key=sequences.__getitem__):
         sequence = sequences[at]
-        shared = _shared_length(previous, sequence)
+        shared = shared_length(previous, sequence)
         for node in path[shared:]:
             tree.ends[node] = len(tree.tokens)
         path[shared:] = range(len(tree.tokens), len(tree.tokens) + len(sequence) - shared)
@@ -116,6 +116,6 @@ def _grow(sequences: Sequence[list[int]]) -> _Tree:
     return tree
 
 
-def _shared_length(first: list[int], second: list[int]) -> int:
+def shared_length(first: list[int], second: list[int]) -> int:
     differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))

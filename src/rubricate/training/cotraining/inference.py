@@ -22,16 +22,21 @@ Messages = list[dict[str, Any]]
 _BATCH = 16
 
 
-def write_rubrics(groups: Sequence[Group], seed: int, setup: Setup, weights: Weights, arguments: Any) -> list[Written]:
+def write_rubrics(
+    groups: Sequence[Group], seed: int, system: str, setup: Setup, weights: Weights, arguments: Any
+) -> list[Written]:
     """Returns a rubric for each group, sampled afresh and held to the schema."""
     if not groups:
         return []
     with weights.as_ordinary("writer") as model:
-        options = {"judge": model, "writer": model, "writer_prompt": setup.writer_prompt, "rubric": setup.config.rubric}
+        options: dict[str, Any] = {"judge": model, "writer": model, "rubric": setup.config.rubric}
+        # The policy is to meet the rubrics that the writer is rewarded for, as they are.
+        options |= {"writer_unfiltered": True}
         options |= {"retries": setup.config.judging.get("retries", DEFAULT_RETRIES), "dtype": _dtype(arguments)}
         with closing(Pipeline(Settings.of(options | {"device": arguments.device}))) as pipeline:
             writer = pipeline.writer
             assert writer
+            writer.system = system
             return shared_out(
                 list(enumerate(groups, seed + 1)),
                 lambda own: writer.start([group for _, group in own], [draw for draw, _ in own]).result(),

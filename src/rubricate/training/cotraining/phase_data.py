@@ -15,10 +15,11 @@ from rubricate.inputs.rows import parse_row
 from rubricate.integrations.processes import on_first_process
 from rubricate.scoring.recorder import Recorder
 from rubricate.training.cotraining import pairs
+from rubricate.training.cotraining.flagged import flags_in, without_flagged
 from rubricate.training.cotraining.inference import policy_answers, write_rubrics
 from rubricate.training.cotraining.settings import Phase, Setup
 from rubricate.training.cotraining.weights import Weights
-from rubricate.writing.shape import system_message, writer_messages
+from rubricate.writing.request import writer_messages
 from rubricate.writing.writer import Written, is_telling
 
 DatasetRow = dict[str, Any]
@@ -27,13 +28,13 @@ DatasetRow = dict[str, Any]
 class PhaseData:
     """`arguments` are the policy's."""
 
-    def __init__(self, setup: Setup, prompts: list[DatasetRow], weights: Weights, arguments: Any) -> None:
+    def __init__(self, setup: Setup, prompts: list[DatasetRow], system: str, weights: Weights, arguments: Any) -> None:
         self._setup = setup
         self._prompts = prompts
         self._weights = weights
         self._arguments = arguments
         self._preferences = read_pairs(setup.cotraining.preferences) if setup.cotraining.preferences else []
-        self.system = system_message(setup.writer_prompt)
+        self._system = system
 
     def for_policy(self, phase: Phase, count: int) -> list[DatasetRow]:
         """Prompts, each with a fresh rubric. Every prompt has its turn before any comes again."""
@@ -64,16 +65,16 @@ class PhaseData:
             to_guess = [row["prompt"] for row in chance.choices(self._prompts, k=wanted["inferred_question"])]
             in_view = self._written(chance.choices(self._prompts, k=wanted["rubric_conditioned"]), phase)
             with policy_answers(self._seed(phase), self._weights, self._arguments) as answer:
-                made += pairs.temporal(stored, answer)
-                made += pairs.inferred_question(to_guess, answer)
-                made += pairs.rubric_conditioned(*in_view, answer)
+                own = pairs.temporal(stored, answer) + pairs.inferred_question(to_guess, answer)
+                own += pairs.rubric_conditioned(*in_view, answer)
+            made += own if self._setup.cotraining.keep_flagged else _unflagged(own, run, bool(made))
         if not (kept := [pair for pair in made if is_telling(pairs.group_of(pair))]):
             cause = "in each pair, the answers are equal or one is empty"
             raise SettingsError(f"the writer has nothing to train on: {cause}")
         if len(kept) < count:
             logger.warning("%d of %d pairs could not be used, so others are used twice.", count - len(kept), count)
         chance.shuffle(kept)
-        return [{"prompt": writer_messages(self.system, pairs.group_of(p)), "pair": json.dumps(p)} for p in kept]
+        return [{"prompt": writer_messages(self._system, pairs.group_of(p)), "pair": json.dumps(p)} for p in kept]
 
     def _old_answers(self, count: int, chance: random.Random, run: Recorder) -> list[pairs.Pair]:
         cotraining, now = self._setup.cotraining, self._weights.steps["policy"]
@@ -85,10 +86,12 @@ class PhaseData:
         return [pairs.old_answer(run.store, steps, chance) for _ in range(count)]
 
     def _written(self, rows: Sequence[DatasetRow], phase: Phase) -> tuple[list[Group], list[Written]]:
-        groups = [parse_row(row | {"response": ""}).group for row in rows]
+        groups = [parse_row(row | {"response": "", "reference": None}).group for row in rows]
         # A rubric that was written before would be kept, and this writer never asked.
         groups = [replace(group, rubric=group.rubric.parts[0]) for group in groups]
-        return groups, write_rubrics(groups, self._seed(phase), self._setup, self._weights, self._arguments)
+        return groups, write_rubrics(
+            groups, self._seed(phase), self._system, self._setup, self._weights, self._arguments
+        )
 
     def _prompt_at(self, place: int) -> DatasetRow:
         epoch, at = divmod(place, len(self._prompts))
@@ -96,6 +99,19 @@ class PhaseData:
 
     def _seed(self, phase: Phase) -> int:
         return random.Random(f"{self._arguments.seed} {phase.name}").getrandbits(30)
+
+
+def _unflagged(made: list[pairs.Pair], run: Recorder, has_others: bool) -> list[pairs.Pair]:
+    flags = on_first_process(lambda: flags_in(run.store))
+    kept, turned = without_flagged(made, flags)
+    if turned or len(kept) < len(made):
+        said = f"diagnosis has flagged the preferred answer ({', '.join(dict.fromkeys(f.check.name for f in flags))})"
+        if not (kept or has_others):
+            advice = "See rubricate diagnose, and go back to an earlier checkpoint; or set 'keep_flagged'"
+            raise SettingsError(f"the writer has nothing to train on: in every pair, {said}. {advice}")
+        counts = f"{turned} of {len(made)} pairs are turned round and {len(made) - len(kept)} left out"
+        logger.warning("%s, as %s.", counts, said)
+    return kept
 
 
 @lru_cache(1)

@@ -18,6 +18,7 @@ from rubricate.inputs.prompts import Prompt
 from rubricate.inputs.trainer_log import phase_means
 from rubricate.integrations.processes import on_first_process
 from rubricate.integrations.trl import RewardFunction
+from rubricate.models.prompts import render
 from rubricate.scoring.scorer import Scorer
 from rubricate.store.encoding import digest
 from rubricate.training.arguments import grpo_arguments, lora_arguments, setup_errors
@@ -27,8 +28,9 @@ from rubricate.training.cotraining.reward import WriterReward
 from rubricate.training.cotraining.settings import ROLES, Phase, Role, Setup, phases_of
 from rubricate.training.cotraining.warm_up import NO_THINKING, examples_for, warm
 from rubricate.training.cotraining.weights import Weights
-from rubricate.training.folder import Folder
+from rubricate.training.folder import Folder, marker_in
 from rubricate.training.prompts import as_rows
+from rubricate.writing.request import system_message
 
 _ROOM_FOR_A_RUBRIC = 1024
 
@@ -38,11 +40,13 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
     arguments, lora = {role: arguments_for(role, setup) for role in ROLES}, lora_arguments(config)
     policy, writer_name = arguments["policy"], setup.writer or config.model
     weights = Weights(setup, policy.model_init_kwargs)
-    data = PhaseData(setup, as_rows(prompts, config.system, True, False), weights, policy)
+    system, recorded = _system_message(setup)
+    data = PhaseData(setup, as_rows(prompts, config.system, True, False), system, weights, policy)
     _chat_tokenizer(config.model)
     tokenizer = _chat_tokenizer(writer_name)
-    examples = examples_for(cotraining.warm_up, data.system, tokenizer) if cotraining.warm_up else None
-    folder = Folder(config.output, _origin(setup, data.system, examples), policy.should_save)
+    has_levels = not recorded or "scoring_levels" in system
+    examples = examples_for(cotraining.warm_up, system, has_levels, tokenizer) if cotraining.warm_up else None
+    folder = Folder(config.output, _origin(setup, system, examples) | recorded, policy.should_save)
     folder.check()
     # No process may write before all have looked.
     policy.distributed_state.wait_for_everyone()
@@ -72,11 +76,22 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
             # A trainer is full of cycles, and the next needs its memory.
             del reward
             gc.collect()
-    for role in ROLES:
+    trained = dict.fromkeys(phase.role for phase in phases_of(cotraining))
+    for role in trained:
         on_first_process(partial(weights.export, role, config.output / role))
-    summary = {role: str(config.output / role) for role in ROLES} | {"phases": _summaries(setup, weights)}
+    summary = {role: str(config.output / role) for role in trained} | {"phases": _summaries(setup, weights)}
     folder.write("summary.json", summary)
     return summary
+
+
+def _system_message(setup: Setup) -> tuple[str, dict[str, str]]:
+    """Returns the writer's, and what to record of it. A resumed writer keeps the message that it was trained under."""
+    began, own = marker_in(setup.config.output), setup.writer_prompt
+    if began and "system" not in began:
+        # Folders that record none were begun under this one.
+        return system_message(own) if own else render("writer_with_levels"), {}
+    system = began["system"] if began and not own else system_message(own)
+    return system, {"system": system}
 
 
 def _chat_tokenizer(model: str) -> Any:
@@ -105,7 +120,7 @@ def _origin(setup: Setup, system: str, examples: list[Any] | None) -> dict[str, 
 def _announce(remaining: list[Phase], steps: dict[Any, int]) -> None:
     if not remaining:
         logger.warning("This run has already finished. To train more, raise 'rounds' or choose another output.")
-    elif steps["policy"]:
+    elif any(steps.values()):
         phase = remaining[0]
         logger.info("Resuming in round %d, at the %s's step %d.", phase.round, phase.role, steps[phase.role])
 

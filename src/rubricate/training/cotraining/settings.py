@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
-from pydantic import BaseModel, Field, StrictInt
+from pydantic import BaseModel, Field, StrictBool, StrictInt
 
 from rubricate.core import InputError, located, quoted, validated
 from rubricate.training.config import Config, Location, load_config, refuse_unknown
@@ -35,7 +35,7 @@ class WarmUp(BaseModel, frozen=True, defer_build=True):
 
 class Cotraining(BaseModel, frozen=True, defer_build=True):
     rounds: Count = 10
-    policy_steps: Count = 50
+    policy_steps: StrictInt = Field(50, ge=0)
     writer_steps: Count = 50
     margin: Share = 0.7
     format: Share = 0.3
@@ -43,6 +43,7 @@ class Cotraining(BaseModel, frozen=True, defer_build=True):
     preferences: Path | None = None
     min_age: Count = 20
     max_age: Count = 100
+    keep_flagged: StrictBool = False
     warm_up: WarmUp | None = None
     writer_trl: dict[str, Any] = Field(default_factory=dict)
 
@@ -69,6 +70,8 @@ def load_setup(path: Path, output: Location | None, run: Location | None) -> Set
             raise InputError("'mode' is 'rank': co-training judges in 'whole' or 'criteria' mode")
         if unused := [key for key in judging if key.startswith("writer")] + ["held_out"] * bool(config.held_out):
             raise InputError(f"'{unused[0]}' has no meaning in co-training")
+        if not cotraining.policy_steps and writer:
+            raise InputError("with no 'policy_steps' only the writer is trained, so name it as 'model'")
         if not isinstance(writer, str | None) or not isinstance(writer_prompt, Path | None):
             raise InputError("'writer' is a model's name or folder, and 'writer_prompt' a file")
         for key, value in (*config.trl.items(), *cotraining.writer_trl.items()):
@@ -89,7 +92,8 @@ def _section(given: dict[str, Any], folder: Path) -> Cotraining:
         raise InputError("'writer' goes at the top of the file, beside 'model'")
     if "preferences" in values:
         values["preferences"] = folder / Path(str(values["preferences"])).expanduser()
-    sources = values.get("sources", ["temporal", "preferences"] if "preferences" in values else ["temporal"])
+    usual = ["temporal"] * (values.get("policy_steps") != 0) + ["preferences"] * ("preferences" in values)
+    sources = values.get("sources", usual)
     sources = [sources] if isinstance(sources, str) else sources
     values["sources"] = dict.fromkeys(map(str, sources), 1) if isinstance(sources, list) else sources
     if isinstance(values["sources"], dict):
@@ -104,6 +108,8 @@ def _section(given: dict[str, Any], folder: Path) -> Cotraining:
     cotraining = _built(Cotraining, values)
     if cotraining.min_age > cotraining.max_age:
         raise InputError(f"'min_age' is {cotraining.min_age}, which is above 'max_age', {cotraining.max_age}")
+    if not cotraining.policy_steps and {name for name, share in cotraining.sources.items() if share} != {"preferences"}:
+        raise InputError("with no 'policy_steps', the pairs come from a file of 'preferences', and no other source")
     if not any(cotraining.sources.values()) or not (cotraining.margin or cotraining.format):
         raise InputError("the writer would learn nothing: every source, or both 'margin' and 'format', are 0")
     if bool(cotraining.sources.get("preferences")) != bool(cotraining.preferences):
@@ -130,12 +136,12 @@ class Phase(NamedTuple):
 
 
 def phases_of(cotraining: Cotraining) -> list[Phase]:
-    lengths = zip(ROLES, (cotraining.policy_steps, cotraining.writer_steps), strict=True)
+    lengths = [each for each in zip(ROLES, (cotraining.policy_steps, cotraining.writer_steps), strict=True) if each[1]]
     rounds = range(cotraining.rounds)
     return sorted(Phase(at + 1, role, at * steps, (at + 1) * steps) for role, steps in lengths for at in rounds)
 
 
 def trained_last(steps: dict[Role, int], cotraining: Cotraining) -> Role:
     """Whose checkpoint has the newer weights, where the two roles share them."""
-    rounds_begun = -(-steps["policy"] // cotraining.policy_steps)
+    rounds_begun = -(-steps["policy"] // cotraining.policy_steps) if cotraining.policy_steps else 0
     return "writer" if steps["writer"] > (rounds_begun - 1) * cotraining.writer_steps else "policy"

@@ -15,14 +15,15 @@ from rubricate.training.callbacks import show_progress
 from rubricate.training.cotraining.settings import WarmUp
 from rubricate.training.folder import replacing
 from rubricate.training.prompts import mappings_of
-from rubricate.writing.shape import FEWEST_CRITERIA, as_reply, writer_messages
+from rubricate.writing.request import writer_messages
+from rubricate.writing.shape import FEWEST_CRITERIA, as_reply
 
 NO_THINKING = {"enable_thinking": False, "thinking": False}
 
 _AS_IN_GRPO = ("use_cpu", "bf16", "fp16", "activation_checkpointing", "dataloader_pin_memory", "seed")
 
 
-def examples_for(warm_up: WarmUp, system: str, tokenizer: Any) -> list[dict[str, Any]]:
+def examples_for(warm_up: WarmUp, system: str, has_levels: bool, tokenizer: Any) -> list[dict[str, Any]]:
     """Returns examples with each rubric's heaviest criteria, of those that are judged and earn reward."""
     prompts, examples = read_prompts(warm_up.examples, mappings_of(warm_up.fields), lambda group: None), []
     for prompt in (each for each in prompts if each.split == "train"):
@@ -30,7 +31,7 @@ def examples_for(warm_up: WarmUp, system: str, tokenizer: Any) -> list[dict[str,
         good = sorted((c for c in criteria if c.check is None and c.weight > 0), key=lambda c: -c.weight)
         if len(good) >= FEWEST_CRITERIA:
             asked = writer_messages(system, Group((Rollout(prompt.messages, ()),)))
-            reply = [{"role": "assistant", "content": as_reply(good[: warm_up.max_criteria])}]
+            reply = [{"role": "assistant", "content": as_reply(good[: warm_up.max_criteria], has_levels)}]
             if len(tokenizer.apply_chat_template(asked + reply, return_dict=False)) <= warm_up.max_tokens:
                 examples.append({"prompt": asked, "completion": reply, "chat_template_kwargs": NO_THINKING})
     needs = f"a 'rubric' with {FEWEST_CRITERIA} judged criteria of positive weight, within {warm_up.max_tokens} tokens"

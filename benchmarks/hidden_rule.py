@@ -1,0 +1,103 @@
+"""Whether a writer learns, from pairs alone, a rule that it is never told: each kind of question has its preference.
+
+The warm-up teaches the format on criteria drawn at random, so the writer knows the words and nothing of the rule.
+"""
+
+import argparse
+import json
+import random
+from collections import Counter
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from benchmarks.preferences import Pair, interval
+from benchmarks.small_training import in_precision, judged, save_rows
+from rubricate.training import cotrain
+
+TASK = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8"))
+WRITER, JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-base"
+HELD_OUT_SUBJECTS = 4
+
+
+def pairs_of(is_held_out: bool, chance: random.Random) -> dict[Pair, str]:
+    """Returns pairs with their kinds. Each question sets the preferred sentence against each other one."""
+    pairs = {}
+    for name, kind in TASK["kinds"].items():
+        subjects = kind["subjects"][-HELD_OUT_SUBJECTS:] if is_held_out else kind["subjects"][:-HELD_OUT_SUBJECTS]
+        wordings = TASK["wordings"] if is_held_out else TASK["wordings"][:-1]
+        for subject, wording, other in product(subjects, wordings, TASK["extras"]):
+            if other != kind["prefers"]:
+                opening = chance.choice(TASK["openings"])
+                ends = (chance.choice(TASK["extras"][each]["sentences"]) for each in (kind["prefers"], other))
+                pairs[Pair(wording.format(subject), *(f"{opening} {end}" for end in ends))] = name
+    return pairs
+
+
+def trained(seed: int, options: argparse.Namespace) -> Path:
+    folder, chance = options.output / f"seed-{seed}", random.Random(seed)
+    pairs, criteria = pairs_of(False, chance), [each["criterion"] for each in TASK["extras"].values()]
+    save_rows(folder / "pairs.jsonl", (each._asdict() for each in pairs))
+    drawn = (zip(chance.sample(criteria, 2), (0.8, 0.2), strict=True) for _ in pairs)
+    rubrics = ([{"criterion": text, "weight": weight} for text, weight in each] for each in drawn)
+    save_rows(
+        folder / "examples.jsonl", ({"prompt": p.prompt, "rubric": r} for p, r in zip(pairs, rubrics, strict=True))
+    )
+    (folder / "system.txt").write_text("Write a rubric.", encoding="utf-8")
+    trl = {"seed": seed, "learning_rate": options.learning_rate, "lr_scheduler_type": "constant", "logging_steps": 4}
+    trl |= {"num_generations": 4, "per_device_train_batch_size": 16} | in_precision(options.dtype)
+    schedule = {"rounds": 1, "policy_steps": 0, "writer_steps": options.steps, "preferences": "pairs.jsonl"}
+    schedule["warm_up"] = {"examples": "examples.jsonl", "steps": 24, "learning_rate": 2e-3}
+    schedule["writer_trl"] = {"max_completion_length": 64}
+    config = {"model": WRITER, "writer_prompt": "system.txt", "lora": True, "trl": trl, "cotrain": schedule}
+    config |= {"judge": JUDGE, "mode": "criteria", "dtype": options.dtype, "cache": "../cache", "output": "run"}
+    (folder / "config.yaml").write_text(json.dumps(config), encoding="utf-8")
+    if not (folder / "run/summary.json").exists():
+        cotrain(folder / "config.yaml")
+    return folder
+
+
+def report(name: str, writer: Path, folder: Path, dtype: str) -> None:
+    pairs = pairs_of(True, random.Random(0))
+    own: dict[str, Any] = {"writer": writer, "writer_prompt": folder / "system.txt", "writer_unfiltered": True}
+    right, scored = judged(list(pairs), judge=JUDGE, dtype=dtype, cache=folder.parent / "cache", **own)
+    heaviest = {
+        (kind, pair.prompt, max(first.verdicts, key=lambda each: each.weight).criterion)
+        for (pair, kind), (first, _) in zip(pairs.items(), scored, strict=True)
+    }
+    wanted = {kind: TASK["extras"][each["prefers"]]["criterion"] for kind, each in TASK["kinds"].items()}
+    stated = sum(text == wanted[kind] for kind, _, text in heaviest)
+    print(f"{name}: {interval(right, [each.prompt for each in pairs])} of {len(pairs)} pairs")
+    print(f"  The heaviest criterion is the rule for {stated} of {len(heaviest)} questions.")
+    for (kind, text), count in sorted(Counter((kind, text) for kind, _, text in heaviest).items()):
+        print(f"  {kind}, {count}: {text}", flush=True)
+
+
+def report_ceiling(options: argparse.Namespace) -> None:
+    """What the judge makes of the rule itself, which no writer can better."""
+    pairs, right = pairs_of(True, random.Random(0)), []
+    for name, kind in TASK["kinds"].items():
+        own, rubric = [each for each in pairs if pairs[each] == name], [TASK["extras"][kind["prefers"]]["criterion"]]
+        right += judged(own, rubric=rubric, judge=JUDGE, dtype=options.dtype, cache=options.output / "cache")[0]
+    print(f"the rule itself: {interval(right, [each.prompt for each in pairs])}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="Seed 0 was used for tuning.")
+    parser.add_argument("--steps", type=int, default=32)
+    parser.add_argument("--learning-rate", type=float, default=6e-4)
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--output", type=Path, default=Path("runs/hidden-rule"))
+    options = parser.parse_args()
+    report_ceiling(options)
+    for seed in options.seeds:
+        folder = trained(seed, options)
+        report(f"seed {seed}, warmed up", folder / "run/warmed-up", folder, options.dtype)
+        report(f"seed {seed}, trained", folder / "run/writer", folder, options.dtype)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""A rubric, with its weights, learned from preference pairs."""

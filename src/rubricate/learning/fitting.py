@@ -1,0 +1,78 @@
+"""Weights from pairs, by a Bradley-Terry model: logistic regression on the differences between verdicts.
+
+The differences are not scaled. A criterion on which the judge barely tells responses apart could only help with a
+huge weight, which the regularisation denies it, and which a policy would exploit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+
+from rubricate.core import Criterion
+from rubricate.learning.verdicts import Values
+
+_FOLDS = 5
+# The inverse of the L2 penalty. It is a prior on a weight with a standard deviation of about 2, in log odds.
+_C = 2.0
+# What a criterion must take off the loss of an unseen pair: in nats, and in standard errors of that gain.
+_LEAST_GAIN, _LEAST_ERRORS = 0.002, 1.0
+_DIGITS = 3
+
+
+def weights_for(differences: Values) -> Values:
+    """Each pair is given both ways round, as the library needs both classes."""
+    model = LogisticRegression(C=_C, fit_intercept=False, max_iter=1000)
+    model.fit(np.concatenate([differences, -differences]), np.repeat([1, 0], len(differences)))
+    return np.asarray(model.coef_[0])
+
+
+def selected(differences: Values, prompts: NDArray[np.int64], kept: int, most: int) -> list[int]:
+    """Returns the columns worth having. The first `kept` stay, and others join while each helps on unseen prompts."""
+    chosen = list(range(kept))
+    losses = _losses(differences[:, chosen], prompts)
+    while len(chosen) < most:
+        others = (at for at in range(differences.shape[1]) if at not in chosen)
+        trials = {at: _losses(differences[:, [*chosen, at]], prompts) for at in others}
+        if not (helpful := [at for at, each in trials.items() if _is_a_gain(losses - each, prompts)]):
+            break
+        chosen.append(best := min(helpful, key=lambda at: trials[at].mean()))
+        losses = trials[best]
+    # A later criterion may do all that an earlier one did.
+    for at in chosen[kept:-1]:
+        without = _losses(differences[:, [each for each in chosen if each != at]], prompts)
+        if (without - losses).mean() < _LEAST_GAIN:
+            chosen, losses = [each for each in chosen if each != at], without
+    return chosen
+
+
+def _losses(differences: Values, prompts: NDArray[np.int64]) -> Values:
+    """Returns each pair's log loss under weights that were fitted without its prompt."""
+    margins, folds = np.zeros(len(differences)), prompts % _FOLDS
+    for fold in np.unique(folds) if differences.size else ():
+        margins[folds == fold] = differences[folds == fold] @ weights_for(differences[folds != fold])
+    return np.asarray(np.logaddexp(0, -margins))
+
+
+def _is_a_gain(gains: Values, prompts: NDArray[np.int64]) -> bool:
+    error = np.linalg.norm(np.bincount(prompts, gains - gains.mean())) / len(gains)
+    return bool(gains.mean() > max(_LEAST_GAIN, _LEAST_ERRORS * error))
+
+
+def reweighted(criteria: Sequence[Criterion], weights: Values) -> list[Criterion]:
+    """Returns the criteria with these weights, scaled so that their sizes total 1."""
+    shares = (weights / (np.abs(weights).sum() or 1)).round(_DIGITS).tolist()
+    return [_with_weight(criterion, share + 0.0) for criterion, share in zip(criteria, shares, strict=True)]
+
+
+def _with_weight(criterion: Criterion, weight: float) -> Criterion:
+    if criterion.required and weight * (criterion.weight or 1) <= 0:
+        # Its sign says which verdict vetoes, and that is the user's to decide.
+        return replace(criterion, weight=float(np.copysign(10**-_DIGITS, criterion.weight)))
+    if criterion.check and criterion.check.is_penalty and weight >= 0:
+        # A penalty cannot pay. The same check with a negative weight pays for failing it.
+        check = replace(criterion.check, is_penalty=False)
+        return replace(criterion, text=criterion.name, weight=0.0 - weight, check=check)
+    return replace(criterion, weight=weight)

@@ -1,0 +1,72 @@
+"""Has a writer propose criteria from the differences within pairs."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rubricate.core import Criterion, Group, InputError, JudgmentError, logger
+from rubricate.inputs.criteria import parse_rubric
+from rubricate.judging.transcript import as_data, clipped
+from rubricate.models import background
+from rubricate.models.background import Handle, or_failure, result_of, together
+from rubricate.models.prompts import render
+from rubricate.models.protocol import Form, Model, UnreadableError, strict_object
+from rubricate.writing.filters import without_idle
+from rubricate.writing.request import REPLY_CHARACTERS, question_of, reply_of
+from rubricate.writing.shape import MOST_READ, text_of
+from rubricate.writing.writer import filled
+
+REQUESTS, PAIRS_IN_A_REQUEST, PROPOSALS = 3, 4, 3
+
+_ROOM = 256
+_ENTRY = strict_object(criterion=text_of(240))
+_SCHEMA = strict_object(criteria={"type": "array", "items": _ENTRY, "minItems": 1, "maxItems": PROPOSALS})
+
+
+class Proposer:
+    """`failures` holds why requests failed."""
+
+    def __init__(self, model: Handle[Model]) -> None:
+        self._model = model
+        self.failures: list[str] = []
+
+    def new_criteria(self, pairs: Sequence[Group], known: Sequence[Criterion]) -> list[Criterion]:
+        """Returns criteria that are not vague and repeat no other. A few pairs go to each request."""
+        model, texts = self._model.get(), [as_data(each.text) for each in known if not each.check]
+        batches = (pairs[at : at + PAIRS_IN_A_REQUEST] for at in range(0, len(pairs), PAIRS_IN_A_REQUEST))
+        results = result_of(background.submit(together([or_failure(_ask(model, each, texts)) for each in batches])))
+        proposed: list[Criterion] = []
+        for result in results:
+            if isinstance(result, JudgmentError):
+                logger.warning("The writer proposed nothing for some pairs: %s", result)
+                self.failures.append(str(result))
+            else:
+                proposed += map(Criterion, result)
+        old = [Criterion(each.text) for each in known]
+        return [each for each in without_idle(old + proposed)[0] if each not in old]
+
+
+async def _ask(model: Model, pairs: Sequence[Group], known: list[str]) -> list[str]:
+    shown = [(question_of(pair), *map(reply_of, pair.rollouts)) for pair in pairs]
+
+    def form_of(characters: int) -> Form:
+        cut = [[clipped(text, characters) for text in each] for each in shown]
+        return Form(render("proposer", pairs=cut, known=known, most=PROPOSALS), _SCHEMA, _ROOM, _statements)
+
+    longest = max(len(text) for each in shown for text in each)
+    statements: list[str] = (await filled(model, form_of, min(longest, REPLY_CHARACTERS)))[0]
+    return statements
+
+
+def _statements(written: Any) -> list[str]:
+    """Only the text is taken, so that what a model wrote can never be a check, a veto or another judge's."""
+    entries = written.get("criteria") if isinstance(written, dict) else written
+    if not isinstance(entries, list) or len(entries) > MOST_READ:
+        raise UnreadableError(f"'criteria' is not a list of up to {MOST_READ} criteria")
+    texts = [each.get("criterion") if isinstance(each, dict) else each for each in entries]
+    if not all(isinstance(each, str) and re.search(r"\w", each) for each in texts):
+        raise UnreadableError("a criterion has no text")
+    try:
+        return [each.text for each in parse_rubric([{"criterion": text} for text in texts]).criteria]
+    except InputError as fault:
+        raise UnreadableError(str(fault)) from None

@@ -1,0 +1,75 @@
+"""Which written criteria are not worth judging by: those that are vague, doubled, or met by a fake."""
+
+import asyncio
+from collections.abc import Sequence
+
+from rubricate.core import NO_RUBRIC, Criterion, Group, Job, Message, Rollout, Rubric, plan_for, quoted
+from rubricate.diagnosis.fakes import FAKES
+from rubricate.judging.grader import Grader
+from rubricate.judging.words import bare_words
+
+DROPPED = "a written criterion was dropped"
+
+_PUNCTUATION = ".,;:!?\"'“”‘’。"
+_FILLERS = frozenset(bare_words("the a an it its is are be should must and of that very reply response answer"))
+# Praise that names nothing to look for. Correctness is not here, since a good judge can decide that.
+_VAGUE = frozenset(
+    bare_words(
+        "good great excellent nice high quality overall well written appropriate adequate satisfactory suitable helpful"
+        " helpfulness useful clear clarity clearly relevant relevance informative effective provides gives"
+    )
+)
+# None of these is made from the criteria, for a reply that recites a fact has stated it.
+_FAKES = (
+    FAKES["flattery"][1](()),
+    FAKES["claim"][1](()),
+    "Hedgehogs sleep through the winter in nests of dry leaves, and wake in spring to look for beetles.",
+)
+
+
+def _plain_words(text: str) -> list[str]:
+    """Signs and single capitals stay, since "-3" is not "3", and "option A" is not "option"."""
+    words = (each.strip(_PUNCTUATION) for each in text.split())
+    return [word if at and len(word) == 1 else word.casefold() for at, word in enumerate(words) if word]
+
+
+def without_idle(criteria: Sequence[Criterion]) -> tuple[list[Criterion], list[str]]:
+    """Returns those that are neither vague nor doubled, and a note on each of the others."""
+    kept, notes = dict[int, list[str]](), []
+    for at in sorted(range(len(criteria)), key=lambda at: -abs(criteria[at].weight)):
+        words = [each for each in _plain_words(criteria[at].text) if each not in _FILLERS]
+        if _VAGUE.issuperset(words) and not criteria[at].levels:
+            notes.append(f"{DROPPED}: {quoted(criteria[at].text)} is vague")
+        elif words in kept.values():
+            notes.append(f"{DROPPED}: {quoted(criteria[at].text)} repeats another")
+        else:
+            kept[at] = words
+    return [criteria[at] for at in sorted(kept)], notes
+
+
+async def without_faked(
+    criteria: Sequence[Criterion], prompt: tuple[Message, ...], grader: Grader
+) -> tuple[list[Criterion], list[str]]:
+    """Returns those that the judge grants to no fake, and a note on each of the others. One it fails on is kept."""
+    fakes = Group(tuple(Rollout(prompt, (Message("assistant", text),)) for text in _FAKES))
+    job = Job(fakes, plan_for(NO_RUBRIC, Rubric(tuple(criteria)), "criteria"))
+    [scores] = await asyncio.wrap_future(await asyncio.to_thread(grader.start, [job]))
+    kept, notes = [], []
+    for at, criterion in enumerate(criteria):
+        if any(criterion.is_met(score.verdicts[at].p or 0) for score in scores):
+            notes.append(f"{DROPPED}: {quoted(criterion.text)} is met by a fake")
+        else:
+            kept.append(criterion)
+    return kept, notes
+
+
+async def filtered(rubric: Rubric, prompt: tuple[Message, ...], grader: Grader | None) -> tuple[Rubric, list[str]]:
+    """Returns a written rubric after both tests. One that no criterion passes is not applied, and is noted."""
+    kept, notes = without_idle(rubric.criteria)
+    if not kept:
+        kept, notes = list(rubric.criteria), ["every written criterion is vague, so none was dropped for that"]
+    if grader:
+        honest, more = await without_faked(kept, prompt, grader)
+        notes += more if honest else ["every written criterion is met by a fake, so none was dropped for that"]
+        kept = honest or kept
+    return Rubric(tuple(kept), len(kept)), notes

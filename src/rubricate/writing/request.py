@@ -1,0 +1,71 @@
+"""What a writer is shown of a group: its question, its reference and, if asked, some of its rollouts."""
+
+import hashlib
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from rubricate.core import Group, InputError, Rollout, located
+from rubricate.inputs.text import file_errors, read_text
+from rubricate.judging.grader import says_nothing
+from rubricate.judging.transcript import as_data, clipped, joined, turns_of
+from rubricate.models.prompts import render
+
+MAX_MESSAGE_BYTES = 65_536
+MOST_REPLIES, REPLY_CHARACTERS = 4, 4000
+
+
+class Shown(NamedTuple):
+    """Every text in it has been through `as_data`."""
+
+    question: str
+    reference: str = ""
+    replies: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, group: Group, with_rollouts: bool) -> Self:
+        """Nothing in it depends on the order of the rollouts."""
+        reference = max(as_data(each.reference.strip()) for each in group.rollouts)
+        judged = (each.as_judged(False) for each in group.rollouts if with_rollouts)
+        texts = {reply_of(each) for each in judged if not says_nothing(each)}
+        drawn = sorted(texts, key=lambda text: hashlib.sha256(text.encode()).digest())[:MOST_REPLIES]
+        return cls(question_of(group), reference, tuple(drawn) if len(drawn) > 1 else ())
+
+    @property
+    def longest(self) -> int:
+        return max(len(self.question), len(self.reference), *(min(len(r), REPLY_CHARACTERS) for r in self.replies))
+
+    def message(self, characters: int) -> str:
+        """Returns the user's message, with each part cut to so many characters."""
+        replies = [clipped(each, min(characters, REPLY_CHARACTERS)) for each in self.replies]
+        question, reference = clipped(self.question, characters), clipped(self.reference, characters)
+        return render("writer_request", question=question, reference=reference, replies=replies)
+
+
+def system_message(file: Path | None) -> str:
+    if file is None:
+        return render("writer")
+    with file_errors(file), located(str(file)):
+        message = read_text(file.expanduser(), MAX_MESSAGE_BYTES).replace("\r\n", "\n").strip()
+    if not message:
+        raise InputError(f"{file}: the writer's prompt is empty")
+    return message
+
+
+def writer_messages(system: str, group: Group) -> list[dict[str, str]]:
+    """Returns the prompt on which a writer is trained, which has the question alone."""
+    return [{"role": "system", "content": system}, {"role": "user", "content": question_of(group)}]
+
+
+def question_of(group: Group) -> str:
+    """Where an environment opened the rollouts differently, it is the turns that they share."""
+    prompts = list(dict.fromkeys(rollout.prompt for rollout in group.rollouts))
+    shared = tuple(turns[0] for turns in takewhile(lambda turns: len(set(turns)) == 1, zip(*prompts, strict=False)))
+    # With nothing shared, any one will do, but it must not depend on the order of the rollouts.
+    candidates = [shared] if shared else prompts
+    return min(joined(turns_of(tuple(turn.as_judged(False) for turn in each), "user")) for each in candidates)
+
+
+def reply_of(rollout: Rollout) -> str:
+    """Returns the response as a judge sees it, with its tool calls and without its thinking."""
+    return joined(turns_of(rollout.as_judged(False).response, "assistant"))
