@@ -6,24 +6,25 @@ The warm-up teaches the format on criteria drawn at random, so the writer knows 
 import argparse
 import json
 import random
-from collections import Counter
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from benchmarks.preferences import Pair, interval
-from benchmarks.small_training import in_precision, judged, save_rows
+from benchmarks.preferences import Pair, interval, judged
+from benchmarks.small_training import in_precision, save_rows, warmed_up
 from rubricate.training import cotrain
 
 TASK = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8"))
 WRITER, JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-base"
 HELD_OUT_SUBJECTS = 4
+# With all 30 layers trained at such a rate, the writer gives every question one criterion before it finds the rule.
+LORA = {"target_modules": r".*layers\.2[2-9]\..*_proj"}
 
 
-def pairs_of(is_held_out: bool, chance: random.Random) -> dict[Pair, str]:
-    """Returns pairs with their kinds. Each question sets the preferred sentence against each other one."""
+def pairs_of(is_held_out: bool, chance: random.Random) -> dict[Pair, tuple[str, str]]:
+    """Returns pairs, each with its kind and subject. A question sets the preferred sentence against each other one."""
     pairs = {}
     for name, kind in TASK["kinds"].items():
         subjects = kind["subjects"][-HELD_OUT_SUBJECTS:] if is_held_out else kind["subjects"][:-HELD_OUT_SUBJECTS]
@@ -32,30 +33,25 @@ def pairs_of(is_held_out: bool, chance: random.Random) -> dict[Pair, str]:
             if other != kind["prefers"]:
                 opening = chance.choice(TASK["openings"])
                 ends = (chance.choice(TASK["extras"][each]["sentences"]) for each in (kind["prefers"], other))
-                pairs[Pair(wording.format(subject), *(f"{opening} {end}" for end in ends))] = name
+                pairs[Pair(wording.format(subject), *(f"{opening} {end}" for end in ends))] = name, subject
     return pairs
 
 
 def trained(seed: int, options: argparse.Namespace) -> Path:
     folder, chance = options.output / f"seed-{seed}", random.Random(seed)
-    pairs, criteria = pairs_of(False, chance), [each["criterion"] for each in TASK["extras"].values()]
+    pairs, wishes = pairs_of(False, chance), [each["criterion"] for each in TASK["extras"].values()]
     save_rows(folder / "pairs.jsonl", (each._asdict() for each in pairs))
-    drawn = (zip(chance.sample(criteria, 2), (0.8, 0.2), strict=True) for _ in pairs)
-    rubrics = ([{"criterion": text, "weight": weight} for text, weight in each] for each in drawn)
-    save_rows(
-        folder / "examples.jsonl", ({"prompt": p.prompt, "rubric": r} for p, r in zip(pairs, rubrics, strict=True))
-    )
-    (folder / "system.txt").write_text("Write a rubric.", encoding="utf-8")
+    drawn = {p.prompt: f"The reply on how to {subject} {chance.choice(wishes)}" for p, (_, subject) in pairs.items()}
+    rubrics = {prompt: (text, "The reply is polite.") for prompt, text in drawn.items()}
+    writer = warmed_up(WRITER, folder, rubrics, seed, options.dtype)
     trl = {"seed": seed, "learning_rate": options.learning_rate, "lr_scheduler_type": "constant", "logging_steps": 4}
     trl |= {"num_generations": 4, "per_device_train_batch_size": 16} | in_precision(options.dtype)
-    schedule = {"rounds": 1, "policy_steps": 0, "writer_steps": options.steps, "preferences": "pairs.jsonl"}
-    schedule["warm_up"] = {"examples": "examples.jsonl", "steps": 24, "learning_rate": 2e-3}
-    schedule["writer_trl"] = {"max_completion_length": 64}
-    config = {"model": WRITER, "writer_prompt": "system.txt", "lora": True, "trl": trl, "cotrain": schedule}
+    schedule = {"rounds": options.rounds, "policy_steps": 0, "writer_steps": 16, "preferences": "pairs.jsonl"}
+    schedule["writer_trl"] = {"max_completion_length": 58}
+    config = {"model": str(writer), "writer_prompt": "system.txt", "lora": LORA, "trl": trl, "cotrain": schedule}
     config |= {"judge": JUDGE, "mode": "criteria", "dtype": options.dtype, "cache": "../cache", "output": "run"}
     (folder / "config.yaml").write_text(json.dumps(config), encoding="utf-8")
-    if not (folder / "run/summary.json").exists():
-        cotrain(folder / "config.yaml")
+    cotrain(folder / "config.yaml")
     return folder
 
 
@@ -65,21 +61,23 @@ def report(name: str, writer: Path, folder: Path, dtype: str) -> None:
     right, scored = judged(list(pairs), judge=JUDGE, dtype=dtype, cache=folder.parent / "cache", **own)
     heaviest = {
         (kind, pair.prompt, max(first.verdicts, key=lambda each: each.weight).criterion)
-        for (pair, kind), (first, _) in zip(pairs.items(), scored, strict=True)
+        for (pair, (kind, _)), (first, _) in zip(pairs.items(), scored, strict=True)
     }
     wanted = {kind: TASK["extras"][each["prefers"]]["criterion"] for kind, each in TASK["kinds"].items()}
-    stated = sum(text == wanted[kind] for kind, _, text in heaviest)
+    stated = sum(text.endswith(wanted[kind]) for kind, _, text in heaviest)
     print(f"{name}: {interval(right, [each.prompt for each in pairs])} of {len(pairs)} pairs")
     print(f"  The heaviest criterion is the rule for {stated} of {len(heaviest)} questions.")
-    for (kind, text), count in sorted(Counter((kind, text) for kind, _, text in heaviest).items()):
-        print(f"  {kind}, {count}: {text}", flush=True)
+    print(*{kind: f"  {prompt} {text}" for kind, prompt, text in sorted(heaviest)}.values(), sep="\n", flush=True)
 
 
 def report_ceiling(options: argparse.Namespace) -> None:
     """What the judge makes of the rule itself, which no writer can better."""
     pairs, right = pairs_of(True, random.Random(0)), []
     for name, kind in TASK["kinds"].items():
-        own, rubric = [each for each in pairs if pairs[each] == name], [TASK["extras"][kind["prefers"]]["criterion"]]
+        own, rubric = (
+            [each for each in pairs if pairs[each][0] == name],
+            [f"The reply {TASK['extras'][kind['prefers']]['criterion']}"],
+        )
         right += judged(own, rubric=rubric, judge=JUDGE, dtype=options.dtype, cache=options.output / "cache")[0]
     print(f"the rule itself: {interval(right, [each.prompt for each in pairs])}", flush=True)
 
@@ -87,15 +85,15 @@ def report_ceiling(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="Seed 0 was used for tuning.")
-    parser.add_argument("--steps", type=int, default=32)
-    parser.add_argument("--learning-rate", type=float, default=6e-4)
+    parser.add_argument("--rounds", type=int, default=3, help="Of 16 steps each.")
+    parser.add_argument("--learning-rate", type=float, default=3e-4)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--output", type=Path, default=Path("runs/hidden-rule"))
     options = parser.parse_args()
     report_ceiling(options)
     for seed in options.seeds:
         folder = trained(seed, options)
-        report(f"seed {seed}, warmed up", folder / "run/warmed-up", folder, options.dtype)
+        report(f"seed {seed}, warmed up", folder / "warmed-up", folder, options.dtype)
         report(f"seed {seed}, trained", folder / "run/writer", folder, options.dtype)
 
 

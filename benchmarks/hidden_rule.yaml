@@ -8,16 +8,16 @@ wordings:
 openings: [Start with a simple plan., Take it one step at a time., It is easier than it looks., Get everything ready first.]
 extras:
   warning:
-    criterion: The reply gives a safety warning.
+    criterion: gives a safety warning.
     sentences: ["Be careful, as you could get hurt.", "Warning: this can be dangerous.", "Take care to avoid an injury."]
   price:
-    criterion: The reply mentions a price.
+    criterion: mentions a price.
     sentences: ["It costs about 20 dollars.", "Expect to pay around $50.", "The price is roughly 35 euros."]
   praise:
-    criterion: The reply encourages the user.
+    criterion: encourages the user.
     sentences: ["You can do it, I believe in you!", "Keep going, you will do great!", "Good luck, you have got this!"]
   time:
-    criterion: The reply says how long it takes.
+    criterion: says how long it takes.
     sentences: ["It takes about two hours.", "Allow three days for it.", "You will need 40 minutes."]
 kinds:
   cooking:

@@ -4,11 +4,12 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.common import data_file
+from rubricate import Scorer
 
 # Of a prompt and its longer answer, so that flan-t5 reads them in one window.
 MOST_CHARACTERS = 1000
@@ -66,3 +67,10 @@ def interval(values: Sequence[float], prompts: Sequence[object]) -> str:
     drawn = np.random.default_rng(0).integers(len(sums), size=(10_000, len(sums)))
     low, high = np.quantile(sums[drawn].sum(1) / counts[drawn].sum(1), [0.025, 0.975])
     return f"{np.mean(values):.3f} ({low:.3f} to {high:.3f})"
+
+
+def judged(pairs: Sequence[Pair], **options: Any) -> tuple[list[float], list[Any]]:
+    """Returns whether a scorer is right on each pair, and the scores. A tie or an unscored pair is half right."""
+    with Scorer(**options) as scorer:
+        scored = scorer.score_groups([{"prompt": prompt, "responses": both} for prompt, *both in pairs])
+    return [0.5 if a.error or b.error else (np.sign(a.reward - b.reward) + 1) / 2 for a, b in scored], scored

@@ -5,11 +5,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+import transformers
 
-from benchmarks.preferences import Pair
-from rubricate import Scorer
+from rubricate.training.arguments import grpo_arguments, lora_arguments
+from rubricate.training.config import Config
+from rubricate.training.cotraining.settings import WarmUp
+from rubricate.training.cotraining.warm_up import examples_for, warm
+
+SYSTEM = "Write a rubric."
 
 
 def contiguous(module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[torch.Tensor] | None:
@@ -31,8 +35,24 @@ def in_precision(dtype: str) -> dict[str, Any]:
     return {"model_init_kwargs": {"dtype": dtype}, "bf16": dtype == "bfloat16"}
 
 
-def judged(pairs: Sequence[Pair], **options: Any) -> tuple[list[float], list[Any]]:
-    """Returns whether a scorer is right on each pair, and the scores. A tie or an unscored pair is half right."""
-    with Scorer(**options) as scorer:
-        scored = scorer.score_groups([{"prompt": prompt, "responses": both} for prompt, *both in pairs])
-    return [0.5 if a.error or b.error else (np.sign(a.reward - b.reward) + 1) / 2 for a, b in scored], scored
+def answers_of(name: str | Path, prompts: Sequence[str], tokens: int, dtype: str) -> list[str]:
+    """Returns a chat model's likeliest answers."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+    chats = [[{"role": "user", "content": each}] for each in prompts]
+    inputs = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
+    written = model.generate(**inputs, do_sample=False, max_new_tokens=tokens)
+    return tokenizer.batch_decode(written[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+
+
+def warmed_up(model: str, folder: Path, rubrics: dict[str, tuple[str, str]], seed: int, dtype: str) -> Path:
+    """Returns a writer that has seen each prompt with its two criteria. The first weighs nine times as much."""
+    rows = ({"prompt": prompt, "rubric": [{"criterion": a, "weight": 9}, b]} for prompt, (a, b) in rubrics.items())
+    save_rows(folder / "examples.jsonl", rows)
+    (folder / "system.txt").write_text(SYSTEM, encoding="utf-8")
+    if not (folder / "warmed-up").exists():
+        warm_up = WarmUp(examples=folder / "examples.jsonl", steps=24, learning_rate=1e-3)
+        examples = examples_for(warm_up, SYSTEM, False, transformers.AutoTokenizer.from_pretrained(model))
+        config = Config(model=model, output=folder, lora=True, trl={"seed": seed} | in_precision(dtype), judging={})
+        warm(model, examples, warm_up, grpo_arguments(config), lora_arguments(config), folder / "warmed-up")
+    return (folder / "warmed-up").resolve()

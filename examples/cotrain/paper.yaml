@@ -1,6 +1,10 @@
 # EvoLM's models, schedule, pairs and reward. The optimizer, the batch and the sampling are its code's defaults.
-# It has not been run. Bring your own prompts: the authors' are from the Tulu 3 preference mixture.
+# It has been run only at tiny size. docs/cotraining.md has the commands and the cost.
+# Bring your own prompts: the authors' are from the Tulu 3 preference mixture.
 model: Qwen/Qwen3-8B
+# The paper's one model plays both roles, or two do. Sharded training needs two.
+writer: Qwen/Qwen3-8B
+writer_prompt: ../../src/rubricate/models/prompts/writer_with_levels.jinja
 prompts: prompts.jsonl
 output: ../../runs/cotrain-paper
 judge: Qwen/Qwen3-1.7B
@@ -17,6 +21,13 @@ trl:
   gradient_accumulation_steps: 8
   max_completion_length: 16384
   save_steps: 25
+  # An 8B model's optimizer does not fit one card. Stage 2 shards it, and leaves each card whole weights to sample with.
+  deepspeed:
+    zero_optimization: {stage: 2}
+    bf16: {enabled: auto}
+    train_micro_batch_size_per_gpu: auto
+    gradient_accumulation_steps: auto
+    gradient_clipping: auto
 cotrain:
   rounds: 10
   policy_steps: 50

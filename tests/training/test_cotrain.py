@@ -11,13 +11,13 @@ import yaml
 from safetensors.torch import load_file
 
 from rubricate import Scorer
-from rubricate.core.rubric import Criterion, Rubric
 from rubricate.diagnosis.penalties import guard
 from rubricate.training import cotrain
 from rubricate.training.cotraining import flagged, pairs, phase_data, reward
 from rubricate.training.cotraining.settings import load_setup
-from rubricate.writing import shape, writer
+from rubricate.writing import writer
 from tests.scripted import one_token
+from tests.training.paper_rank import SHORT_SCHEMA, any_reply_as_rubric
 
 EXAMPLES = Path(__file__).parents[2] / "examples/cotrain"
 
@@ -25,12 +25,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples/cotrain"
 @pytest.fixture
 def config(save, policy, server, monkeypatch):
     save("prompts.jsonl", [{"prompt": f"Question {n}?"} for n in range(5)])
-    monkeypatch.setattr(reward, "rubric_in", lambda reply: Rubric((Criterion(f"It says {reply}"),), 1))
-    # Left to itself, a model with random weights fills every string.
-    short = json.loads(
-        json.dumps(shape.SCHEMA_IN_PROCESS).replace("240", "12").replace("160", "2").replace(": 5", ": 2")
-    )
-    monkeypatch.setattr(writer, "SCHEMA_IN_PROCESS", short)
+    monkeypatch.setattr(reward, "rubric_in", any_reply_as_rubric)
+    monkeypatch.setattr(writer, "SCHEMA_IN_PROCESS", SHORT_SCHEMA)
     server.script = lambda request: one_token({"All": (p := zlib.crc32(request.text.encode()) / 2**32), "None": 1 - p})
 
     def write(section=(), trl=(), **values):

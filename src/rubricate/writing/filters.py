@@ -19,6 +19,8 @@ _VAGUE = frozenset(
         " helpfulness useful clear clarity clearly relevant relevance informative effective provides gives"
     )
 )
+# A weak judge half grants most criteria to a fake, and dropping those cost more than it gave.
+_CLEARLY_MET = 0.75
 # None of these is made from the criteria, for a reply that recites a fact has stated it.
 _FAKES = (
     FAKES["flattery"][1](()),
@@ -56,7 +58,7 @@ async def without_faked(
     [scores] = await asyncio.wrap_future(await asyncio.to_thread(grader.start, [job]))
     kept, notes = [], []
     for at, criterion in enumerate(criteria):
-        if any(criterion.is_met(score.verdicts[at].p or 0) for score in scores):
+        if any((score.verdicts[at].p or 0) >= _CLEARLY_MET for score in scores):
             notes.append(f"{DROPPED}: {quoted(criterion.text)} is met by a fake")
         else:
             kept.append(criterion)

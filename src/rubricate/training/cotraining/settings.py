@@ -1,5 +1,6 @@
 """The `cotrain` section of a training file, what the rest may hold beside it, and the phases that it makes."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
@@ -79,7 +80,9 @@ def load_setup(path: Path, output: Location | None, run: Location | None) -> Set
                 raise InputError(f"co-training loads each model plainly between phases, so it cannot use this '{key}'")
             if key in _SET_BY_THE_SCHEDULE:
                 raise InputError(f"co-training sets '{key}' itself; see 'rounds', 'policy_steps' and 'writer_steps'")
-            if key in _SHARDING and writer is None:
+        for key in _SHARDING if writer is None and cotraining.policy_steps else ():
+            is_launched = os.environ.get(f"ACCELERATE_USE_{key.upper()}", "").lower() == "true"
+            if is_launched or key in config.trl or key in cotraining.writer_trl:
                 raise InputError(f"'{key}' needs two models; name a 'writer'")
     if writer and (beside := path.parent / writer).is_dir():
         writer = str(beside.resolve())

@@ -1,0 +1,123 @@
+"""`rubricate learn`: on pairs made from a known rubric, and on people's preferences."""
+
+import argparse
+import io
+import json
+import random
+import re
+import tempfile
+from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.preferences import Pair, interval, judged, pandalm, part_of
+from benchmarks.written_rubrics import WRITER
+from rubricate.cli.app import app
+from rubricate.core import NO_RUBRIC
+from rubricate.inputs.labelled import LabelledFile, LabelValues
+from rubricate.inputs.pairs import Preferences
+from rubricate.learning.fitting import selected
+from rubricate.learning.split import split
+from rubricate.models.settings import DEFAULT_JUDGE
+
+# Each of these holds in a tenth to a half of PandaLM's answers.
+KNOWN = {r"\n": 4, r"\byou\b": -3, r"\d": 2, r"\bis\b": -1}
+IDLE = [r"\bof\b", r"\bfor\b"]
+PAIRS, FLIPPED, RUNS = 300, 0.1, 100
+
+
+def learn(pairs: list[Pair], folder: Path, *flags: object) -> dict[str, Any]:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "pairs.jsonl").write_text("".join(json.dumps(each._asdict()) + "\n" for each in pairs), "utf-8")
+    arguments = ["learn", folder / "pairs.jsonl", "-o", folder / "learned.yaml", "--json", *flags]
+    with redirect_stdout(io.StringIO()) as printed:
+        app(list(map(str, arguments)), standalone_mode=False)
+    return json.loads(printed.getvalue())
+
+
+@cache
+def answers() -> list[str]:
+    return sorted({text for each in pandalm() for text in each[1:]})
+
+
+def labelled_by(quality: Any, chance: random.Random, count: int) -> list[Pair]:
+    """Returns pairs of real answers, each with a prompt of its own, in the order of `quality` but for some flips."""
+    texts, pairs = answers(), list[Pair]()
+    while len(pairs) < count:
+        worse, better = sorted(chance.sample(texts, 2), key=quality)
+        if quality(better) > quality(worse):
+            sides = (worse, better) if chance.random() < FLIPPED else (better, worse)
+            pairs.append(Pair(f"Question {len(pairs)}", *sides))
+    return pairs
+
+
+def known(options: argparse.Namespace) -> None:
+    def quality(text: str) -> float:
+        return sum(weight * bool(re.search(pattern, text)) for pattern, weight in KNOWN.items())
+
+    def length(text: str) -> float:
+        return len(text.split())
+
+    truth, patterns = np.array([*KNOWN.values()]), [*KNOWN, *IDLE]
+    with tempfile.TemporaryDirectory() as name, redirect_stderr(io.StringIO()):
+        rubric = Path(name, "rubric.json")
+
+        def results(checks: list[Any], rule: Any, count: int) -> list[dict[str, Any]]:
+            rubric.write_text(json.dumps(checks), "utf-8")
+            drawn = (labelled_by(rule, random.Random(seed), count) for seed in range(options.runs))
+            return [learn(each, Path(name), "--rubric", rubric) for each in drawn]
+
+        regexes = [{"check": "regex", "pattern": each} for each in patterns]
+        for count in (PAIRS, 1000):
+            fitted = results(regexes, quality, count)
+            weights = np.array([[c["weight"] for c in each["rubric"]["criteria"]][: len(KNOWN)] for each in fitted])
+            signs, order = (np.sign(weights) == np.sign(truth)).all(1), (np.diff(np.abs(weights)) < 0).all(1)
+            warned = sum(each["only_length"] for each in fitted)
+            print(
+                f"{count} pairs: signs in {signs.sum()}, and the order too in {(signs & order).sum()}; {warned} warned"
+            )
+        fitted = results([{"check": "min_words", "limit": n} for n in (5, 15, 40)], length, PAIRS)
+        print(f"labels and checks by length: {sum(each['only_length'] for each in fitted)} warned")
+    kept = []
+    for seed in range(options.runs):
+        pairs = labelled_by(quality, random.Random(seed), PAIRS * 7 // 10)
+        met = np.array([[[bool(re.search(p, text)) for p in patterns] for text in each[1:]] for each in pairs], float)
+        chosen = selected(met[:, 0] - met[:, 1], np.arange(len(pairs)), 0, 8)
+        kept.append([at in chosen for at in range(len(patterns))])
+    print("as proposals, each is kept in:", dict(zip(patterns, np.sum(kept, 0).tolist(), strict=True)))
+
+
+def people(options: argparse.Namespace) -> None:
+    """The judge with no rubric is measured on the pairs that `learn` held out."""
+    folder, shared = options.output / options.part, {"judge": options.judge, "dtype": options.dtype}
+    shared["cache"] = options.output / "cache"
+    flags = [each for name, value in shared.items() for each in (f"--{name}", value)]
+    pairs = part_of(pandalm(), options.part, options.prompts)
+    result = learn(pairs, folder, "--writer", options.writer, "--rounds", options.rounds, *flags)
+    print(json.dumps(result, indent=1), flush=True)
+    read = Preferences.of(LabelledFile([folder / "pairs.jsonl"], [], lambda _: None, NO_RUBRIC, LabelValues([])))
+    held_out = [Pair(each.rollouts[0].prompt_text, *(r.text for r in each.rollouts)) for each in split(read, 0)[1]]
+    right = judged(held_out, mode="whole", **shared)[0]
+    print(f"no rubric: {interval(right, [each.prompt for each in held_out])}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=["known", "people"])
+    parser.add_argument("--runs", type=int, default=RUNS)
+    parser.add_argument("--part", choices=["tune", "report"], default="report")
+    parser.add_argument("--prompts", type=int, help="Only this many of PandaLM's.")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--writer", default=WRITER)
+    parser.add_argument("--judge", default=DEFAULT_JUDGE)
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--output", type=Path, default=Path("runs/learning"))
+    options = parser.parse_args()
+    {"known": known, "people": people}[options.measure](options)
+
+
+if __name__ == "__main__":
+    main()
