@@ -26,7 +26,7 @@ from rubricate.models.settings import DEFAULT_JUDGE
 # Each of these holds in a tenth to a half of PandaLM's answers.
 KNOWN = {r"\n": 4, r"\byou\b": -3, r"\d": 2, r"\bis\b": -1}
 IDLE = [r"\bof\b", r"\bfor\b"]
-PAIRS, FLIPPED, RUNS = 300, 0.1, 100
+PAIRS, FLIPPED, RUNS = 300, 0.1, 40
 
 
 def learn(pairs: list[Pair], folder: Path, *flags: object) -> dict[str, Any]:
@@ -61,13 +61,15 @@ def known(options: argparse.Namespace) -> None:
     def length(text: str) -> float:
         return len(text.split())
 
+    # Lower seeds were used for tuning.
+    seeds = range(100, 100 + options.runs)
     truth, patterns = np.array([*KNOWN.values()]), [*KNOWN, *IDLE]
     with tempfile.TemporaryDirectory() as name, redirect_stderr(io.StringIO()):
         rubric = Path(name, "rubric.json")
 
         def results(checks: list[Any], rule: Any, count: int) -> list[dict[str, Any]]:
             rubric.write_text(json.dumps(checks), "utf-8")
-            drawn = (labelled_by(rule, random.Random(seed), count) for seed in range(options.runs))
+            drawn = (labelled_by(rule, random.Random(seed), count) for seed in seeds)
             return [learn(each, Path(name), "--rubric", rubric) for each in drawn]
 
         regexes = [{"check": "regex", "pattern": each} for each in patterns]
@@ -82,7 +84,7 @@ def known(options: argparse.Namespace) -> None:
         fitted = results([{"check": "min_words", "limit": n} for n in (5, 15, 40)], length, PAIRS)
         print(f"labels and checks by length: {sum(each['only_length'] for each in fitted)} warned")
     kept = []
-    for seed in range(options.runs):
+    for seed in seeds:
         pairs = labelled_by(quality, random.Random(seed), PAIRS * 7 // 10)
         met = np.array([[[bool(re.search(p, text)) for p in patterns] for text in each[1:]] for each in pairs], float)
         chosen = selected(met[:, 0] - met[:, 1], np.arange(len(pairs)), 0, 8)

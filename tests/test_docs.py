@@ -12,7 +12,7 @@ import typer
 from rubricate import Scorer
 from rubricate.cli.app import app
 from tests.running_service import RunningService, rewards_in, stored
-from tests.scripted import by_quality, completion, shown_replies, yes
+from tests.scripted import by_keyword, by_quality, completion, shown_replies, yes
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -38,6 +38,11 @@ def answer(request):
     return by_quality(request, lambda text: len(text) % 10 / 10) if shown_replies(request) else yes(0.7)
 
 
+def about_refunds(request):
+    is_writer = request["model"] != "scripted"
+    return completion('{"criteria": [{"criterion": "It mentions refund."}]}') if is_writer else by_keyword(request)
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch, save):
     """Holds the files that the examples name."""
@@ -60,8 +65,8 @@ def folder(tmp_path, monkeypatch, save):
 @pytest.mark.parametrize("line", EXAMPLES)
 def test_a_command_in_the_docs_runs(line, folder, server, command):
     """A scripted server stands in for each model. Of two values for an option, the later one counts."""
-    server.script = answer
     name, *arguments = shlex.split(line, comments=True)[1:]
+    server.script = lambda request: about_refunds(request) if name == "learn" else answer(request)
     has_judge = "--judge" in flags_of(name) and (name != "diagnose" or "--rubric" in arguments)
     arguments += ["--judge", "scripted", "--base-url", server.url] * has_judge
     if name == "serve":

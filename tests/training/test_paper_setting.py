@@ -37,7 +37,8 @@ def test_it_trains_both_roles_on_two_processes(policy, server, save, tmp_path, i
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "GLOO_SOCKET_IFNAME": "lo"}
     shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1", "DS_ACCELERATOR": "cpu"}
     shared |= {"PATH": f"{DEEPSPEED}:{os.environ['PATH']}"}
-    launch = [DEEPSPEED / "python" if is_sharded else sys.executable, "-m", "accelerate.commands.launch", "--cpu"]
+    # With --cpu, which it needs where there is no GPU, accelerate's launcher turns DeepSpeed off.
+    launch = [DEEPSPEED / "python"] if is_sharded else [sys.executable, "-m", "accelerate.commands.launch", "--cpu"]
     launch += ["-m", "tests.training.paper_rank", save("paper.yaml", yaml.safe_dump(config))]
     ranks = [os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
     processes = [subprocess.Popen(launch, cwd=PROJECT, env=each) for each in ranks]
@@ -46,6 +47,7 @@ def test_it_trains_both_roles_on_two_processes(policy, server, save, tmp_path, i
     finally:
         for process in processes:
             process.kill()
+    assert (tmp_path / "out/writer-checkpoints/checkpoint-2/global_step2").exists() == is_sharded
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert [(each["role"], "reward" in each) for each in summary["phases"]] == [("policy", True), ("writer", True)] * 2
     folders = policy, summary["policy"], summary["writer"]

@@ -112,5 +112,5 @@ def _check(settings: Settings, output: Path, max_criteria: int) -> None:
 
 def _say_what_was_judged(summary: Summary, usage: Usage) -> None:
     """A response is scored once in each round, so the count of them would mislead."""
-    for line in list(summary.lines(usage))[1:]:
+    for line in list(summary.lines(usage))[1 : None if usage.tokens or usage.reused else -1]:
         say(line)

@@ -52,4 +52,4 @@ def show(result: dict[str, Any], learned: "Learned") -> None:
     print(f"Held-out accuracy, on {result['held_out']:,} pairs of {learned.accuracy.groups:,} prompts (95% intervals):")
     for name, said in _ACCURACIES.items():
         print(f"  {said:<20} {getattr(learned, name).worded()}")
-    print(f"  {'Lead over that':<20} {learned.lead_over_longer.worded('+.3f')}")
+    print(f"  {'Lead over length':<20} {learned.lead_over_longer.worded('+.3f')}")

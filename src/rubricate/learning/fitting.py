@@ -15,17 +15,26 @@ from rubricate.core import Criterion
 from rubricate.learning.verdicts import Values
 
 _FOLDS = 5
-# The inverse of the L2 penalty. It is a prior on a weight with a standard deviation of about 2, in log odds.
-_C = 2.0
+# The inverse of the L2 penalty. It is a prior on a weight with a standard deviation of about 3, in log odds.
+_C = 10.0
+# The share of labels that are taken to be slips, whatever the pair.
+_SLIPS, _PASSES = 0.1, 15
 # What a criterion must take off the loss of an unseen pair: in nats, and in standard errors of that gain.
-_LEAST_GAIN, _LEAST_ERRORS = 0.002, 1.0
+_LEAST_GAIN, _LEAST_ERRORS = 0.002, 0.5
 _DIGITS = 3
 
 
-def weights_for(differences: Values) -> Values:
-    """Each pair is given both ways round, as the library needs both classes."""
-    model = LogisticRegression(C=_C, fit_intercept=False, max_iter=1000)
-    model.fit(np.concatenate([differences, -differences]), np.repeat([1, 0], len(differences)))
+def weights_for(differences: Values, passes: int = _PASSES) -> Values:
+    """After the first pass, each pair counts by the chance that its label is no slip (expectation-maximisation).
+
+    Without that, a few mislabelled pairs cap every weight at about the same size, and their order is lost.
+    """
+    model = LogisticRegression(C=_C, fit_intercept=False, max_iter=1000, warm_start=True)
+    both_ways, labels = np.concatenate([differences, differences]), np.repeat([1, 0], len(differences))
+    trust = np.ones(len(differences))
+    for _ in range(passes):
+        model.fit(both_ways, labels, np.concatenate([trust, 1 - trust]))
+        trust = np.exp(-np.logaddexp(0, -differences @ model.coef_[0] - np.log((1 - _SLIPS) / _SLIPS)))
     return np.asarray(model.coef_[0])
 
 
@@ -52,7 +61,7 @@ def _losses(differences: Values, prompts: NDArray[np.int64]) -> Values:
     """Returns each pair's log loss under weights that were fitted without its prompt."""
     margins, folds = np.zeros(len(differences)), prompts % _FOLDS
     for fold in np.unique(folds) if differences.size else ():
-        margins[folds == fold] = differences[folds == fold] @ weights_for(differences[folds != fold])
+        margins[folds == fold] = differences[folds == fold] @ weights_for(differences[folds != fold], 1)
     return np.asarray(np.logaddexp(0, -margins))
 
 

@@ -164,7 +164,7 @@ class RubricWriter:
 
         written, is_cut = await filled(model, form_of, shown.longest)
         if is_cut:
-            notes.append("the writer saw only the start and the end of the question, which exceeds its context")
+            notes.append("the writer saw only the start and the end of the question, or of what came with it")
         return parse_rubric(written)
 
     async def _filtered(self, rubric: Rubric, question: str) -> tuple[Rubric, list[str]]:
