@@ -13,7 +13,7 @@ from rubricate import Scorer
 from rubricate.inputs.labelled import LabelledFile, LabelValues
 from rubricate.inputs.pairs import Preferences, read_pairs
 from rubricate.learning.measures import is_only_length
-from rubricate.learning.split import prompt_key, split
+from rubricate.learning.split import split
 from tests.scripted import Failure, by_keyword, completion
 
 TRUTH = {"cats": 4, "dogs": 2, "owls": -1}
@@ -102,7 +102,7 @@ def test_a_penalty_that_the_pairs_reward_becomes_a_check_that_pays_for_failing(l
 def test_a_required_criterion_keeps_its_sign_and_one_that_never_differs_is_named(learn):
     result = learn(pairs_under(TRUTH), [*checks("cats", "zebras"), *checks("dogs", weight=-1, required=True)])
     assert result.weights[0] > result.weights[1] == 0 > result.weights[2] and result.criteria[2]["required"]
-    assert "nothing for or against 'regex zebras'" in result.err
+    assert "too little about 'regex zebras'" in result.err
 
 
 def test_a_rubric_that_knows_only_length_is_warned_of(learn):
@@ -117,13 +117,14 @@ def test_a_rubric_that_knows_only_length_is_warned_of(learn):
 def test_a_rubric_that_is_right_against_length_is_not():
     extra_words = np.array([5.0] * 160 + [-5.0] * 40)
     assert not is_only_length(np.ones(200), extra_words)
+    assert is_only_length(extra_words * (np.arange(200) % 4 == 0), extra_words)
     assert is_only_length(extra_words, extra_words) and is_only_length(-extra_words, extra_words)
 
 
 def test_a_writer_proposes_and_what_adds_nothing_is_dropped(learn, writer):
     first = ["It mentions cats.", "It mentions bees.", "The reply is good."]
     writer.proposals = [first] * 3 + [["It mentions dogs.", "It mentions owls.", "It truly mentions cats."]]
-    result = learn(rows := pairs_under(TRUTH, 240), None, *writer.flags, "--rounds", 2)
+    result = learn(pairs_under(TRUTH, 240), None, *writer.flags, "--rounds", 2)
     assert [each["criterion"] for each in result.criteria] == [f"It mentions {word}." for word in TRUTH]
     assert result.weights[0] > result.weights[1] > 0 > result.weights[2]
     # The second round sees only pairs that "cats" does not get right, and is told what is known.
@@ -131,7 +132,7 @@ def test_a_writer_proposes_and_what_adds_nothing_is_dropped(learn, writer):
         shown = re.findall(r'reply:\n"""\n(.*)\n', request)
         assert not any("cats" in a and "cats" not in b for a, b in zip(shown[::2], shown[1::2], strict=True))
         assert "- It mentions bees." in request and len(shown) == 8
-    assert len(writer.requests) == 6 and len(rows) == 240
+    assert len(writer.requests) == 6
 
 
 def test_the_writer_never_sees_a_held_out_prompt_and_keeps_to_the_limit(learn, writer, tmp_path):
@@ -172,8 +173,38 @@ def read(path):
 def test_no_prompt_is_on_both_sides_however_it_is_spaced(save):
     rows = pairs_under(TRUTH, 100)
     rows[::2] = (row | {"prompt": row["prompt"].upper().replace(" ", "  ")} for row in rows[::2])
-    training, held_out = ({*map(prompt_key, part.groups)} for part in split(read(save("pairs.jsonl", rows)), 0))
+    for at, row in enumerate(rows):
+        row["prompt"] = [{"role": "system", "content": f"Day {at}."}, {"role": "user", "content": row["prompt"]}]
+    training, held_out = numbers_in(split(read(save("pairs.jsonl", rows)), 0))
     assert (len(training), len(held_out), training & held_out) == (35, 15, set())
+
+
+def numbers_in(parts):
+    return [{int(each.rollouts[0].prompt[-1].text.split()[1][:-1]) for each in part.groups} for part in parts]
+
+
+def test_prompts_marked_for_evaluation_are_the_ones_held_out(save):
+    rows = [row | {"split": "test" if at < 11 else "train"} for at, row in enumerate(pairs_under(TRUTH, 60))]
+    assert numbers_in(split(read(save("pairs.jsonl", rows)), 0)) == [set(range(6, 30)), set(range(6))]
+
+
+def test_a_trace_of_positive_weight_does_not_make_rewards_swing_by_hundreds(learn, tmp_path):
+    rows = [{"prompt": f"Question {n}?", "chosen": "ok good", "rejected": "ok rude"} for n in range(40)]
+    learn(rows, [*checks("ok", required=True), *checks("rude", weight=-1)])
+    with Scorer(tmp_path / "learned.yaml") as scorer:
+        assert [each.reward for each in scorer.score("q", ["ok good", "ok rude", "no"])] == [1, 0, 0]
+
+
+def test_a_penalty_that_only_held_out_pairs_test_stays_a_penalty(learn):
+    rows = pairs_under({"cats": 1}, 60, flipped=0)
+    rows.append({"prompt": "Long?", "chosen": "x", "rejected": "x " * 30, "split": "eval"})
+    result = learn(rows, [*checks("cats"), {"check": "max_words", "limit": 10, "penalty": 1}])
+    assert result.criteria[1]["penalty"] > 0 and "flipped" not in result.err
+
+
+def test_a_veto_of_preferred_responses_is_warned_of(learn):
+    result = learn(pairs_under(TRUTH), [*checks("cats"), *checks("owls", required=True)])
+    assert "vetoes only the preferred response" in result.err and "still vetoes" in result.err
 
 
 def test_every_layout_gives_the_same_pairs_and_ties_are_counted(save):
@@ -183,7 +214,7 @@ def test_every_layout_gives_the_same_pairs_and_ties_are_counted(save):
     whole = {side: [said("user", "Why?"), said("assistant", side)] for side in ("chosen", "rejected")}
     layouts = [
         {"prompt": "Why?", "chosen": "chosen", "rejected": "rejected"},
-        whole,
+        whole | {"messages": whole["chosen"], "score_chosen": 8},
         {"prompt": "Why?", "response_a": "rejected", "response_b": "chosen", "winner": "b"},
         {"prompt": "Why?", "responses": ["rejected", "chosen"], "outcome": [0.2, 0.7]},
         {"prompt": "Why?", "response_a": "x", "response_b": "y", "winner": "tie"},
@@ -192,6 +223,8 @@ def test_every_layout_gives_the_same_pairs_and_ties_are_counted(save):
     ]
     first, *others = read_pairs(file := save("pairs.jsonl", layouts))
     assert others == [first] * 3 and [each.text for each in first.rollouts] == ["chosen", "rejected"]
+    odd = layouts[0] | {"response": "r", "split": "train_prefs", "labels": ["x"], "tools": "calculator", "step": "one"}
+    assert read_pairs(save("odd.jsonl", [odd])) == [first]
     assert (read(file).ties, read(file).unlabelled) == (2, 1)
 
 

@@ -27,6 +27,8 @@ def scored(served, row=(), **options):
         ("The reply picks option A.", "The reply picks option B."),
         ("It books before it pays.", "It pays before it books."),
         ("The reply is correct.", "The reply is not correct."),
+        ("The answer is Nice.", 'The answer is "high".'),
+        ("The reply says CO.", "The reply says Co."),
         ("回答提到猫。", "回答提到狗。"),
     ],
 )
@@ -74,4 +76,4 @@ def test_the_rollouts_shown_have_no_thinking_and_do_not_depend_on_their_order(se
         scored(served, {"responses": order}, writer_sees_rollouts=True)
     first, second = (each.text for each in author.requests)
     assert first == second and first.count("Reply ") == 4 and "secret" not in first
-    assert "saw none" in scored(served, {"responses": ["a", "a"]}, writer_sees_rollouts=True)[0].notes[0]
+    assert "saw no rollout" in scored(served, {"responses": ["a", "a"]}, writer_sees_rollouts=True)[0].notes[0]

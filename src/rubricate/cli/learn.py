@@ -87,11 +87,12 @@ def learn(
     if not any(each.weight for each in learned.criteria):
         raise InputError("no criterion tells the preferred responses from the others, so no rubric was saved")
     result: dict[str, Any] = result_of(learned, pairs, *parts) | {"warnings": list(warnings_on(learned, own))}
-    is_json, rubric = output.suffix.lower() == ".json", result["rubric"]
-    write_whole(output, json.dumps(rubric, indent=1, ensure_ascii=False) + "\n" if is_json else rubric_text(rubric))
     print(json.dumps(result, indent=1)) if as_json else show(result, learned)
     for warning in result["warnings"]:
         logger.warning("%s", warning)
+    # Last, so that what was paid for has been shown even if this fails.
+    is_json, rubric = output.suffix.lower() == ".json", result["rubric"]
+    write_whole(output, json.dumps(rubric, indent=1, ensure_ascii=False) + "\n" if is_json else rubric_text(rubric))
     raise typer.Exit(options.SOME_UNSCORED * bool(learned.unscored))
 
 

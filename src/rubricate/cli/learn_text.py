@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rubricate.cli.terminal import plain
-from rubricate.core import Criterion, quoted
+from rubricate.core import Criterion, Rubric, quoted
 from rubricate.inputs.criteria import as_entry
 from rubricate.inputs.pairs import Preferences
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rubricate.learning.learn import Learned
 
 _ACCURACIES = {"accuracy": "Learned weights", "equal_weights": "Equal weights", "longer_wins": "The longer one wins"}
+_WIDE, _TRACE = 3, 0.001
 
 
 def result_of(learned: "Learned", pairs: Preferences, training: Preferences, held_out: Preferences) -> dict[str, Any]:
@@ -19,7 +20,7 @@ def result_of(learned: "Learned", pairs: Preferences, training: Preferences, hel
     return {
         "rubric": {"criteria": list(map(as_entry, learned.criteria))},
         "pairs": len(training) + len(held_out),
-        "held_out": len(held_out),
+        "held_out": learned.held_out,
         "ties": pairs.ties,
         "unlabelled": pairs.unlabelled,
         "unscored": learned.unscored,
@@ -35,10 +36,18 @@ def warnings_on(learned: "Learned", own: Sequence[Criterion]) -> Iterator[str]:
             "A policy would learn the same. Add pairs in which length points the other way."
         )
     if (learned.accuracy.low or 0) <= 0.5:
-        yield "The held-out accuracy is within chance, so the rubric may predict nothing."
+        yield "The held-out accuracy is not clearly above chance, so the rubric may predict nothing."
+    elif (learned.lead_over_longer.high or 0) < 0:
+        yield "Length alone predicts these pairs better than the rubric does."
+    if learned.wrongly_vetoed:
+        yield f"In {learned.wrongly_vetoed:,} pairs a 'required' criterion vetoes only the preferred response."
+    if (rubric := Rubric(tuple(learned.criteria))).negative_total > _WIDE * rubric.unit:
+        yield f"Faults weigh most, so rewards run from {-rubric.negative_total / rubric.unit:.0f} to 1."
     for old, new in zip(own, learned.criteria, strict=False):
-        if not new.weight:
-            yield f"The pairs say nothing for or against {quoted(old.name)}, so its weight is now 0."
+        if old.required and abs(new.weight) <= _TRACE:
+            yield f"The required {quoted(old.name)} still vetoes, and the pairs give it no weight beyond that."
+        elif not new.weight:
+            yield f"The pairs that can be weighed say too little about {quoted(old.name)}, so its weight is now 0."
         elif old.is_penalty != new.is_penalty or old.weight * new.weight < 0:
             yield f"The sign of {quoted(old.name)} is flipped: the pairs prefer the opposite of what you asked."
 

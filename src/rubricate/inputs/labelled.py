@@ -103,6 +103,8 @@ class LabelledFile(RolloutFile):
     def _parsed(self, fields: dict[str, Any], record: Record) -> Row:
         shapes = [shape for shape in _LabelledLayout.shapes if any(not is_blank(fields.get(name)) for name in shape)]
         if is_preference := _RANKED in shapes or _SIDES in shapes:
+            # Such files as UltraFeedback's repeat the chosen conversation in `messages`.
+            shapes = [_RANKED] if all(fields.get(name) for name in _RANKED) and _SIDES not in shapes else shapes
             if len(shapes) > 1:
                 raise InputError(f"fields '{shapes[0][0]}' and '{shapes[1][0]}' are both given; choose with --field")
             fields = self._as_group(fields, shapes[0], f"{self.name}: {record.place}")

@@ -10,6 +10,8 @@ from rubricate.core import NO_RUBRIC, Group, InputError, logger
 from rubricate.inputs.labelled import LabelledFile, LabelValues
 
 MAX_PAIRS = 1_000_000
+# Where --field cannot be given, columns that play no part in a pair must not get it refused.
+_UNREAD = [f"{name}=-" for name in ("id", "rubric", "reference", "tools", "step", "split", "labels")]
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Preferences:
                 else:
                     order.append((a, b) if first.outcome > second.outcome else (b, a))
             if order:
-                # The label is what is to be predicted, so no check may read it.
+                # The label is what is to be predicted, so checks are not given it.
                 groups.append(replace(group, rollouts=tuple(replace(each, outcome=None) for each in rollouts)))
                 orders.append(order)
         if not groups:
@@ -64,7 +66,7 @@ def check_has_prompt(group: Group) -> None:
 
 def read_pairs(path: Path) -> list[Group]:
     """Returns each pair in the file as a group of two rollouts, the preferred one first."""
-    read = Preferences.of(LabelledFile([path], [], check_has_prompt, NO_RUBRIC, LabelValues([])))
+    read = Preferences.of(LabelledFile([path], _UNREAD, check_has_prompt, NO_RUBRIC, LabelValues([])))
     if read.ties or read.unlabelled:
         logger.warning("%s: %d ties and %d pairs with no label are left out.", path, read.ties, read.unlabelled)
     return list(read)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from rubricate.core import Criterion
@@ -18,9 +19,11 @@ _FOLDS = 5
 # The inverse of the L2 penalty. It is a prior on a weight with a standard deviation of about 3, in log odds.
 _C = 10.0
 # The share of labels that are taken to be slips, whatever the pair.
-_SLIPS, _PASSES = 0.1, 15
+_SLIPS = 0.1
+_PASSES, _QUICK_PASSES = 15, 4
 # What a criterion must take off the loss of an unseen pair: in nats, and in standard errors of that gain.
-_LEAST_GAIN, _LEAST_ERRORS = 0.002, 0.5
+_LEAST_GAIN, _LEAST_ERRORS = 0.002, 1.0
+_LEAST_POSITIVE = 0.05
 _DIGITS = 3
 
 
@@ -34,7 +37,7 @@ def weights_for(differences: Values, passes: int = _PASSES) -> Values:
     trust = np.ones(len(differences))
     for _ in range(passes):
         model.fit(both_ways, labels, np.concatenate([trust, 1 - trust]))
-        trust = np.exp(-np.logaddexp(0, -differences @ model.coef_[0] - np.log((1 - _SLIPS) / _SLIPS)))
+        trust = expit(differences @ model.coef_[0] - logit(_SLIPS))
     return np.asarray(model.coef_[0])
 
 
@@ -61,8 +64,8 @@ def _losses(differences: Values, prompts: NDArray[np.int64]) -> Values:
     """Returns each pair's log loss under weights that were fitted without its prompt."""
     margins, folds = np.zeros(len(differences)), prompts % _FOLDS
     for fold in np.unique(folds) if differences.size else ():
-        margins[folds == fold] = differences[folds == fold] @ weights_for(differences[folds != fold], 1)
-    return np.asarray(np.logaddexp(0, -margins))
+        margins[folds == fold] = differences[folds == fold] @ weights_for(differences[folds != fold], _QUICK_PASSES)
+    return np.asarray(-np.log(_SLIPS + (1 - 2 * _SLIPS) * expit(margins)))
 
 
 def _is_a_gain(gains: Values, prompts: NDArray[np.int64]) -> bool:
@@ -72,14 +75,20 @@ def _is_a_gain(gains: Values, prompts: NDArray[np.int64]) -> bool:
 
 def reweighted(criteria: Sequence[Criterion], weights: Values) -> list[Criterion]:
     """Returns the criteria with these weights, scaled so that their sizes total 1."""
+    # A required criterion's sign says which verdict vetoes, and that is the user's to decide.
+    weights = np.where(
+        [c.required and (w < 0) != (c.weight < 0) for c, w in zip(criteria, weights, strict=True)], 0, weights
+    )
+    # A reward is divided by the positive weights' total, so a trace of one would make it swing by hundreds.
+    if weights[weights > 0].sum() < _LEAST_POSITIVE * -weights[weights < 0].sum():
+        weights = np.minimum(weights, 0)
     shares = (weights / (np.abs(weights).sum() or 1)).round(_DIGITS).tolist()
     return [_with_weight(criterion, share + 0.0) for criterion, share in zip(criteria, shares, strict=True)]
 
 
 def _with_weight(criterion: Criterion, weight: float) -> Criterion:
-    if criterion.required and weight * (criterion.weight or 1) <= 0:
-        # Its sign says which verdict vetoes, and that is the user's to decide.
-        return replace(criterion, weight=float(np.copysign(10**-_DIGITS, criterion.weight)))
+    if criterion.required and criterion.weight < 0:
+        return replace(criterion, weight=min(weight, -(10**-_DIGITS)))
     if criterion.check and criterion.check.is_penalty and weight >= 0:
         # A penalty cannot pay. The same check with a negative weight pays for failing it.
         check = replace(criterion.check, is_penalty=False)

@@ -30,7 +30,9 @@ class Learned:
     longer_wins: Estimate
     lead_over_longer: Estimate
     is_only_length: bool
+    held_out: int
     unscored: int
+    wrongly_vetoed: int
 
 
 def searched(
@@ -53,8 +55,10 @@ def searched(
         logger.info("Round %d: %d criteria proposed; the rubric has %d.", number, len(new), len(chosen))
     if len(candidates) == len(own) and proposer.failures:
         raise SettingsError(f"the writer proposed nothing: {proposer.failures[0]}")
+    if not candidates:
+        raise SettingsError("the writer proposed no criterion, or only vague ones; try a larger model")
     if not chosen:
-        _check_judged(training.differences(candidates) if candidates else np.zeros((len(pairs), 1)), [training])
+        _check_judged(training.differences(candidates), [training])
         raise InputError(
             f"none of the {len(candidates)} criteria proposed tells the preferred responses from the others"
         )
@@ -76,7 +80,7 @@ def measured(criteria: Sequence[Criterion], training: Verdicts, held_out: Verdic
     both = [training, held_out]
     _check_judged(np.concatenate([each.differences(criteria) for each in both]), both)
     tested = _fitted(criteria, [training])
-    final = _fitted(tested, both)
+    final = _fitted(criteria, both)
     margins, words = held_out.margins(tested), held_out.extra_words()
     if not (is_known := ~np.isnan(margins)).any():
         raise SettingsError("none of the held-out pairs could be scored")
@@ -91,7 +95,9 @@ def measured(criteria: Sequence[Criterion], training: Verdicts, held_out: Verdic
         mean_of(longer, prompts),
         mean_of(right - longer, prompts, is_difference=True),
         is_only_length(everywhere[is_scored], np.concatenate([training.extra_words(), words])[is_scored]),
+        len(right),
         int((~is_scored).sum()),
+        sum(each.wrongly_vetoed(final) for each in both),
     )
 
 

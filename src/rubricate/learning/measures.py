@@ -27,6 +27,10 @@ def mean_of(values: Values, prompts: NDArray[np.int64], is_difference: bool = Fa
         mean.add(own)
     estimate = mean.estimate(is_difference)
     assert estimate
+    if is_difference and estimate.low is not None and estimate.low == estimate.high:
+        # No prompt differs from the others, but up to 3 in so many could have.
+        doubt = 3 / estimate.groups
+        return estimate._replace(low=max(-1, estimate.mean - doubt), high=min(1, estimate.mean + doubt))
     return estimate
 
 
@@ -36,8 +40,9 @@ def is_only_length(margins: Values, extra_words: Values) -> bool:
     One that knows only length is right as often where the longer was preferred as it is wrong where the shorter was.
     So its accuracy, with those two kinds of pair weighed equally, is a half.
     """
-    right, sides_with_longer = hits(margins), hits(margins * extra_words).mean()
-    if 1 - _FOLLOWS_LENGTH < sides_with_longer < _FOLLOWS_LENGTH:
+    right = hits(margins)
+    sides_with_longer = hits(margins * extra_words)[right != 0.5]
+    if not len(sides_with_longer) or 1 - _FOLLOWS_LENGTH < sides_with_longer.mean() < _FOLLOWS_LENGTH:
         return False
     kinds = right[extra_words > 0], right[extra_words < 0]
     if min(map(len, kinds)) < _FEWEST_ON_A_SIDE:

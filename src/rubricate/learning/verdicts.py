@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from rubricate.core import Criterion, Group, Rubric, Score
 from rubricate.inputs.pairs import Preferences
 from rubricate.judging.text_checks import length_in_words
-from rubricate.learning.split import prompt_key
 
 Values = NDArray[np.float64]
 Scoring = Callable[[Sequence[Group]], Iterable[Sequence[Score]]]
@@ -24,7 +23,7 @@ class Verdicts:
         starts = np.cumsum([0, *(len(group.rollouts) for group in pairs.groups)])
         places = [(at + a, at + b) for at, order in zip(starts, pairs.orders, strict=False) for a, b in order]
         self._preferred, self._other = np.array(places).T
-        keys = list(map(prompt_key, pairs.groups))
+        keys = [group.name for group in pairs.groups]
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         self.prompts = np.repeat([numbers[key] for key in keys], list(map(len, pairs.orders)))
 
@@ -33,9 +32,7 @@ class Verdicts:
 
         Where a `required` criterion vetoes a response, no weight can change the order, so the difference is 0.
         """
-        table = self._table(criteria)
-        vetoes = [[c.vetoes(p) for p in table[:, at]] for at, c in enumerate(criteria) if c.required]
-        is_vetoed = np.any(vetoes, 0) if vetoes else np.zeros(len(table), bool)
+        table, is_vetoed = self._table(criteria), self._vetoed(criteria)
         is_open = ~(is_vetoed[self._preferred] | is_vetoed[self._other])
         return np.asarray(self._leads(table) * is_open[:, None])
 
@@ -48,6 +45,15 @@ class Verdicts:
     def extra_words(self) -> Values:
         rollouts = (each.as_judged(False) for group in self.pairs.groups for each in group.rollouts)
         return self._leads(np.array([length_in_words(each.text) for each in rollouts], float))
+
+    def wrongly_vetoed(self, criteria: Sequence[Criterion]) -> int:
+        """Returns the number of pairs in which only the preferred response is vetoed."""
+        return int((self._leads(self._vetoed(criteria).astype(float)) > 0).sum())
+
+    def _vetoed(self, criteria: Sequence[Criterion]) -> NDArray[np.bool_]:
+        table = self._table(criteria)
+        vetoes = [[c.vetoes(p) for p in table[:, at]] for at, c in enumerate(criteria) if c.required]
+        return np.asarray(np.any(vetoes, 0)) if vetoes else np.zeros(len(table), bool)
 
     def _leads(self, values: Values) -> Values:
         return values[self._preferred] - values[self._other]

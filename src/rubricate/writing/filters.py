@@ -10,7 +10,6 @@ from rubricate.judging.words import bare_words
 
 DROPPED = "a written criterion was dropped"
 
-_PUNCTUATION = ".,;:!?\"'“”‘’。"
 _FILLERS = frozenset(bare_words("the a an it its is are be should must and of that very reply response answer"))
 # Praise that names nothing to look for. Correctness is not here, since a good judge can decide that.
 _VAGUE = frozenset(
@@ -29,18 +28,19 @@ _FAKES = (
 )
 
 
-def _plain_words(text: str) -> list[str]:
-    """Signs and single capitals stay, since "-3" is not "3", and "option A" is not "option"."""
-    words = (each.strip(_PUNCTUATION) for each in text.split())
-    return [word if at and len(word) == 1 else word.casefold() for at, word in enumerate(words) if word]
+def _words_of(text: str) -> list[str]:
+    """Signs, quotation marks and capitals stay, since "-3" is not "3", and a reply may have to name Nice."""
+    first, *others = [each.rstrip(".,;:。") for each in text.split()]
+    return [each for each in (first.casefold(), *others) if each and each not in _FILLERS]
 
 
 def without_idle(criteria: Sequence[Criterion]) -> tuple[list[Criterion], list[str]]:
     """Returns those that are neither vague nor doubled, and a note on each of the others."""
     kept, notes = dict[int, list[str]](), []
     for at in sorted(range(len(criteria)), key=lambda at: -abs(criteria[at].weight)):
-        words = [each for each in _plain_words(criteria[at].text) if each not in _FILLERS]
-        if _VAGUE.issuperset(words) and not criteria[at].levels:
+        # Case tells short words apart, such as CO and Co.
+        words = [each.casefold() if len(each) > 2 else each for each in _words_of(criteria[at].text)]
+        if _VAGUE.issuperset(_words_of(criteria[at].text)) and not criteria[at].levels:
             notes.append(f"{DROPPED}: {quoted(criteria[at].text)} is vague")
         elif words in kept.values():
             notes.append(f"{DROPPED}: {quoted(criteria[at].text)} repeats another")

@@ -141,7 +141,7 @@ class RubricWriter:
         if not shown.question:
             raise JudgmentError("the prompt is empty")
         if self._writing.writer_sees_rollouts and not shown.replies:
-            notes.append("the group has no two different responses, so the writer saw none")
+            notes.append("the writer saw no rollout, as it needs two that differ and, under write, both in one row")
         pairs = self._pairs.get(shown.question)
         if self._writing.writer_pairs and not pairs:
             notes.append("no usable preference pair has this prompt, so the first rubric written was kept")
