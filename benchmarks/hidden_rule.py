@@ -44,10 +44,12 @@ def trained(seed: int, options: argparse.Namespace) -> Path:
     drawn = {p.prompt: f"The reply on how to {subject} {chance.choice(wishes)}" for p, (_, subject) in pairs.items()}
     rubrics = {prompt: (text, "The reply is polite.") for prompt, text in drawn.items()}
     writer = warmed_up(WRITER, folder, rubrics, seed, options.dtype)
-    trl = {"seed": seed, "learning_rate": options.learning_rate, "lr_scheduler_type": "constant", "logging_steps": 4}
+    trl = {"seed": seed, "learning_rate": options.learning_rate, "logging_steps": 4}
+    # Each of these lessens a noise that drives the writer to one criterion for every question.
+    trl |= {"lr_scheduler_type": "linear", "adam_beta1": 0.5, "scale_rewards": "none", "min_p": 0.03}
     trl |= {"num_generations": 4, "per_device_train_batch_size": 16} | in_precision(options.dtype)
     schedule = {"rounds": options.rounds, "policy_steps": 0, "writer_steps": 16, "preferences": "pairs.jsonl"}
-    schedule["writer_trl"] = {"max_completion_length": 58}
+    schedule["writer_trl"] = {"max_completion_length": 64}
     config = {"model": str(writer), "writer_prompt": "system.txt", "lora": LORA, "trl": trl, "cotrain": schedule}
     config |= {"judge": JUDGE, "mode": "criteria", "dtype": options.dtype, "cache": "../cache", "output": "run"}
     (folder / "config.yaml").write_text(json.dumps(config), encoding="utf-8")
@@ -86,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="Seed 0 was used for tuning.")
     parser.add_argument("--rounds", type=int, default=3, help="Of 16 steps each.")
-    parser.add_argument("--learning-rate", type=float, default=3e-4)
+    parser.add_argument("--learning-rate", type=float, default=4e-4)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--output", type=Path, default=Path("runs/hidden-rule"))
     options = parser.parse_args()

@@ -16,16 +16,14 @@ import numpy as np
 from benchmarks.preferences import Pair, interval, judged, pandalm, part_of
 from benchmarks.written_rubrics import WRITER
 from rubricate.cli.app import app
-from rubricate.core import NO_RUBRIC
-from rubricate.inputs.labelled import LabelledFile, LabelValues
-from rubricate.inputs.pairs import Preferences
 from rubricate.learning.fitting import selected
-from rubricate.learning.split import split
 from rubricate.models.settings import DEFAULT_JUDGE
 
 # Each of these holds in a tenth to a half of PandaLM's answers.
 KNOWN = {r"\n": 4, r"\byou\b": -3, r"\d": 2, r"\bis\b": -1}
 IDLE = [r"\bof\b", r"\bfor\b"]
+CHECKS = [{"check": each, "penalty": 1} for each in ("no_repetition", "no_prompt_copy", "no_prompt_echo")]
+CHECKS += [{"check": "min_words", "limit": 40, "penalty": 1}]
 PAIRS, FLIPPED, RUNS = 300, 0.1, 40
 
 
@@ -93,26 +91,33 @@ def known(options: argparse.Namespace) -> None:
 
 
 def people(options: argparse.Namespace) -> None:
-    """The judge with no rubric is measured on the pairs that `learn` held out."""
-    folder, shared = options.output / options.part, {"judge": options.judge, "dtype": options.dtype}
-    shared["cache"] = options.output / "cache"
+    """`learn` is given PandaLM's tuning prompts, and its saved rubric is then scored on others."""
+    shared = {"judge": options.judge, "dtype": options.dtype, "cache": options.output / "cache"}
     flags = [each for name, value in shared.items() for each in (f"--{name}", value)]
-    pairs = part_of(pandalm(), options.part, options.prompts)
-    result = learn(pairs, folder, "--writer", options.writer, "--rounds", options.rounds, *flags)
-    print(json.dumps(result, indent=1), flush=True)
-    read = Preferences.of(LabelledFile([folder / "pairs.jsonl"], [], lambda _: None, NO_RUBRIC, LabelValues([])))
-    held_out = [Pair(each.rollouts[0].prompt_text, *(r.text for r in each.rollouts)) for each in split(read, 0)[1]]
-    right = judged(held_out, mode="whole", **shared)[0]
-    print(f"no rubric: {interval(right, [each.prompt for each in held_out])}")
+    given, unseen = part_of(pandalm(), "tune"), part_of(pandalm(), "report", options.prompts)
+    prompts = [each.prompt for each in unseen]
+    print(f"{len(given)} pairs to learn from, and {len(unseen)} of {len(set(prompts))} other prompts", flush=True)
+    result = learn(given, options.output / "writer", "--writer", options.writer, "--rounds", options.rounds, *flags)
+    print(json.dumps(result), flush=True)
+    (options.output / "both.json").write_text(json.dumps(result["rubric"]["criteria"][:4] + CHECKS), "utf-8")
+    print(
+        json.dumps(learn(given, options.output / "both", "--rubric", options.output / "both.json", *flags)), flush=True
+    )
+    right = {"longer": [(np.sign(len(each.chosen.split()) - len(each.rejected.split())) + 1) / 2 for each in unseen]}
+    right["no rubric"] = judged(unseen, mode="whole", **shared)[0]
+    print(*(f"{name}: {interval(each, prompts)}" for name, each in right.items()), sep="\n", flush=True)
+    for name in ("writer", "both"):
+        own = judged(unseen, rubric=options.output / name / "learned.yaml", **shared)[0]
+        leads = (f"over {other} {interval(np.subtract(own, each), prompts)}" for other, each in right.items())
+        print(f"{name}: {interval(own, prompts)};", "; ".join(leads), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["known", "people"])
     parser.add_argument("--runs", type=int, default=RUNS)
-    parser.add_argument("--part", choices=["tune", "report"], default="report")
-    parser.add_argument("--prompts", type=int, help="Only this many of PandaLM's.")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--prompts", type=int, default=50, help="Of PandaLM's, to report on.")
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--writer", default=WRITER)
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
     parser.add_argument("--dtype", default="float32")

@@ -58,14 +58,16 @@ def accuracy(part: str, writer: str, **options: Any) -> None:
         "written, unfiltered": {"writer": writer, "writer_unfiltered": True},
         "no rubric": {"mode": "whole"},
         "general rubric": {"rubric": GENERAL},
+        "written and general": {"writer": writer, "rubric": GENERAL},
         "written": {"writer": writer},
     }
     right = {}
     for name, own in arms.items():
         right[name], scored = judged(list(pairs), **options, **own)
         report(name, right[name], pairs)
-    for other in ("no rubric", "general rubric", "written, unfiltered"):
-        report(f"written less {other}", np.subtract(right["written"], right[other]), pairs)
+    for name in (each for each in arms if each != "no rubric"):
+        report(f"{name} less no rubric", np.subtract(right[name], right["no rubric"]), pairs)
+    report("written less general", np.subtract(right["written"], right["general rubric"]), pairs)
     firsts = {pair.prompt: scores[0] for pair, scores in zip(pairs, scored, strict=True)}.values()
     dropped = [note for each in firsts for note in each.notes if note.startswith(DROPPED)]
     print(f"{sum(len(each.verdicts) for each in firsts)} criteria kept, {len(dropped)} dropped:", *dropped, sep="\n  ")

@@ -24,6 +24,7 @@ _PASSES, _QUICK_PASSES = 15, 4
 # What a criterion must take off the loss of an unseen pair: in nats, and in standard errors of that gain.
 _LEAST_GAIN, _LEAST_ERRORS = 0.002, 1.0
 _LEAST_POSITIVE = 0.05
+_TWINS = 0.97
 _DIGITS = 3
 
 
@@ -46,7 +47,7 @@ def selected(differences: Values, prompts: NDArray[np.int64], kept: int, most: i
     chosen = list(range(kept))
     losses = _losses(differences[:, chosen], prompts)
     while len(chosen) < most:
-        others = (at for at in range(differences.shape[1]) if at not in chosen)
+        others = (at for at in range(differences.shape[1]) if not _is_twin(differences[:, at], differences[:, chosen]))
         trials = {at: _losses(differences[:, [*chosen, at]], prompts) for at in others}
         if not (helpful := [at for at, each in trials.items() if _is_a_gain(losses - each, prompts)]):
             break
@@ -58,6 +59,12 @@ def selected(differences: Values, prompts: NDArray[np.int64], kept: int, most: i
         if (without - losses).mean() < _LEAST_GAIN:
             chosen, losses = [each for each in chosen if each != at], without
     return chosen
+
+
+def _is_twin(column: Values, others: Values) -> bool:
+    """Two criteria with the same verdicts would seem to help, since a shared weight is penalised less."""
+    lengths = np.linalg.norm(others, axis=0) * np.linalg.norm(column)
+    return not column.any() or bool((np.abs(column @ others) > _TWINS * lengths).any())
 
 
 def _losses(differences: Values, prompts: NDArray[np.int64]) -> Values:
