@@ -42,8 +42,8 @@ def train(folder: Path, dtype: str) -> None:
     config = {"model": POLICY, "writer": WRITER, "writer_prompt": "system.txt", "prompts": "prompts.jsonl"}
     config |= {"judge": JUDGE, "mode": "criteria", "dtype": dtype, "cache": "cache", "lora": True}
     warm_up = {"examples": "examples.jsonl", "steps": 32, "batch_size": 2, "learning_rate": 1e-3, "max_criteria": 3}
-    for arm, steps, rate in (("cotrained", 8, 2e-4), ("frozen", 1, 0.0)):
-        schedule = {"rounds": 2, "policy_steps": 12, "writer_steps": steps, "min_age": 8, "warm_up": warm_up}
+    for arm, steps, rate in (("cotrained", 6, 1e-4), ("frozen", 1, 0.0)):
+        schedule = {"rounds": 2, "policy_steps": 8, "writer_steps": steps, "min_age": 5, "warm_up": warm_up}
         schedule["writer_trl"] = {"learning_rate": rate, "max_completion_length": 128 if rate else 4}
         own = config | {"trl": trl | in_precision(dtype), "cotrain": schedule, "output": arm}
         (folder / f"{arm}.yaml").write_text(json.dumps(own), encoding="utf-8")

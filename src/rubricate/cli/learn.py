@@ -81,8 +81,9 @@ def learn(
         stack.callback(_say_what_was_judged, summary, pipeline.usage)
         criteria = list(own)
         if settings.writing:
-            model = stack.enter_context(closing(writer_model(settings.writing, pipeline.grader, Usage())[0]))
-            criteria = searched(own, training, Proposer(model), rounds, max_criteria)
+            model, is_served = writer_model(settings.writing, pipeline.grader, Usage())
+            stack.callback(model.close)
+            criteria = searched(own, training, Proposer(model, is_served), rounds, max_criteria)
         learned = measured(criteria, training, held_out)
     if not any(each.weight for each in learned.criteria):
         raise InputError("no criterion tells the preferred responses from the others, so no rubric was saved")

@@ -19,22 +19,29 @@ from rubricate.writing.writer import filled
 REQUESTS, PAIRS_IN_A_REQUEST, PROPOSALS = 3, 4, 3
 
 _ROOM = 256
-_ENTRY = strict_object(criterion=text_of(240))
-_SCHEMA = strict_object(criteria={"type": "array", "items": _ENTRY, "minItems": 1, "maxItems": PROPOSALS})
+
+
+def _schema(**on_criterion: str) -> dict[str, Any]:
+    entry = strict_object(criterion=text_of(240) | on_criterion)
+    return strict_object(criteria={"type": "array", "items": entry, "minItems": PROPOSALS, "maxItems": PROPOSALS})
 
 
 class Proposer:
     """`failures` holds why requests failed."""
 
-    def __init__(self, model: Handle[Model]) -> None:
+    def __init__(self, model: Handle[Model], is_served: bool) -> None:
         self._model = model
+        # A small model would write of "the preferred replies", which a judge never sees. Servers differ on patterns.
+        self._schema = _schema() if is_served else _schema(pattern="^The reply [a-z]")
         self.failures: list[str] = []
 
     def new_criteria(self, pairs: Sequence[Group], known: Sequence[Criterion]) -> list[Criterion]:
         """Returns criteria that are not vague and repeat no other. A few pairs go to each request."""
         model, texts = self._model.get(), [as_data(each.text) for each in known if not each.check]
         batches = (pairs[at : at + PAIRS_IN_A_REQUEST] for at in range(0, len(pairs), PAIRS_IN_A_REQUEST))
-        results = result_of(background.submit(together([or_failure(_ask(model, each, texts)) for each in batches])))
+        results = result_of(
+            background.submit(together([or_failure(_ask(model, self._schema, each, texts)) for each in batches]))
+        )
         proposed: list[Criterion] = []
         for result in results:
             if isinstance(result, JudgmentError):
@@ -46,12 +53,12 @@ class Proposer:
         return [each for each in without_idle(old + proposed)[0] if each not in old]
 
 
-async def _ask(model: Model, pairs: Sequence[Group], known: list[str]) -> list[str]:
+async def _ask(model: Model, schema: dict[str, Any], pairs: Sequence[Group], known: list[str]) -> list[str]:
     shown = [(question_of(pair), *map(reply_of, pair.rollouts)) for pair in pairs]
 
     def form_of(characters: int) -> Form:
         cut = [[clipped(text, characters) for text in each] for each in shown]
-        return Form(render("proposer", pairs=cut, known=known, most=PROPOSALS), _SCHEMA, _ROOM, _statements)
+        return Form(render("proposer", pairs=cut, known=known, most=PROPOSALS), schema, _ROOM, _statements)
 
     longest = max(len(text) for each in shown for text in each)
     statements: list[str] = (await filled(model, form_of, min(longest, REPLY_CHARACTERS)))[0]
