@@ -8,12 +8,14 @@ import json
 import random
 from itertools import product
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import yaml
 
 from benchmarks.preferences import Pair, interval, judged
 from benchmarks.small_training import in_precision, save_rows, warmed_up
+from rubricate import Scorer
 from rubricate.training import cotrain
 
 TASK = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8"))
@@ -73,20 +75,25 @@ def report(name: str, writer: Path, folder: Path, dtype: str) -> None:
 
 
 def report_ceiling(options: argparse.Namespace) -> None:
-    """What the judge makes of the rule itself, which no writer can better."""
-    pairs, right = pairs_of(True, random.Random(0)), []
-    for name, kind in TASK["kinds"].items():
-        own, rubric = (
-            [each for each in pairs if pairs[each][0] == name],
-            [f"The reply {TASK['extras'][kind['prefers']]['criterion']}"],
+    """What the judge makes of the rule itself, in the writer's wording."""
+    pairs = pairs_of(True, random.Random(0))
+    wishes = {name: TASK["extras"][kind["prefers"]]["criterion"] for name, kind in TASK["kinds"].items()}
+    rows = [
+        {"prompt": prompt, "responses": both, "rubric": [f"The reply on how to {subject} {wishes[kind]}"]}
+        for (prompt, *both), (kind, subject) in pairs.items()
+    ]
+    with Scorer(judge=JUDGE, dtype=options.dtype, cache=options.output / "cache") as scorer:
+        margins = [chosen.reward - rejected.reward for chosen, rejected in scorer.score_groups(rows)]
+    for name in wishes:
+        own = [margin for margin, (kind, _) in zip(margins, pairs.values(), strict=True) if kind == name]
+        print(
+            f"the rule for {name}: right in {fmean(each > 0 for each in own):.2f}, margin {fmean(own):.2f}", flush=True
         )
-        right += judged(own, rubric=rubric, judge=JUDGE, dtype=options.dtype, cache=options.output / "cache")[0]
-    print(f"the rule itself: {interval(right, [each.prompt for each in pairs])}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="Seed 0 was used for tuning.")
+    parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3], help="Seed 0 was used for tuning.")
     parser.add_argument("--rounds", type=int, default=3, help="Of 16 steps each.")
     parser.add_argument("--learning-rate", type=float, default=4e-4)
     parser.add_argument("--dtype", default="float32")

@@ -24,7 +24,7 @@ KNOWN = {r"\n": 4, r"\byou\b": -3, r"\d": 2, r"\bis\b": -1}
 IDLE = [r"\bof\b", r"\bfor\b"]
 CHECKS = [{"check": each, "penalty": 1} for each in ("no_repetition", "no_prompt_copy", "no_prompt_echo")]
 CHECKS += [{"check": "min_words", "limit": 40, "penalty": 1}]
-PAIRS, FLIPPED, RUNS = 300, 0.1, 40
+PAIRS, FLIPPED, RUNS = 300, 0.1, 20
 
 
 def learn(pairs: list[Pair], folder: Path, *flags: object) -> dict[str, Any]:

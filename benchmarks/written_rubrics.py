@@ -27,7 +27,7 @@ CACHE = Path("runs/written-rubrics")
 PROMPTS = {"tune": (14, 10, 8), "report": (60, 30, 30)}
 PAIRS_OF_A_PROMPT = 3
 GENERAL = ["The reply does what the user asked.", "The reply is correct."]
-HEALTH_PROMPTS, HEALTH_CHARACTERS = 20, 600
+HEALTH_PROMPTS, HEALTH_CHARACTERS = 15, 600
 
 
 def labelled(part: str) -> dict[Pair, str]:
