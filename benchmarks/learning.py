@@ -116,7 +116,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["known", "people"])
     parser.add_argument("--runs", type=int, default=RUNS)
-    parser.add_argument("--prompts", type=int, default=50, help="Of PandaLM's, to report on.")
+    parser.add_argument("--prompts", type=int, default=40, help="Of PandaLM's, to report on.")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--writer", default=WRITER)
     parser.add_argument("--judge", default=DEFAULT_JUDGE)

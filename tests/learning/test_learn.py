@@ -127,11 +127,11 @@ def test_a_writer_proposes_and_what_adds_nothing_is_dropped(learn, writer):
     result = learn(pairs_under(TRUTH, 240), None, *writer.flags, "--rounds", 2)
     assert [each["criterion"] for each in result.criteria] == [f"It mentions {word}." for word in TRUTH]
     assert result.weights[0] > result.weights[1] > 0 > result.weights[2]
-    # The second round sees only pairs that "cats" does not get right, and is told what is known.
+    # The second round sees only pairs that "cats" does not get right.
     for request in writer.requests[3:]:
         shown = re.findall(r'reply:\n"""\n(.*)\n', request)
         assert not any("cats" in a and "cats" not in b for a, b in zip(shown[::2], shown[1::2], strict=True))
-        assert "- It mentions bees." in request and len(shown) == 8
+        assert len(shown) == 8
     assert len(writer.requests) == 6
 
 
@@ -141,6 +141,20 @@ def test_the_writer_never_sees_a_held_out_prompt_and_keeps_to_the_limit(learn, w
     assert [each["criterion"] for each in result.criteria] == ["regex bees", "It mentions cats."]
     _, held_out = split(read(tmp_path / "pairs.jsonl"), 0)
     assert not any(group.rollouts[0].prompt_text in "".join(writer.requests) for group in held_out.groups)
+
+
+def test_a_proposal_about_one_prompts_subject_is_never_judged(learn, writer, server):
+    rows = [row | {"prompt": f"On topic{at} and thing{at}?"} for at, row in enumerate(pairs_under(TRUTH, 40))]
+
+    def script(request):
+        if request["model"] != "author":
+            return by_keyword(request)
+        subject = re.search(r"topic\d+ and thing\d+", request.text)[0]
+        return completion(json.dumps({"criteria": ["It mentions cats.", f"It mentions dogs, {subject}."]}))
+
+    server.script = script
+    assert [each["criterion"] for each in learn(rows, None, *writer.flags).criteria] == ["It mentions cats."]
+    assert not any("mentions dogs" in request.text for request in server.requests)
 
 
 def test_a_response_stays_text_in_the_writers_prompt(learn, writer):

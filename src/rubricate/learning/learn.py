@@ -56,7 +56,7 @@ def searched(
     if len(candidates) == len(own) and proposer.failures:
         raise SettingsError(f"the writer proposed nothing: {proposer.failures[0]}")
     if not candidates:
-        raise SettingsError("the writer proposed no criterion, or only vague ones; try a larger model")
+        raise SettingsError("the writer proposed no criterion, or only vague or narrow ones; try a larger model")
     if not chosen:
         _check_judged(training.differences(candidates), [training])
         raise InputError(

@@ -1,12 +1,14 @@
 """Has a writer propose criteria from the differences within pairs."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from rubricate.core import Criterion, Group, InputError, JudgmentError, logger
 from rubricate.inputs.criteria import parse_rubric
-from rubricate.judging.transcript import as_data, clipped
+from rubricate.judging.transcript import clipped
+from rubricate.judging.words import bare_words
 from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, result_of, together
 from rubricate.models.prompts import render
@@ -19,6 +21,7 @@ from rubricate.writing.writer import filled
 REQUESTS, PAIRS_IN_A_REQUEST, PROPOSALS = 3, 4, 3
 
 _ROOM = 256
+_SUBJECT_WORDS = 2
 
 
 def _schema(**on_criterion: str) -> dict[str, Any]:
@@ -29,18 +32,20 @@ def _schema(**on_criterion: str) -> dict[str, Any]:
 class Proposer:
     """`failures` holds why requests failed."""
 
-    def __init__(self, model: Handle[Model], is_served: bool) -> None:
+    def __init__(self, model: Handle[Model], is_served: bool, training: Sequence[Group]) -> None:
+        prompts = {each.name: question_of(each) for each in training}
+        self._prompts_with = Counter(word for each in prompts.values() for word in set(bare_words(each)))
         self._model = model
         # A small model would write of "the preferred replies", which a judge never sees. Servers differ on patterns.
         self._schema = _schema() if is_served else _schema(pattern="^The reply [a-z]")
         self.failures: list[str] = []
 
     def new_criteria(self, pairs: Sequence[Group], known: Sequence[Criterion]) -> list[Criterion]:
-        """Returns criteria that are not vague and repeat no other. A few pairs go to each request."""
-        model, texts = self._model.get(), [as_data(each.text) for each in known if not each.check]
+        """Returns criteria that are not vague, repeat no other, and suit more than one prompt."""
+        model = self._model.get()
         batches = (pairs[at : at + PAIRS_IN_A_REQUEST] for at in range(0, len(pairs), PAIRS_IN_A_REQUEST))
         results = result_of(
-            background.submit(together([or_failure(_ask(model, self._schema, each, texts)) for each in batches]))
+            background.submit(together([or_failure(_ask(model, self._schema, each)) for each in batches]))
         )
         proposed: list[Criterion] = []
         for result in results:
@@ -50,15 +55,22 @@ class Proposer:
             else:
                 proposed += map(Criterion, result)
         old = [Criterion(each.text) for each in known]
-        return [each for each in without_idle(old + proposed)[0] if each not in old]
+        return [
+            each for each in without_idle(old + proposed)[0] if each not in old and not self._is_narrow(each, pairs)
+        ]
+
+    def _is_narrow(self, criterion: Criterion, shown: Sequence[Group]) -> bool:
+        """Whether it names the subject of a prompt that was shown, by words that no other prompt has."""
+        own = {word for word in bare_words(criterion.text) if self._prompts_with[word] == 1}
+        return any(len(own.intersection(bare_words(question_of(each)))) >= _SUBJECT_WORDS for each in shown)
 
 
-async def _ask(model: Model, schema: dict[str, Any], pairs: Sequence[Group], known: list[str]) -> list[str]:
+async def _ask(model: Model, schema: dict[str, Any], pairs: Sequence[Group]) -> list[str]:
     shown = [(question_of(pair), *map(reply_of, pair.rollouts)) for pair in pairs]
 
     def form_of(characters: int) -> Form:
         cut = [[clipped(text, characters) for text in each] for each in shown]
-        return Form(render("proposer", pairs=cut, known=known, most=PROPOSALS), schema, _ROOM, _statements)
+        return Form(render("proposer", pairs=cut, most=PROPOSALS), schema, _ROOM, _statements)
 
     longest = max(len(text) for each in shown for text in each)
     statements: list[str] = (await filled(model, form_of, min(longest, REPLY_CHARACTERS)))[0]
