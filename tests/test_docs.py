@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 import typer
+import yaml
 
 from rubricate import Scorer
 from rubricate.cli.app import app
 from tests.running_service import RunningService, rewards_in, stored
-from tests.scripted import by_keyword, by_quality, completion, shown_replies, yes
+from tests.scripted import by_quality, completion, shown_replies, yes
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -38,9 +39,13 @@ def answer(request):
     return by_quality(request, lambda text: len(text) % 10 / 10) if shown_replies(request) else yes(0.7)
 
 
-def about_refunds(request):
-    is_writer = request["model"] != "scripted"
-    return completion('{"criteria": [{"criterion": "It mentions refund."}]}') if is_writer else by_keyword(request)
+def about_support(request):
+    """Proposes the criteria by which the example's pairs were labelled, and judges them without fail."""
+    checks = yaml.safe_load((ROOT / "examples/support/checks.yaml").read_text(encoding="utf-8"))
+    if request["model"] != "scripted":
+        return completion(json.dumps({"criteria": [{"criterion": each["criterion"]} for each in checks]}))
+    [pattern] = [each["pattern"] for each in checks if each["criterion"] in request.ask]
+    return yes(0.9 if re.search(pattern, request.response) else 0.1)
 
 
 @pytest.fixture
@@ -66,7 +71,7 @@ def folder(tmp_path, monkeypatch, save):
 def test_a_command_in_the_docs_runs(line, folder, server, command):
     """A scripted server stands in for each model. Of two values for an option, the later one counts."""
     name, *arguments = shlex.split(line, comments=True)[1:]
-    server.script = lambda request: about_refunds(request) if name == "learn" else answer(request)
+    server.script = lambda request: about_support(request) if name == "learn" else answer(request)
     has_judge = "--judge" in flags_of(name) and (name != "diagnose" or "--rubric" in arguments)
     arguments += ["--judge", "scripted", "--base-url", server.url] * has_judge
     if name == "serve":

@@ -7,6 +7,7 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from rubricate.audit.agreement import _measures
 from rubricate.core.rubric import Rubric
 from rubricate.inputs.labelled import LabelledFile, LabelValues
+from rubricate.inputs.pairs import Preferences
 from tests.scripted import yes
 
 FLAGS = ("--rubric", "It mentions cats.", "--altered", 0, "--json")
@@ -124,3 +125,12 @@ def test_every_public_file_is_read_with_flags_alone(shared, name, fields, labels
     read = groups_in(shared / "data" / name, fields, labels)
     labelled = [each for group in read for each in group.rollouts if each.outcome is not None or each.labels]
     assert (len(read), len(labelled)) == (groups, rollouts)
+
+
+def test_it_counts_the_pairs_and_ties_that_learn_does(audit, save):
+    sides = [("cats", "dogs", "a"), ("dogs", "cats", "b"), ("cats", "dogs", "tie"), ("cats", "cats", "a")]
+    rows = [{"prompt": "Pets?", "response_a": a, "response_b": b, "winner": winner} for a, b, winner in sides]
+    agreement = audit(rows, *FLAGS).result["agreement"]
+    read = Preferences.of(LabelledFile(save("pairs.jsonl", rows), [], lambda group: None, Rubric(), LabelValues([])))
+    assert (agreement["pairs"], agreement["ties"]) == (len(read), read.ties) == (2, 2)
+    assert agreement["rank_agreement"]["value"] == 1

@@ -37,6 +37,7 @@ def agreement(judged: Sequence[Judged], has_preferences: bool) -> dict[str, Any]
         "count": sum(map(len, rows)) // (2 if of == "pairs" else 1),
         **measured,
         "pairs": sum(map(len, leads)),
+        "ties": sum(each.ties for each in judged),
         "rank_agreement": mean_of([[*map(win, group)] for group in leads]),
         "disagreements": _worst_pairs(judged),
     }

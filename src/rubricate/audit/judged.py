@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations, islice
 
 from rubricate.core import Group, Job, Rollout, Rubric, Score, cached_property
+from rubricate.inputs.pairs import is_tie
 from rubricate.judging.transcript import clipped
 
 # Verdicts are only this repeatable, so rewards that are closer count as a tie.
@@ -57,8 +58,12 @@ class Judged:
     @cached_property
     def preferences(self) -> list[tuple[Rated, Rated]]:
         """The pairs that the labels set apart, the better one first."""
-        leads = ((a, b, a.truth - b.truth) for a, b in self.pairs() if a.truth is not None and b.truth is not None)
-        return [(a, b) if lead > 0 else (b, a) for a, b, lead in leads if abs(lead) > 1e-9]
+        apart = ((a, b, lead) for a, b, lead in self._leads() if not is_tie(a.rollout, b.rollout, lead))
+        return [(a, b) if lead > 0 else (b, a) for a, b, lead in apart]
+
+    @property
+    def ties(self) -> int:
+        return sum(is_tie(a.rollout, b.rollout, lead) for a, b, lead in self._leads())
 
     def labelled_verdicts(self) -> Iterator[tuple[Rated, str, float, float]]:
         """Yields a case, a criterion, its verdict and its label. Merged criteria have no verdict of their own."""
@@ -67,6 +72,9 @@ class Judged:
             for criterion, label in zip(self.labelled.criteria, case.rollout.labels, strict=False):
                 if label is not None and (p := verdicts.get(criterion.text)) is not None:
                     yield case, criterion.text, float(p > 0) if criterion.is_penalty else p, label
+
+    def _leads(self) -> Iterator[tuple[Rated, Rated, float]]:
+        return ((a, b, a.truth - b.truth) for a, b in self.pairs() if a.truth is not None and b.truth is not None)
 
     def _truth(self, rollout: Rollout) -> float | None:
         labels = [label for label in rollout.labels if label is not None]

@@ -43,7 +43,10 @@ def _agreement(result: dict[str, Any]) -> Iterator[RenderableType]:
     if agreement := result["agreement"]:
         on = f"{agreement['count']:,} {agreement['of']}"
         rows = [(name, _figure(agreement[key], ".2f"), on) for key, name in _NAMES.items()]
-        rows.append(("Rank agreement", _figure(agreement["rank_agreement"], ".2f"), f"{agreement['pairs']:,} pairs"))
+        pairs = f"{agreement['pairs']:,} pairs" + f", with {agreement['ties']:,} ties left out" * bool(
+            agreement["ties"]
+        )
+        rows.append(("Rank agreement", _figure(agreement["rank_agreement"], ".2f"), pairs))
         yield _table(("Measure", "Value", "On"), rows)
         for each in agreement["disagreements"]:
             yield f"In group {each['group']}, the better response earns less:"

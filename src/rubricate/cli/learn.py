@@ -49,7 +49,7 @@ def learn(
     """
     require_extra("learn", "Learning a rubric", "sklearn")
     from rubricate.learning.learn import measured, searched
-    from rubricate.learning.proposing import Proposer
+    from rubricate.learning.proposing import CriteriaProposer
     from rubricate.learning.split import split
     from rubricate.learning.verdicts import Verdicts
 
@@ -83,7 +83,9 @@ def learn(
         if settings.writing:
             model, is_served = writer_model(settings.writing, pipeline.grader, Usage())
             stack.callback(model.close)
-            criteria = searched(own, training, Proposer(model, is_served, parts[0].groups), rounds, max_criteria)
+            criteria = searched(
+                own, training, CriteriaProposer(model, is_served, parts[0].groups), rounds, max_criteria
+            )
         learned = measured(criteria, training, held_out)
     if not any(each.weight for each in learned.criteria):
         raise InputError("no criterion tells the preferred responses from the others, so no rubric was saved")

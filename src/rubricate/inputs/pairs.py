@@ -6,10 +6,11 @@ from itertools import combinations
 from pathlib import Path
 from typing import Self
 
-from rubricate.core import NO_RUBRIC, Group, InputError, logger
+from rubricate.core import NO_RUBRIC, Group, InputError, Rollout, logger
 from rubricate.inputs.labelled import LabelledFile, LabelValues
 
 MAX_PAIRS = 1_000_000
+_SAME_LABEL = 1e-9
 # Where --field cannot be given, columns that play no part in a pair must not get it refused.
 _UNREAD = [f"{name}=-" for name in ("id", "rubric", "reference", "tools", "step", "split", "labels")]
 
@@ -25,7 +26,6 @@ class Preferences:
 
     @classmethod
     def of(cls, file: LabelledFile) -> Self:
-        """Two equal responses are a tie, whatever their labels say."""
         groups, orders, ties, unlabelled, seen = [], [], 0, 0, 0
         for group in (placed.group for placed in file):
             rollouts, order = group.rollouts, list[tuple[int, int]]()
@@ -34,7 +34,7 @@ class Preferences:
             for (a, first), (b, second) in combinations(enumerate(rollouts), 2):
                 if first.outcome is None or second.outcome is None:
                     unlabelled += 1
-                elif first.outcome == second.outcome or first.response == second.response:
+                elif is_tie(first, second, first.outcome - second.outcome):
                     ties += 1
                 else:
                     order.append((a, b) if first.outcome > second.outcome else (b, a))
@@ -57,6 +57,11 @@ class Preferences:
 
     def part(self, places: Sequence[int]) -> Self:
         return type(self)([self.groups[at] for at in places], [self.orders[at] for at in places])
+
+
+def is_tie(first: Rollout, second: Rollout, lead: float) -> bool:
+    """`lead` is the first one's by the labels. Two equal responses are a tie, whatever their labels say."""
+    return abs(lead) < _SAME_LABEL or first.response == second.response
 
 
 def check_has_prompt(group: Group) -> None:

@@ -9,7 +9,7 @@ from rubricate.core import Criterion, Group, InputError, SettingsError, logger
 from rubricate.diagnosis.intervals import Estimate
 from rubricate.learning.fitting import reweighted, selected, weights_for
 from rubricate.learning.measures import hits, is_only_length, mean_of
-from rubricate.learning.proposing import PAIRS_IN_A_REQUEST, REQUESTS, Proposer
+from rubricate.learning.proposing import PAIRS_IN_A_REQUEST, REQUESTS, CriteriaProposer
 from rubricate.learning.split import check_enough
 from rubricate.learning.verdicts import Values, Verdicts
 
@@ -36,7 +36,7 @@ class Learned:
 
 
 def searched(
-    own: Sequence[Criterion], training: Verdicts, proposer: Proposer, rounds: int, most: int
+    own: Sequence[Criterion], training: Verdicts, proposer: CriteriaProposer, rounds: int, most: int
 ) -> list[Criterion]:
     """Returns the user's criteria, and those of the writer's that add something."""
     pairs, shown = list(training.pairs), set[int]()

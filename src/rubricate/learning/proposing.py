@@ -29,7 +29,7 @@ def _schema(**on_criterion: str) -> dict[str, Any]:
     return strict_object(criteria={"type": "array", "items": entry, "minItems": PROPOSALS, "maxItems": PROPOSALS})
 
 
-class Proposer:
+class CriteriaProposer:
     """`failures` holds why requests failed."""
 
     def __init__(self, model: Handle[Model], is_served: bool, training: Sequence[Group]) -> None:

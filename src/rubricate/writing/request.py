@@ -15,7 +15,7 @@ MAX_MESSAGE_BYTES = 65_536
 MOST_REPLIES, REPLY_CHARACTERS = 4, 4000
 
 
-class Shown(NamedTuple):
+class WriterInput(NamedTuple):
     """Every text in it has been through `as_data`."""
 
     question: str

@@ -35,7 +35,7 @@ from rubricate.models.background import Handle, or_failure, together
 from rubricate.models.protocol import Form, Model, TooLongError
 from rubricate.models.usage import Usage
 from rubricate.writing.filters import filtered
-from rubricate.writing.request import Shown, question_of, system_message
+from rubricate.writing.request import WriterInput, question_of, system_message
 from rubricate.writing.shape import SCHEMA, SCHEMA_IN_PROCESS, usable
 
 GROUPS_UNDER_WAY = 64
@@ -137,7 +137,7 @@ class RubricWriter:
         return Written(Rubric(criteria, written.written), tuple(dict.fromkeys(notes)))
 
     async def _write(self, group: Group, draw: int, model: Model, notes: list[str]) -> Rubric:
-        shown = Shown.of(group, self._writing.writer_sees_rollouts)
+        shown = WriterInput.of(group, self._writing.writer_sees_rollouts)
         if not shown.question:
             raise JudgmentError("the prompt is empty")
         if self._writing.writer_sees_rollouts and not shown.replies:
@@ -158,7 +158,7 @@ class RubricWriter:
         notes += candidates[best]
         return best
 
-    async def _candidate(self, shown: Shown, draw: int, model: Model, notes: list[str]) -> Rubric:
+    async def _candidate(self, shown: WriterInput, draw: int, model: Model, notes: list[str]) -> Rubric:
         def form_of(characters: int) -> Form:
             return Form(shown.message(characters), self._schema, _ROOM, usable, self.system, draw)
 
