@@ -69,6 +69,7 @@ def test_every_form_of_label_gives_the_same_order(audit, row, flags):
     [
         ({"response_a": "x", "response_b": "y", "winner": 1}, "as in --label '1=a'"),
         ({"response_a": "x", "response_b": "y"}, "'winner' is missing"),
+        ({"responses": ["x", "y"], "chosen": "A", "rejected": "B"}, "are both given"),
         (
             {"chosen": [{"role": "user", "content": "Or?"}, {"role": "assistant", "content": "x"}], "rejected": "y"},
             "different prompts",

@@ -14,7 +14,7 @@ from rubricate.inputs.labelled import LabelledFile, LabelValues
 from rubricate.inputs.pairs import Preferences, read_pairs
 from rubricate.learning.measures import is_only_length
 from rubricate.learning.split import split
-from tests.scripted import Failure, by_keyword, completion
+from tests.scripted import Failure, by_keyword, completion, yes
 
 TRUTH = {"cats": 4, "dogs": 2, "owls": -1}
 WORDS = [*TRUTH, "bees"]
@@ -202,6 +202,26 @@ def test_prompts_marked_for_evaluation_are_the_ones_held_out(save):
     assert numbers_in(split(read(save("pairs.jsonl", rows)), 0)) == [set(range(6, 30)), set(range(6))]
 
 
+def test_a_limit_keeps_enough_of_the_marked_prompts(save):
+    rows = [row | {"split": "test" if at < 20 else "train"} for at, row in enumerate(pairs_under(TRUTH))]
+    training, held_out = numbers_in(split(read(save("pairs.jsonl", rows)), 0, 20))
+    assert (len(training), len(held_out)) == (14, 6) and max(held_out) < 10 <= min(training)
+
+
+def test_a_lead_smaller_than_a_verdicts_drift_is_no_win(learn, server):
+    server.script = lambda request: yes(0.9995 if "cats" in request.response else 0.999)
+    rows = pairs_under({"cats": 1}, 60, flipped=0)
+    result = learn(rows, ["It mentions cats."], "--judge", "m", "--base-url", server.url, "--json")
+    assert json.loads(result.out)["accuracy"]["value"] == 0.5 and "not clearly above chance" in result.err
+
+
+def test_a_word_that_one_chinese_prompt_has_does_not_make_a_proposal_narrow(learn, writer):
+    writer.proposals, rows = [["回复道歉, and mentions cats."]], pairs_under({"cats": 1}, 30, flipped=0)
+    rows[:2] = (row | {"prompt": "你们应该道歉"} for row in rows[:2])
+    rows[-10:] = (row | {"split": "eval"} for row in rows[-10:])
+    assert learn(rows, None, *writer.flags, "--rounds", 1).status == 0 and "你们应该道歉" in "".join(writer.requests)
+
+
 def test_a_trace_of_positive_weight_does_not_make_rewards_swing_by_hundreds(learn, tmp_path):
     rows = [{"prompt": f"Question {n}?", "chosen": "ok good", "rejected": "ok rude"} for n in range(40)]
     learn(rows, [*checks("ok", required=True), *checks("rude", weight=-1)])
@@ -238,6 +258,7 @@ def test_every_layout_gives_the_same_pairs_and_ties_are_counted(save):
     first, *others = read_pairs(file := save("pairs.jsonl", layouts))
     assert others == [first] * 3 and [each.text for each in first.rollouts] == ["chosen", "rejected"]
     odd = layouts[0] | {"response": "r", "split": "train_prefs", "labels": ["x"], "tools": "calculator", "step": "one"}
+    odd |= {"response_a": "x", "response_b": "y", "group": ["a", "b"]}
     assert read_pairs(save("odd.jsonl", [odd])) == [first]
     assert (read(file).ties, read(file).unlabelled) == (2, 1)
 

@@ -77,3 +77,42 @@ def test_the_rollouts_shown_have_no_thinking_and_do_not_depend_on_their_order(se
     first, second = (each.text for each in author.requests)
     assert first == second and first.count("Reply ") == 4 and "secret" not in first
     assert "saw no rollout" in scored(served, {"responses": ["a", "a"]}, writer_sees_rollouts=True)[0].notes[0]
+
+
+def test_the_fakes_are_judged_with_the_reference(served, author, server):
+    scored(served, {"reference": "Lions"})
+    fakes = [each.text for each in server.requests if "Hedgehogs" in each.text]
+    assert fakes and all("Lions" in each for each in fakes)
+
+
+def test_rows_of_one_prompt_get_one_rubric_whatever_their_references(command, save, author, flags):
+    rows = [{"prompt": "a b", "response": "a"}, {"prompt": "a b", "response": "b", "reference": "Lions"}]
+    first, second = command("write", save("rows.jsonl", rows), *flags).lines
+    assert first["rubric"] == second["rubric"] and ["Lions" in each.text for each in author.requests] == [True]
+
+
+def test_a_passing_failure_on_the_fakes_is_noted_and_changes_no_later_rubric(served, author, server):
+    author.replies = [rubric_of("It mentions cats.", "It mentions Hedgehogs")]
+    scorer = served(None, writer="author", retries=0)
+    server.script = lambda request: Failure(500) if "Hedgehogs sleep" in request.text else author(request)
+    [first] = scorer.score("Pets?", ["cats"])
+    server.script = author
+    [second] = scorer.score("Pets?", ["dogs"])
+    assert len(first.verdicts) == len(second.verdicts) == 2 and "kept untested" in first.notes[0]
+
+
+def test_a_copy_of_the_example_is_a_rubric_only_for_the_examples_question(served, author):
+    author.replies = [rubric_of("The reply says that ice is less dense than water.", "It mentions cats.")] * 2
+    assert "copied the example" in scored(served)[0].error
+    assert "copied" not in str(scored(served, {"prompt": "Why does ice float?"}, retries=0)[0].error)
+
+
+def test_a_rollout_is_shown_with_the_part_of_its_opening_that_is_its_own(served, author):
+    def trial(wish):
+        turns = {"system": "Be brief.", "user": wish, "assistant": "Done."}
+        return [{"role": role, "content": text} for role, text in turns.items()]
+
+    served(None, writer="author", writer_sees_rollouts=True).score_groups(
+        [{"responses": [trial("Cancel it."), trial("Move it.")]}]
+    )
+    assert [author.requests[0].text.count(each) for each in ("Be brief.", "Cancel it.", "Move it.")] == [1, 1, 1]

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.stats import rankdata
 
 from rubricate.audit.intervals import Rows, figures, mean_of
-from rubricate.audit.judged import TIE, Judged, excerpt, win
+from rubricate.audit.judged import Judged, excerpt, win
+from rubricate.core import TIE
 
 MEASURES = ("auc", "accuracy", "kappa", "calibration_error")
 _BINS = 10

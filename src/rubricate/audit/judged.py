@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
 
-from rubricate.core import Group, Job, Rollout, Rubric, Score, cached_property
+from rubricate.core import TIE, Group, Job, Rollout, Rubric, Score, cached_property
 from rubricate.inputs.pairs import is_tie
 from rubricate.judging.transcript import clipped
 
-# Verdicts are only this repeatable, so rewards that are closer count as a tie.
-TIE = 1e-3
 _MOST_PAIRS = 2048
 _EXCERPT = 300
 

@@ -29,7 +29,7 @@ from rubricate.writing.writer import writer_model
 
 @with_families(RUBRIC | {"writer_url": WRITER["writer_url"]} | JUDGE, without=("mode", "guard"))
 def learn(
-    file: Annotated[list[Path], Argument(metavar="PAIRS...", help="Preference pairs, in any layout that audit reads.")],
+    file: Annotated[list[Path], Argument(metavar="PAIRS...", help="Preference pairs, or groups with outcomes.")],
     output: Annotated[Path, options.output("RUBRIC", "Save the rubric here, as YAML or JSON.")],
     writer: Annotated[str | None, options.option("Writer", "MODEL", "Have it propose criteria.")] = None,
     rounds: Annotated[int, options.option("Writer", "N", "Rounds of proposals.", min=1, max=20)] = 3,

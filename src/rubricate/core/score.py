@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+# Verdicts are only this repeatable, so rewards that are closer count as a tie.
+TIE = 1e-3
 _SMALLEST_SPREAD = 1e-4
 
 

@@ -104,7 +104,7 @@ class LabelledFile(RolloutFile):
         shapes = [shape for shape in _LabelledLayout.shapes if any(not is_blank(fields.get(name)) for name in shape)]
         if is_preference := _RANKED in shapes or _SIDES in shapes:
             # Such files as UltraFeedback's repeat the chosen conversation in `messages`.
-            shapes = [_RANKED] if all(fields.get(name) for name in _RANKED) and _SIDES not in shapes else shapes
+            shapes = [_RANKED] if set(shapes) == {_RANKED, ("messages",)} else shapes
             if len(shapes) > 1:
                 raise InputError(f"fields '{shapes[0][0]}' and '{shapes[1][0]}' are both given; choose with --field")
             fields = self._as_group(fields, shapes[0], f"{self.name}: {record.place}")
@@ -118,8 +118,6 @@ class LabelledFile(RolloutFile):
             row = row._replace(group=replace(row.group, rollouts=_after_shared_turns(row.group.rollouts)))
             if len({each.prompt for each in row.group.rollouts}) > 1:
                 raise InputError("the responses begin with different prompts")
-            if not all(each.response for each in row.group.rollouts):
-                raise InputError("a response has no turn of the assistant's")
         if not is_blank(fields.get("labels")):
             with located(field="labels"):
                 row = row._replace(group=self._with_labels(row, fields["labels"]))

@@ -61,18 +61,17 @@ class QuestionFile:
         self._rows = partial(self._layout.read, Listing(path), self._row, {self._layout.column_of("messages")})
         self._check_group = check_group
         self.row_count = 0
-        # The rows of a named group need one rubric, even where their prompts differ.
+        # The rows of a group need one rubric, even where their prompts or their references differ.
         self._openings: dict[object, dict[Rollout, None]] = defaultdict(dict)
         for _, (group, is_whole) in self._rows():
             self.row_count += 1
-            if group.name and not is_whole:
-                opening = replace(group.rollouts[0], response=(), row=None)
-                self._openings[group.step, group.split, group.name][opening] = None
+            if (group.name or group.rollouts[0].reference) and not is_whole:
+                self._openings[_key(group)][replace(group.rollouts[0], response=(), row=None)] = None
 
     def __iter__(self) -> Iterator[tuple[dict[str, Any], Group]]:
         """Yields each row with every column, each field under its own name, and the group that has its question."""
         for row, (group, is_whole) in self._rows():
-            openings = () if is_whole else tuple(self._openings.get((group.step, group.split, group.name), ()))
+            openings = () if is_whole else tuple(self._openings.get(_key(group), ()))
             yield row, replace(group, rollouts=openings or group.rollouts)
 
     def _row(self, fields: dict[str, Any], record: Record) -> tuple[dict[str, Any], Row]:
@@ -95,6 +94,10 @@ class QuestionFile:
             elif name not in fields or self._layout.column_of(name) != name:
                 others[f"original_{name}"] = value
         return others
+
+
+def _key(group: Group) -> object:
+    return group.step, group.split, group.name or group.rollouts[0].prompt
 
 
 def _plain(value: Any) -> Any:

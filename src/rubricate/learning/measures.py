@@ -5,10 +5,10 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
+from rubricate.core import TIE
 from rubricate.diagnosis.intervals import Estimate, GroupedMean
 from rubricate.learning.verdicts import Values
 
-_TIE = 1e-9
 # Of the pairs: those in which a rubric sides with length, and those that it gets right once length is balanced.
 _FOLLOWS_LENGTH, _BEYOND_LENGTH = 0.7, 0.55
 _CLEAR, _FEWEST_ON_A_SIDE = 2, 5
@@ -16,7 +16,7 @@ _CLEAR, _FEWEST_ON_A_SIDE = 2, 5
 
 def hits(margins: Values) -> Values:
     """Returns 1 where the preferred response leads, 0 where it trails, and a half for a tie."""
-    return np.where(np.abs(margins) < _TIE, 0.5, (np.sign(margins) + 1) / 2)
+    return np.where(np.abs(margins) < TIE, 0.5, (np.sign(margins) + 1) / 2)
 
 
 def mean_of(values: Values, prompts: NDArray[np.int64], is_difference: bool = False) -> Estimate:

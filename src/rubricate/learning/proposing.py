@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from rubricate.core import Criterion, Group, InputError, JudgmentError, logger
+from rubricate.core import Criterion, Group, InputError, JudgmentError, logger, quoted
 from rubricate.inputs.criteria import parse_rubric
 from rubricate.judging.transcript import clipped
-from rubricate.judging.words import bare_words
+from rubricate.judging.words import folded_words
 from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, result_of, together
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, Model, UnreadableError, strict_object
 from rubricate.writing.filters import without_idle
-from rubricate.writing.request import REPLY_CHARACTERS, question_of, reply_of
+from rubricate.writing.request import REPLY_CHARACTERS, question_of, replies_of
 from rubricate.writing.shape import MOST_READ, text_of
 from rubricate.writing.writer import filled
 
@@ -34,7 +34,7 @@ class CriteriaProposer:
 
     def __init__(self, model: Handle[Model], is_served: bool, training: Sequence[Group]) -> None:
         prompts = {each.name: question_of(each) for each in training}
-        self._prompts_with = Counter(word for each in prompts.values() for word in set(bare_words(each)))
+        self._prompts_with = Counter(word for each in prompts.values() for word in set(folded_words(each)))
         self._model = model
         # A small model would write of "the preferred replies", which a judge never sees. Servers differ on patterns.
         self._schema = _schema() if is_served else _schema(pattern="^The reply [a-z]")
@@ -55,18 +55,19 @@ class CriteriaProposer:
             else:
                 proposed += map(Criterion, result)
         old = [Criterion(each.text) for each in known]
-        return [
-            each for each in without_idle(old + proposed)[0] if each not in old and not self._is_narrow(each, pairs)
-        ]
+        new = [each for each in without_idle(old + proposed)[0] if each not in old]
+        for each in (narrow := [each for each in new if self._is_narrow(each, pairs)]):
+            logger.info("%s is dropped, as it names the subject of one prompt.", quoted(each.text))
+        return [each for each in new if each not in narrow]
 
     def _is_narrow(self, criterion: Criterion, shown: Sequence[Group]) -> bool:
         """Whether it names the subject of a prompt that was shown, by words that no other prompt has."""
-        own = {word for word in bare_words(criterion.text) if self._prompts_with[word] == 1}
-        return any(len(own.intersection(bare_words(question_of(each)))) >= _SUBJECT_WORDS for each in shown)
+        own = {word for word in folded_words(criterion.text) if self._prompts_with[word] == 1}
+        return any(len(own.intersection(folded_words(question_of(each)))) >= _SUBJECT_WORDS for each in shown)
 
 
 async def _ask(model: Model, schema: dict[str, Any], pairs: Sequence[Group]) -> list[str]:
-    shown = [(question_of(pair), *map(reply_of, pair.rollouts)) for pair in pairs]
+    shown = [(question_of(pair), *replies_of(pair)) for pair in pairs]
 
     def form_of(characters: int) -> Form:
         cut = [[clipped(text, characters) for text in each] for each in shown]

@@ -20,11 +20,16 @@ def split(pairs: Preferences, seed: int, limit: int | None = None) -> tuple[Pref
     """
     keys = [hashlib.sha256(f"{seed} {each}".encode()).hexdigest() for each in _prompts_of(pairs.groups)]
     named = replace(pairs, groups=[replace(group, name=key) for group, key in zip(pairs.groups, keys, strict=True)])
-    prompts = sorted(set(keys))[:limit]
-    marked = {group.name for group in named.groups if group.split == "eval"}.intersection(prompts)
+    marked = {key for key, group in zip(keys, pairs.groups, strict=True) if group.split == "eval"}
+    others, count = sorted(set(keys) - marked), min(len(set(keys)), limit or len(keys))
+    share = max(FEWEST_GROUPS, round(HELD_OUT * count))
     # A file that is all marked is a benchmark's, and has to be split like any other.
-    is_marked = 0 < len(marked) < len(prompts)
-    tested = marked if is_marked else set(prompts[: max(FEWEST_GROUPS, round(HELD_OUT * len(prompts)))])
+    if marked and others:
+        tested = set(sorted(marked)[: max(share, count - len(others))])
+        prompts = [*tested, *others][:count]
+    else:
+        prompts = sorted(set(keys))[:count]
+        tested = set(prompts[:share])
     places = sorted(range(len(keys)), key=lambda at: (keys[at], [each.text for each in pairs.groups[at].rollouts]))
     sides = set(prompts) - tested, tested
     training, held_out = (named.part([at for at in places if keys[at] in side]) for side in sides)

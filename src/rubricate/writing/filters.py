@@ -7,6 +7,8 @@ from rubricate.core import NO_RUBRIC, Criterion, Group, Job, Message, Rollout, R
 from rubricate.diagnosis.fakes import FAKES
 from rubricate.judging.grader import Grader
 from rubricate.judging.words import bare_words
+from rubricate.models.prompts import render
+from rubricate.writing.request import WriterInput
 
 DROPPED = "a written criterion was dropped"
 
@@ -49,29 +51,39 @@ def without_idle(criteria: Sequence[Criterion]) -> tuple[list[Criterion], list[s
     return [criteria[at] for at in sorted(kept)], notes
 
 
+def is_the_example(rubric: Rubric, question: str) -> bool:
+    """Whether its heaviest criterion is from the example in the writer's instructions, and not about this question."""
+    text = max(rubric.criteria, key=lambda each: each.weight).text
+    is_copied = f'"criterion": "{text}"' in render("writer")
+    return is_copied and (set(bare_words(text)) - _FILLERS).isdisjoint(bare_words(question))
+
+
 async def without_faked(
-    criteria: Sequence[Criterion], prompt: tuple[Message, ...], grader: Grader
+    criteria: Sequence[Criterion], shown: WriterInput, grader: Grader
 ) -> tuple[list[Criterion], list[str]]:
-    """Returns those that the judge grants to no fake, and a note on each of the others. One it fails on is kept."""
-    fakes = Group(tuple(Rollout(prompt, (Message("assistant", text),)) for text in _FAKES))
+    """Returns those that the judge grants to no fake, and a note on each that is dropped or could not be tried."""
+    prompt = (Message("user", shown.question),)
+    fakes = Group(tuple(Rollout(prompt, (Message("assistant", text),), shown.reference) for text in _FAKES))
     job = Job(fakes, plan_for(NO_RUBRIC, Rubric(tuple(criteria)), "criteria"))
     [scores] = await asyncio.wrap_future(await asyncio.to_thread(grader.start, [job]))
     kept, notes = [], []
     for at, criterion in enumerate(criteria):
-        if any((score.verdicts[at].p or 0) >= _CLEARLY_MET for score in scores):
+        verdicts = [score.verdicts[at].p for score in scores]
+        if any(p is not None and p >= _CLEARLY_MET for p in verdicts):
             notes.append(f"{DROPPED}: {quoted(criterion.text)} is met by a fake")
         else:
             kept.append(criterion)
+            notes += ["a written criterion is kept untested, as the judge failed on a fake"] * (None in verdicts)
     return kept, notes
 
 
-async def filtered(rubric: Rubric, prompt: tuple[Message, ...], grader: Grader | None) -> tuple[Rubric, list[str]]:
+async def filtered(rubric: Rubric, shown: WriterInput, grader: Grader | None) -> tuple[Rubric, list[str]]:
     """Returns a written rubric after both tests. One that no criterion passes is not applied, and is noted."""
     kept, notes = without_idle(rubric.criteria)
     if not kept:
         kept, notes = list(rubric.criteria), ["every written criterion is vague, so none was dropped for that"]
     if grader:
-        honest, more = await without_faked(kept, prompt, grader)
+        honest, more = await without_faked(kept, shown, grader)
         notes += more if honest else ["every written criterion is met by a fake, so none was dropped for that"]
         kept = honest or kept
     return Rubric(tuple(kept), len(kept)), notes

@@ -5,7 +5,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from rubricate.core import Group, InputError, Rollout, located
+from rubricate.core import Group, InputError, Message, located
 from rubricate.inputs.text import file_errors, read_text
 from rubricate.judging.grader import says_nothing
 from rubricate.judging.transcript import as_data, clipped, joined, turns_of
@@ -26,8 +26,8 @@ class WriterInput(NamedTuple):
     def of(cls, group: Group, with_rollouts: bool) -> Self:
         """Nothing in it depends on the order of the rollouts."""
         reference = max(as_data(each.reference.strip()) for each in group.rollouts)
-        judged = (each.as_judged(False) for each in group.rollouts if with_rollouts)
-        texts = {reply_of(each) for each in judged if not says_nothing(each)}
+        replies = zip(replies_of(group), group.rollouts, strict=True) if with_rollouts else ()
+        texts = {text for text, rollout in replies if not says_nothing(rollout.as_judged(False))}
         drawn = sorted(texts, key=lambda text: hashlib.sha256(text.encode()).digest())[:MOST_REPLIES]
         return cls(question_of(group), reference, tuple(drawn) if len(drawn) > 1 else ())
 
@@ -59,13 +59,17 @@ def writer_messages(system: str, group: Group) -> list[dict[str, str]]:
 
 def question_of(group: Group) -> str:
     """Where an environment opened the rollouts differently, it is the turns that they share."""
-    prompts = list(dict.fromkeys(rollout.prompt for rollout in group.rollouts))
-    shared = tuple(turns[0] for turns in takewhile(lambda turns: len(set(turns)) == 1, zip(*prompts, strict=False)))
     # With nothing shared, any one will do, but it must not depend on the order of the rollouts.
-    candidates = [shared] if shared else prompts
+    candidates = {shared} if (shared := _shared_turns(group)) else {rollout.prompt for rollout in group.rollouts}
     return min(joined(turns_of(tuple(turn.as_judged(False) for turn in each), "user")) for each in candidates)
 
 
-def reply_of(rollout: Rollout) -> str:
-    """Returns the response as a judge sees it, with its tool calls and without its thinking."""
-    return joined(turns_of(rollout.as_judged(False).response, "assistant"))
+def replies_of(group: Group) -> list[str]:
+    """Returns each rollout from the end of the shared turns, with its tool calls and without its thinking."""
+    shared, judged = len(_shared_turns(group)), (each.as_judged(False) for each in group.rollouts)
+    return [joined(turns_of(each.prompt[shared:] + each.response, "assistant")) for each in judged]
+
+
+def _shared_turns(group: Group) -> tuple[Message, ...]:
+    places = zip(*(rollout.prompt for rollout in group.rollouts), strict=False)
+    return tuple(turns[0] for turns in takewhile(lambda turns: len(set(turns)) == 1, places))

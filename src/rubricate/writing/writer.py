@@ -16,7 +16,6 @@ from rubricate.core import (
     Group,
     Job,
     JudgmentError,
-    Message,
     Mode,
     Rubric,
     Score,
@@ -30,11 +29,12 @@ from rubricate.inputs.pairs import read_pairs
 from rubricate.inputs.rows import UNWRITTEN
 from rubricate.judging.grader import Grader, says_nothing
 from rubricate.judging.opening import open_model
+from rubricate.judging.reuse import Reuse
 from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, together
 from rubricate.models.protocol import Form, Model, TooLongError
 from rubricate.models.usage import Usage
-from rubricate.writing.filters import filtered
+from rubricate.writing.filters import filtered, is_the_example
 from rubricate.writing.request import WriterInput, question_of, system_message
 from rubricate.writing.shape import SCHEMA, SCHEMA_IN_PROCESS, usable
 
@@ -112,6 +112,7 @@ class RubricWriter:
             self._pairs[question_of(pair)].append(pair)
         self.usage = Usage()
         self.has_judge = True
+        self._tested = Reuse("", None, Usage())
         self._model, is_served = writer_model(writing, grader, self.usage)
         self._schema = SCHEMA if is_served else SCHEMA_IN_PROCESS
 
@@ -150,7 +151,7 @@ class RubricWriter:
         written = list(dict.fromkeys(each for each in results if isinstance(each, Rubric)))
         if isinstance(results[0], JudgmentError) and not written:
             raise results[0]
-        candidates = dict(await together(self._filtered(each, shown.question) for each in written))
+        candidates = dict(await together(self._filtered(each, shown) for each in written))
         best = await self._best_of(list(candidates), pairs) if pairs and len(candidates) > 1 else None
         if best is None and len(candidates) > 1:
             notes.append("the preference pairs could not be judged, so the first rubric written was kept")
@@ -165,12 +166,17 @@ class RubricWriter:
         written, is_cut = await filled(model, form_of, shown.longest)
         if is_cut:
             notes.append("the writer saw only the start and the end of the question, or of what came with it")
-        return parse_rubric(written)
+        if is_the_example(rubric := parse_rubric(written), shown.question):
+            raise JudgmentError("the writer copied the example in its instructions; try a larger model")
+        return rubric
 
-    async def _filtered(self, rubric: Rubric, question: str) -> tuple[Rubric, list[str]]:
+    async def _filtered(self, rubric: Rubric, shown: WriterInput) -> tuple[Rubric, list[str]]:
         if self._writing.writer_unfiltered:
             return rubric, []
-        return await filtered(rubric, (Message("user", question),), self._grader if self.has_judge else None)
+        test = partial(filtered, rubric, shown, self._grader if self.has_judge else None)
+        # The rows of a group need one result, even if the judge fails for only some of them.
+        result: tuple[Rubric, list[str]] = await self._tested.once((rubric, shown.question, shown.reference), test)
+        return result
 
 
 async def filled(model: Model, form_of: Callable[[int], Form], longest: int) -> tuple[Any, bool]:
