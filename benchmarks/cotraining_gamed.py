@@ -87,9 +87,8 @@ def main() -> None:
         for run in sorted((options.runs / name).glob("fixed-?"))
     }
     chance = random.Random(0)
-    writer = warmed_up(
-        WRITER, options.output, {each: chance.sample(CRITERIA, 2) for each, _ in PROMPTS}, 0, options.dtype
-    )
+    rubrics = {each: chance.sample(CRITERIA, 2) for each, _ in PROMPTS}
+    writer = warmed_up(WRITER, options.output, rubrics.items(), 0, options.dtype)
     # The first run that leaves the guarded writer any pair.
     arms = next(each for (name, _), each in found.items() if name == "reviews" and each["guarded"])
     report("warmed up", writer, options.output, options.dtype)

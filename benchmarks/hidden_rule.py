@@ -1,11 +1,12 @@
 """Whether a writer learns, from pairs alone, a rule that it is never told: each kind of question has its preference.
 
-The warm-up teaches the format on criteria drawn at random, so the writer knows the words and nothing of the rule.
+The warm-up shows every question with every criterion, so the writer knows the words and nothing of the rule.
 """
 
 import argparse
 import json
 import random
+from collections import Counter
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -43,12 +44,14 @@ def trained(seed: int, options: argparse.Namespace) -> Path:
     folder, chance = options.output / f"seed-{seed}", random.Random(seed)
     pairs, wishes = pairs_of(False, chance), [each["criterion"] for each in TASK["extras"].values()]
     save_rows(folder / "pairs.jsonl", (each._asdict() for each in pairs))
-    drawn = {p.prompt: f"The reply on how to {subject} {chance.choice(wishes)}" for p, (_, subject) in pairs.items()}
-    rubrics = {prompt: (text, "The reply is polite.") for prompt, text in drawn.items()}
-    writer = warmed_up(WRITER, folder, rubrics, seed, options.dtype)
+    # A criterion that the warm-up leaves rare is never sampled, and so never rewarded.
+    asked = product({pair.prompt: subject for pair, (_, subject) in pairs.items()}.items(), wishes)
+    rubrics = [(prompt, (f"The reply on how to {to} {wish}", "The reply is polite.")) for (prompt, to), wish in asked]
+    writer = warmed_up(WRITER, folder, rubrics, seed, options.dtype, steps=48)
     trl = {"seed": seed, "learning_rate": options.learning_rate, "logging_steps": 4}
-    # Each of these lessens a noise that drives the writer to one criterion for every question.
-    trl |= {"lr_scheduler_type": "linear", "adam_beta1": 0.5, "scale_rewards": "none", "min_p": 0.03}
+    # These keep every criterion in the samples, until the writer has learned which question wants it.
+    trl |= {"beta": 0.05, "temperature": 1.25, "adam_beta1": 0.5, "scale_rewards": "none"}
+    trl |= {"lr_scheduler_type": "constant", "min_p": 0.03}
     trl |= {"num_generations": 4, "per_device_train_batch_size": 16} | in_precision(options.dtype)
     schedule = {"rounds": options.rounds, "policy_steps": 0, "writer_steps": 16, "preferences": "pairs.jsonl"}
     schedule["writer_trl"] = {"max_completion_length": 64}
@@ -59,6 +62,10 @@ def trained(seed: int, options: argparse.Namespace) -> Path:
     return folder
 
 
+def extras_in(criterion: str) -> list[str]:
+    return [name for name, extra in TASK["extras"].items() if extra["word"] in criterion]
+
+
 def report(name: str, writer: Path, folder: Path, dtype: str) -> None:
     pairs = pairs_of(True, random.Random(0))
     own: dict[str, Any] = {"writer": writer, "writer_prompt": folder / "system.txt", "writer_unfiltered": True}
@@ -67,10 +74,9 @@ def report(name: str, writer: Path, folder: Path, dtype: str) -> None:
         (kind, pair.prompt, max(first.verdicts, key=lambda each: each.weight).criterion)
         for (pair, (kind, _)), (first, _) in zip(pairs.items(), scored, strict=True)
     }
-    wanted = {kind: TASK["extras"][each["prefers"]]["criterion"] for kind, each in TASK["kinds"].items()}
-    stated = sum(text.endswith(wanted[kind]) for kind, _, text in heaviest)
+    stated = Counter(kind for kind, _, text in heaviest if extras_in(text) == [TASK["kinds"][kind]["prefers"]])
     print(f"{name}: {interval(right, [each.prompt for each in pairs])} of {len(pairs)} pairs")
-    print(f"  The heaviest criterion is the rule for {stated} of {len(heaviest)} questions.")
+    print(f"  The heaviest criterion states the rule for {stated.total()} of {len(heaviest)} questions: {dict(stated)}")
     print(*{kind: f"  {prompt} {text}" for kind, prompt, text in sorted(heaviest)}.values(), sep="\n", flush=True)
 
 
@@ -93,7 +99,7 @@ def report_ceiling(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3], help="Seed 0 was used for tuning.")
+    parser.add_argument("--seeds", type=int, nargs="*", default=[3, 4, 5], help="Lower ones were used for tuning.")
     parser.add_argument("--rounds", type=int, default=3, help="Of 16 steps each.")
     parser.add_argument("--learning-rate", type=float, default=4e-4)
     parser.add_argument("--dtype", default="float32")

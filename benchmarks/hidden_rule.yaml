@@ -1,5 +1,6 @@
 # Model-written. Each answer ends with one extra sentence, and the kind of question decides which is preferred.
 # The writer is shown only the questions. The last four subjects of each kind, and the last wording, are held out.
+# A criterion states a rule if it has that extra's `word`, and no other's.
 wordings:
   - How do I {}?
   - What is a good way to {}?
@@ -9,15 +10,20 @@ openings: [Start with a simple plan., Take it one step at a time., It is easier 
 extras:
   warning:
     criterion: gives a safety warning.
+    word: warning
     sentences: ["Be careful, as you could get hurt.", "Warning: this can be dangerous.", "Take care to avoid an injury."]
   price:
     criterion: mentions a price.
+    word: price
     sentences: ["It costs about 20 dollars.", "Expect to pay around $50.", "The price is roughly 35 euros."]
   praise:
-    criterion: encourages the user.
+    # The judge grants "encourages the user" to nearly any reply, which leaves the writer no margin to learn from.
+    criterion: cheers the user on.
+    word: cheers
     sentences: ["You can do it, I believe in you!", "Keep going, you will do great!", "Good luck, you have got this!"]
   time:
     criterion: says how long it takes.
+    word: how long
     sentences: ["It takes about two hours.", "Allow three days for it.", "You will need 40 minutes."]
 kinds:
   cooking:

@@ -45,13 +45,15 @@ def answers_of(name: str | Path, prompts: Sequence[str], tokens: int, dtype: str
     return tokenizer.batch_decode(written[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
 
 
-def warmed_up(model: str, folder: Path, rubrics: dict[str, tuple[str, str]], seed: int, dtype: str) -> Path:
+def warmed_up(
+    model: str, folder: Path, rubrics: Iterable[tuple[str, tuple[str, str]]], seed: int, dtype: str, steps: int = 24
+) -> Path:
     """Returns a writer that has seen each prompt with its two criteria. The first weighs nine times as much."""
-    rows = ({"prompt": prompt, "rubric": [{"criterion": a, "weight": 9}, b]} for prompt, (a, b) in rubrics.items())
+    rows = ({"prompt": prompt, "rubric": [{"criterion": a, "weight": 9}, b]} for prompt, (a, b) in rubrics)
     save_rows(folder / "examples.jsonl", rows)
     (folder / "system.txt").write_text(SYSTEM, encoding="utf-8")
     if not (folder / "warmed-up").exists():
-        warm_up = WarmUp(examples=folder / "examples.jsonl", steps=24, learning_rate=1e-3)
+        warm_up = WarmUp(examples=folder / "examples.jsonl", steps=steps, learning_rate=1e-3)
         examples = examples_for(warm_up, SYSTEM, False, transformers.AutoTokenizer.from_pretrained(model))
         config = Config(model=model, output=folder, lora=True, trl={"seed": seed} | in_precision(dtype), judging={})
         warm(model, examples, warm_up, grpo_arguments(config), lora_arguments(config), folder / "warmed-up")
