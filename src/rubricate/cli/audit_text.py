@@ -43,9 +43,9 @@ def _agreement(result: dict[str, Any]) -> Iterator[RenderableType]:
     if agreement := result["agreement"]:
         on = f"{agreement['count']:,} {agreement['of']}"
         rows = [(name, _figure(agreement[key], ".2f"), on) for key, name in _NAMES.items()]
-        pairs = f"{agreement['pairs']:,} pairs" + f", with {agreement['ties']:,} ties left out" * bool(
-            agreement["ties"]
-        )
+        pairs = f"{agreement['pairs']:,} pairs"
+        if agreement["ties"]:
+            pairs += f", with {agreement['ties']:,} ties left out"
         rows.append(("Rank agreement", _figure(agreement["rank_agreement"], ".2f"), pairs))
         yield _table(("Measure", "Value", "On"), rows)
         for each in agreement["disagreements"]:
