@@ -31,4 +31,4 @@ def test_the_base_install_scores_and_names_a_missing_extra(source, tmp_path, sav
     assert [json.loads(line)["reward"] for line in served.stdout.splitlines()] == pytest.approx([0.9, 0.1])
     in_process = score()
     assert in_process.returncode == 2
-    assert "pip install 'rubricate[local]'" in in_process.stderr
+    assert "pip install '.[local]'" in in_process.stderr

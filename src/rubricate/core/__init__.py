@@ -4,6 +4,7 @@ import logging
 
 from rubricate.core.edits import Edit, Operation, Strategy
 from rubricate.core.errors import (
+    ContentError,
     InputError,
     JudgeDownError,
     JudgmentError,

@@ -43,7 +43,14 @@ class StoreError(RubricateError):
 
 
 class JudgmentError(Exception):
-    """One verdict could not be had. It never reaches the caller: the rollout becomes unscored."""
+    """One verdict could not be had, as in an outage. It never reaches the caller: the rollout becomes unscored."""
+
+
+class ContentError(JudgmentError):
+    """One verdict could not be had, and the text that was read may be why: it was refused, say, or is too long.
+
+    Only `judging/blame.py` decides whether the rollout is at fault, or its prompt or the judge.
+    """
 
 
 def field_error(field: str, said: str) -> InputError:
@@ -96,6 +103,5 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
     missing = [module for module in modules if importlib.util.find_spec(module) is None]
     if missing:
         raise SettingsError(
-            f"{purpose} needs {' and '.join(missing)}. Install the extra: pip install 'rubricate[{extra}]' "
-            f"(in a clone: pip install '.[{extra}]')"
+            f"{purpose} needs {' and '.join(missing)}. In a clone of rubricate, run: pip install '.[{extra}]'"
         )

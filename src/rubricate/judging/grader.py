@@ -140,7 +140,7 @@ class Grader:
         entries, tells_apart = [], _what_else_is_read(job.plan.rubric)
         for at, given in enumerate(job.group.rollouts):
             rollout = given.as_judged(self.show_thinking)
-            key = rollout, tells_apart(rollout), *(each.error for each in rollout.parts)
+            key = rollout, tells_apart(rollout)
             if (entry := distinct.get(key)) is None:
                 entry = distinct[key] = _entry(job, rollout, job.known[at] if job.known else {})
             entries.append((rollout, entry))
@@ -162,8 +162,8 @@ def _what_else_is_read(rubric: Rubric) -> Callable[[Rollout], object]:
 def _entry(job: Job, rollout: Rollout, known: Known) -> Distinct:
     """Returns an entry with the verdicts that need no work."""
     rubric = job.plan.rubric
-    if error := job.error or next((each.error for each in rollout.parts if each.error), None):
-        return Distinct(rollout, dict.fromkeys(range(len(rubric.criteria)), JudgmentError(error)))
+    if job.error:
+        return Distinct(rollout, dict.fromkeys(range(len(rubric.criteria)), JudgmentError(job.error)))
     if says_nothing(rollout) if rubric.needs_judge else not (rollout.text.strip() or rollout.has_more_than_text):
         return Distinct(rollout, {at: Answer(each.worst, None) for at, each in enumerate(rubric.criteria)}, True)
     turns = rollout.by_turn() if rubric.has_per_turn else ()

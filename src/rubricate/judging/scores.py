@@ -8,10 +8,6 @@ from rubricate.models.protocol import Answer, Result
 
 _EMPTY_NOTE = "the response is empty, so it gets the lowest reward"
 _NO_ANSWER_NOTE = "the response is empty but for its thinking, so it gets the lowest reward"
-_DOUBT_NOTE = (
-    "the response may be unfinished thinking, and was judged as an answer: a sibling closes thinking that it never "
-    "opened. If the chat template opens it, set thinking_marks to '...</think>'"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +35,7 @@ def scores_of(job: Job, judged: Sequence[tuple[Rollout, Distinct]]) -> list[Scor
         rewards[entry] = rubric.reward(values) if len(values) == len(entry.results) else None
     shared = [*job.notes, *_notes_on_mixing(job, list(rewards))]
     rows = zip(judged, advantages([rewards[entry] for _, entry in judged]), strict=True)
-    # Only a note: if a sibling's mark could take the reward away, a policy that never thinks would learn to write one.
-    is_opened = any(each.is_unopened for rollout, _ in judged for each in rollout.parts)
-    scores = []
-    for (rollout, entry), advantage in rows:
-        is_doubtful = is_opened and not (entry.is_empty or any(each.thinking or each.notes for each in rollout.parts))
-        scores.append(_score(job, rollout, entry, rewards[entry], advantage, [_DOUBT_NOTE] * is_doubtful + shared))
-    return scores
+    return [_score(job, rollout, entry, rewards[entry], advantage, shared) for (rollout, entry), advantage in rows]
 
 
 def _counted(entry: Distinct, criterion: Criterion) -> Sequence[Distinct]:

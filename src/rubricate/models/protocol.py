@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from rubricate.core import JudgmentError, quoted
+from rubricate.core import ContentError, JudgmentError, quoted
 
 Labels = tuple[tuple[str, float], ...]
 
@@ -22,13 +22,15 @@ class MultipleChoice:
     """Something to judge, answered with one of `labels`, each worth a value in 0..1.
 
     `material` comes first in the prompt, because other questions share it. After it comes `ask`, or
-    `ask_in_writing` where the model gives no probabilities and has to write its verdict out.
+    `ask_in_writing` where the model gives no probabilities and has to write its verdict out. With `is_written`, a
+    served model writes it out even if it has probabilities.
     """
 
     material: str
     ask: str
     ask_in_writing: str
     labels: Labels = YES_NO
+    is_written: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,7 @@ class Answer:
 Result = Answer | JudgmentError
 
 
-class TooLongError(JudgmentError):
+class TooLongError(ContentError):
     """The question does not fit. `context` is how many tokens would, where that is known."""
 
     def __init__(self, context: int | None) -> None:
@@ -71,7 +73,7 @@ class TooLongError(JudgmentError):
         self.context = context
 
 
-class UnreadableError(JudgmentError):
+class UnreadableError(ContentError):
     """The message names the fault in words that the judge is shown on the next try."""
 
 

@@ -39,8 +39,12 @@ def _to_format_2(db: sqlite3.Connection) -> None:
         db.execute("UPDATE memories SET data = ? WHERE id = ?", (json.dumps(data), number))
 
 
+def _to_format_3(db: sqlite3.Connection) -> None:
+    db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID")
+
+
 # The first takes a file from format 1 to format 2, and so on. schema.sql is always the newest format.
-MIGRATIONS = (_to_format_2,)
+MIGRATIONS = (_to_format_2, _to_format_3)
 FORMAT = len(MIGRATIONS) + 1
 
 

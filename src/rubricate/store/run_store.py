@@ -4,6 +4,7 @@ from pathlib import Path
 
 from rubricate.store.connection import LOCK_FILE
 from rubricate.store.database import FILE, Database
+from rubricate.store.facts import Facts
 from rubricate.store.figures import Figures
 from rubricate.store.groups import Groups
 from rubricate.store.memories import Memories
@@ -25,6 +26,7 @@ class RunStore:
         self.groups = Groups(self.db)
         self.versions = Versions(self.db)
         self.memories = Memories(self.db)
+        self.facts = Facts(self.db)
         self.figures = Figures(self.db)
         self.transaction = self.db.transaction
 

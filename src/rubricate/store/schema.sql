@@ -1,6 +1,9 @@
--- Format 2. Rows are never deleted: `live` is 0 in those that a resumed run has set aside.
+-- Format 3. Rows are never deleted: `live` is 0 in those that a resumed run has set aside.
 -- `backgrounds` and `response` are JSON: as text or, where they are long, as a zlib blob.
 CREATE TABLE state (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
+
+-- What is settled once for a run, as JSON.
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
 -- How groups were judged: a criterion per verdict, those merged into the first, the row's rubric, mode and judge.
 CREATE TABLE plans (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, content TEXT NOT NULL);
