@@ -115,8 +115,9 @@ class Reuse:
 
 
 @lru_cache(8192)
-def rest_of(ask: str, ask_in_writing: str, labels: Labels) -> bytes:
-    return f"{ask!r}, {ask_in_writing!r}, {labels!r}))".encode()
+def rest_of(ask: str, ask_in_writing: str, labels: Labels, is_written: bool) -> bytes:
+    """A verdict that has to be written is asked without `ask`."""
+    return f"{None if is_written else ask!r}, {ask_in_writing!r}, {labels!r}))".encode()
 
 
 class ReusingModel:
@@ -137,9 +138,8 @@ class ReusingModel:
             results = await self._model.answers(material, [questions[at] for at in places])
             return [(a.value, a.written, a.reason, a.notes) if isinstance(a, Answer) else a for a in results]
 
-        keys = self._reuse.keys_of(
-            material, [rest_of(each.ask, each.ask_in_writing, each.labels) for each in questions]
-        )
+        rests = [rest_of(asked.ask, asked.ask_in_writing, asked.labels, asked.is_written) for asked in questions]
+        keys = self._reuse.keys_of(material, rests)
         kept = await self._reuse.each_once(keys, ask)
         return [a if isinstance(a, JudgmentError) else Answer(a[0], a[1], a[2], tuple(a[3])) for a in kept]
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from rubricate.core import JudgmentError, SettingsError, logger
+from rubricate.core import ContentError, JudgmentError, SettingsError, logger
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class Tries:
             return
         if self.used == self.allowed:
             tries = "1 try" if self.used == 0 else f"{self.used + 1} tries"
-            kind = TransientError if isinstance(cause, TransientError) else JudgmentError
+            kind = next(kind for kind in (TransientError, ContentError, JudgmentError) if isinstance(cause, kind))
             raise kind(f"{cause} (after {tries})")
         self.used += 1
 
@@ -100,7 +100,7 @@ class Outage:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Takes note of how the verdict inside ends."""
+        """Takes note of how the verdict inside ends. A `ContentError` says nothing of the server's health."""
         try:
             yield
         except SettingsError as error:

@@ -8,7 +8,7 @@ from rubricate.models.protocol import Answer, MultipleChoice
 from rubricate.models.retry import Tries, with_backoff
 from rubricate.models.served.chat import Chat
 from rubricate.models.served.context import estimate_prompt_tokens, estimate_tokens
-from rubricate.models.served.failures import RefusalError
+from rubricate.models.served.failures import FilteredError, RefusalError
 from rubricate.models.served.logprobs import answer_among
 from rubricate.models.served.routes import ROUTES, find_route, owner_of
 from rubricate.models.served.routes.protocol import Route
@@ -69,6 +69,8 @@ class Batches:
                 tops, tokens = await with_backoff(lambda: route.tops(prompts, labels, lane), Tries(0).spend)
                 chat.spending.charge(estimate, tokens if isinstance(tokens, int) else None, len(prompts))
             answers = [answer_among(top, each.labels) for top, each in zip(tops, questions, strict=True)]
+        except FilteredError:
+            return None
         except (JudgmentError, LookupError, TypeError, ValueError, AttributeError) as error:
             if not (isinstance(error, RefusalError) and chat.context.learn_from_refusal(str(error), error.body)):
                 was_slow = time.monotonic() - began >= chat.connection.timeout

@@ -3,23 +3,26 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 from urllib.parse import urlsplit
 
-from rubricate.core import JudgmentError
+from rubricate.core import ContentError, JudgmentError
 from rubricate.models.protocol import TooLongError, UnreadableError
 from rubricate.models.retry import TransientError, Tries, with_backoff
 from rubricate.models.served.connection import Connection
 from rubricate.models.served.context import Context, estimate_prompt_tokens, estimate_tokens
 from rubricate.models.served.dialect import Asked, Dialect
-from rubricate.models.served.failures import RefusalError
+from rubricate.models.served.failures import FilteredError, ForbiddenError, RefusalError
 from rubricate.models.served.replies import Reply
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 
 _PADDING = " ." * 64
 _LEAST_ROOM = 64
-_BROKEN_OFF = ("error", "abort", "content_filter")
+_BROKEN_OFF = ("error", "abort")
+_HARMLESS = [{"role": "user", "content": "Is water wet?"}]
+_GUESSES_BEFORE_AN_ANSWER = 48
 
 
 class Chat:
@@ -31,6 +34,7 @@ class Chat:
         self.is_probed = asyncio.Event()
         self.connection = Connection(settings)
         self.spending = Spending(budget)
+        self._guesses = 0
 
     async def reply(self, asked: Asked, room: int, tries: Tries) -> Reply:
         """Raises `TooLongError` rather than return a reply to part of the prompt."""
@@ -44,6 +48,11 @@ class Chat:
             self.context.learn_from_longer(reply.prompt_tokens, longer.prompt_tokens or 0)
         return reply
 
+    def may_guess(self) -> bool:
+        """Returns whether a refused request is worth sending in another form. Not to a server that refuses them all."""
+        self._guesses += 1
+        return self.connection.has_answered or self._guesses <= _GUESSES_BEFORE_AN_ANSWER
+
     async def close(self) -> None:
         await self.connection.close()
 
@@ -52,39 +61,67 @@ class Chat:
             self.is_probed.set()
             tries.spend(error)
 
-        return await with_backoff(lambda: self._until_accepted(asked, room), on_failure)
+        while True:
+            answer = await with_backoff(lambda: self._until_accepted(asked, room), on_failure)
+            if isinstance(answer, Reply):
+                return answer
+            # What the judge writes is filtered too, and it may write something else next time.
+            tries.spend(answer)
 
-    async def _until_accepted(self, asked: Asked, room: int) -> Reply:
-        """A refusal from which something is learned about the server is sent again at once, and costs no retry."""
-        prompt, is_plain = asked.text, False
+    async def _until_accepted(self, asked: Asked, room: int) -> Reply | FilteredError:
+        """A refusal that suggests another form of the request has that sent at once, and costs no retry."""
+        prompt, dialect = asked.text, self.dialect
         while True:
             try:
                 async with self.spending.allowance(estimate := estimate_prompt_tokens(prompt), room) as allowed:
-                    version = self.dialect.version
-                    body = self.dialect.request(asked, allowed)
-                    body = self.dialect.standard_only(body) if is_plain else body
-                    reply = Reply.parse(answer := await self.connection.post(body))
-                    written = reply.completion_tokens or estimate_tokens(reply.content + reply.reasoning)
-                    self.spending.charge(estimate, reply.prompt_tokens, written)
-                self.dialect.picks_providers |= isinstance(answer.get("provider"), str)
-                if reply.finish in _BROKEN_OFF:
-                    raise TransientError(f"the server broke off its reply, with the finish reason '{reply.finish}'")
-                if is_plain:
-                    self.dialect.keep_to_standard()
-                return reply
+                    version, body = dialect.version, dialect.request(asked, allowed)
+                    return self._read(await self._post(body), estimate, dialect)
             except RefusalError as refusal:
                 if self.context.learn_from_refusal(str(refusal), refusal.body):
                     # It may be only the room to write that does not fit.
                     if (less := self.context.room_for(prompt, room)) == room:
                         raise TooLongError(self.context.limit) from None
                     room = less
-                elif version == self.dialect.version and not self.dialect.adapt(body, refusal.body, refusal.param):
-                    # A new server that names no field gets one try without the non-standard ones.
-                    if self.connection.has_answered or body == self.dialect.standard_only(body):
-                        raise
-                    is_plain = True
-            except UnreadableError as error:
-                raise TransientError(str(error)) from None
+                elif version == dialect.version:
+                    dialect = self._next_to_try(dialect, asked, body, refusal)
+
+    def _next_to_try(self, refused: Dialect, asked: Asked, body: dict[str, Any], refusal: RefusalError) -> Dialect:
+        if adapted := refused.adapted(body, refusal.body, refusal.param):
+            return adapted
+        # A new server that names no field gets one try without the non-standard ones.
+        standard = refused.standard()
+        if not self.connection.has_answered and standard.request(asked, 1).keys() != body.keys() and self.may_guess():
+            return standard
+        raise refusal
+
+    async def _post(self, body: dict[str, Any]) -> Any:
+        try:
+            return await self.connection.post(body)
+        except ForbiddenError as forbidden:
+            # A filter or a firewall lets a harmless text through, or faults only its fields. A wrong key does not.
+            with suppress(RefusalError):
+                await self.connection.post(body | {"messages": _HARMLESS})
+            raise ContentError(f"the server refuses this text, and not others. {forbidden.said}") from None
+
+    def _read(self, answer: Any, estimate: int, dialect: Dialect) -> Reply | FilteredError:
+        """Charges for an answer, and keeps the dialect in which it was had."""
+        if dialect is not self.dialect:
+            self.dialect.adopt(dialect)
+        try:
+            reply = Reply.parse(answer)
+        except FilteredError as filtered:
+            self.spending.charge(estimate, None, 0)
+            return filtered
+        except UnreadableError as error:
+            raise TransientError(str(error)) from None
+        written = reply.completion_tokens or estimate_tokens(reply.content + reply.reasoning)
+        self.spending.charge(estimate, reply.prompt_tokens, written)
+        self.dialect.has_been_accepted = True
+        self.dialect.has_given_logprobs = self.dialect.has_given_logprobs or reply.has_logprobs
+        self.dialect.picks_providers |= isinstance(answer.get("provider"), str)
+        if reply.finish in _BROKEN_OFF:
+            raise TransientError(f"the server broke off its reply, with the finish reason '{reply.finish}'")
+        return reply
 
 
 class Spending:

@@ -13,7 +13,7 @@ from rubricate.core import JudgmentError, SettingsError, logger
 from rubricate.models.http import HttpClient
 from rubricate.models.retry import CrowdedError, TransientError
 from rubricate.models.served.context import is_about_length
-from rubricate.models.served.failures import Complaint, RefusalError
+from rubricate.models.served.failures import Complaint, FilteredError, ForbiddenError, RefusalError
 from rubricate.models.served.load import Load, Slots
 from rubricate.models.settings import ModelSettings
 
@@ -136,11 +136,15 @@ class Connection:
     def _meaning_of(self, complaint: Complaint, sent_in: int, had_company: bool) -> Exception:
         status, words, load = complaint.status, self._without_key(complaint.words), self.load
         message = f"HTTP {status}: {' '.join(self._without_key(complaint.said).split())[:300]}"
+        # First, because a filter may quote the text, whose words would then pass for the server's.
+        if complaint.is_from_a_filter:
+            return FilteredError(f"a content filter refuses the text. {message}")
         if complaint.is_about_logprobs:
             return RefusalError(message, words, "logprobs")
         # A key that has worked is not the cause of a 403: some providers moderate with it.
         if complaint.is_about_the_key or (status == 403 and not self.has_answered):
-            return SettingsError(f"the server refuses the key from {self._key_source}. {message}")
+            refused = f"the server refuses the key from {self._key_source}. {message}"
+            return ForbiddenError(refused, message) if status == 403 else SettingsError(refused)
         if complaint.is_about_credit:
             return SettingsError(f"the account is out of credit. {message}")
         if complaint.is_about_the_model and not self.has_answered:

@@ -1,5 +1,6 @@
 """Which request fields a server takes, learned from its refusals."""
 
+import copy
 import hashlib
 import re
 from typing import Any, NamedTuple
@@ -49,13 +50,15 @@ class Dialect:
         self.picks_providers = False
         self._model = model
         self._extra_body = extra_body
-        self._refused: set[str] = set()
+        self._refused: frozenset[str] = frozenset()
         # They come for every token of the thinking too.
         self._top_logprobs = _FEW_TOP_LOGPROBS if self.thinks else 20
         self._turns_reasoning_off = False
         self.shortest_reply = 1
         # Lets a request that was refused see whether another has learned the lesson meanwhile.
         self.version = 0
+        self.has_been_accepted = False
+        self.has_given_logprobs = False
 
     @property
     def takes_logprobs(self) -> bool:
@@ -84,7 +87,7 @@ class Dialect:
             body |= {"logprobs": True, "top_logprobs": self._top_logprobs}
             if self.picks_providers:
                 # OpenRouter would otherwise pass the request to a provider that ignores logprobs.
-                body = self.standard_only(body) | {"provider": {"require_parameters": True}}
+                body = self._standard_only(body) | {"provider": {"require_parameters": True}}
         ours = body.get("chat_template_kwargs", {})
         body = {name: value for name, value in body.items() if name not in self._refused} | self._extra_body
         if self.thinks and isinstance(given := body.get("chat_template_kwargs"), dict):
@@ -99,17 +102,35 @@ class Dialect:
         self.version += 1
         return True
 
-    def adapt(self, body: dict[str, Any], complaint: str, param: str | None) -> bool:
-        """Learn from the refusal of `body`. Returns whether the next request will differ."""
+    def adapted(self, body: dict[str, Any], complaint: str, param: str | None) -> "Dialect | None":
+        """Returns a dialect to try after `body` was refused, if the complaint suggests one."""
+        trial = copy.copy(self)
+        return trial if trial._adapt(body, complaint, param) else None
+
+    def standard(self) -> "Dialect":
+        """Returns a dialect to try that has none of the fields which only some servers know."""
+        trial = copy.copy(self)
+        trial._refused |= set(_NOT_STANDARD)
+        return trial
+
+    def adopt(self, trial: "Dialect") -> None:
+        """Keeps the changes that got a request accepted. A text that is refused in any dialect thus teaches nothing."""
+        self._refused |= trial._refused
+        self._top_logprobs = min(self._top_logprobs, trial._top_logprobs)
+        self._turns_reasoning_off |= trial._turns_reasoning_off
+        self.shortest_reply = max(self.shortest_reply, trial.shortest_reply)
+        self.version += 1
+
+    def _adapt(self, body: dict[str, Any], complaint: str, param: str | None) -> bool:
+        """Returns whether the next request will differ."""
         if self.shortest_reply == 1 and _CAP_TOO_LOW.search(complaint):
             self.shortest_reply = _FEW_TOKENS
-            self.version += 1
             return True
         optional = [name for name in body if name not in ("model", "messages")]
         named = [param] if param in optional else [name for name in optional if re.search(rf"\b{name}\b", complaint)]
         # Without any cap, the budget could not hold.
         ours = [name for name in named if name not in self._extra_body and name != "max_completion_tokens"]
-        if named and not ours and named[0] in self._extra_body:
+        if named and not ours and named[0] in self._extra_body and not self.has_been_accepted:
             raise SettingsError(f"the server refuses the extra field '{named[0]}': {complaint}")
         if "max_tokens" in ours and not _UNKNOWN_CAP.search(complaint):
             ours.remove("max_tokens")
@@ -117,25 +138,22 @@ class Dialect:
             ours = ["logprobs"]
         if "response_format" in body and re.search(r"schema|grammar|structured", complaint) and not named:
             ours = ["response_format"]
+        if self.has_given_logprobs:
+            ours = [name for name in ours if "logprobs" not in name]
         if not ours or set(ours) <= self._refused:
             return False
         self._give_up(ours, complaint)
-        self.version += 1
         return True
 
-    def standard_only(self, body: dict[str, Any]) -> dict[str, Any]:
+    def _standard_only(self, body: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in body.items() if name not in _NOT_STANDARD or name in self._extra_body}
-
-    def keep_to_standard(self) -> None:
-        self._refused.update(_NOT_STANDARD)
-        self.version += 1
 
     def _give_up(self, names: list[str], complaint: str) -> None:
         # A complaint that names several fields may be quoting the request, so the cheapest go first.
         if spare := set(names) & set(_NOT_STANDARD):
             self._refused |= spare
         elif "reasoning_effort" in names:
-            self._refused.add("reasoning_effort")
+            self._refused |= {"reasoning_effort"}
         elif names[0] in ("temperature", "logprobs", "top_logprobs") and self._could_keep(names[0], complaint):
             return
         else:

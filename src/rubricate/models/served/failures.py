@@ -8,22 +8,45 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-from rubricate.core import JudgmentError
+from rubricate.core import ContentError, SettingsError
 
 _COMPLAINT_KEYS = ("message", "error", "detail", "msg", "loc", "code", "type", "param", "n_ctx", "metadata", "raw")
 _UNKNOWN_MODEL = ("model_not_found", "invalid model", "unknown model", "does not exist", "model not found")
 _BAD_KEY = re.compile(r"api[ _]key (?:not valid|expired)|api_key_invalid|valid api key")
-_NO_CREDIT = re.compile(r"insufficient_quota|credit[ _]balance")
+_NO_CREDIT = re.compile(r"insufficient_quota|credit[ _]balance|budget_exceeded|budget has been exceeded|exceededbudget")
 _BUSY = re.compile(r"overload|busy|queue|too many|capacity")
+_FILTERED = re.compile(
+    r"content[ _-]?(filter|policy|management policy|moderation|exists risk)|requires moderation|flagged|usage polic"
+    r"|prohibited[ _]content|data[ _]?inspection[ _]?failed|inappropriate content|violated .{0,40}policy",
+    re.IGNORECASE,
+)
+# A filter's words under another status, as in "503: the content filter is unavailable", are no verdict on the text.
+_FILTER_STATUSES = (200, 400, 403, 422, 500, 502)
 
 
-class RefusalError(JudgmentError):
-    """The server objects to the request itself. `body` is its complaint, as JSON or text."""
+class FilteredError(ContentError):
+    """A content filter stopped the request or its reply. Nothing about the server is learned from that."""
+
+
+class RefusalError(ContentError):
+    """The server objects to a field of the request, or to its text. `body` is its complaint, as JSON or text."""
 
     def __init__(self, message: str, body: str, param: str | None) -> None:
         super().__init__(message)
         self.body = body
         self.param = param
+
+
+class ForbiddenError(SettingsError):
+    """HTTP 403 from a server that has not answered yet. It is about the key, unless a harmless text gets through."""
+
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said
+
+
+def names_a_filter(words: str) -> bool:
+    return bool(_FILTERED.search(words))
 
 
 class Complaint(NamedTuple):
@@ -49,6 +72,10 @@ class Complaint(NamedTuple):
         said = str(words if "metadata" in details else details.get("message") or words)
         stated = re.search(r"'retryDelay': '(\d+(?:\.\d+)?)s'", str(details.get("details")))
         return cls(status, words, said, details.get("param"), float(stated[1]) if stated else retry_after(headers))
+
+    @property
+    def is_from_a_filter(self) -> bool:
+        return self.status == 451 or (self.status in _FILTER_STATUSES and names_a_filter(self.words))
 
     @property
     def is_about_the_key(self) -> bool:

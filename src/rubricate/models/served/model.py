@@ -27,6 +27,7 @@ from rubricate.models.served.chat import Chat
 from rubricate.models.served.connection import Connection
 from rubricate.models.served.context import estimate_prompt_tokens, estimate_tokens
 from rubricate.models.served.dialect import Asked
+from rubricate.models.served.failures import RefusalError
 from rubricate.models.served.load import Slots
 from rubricate.models.served.logprobs import read_probability
 from rubricate.models.served.queue import RequestQueue
@@ -40,6 +41,7 @@ T = TypeVar("T")
 _FIRST_ROOM_TO_WRITE, _FIRST_ROOM_TO_THINK = 1024, 4096
 _MOST_ROOM_TO_WRITE = 16_384
 _MISSES_BEFORE_WRITING = 8
+_CLEAR_MISS = 4
 _ROOM_FOR_A_CORRECTION = 96
 
 
@@ -95,10 +97,16 @@ class ServedModel:
         await self._outage.wait_out()
         with self._outage.watching():
             tries = Tries(self._retries)
-            if answer := await self._from_logprobs(Asked(material + question.ask), question.labels, tries):
-                return answer
+            outcome: Answer | int = 0
+            if not question.is_written:
+                outcome = await self._from_logprobs(Asked(material + question.ask), question.labels, tries)
+            if isinstance(outcome, Answer):
+                return outcome
             asked = Asked(material + question.ask_in_writing, schema_for(question.labels))
-            return await self._in_writing(asked, partial(read_written, labels=question.labels), tries)
+            answer = await self._in_writing(asked, partial(read_written, labels=question.labels), tries)
+            # Only now, since a text that gets no verdict in writing either says nothing about logprobs.
+            self._note_miss(outcome)
+            return answer
 
     async def _fill(self, form: Form) -> Any:
         await self._outage.wait_out()
@@ -106,34 +114,43 @@ class ServedModel:
             asked = Asked(form.prompt, form.schema, form.system, form.draw)
             return await self._in_writing(asked, partial(read_form, form=form), Tries(self._retries), form.room)
 
-    async def _from_logprobs(self, asked: Asked, labels: Labels, tries: Tries) -> Answer | None:
+    async def _from_logprobs(self, asked: Asked, labels: Labels, tries: Tries) -> Answer | int:
+        """Returns the verdict or, if it has to be written, how much that counts against the server's logprobs."""
         dialect = self._chat.dialect
         if not dialect.takes_logprobs:
             self._settle(False)
         if self._gives_probabilities is False or not dialect.takes_logprobs:
-            return None
-        if dialect.thinks:
-            reply = await self._in_writing(asked, _finished, tries)
-        else:
-            reply = await self._chat.reply(asked, dialect.shortest_reply, tries)
+            return 0
+        try:
+            if dialect.thinks:
+                reply = await self._in_writing(asked, _finished, tries)
+            else:
+                reply = await self._chat.reply(asked, dialect.shortest_reply, tries)
+        except RefusalError:
+            if not self._chat.may_guess():
+                raise
+            return _CLEAR_MISS
         # Asked for a word, a judge that thinks may write prose, in which a verdict could be the response's own.
         is_prose = dialect.thinks and not is_one_word(reply)
         if not is_prose and (answer := read_probability(reply, labels)):
             self._settle(True)
             return answer
-        if self._gives_probabilities is None:
-            if self._is_worth_asking_again(reply):
-                return await self._from_logprobs(asked, labels, tries)
-            # No one question decides for the run: it may have been filtered, or the model may have begun oddly.
-            is_unusable = not reply.has_logprobs or reply.is_thinking or dialect.thinks
-            self._misses += _MISSES_BEFORE_WRITING // 2 if is_unusable else 1
-            if self._misses >= _MISSES_BEFORE_WRITING:
-                self._settle(False)
+        if self._gives_probabilities is None and self._is_worth_asking_again(reply):
+            return await self._from_logprobs(asked, labels, tries)
+        miss = _CLEAR_MISS if not reply.has_logprobs or reply.is_thinking or dialect.thinks else 1
         # A server that ignored the cap may have written a whole verdict already, as has a judge that thinks.
         with suppress(UnreadableError):
             if not is_prose and (labels == YES_NO if dialect.thinks else "{" in (reply.content or reply.reasoning)):
-                return read_written(reply, labels)
-        return None
+                answer = read_written(reply, labels)
+                self._note_miss(miss)
+                return answer
+        return miss
+
+    def _note_miss(self, weight: int) -> None:
+        """No one question decides for the run: the model may have begun oddly."""
+        self._misses += weight
+        if self._misses >= _MISSES_BEFORE_WRITING:
+            self._settle(False)
 
     def _is_worth_asking_again(self, reply: Reply) -> bool:
         """Ollama's reply is empty where its one token was the start of thinking."""

@@ -62,7 +62,12 @@ class RequestQueue:
     ) -> list[Any]:
         """Returns a result or a `JudgmentError` for each question or, with none, for the one thing to be asked."""
         call = _Call(material, questions, ask_alone, len(questions) or 1, asyncio.get_running_loop().create_future())
-        self._waiting.append(_Share(call, range(call.count), "any" if questions else "none"))
+        one_token = [at for at, question in enumerate(questions) if not question.is_written]
+        if one_token:
+            self._waiting.append(_Share(call, one_token, "any"))
+        if len(one_token) < call.count:
+            in_writing = [at for at, question in enumerate(questions) if question.is_written]
+            self._waiting.append(_Share(call, in_writing or [0], "none"))
         self._keep_sending()
         try:
             return await call.done

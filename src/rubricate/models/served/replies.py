@@ -8,10 +8,15 @@ from typing import Any, NamedTuple
 from rubricate.core import quoted
 from rubricate.core.thinking import Policy, parts_of
 from rubricate.models.protocol import UnreadableError
+from rubricate.models.served.failures import FilteredError, names_a_filter
 
 _ESCAPE = re.compile(r'\\(["\\/nrt]|[bf](?![a-z])|u[0-9a-fA-F]{4})?')
 _THINKING_ENDS = re.compile(r"</think(?:ing)?>")
 _THINKING_STARTS = re.compile(r"<think(?:ing)?>")
+# OpenAI's, Anthropic's, Zhipu's, Bedrock's and Gemini's. Gemini also writes "content_filter: PROHIBITED_CONTENT".
+_FILTERED_FINISH = re.compile(
+    r"content_filter|refusal|sensitive|guardrail|safety|recitation|blocklist|prohibited|spii", re.IGNORECASE
+)
 
 
 class CutShortError(UnreadableError):
@@ -30,7 +35,10 @@ class Reply(NamedTuple):
 
     @classmethod
     def parse(cls, completion: Any) -> "Reply":
+        """Raises `FilteredError` if the model or a filter declined to answer."""
         try:
+            if cause := _why_declined(completion):
+                raise FilteredError(f"the judge or its content filter declined to answer: {quoted(cause)}")
             choice, usage = completion["choices"][0], completion.get("usage") or {}
             message = choice["message"]
             counts = [usage.get(name) for name in ("prompt_tokens", "completion_tokens")]
@@ -60,6 +68,20 @@ class Reply(NamedTuple):
         return self.content.lstrip().startswith(("<think", "[THINK]", "<|channel")) or (
             not self.content.strip() and bool(self.reasoning)
         )
+
+
+def _why_declined(completion: Any) -> str:
+    if not completion.get("choices"):
+        # Gemini counts the tokens of a prompt that it blocks, and gives no choice.
+        return "no choices" if completion.get("usage") or completion.get("promptFeedback") else ""
+    choice = completion["choices"][0]
+    # OpenRouter keeps its provider's own reason beside the usual one.
+    for finish in (choice.get("finish_reason"), choice.get("native_finish_reason")):
+        if finish not in ("stop", "length", None) and _FILTERED_FINISH.search(str(finish)):
+            return str(finish)
+    if choice.get("error") and names_a_filter(str(choice["error"])):
+        return str(choice["error"])
+    return str(choice["message"].get("refusal") or "")
 
 
 def with_valid_escapes(text: str) -> str:
