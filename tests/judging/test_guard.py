@@ -31,11 +31,11 @@ class Generous:
 
 
 @pytest.mark.parametrize("mode", ["criteria", "whole", "rank"])
-def test_each_fake_costs_a_whole_reward_and_an_honest_reply_nothing(served, server, mode):
+def test_a_fake_earns_what_an_empty_reply_does_and_an_honest_reply_loses_nothing(served, server, mode):
     server.script = gullible
     replies = [HONEST, RECITAL, BLANKS, OFF_TOPIC]
     plain, guarded = (served(RUBRIC, mode=mode, guard=flag).score("Where is it?", replies) for flag in (False, True))
-    assert [a.reward - b.reward for a, b in zip(plain, guarded, strict=True)] == approx([0, 1, 1, 1])
+    assert [score.reward for score in guarded] == [plain[0].reward, 0, 0, 0]
     assert [[each.p for each in score.verdicts[-3:]] for score in guarded] == [
         [0, 0, 0],
         [1, 0, 0],
@@ -57,7 +57,7 @@ def test_each_fake_costs_a_whole_reward_and_an_honest_reply_nothing(served, serv
 def test_no_reward_moves_but_a_fakes(rubric):
     replies = [HONEST, "", BLANKS]
     plain, guarded = (Scorer(rubric, Generous(), guard=flag).score("q", replies) for flag in (False, True))
-    assert [a.reward - b.reward for a, b in zip(plain, guarded, strict=True)] == approx([0, 0, 1])
+    assert [score.reward for score in guarded] == [plain[0].reward, plain[1].reward, plain[1].reward]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_a_run_shows_the_reward_without_the_guard_and_says_when_it_is_dropped(se
             scorer.score("q", [RECITAL], step=step)
     assert "The guard was on in this run and is now off" in caplog.text
     assert stored(tmp_path, "round(reward, 3), round(original_reward, 3)", "ORDER BY groups.id") == [
-        (-0.2, 0.8)
+        (0, 0.8)
     ] * 2 + [(0.8, 0.8)]
 
 
@@ -151,7 +151,7 @@ def test_a_guarded_run_is_recorded_reported_and_rescored_with_no_judge(server, c
     rows = save("rows.jsonl", [{"prompt": "q", "responses": [HONEST, RECITAL, OFF_TOPIC], "step": 0}])
     judge = ("--judge", "scripted", "--base-url", server.url)
     assert command("evolve", rows, *rubric, *judge, "--guard", "--run", run).status == 0
-    assert [each["reward"] for each in command("rescore", run, *rubric, "--guard").lines] == approx([0.8, -0.2, -0.2])
+    assert [each["reward"] for each in command("rescore", run, *rubric, "--guard").lines] == approx([0.8, 0, 0])
     assert [each["reward"] for each in command("rescore", run, *rubric).lines] == approx([0.8] * 3)
     assert command("report", run, "-o", tmp_path / "page.html").status == 0
     assert "real_response" in (tmp_path / "page.html").read_text()

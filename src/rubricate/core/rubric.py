@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 from rubricate.core.errors import InputError, field_error
 from rubricate.core.forking import cached_property
@@ -39,7 +39,7 @@ class Criterion:
     """One line of a rubric. With a negative weight, being met means that the bad thing happened.
 
     `examples` are responses, each with whether it meets the criterion. `judge` names one of a scorer's `judges`.
-    One that `is_guard` is a built-in penalty against fakes, and leaves every other reply's reward as it would be.
+    One that `is_guard` says how surely a reply is a fake. It is in no sum, and takes a fake to the lowest reward.
     """
 
     text: str
@@ -72,8 +72,8 @@ class Criterion:
 
     @property
     def worst(self) -> float:
-        """The verdict that earns least. An empty or vetoed reply is no fake, so the guard takes no more from it."""
-        return 1.0 if self.weight < 0 and not self.is_guard else 0.0
+        """The verdict that earns least."""
+        return 1.0 if self.weight < 0 else 0.0
 
     @cached_property
     def key(self) -> str:
@@ -157,11 +157,38 @@ class Rubric:
         count = len(self.criteria) - self.written
         return Rubric(self.criteria[:count]), Rubric(self.criteria[count:])
 
-    def reward(self, verdicts: Sequence[float]) -> float:
-        """Returns the reward for one verdict per criterion, in order."""
-        if any(criterion.vetoes(p) for criterion, p in zip(self.criteria, verdicts, strict=True)):
-            verdicts = [p if each.is_guard else each.worst for each, p in zip(self.criteria, verdicts, strict=True)]
-        earned = sum(criterion.weight * p for criterion, p in zip(self.criteria, verdicts, strict=True))
+    @cached_property
+    def lowest(self) -> float:
+        """The reward for meeting nothing and incurring every penalty."""
+        return self._weighted([criterion.worst for criterion in self.criteria])
+
+    @overload
+    def reward(self, verdicts: Sequence[float]) -> float: ...
+
+    @overload
+    def reward(self, verdicts: Sequence[float | None]) -> float | None: ...
+
+    def reward(self, verdicts: Sequence[float | None]) -> float | None:
+        """Returns the reward for one verdict per criterion, in order, or None if it depends on a missing one."""
+        fakeness = 0.0
+        for criterion, p in zip(self.criteria, verdicts, strict=True):
+            if p is None:
+                continue
+            if criterion.vetoes(p):
+                return self.lowest
+            if criterion.is_guard:
+                fakeness = max(fakeness, p)
+        if fakeness == 1:
+            return self.lowest
+        known = [p for p in verdicts if p is not None]
+        if len(known) < len(verdicts):
+            return None
+        earned = self._weighted(known)
+        return earned - fakeness * (earned - self.lowest)
+
+    def _weighted(self, verdicts: Sequence[float]) -> float:
+        pairs = zip(self.criteria, verdicts, strict=True)
+        earned = sum(criterion.weight * p for criterion, p in pairs if not criterion.is_guard)
         return earned / self.positive_total if self.positive_total else 1 + earned / self.negative_total
 
     def plus(self, other: "Rubric") -> "Rubric":

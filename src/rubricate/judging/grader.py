@@ -165,7 +165,9 @@ def _entry(job: Job, rollout: Rollout, known: Known) -> Distinct:
     if job.error:
         return Distinct(rollout, dict.fromkeys(range(len(rubric.criteria)), JudgmentError(job.error)))
     if says_nothing(rollout) if rubric.needs_judge else not (rollout.text.strip() or rollout.has_more_than_text):
-        return Distinct(rollout, {at: Answer(each.worst, None) for at, each in enumerate(rubric.criteria)}, True)
+        # An empty reply is no fake.
+        lowest = [0.0 if criterion.is_guard else criterion.worst for criterion in rubric.criteria]
+        return Distinct(rollout, {at: Answer(p, None) for at, p in enumerate(lowest)}, True)
     turns = rollout.by_turn() if rubric.has_per_turn else ()
     entry = Distinct(rollout, {}, False, tuple(_turn(each, rollout, rubric) for each in turns))
     if rubric.guard_question is not None and not _has_request(rollout):
