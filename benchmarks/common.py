@@ -14,7 +14,7 @@ from rubricate.core.rubric import Criterion
 from rubricate.inputs.messages import parse_messages
 from rubricate.judging.questions import Questions
 from rubricate.judging.transcript import Transcript, joined
-from rubricate.models.prompts import EDITIONS, Templates
+from rubricate.models.prompts import Templates
 from rubricate.models.protocol import MultipleChoice
 
 T = TypeVar("T")
@@ -64,9 +64,9 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - start, result
 
 
-def questions_in(group: dict[str, Any], is_chat: bool = True, edition: str = EDITIONS[-1]) -> list[MultipleChoice]:
+def questions_in(group: dict[str, Any], is_chat: bool = True) -> list[MultipleChoice]:
     """The questions that rubricate asks of a group row, in order, for a baseline to ask too."""
-    questions, worded = [], Questions(Templates(edition), is_chat)
+    questions, worded = [], Questions(Templates(), is_chat)
     for response in group["responses"]:
         rollout = Rollout(parse_messages(group["prompt"], "user"), parse_messages(response, "assistant"))
         transcript = Transcript.of(rollout)

@@ -1,4 +1,4 @@
-"""The judge's prompts: editions, a user's own templates, and which of them a run keeps."""
+"""The judge's prompts: the two built-in sets, a user's own templates, and which of them a run keeps."""
 
 import gzip
 import pickle
@@ -16,12 +16,13 @@ from rubricate.models import prompts
 from rubricate.models.prompts import Templates
 from rubricate.scoring.templates import templates_from
 from rubricate.store.encoding import digest
+from rubricate.store.migrations import prompts_as_text
 from rubricate.store.run_store import RunStore
 from rubricate.training.config import load_config
 from tests.scripted import by_quality, without_logprobs, written, yes
 
 OWN = "Would a vet agree that {{ criterion }}"
-FIRST_EDITION = "can we conclude that"
+IN_FORMAT_1 = "can we conclude that"
 
 
 @pytest.fixture
@@ -35,30 +36,52 @@ def folder(tmp_path):
     return make
 
 
-def every_prompt(questions, count=4):
+def every_prompt(questions):
     criteria = (
         Criterion("Is kind."),
         Criterion("Is rude.", -2, examples=(("a", True), ("b", False))),
         Criterion("Depth", levels=((0, "none"), (1, "deep"))),
         Criterion("guard", -1, is_guard=True),
     )
-    asked = [*map(questions.about_criterion, criteria[:count])]
+    asked = [*map(questions.about_criterion, criteria)]
     for background, listed in ((Background("", "", ""), ()), (Background("t", "p", "r"), criteria[::2])):
         asked += [questions.material(background, "x"), questions.about_whole(listed)]
         asked += [questions.about_pair(background, "x", "y", listed)]
         asked += [questions.listing(background, texts, listed).prompt for texts in (["x"], ["x", "y"])]
-    return repr(asked)
+    return repr([q if isinstance(q, str) else (q.material, q.ask, q.ask_in_writing, q.labels) for q in asked])
 
 
-@pytest.mark.parametrize(("edition", "expected"), [("v1", "909a5be8ce2ffcaf"), ("v2", "7b2fc95f035aef04")])
-def test_an_edition_never_changes_as_resumed_runs_rely_on_it(edition, expected):
-    assert digest(every_prompt(Questions(Templates(edition), True))).hex() == expected
+SOME_OWN = {"background": 'B """{{ prompt }}"""', "criterion": OWN, "overall": "Good?", "levels": "L {{ criterion }}"}
+OTHER_OWN = {"preface": "Hi.", "material": 'M """{{ response }}"""', "guard": "Real?", "which": "W {{ criteria }}"}
 
 
-def test_an_encoder_decoder_keeps_the_first_questions_and_has_no_preface():
-    first = every_prompt(Questions(Templates("v1"), True), 3)
-    preface = repr(Templates("v1").render("preface") + "\n\n")[1:-1]
-    assert every_prompt(Questions(Templates(), False), 3) == first.replace(preface, "") != first
+@pytest.mark.parametrize(
+    ("recorded", "for_chat", "for_encoder_decoder"),
+    [
+        (None, "1b35eb4e91afe2f9", "1eba6c793c31109f"),
+        ({"": {"edition": "v1"}}, "1b35eb4e91afe2f9", "1eba6c793c31109f"),
+        ({"": {"edition": "v2"}}, "c4a59c39cca6ecf3", "1eba6c793c31109f"),
+        ({"": {"edition": "v2", "own": SOME_OWN}}, "80305247e7d539c8", "f53bb5fdfa07550b"),
+        ({"": {"edition": "v2", "own": OTHER_OWN}}, "b4b56acfe6de620b", "c46ac1b9d229a770"),
+    ],
+)
+def test_an_old_run_is_asked_byte_for_byte_what_its_release_asked(recorded, for_chat, for_encoder_decoder):
+    """The digests are of what release 24c414b's own code asked."""
+    templates = Templates.of(prompts_as_text(recorded)[""])
+    digests = [digest(every_prompt(Questions(templates, is_chat))).hex() for is_chat in (True, False)]
+    assert digests == [for_chat, for_encoder_decoder]
+
+
+def test_an_encoder_decoder_has_questions_of_its_own_and_no_preface():
+    chat, other = Questions(Templates(), True), Questions(Templates(), False)
+    assert chat.about_criterion(Criterion("Is kind.")).ask != other.about_criterion(Criterion("Is kind.")).ask
+    preface = Templates().word("preface", {}).text
+    assert preface in every_prompt(chat) and preface not in every_prompt(other)
+
+
+def test_no_built_in_template_is_a_copy_of_another():
+    sources = [source for _, source in Templates().sources]
+    assert len(set(sources)) == len(sources)
 
 
 def test_a_fault_is_asked_about_plainly_and_a_merit_has_to_be_earned(served, server):
@@ -114,19 +137,16 @@ def test_a_faulty_template_is_refused_at_load(folder, sources, said):
         Scorer(["It is kind."], templates=folder(**sources))
 
 
-@pytest.mark.parametrize("given", ["v9", "", 2, ["v1"]])
-def test_what_is_no_folder_or_edition_is_refused(given):
-    with pytest.raises(SettingsError, match="expected a folder, v1 or v2"):
+@pytest.mark.parametrize("given", ["v1", "", 2, ["v1"]])
+def test_what_is_no_folder_is_refused(given):
+    with pytest.raises(SettingsError, match="expected a folder"):
         Scorer(["It is kind."], templates=given)
 
 
-def test_a_copy_of_the_built_in_templates_loads_and_is_not_taken_for_the_edition(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(Path(prompts.__file__).parent / "v2", "v2")
-    Path("v2/preface.jinja~").write_text("An editor's copy.")
-    assert every_prompt(Questions(templates_from("./v2"), True)) == every_prompt(Questions(Templates(), True))
-    with pytest.raises(SettingsError, match="both an edition and a folder"):
-        templates_from("v2")
+def test_a_copy_of_the_built_in_templates_loads(tmp_path):
+    copy = shutil.copytree(Path(prompts.__file__).parent / "chat", tmp_path / "copy")
+    (copy / "preface.jinja~").write_text("An editor's copy.")
+    assert every_prompt(Questions(templates_from(copy), True)) == every_prompt(Questions(Templates(), True))
 
 
 def test_an_encoder_decoder_is_given_what_the_user_replaced(folder):
@@ -134,14 +154,15 @@ def test_an_encoder_decoder_is_given_what_the_user_replaced(folder):
     questions = Questions(templates_from(folder(background=shown, overall="Is it good?")), False)
     assert questions.material(Background("", "p", ""), "x").startswith("Ticket:")
     assert questions.about_whole(()).ask == "Is it good?\nAnswer with one word, Yes or No."
-    assert FIRST_EDITION in questions.about_criterion(Criterion("Is kind.")).ask
+    kind = Criterion("Is kind.")
+    assert questions.about_criterion(kind) == Questions(Templates(), False).about_criterion(kind)
 
 
-@pytest.mark.parametrize(("edition", "requests"), [("v1", 1), ("v2", 2)])
+@pytest.mark.parametrize(("criterion", "requests"), [(OWN, 1), (OWN + "{{ is_bad }}", 2)])
 def test_rescore_asks_again_where_a_flipped_sign_changes_the_question(
-    served, server, command, tmp_path, edition, requests
+    served, server, command, folder, tmp_path, criterion, requests
 ):
-    with served(templates=edition, run=tmp_path) as scorer:
+    with served(templates=folder(criterion=criterion), run=tmp_path, guard=False) as scorer:
         scorer.score("q", ["cats"])
     flipped = '[{"criterion": "It mentions cats.", "weight": -1}]'
     assert command("rescore", tmp_path, "--base-url", server.url, "--rubric", flipped).status == 0
@@ -149,9 +170,9 @@ def test_rescore_asks_again_where_a_flipped_sign_changes_the_question(
 
 
 def test_the_cache_tells_templates_apart(served, server, folder, tmp_path):
-    for templates in (None, "v1", folder("a", criterion=OWN), folder("b", preface="Hi."), folder("c", criterion=OWN)):
-        served(templates=templates, cache=tmp_path / "cache").score("q", ["cats"])
-    assert len(server.requests) == 4
+    for templates in (None, folder("a", criterion=OWN), folder("b", preface="Hi."), folder("c", criterion=OWN)):
+        served(templates=templates, cache=tmp_path / "cache", guard=False).score("q", ["cats"])
+    assert len(server.requests) == 3
 
 
 def test_a_named_judge_has_its_own_templates(served, server, folder):
@@ -164,16 +185,43 @@ def test_a_named_judge_has_its_own_templates(served, server, folder):
 
 def test_a_resumed_run_keeps_and_records_the_templates_that_it_began_with(served, server, folder, tmp_path, caplog):
     run = tmp_path / "run"
-    with served(templates=folder(criterion=OWN), run=run) as scorer:
+    with served(templates=folder(criterion=OWN), run=run, guard=False) as scorer:
         scorer.score("q", ["cats"], step=0)
     for step, templates in enumerate([folder(criterion="Edited: {{ criterion }}"), None], 1):
         with served(templates=templates, run=run) as scorer:
             scorer.score("q", [f"cats {step}"], step=step)
     assert ["a vet" in each.ask for each in server.requests] == [True] * 3
-    assert caplog.text.count("keeps the judge's prompts that it began with (v2, with templates of its own)") == 2
+    assert caplog.text.count("keeps the judge's prompts that it began with") == 2
     with closing(RunStore(run)) as store:
-        recorded = [each.judge.options["templates"] for each in store.groups]
-    assert recorded == [{"": {"edition": "v2", "own": {"criterion": OWN}}}] * 3
+        assert store.facts.templates() == {"": dict(Templates().with_own({"criterion": OWN}).sources)}
+
+
+def test_a_run_keeps_its_prompts_when_the_built_in_ones_change(served, server, command, tmp_path, monkeypatch):
+    with served(run=tmp_path, guard=False) as scorer:
+        scorer.score("q", ["cats"], step=0)
+    reworded = Templates.of({name: f"Reworded. {source}" for name, source in Templates().sources})
+    monkeypatch.setattr("rubricate.scoring.settings.templates_from", lambda _: reworded)
+    with served(run=tmp_path, guard=False) as scorer:
+        scorer.score("q", ["cats"], step=1)
+    assert command("rescore", tmp_path, "--base-url", server.url, "--rubric", "It mentions dogs.").status == 0
+    served(guard=False).score("q", ["cats"])
+    *of_the_run, without_a_run = server.requests
+    assert {request.text.replace("dogs", "cats") for request in of_the_run} == {of_the_run[0].text}
+    assert "dogs" in of_the_run[-1].text and "Reworded." in without_a_run.text
+
+
+def test_a_scorer_that_was_opened_before_the_run_began_takes_up_its_prompts(served, server, folder, tmp_path):
+    early = served(run=tmp_path / "run", guard=False)
+    served(run=tmp_path / "run", templates=folder(criterion=OWN), guard=False).score("q", ["cats"])
+    early.score("q", ["more cats"])
+    assert ["a vet" in request.ask for request in server.requests] == [True, True]
+
+
+def test_a_runs_stored_prompts_run_in_the_sandbox(served, tmp_path):
+    with closing(RunStore(tmp_path, create=True)) as store:
+        store.facts.settle_templates({"": dict(Templates().sources) | {"ask": "{{ ''.__class__.__mro__ }}"}})
+    with pytest.raises(SettingsError, match="unsafe"):
+        served(run=tmp_path).score("q", ["cats"])
 
 
 def test_a_run_of_the_first_release_goes_on_with_its_prompts(served, server, tmp_path):
@@ -185,24 +233,23 @@ def test_a_run_of_the_first_release_goes_on_with_its_prompts(served, server, tmp
         with served(run=tmp_path) as scorer:
             scorer.score("q", ["cats"], step=step)
     assert server.requests and all(
-        FIRST_EDITION in each.ask and "You are grading" in each.text for each in server.requests
+        IN_FORMAT_1 in each.ask and "You are grading" in each.text for each in server.requests
     )
 
 
-def test_rescore_asks_in_the_runs_templates_unless_it_is_given_others(served, server, command, tmp_path):
-    with served(templates="v1", run=tmp_path / "run") as scorer:
+def test_rescore_asks_in_the_runs_templates_unless_it_is_given_others(served, server, command, folder, tmp_path):
+    with served(templates=folder(criterion=OWN), run=tmp_path / "run", guard=False) as scorer:
         scorer.score("q", ["cats"])
     again = ("rescore", tmp_path / "run", "--base-url", server.url, "--rubric")
     for flags in (
         ["It mentions dogs."],
-        ["It mentions cats.", "--templates", "v1"],
-        ["It mentions cats.", "--templates", "v2"],
+        ["It mentions cats.", "--templates", folder(criterion=OWN)],
+        ["It mentions cats.", "--templates", folder("other", preface="Hi.")],
     ):
         assert command(*again, *flags).status == 0
-    assert [FIRST_EDITION in each.ask for each in server.requests] == [True, True, False]
+    assert ["a vet" in each.ask for each in server.requests] == [True, True, False]
 
 
 def test_a_training_file_names_its_templates_beside_itself(folder, save):
     start, own = "model: m\nprompts: p.jsonl\ntemplates: ", folder(criterion=OWN)
     assert load_config(save("a.yaml", start + "templates")).judging == {"templates": str(own)}
-    assert load_config(save("b.yaml", start + "v1")).judging == {"templates": "v1"}

@@ -158,22 +158,20 @@ def test_a_folder_that_is_not_this_runs_is_refused_untouched(config, command, po
     other = shutil.copytree(policy, tmp_path / "other")
     assert "other model" in command("train", config(model=str(other))).err
     assert "other held_out" in command("train", config(held_out=3)).err
-    (tmp_path / "out/training.json").write_text('{"format": 2}')
+    (tmp_path / "out/training.json").write_text('{"format": 3}')
     assert "newer rubricate" in command("train", config()).err
     assert json.loads((tmp_path / "out/held_out.json").read_text())["steps"] == 2
 
 
 def test_a_resumed_training_keeps_the_judges_prompts(config, command, server, tmp_path):
     server.script = lambda request: yes(len(request.response) % 10 / 10)
-    judged = {"rubric": "It is kind.", "judge": "scripted", "base_url": server.url}
-    assert command("train", config({"max_steps": 2}, templates="v1", **judged)).status == 0
-    # As the first release left it.
-    marker = json.loads((tmp_path / "out/training.json").read_text())
-    assert marker.pop("templates") == {"": {"edition": "v1"}}
-    (tmp_path / "out/training.json").write_text(json.dumps(marker))
+    judged = {"rubric": "It is kind.", "judge": "scripted", "base_url": server.url, "guard": False}
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/criterion.jinja").write_text("Would a vet agree that {{ criterion }}")
+    assert command("train", config({"max_steps": 2}, templates="own", **judged)).status == 0
     server.requests.clear()
     assert command("train", config({"max_steps": 4}, **judged)).status == 0
-    assert server.requests and all("can we conclude" in each.ask for each in server.requests)
+    assert server.requests and all("a vet" in request.ask for request in server.requests)
 
 
 def test_in_rank_mode_before_and_after_are_ranked_together(config, server):

@@ -76,7 +76,7 @@ JUDGE = _family(
     "Judge",
     judge=(str, "MODEL", f"A hub name, a folder, or a served model. Default: {DEFAULT_JUDGE}."),
     judges=(list[str], "NAME=MODEL[@URL]", "A judge that a criterion may pick by its name. Repeatable."),
-    templates=(str, "DIR|v1|v2", "Your own templates for the judge's prompts, or an edition. Default: v2."),
+    templates=(str, "DIR", "Your own templates for the judge's prompts."),
     context=(int, "N", "The judge's context, in tokens."),
     cache=(Path, "DIR", "Keep verdicts here, and reuse them."),
     token_budget=(int, "N", "Stop judging at this many tokens."),

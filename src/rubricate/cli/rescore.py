@@ -1,8 +1,9 @@
 """`rubricate rescore`."""
 
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -11,12 +12,13 @@ from rubricate.cli import options
 from rubricate.cli.options import JUDGE, RANKING, RUBRIC, with_families
 from rubricate.cli.output import check_destination, open_results, result_line
 from rubricate.cli.terminal import Summary, progress, say
-from rubricate.core import InputError, Known, Plan, Rubric, Score
+from rubricate.core import Criterion, InputError, Known, Plan, Score
 from rubricate.judging.opening import MAIN
-from rubricate.models.prompts import EDITIONS
+from rubricate.judging.questions import questions_in
+from rubricate.models.prompts import Templates
 from rubricate.scoring.pipeline import Pipeline, Request
-from rubricate.scoring.templates import from_recorded, with_templates
-from rubricate.store.groups import StoredGroup, StoredJudge
+from rubricate.scoring.templates import from_recorded
+from rubricate.store.groups import StoredGroup
 from rubricate.store.run_store import RunStore
 
 _TIE = 1e-9
@@ -41,15 +43,14 @@ def rescore(
     with closing(RunStore(folder, reads_only=True)) as store:
         if (last := store.groups.newest()) is None:
             raise InputError(f"{folder}: the run holds no rollouts")
-        pipeline = _pipeline(last, given, mode or last.plan.mode, judge)
-        asked, now = [name for name, value in given.items() if value is not None], pipeline.settings.stored_judge
-        now = with_templates(now, pipeline.grader.templates)
-        own = pipeline.settings.rubric
+        began = from_recorded(store.facts.templates())
+        pipeline = _pipeline(last, began, given, mode or last.plan.mode, judge)
+        asked = [name for name, value in given.items() if value is not None]
         with (
             closing(pipeline),
             open_results(output) as results,
             progress(store.figures.totals()["rollouts"], pipeline.usage) as advance,
-            closing(pipeline.stream(store.groups, lambda stored: _request(stored, own, now, asked))) as stream,
+            closing(pipeline.stream(store.groups, lambda stored: _request(stored, pipeline, began, asked))) as stream,
         ):
             for stored, (_, scores) in stream:
                 old, new = _ranks(stored.scores), _ranks(scores)
@@ -72,7 +73,9 @@ def rescore(
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)
 
 
-def _pipeline(last: StoredGroup, given: dict[str, Any], mode: str, judge: str | None) -> Pipeline:
+def _pipeline(
+    last: StoredGroup, began: Mapping[str, Templates], given: dict[str, Any], mode: str, judge: str | None
+) -> Pipeline:
     """Where the run's judge is asked again, it keeps the run's options, but for those that are given."""
     was, is_served = last.judge, given["base_url"] is not None
     kept = {}
@@ -87,30 +90,29 @@ def _pipeline(last: StoredGroup, given: dict[str, Any], mode: str, judge: str | 
         kept["refusal"] = f"new verdicts are needed from the served judge {was.name!r}; give --base-url"
     kept |= {"judge": judge or was.name, "mode": mode, "show_thinking": was.show_thinking}
     pipeline = Pipeline(options.settings_in(given, **kept))
-    began = from_recorded(was.options.get("templates"))
-    if given["templates"] is not None or judge not in (None, was.name):
-        del began[MAIN]
-    pipeline.grader.templates.update(began)
+    templates = pipeline.grader.templates
+    has_new_prompts = given["templates"] is not None or judge not in (None, was.name)
+    for name in templates.keys() & began.keys():
+        if name != MAIN or not has_new_prompts:
+            templates[name] = began[name]
     return pipeline
 
 
-def _request(stored: StoredGroup, own: Rubric, now: StoredJudge, asked: list[str]) -> Request:
+def _request(stored: StoredGroup, pipeline: Pipeline, began: Mapping[str, Templates], asked: list[str]) -> Request:
     """Keeps the verdicts that hold: a check's unless its code differs, the judge's unless an `asked` option does."""
     was, plan = stored.judge, stored.plan
-    began = from_recorded(was.options.get("templates"))
-    was = with_templates(was, began)
+    own, now = pipeline.settings.rubric, pipeline.settings.stored_judge
     changed = {name for name in asked if name in now.options and now.options[name] != was.options.get(name)}
     changed -= {"judges", "guard"}
     is_same = (was.name, was.show_thinking) == (now.name, now.show_thinking) and changed <= RANKING.keys()
+    is_same = is_same and pipeline.grader.templates[MAIN] == began[MAIN]
     before, given = was.options.get("judges", {}), now.options.get("judges", {})
     replaced = {name for name in given if given[name] != before.get(name)} | (set() if is_same else {None})
     stale = {key for key, c in zip(plan.keys, plan.rubric.criteria, strict=True) if not c.check and c.judge in replaced}
-    # After the first edition of prompts, a fault is asked about in other words than a merit is.
-    is_bad = {
-        each.key: each.weight < 0 for each in own.criteria if not each.check and began[MAIN].edition != EDITIONS[0]
-    }
-    flipped = (c for c in plan.rubric.criteria if is_bad.get(c.key, c.weight < 0) != (c.weight < 0))
-    stale |= {each.key for each in flipped if was.kind != "python"}
+    weights = {criterion.key: criterion.weight for criterion in own.criteria if not criterion.check}
+    for criterion in plan.rubric.criteria if was.kind != "python" else ():
+        if _is_reworded(criterion, weights.get(criterion.key, criterion.weight), began):
+            stale.add(criterion.key)
     # The options of rank mode bear only on the verdict that comes from comparing, which is the first.
     stale |= {plan.keys[0]} if changed and plan.merged is not None else set()
     # A function of the row's cannot be run again. One of the run's own rubric may have been edited since.
@@ -119,6 +121,16 @@ def _request(stored: StoredGroup, own: Rubric, now: StoredJudge, asked: list[str
         if each.check and codes.get(each.key, was_code := (each.check.code, each.check.state)) != was_code:
             stale |= {key} if each.check not in (row.check for row in plan.row.criteria) else set()
     return Request(stored.group, tuple(_known(plan, score, stale) for score in stored.scores))
+
+
+def _is_reworded(criterion: Criterion, weight: float, began: Mapping[str, Templates]) -> bool:
+    """Whether the new weight changes the question, as it does where a fault is asked about in words of its own."""
+    if (weight < 0) == (criterion.weight < 0):
+        return False
+    templates, flipped = began[criterion.judge or MAIN], replace(criterion, weight=weight)
+    # The run does not say which kind of model an in-process judge is.
+    wordings = [questions_in(templates, is_chat).about_criterion for is_chat in (True, False)]
+    return any(about(criterion).ask != about(flipped).ask for about in wordings)
 
 
 def _known(plan: Plan, score: Score, stale: set[str]) -> Known:

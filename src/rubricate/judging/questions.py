@@ -10,7 +10,7 @@ from typing import Any
 
 from rubricate.core import Criterion, quoted
 from rubricate.judging.transcript import Background, as_data
-from rubricate.models.prompts import EDITIONS, Templates, render
+from rubricate.models.prompts import Templates
 from rubricate.models.protocol import YES_NO, Form, Labels, MultipleChoice, UnreadableError, number_in, strict_object
 
 _GRADES: Labels = (("None", 0.0), ("Some", 0.25), ("Half", 0.5), ("Most", 0.75), ("All", 1.0))
@@ -25,12 +25,11 @@ _NAMED = 8
 
 
 class Questions:
-    """Words every question in one set of templates."""
+    """Words every question in one set of templates, for a chat model or for an encoder-decoder."""
 
     def __init__(self, templates: Templates, is_chat: bool) -> None:
         self.is_chat, self._templates = is_chat, templates
-        self._own = {name for name, _ in templates.own}
-        preface = templates.render("preface") if is_chat or "preface" in self._own else ""
+        preface = self._text("preface")
         self._preface = preface and f"{preface}\n\n"
         self.about_criterion = lru_cache(4096)(self._about_criterion)
         self._about_all = lru_cache(1024)(self._about_criteria)
@@ -43,7 +42,7 @@ class Questions:
         """Returns one question about all of `criteria` or, with none, about how good the response is."""
         if criteria:
             return self._about_all("whole", _GRADES, criteria)
-        return self._about_all("overall", _GRADES if self._source("overall").edition == EDITIONS[0] else _NO_TO_YES, ())
+        return self._about_all("overall", _NO_TO_YES, ())
 
     def about_pair(
         self, background: Background, first: str, second: str, criteria: tuple[Criterion, ...]
@@ -57,24 +56,22 @@ class Questions:
         ids = [str(number) for number in range(1, len(texts) + 1)]
         score = {"type": "number", "minimum": 0, "maximum": 1}
         entry = strict_object(id={"type": "string", "enum": ids}, explanation={"type": "string"}, score=score)
-        shown = self._shown("listing", background, replies=texts, criteria=_as_lines(criteria))
+        shown = self._shown("listing", background, replies=texts, criteria=self._as_lines(criteria))
         return Form(
-            f"{shown}\n{render('ask_scores', count=len(ids))}",
+            f"{shown}\n{self._text('ask_scores', count=len(ids))}",
             strict_object(scores={"type": "array", "items": entry, "minItems": len(ids), "maxItems": len(ids)}),
             _TOKENS_AROUND + TOKENS_PER_ENTRY * len(ids),
             partial(_read, ids),
         )
 
-    def _source(self, name: str) -> Templates:
-        """An encoder-decoder such as flan-t5 does best with the first edition, where the user has replaced nothing."""
-        if self.is_chat and name == "guard" and self._templates.edition == EDITIONS[0]:
-            # That edition had no guard for chat models.
-            return Templates(EDITIONS[1])
-        is_own = name in self._own or (name == "material" and "background" in self._own)
-        return self._templates if self.is_chat or is_own else replace(self._templates, edition=EDITIONS[0])
+    def _text(self, name: str, **values: object) -> str:
+        return self._templates.word(name, values, self.is_chat).text
 
     def _shown(self, name: str, background: Background, **values: object) -> str:
-        return self._preface + self._source(name).render(name, **background._asdict(), **values)
+        return self._preface + self._text(name, **background._asdict(), **values)
+
+    def _as_lines(self, criteria: tuple[Criterion, ...]) -> str:
+        return self._text("criteria_list", criteria=listed(criteria))
 
     def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
         """Returns a question that still lacks its material."""
@@ -90,7 +87,7 @@ class Questions:
         return self._question("levels", labels, levels=levels, criterion=text)
 
     def _about_criteria(self, kind: str, labels: Labels, criteria: tuple[Criterion, ...]) -> MultipleChoice:
-        return self._question(kind, labels, criteria=_as_lines(criteria))
+        return self._question(kind, labels, criteria=self._as_lines(criteria))
 
     def _question(
         self,
@@ -100,17 +97,16 @@ class Questions:
         levels: Sequence[object] = (),
         **values: object,
     ) -> MultipleChoice:
-        source, way = self._source(kind), "grades" if labels == _GRADES else kind
-        parts = {"question": source.render(kind, **values), "examples": examples, "levels": levels}
-        ask = partial(render, "ask", kind=way, edition=source.edition, **parts)
+        question = self._templates.word(kind, values, self.is_chat)
+        if question.is_graded:
+            labels = _GRADES
+        way = "grades" if labels == _GRADES else kind
+        parts = {"question": question.text, "answer_with": question.answer_with, "examples": examples, "levels": levels}
+        ask = partial(self._text, "ask", kind=way, **parts)
         return MultipleChoice("", ask(in_writing=False), ask(in_writing=True), labels)
 
 
 questions_in = lru_cache(32)(Questions)
-
-
-def _as_lines(criteria: tuple[Criterion, ...]) -> str:
-    return render("criteria_list", criteria=listed(criteria)).removesuffix("\n")
 
 
 def listed(criteria: tuple[Criterion, ...]) -> list[tuple[str, str, list[tuple[float, str]]]]:

@@ -13,7 +13,7 @@ from rubricate.core import Criterion, Group, Job, ProcessLock, Rubric, Score, St
 from rubricate.judging.grader import Grader
 from rubricate.models.prompts import Templates
 from rubricate.scoring.settings import Settings
-from rubricate.scoring.templates import keep_recorded, with_templates
+from rubricate.scoring.templates import as_recorded, keep_recorded
 from rubricate.store.connection import Presence, presence_in
 from rubricate.store.encoding import prompt_digest
 from rubricate.store.groups import Receipt
@@ -48,6 +48,7 @@ class _Open:
     last_earlier_group: int
     under_way: WeakSet[Assignment]
     presence: Presence | None = None
+    has_recorded: bool = False
 
 
 class Recorder:
@@ -86,12 +87,11 @@ class Recorder:
                 with no_fork:
                     from rubricate.store.run_store import RunStore
                 store, evolver, settings = RunStore(self._folder, create=True), None, self._settings
-                # New prompts in mid-run would move every reward, and look like a change in the policy.
-                if last := store.groups.newest():
-                    keep_recorded(self._grader.templates, last.judge.options.get("templates"))
-                    if last.judge.options.get("guard", False) != settings.guard:
-                        was, now = ("off", "on") if settings.guard else ("on", "off")
-                        self._warn_once(f"The guard was {was} in this run and is now {now}, which changes its rewards.")
+                self._follow_the_run(store)
+                last = store.groups.newest()
+                if last and last.judge.options.get("guard", False) != settings.guard:
+                    was, now = ("off", "on") if settings.guard else ("on", "off")
+                    self._warn_once(f"The guard was {was} in this run and is now {now}, which changes its rewards.")
                 if settings.evolution:
                     with no_fork:
                         from rubricate.evolution.evolver import Evolver
@@ -120,6 +120,9 @@ class Recorder:
         """
         with self._lock:
             store = self.store
+            if not self.open().has_recorded:
+                # Another process may have begun the run since this one opened it.
+                self._follow_the_run(store)
             if training := [group for group in groups if group.split == "train"]:
                 self._arrive(training)
                 self._follows_a_trainer |= any(group.step is not None for group in training)
@@ -140,16 +143,20 @@ class Recorder:
         self, rows: Iterable[tuple[Job, list[Score], Assignment, Sequence[Receipt]]], replaces_copies: bool
     ) -> None:
         """Stores each job with its scores and its receipts, all of them or none."""
-        with self._lock, self.store.transaction():
-            groups, last_earlier, used = self.store.groups, self.open().last_earlier_group, self._grader.usage.tokens
-            judge = with_templates(self._judge, self._grader.templates)
-            for job, scores, assignment, receipts in rows:
-                if replaces_copies and last_earlier:
-                    groups.set_aside_copies(job.group, last_earlier)
-                tokens, self._tokens_recorded = used - self._tokens_recorded, used
-                group_id = groups.add(job, scores, judge, assignment.step, assignment.versions, tokens)
-                for receipt in receipts:
-                    groups.add_receipt(receipt, group_id)
+        with self._lock:
+            opened = self.open()
+            groups, used = opened.store.groups, self._grader.usage.tokens
+            with opened.store.transaction():
+                if not opened.has_recorded:
+                    opened.store.facts.settle_templates(as_recorded(self._grader.templates))
+                for job, scores, assignment, receipts in rows:
+                    if replaces_copies and opened.last_earlier_group:
+                        groups.set_aside_copies(job.group, opened.last_earlier_group)
+                    tokens, self._tokens_recorded = used - self._tokens_recorded, used
+                    group_id = groups.add(job, scores, self._judge, assignment.step, assignment.versions, tokens)
+                    for receipt in receipts:
+                        groups.add_receipt(receipt, group_id)
+            opened.has_recorded = True
 
     def end(self, assignments: Sequence[Assignment]) -> None:
         with self._under_way_lock:
@@ -209,6 +216,10 @@ class Recorder:
                 if opened.evolver:
                     opened.evolver.close()
                 opened.store.close()
+
+    def _follow_the_run(self, store: "RunStore") -> None:
+        """New prompts in mid-run would move every reward, and look like a change in the policy."""
+        keep_recorded(self._grader.templates, store.facts.templates())
 
     def _arrive(self, groups: Sequence[Group]) -> None:
         opened = self.open()

@@ -88,7 +88,7 @@ class Settings:
         templates, guard = templates_from(options.get("templates")), options.get("guard", False)
         if not isinstance(guard, bool):
             raise SettingsError(f"'guard' is {quoted(guard)}: expected true or false")
-        last = per_step, reading, named_judges(options.get("judges"), model, hardware, templates.edition)
+        last = per_step, reading, named_judges(options.get("judges"), model, hardware, None)
         return cls(rubric, mode, ranking, shows, model, own_judge, writing, evolution, folder, *last, templates, guard)
 
     def check(self, group: Group) -> None:

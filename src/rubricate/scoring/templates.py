@@ -1,4 +1,4 @@
-"""Reads and checks the argument `templates`, and finds the templates that a run began with."""
+"""Reads and checks the argument `templates`, and keeps the templates that a run began with."""
 
 import os
 from collections.abc import Mapping
@@ -8,9 +8,7 @@ from typing import Any
 
 from rubricate.core import InputError, SettingsError, located, logger, quoted
 from rubricate.inputs.text import file_errors, read_text
-from rubricate.judging.opening import MAIN
-from rubricate.models.prompts import EDITIONS, Templates
-from rubricate.store.groups import StoredJudge
+from rubricate.models.prompts import Templates
 
 MAX_TEMPLATE_BYTES = 1024 * 1024
 
@@ -47,18 +45,14 @@ def _samples(name: str, key: str) -> tuple[Any, ...]:
 
 
 def templates_from(given: Any) -> Templates:
-    """Returns an edition by its name, or the newest with the files of a folder in place of its own."""
-    if given is None or given in EDITIONS:
-        if given and any(Path(given).glob("*.jinja")):
-            raise SettingsError(
-                f"'templates' is {given}, which is both an edition and a folder; for the folder, write ./{given}"
-            )
-        return Templates(given) if given else Templates()
+    """Returns the built-in templates, with the files of the given folder in place of their own."""
+    if given is None:
+        return Templates()
     if not isinstance(given, str | os.PathLike) or not os.path.isdir(os.path.expanduser(given)):  # noqa: PTH111, PTH112
-        raise SettingsError(f"'templates' is {quoted(str(given))}: expected a folder, {' or '.join(EDITIONS)}")
+        raise SettingsError(f"'templates' is {quoted(str(given))}: expected a folder")
     folder = Path(given).expanduser()
     try:
-        templates = Templates(own=tuple((path.stem, _read(path)) for path in _files_in(folder)))
+        templates = Templates().with_own({path.stem: _read(path) for path in _files_in(folder)})
         for name, keys in _GIVEN.items():
             _check(templates, name, keys)
     except (InputError, SettingsError) as fault:
@@ -84,7 +78,7 @@ def _read(path: Path) -> str:
 
 def _check(templates: Templates, name: str, keys: tuple[str, ...]) -> None:
     for given in (dict(zip(keys, each, strict=True)) for each in product(*(_samples(name, key) for key in keys))):
-        text = templates.render(name, **given)
+        text = templates.word(name, given).text
         for key, value in given.items():
             for shown in (
                 each for each in (value if isinstance(value, list) else [value]) if each and each is not True
@@ -101,24 +95,19 @@ def _check(templates: Templates, name: str, keys: tuple[str, ...]) -> None:
             raise SettingsError(f"{name}.jinja asks nothing" + " when there are no criteria" * ("criteria" in keys))
 
 
-def as_recorded(templates: Mapping[str, Templates]) -> dict[str, Any]:
-    return {name: each.to_data() for name, each in templates.items()}
+def as_recorded(templates: Mapping[str, Templates]) -> dict[str, dict[str, str]]:
+    """Returns the source of every template, by the judge's name and then the template's."""
+    return {judge: dict(prompts.sources) for judge, prompts in templates.items()}
 
 
-def with_templates(judge: StoredJudge, templates: Mapping[str, Templates]) -> StoredJudge:
-    return judge._replace(options={**judge.options, "templates": as_recorded(templates)})
+def from_recorded(recorded: Mapping[str, Mapping[str, str]]) -> dict[str, Templates]:
+    return {judge: Templates.of(sources) for judge, sources in recorded.items()}
 
 
-def from_recorded(recorded: Mapping[str, Any] | None) -> dict[str, Templates]:
-    """A run that recorded none had the first edition."""
-    return {name: Templates.from_data(data) for name, data in (recorded or {MAIN: {"edition": EDITIONS[0]}}).items()}
-
-
-def keep_recorded(templates: dict[str, Templates], recorded: Mapping[str, Any] | None) -> None:
+def keep_recorded(templates: dict[str, Templates], recorded: Mapping[str, Mapping[str, str]]) -> None:
     """Puts the templates that a run began with in place of those given, and says so where they differ."""
-    for name, began in from_recorded(recorded).items():
-        if templates.get(name, began) != began:
-            templates[name], named = began, began.edition + ", with templates of its own" * bool(began.own)
-            logger.warning(
-                "The run keeps the judge's prompts that it began with (%s). To change, use a new folder.", named
-            )
+    began = from_recorded(recorded)
+    differing = {judge: began[judge] for judge in templates if judge in began and began[judge] != templates[judge]}
+    if differing:
+        templates.update(differing)
+        logger.warning("The run keeps the judge's prompts that it began with. To change them, use a new folder.")

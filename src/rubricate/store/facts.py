@@ -1,10 +1,13 @@
 """What is settled once for a run, and then holds for every process that scores into it."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from rubricate.store.database import Database
 from rubricate.store.encoding import as_json
+
+_TEMPLATES = "templates of "
 
 
 class Facts:
@@ -20,3 +23,13 @@ class Facts:
         """Keeps the value unless the run already has one, and returns the one that it then has."""
         self._db.rows("INSERT OR IGNORE INTO facts VALUES (?, ?)", name, as_json(value))
         return self.get(name)
+
+    def templates(self) -> dict[str, dict[str, str]]:
+        """Returns the text of each judge's prompts, by the judge's name and then the template's."""
+        rows = self._db.rows("SELECT name, value FROM facts WHERE instr(name, ?) = 1", _TEMPLATES)
+        return {name.removeprefix(_TEMPLATES): json.loads(value) for name, value in rows}
+
+    def settle_templates(self, templates: Mapping[str, Mapping[str, str]]) -> None:
+        """Each judge is settled apart, since a named one may join a run that has begun."""
+        for judge, sources in templates.items():
+            self.settle(_TEMPLATES + judge, sources)

@@ -5,6 +5,9 @@ import sqlite3
 from importlib.resources import files
 from typing import Any
 
+# What the main judge was asked in, before prompts were recorded.
+_UNRECORDED_PROMPTS = {"": {"edition": "v1"}}
+
 
 def _to_format_2(db: sqlite3.Connection) -> None:
     """Gives columns and keys of their own to what format 1 kept in the wording of notes, errors and marks."""
@@ -41,6 +44,34 @@ def _to_format_2(db: sqlite3.Connection) -> None:
 
 def _to_format_3(db: sqlite3.Connection) -> None:
     db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID")
+    _store_prompts_as_text(db)
+
+
+def _store_prompts_as_text(db: sqlite3.Connection) -> None:
+    """Each plan named its judges' prompts. The run goes on with those of the newest plan that is in use."""
+    began: dict[str, Any] = {}
+    sql = "SELECT content FROM plans JOIN groups ON plan = plans.id WHERE live GROUP BY plan ORDER BY max(groups.id)"
+    for [content] in db.execute(sql):
+        began |= json.loads(content)["judge"]["options"].get("templates") or _UNRECORDED_PROMPTS
+    for judge, sources in prompts_as_text(began).items():
+        db.execute("INSERT INTO facts VALUES (?, ?)", (f"templates of {judge}", json.dumps(sources)))
+    db.execute("UPDATE plans SET content = json_remove(content, '$.judge.options.templates')")
+
+
+def prompts_as_text(named: dict[str, Any] | None) -> dict[str, dict[str, str]]:
+    """Takes each judge's prompts as an edition's name and the user's own templates, and returns all their sources.
+
+    That is how format 2 had them, and the output folders of training in their format 1.
+    """
+    frozen = json.loads(files(__package__).joinpath("format_2_prompts.json").read_text("utf-8"))
+    by_judge = {}
+    for judge, prompts in (_UNRECORDED_PROMPTS if named is None else named).items():
+        sources = frozen["v2"] | (frozen["v1"] if prompts["edition"] == "v1" else {})
+        own = prompts.get("own", {})
+        for name in [*own, "material"] if "background" in own else own:
+            sources.pop(f"encoder_decoder/{name}", None)
+        by_judge[judge] = sources | own
+    return by_judge
 
 
 # The first takes a file from format 1 to format 2, and so on. schema.sql is always the newest format.

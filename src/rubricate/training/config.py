@@ -17,7 +17,6 @@ from rubricate.inputs.rubric_yaml import rubric_at, yaml_errors
 from rubricate.inputs.rubrics import load_rubric, rubric_path
 from rubricate.inputs.text import MIB, file_errors, read_text
 from rubricate.inputs.values import unique_keys
-from rubricate.models.prompts import EDITIONS
 from rubricate.scoring.remote import RemoteScorer
 from rubricate.scoring.scorer import Scorer
 from rubricate.scoring.settings import reading_from
@@ -154,8 +153,6 @@ def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
             resolved[key] = int(value)
         elif key in ("prompts", "held_out", "output", "cache", "run", "checks", "writer_prompt", "writer_pairs"):
             resolved[key] = path
-        elif (key == "templates" and (exists or value not in EDITIONS)) or (
-            exists and key in _SERVED_BY and not _SERVED_BY[key] & values.keys()
-        ):
+        elif key == "templates" or (exists and key in _SERVED_BY and not _SERVED_BY[key] & values.keys()):
             resolved[key] = str(path.resolve())
     return resolved

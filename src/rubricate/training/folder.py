@@ -12,8 +12,9 @@ from rubricate.core import InputError, logger
 from rubricate.inputs.text import file_errors
 from rubricate.scoring.scorer import Scorer
 from rubricate.scoring.templates import as_recorded, keep_recorded
+from rubricate.store.migrations import prompts_as_text
 
-FORMAT = 1
+FORMAT = 2
 _MARKER = "training.json"
 
 
@@ -34,7 +35,7 @@ class Folder:
             with file_errors(self.path):
                 if self.path.exists() and any(self.path.iterdir()):
                     raise InputError(f"{self.path}: the folder holds other files; choose another output")
-        elif not isinstance(began, dict) or began.get("format") != FORMAT:
+        elif not isinstance(began, dict) or began.get("format") not in (1, FORMAT):
             raise InputError(f"{self.path}: a newer rubricate wrote this folder; upgrade, or choose another output")
         elif any(path.is_dir() for path in self.path.iterdir()):
             if began.get("command") != self._origin.get("command"):
@@ -42,16 +43,16 @@ class Folder:
             for key, value in self._origin.items():
                 if began.get(key) != value:
                     raise InputError(f"{self.path}: the run in it began with other {key}; choose another output")
-            self._began = began
+            self._began = _in_newest_format(began)
 
     def claim(self) -> None:
-        self.write(_MARKER, self._began or {"format": FORMAT, **self._origin})
+        self.write(_MARKER, self._began or {"format": FORMAT, **self._origin, "templates": {}})
 
-    def keep_templates(self, scorer: Scorer) -> None:
+    def keep_judging(self, scorer: Scorer) -> None:
         """Has a resumed run's judge keep the prompts that it began with, and records those of a new run."""
-        if self._began:
-            keep_recorded(scorer._templates, self._began.get("templates"))
-        self.write(_MARKER, {"format": FORMAT, **self._origin, "templates": as_recorded(scorer._templates)})
+        began = self._began["templates"] if self._began else {}
+        keep_recorded(scorer._templates, began)
+        self.write(_MARKER, {"format": FORMAT, **self._origin, "templates": as_recorded(scorer._templates) | began})
 
     def read(self, name: str) -> Any:
         path = self.path / name
@@ -74,6 +75,12 @@ class Folder:
     def remove(self, name: str) -> None:
         with file_errors(self.path):
             (self.path / name).unlink(missing_ok=True)
+
+
+def _in_newest_format(marker: dict[str, Any]) -> dict[str, Any]:
+    if marker["format"] == 1:
+        return marker | {"format": 2, "templates": prompts_as_text(marker.get("templates"))}
+    return marker
 
 
 def marker_in(path: Path) -> dict[str, Any]:

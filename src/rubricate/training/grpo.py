@@ -56,7 +56,7 @@ def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, 
     folder.claim()
     with config.remote_scorer() or config.scorer() as scorer:
         if isinstance(scorer, Scorer):
-            folder.keep_templates(scorer)
+            folder.keep_judging(scorer)
         reward, replies = RewardFunction(scorer), _HeldOutReplies(folder, ids_of(prompts.held_out))
         reward.listeners.append(replies.hear)
         trainer = _trainer(config, prompts, arguments, reward, {"peft_config": lora, **trainer_arguments})

@@ -1,58 +1,114 @@
-"""Every word that a model is told, as the template files in this folder. The judge's are in a folder per edition."""
+"""Every word that a model is told, as the template files in this folder.
 
-from dataclasses import dataclass
+The judge's are in `chat/`. An encoder-decoder such as flan-t5 gets those too, but for the ones in `encoder_decoder/`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from rubricate.core import SettingsError, no_fork
 
-# A released edition never changes, since a resumed run keeps the one that it began with.
-EDITIONS = ("v1", "v2")
+_FOLDER = Path(__file__).parent
+_ENCODER_DECODER = "encoder_decoder/"
+# Parts of the judge's prompts that a user cannot replace, since code reads the answers that they ask for.
+_FRAME = ("ask", "ask_scores", "criteria_list")
+
+
+class Worded(NamedTuple):
+    """A template's text, and what it may `set` about the answer to it.
+
+    `answer_with` takes the place of the last line of ask.jinja. `is_graded` has `overall` answered from None to All.
+    """
+
+    text: str
+    answer_with: str
+    is_graded: bool
+
+
+@cache
+def _built_in() -> tuple[tuple[str, str], ...]:
+    paths = {name: _FOLDER / f"{name}.jinja" for name in _FRAME}
+    paths |= {path.stem: path for path in _FOLDER.glob("chat/*.jinja")}
+    paths |= {_ENCODER_DECODER + path.stem: path for path in _FOLDER.glob(f"{_ENCODER_DECODER}*.jinja")}
+    return tuple(sorted((name, path.read_text("utf-8")) for name, path in paths.items()))
 
 
 @dataclass(frozen=True)
 class Templates:
-    """The judge's prompts: an edition of the built-in ones, and the user's `own`, each a name and its source."""
+    """All of a judge's prompts, each as a name and its source. By default they are the built-in ones.
 
-    edition: str = EDITIONS[-1]
-    own: tuple[tuple[str, str], ...] = ()
+    A run stores them, and never gets a built-in one that was added since. So code may give a template a new
+    variable, which older ones ignore, but needs a migration before it asks for a new name.
+    """
 
-    def render(self, name: str, **values: object) -> str:
-        """Returns the text with no space at its ends, so that it does not matter how a file was saved."""
-        try:
-            text: str = _environment(self).get_template(f"{name}.jinja").render(values)
-        except Exception as error:
-            # A fault of syntax knows its place, which may be in a template that this one includes.
-            where = f"{vars(error)['name']}, line {line}" if (line := vars(error).get("lineno")) else f"{name}.jinja"
-            raise SettingsError(f"the template {where}: {error}") from None
-        return text.strip()
-
-    def to_data(self) -> dict[str, Any]:
-        return {"edition": self.edition} | ({"own": dict(self.own)} if self.own else {})
+    sources: tuple[tuple[str, str], ...] = field(default_factory=_built_in)
 
     @classmethod
-    def from_data(cls, data: dict[str, Any]) -> "Templates":
-        if data["edition"] not in EDITIONS:
-            raise SettingsError(f"the run was judged with the prompts {data['edition']!r}; upgrade rubricate")
-        return cls(data["edition"], tuple(sorted(data.get("own", {}).items())))
+    def of(cls, sources: Mapping[str, str]) -> "Templates":
+        return cls(tuple(sorted(sources.items())))
+
+    @property
+    def edition(self) -> tuple[tuple[str, str], ...]:
+        """The built-in sources, which `Grader.with_judge` reads under this name."""
+        return _built_in()
+
+    def with_own(self, own: Mapping[str, str]) -> "Templates":
+        """Returns these with a user's templates in their place, for both kinds of model."""
+        replaced = {_ENCODER_DECODER + name for name in own}
+        if "background" in own:
+            # An encoder-decoder's own material would not include it.
+            replaced.add(f"{_ENCODER_DECODER}material")
+        kept = {name: source for name, source in self.sources if name not in replaced}
+        return self.of({**kept, **own})
+
+    def word(self, name: str, values: Mapping[str, object], is_chat: bool = True) -> Worded:
+        """The text has no space at its ends, so that it does not matter how a file was saved."""
+        environment = _sandbox(self)
+        file = f"{name}.jinja"
+        if not is_chat and _ENCODER_DECODER + file in environment.loader.mapping:
+            file = _ENCODER_DECODER + file
+        try:
+            module = environment.get_template(file).make_module(values)
+        except Exception as error:
+            # A fault of syntax knows its place, which may be in a template that this one includes.
+            line = vars(error).get("lineno")
+            where = f"{vars(error)['name']}, line {line}" if line else file
+            raise SettingsError(f"the template {where}: {error}") from None
+        return Worded(str(module).strip(), getattr(module, "answer_with", ""), getattr(module, "is_graded", False))
 
 
 def render(name: str, **values: object) -> str:
-    """Values go in as they are: a template never evaluates them."""
-    text: str = _environment(None).get_template(f"{name}.jinja").render(values)
+    """Renders a prompt that is not the judge's. Values go in as they are: a template never evaluates them."""
+    text: str = _environment().get_template(f"{name}.jinja").render(values)
     return text
 
 
 @cache
-def _environment(templates: Templates | None) -> Any:
+def _environment() -> Any:
+    with no_fork:
+        import jinja2
+
+    return _configured(jinja2.Environment, jinja2.PackageLoader(__name__, "."))
+
+
+@cache
+def _sandbox(templates: Templates) -> Any:
+    """A run folder holds its templates, and may come from someone else."""
     with no_fork:
         import jinja2.sandbox
 
-    own = {f"{name}.jinja": source for name, source in (templates.own if templates else ())}
-    built_in = jinja2.PackageLoader(__name__, templates.edition if templates else ".")
-    # A run folder holds the user's templates, and may come from someone else.
-    return (jinja2.sandbox.ImmutableSandboxedEnvironment if own else jinja2.Environment)(
-        loader=jinja2.ChoiceLoader([jinja2.DictLoader(own), built_in]),
+    loader = jinja2.DictLoader({f"{name}.jinja": source for name, source in templates.sources})
+    return _configured(jinja2.sandbox.ImmutableSandboxedEnvironment, loader)
+
+
+def _configured(kind: Any, loader: Any) -> Any:
+    import jinja2
+
+    return kind(
+        loader=loader,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         auto_reload=False,

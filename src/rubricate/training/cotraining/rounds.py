@@ -61,7 +61,7 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
             folder.remove(f"{phase.name}.json")
 
     with config.scorer() as scorer:
-        folder.keep_templates(scorer)
+        folder.keep_judging(scorer)
         if cotraining.warm_up and examples and not on_first_process(weights.warmed_up.exists):
             with setup_errors(writer_name):
                 warm(writer_name, examples, cotraining.warm_up, arguments["writer"], lora, weights.warmed_up)

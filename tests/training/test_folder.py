@@ -1,0 +1,43 @@
+"""What the output folder of `train` and `cotrain` keeps of the run in it."""
+
+import json
+
+import pytest
+
+from rubricate.training.folder import Folder
+
+ORIGIN = {"model": "policy", "lora": False, "held_out": "digest"}
+CHAT = "meet this criterion with actual content, not by just saying so?\nCriterion: It mentions cats.\n"
+
+
+def resume(path, scorer):
+    folder = Folder(path, ORIGIN, True)
+    folder.check()
+    folder.claim()
+    folder.keep_judging(scorer)
+    (path / "checkpoint-1").mkdir(exist_ok=True)
+
+
+def as_released(path, **recorded):
+    (path / "checkpoint-1").mkdir()
+    (path / "training.json").write_text(json.dumps({"format": 1, **ORIGIN, **recorded}))
+
+
+@pytest.mark.parametrize(
+    ("recorded", "asked"),
+    [
+        ({}, 'can we conclude that "It mentions cats."?\nAnswer Yes or No.'),
+        ({"templates": {"": {"edition": "v2"}}}, f"{CHAT}Answer with one word, Yes or No."),
+        (
+            {"templates": {"": {"edition": "v2", "own": {"criterion": "Vet: {{ criterion }}"}}}},
+            "Vet: It mentions cats.\nAnswer with one word, Yes or No.",
+        ),
+    ],
+)
+def test_a_folder_of_an_earlier_release_resumes_with_its_prompts(served, server, tmp_path, recorded, asked):
+    as_released(tmp_path, **recorded)
+    for _ in range(2):
+        resume(tmp_path, scorer := served(guard=False))
+        scorer.score("q", ["cats"])
+    assert [request.ask.endswith(asked) for request in server.requests] == [True, True]
+    assert json.loads((tmp_path / "training.json").read_text())["format"] == 2
