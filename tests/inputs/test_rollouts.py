@@ -78,6 +78,16 @@ def test_valid_utf8_is_never_read_as_anything_else(save, text):
     assert record.row["response"] == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "odd", ["\0" * 50, "\x1b$B", "Ã©ðŸ˜€", "\x01\x02" * 99, "# coding: cp1252", "£20", "😀" * 2000], ids=range(7)
+)
+def test_a_models_odd_output_does_not_sway_the_choice_of_encoding(save, odd, encoding):
+    assert pairs(save("r.csv", table(rows=[("é", odd)]), encoding)) == [[("é", odd)]]
+    line = json.dumps({"prompt": "é", "response": odd}, ensure_ascii=False)
+    assert pairs(save("r.jsonl", line, encoding)) == [[("é", odd)]]
+
+
 def test_parquet(tmp_path):
     rubrics = [[{"criterion": "Kind.", "weight": None}, {"criterion": "Rude.", "weight": -1}]] * 2
     columns = {"prompt": [[{"role": "user", "content": p}] for p, _ in PAIRS], "response": [r for _, r in PAIRS]}
@@ -88,7 +98,7 @@ def test_parquet(tmp_path):
 
 def test_parquet_without_its_extra_names_the_install_command(save, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(SettingsError, match=r"pip install 'rubricate\[parquet\]'"):
+    with pytest.raises(SettingsError, match=r"pip install '\.\[parquet\]'"):
         groups(save("r.parquet", b"PAR1"))
 
 
@@ -200,6 +210,7 @@ def test_a_nearly_right_column_is_pointed_out(save, caplog):
         ("r.csv", "prompt,response,Response\nq,a,b", "line 1: 'response' is given twice"),
         ("r.csv", "prompt,responses\nq,['a' 'b']", "line 2: field 'responses'"),
         ("r.csv", "prompt,response\nq,a".encode("utf-16-le"), "not text in"),
+        ("r.jsonl", GOOD.encode("utf-16-le"), "not text in"),
         ("r.xlsx", b"PK\x03\x04", "a workbook"),
         ("r.parquet", b"PAR1 cut", "not a readable Parquet file"),
     ],

@@ -1,6 +1,6 @@
 """Bytes on disk to text, within the stated size limits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,7 +10,8 @@ MIB = 1024 * 1024
 MAX_ROW_CHARACTERS = 16 * MIB
 MAX_UNSTREAMED_BYTES = 1024 * MIB
 ROW_TOO_LARGE = f"the row is over the limit of {MAX_ROW_CHARACTERS:,} characters"
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+UNICODE = ("utf_8", "utf_16")
+_NOT_TEXT = "not text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252; save the file as UTF-8"
 
 
 @contextmanager
@@ -27,16 +28,29 @@ def check_size(path: Path, limit: int = MAX_UNSTREAMED_BYTES) -> None:
         raise InputError(f"the file is over the limit of {limit // MIB:,} MiB for its format")
 
 
-def read_text(path: Path, limit: int = MAX_UNSTREAMED_BYTES) -> str:
-    """Returns the text of a table or rubric that was saved as UTF-8, UTF-16 or Windows-1252."""
+def encoding_of(data: bytes, candidates: Sequence[str] = (*UNICODE, "cp1252")) -> str:
+    """Returns the candidate that the bytes are valid in. If there is none it is UTF-8, whose error can be shown."""
     from charset_normalizer import from_bytes
 
+    # Validity alone must decide. A model's output often looks like noise, or names a charset, so the library is
+    # given no sample of the text to judge by its looks, and takes no hint from it.
+    match = from_bytes(data, steps=1, chunk_size=0, cp_isolation=list(candidates), preemptive_behaviour=False).best()
+    return "utf_8" if match is None else match.encoding
+
+
+def read_text(path: Path, limit: int = MAX_UNSTREAMED_BYTES) -> str:
+    """Returns the text of a table or rubric that was saved as UTF-8, UTF-16 or Windows-1252."""
     check_size(path, limit)
-    # Model output often looks odd, and the library's ranking then prefers mojibake to valid UTF-8.
-    # So every reading is kept, and the strictest encoding wins.
-    readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
-    text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=""))
-    # A NUL further on may be a model's own output.
-    if not readings or "\0" in text[:8]:
-        raise InputError("not text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252")
+    data = path.read_bytes()
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeError:
+        raise InputError(_NOT_TEXT) from None
+    check_is_text(text)
     return text.removeprefix("\ufeff")
+
+
+def check_is_text(opening: str) -> None:
+    """Refuses a binary file, or UTF-16 with no mark. A NUL further on may be a model's own output."""
+    if "\0" in opening[:8]:
+        raise InputError(_NOT_TEXT)

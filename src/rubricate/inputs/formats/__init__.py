@@ -1,13 +1,12 @@
 """Finds out which format a file is in, and reads its rows."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rubricate.core import InputError, located
 from rubricate.inputs.formats import inspect_log, json_document, json_lines, parquet, table
 from rubricate.inputs.formats.protocol import Format, InputFile, Record
-from rubricate.inputs.text import file_errors
+from rubricate.inputs.text import UNICODE, encoding_of, file_errors
 
 # The first that matches reads the file. A table has no mark of its own, so it comes last.
 FORMATS: list[Format] = [parquet, inspect_log, json_document, json_lines, table]
@@ -20,10 +19,10 @@ def read_records(path: Path, headers: Sequence[set[str]], prompt_aliases: Sequen
             raise InputError("not a regular file. Rows are checked before they are scored, so it is read twice")
         with path.open("rb") as opened:
             start = opened.read(4096)
-        encoding = json.detect_encoding(start)
-        file = InputFile(
-            path, start, start.decode(encoding, errors="ignore").lstrip(), encoding, headers, prompt_aliases
-        )
+        # JSON is Unicode, so a byte-order mark is all that there is to go by. A table is read whole, and decoded then.
+        encoding = encoding_of(start[:2], UNICODE)
+        opening = start.decode(encoding, errors="ignore").removeprefix("\ufeff").lstrip()
+        file = InputFile(path, start, opening, encoding, headers, prompt_aliases)
         if start.startswith((b"PK\x03\x04", b"\x1f\x8b")) and not inspect_log.matches(file):
             raise InputError("a workbook or a compressed file; save it as CSV, or unpack it")
         yield from next(each for each in FORMATS if each.matches(file)).records(file)

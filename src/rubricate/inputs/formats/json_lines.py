@@ -6,7 +6,7 @@ from typing import Any
 
 from rubricate.core import InputError
 from rubricate.inputs.formats.protocol import InputFile, Record
-from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE
+from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE, check_is_text
 from rubricate.inputs.values import unique_keys
 
 _DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
@@ -17,6 +17,7 @@ def matches(file: InputFile) -> bool:
 
 
 def records(file: InputFile) -> Iterator[Record]:
+    check_is_text(file.opening)
     try:
         with file.path.open(encoding=file.encoding) as lines:
             for number, line in enumerate(iter(lambda: lines.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
@@ -48,4 +49,5 @@ def decoded(text: str, at: int, line: int) -> tuple[Any, int]:
 def not_unicode(file: InputFile) -> InputError:
     with file.path.open(encoding=file.encoding, errors="replace") as lines:
         line = next((number for number, text in enumerate(lines, 1) if "\ufffd" in text), 1)
-    return InputError(f"line {line}: not valid {file.encoding.upper()}, which JSON has to be; save the file as UTF-8")
+    name = file.encoding.upper().replace("_", "-")
+    return InputError(f"line {line}: not valid {name}, which JSON has to be; save the file as UTF-8")
