@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from rubricate import Scorer
+from rubricate import InputError, Scorer
 from rubricate.inputs.labelled import LabelledFile, LabelValues
 from rubricate.inputs.pairs import Preferences, read_pairs
 from rubricate.learning.measures import is_only_length
@@ -257,10 +257,19 @@ def test_every_layout_gives_the_same_pairs_and_ties_are_counted(save):
     ]
     first, *others = read_pairs(file := save("pairs.jsonl", layouts))
     assert others == [first] * 3 and [each.text for each in first.rollouts] == ["chosen", "rejected"]
-    odd = layouts[0] | {"response": "r", "split": "train_prefs", "labels": ["x"], "tools": "calculator", "step": "one"}
-    odd |= {"response_a": "x", "response_b": "y", "group": ["a", "b"]}
-    assert read_pairs(save("odd.jsonl", [odd])) == [first]
     assert (read(file).ties, read(file).unlabelled) == (2, 1)
+
+
+def test_the_writers_pairs_are_grouped_and_checked_as_any_others_are(save):
+    rows = [
+        {"prompt": "Why?", "response": f"{group} {outcome}", "outcome": outcome, "group": group}
+        for group in "ab"
+        for outcome in (1, 0)
+    ]
+    pairs = read_pairs(save("pairs.jsonl", rows))
+    assert [[rollout.text for rollout in pair.rollouts] for pair in pairs] == [["a 1", "a 0"], ["b 1", "b 0"]]
+    with pytest.raises(InputError, match="line 1: field 'step'"):
+        read_pairs(save("odd.jsonl", [{"prompt": "Why?", "chosen": "x", "rejected": "y", "step": "one"}]))
 
 
 @pytest.mark.parametrize(

@@ -4,17 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from rubricate.core import NO_RUBRIC, Group, InputError, Rollout, logger
-from rubricate.inputs.formats.protocol import Record
 from rubricate.inputs.labelled import LabelledFile, LabelValues
-from rubricate.inputs.rows import Row
-from rubricate.inputs.values import is_blank
 
 MAX_PAIRS = 1_000_000
 _SAME_LABEL = 1e-9
-_UNREAD = ("id", "group", "rubric", "reference", "tools", "step", "split", "labels")
 
 
 @dataclass(frozen=True)
@@ -71,18 +67,6 @@ def check_has_prompt(group: Group) -> None:
         raise InputError("field 'prompt' is missing or empty")
 
 
-class _FileWithoutFlags(LabelledFile):
-    """Where --field cannot be given, columns that play no part in a pair must not get the file refused."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__([path], [f"{name}=-" for name in _UNREAD], _check_is_a_pair, NO_RUBRIC, LabelValues([]))
-
-    def _parsed(self, fields: dict[str, Any], record: Record) -> Row:
-        if not any(is_blank(fields.get(name)) for name in ("chosen", "rejected")):
-            fields = {name: value for name, value in fields.items() if name in ("prompt", "chosen", "rejected")}
-        return super()._parsed(fields, record)
-
-
 def _check_is_a_pair(group: Group) -> None:
     check_has_prompt(group)
     if not all(each.response for each in group.rollouts):
@@ -93,7 +77,7 @@ def _check_is_a_pair(group: Group) -> None:
 
 def read_pairs(path: Path) -> list[Group]:
     """Returns each pair in the file as a group of two rollouts with one prompt, the preferred one first."""
-    read = Preferences.of(_FileWithoutFlags(path))
+    read = Preferences.of(LabelledFile(path, [], _check_is_a_pair, NO_RUBRIC, LabelValues([])))
     if read.ties or read.unlabelled:
         logger.warning("%s: %d ties and %d pairs with no label are left out.", path, read.ties, read.unlabelled)
     return list(read)
