@@ -29,7 +29,8 @@ def criteria(source):
         ("r.md", "---\ntitle: Support\n---\nTone\n----\nIt names the café.\nIt says that: x is 010"),
         ("r.md", "# Breaking bad news\n**Tone**\n- It names the café.\n\n**Facts**\n- It says that: x is 010"),
         ("r.yaml", "- criterion: It names the café. #x\n  required: no #y\n- It says that: x is 010"),
-        ("r.csv", "Criterion;Weight\nIt names the café.;1,0\nIt says that: x is 010;\n"),
+        ("r.csv", "Criterion;Weight\nIt names the café.;1,0\nIt says that: x is 010;1\n"),
+        ("r.csv", "Criterion;Weight\nIt names the café.;\nIt says that: x is 010;\n"),
     ],
 )
 @pytest.mark.parametrize(
@@ -37,6 +38,27 @@ def criteria(source):
 )
 def test_every_form_gives_the_same_rubric(save, name, content, encoding, newline):
     assert criteria(save(name, content.replace("\n", newline), encoding)) == TWO
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cell"),
+    [
+        ("r.csv", "criterion,weight\nIt is kind.,3\nIt is rude.,\n", "line 3: its 'weight'"),
+        ("r.tsv", "Points\tRequirement\n \tIt is rude.\n3\tIt is kind.\n", "line 2: its 'points'"),
+        ("r.csv", "criterion,check,weight,penalty\nIt is kind.,,3,\n,no_repetition,,\n", "line 3: its 'weight'"),
+        ("r.yaml", "- {criterion: Kind., weight: 3}\n- criterion: Rude.\n  weight:\n", "line 2: its 'weight'"),
+        ("r.yaml", "- {criterion: Kind., weight: 3}\n- {criterion: Rude., weight: null}", "line 2: its 'weight'"),
+        ("r.json", '[{"criterion": "A.", "weight": 3}, {"criterion": "B.", "weight": null}]', "2: its 'weight'"),
+    ],
+)
+def test_a_blank_weight_among_weights_is_named(save, name, content, cell):
+    with pytest.raises(InputError, match=f"{cell} is blank"):
+        load_rubric(save(name, content))
+
+
+def test_a_row_with_a_penalty_needs_no_weight(save):
+    file = save("r.csv", "criterion,check,weight,penalty\nIt is kind.,,3,\n,no_repetition,,2\n")
+    assert [weight for _, weight in criteria(file)] == [3, -2]
 
 
 def test_text_pasted_from_a_word_processor_is_the_same_criterion(save):

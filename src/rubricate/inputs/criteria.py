@@ -16,7 +16,7 @@ from rubricate.core import Check, Criterion, InputError, Rubric, fingerprint, lo
 from rubricate.core.rubric import Reads, check_criteria_count
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rubric_forms import published_entries
-from rubricate.inputs.values import as_list, as_number, encodable, unique_keys, with_plain_keys
+from rubricate.inputs.values import as_list, as_number, encodable, is_blank, unique_keys, with_plain_keys
 from rubricate.judging.check_files import FileFunction
 from rubricate.judging.checks import CHECKS, TOOL_CHECKS, settings_in, settings_of
 from rubricate.judging.words import bare_words
@@ -29,6 +29,7 @@ MAX_PATTERN_CHARACTERS = 10_000
 
 _SETTINGS = {key: parameter.annotation for name in CHECKS for key, parameter in settings_of(name).items()}
 _SYNONYMS = {"points": "weight", "requirement": "criterion"}
+_WEIGHT_KEYS = ("weight", "points", "penalty")
 _IGNORED_KEYS = ("id", "name", "tags")
 # Other tools use these to say how much a criterion counts or how it is decided, so skipping one could change a reward.
 _DECISIVE_KEY = re.compile(
@@ -206,6 +207,32 @@ def parse_rubric(data: Any, lines: list[int] | None = None, reading: Reading | N
         with located("'written'"):
             return Rubric((*criteria, *parse_rubric(written, None, reading).criteria), len(written))
     return Rubric(tuple(criteria), len(criteria) if str(written).lower() in ("true", "yes", "1") else 0)
+
+
+def check_no_blank_weight(entries: Any, lines: list[int] | None = None) -> None:
+    """Refuses a weight that was left blank among others, as 1 may not even have the sign that was meant.
+
+    This is for what a person has typed. In data that has passed through Arrow, null only says that a key is absent.
+    """
+    if isinstance(entries, Mapping):
+        entries = with_plain_keys(entries).get("criteria")
+    if not isinstance(entries, list):
+        return
+    cells = [_weight_cells(entry) for entry in entries]
+    if all(is_blank(value) for own in cells for key, value in own.items() if key != "penalty"):
+        return
+    for at, own in enumerate(cells):
+        if own and all(map(is_blank, own.values())):
+            place = f"line {lines[at]}" if lines else f"criterion {at + 1}"
+            column = next(iter(own))
+            raise InputError(f"{place}: its '{column}' is blank, though other criteria have a weight; fill it in")
+
+
+def _weight_cells(entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, Mapping):
+        return {}
+    cells = {str(key).strip().lower(): value for key, value in entry.items()}
+    return {key: cells[key] for key in _WEIGHT_KEYS if key in cells}
 
 
 def rubric_data(rubric: Rubric) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import yaml
 
 from rubricate.core import InputError, Rubric, located
 from rubricate.core.rubric import check_criteria_count
-from rubricate.inputs.criteria import is_criterion_key, parse_rubric
+from rubricate.inputs.criteria import check_no_blank_weight, is_criterion_key, parse_rubric
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.values import unique_keys
 
@@ -57,6 +57,7 @@ def rubric_at(root: yaml.Node, text: str, reading: Reading) -> Rubric:
     for line, node in zip(lines, entries.value, strict=True):
         with located(f"line {line}"):
             criteria.append(_sentence_with_colon(node, text) or _value(node, text))
+    check_no_blank_weight(criteria, lines)
     others = {key: node.value for key, node in fields.items()}
     if isinstance(written := fields.get("written"), yaml.SequenceNode):
         check_criteria_count(len(written.value))

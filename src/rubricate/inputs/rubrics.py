@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rubricate.core import InputError, Rubric, located, logger, quoted
-from rubricate.inputs.criteria import parse_rubric
+from rubricate.inputs.criteria import check_no_blank_weight, parse_rubric
 from rubricate.inputs.formats.table import table_rows
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rubric_forms import published_entries
@@ -70,12 +70,17 @@ def inline_rubric(source: Any, suffix: str = "", reading: Reading | None = None)
         return parse_rubric([source] if callable(source) else source, None, reading)
     if suffix in (".csv", ".tsv") or _TABLE_HEADER.search(source):
         rows = _without_totals(dict(table_rows(source, _TEXT_COLUMNS)), reading)
+        check_no_blank_weight(list(rows.values()), list(rows))
         return parse_rubric(
             [{key: cell for key, cell in row.items() if cell} for row in rows.values()], list(rows), reading
         )
     if suffix == ".json" or _JSON_START.match(source):
         try:
-            return parse_rubric(json.loads(source, object_pairs_hook=unique_keys), None, reading)
+            data = json.loads(source, object_pairs_hook=unique_keys)
+            # With no suffix it is a row's text, which a program wrote.
+            if suffix:
+                check_no_blank_weight(data)
+            return parse_rubric(data, None, reading)
         except RecursionError:
             raise InputError("too deeply nested") from None
         except json.JSONDecodeError as error:
