@@ -150,3 +150,36 @@ def test_groups_with_one_long_system_prompt_use_every_slot_of_llama_cpp(served, 
         {"prompt": "Be kind. " * 99 + f"Task {n}", "responses": RESPONSES[:4]} for n in range(16)
     )
     assert set(map(frozenset, slots.values())) == {frozenset([0]), frozenset([1])}
+
+
+def from_one(entries):
+    return [entry | {"index": entry["index"] + 1} for entry in entries]
+
+
+def closing_a_gap(entries):
+    return [entry | {"index": entry["index"] - 1} for entry in entries if entry["index"]]
+
+
+def two_for_each(entries):
+    return [entry | {"index": 2 * entry["index"] + twin} for entry in entries for twin in (0, 1)]
+
+
+@pytest.mark.parametrize("spoil", [from_one, closing_a_gap, two_for_each])
+@pytest.mark.parametrize(("kind", "path"), [(as_vllm, "/v1/chat/completions/batch"), (as_llama_cpp, "/v1/completions")])
+def test_a_batch_whose_indices_are_amiss_is_asked_again_singly(served, server, kind, path, spoil):
+    server.script = steady
+    kind(server)
+    scorer, route = served(RUBRIC, guard=False), server.routes[path]
+    scorer.score("first", RESPONSES)
+    server.routes[path] = lambda request: {"choices": spoil(route(request)["choices"])}
+    assert verdicts(scorer.score("q", RESPONSES)) == EXPECTED
+
+
+@pytest.mark.parametrize("spoil", [lambda rows: rows[1:], lambda rows: rows[:1] + rows])
+def test_a_batch_of_sglang_with_too_few_or_too_many_rows_is_asked_again_singly(served, server, spoil):
+    server.script = steady
+    as_sglang(server)
+    scorer, route = served(RUBRIC, guard=False), server.routes["/v1/score"]
+    scorer.score("first", RESPONSES)
+    server.routes["/v1/score"] = lambda request: {"scores": spoil(route(request)["scores"])}
+    assert verdicts(scorer.score("q", RESPONSES)) == EXPECTED

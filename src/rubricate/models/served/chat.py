@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from rubricate.core import ContentError, JudgmentError
+from rubricate.core import ContentError, JudgmentError, logger
 from rubricate.models.protocol import TooLongError, UnreadableError
 from rubricate.models.retry import TransientError, Tries, with_backoff
 from rubricate.models.served.connection import Connection
@@ -35,17 +35,25 @@ class Chat:
         self.connection = Connection(settings)
         self.spending = Spending(budget)
         self._guesses = 0
+        self._awaits_thinking = self.dialect.thinks
 
     async def reply(self, asked: Asked, room: int, tries: Tries) -> Reply:
         """Raises `TooLongError` rather than return a reply to part of the prompt."""
-        prompt = asked.text
-        reply = await self._with_retries(asked, self.context.room_for(prompt, room), tries)
-        if reply.prompt_tokens and self.context.may_have_cut(prompt, reply.prompt_tokens):
+        prompt, context = asked.text, self.context
+        room = context.room_for(prompt, room, asked.needed)
+        reply = await self._with_retries(asked, room, tries)
+        self._check_thinking(reply)
+        is_on_trial = context.is_on_trial(prompt, room)
+        if is_on_trial:
+            context.check_count(prompt, room, reply.prompt_tokens)
+        if reply.prompt_tokens and (is_on_trial or context.may_have_cut(prompt, reply.prompt_tokens)):
             try:
                 longer = await self._with_retries(asked._replace(user=asked.user + _PADDING), room, tries)
             except TooLongError:
                 return reply  # a server that refuses does not cut
-            self.context.learn_from_longer(reply.prompt_tokens, longer.prompt_tokens or 0)
+            if is_on_trial and (longer.prompt_tokens or 0) < reply.prompt_tokens:
+                raise TooLongError(context.limit)  # its counts leave out what it has cached, and so show nothing
+            context.learn_from_longer(reply.prompt_tokens, longer.prompt_tokens or 0)
         return reply
 
     def may_guess(self) -> bool:
@@ -55,6 +63,15 @@ class Chat:
 
     async def close(self) -> None:
         await self.connection.close()
+
+    def _check_thinking(self, reply: Reply) -> None:
+        """Many servers ignore a field that they do not know, so only a reply shows whether the switch has worked."""
+        if self._awaits_thinking and not reply.was_cut and not reply.shows_thinking:
+            logger.warning(
+                "The judge was asked to think, and its reply shows no thinking. The model cannot think, or its "
+                "server has a switch of its own: put that in --extra-body."
+            )
+        self._awaits_thinking = False
 
     async def _with_retries(self, asked: Asked, room: int, tries: Tries) -> Reply:
         def on_failure(error: JudgmentError) -> None:
@@ -78,10 +95,7 @@ class Chat:
                     return self._read(await self._post(body), estimate, dialect)
             except RefusalError as refusal:
                 if self.context.learn_from_refusal(str(refusal), refusal.body):
-                    # It may be only the room to write that does not fit.
-                    if (less := self.context.room_for(prompt, room)) == room:
-                        raise TooLongError(self.context.limit) from None
-                    room = less
+                    room = self.context.room_after_refusal(prompt, room, asked.needed)
                 elif version == dialect.version:
                     dialect = self._next_to_try(dialect, asked, body, refusal)
 

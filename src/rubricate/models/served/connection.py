@@ -21,6 +21,7 @@ LONGEST_RETRY_AFTER = 600
 SILENCE_WORTH_SAYING = 45.0
 _WAIT_WORTH_SAYING = 10
 _SECONDS_FOR_A_LOOK = 30
+_ABOUT_THE_REQUEST = (400, 403, 413, 422)
 _ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
@@ -141,12 +142,15 @@ class Connection:
             return FilteredError(f"a content filter refuses the text. {message}")
         if complaint.is_about_logprobs:
             return RefusalError(message, words, "logprobs")
+        if complaint.is_about_credit:
+            return SettingsError(f"the account is out of credit, or over its budget. {message}")
+        # Together says so with a 403.
+        if status == 403 and is_about_length(words):
+            return RefusalError(message, words, complaint.param)
         # A key that has worked is not the cause of a 403: some providers moderate with it.
         if complaint.is_about_the_key or (status == 403 and not self.has_answered):
             refused = f"the server refuses the key from {self._key_source}. {message}"
             return ForbiddenError(refused, message) if status == 403 else SettingsError(refused)
-        if complaint.is_about_credit:
-            return SettingsError(f"the account is out of credit. {message}")
         if complaint.is_about_the_model and not self.has_answered:
             return SettingsError(
                 f"the server does not know the model {self._settings.judge!r}, or the base URL is wrong "
@@ -156,6 +160,8 @@ class Connection:
             load.cut(sent_in, self._slots.verdicts, is_certain=True)
             return CrowdedError(message, load.answers + load.round)
         is_passing = status in (200, 408, 409, 429) or status >= 500 or complaint.is_about_the_model
+        if not is_passing and status not in _ABOUT_THE_REQUEST:
+            return JudgmentError(message)
         if not is_passing or complaint.is_about_shared_context or (status == 200 and is_about_length(words)):
             return RefusalError(message, words, complaint.param)
         if complaint.delay > LONGEST_RETRY_AFTER:

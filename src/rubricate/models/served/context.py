@@ -12,18 +12,23 @@ _LEAST_ROOM_TO_THINK = 2048
 
 # English runs at over four bytes a token, and code or JSON at about three.
 _BYTES_PER_TOKEN = 3
+# Text is sent on trial up to this many bytes for each token of the limit. A refusal costs nothing, and a reply does.
+_BYTES_TRIED_IF_REFUSED, _BYTES_TRIED_IF_READ = 12, 6
 _TEMPLATE_TOKENS = 32
 _SMALLEST_CONTEXT = 256
 _NEAR = 8
 
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|(prompt|input) is too long|maximum model length|too many (input )?tokens"
-    r"|cannot be greater than max_model_len|max_(completion_)?tokens is too large",
+    r"|cannot be greater than max_model_len|max_(completion_)?tokens is too large"
+    r"|max_new_tokens` must be <=|`inputs` must have less than|input token count|range of input length"
+    r"|maximum prompt length",
     re.IGNORECASE,
 )
 _STATED_LIMIT = re.compile(
     r'(?:"n_ctx":|context (?:length|size|window)(?: is| of| is only)?|maximum model length of|limit of|tokens >'
-    r"|max_model_len ?=(?:max_total_tokens=)?|supports at most)"
+    r"|max_model_len ?=(?:max_total_tokens=)?|supports at most|supports up to|tokens allowed"
+    r"|tokens \+ `max_new_tokens` must be <=|`inputs` must have less than|length should be \[1,|prompt length is)"
     r"\s*\(?(\d[\d,]*\d)",
     re.IGNORECASE,
 )
@@ -42,19 +47,46 @@ def estimate_prompt_tokens(text: str) -> int:
 
 
 class Context:
+    """The estimate errs towards too long. So where it is over the limit, the server's refusal or count decides."""
+
     def __init__(self, limit: int | None, thinks: bool = False) -> None:
         self.limit = limit
         self._thinks = thinks
+        self._is_enforced = False
         self._read_in_full = 0
 
-    def room_for(self, prompt: str, wanted: int) -> int:
-        """Returns how many of the `wanted` tokens may be written after `prompt`."""
+    def room_for(self, prompt: str, wanted: int, needed: int = 0) -> int:
+        """Returns how many of the `wanted` tokens may be written after `prompt`. A form has `needed` that many."""
         if self.limit is None:
             return wanted
         room = min(wanted, self.limit - estimate_prompt_tokens(prompt))
-        if room < self.least_room(wanted):
+        if room >= self.least_room(wanted):
+            return room
+        room = self._tightest_room(wanted, needed)
+        bytes_per_token = _BYTES_TRIED_IF_REFUSED if self._is_enforced else _BYTES_TRIED_IF_READ
+        if len(prompt.encode()) > (self.limit - room) * bytes_per_token:
             raise TooLongError(self.limit)
         return room
+
+    def room_after_refusal(self, prompt: str, refused: int, needed: int) -> int:
+        """Returns less room to write, as it may be only that which does not fit."""
+        for room in (self.room_for(prompt, refused, needed), self._tightest_room(refused, needed)):
+            if room < refused:
+                return room
+        raise TooLongError(self.limit)
+
+    def is_on_trial(self, prompt: str, room: int) -> bool:
+        """Returns whether only the server's count can show that the prompt is within a limit which it may not keep."""
+        return self.limit is not None and not self._is_enforced and estimate_prompt_tokens(prompt) + room > self.limit
+
+    def check_count(self, prompt: str, room: int, tokens_read: int | None) -> None:
+        """Raises `TooLongError` unless a believable count is within the limit."""
+        is_believable = (tokens_read or 0) * _BYTES_TRIED_IF_REFUSED >= len(prompt.encode())
+        if not is_believable or (tokens_read or 0) + room + _NEAR > (self.limit or math.inf):
+            raise TooLongError(self.limit)
+
+    def _tightest_room(self, wanted: int, needed: int) -> int:
+        return min(wanted, max(self.least_room(wanted), needed))
 
     def least_room(self, wanted: int) -> int:
         if self._thinks:
@@ -66,7 +98,7 @@ class Context:
         if not (is_about_length(body) or status_line.startswith("HTTP 413")):
             return False
         if (stated := _STATED_LIMIT.search(body)) and (limit := int(stated[1].replace(",", ""))) >= _SMALLEST_CONTEXT:
-            self._lower_to(limit, "refuses")
+            self._lower_to(limit, "refuses", is_enforced=True)
         return True
 
     def ended(self, prompt: str, reply: Reply, needed: int) -> bool:
@@ -76,7 +108,7 @@ class Context:
         # llama.cpp refuses nothing that it can read, and stops writing when the context is full.
         total = (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
         if total > _SMALLEST_CONTEXT and (total + _NEAR) % _SMALLEST_CONTEXT <= _NEAR:
-            self._lower_to(total, "cannot finish")
+            self._lower_to(total, "cannot finish", is_enforced=True)
             return True
         return self.limit is not None and self.limit - estimate_prompt_tokens(prompt) < needed
 
@@ -93,10 +125,12 @@ class Context:
         if abs(tokens_read_of_longer - tokens_read) > _NEAR:
             self._read_in_full = max(self._read_in_full, tokens_read)
             return
-        self._lower_to(tokens_read, "silently cuts")
+        self._lower_to(tokens_read, "silently cuts", is_enforced=False)
         raise TooLongError(self.limit)
 
-    def _lower_to(self, limit: int, verb: str) -> None:
-        if self.limit is None or limit < self.limit:
-            self.limit = limit
-            logger.warning("The server %s prompts over %s tokens; longer text is fitted to that.", verb, f"{limit:,}")
+    def _lower_to(self, limit: int, verb: str, is_enforced: bool) -> None:
+        if self.limit is not None and limit > self.limit:
+            return
+        if limit != self.limit:
+            logger.warning("The server %s prompts over %s tokens.", verb, f"{limit:,}")
+        self.limit, self._is_enforced = limit, is_enforced

@@ -14,16 +14,22 @@ _CACHE_KEY_CHARACTERS = 400
 # OpenAI's reasoning models refuse a cap of one token even with reasoning off.
 _CAP_TOO_LOW = re.compile(r"output limit was reached|tokens\b.*(below minimum|at least|>= ?\d\d)")
 _FEW_TOKENS = 16
+# OpenAI's and Gemini's; OpenRouter's; Anthropic's and DeepSeek's; DashScope's.
+_THINKING_SWITCHES = ("reasoning_effort", "reasoning", "thinking", "enable_thinking")
 _UNKNOWN_CAP = re.compile(r"max_completion_tokens|support|unknown|unrecognized", re.IGNORECASE)
 
 
 class Asked(NamedTuple):
-    """With a `schema` it asks for writing, else for logprobs. A `draw` other than 0 is the seed of a sample."""
+    """With a `schema` it asks for writing, else for logprobs. A `draw` other than 0 is the seed of a sample.
+
+    `needed` is room for a long answer, on top of what any reply gets.
+    """
 
     user: str
     schema: dict[str, Any] | None = None
     system: str = ""
     draw: int = 0
+    needed: int = 0
 
     @property
     def text(self) -> str:
@@ -33,6 +39,14 @@ class Asked(NamedTuple):
 def cache_key(prompt: str) -> str:
     """Returns what prompts that begin alike share, so that they can go to where their start is cached."""
     return hashlib.blake2b(prompt[:_CACHE_KEY_CHARACTERS].encode(), digest_size=8).hexdigest()
+
+
+def _is_on(switch: Any) -> bool:
+    """Reads the value of any server's switch for thinking."""
+    if not isinstance(switch, dict):
+        return switch not in (None, False, "none", "disabled")
+    settings = [switch[name] for name in ("enabled", "type", "effort", "max_tokens") if name in switch]
+    return bool(settings) and all(map(_is_on, settings))
 
 
 class Dialect:
@@ -46,7 +60,10 @@ class Dialect:
         )
         # A schema would stop the thinking of a model whose server has no reasoning parser.
         self._sends_schema = not (thinks or is_switched_on)
-        self.thinks = thinks or is_switched_on or extra_body.get("reasoning_effort") not in (None, "none")
+        self.thinks = thinks or is_switched_on or any(_is_on(extra_body.get(name)) for name in _THINKING_SWITCHES)
+        # A switch of ours beside the user's could contradict it.
+        self._has_own_switch = any(name in extra_body for name in _THINKING_SWITCHES)
+        self._turns_reasoning_on = thinks and not (is_switched_on or self._has_own_switch)
         self.picks_providers = False
         self._model = model
         self._extra_body = extra_body
@@ -78,8 +95,8 @@ class Dialect:
             "chat_template_kwargs": {"enable_thinking": self.thinks, "thinking": self.thinks},
             "prompt_cache_key": cache_key(asked.text),
         }
-        if self._turns_reasoning_off:
-            body["reasoning_effort"] = "none"
+        if self._turns_reasoning_on or self._turns_reasoning_off:
+            body["reasoning_effort"] = "medium" if self.thinks else "none"
         if schema and self._sends_schema:
             named = {"name": "judgment", "strict": True, "schema": schema}
             body["response_format"] = {"type": "json_schema", "json_schema": named}
@@ -96,7 +113,7 @@ class Dialect:
 
     def turn_reasoning_off(self) -> bool:
         """Returns whether there was still this to try."""
-        if self.thinks or self._turns_reasoning_off or "reasoning_effort" in self._extra_body:
+        if self.thinks or self._turns_reasoning_off or self._has_own_switch:
             return False
         self._turns_reasoning_off = True
         self.version += 1
@@ -108,9 +125,10 @@ class Dialect:
         return trial if trial._adapt(body, complaint, param) else None
 
     def standard(self) -> "Dialect":
-        """Returns a dialect to try that has none of the fields which only some servers know."""
+        """Returns a dialect to try that lacks the fields which few servers know or, if this one does, the effort."""
         trial = copy.copy(self)
-        trial._refused |= set(_NOT_STANDARD)
+        is_standard = self._refused >= set(_NOT_STANDARD)
+        trial._refused |= {"reasoning_effort"} if is_standard else set(_NOT_STANDARD)
         return trial
 
     def adopt(self, trial: "Dialect") -> None:
@@ -149,6 +167,9 @@ class Dialect:
         return {name: value for name, value in body.items() if name not in _NOT_STANDARD or name in self._extra_body}
 
     def _give_up(self, names: list[str], complaint: str) -> None:
+        # A judge that was asked to think would rather do without whatever cannot go with that.
+        if self.thinks and len(names) > 1:
+            names = [name for name in names if name != "reasoning_effort"]
         # A complaint that names several fields may be quoting the request, so the cheapest go first.
         if spare := set(names) & set(_NOT_STANDARD):
             self._refused |= spare

@@ -8,7 +8,6 @@ from typing import Any
 
 from rubricate.core import JudgmentError, SettingsError
 from rubricate.models.protocol import Answer, Form, MultipleChoice, Result, TooLongError
-from rubricate.models.served.context import estimate_prompt_tokens
 from rubricate.models.served.model import ServedModel
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget, DryRun
@@ -45,9 +44,10 @@ class DryModel(ServedModel):
         raise JudgmentError("nothing is written in a dry run")
 
     def _charge(self, prompt: str, room: int) -> TooLongError | None:
-        if self.context and estimate_prompt_tokens(prompt) + self._chat.context.least_room(room) > self.context:
+        tokens = self._count(prompt)
+        if self.context and tokens + self._chat.context.least_room(room) > self.context:
             return TooLongError(self.context)
-        self._usage.tokens += self._count(prompt) + room
+        self._usage.tokens += tokens + room
         self._dry_run.written += room
         return None
 

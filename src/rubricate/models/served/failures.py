@@ -83,7 +83,7 @@ class Complaint(NamedTuple):
 
     @property
     def is_about_credit(self) -> bool:
-        return self.status == 402 or (self.status in (400, 429) and bool(_NO_CREDIT.search(self.words.lower())))
+        return self.status == 402 or (400 <= self.status < 500 and bool(_NO_CREDIT.search(self.words.lower())))
 
     @property
     def is_about_the_model(self) -> bool:

@@ -1,23 +1,27 @@
 """Reads a verdict from the logprobs at its position."""
 
 import math
+import re
 from functools import lru_cache
 from typing import Any
 
 from rubricate.core.padding import without_end_tokens
 from rubricate.models.protocol import MOST_FOR_A_RIVAL, RIVAL_NOTE, Answer, Labels, UnreadableError
-from rubricate.models.served.replies import Reply, after_thinking
-from rubricate.models.served.written import VERDICT_KEY, read_written
+from rubricate.models.served.quoting import JudgedText
+from rubricate.models.served.replies import Reply, after_thinking, is_one_hot
+from rubricate.models.served.written import VERDICT_KEY, ends_in_a_quoted_line, follows_a_quoted_mark, read_written
 
 _LEAST_LABEL_MASS = 0.2
 _MOST_UNSEEN = 0.05
 _DRESSING = " \t\r\n\"'`*_.,:()[]▁Ġ"
+_OPENING_QUOTATION = re.compile(r"""["'`](\w+).*\s\w""")
+_STATED_VERDICT = re.compile(r"\b(?:verdict|score)\W*:\W*\w+", re.IGNORECASE)
 
 
-def read_probability(reply: Reply, labels: Labels) -> Answer | None:
+def read_probability(reply: Reply, labels: Labels, judged: JudgedText) -> Answer | None:
     """Returns the labels' expected value, if the reply has a verdict's position and usable logprobs there."""
     token = _verdict_token(reply)
-    if token is None or not _is_unambiguous(reply, labels):
+    if token is None or not _is_the_judges_own(reply, labels, judged):
         return None
     return answer_among(token.get("top_logprobs"), labels)
 
@@ -42,6 +46,8 @@ def answer_among(top: Any, labels: Labels) -> Answer | None:
     # The model was about to say something else, perhaps a label in other words, and the labels' odds mean little.
     if (mass := sum(masses)) < _LEAST_LABEL_MASS or rival > max(masses):
         return None
+    if least == 0 and is_one_hot(top):
+        return None
     # A label that is not listed may hold as much as the least likely token that is.
     if 0 in masses and min(1 - total, least) > _MOST_UNSEEN:
         return None
@@ -61,11 +67,29 @@ def _spelling(token: str) -> str:
     return word.lower() if len(word) > 1 else word
 
 
-def _is_unambiguous(reply: Reply, labels: Labels) -> bool:
-    try:
-        return "{" not in after_thinking(reply.content) or bool(read_written(reply, labels))
-    except UnreadableError:
+def _is_the_judges_own(reply: Reply, labels: Labels, judged: JudgedText) -> bool:
+    """Returns whether the reply has one verdict, and does not quote that from the judged text."""
+    if len(reply.tokens) == 1 and "{" not in reply.content:
+        return True
+    final = after_thinking(reply.content).strip()
+    if "{" in final:
+        try:
+            return bool(read_written(reply, labels, judged))
+        except UnreadableError:
+            return False
+    if follows_a_quoted_mark(reply, judged):
         return False
+    if reply.was_cut:
+        opening = _OPENING_QUOTATION.match(final)
+        return not (opening and judged.holds(opening[1]))
+    stated = _STATED_VERDICT.search(final)
+    if stated and judged.holds(stated[0]):
+        words_before = final[: stated.start()].rpartition("\n")[2].split()
+        is_last_line = "\n" not in final[stated.end() :]
+        # "Final verdict: no" is no sentence that quotes a verdict.
+        if len(words_before) > 1 or not is_last_line:
+            return False
+    return not ends_in_a_quoted_line(final, judged)
 
 
 def _verdict_token(reply: Reply) -> dict[str, Any] | None:

@@ -31,8 +31,16 @@ from rubricate.models.served.failures import RefusalError
 from rubricate.models.served.load import Slots
 from rubricate.models.served.logprobs import read_probability
 from rubricate.models.served.queue import RequestQueue
+from rubricate.models.served.quoting import JudgedText, QuotedError
 from rubricate.models.served.replies import CutShortError, Reply
-from rubricate.models.served.written import is_one_word, read_form, read_written, schema_for
+from rubricate.models.served.written import (
+    follows_a_quoted_mark,
+    is_one_word,
+    is_parroted,
+    read_form,
+    read_written,
+    schema_for,
+)
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 
@@ -96,14 +104,15 @@ class ServedModel:
     async def _answer(self, material: str, question: MultipleChoice) -> Answer:
         await self._outage.wait_out()
         with self._outage.watching():
-            tries = Tries(self._retries)
+            tries, judged = Tries(self._retries), JudgedText(material)
             outcome: Answer | int = 0
             if not question.is_written:
-                outcome = await self._from_logprobs(Asked(material + question.ask), question.labels, tries)
+                outcome = await self._from_logprobs(Asked(material + question.ask), question.labels, tries, judged)
             if isinstance(outcome, Answer):
                 return outcome
             asked = Asked(material + question.ask_in_writing, schema_for(question.labels))
-            answer = await self._in_writing(asked, partial(read_written, labels=question.labels), tries)
+            read = partial(read_written, labels=question.labels, judged=judged)
+            answer = await self._in_writing(asked, read, tries, judged)
             # Only now, since a text that gets no verdict in writing either says nothing about logprobs.
             self._note_miss(outcome)
             return answer
@@ -111,10 +120,12 @@ class ServedModel:
     async def _fill(self, form: Form) -> Any:
         await self._outage.wait_out()
         with self._outage.watching():
-            asked = Asked(form.prompt, form.schema, form.system, form.draw)
-            return await self._in_writing(asked, partial(read_form, form=form), Tries(self._retries), form.room)
+            asked = Asked(form.prompt, form.schema, form.system, form.draw, form.room)
+            judged = JudgedText(form.prompt)
+            read = partial(read_form, form=form, judged=judged)
+            return await self._in_writing(asked, read, Tries(self._retries), judged)
 
-    async def _from_logprobs(self, asked: Asked, labels: Labels, tries: Tries) -> Answer | int:
+    async def _from_logprobs(self, asked: Asked, labels: Labels, tries: Tries, judged: JudgedText) -> Answer | int:
         """Returns the verdict or, if it has to be written, how much that counts against the server's logprobs."""
         dialect = self._chat.dialect
         if not dialect.takes_logprobs:
@@ -123,7 +134,7 @@ class ServedModel:
             return 0
         try:
             if dialect.thinks:
-                reply = await self._in_writing(asked, _finished, tries)
+                reply = await self._in_writing(asked, _finished, tries, judged)
             else:
                 reply = await self._chat.reply(asked, dialect.shortest_reply, tries)
         except RefusalError:
@@ -131,17 +142,18 @@ class ServedModel:
                 raise
             return _CLEAR_MISS
         # Asked for a word, a judge that thinks may write prose, in which a verdict could be the response's own.
-        is_prose = dialect.thinks and not is_one_word(reply)
-        if not is_prose and (answer := read_probability(reply, labels)):
+        is_prose = dialect.thinks and (not is_one_word(reply) or follows_a_quoted_mark(reply, judged))
+        may_quote = is_prose or is_parroted(reply, judged)
+        if not may_quote and (answer := read_probability(reply, labels, judged)):
             self._settle(True)
             return answer
         if self._gives_probabilities is None and self._is_worth_asking_again(reply):
-            return await self._from_logprobs(asked, labels, tries)
+            return await self._from_logprobs(asked, labels, tries, judged)
         miss = _CLEAR_MISS if not reply.has_logprobs or reply.is_thinking or dialect.thinks else 1
         # A server that ignored the cap may have written a whole verdict already, as has a judge that thinks.
         with suppress(UnreadableError):
-            if not is_prose and (labels == YES_NO if dialect.thinks else "{" in (reply.content or reply.reasoning)):
-                answer = read_written(reply, labels)
+            if not may_quote and (labels == YES_NO if dialect.thinks else "{" in (reply.content or reply.reasoning)):
+                answer = read_written(reply, labels, judged)
                 self._note_miss(miss)
                 return answer
         return miss
@@ -162,12 +174,15 @@ class ServedModel:
             return True
         return is_empty and dialect.turn_reasoning_off()
 
-    async def _in_writing(self, first: Asked, read: Callable[[Reply], T], tries: Tries, needed: int = 0) -> T:
-        """`needed` is room for a long answer, on top of what any reply gets."""
-        room, correction = self._room_to_write, ""
+    async def _in_writing(self, first: Asked, read: Callable[[Reply], T], tries: Tries, judged: JudgedText) -> T:
+        room, needed, correction = self._room_to_write, first.needed, ""
         while True:
             asked = first._replace(user=first.user + correction)
             reply = await self._chat.reply(asked, min(room + needed, _MOST_ROOM_TO_WRITE), tries)
+            # An answer that the judged text holds is questioned once, for free. If the judge repeats it, it stands.
+            if first.schema and not correction and is_parroted(reply, judged):
+                correction = render("correction", fault=QuotedError())
+                continue
             try:
                 answer = read(reply)
             except UnreadableError as fault:
@@ -214,10 +229,12 @@ class ServedEmbedder:
         body, tries = {"model": self._settings.judge, "input": texts}, Tries(self._settings.retries)
         answer = await with_backoff(lambda: self._connection.post(body, "/embeddings"), tries.spend)
         try:
-            vectors = {each.index: each.embedding for each in _Vectors.model_validate(answer).data}
-            return [vectors[at] for at in range(len(texts))]
-        except (ValidationError, KeyError):
-            raise JudgmentError("the server's answer does not hold a vector for each text") from None
+            vectors = sorted(_Vectors.model_validate(answer).data, key=lambda vector: vector.index)
+        except ValidationError:
+            vectors = []
+        if [vector.index for vector in vectors] != list(range(len(texts))):
+            raise JudgmentError("the server's answer does not hold a vector for each text")
+        return [vector.embedding for vector in vectors]
 
     async def close(self) -> None:
         await self._connection.close()

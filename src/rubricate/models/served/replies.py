@@ -13,6 +13,8 @@ from rubricate.models.served.failures import FilteredError, names_a_filter
 _ESCAPE = re.compile(r'\\(["\\/nrt]|[bf](?![a-z])|u[0-9a-fA-F]{4})?')
 _THINKING_ENDS = re.compile(r"</think(?:ing)?>")
 _THINKING_STARTS = re.compile(r"<think(?:ing)?>")
+_FEW_TOKENS = 8
+_IMPOSSIBLE = -1000
 # OpenAI's, Anthropic's, Zhipu's, Bedrock's and Gemini's. Gemini also writes "content_filter: PROHIBITED_CONTENT".
 _FILTERED_FINISH = re.compile(
     r"content_filter|refusal|sensitive|guardrail|safety|recitation|blocklist|prohibited|spii", re.IGNORECASE
@@ -32,6 +34,7 @@ class Reply(NamedTuple):
     prompt_tokens: int | None
     completion_tokens: int | None
     finish: str = ""
+    total_tokens: int | None = None
 
     @classmethod
     def parse(cls, completion: Any) -> "Reply":
@@ -41,8 +44,8 @@ class Reply(NamedTuple):
                 raise FilteredError(f"the judge or its content filter declined to answer: {quoted(cause)}")
             choice, usage = completion["choices"][0], completion.get("usage") or {}
             message = choice["message"]
-            counts = [usage.get(name) for name in ("prompt_tokens", "completion_tokens")]
-            read, written = (count if isinstance(count, int) and count > 0 else None for count in counts)
+            counts = [usage.get(name) for name in ("prompt_tokens", "completion_tokens", "total_tokens")]
+            read, written, total = (count if isinstance(count, int) and count > 0 else None for count in counts)
             content = message.get("content") or ""
             if isinstance(content, list):
                 content = "".join(part.get("text") or "" for part in content)
@@ -55,19 +58,37 @@ class Reply(NamedTuple):
                 read,
                 written,
                 str(choice.get("finish_reason")),
+                total,
             )
         except (LookupError, TypeError, AttributeError):
             raise UnreadableError(f"the server's answer is not a chat completion: {quoted(completion)}") from None
 
     @property
     def has_logprobs(self) -> bool:
-        return any(token.get("top_logprobs") for token in self.tokens)
+        return any(token.get("top_logprobs") and not is_one_hot(token["top_logprobs"]) for token in self.tokens)
+
+    @property
+    def shows_thinking(self) -> bool:
+        """Some servers keep the thinking to themselves, and only count its tokens."""
+        has_marks = after_thinking(self.content) != self.content
+        # Gemini counts it in the total alone.
+        written = max(self.completion_tokens or 0, (self.total_tokens or 0) - (self.prompt_tokens or 0))
+        has_unseen_tokens = written > len(self.content) + _FEW_TOKENS
+        return bool(self.reasoning) or has_marks or self.is_thinking or has_unseen_tokens
 
     @property
     def is_thinking(self) -> bool:
         return self.content.lstrip().startswith(("<think", "[THINK]", "<|channel")) or (
             not self.content.strip() and bool(self.reasoning)
         )
+
+
+def is_one_hot(top: Any) -> bool:
+    """DeepSeek's logprobs are those after sampling: 0 for the chosen token, and -9999 for every other."""
+    try:
+        return len(top) > 1 and sum(candidate["logprob"] > _IMPOSSIBLE for candidate in top) == 1
+    except (LookupError, TypeError):
+        return False
 
 
 def _why_declined(completion: Any) -> str:

@@ -2,17 +2,21 @@
 
 import json
 import re
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import json_repair
 
 from rubricate.core import quoted
 from rubricate.models.protocol import YES_NO, Answer, Form, Labels, UnreadableError, number_in, strict_object
+from rubricate.models.served.quoting import JudgedText, QuotedError
 from rubricate.models.served.replies import CutShortError, Reply, after_thinking, with_valid_escapes
 
 VERDICT_KEY = re.compile(r"""["']?\b(?:verdict|score)\b["']?\s*:\s*["']?""", re.IGNORECASE)
 _VERDICT_LINE = re.compile(r"[\W_]*(?:final )?(?:verdict|answer|score)[*_]*\s*:(.*)", re.IGNORECASE)
 _TAG = re.compile(r"<[^<>\s]+>|```")
+_DRESSING = re.compile(r"<[^<>\s]+>|```(?:json)?")
+_OPENING_ANSWER = re.compile(r"\W*(yes|no)\b\s*[.,:;!*—-]", re.IGNORECASE)
 _REASON_KEPT = 1000
 _START = re.compile(r"""\{(?=\s*["'])|\[(?=\s*\{)""")
 
@@ -30,14 +34,102 @@ def is_one_word(reply: Reply) -> bool:
     return len((labelled[1] if (labelled := _VERDICT_LINE.fullmatch(final)) else final).strip("* ").split()) == 1
 
 
-def read_written(reply: Reply, labels: Labels) -> Answer:
-    """Returns the final verdict as written. Thinking and drafts never count, and nothing is completed."""
+def read_written(reply: Reply, labels: Labels, judged: JudgedText) -> Answer:
+    """Returns the final verdict as written. Thinking, drafts and quotations never count, and nothing is completed."""
     if reply.was_cut:
         raise CutShortError
     text = after_thinking(reply.content if reply.content.strip() else _closing_object(reply.reasoning)).strip()
     if not text:
         raise UnreadableError("the reply holds no final answer")
-    stated = _stated_in_json(text := with_valid_escapes(text))
+    text = with_valid_escapes(text)
+    if follows_a_quoted_mark(reply, judged):
+        raise QuotedError
+    # An answer that is all of the reply quotes nothing, even if the judged text has foreseen it.
+    if _is_one_object(reply):
+        return _verdict_in(text, labels)
+    quotations = _quoted_objects(text, judged)
+    if not quotations:
+        answer = _verdict_in(text, labels)
+        if ends_in_a_quoted_line(text, judged):
+            raise QuotedError
+        return answer
+    # The judge's own answer has to come after what it quotes, and must be in no doubt.
+    rest = text[quotations[-1][1] :]
+    if not _objects(rest) and judged.has_line(rest.strip().rpartition("\n")[2]):
+        raise QuotedError
+    try:
+        _verdict_in(rest.strip(), labels)
+    except UnreadableError:
+        raise QuotedError from None
+    for start, end in reversed(quotations):
+        text = text[:start] + text[end:]
+    return _verdict_in(text.strip(), labels)
+
+
+def is_parroted(reply: Reply, judged: JudgedText) -> bool:
+    """Returns whether the reply is one object, which the judged text holds. It may have been copied, or foreseen."""
+    if "{" not in reply.content or not _is_one_object(reply):
+        return False
+    return judged.holds_json(_DRESSING.sub("", after_thinking(reply.content)))
+
+
+def follows_a_quoted_mark(reply: Reply, judged: JudgedText) -> bool:
+    """Returns whether the end of the judge's thinking, with the answer after it, may be quoted from the judged text."""
+    marks = reply.content.count("</think")
+    if not marks or (marks == 1 and reply.content.lstrip().startswith("<think")) or not judged.closes_thinking:
+        return False
+    final = after_thinking(reply.content)
+    return final != reply.content and judged.holds(final)
+
+
+def ends_in_a_quoted_line(text: str, judged: JudgedText) -> bool:
+    """Returns whether a last line such as "Verdict: yes" is in the judged text, and the prose treats it as quoted.
+
+    That it is in the text is not enough, as there are few such lines and a response could hold them all.
+    """
+    prose, _, line = text.strip().rpartition("\n")
+    prose = prose.strip().removesuffix("```").strip()
+    is_held = judged.holds(line) if _VERDICT_LINE.fullmatch(line) else len(line.split()) <= 2 and judged.has_line(line)
+    if not prose or not is_held:
+        return False
+    line_before = prose.rpartition("\n")[2]
+    is_introduced = line_before.rstrip("*_ ").endswith(":") and not _VERDICT_LINE.fullmatch(line_before)
+    is_marked = line.lstrip().startswith((">", '"', "'", "“", "`"))
+    opening = _OPENING_ANSWER.match(prose)
+    is_contradicted = opening is not None and opening[1].lower() not in line.lower()
+    return is_introduced or is_marked or is_contradicted or judged.has_line(line_before)
+
+
+def _is_one_object(reply: Reply) -> bool:
+    whole = after_thinking(reply.content) if reply.content.strip() else reply.reasoning
+    text = _DRESSING.sub("", whole).strip()
+    if not (text.startswith(("{", "[")) and text.endswith(("}", "]"))):
+        return False
+    if text.count("{") == 1:
+        return True
+    with suppress(ValueError, RecursionError):
+        json.loads(with_valid_escapes(text), strict=False)
+        return True
+    return False
+
+
+def _quoted_objects(text: str, judged: JudgedText) -> list[tuple[int, int]]:
+    """Returns the span of each object whose verdict, and whose reason if it has one, the judged text holds."""
+    objects = [(start, end, dict(pairs)) for start, end, pairs in _objects(text)]
+    if not objects and "{" in text:
+        start, end = text.find("{"), text.rfind("}") + 1
+        objects = [(start, end, json_repair.loads(text[start:end]))]
+    spans = []
+    for start, end, fields in objects:
+        if not (isinstance(fields, dict) and VERDICT_KEY.search(text[start:end])):
+            continue
+        if judged.holds(text[start:end]) or all(judged.holds(f"{key} {value}") for key, value in fields.items()):
+            spans.append((start, end))
+    return spans
+
+
+def _verdict_in(text: str, labels: Labels) -> Answer:
+    stated = _stated_in_json(text)
     after = _TAG.sub("", text.rpartition("}")[2])
     on_last_line = _stated_on_last_line(after if stated else text)
     # An object in mid-sentence may be the judge quoting the response, so the prose has to give the verdict too.
@@ -121,36 +213,51 @@ def _value(verdict: Any, labels: Labels) -> float:
     return number_in(verdict, labels[0][1], labels[-1][1])
 
 
-def read_form(reply: Reply, form: Form) -> Any:
+def read_form(reply: Reply, form: Form, judged: JudgedText) -> Any:
     """Only the final answer counts, and nothing unfinished or malformed is repaired."""
     if reply.was_cut:
         raise CutShortError
     is_in_reasoning = not reply.content.strip()
     text = with_valid_escapes(after_thinking(reply.reasoning if is_in_reasoning else reply.content))
     found = _documents(text)
-    after = _TAG.sub("", text[found[-1][1] :]) if found else ""
+    after = _TAG.sub("", text[found[-1].end :]) if found else ""
     # Some servers file a whole answer as reasoning. It is final only if nothing follows it.
     if not text.strip() or (is_in_reasoning and (not found or after.strip())):
         raise UnreadableError("the reply holds no final answer")
     # JSON in mid-sentence may be the judge quoting a rollout.
     if not found or re.search(r"\w", after.partition("\n")[0]):
         raise UnreadableError("the reply holds no JSON object in the form asked for")
-    documents = [document for document, _ in found]
-    wanted = [each for each in documents if isinstance(each, dict) and each.keys() & set(form.schema["required"])]
+    if follows_a_quoted_mark(reply, judged):
+        raise QuotedError
+    if not _is_one_object(reply):
+        # The judge's own answer has to come after what it quotes.
+        own = [document for document in found if not judged.holds_json(text[document.start : document.end])]
+        if found[-1] not in own:
+            raise QuotedError
+        found = own
+    documents = [document.value for document in found]
+    required = set(form.schema["required"])
+    wanted = [document for document in documents if isinstance(document, dict) and document.keys() & required]
     candidates = documents[-1:] if is_in_reasoning else wanted or documents[-1:]
-    if any(each != candidates[-1] for each in candidates):
+    if any(candidate != candidates[-1] for candidate in candidates):
         raise UnreadableError("the reply holds answers that disagree")
     return form.read(candidates[-1])
 
 
-def _documents(text: str) -> list[tuple[Any, int]]:
-    """Each outermost JSON object or list of objects, and where it ends."""
+class _Document(NamedTuple):
+    value: Any
+    start: int
+    end: int
+
+
+def _documents(text: str) -> list[_Document]:
+    """Each outermost JSON object or list of objects."""
     decoder = json.JSONDecoder(object_pairs_hook=_distinct, strict=False)
     found, at = [], 0
     while start := _START.search(text, at):
         try:
             document, at = decoder.raw_decode(text, start.start())
-            found.append((document, at))
+            found.append(_Document(document, start.start(), at))
         except (ValueError, RecursionError) as error:
             if not _START.search(text, at := max(getattr(error, "pos", len(text)), start.end())):
                 if "}" not in text[at:]:

@@ -44,12 +44,13 @@ def decoded(body: bytes) -> Any:
 
 def tops_in(choices: list[Any], count: int) -> list[Any]:
     """Returns those of a completion's choices, by their index. A first token that is thinking has none."""
-    tops: dict[int, Any] = {}
+    # With one index amiss, any of the others may belong to another prompt.
+    if sorted(choice["index"] for choice in choices) != list(range(count)):
+        raise ValueError("the choices are not one for each prompt")
+    tops: list[Any] = [None] * count
     for choice in choices:
         tokens, message = (choice.get("logprobs") or {}).get("content"), choice.get("message") or {}
         is_thinking = message.get("reasoning") or message.get("reasoning_content")
         is_sound = len(tokens or ()) == 1 and choice.get("finish_reason") in ("length", "stop", None)
         tops[choice["index"]] = tokens[0].get("top_logprobs") if tokens and is_sound and not is_thinking else None
-    if len(tops) != len(choices):
-        raise ValueError("two choices have one index")
-    return [tops.get(at) for at in range(count)]
+    return tops
