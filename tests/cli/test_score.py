@@ -64,10 +64,11 @@ def test_a_spent_budget_exits_3_with_a_line_for_every_rollout(score_command, sav
 
 
 def test_a_refused_key_exits_2_and_leaves_earlier_results_alone(score_command, save, judged, server, tmp_path):
+    earlier = score_command(save("in.jsonl", ROWS), *judged).out
+    output = save("out.jsonl", earlier)
     server.script = lambda _: Failure(401, "bad key")
-    output = save("out.jsonl", "earlier")
     result = score_command(save("in.jsonl", ROWS), *judged, "-o", output)
-    assert (result.status, output.read_text()) == (2, "earlier")
+    assert (result.status, output.read_text()) == (2, earlier)
     assert "bad key" in result.err
     assert len(list(tmp_path.iterdir())) == 2
 

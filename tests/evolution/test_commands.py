@@ -55,13 +55,14 @@ def test_a_log_that_has_grown_is_taken_up_where_it_left_off(evolve, rows, versio
     assert len(command("rescore", run, "--rubric", run.parent / "rubric.json").lines) == len(rows) * 6
 
 
-def test_other_settings_or_unscored_rollouts_have_the_log_read_again(evolve, rows, versions, server):
+def test_other_settings_or_unscored_rollouts_have_the_log_read_again(evolve, rows, versions, server, tmp_path):
     evolve(rows, "--propose-only")
     evolve(rows)
     assert len(versions()) == 2
     for script, status in ((lambda request: Failure(400), 3), (by_keyword, 0)):
         server.script = script
-        result = evolve(rows[:1], "--judge", "x", "--base-url", server.url, rubric='["It mentions cats."]')
+        flags = ("--judge", "x", "--base-url", server.url, "--run", tmp_path / "short")
+        result = evolve(rows[:1], *flags, rubric='["It mentions cats."]')
         assert (result.status, "already holds" in result.err) == (status, False)
 
 

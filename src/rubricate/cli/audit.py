@@ -10,9 +10,10 @@ import typer
 from typer import Argument, Option
 
 from rubricate.cli import options
-from rubricate.cli.audit_text import rubric_text, show
+from rubricate.cli.audit_text import show
 from rubricate.cli.options import JUDGE, RANKING, RUBRIC, WRITER, with_families
-from rubricate.cli.output import check_not_an_input, write_whole
+from rubricate.cli.output import check_destroys_nothing, write_whole
+from rubricate.cli.output_kinds import GUARDED_RUBRIC
 from rubricate.cli.terminal import Summary, progress, say
 from rubricate.core import SettingsError, require_extra
 from rubricate.inputs.labelled import LabelledFile, LabelValues
@@ -46,7 +47,7 @@ def audit(
     require_extra("audit", "The audit", "scipy")
     from rubricate.audit.audit import Audit
 
-    check_not_an_input(output, options.files_in(given, file))
+    check_destroys_nothing(output, options.files_in(given, file), GUARDED_RUBRIC)
     if output and output.suffix.lower() not in (".yaml", ".yml"):
         raise SettingsError(f"{output}: -o saves the suggested rubric, so name it .yaml; --json prints the result")
     pipeline, summary = Pipeline(settings := options.settings_in(given, seed=seed)), Summary()
@@ -59,14 +60,15 @@ def audit(
         result = Audit(pipeline, limit, altered, seed, progress, summary.add).of(rows)
     result["thresholds_missed"] = missed = list(_missed(result, min_agreement, max_gain))
     print(json.dumps(result, indent=1)) if as_json else show(result)
-    if output and result["rubric"]:
-        write_whole(output, rubric_text(result["rubric"]))
-    elif output:
-        say(f"There is no rubric and no guard, so {output} was not written.", "yellow")
     for line in summary.lines(pipeline.usage):
         say(line)
     for line in missed:
         say(line, "red")
+    if output and result["rubric"]:
+        text = GUARDED_RUBRIC.text(result["rubric"], output.suffix, summary.scored, summary.unscored)
+        write_whole(output, text, GUARDED_RUBRIC)
+    elif output:
+        say(f"There is no rubric and no guard, so {output} was not written.", "yellow")
     raise typer.Exit(THRESHOLD_MISSED if missed else options.SOME_UNSCORED * bool(result["unscored"]))
 
 

@@ -10,15 +10,16 @@ from typer import Argument, Option
 from rubricate.cli import options
 from rubricate.cli.options import EVOLUTION, JUDGE, RANKING, RUBRIC, with_families
 from rubricate.cli.output import check_destination, open_results
+from rubricate.cli.output_kinds import FINDINGS
 from rubricate.cli.terminal import Summary, progress, say
-from rubricate.core import Group
+from rubricate.core import Group, InputError
 from rubricate.evolution.settings import Evolution
 from rubricate.inputs.rollouts import RolloutFile, steps_of
 from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.settings import Settings
 from rubricate.store.encoding import content_digest, digest, prompt_digest
 from rubricate.store.memories import StepStatistics, StoredFinding
-from rubricate.store.run_store import RunStore
+from rubricate.store.run_store import RunStore, files_of
 from rubricate.store.versions import GLOBAL
 
 
@@ -34,16 +35,17 @@ def evolve(
 
     Exit status: 0 all scored; 2 bad input or settings; 3 some unscored, the rest used.
     """
-    check_destination(output, options.files_in(given, log, run))
+    check_destination(output, options.files_in(given, log, run), FINDINGS)
     # A log does not wait for its rewards, so every study can finish before the next step.
     evolution = options.evolution_in(given, synchronous=True)
     pipeline, summary = Pipeline(settings := options.settings_in(given, run=run, evolve=evolution)), Summary()
     rollouts = RolloutFile(log, field or [], settings.check, settings.reading)
+    _check_run_is_of_this_log(run, rollouts)
     steps, recorder, is_new = steps_of(rollouts, evolution.groups_per_step), pipeline.recorder, False
     assert recorder
     with (
         closing(pipeline),
-        open_results(output) as results,
+        open_results(output, kind=FINDINGS) as results,
         progress(rollouts.rollout_count, pipeline.usage) as advance,
     ):
         store, evolver = recorder.store, recorder.open().evolver
@@ -69,13 +71,35 @@ def evolve(
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)
 
 
+def _check_run_is_of_this_log(folder: Path, log: RolloutFile) -> None:
+    """Steps that differ from the log's are set aside, so the run must hold none that the log cannot bring back."""
+    if not files_of(folder)[0].exists():
+        return
+    with closing(RunStore(folder, reads_only=True)) as store:
+        steps = store.groups.steps(0, store.reached, store.reached + 1)
+        if not steps:
+            return
+        if not store.db.state("evolve_settings"):
+            raise InputError(f"{folder} holds a run that `evolve` did not make; give --run a new folder")
+        logged = {(prompt_digest(placed.group), content_digest(placed.group)) for placed in log}
+        prompts = {prompt for prompt, _ in logged}
+        for step in steps:
+            for stored in store.groups.at_step(step):
+                # The log may have been read while the groups of its last step were still being written.
+                may_have_grown = step == steps[-1] and stored.prompt in prompts
+                if (stored.prompt, stored.content) not in logged and not may_have_grown:
+                    raise InputError(
+                        f"{folder} holds rollouts at step {step} that {log.name} lacks; give --run a new folder"
+                    )
+
+
 def _digest_of(evolution: Evolution, settings: Settings) -> bytes:
-    """A server may have moved, so addresses are left out. So are options at their defaults, which format 1 lacked."""
-    judge, usual = settings.stored_judge, Settings.of({"mode": settings.mode, "base_url": settings.model.base_url})
-    newer = {name for name in ("experiment_sample", "probe_every") if name not in evolution.model_fields_set}
+    """A server may have moved, so addresses are left out."""
+    judge = settings.stored_judge
     ignored = {"analyst_url", "second_judge_url", "embedder_url", "stop_at_takeover", "on_event"}
-    described = [evolution.model_dump(exclude=ignored | newer), judge.name]
-    return digest([*described, settings.mode, *(judge[2:] if judge[2:] != usual.stored_judge[2:] else ())])
+    return digest(
+        [evolution.model_dump(exclude=ignored), settings.mode, judge.name, judge.show_thinking, judge.options]
+    )
 
 
 def _is_done(store: RunStore, step: int, groups: list[Group]) -> bool:

@@ -12,10 +12,10 @@ import typer
 from typer import Argument, Option
 
 from rubricate.cli import options
-from rubricate.cli.audit_text import rubric_text
 from rubricate.cli.learn_text import result_of, show, warnings_on
 from rubricate.cli.options import JUDGE, RUBRIC, WRITER, with_families
-from rubricate.cli.output import check_not_an_input, write_whole
+from rubricate.cli.output import check_destroys_nothing, write_whole
+from rubricate.cli.output_kinds import LEARNED_RUBRIC
 from rubricate.cli.terminal import Summary, progress, say
 from rubricate.core import NO_RUBRIC, Group, InputError, Score, SettingsError, logger, require_extra
 from rubricate.core.rubric import MAX_CRITERIA
@@ -53,7 +53,7 @@ def learn(
     from rubricate.learning.split import split
     from rubricate.learning.verdicts import Verdicts
 
-    check_not_an_input(output, options.files_in(given, file))
+    check_destroys_nothing(output, options.files_in(given, file), LEARNED_RUBRIC)
     settings = options.settings_in(given, writer=writer)
     _check(settings, output, max_criteria)
     own = settings.rubric.criteria
@@ -94,8 +94,8 @@ def learn(
     for warning in result["warnings"]:
         logger.warning("%s", warning)
     # Last, so that what was paid for has been shown even if this fails.
-    is_json, rubric = output.suffix.lower() == ".json", result["rubric"]
-    write_whole(output, json.dumps(rubric, indent=1, ensure_ascii=False) + "\n" if is_json else rubric_text(rubric))
+    text = LEARNED_RUBRIC.text(result["rubric"], output.suffix, result["pairs"] - learned.unscored, learned.unscored)
+    write_whole(output, text, LEARNED_RUBRIC)
     raise typer.Exit(options.SOME_UNSCORED * bool(learned.unscored))
 
 
@@ -103,8 +103,6 @@ def _check(settings: Settings, output: Path, max_criteria: int) -> None:
     own = settings.rubric.criteria
     if output.suffix.lower() not in (".yaml", ".yml", ".json"):
         raise SettingsError(f"{output}: -o saves a rubric, so name it .yaml or .json")
-    if output.is_dir():
-        raise SettingsError(f"{output}: this is a folder; name a file")
     if not (own or settings.writing):
         raise SettingsError("give --writer, a model that proposes criteria, or --rubric, whose weights are fitted")
     if settings.writing and len(own) >= max_criteria:

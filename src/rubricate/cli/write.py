@@ -11,6 +11,7 @@ from typer import Argument, Option
 from rubricate.cli import options
 from rubricate.cli.options import JUDGE, RUBRIC, WRITER, with_families
 from rubricate.cli.output import check_destination, open_results
+from rubricate.cli.output_kinds import WRITTEN_ROWS
 from rubricate.cli.terminal import commonest, progress, say, tally, written_line
 from rubricate.inputs.criteria import rubric_data
 from rubricate.inputs.layout import WRITER_REMARKS
@@ -36,7 +37,7 @@ def write(
 
     Exit status: 0 every row has a rubric; 2 bad input or settings; 3 some have none, the rest written.
     """
-    check_destination(output, options.files_in(given, file))
+    check_destination(output, options.files_in(given, file), WRITTEN_ROWS)
     pipeline = Pipeline(settings := options.settings_in(given, writer=writer, judge=judge, mode=mode))
     rows = QuestionFile(file, field or [], settings.check, settings.reading)
     errors, notes = Counter[str](), Counter[str]()
@@ -46,7 +47,7 @@ def write(
     author.has_judge = judge is not None
     with (
         closing(pipeline),
-        open_results(output) as results,
+        open_results(output, kind=WRITTEN_ROWS) as results,
         progress(rows.row_count, author.usage, "Writing", "rows", "rubrics") as advance,
         closing(in_order(((each, author.start([each[1]]), 1) for each in rows), GROUPS_UNDER_WAY)) as stream,
     ):
