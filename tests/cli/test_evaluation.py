@@ -100,6 +100,38 @@ def test_compare_pairs_groups_whatever_their_order_and_step(scored, command):
     assert all(each in command("compare", a, b).out for each in ("B minus A: +0.172", "beyond chance", "1 only in A"))
 
 
+def unnamed(rows):
+    return [{key: value for key, value in row.items() if key != "group"} for row in rows]
+
+
+def test_compare_pairs_groups_with_no_names_by_their_prompts(scored, command, save, tmp_path):
+    rows = unnamed(rows_with([0] * 10 + [2] * 10 + [4] * 10))
+    outputs = [scored(name, own, "--run", tmp_path / name).output for name, own in (("a", rows), ("b", rows[:9:-1]))]
+    again = command("rescore", tmp_path / "b", "--rubric", tmp_path / "rubric.yaml").out
+    for b in (outputs[1], save("again.jsonl", again)):
+        (result,) = command("compare", outputs[0], b, "--json").lines
+        assert (result["groups"], result["difference"], result["moved_most"]) == (20, 0, [])
+        assert (result["unpaired"]["a"], result["unpaired"]["b"]) == (10, 0)
+
+
+def test_compare_pairs_no_groups_that_share_only_their_place(scored, command):
+    rows = unnamed(rows_with([1, 2, 3, 4]))
+    result = command("compare", scored("a", rows[:2]).output, scored("b", rows[2:]).output)
+    assert result.status == 2 and "no scored group in common" in result.err
+
+
+def test_compare_believes_the_numbers_that_rows_give_though_their_prompts_vary(scored, command):
+    a, b = ([row | {"group": n, "prompt": f"{side}{n}"} for n, row in enumerate(rows_with([1, 2]))] for side in "ab")
+    (result,) = command("compare", scored("a", a).output, scored("b", b[::-1]).output, "--json").lines
+    assert (result["groups"], result["difference"], result["moved_most"]) == (2, 0, [])
+
+
+def test_compare_refuses_numbers_that_differ_where_one_side_has_no_prompts(scored, command, save):
+    a = scored("a", unnamed(rows_with([1, 2, 3]))).output
+    result = command("compare", a, save("b.jsonl", [{"group": n, "reward": 1} for n in range(2)]))
+    assert result.status == 2 and "'prompt_digest'" in result.err
+
+
 def test_compare_leaves_out_what_is_unscored(command, save):
     a = save("a.jsonl", [{"group": name, "reward": 0.5} for name in "xxyz"])
     b = save("b.jsonl", [{"group": name, "reward": r} for name, r in zip("xxyz", (1, None, None, 1), strict=True)])

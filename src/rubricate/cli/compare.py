@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 from rubricate.cli.terminal import plain
-from rubricate.core import InputError, logger
+from rubricate.core import InputError
 from rubricate.inputs.results import REWARD, GroupKey, GroupResult, read_results
 from rubricate.judging.transcript import clipped
 
@@ -27,18 +27,19 @@ def compare(
     b: Annotated[Path, Argument(metavar="B", help="The same, for another checkpoint or judge.")],
     as_json: Annotated[bool, Option("--json", help="Print the comparison as JSON.")] = False,
 ) -> None:
-    """Give B's mean reward minus A's, paired by group, with a 95% interval."""
+    """Give B's mean reward minus A's, paired by group or prompt, with a 95% interval."""
     first, second = read_results(a), read_results(b)
+    names = {key.prompt: key.name for key in reversed(first) if key.prompt}
+    first, second = _keyed_alike(first, second)
     # Two checkpoints were scored at different steps.
     if not first.keys() & second.keys():
-        first, second = _by_name(first), _by_name(second)
+        first, second = (_pooled(side, lambda key: key._replace(step="", split="")) for side in (first, second))
     pairs = {key: (first[key], second[key]) for key in first if key in second}
     scored = {key: pair for key, pair in pairs.items() if all(REWARD in each.sums for each in pair)}
     if not scored:
-        raise InputError(f"{a} and {b} have no scored group in common; groups are paired by their 'group'")
-    if [key.name for key in first] == list(map(str, range(len(first)))):
-        logger.info("The groups go by their numbers, so both inputs must have had their prompts in the same order.")
-    result = _differences(scored) | {
+        raise InputError(f"{a} and {b} have no scored group in common, by its 'group' or, with none, by its prompt")
+    named = [(key._replace(name=key.name or names[key.prompt]), pair) for key, pair in scored.items()]
+    result = _differences(named) | {
         "unpaired": {"a": len(first) - len(pairs), "b": len(second) - len(pairs), "unscored": len(pairs) - len(scored)},
         "unscored": {side: sum(each.unscored for each in own.values()) for side, own in (("a", first), ("b", second))},
     }
@@ -49,21 +50,45 @@ def compare(
         Console(soft_wrap=True).print(*map(plain, _lines(result)), sep="\n")
 
 
-def _by_name(results: Results) -> Results:
+def _keyed_alike(first: Results, second: Results) -> tuple[Results, Results]:
+    """Keys each group by its name or, if it has only a number, by its prompt."""
+    have_prompts = [any(key.prompt for key in side) for side in (first, second)]
+    if all(have_prompts):
+        return _pooled(first, _without_number), _pooled(second, _without_number)
+    numbers = [{key.name for key in side if key.name.isdecimal()} for side in (first, second)]
+    if any(have_prompts) and all(numbers) and numbers[0] != numbers[1]:
+        raise InputError(
+            "the groups go by numbers that differ, and only one file has their 'prompt_digest'; "
+            "make both with one command, from rows that both have a 'group' or both lack it"
+        )
+    return _pooled(first, _without_prompt), _pooled(second, _without_prompt)
+
+
+def _without_number(key: GroupKey) -> GroupKey:
+    return key._replace(name="") if key.prompt else key
+
+
+def _without_prompt(key: GroupKey) -> GroupKey:
+    return key._replace(prompt="")
+
+
+def _pooled(results: Results, new_key: Callable[[GroupKey], GroupKey]) -> Results:
+    """Joins the groups that get the same new key."""
     pooled: Results = defaultdict(GroupResult)
     for key, group in results.items():
-        (own := pooled[GroupKey(key.name)]).unscored += group.unscored
+        own = pooled[new_key(key)]
+        own.unscored += group.unscored
         for name, sums in group.sums.items():
             own.add(name, *sums)
     return pooled
 
 
-def _differences(pairs: dict[GroupKey, tuple[GroupResult, GroupResult]]) -> dict[str, Any]:
+def _differences(pairs: list[tuple[GroupKey, tuple[GroupResult, GroupResult]]]) -> dict[str, Any]:
     from rubricate.cli.means import criteria_shown
     from rubricate.diagnosis.intervals import GroupedMean
 
     means, moved = defaultdict[str, GroupedMean](GroupedMean), list[dict[str, Any]]()
-    for key, (a, b) in pairs.items():
+    for key, (a, b) in pairs:
         for name in (each for each in a.sums if each in b.sums):
             means[name].add([b.mean(name) - a.mean(name)])
         place = {"group": key.name} | ({"step": key.step} if key.step else {})

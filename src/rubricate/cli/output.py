@@ -20,6 +20,7 @@ from rubricate.core import Group, InputError, Score, SettingsError, logger
 from rubricate.inputs.rollouts import PlacedGroup
 from rubricate.inputs.text import file_errors
 from rubricate.inputs.values import readable_json
+from rubricate.store.encoding import prompt_digest
 from rubricate.store.run_store import files_of
 
 # A cache is one too. SQLite makes and removes the files beside a database as it goes.
@@ -37,9 +38,9 @@ class ResultWriter:
         self._waiting: dict[int, bytes] = {}
         self._written = 0
 
-    def write(self, placed: PlacedGroup, scores: Sequence[Score]) -> None:
+    def write(self, placed: PlacedGroup, scores: Sequence[Score], is_named: bool) -> None:
         for index, (position, score) in enumerate(zip(placed.positions, scores, strict=True)):
-            line = result_line(placed.group, index, score)
+            line = result_line(placed.group, index, score, is_named)
             if self._keeps_columns:
                 # A table can hold dates and NaN, which JSON lacks.
                 row = readable_json(placed.group.rollouts[index].row or {})
@@ -55,12 +56,15 @@ class ResultWriter:
         self._file.flush()
 
 
-def result_line(group: Group, index: int, score: Score) -> dict[str, Any]:
+def result_line(group: Group, index: int, score: Score, is_named: bool = False) -> dict[str, Any]:
+    """Unless the group is known to be named, a number in place of its name may be only its place in a file."""
     line: dict[str, Any] = {"group": group.name, "index": index, **score.to_dict()}
     if group.rollouts[index].id is not None:
         line["id"] = group.rollouts[index].id
     if group.step is not None:
         line["step"] = group.step
+    if group.name is None or (group.name.isdecimal() and not is_named):
+        line["prompt_digest"] = prompt_digest(group)
     return line
 
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from rubricate.cli import options
 from rubricate.cli.dry_run import cost_lines, prices_in
 from rubricate.cli.options import JUDGE, RANKING, RUBRIC, WRITER, option, with_families
-from rubricate.cli.output import ResultWriter, check_destination, open_results
+from rubricate.cli.output import check_destination, open_results
 from rubricate.cli.table import ResultTables
 from rubricate.cli.terminal import Summary, progress, say, written_line
 from rubricate.core import Group, InputError, SettingsError
@@ -52,7 +52,7 @@ def score(
         raise SettingsError("--price needs --dry-run")
     check_destination(output, options.files_in(given, file, run))
     settings, prices = options.settings_in(given, run=run), prices_in(price)
-    rollouts = _rollouts(file, field or [], settings, by or [], limit)
+    rollouts, names = _rollouts(file, field or [], settings, by or [], limit)
     if dry_run:
         print(*cost_lines(settings, rollouts, prices), sep="\n")
         return
@@ -63,9 +63,7 @@ def score(
     tables = ResultTables(settings.show_thinking) if table or (output is None and sys.stdout.isatty()) else None
     with ExitStack() as stack:
         stack.callback(pipeline.close)
-        outputs: list[ResultWriter | ResultTables] = [tables] if tables else []
-        if output or not tables:
-            outputs.append(stack.enter_context(open_results(output, keep_columns)))
+        results = stack.enter_context(open_results(output, keep_columns)) if output or not tables else None
         advance = stack.enter_context(progress(rollouts.rollout_count, pipeline.usage))
         workers = None
         if ray is not None:
@@ -76,8 +74,10 @@ def score(
             pipeline.recorder.store.note_scored_from_files()
         scored = pipeline.stream(rollouts, lambda placed: Request(placed.group), workers)
         for placed, (_, scores) in stack.enter_context(closing(scored)):
-            for output_to in outputs:
-                output_to.write(placed, scores)
+            if tables:
+                tables.write(placed, scores)
+            if results:
+                results.write(placed, scores, is_named=placed.group.name in names)
             summary.add(scores)
             means.add(placed.group, scores)
             advance(len(scores))
@@ -94,14 +94,16 @@ def score(
 
 def _rollouts(
     files: list[Path], fields: list[str], settings: Settings, by: list[str], limit: int | None
-) -> RolloutFile:
-    """A mistyped column is found before any judging is paid for."""
+) -> tuple[RolloutFile, set[str | None]]:
+    """Returns them with the names that the rows give their groups. A mistyped column is found before any judging."""
     from rubricate.cli.means import NO_VALUE, values_of
 
     unseen = set(by)
+    names: set[str | None] = set()
 
     def check(group: Group) -> None:
         settings.check(group)
+        names.add(group.name)
         unseen.difference_update(
             [c for c in unseen if any(values_of(c, group, r) != [NO_VALUE] for r in group.rollouts)]
         )
@@ -109,4 +111,4 @@ def _rollouts(
     rollouts = RolloutFile(files, fields, check, settings.reading, limit)
     if unseen:
         raise InputError(f"{rollouts.name}: --by {min(unseen)}: no row has a value in that column")
-    return rollouts
+    return rollouts, names

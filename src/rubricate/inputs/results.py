@@ -13,12 +13,16 @@ from rubricate.inputs.values import as_label, as_list, as_number, is_blank, stru
 
 # The key of the reward, beside the texts of criteria, which are never empty.
 REWARD = ""
+_KEY_COLUMNS = ("group", "step", "split", "prompt_digest")
 
 
 class GroupKey(NamedTuple):
+    """`prompt` is a digest, which only a group that goes by its number has."""
+
     name: str
     step: str = ""
     split: str = ""
+    prompt: str = ""
 
 
 @dataclass(slots=True)
@@ -47,8 +51,8 @@ def read_results(path: Path) -> dict[GroupKey, GroupResult]:
                 raise field_error(name, " is missing; expected a line that `rubricate score` wrote")
             row = {key: value for key, value in with_plain_keys(record.row).items() if not _is_missing(value)}
             begun += str(row.get("index", 0)) == "0"
-            name, step, split = (as_label(row.get(key, "")) for key in ("group", "step", "split"))
-            group = groups[GroupKey(name or str(begun - 1), step, "" if split == "train" else split)]
+            name, step, split, prompt = (as_label(row.get(key, "")) for key in _KEY_COLUMNS)
+            group = groups[GroupKey(name or str(begun - 1), step, "" if split == "train" else split, prompt)]
             group.unscored += "reward" not in row
             for text, value in _values(row):
                 group.add(texts.setdefault(text, text), value)
