@@ -96,6 +96,13 @@ def test_parquet(tmp_path):
     assert [criterion.weight for criterion in groups(tmp_path / "r.parquet")[0].rubric.criteria] == [1, -1]
 
 
+def test_a_parquet_row_over_the_limit_is_refused(tmp_path):
+    table = pyarrow.table({"prompt": ["q", "q"], "responses": [["a"], ["x" * 2**23] * 2]})
+    pyarrow.parquet.write_table(table, tmp_path / "r.parquet")
+    with pytest.raises(InputError, match="row 2: the row is over the limit"):
+        groups(tmp_path / "r.parquet")
+
+
 def test_parquet_without_its_extra_names_the_install_command(save, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(SettingsError, match=r"pip install '\.\[parquet\]'"):

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from rubricate.core import MAX_GROUP_SIZE, NO_RUBRIC, Group, InputError, Message, Rollout, field_error, located, quoted
 from rubricate.core.marks import checked_names
-from rubricate.inputs.messages import parse_messages
+from rubricate.inputs.policy_output import parse_turns
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rubrics import inline_rubric
-from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE
 from rubricate.inputs.values import as_label, as_list, as_number, encodable, is_blank, readable_json, structure_in
 
 T = TypeVar("T")
@@ -61,8 +60,8 @@ def parse_row(fields: Mapping[str, Any], reading: Reading | None = None) -> Row:
     is_whole = source == "responses"
     with located(field=source):
         value = as_list(structure_in(fields[source])) if source == "messages" else fields[source]
-        responses = _responses(value) if is_whole else [parse_messages(value, "assistant")]
-    prompt = optional("prompt", lambda value: parse_messages(value, "user")) or ()
+        responses = _responses(value, reading) if is_whole else [parse_turns(value, "assistant", reading)]
+    prompt = optional("prompt", lambda value: parse_turns(value, "user", reading)) or ()
     if fields.get("prompt") is None and not all(turns and turns[0].role != "assistant" for turns in responses):
         raise field_error("prompt", " is missing")
     outcomes = optional("outcome", lambda value: parse_outcomes(_one_each(value, is_whole), len(responses)))
@@ -76,8 +75,6 @@ def parse_row(fields: Mapping[str, Any], reading: Reading | None = None) -> Row:
         Rollout(*_split_at_first_assistant_turn(prompt, turns), reference, tools, outcome, row_id, (), marks, row)
         for turns, outcome, row in zip(responses, outcomes or [None] * len(responses), others, strict=True)
     )
-    if len(reference) + len(tools) + sum(map(_characters, [prompt, *responses])) > MAX_ROW_CHARACTERS:
-        raise InputError(ROW_TOO_LARGE)
     group = Group(
         rollouts,
         optional("rubric", lambda value: inline_rubric(value, "", reading)) or NO_RUBRIC,
@@ -109,7 +106,7 @@ def response_field(fields: Mapping[str, Any]) -> str:
     return filled[0]
 
 
-def _responses(value: Any) -> list[tuple[Message, ...]]:
+def _responses(value: Any, reading: Reading) -> list[tuple[Message, ...]]:
     items = as_list(value)
     check_group_size(len(items))
     if not items:
@@ -117,7 +114,7 @@ def _responses(value: Any) -> list[tuple[Message, ...]]:
     responses = []
     for number, item in enumerate(items, 1):
         with located(f"response {number}"):
-            responses.append(parse_messages(item, "assistant"))
+            responses.append(parse_turns(item, "assistant", reading))
             if isinstance(item, Mapping) and responses[-1][0].role != "assistant":
                 raise InputError("it is not the assistant's; a conversation goes in a list of its own")
     return responses
@@ -136,10 +133,6 @@ def _split_at_first_assistant_turn(
     opening = turns[:start]
     not_repeated = (turn for turn in prompt if (turn not in opening if turn.role == "system" else not repeated))
     return (*not_repeated, *opening), turns[start:]
-
-
-def _characters(messages: tuple[Message, ...]) -> int:
-    return sum(len(turn.text) + sum(len(call.arguments) for call in turn.tool_calls) for turn in messages)
 
 
 def parse_outcomes(value: Any, count: int) -> list[float | None]:

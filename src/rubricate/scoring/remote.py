@@ -25,6 +25,7 @@ from rubricate.core import (
     quoted,
 )
 from rubricate.inputs.criteria import as_entry
+from rubricate.inputs.nesting import encodable_data
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rows import parse_row
 from rubricate.inputs.rubrics import load_rubric, looks_like_a_path
@@ -42,6 +43,8 @@ TOKEN_VARIABLE = "RUBRICATE_SERVICE_TOKEN"
 
 _LONGEST_PAUSE = 2.0
 _SECONDS_HELD = 1.0
+# What Starlette answers.
+_FOREIGN_HOST = b"Invalid host header"
 _ERRORS = {each.__name__: each for each in (InputError, SettingsError, StoreError, TakeoverError)}
 
 
@@ -115,6 +118,7 @@ class RemoteScorer(BaseScorer[_Encoded]):
         size = len(parse_row(fields, self._reading).group.rollouts)
         # With an id, a request whose answer was lost can be sent again.
         row = {"request_id": uuid.uuid4().hex} | {name: value for name, value in fields.items() if value is not None}
+        row |= {name: encodable_data(row[name]) for name in ("prompt", "responses") if name in row}
         return _Encoded(json.dumps(row, default=_plain).encode(), size)
 
     def _score(self, groups: list[_Encoded]) -> list[list[Score]]:
@@ -246,6 +250,9 @@ class ServiceClient:
             return said
         if status == 401:
             raise SettingsError(f"the service at {self._url} refuses the token; set {TOKEN_VARIABLE} as it is there")
+        if status == 400 and content == _FOREIGN_HOST:
+            advice = f"call it as localhost, or set {TOKEN_VARIABLE} there and here"
+            raise SettingsError(f"the service at {self._url} has no token, so it refuses that name; {advice}")
         if status == 413:
             raise InputError("a group is larger than the service's --max-body")
         if isinstance(said, dict) and (error := _ERRORS.get(str(said.get("error")))):

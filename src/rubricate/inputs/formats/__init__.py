@@ -6,7 +6,8 @@ from pathlib import Path
 from rubricate.core import InputError, located
 from rubricate.inputs.formats import inspect_log, json_document, json_lines, parquet, table
 from rubricate.inputs.formats.protocol import Format, InputFile, Record
-from rubricate.inputs.text import UNICODE, encoding_of, file_errors
+from rubricate.inputs.nesting import leaves
+from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE, UNICODE, encoding_of, file_errors
 
 # The first that matches reads the file. A table has no mark of its own, so it comes last.
 FORMATS: list[Format] = [parquet, inspect_log, json_document, json_lines, table]
@@ -25,4 +26,13 @@ def read_records(path: Path, headers: Sequence[set[str]], prompt_aliases: Sequen
         file = InputFile(path, start, opening, encoding, headers, prompt_aliases)
         if start.startswith((b"PK\x03\x04", b"\x1f\x8b")) and not inspect_log.matches(file):
             raise InputError("a workbook or a compressed file; save it as CSV, or unpack it")
-        yield from next(each for each in FORMATS if each.matches(file)).records(file)
+        reader = next(candidate for candidate in FORMATS if candidate.matches(file))
+        for record in reader.records(file):
+            # The readers of text check a row as they come to it. A Parquet file can unpack to any size.
+            if reader is parquet and _characters(record.row) > MAX_ROW_CHARACTERS:
+                raise InputError(f"{record.place}: {ROW_TOO_LARGE}")
+            yield record
+
+
+def _characters(row: object) -> int:
+    return sum(len(leaf) for leaf in leaves(row) if isinstance(leaf, str))
