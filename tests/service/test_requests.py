@@ -42,6 +42,8 @@ def test_a_batch_keeps_its_order_and_one_bad_row_stops_all_of_it(plain_service):
         {"split": "\ud800"},
         {"outcome": [1, 2]},
         {"group_size": 0},
+        {"record": "false"},
+        {"record": 0},
         {"request_id": ""},
         {"request_id": "\ud800"},
         {"rubric": [{"check": "regex", "pattern": "("}]},
@@ -67,7 +69,7 @@ def test_a_body_that_is_no_row_gets_422(plain_service, body):
     assert plain_service.http.post("/v1/score", content=body, headers=JSON).status_code == 422
 
 
-@pytest.mark.parametrize("name", ["RUBRICS", "Judge", "GROUP_SIZE"])
+@pytest.mark.parametrize("name", ["RUBRICS", "Judge", "GROUP_SIZE", "Record"])
 def test_capitals_hide_no_bad_field(plain_service, name):
     assert plain_service.score(response="cats", group="g", **{name: 2}).json()["field"] == name.lower()
 
@@ -75,6 +77,28 @@ def test_capitals_hide_no_bad_field(plain_service, name):
 def test_a_form_from_a_web_page_is_not_read(plain_service):
     reply = plain_service.http.post("/v1/resume", content='{"step": 0}', headers={"Content-Type": "text/plain"})
     assert reply.status_code == 422 and "application/json" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "other.example"}, 400),
+        ({"Host": "localhost.other.example"}, 400),
+        ({"Host": "other.example", "Origin": "http://other.example"}, 400),
+        ({"Origin": "https://other.example"}, 403),
+        ({"Origin": "http://localhost:3000"}, 403),
+        ({"Origin": "null"}, 403),
+    ],
+)
+def test_with_no_token_a_foreign_host_or_origin_is_refused(plain_service, headers, status):
+    changed = plain_service.http.post("/v1/rubric", json={"rubric": ["It is rude."]}, headers=headers)
+    read = plain_service.http.get("/v1/rubric", headers=headers)
+    assert (changed.status_code, read.status_code) == (status, status)
+
+
+@pytest.mark.parametrize("host", ["localhost:8400", "127.0.0.1", "[::1]:9000"])
+def test_with_no_token_every_name_of_loopback_is_let_in(plain_service, host):
+    assert plain_service.http.get("/v1/rubric", headers={"Host": host, "Origin": f"http://{host}"}).status_code == 200
 
 
 def test_an_oversized_body_gets_413_with_or_without_a_stated_length(plain_service):
@@ -108,6 +132,8 @@ def test_with_a_token_only_health_is_open(service):
         replies = [http.get(route, headers=headers) for route in ("/v1/rubric", "/metrics", "/openapi.json")]
         assert {reply.status_code for reply in [*replies, http.post("/v1/score", headers=headers)]} == {401}
     assert http.get("/v1/rubric", headers={"Authorization": "Bearer secret"}).status_code == 200
+    from_a_worker = {"Authorization": "Bearer secret", "Host": "rewards:8400"}
+    assert http.get("/v1/rubric", headers=from_a_worker).status_code == 200
     assert http.get("/v1/rubric", auth=("rubricate", "secret")).status_code == 200
 
 

@@ -23,7 +23,7 @@ def serve(
     port: Annotated[int, option("Service", "N", "0 takes any free one.", min=0, max=65535)] = 8400,
     group_timeout: Annotated[float, option("Service", "SECONDS", "How long a sample waits for siblings.")] = 600,
     max_pending: Annotated[int, option("Service", "N", "Rollouts held at once. More get 429.", min=1)] = 8192,
-    max_body: Annotated[int, option("Service", "MIB", "A larger request gets 413.", min=1)] = 16,
+    max_body: Annotated[int, option("Service", "MIB", "A larger request gets 413.", min=1)] = 1024,
     **given: Any,
 ) -> None:
     """Give rewards over HTTP, to any number of workers, until SIGTERM.
@@ -49,4 +49,5 @@ def serve(
             pipeline.grader.judge(name)
         if pipeline.recorder:
             pipeline.recorder.open()
-        serve_until_stopped(Service(pipeline, group_timeout, max_pending), listener, max_body * MIB, token)
+        service = Service(pipeline, group_timeout, max_pending)
+        serve_until_stopped(service, listener, host, max_body * MIB, token)

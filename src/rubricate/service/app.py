@@ -5,13 +5,15 @@ import base64
 import hmac
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.datastructures import Headers
+from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -32,6 +34,7 @@ _UNDECODABLE = 400
 _SOON = {"Retry-After": "1"}
 _FAULTS: dict[int | str, dict[str, Any]] = {
     401: {"model": bodies.Fault, "description": "The token is missing or wrong."},
+    403: {"model": bodies.Fault, "description": "A web page sent it to a service that has no token."},
     409: {"model": bodies.Fault, "description": "The request id was used for another row."},
     413: {"description": "The body is over the limit."},
     422: {"model": bodies.Fault, "description": "The body is malformed."},
@@ -39,6 +42,21 @@ _FAULTS: dict[int | str, dict[str, Any]] = {
     503: {"model": bodies.Fault, "description": "The judge or the run cannot be used, or the service is stopping."},
 }
 _REFUSAL = {"error": "Unauthorized", "detail": f"send 'Authorization: Bearer' and the service's {TOKEN_VARIABLE}"}
+_FOREIGN = {"error": "Forbidden", "detail": f"a web page may not use a service that has no {TOKEN_VARIABLE}"}
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+
+
+class SameOriginMiddleware:
+    """Refuses what a browser sends for another site's page. CORSMiddleware would only hide the answer from it."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        is_foreign = "origin" in headers and headers["origin"] != f"http://{headers.get('host')}"
+        app = JSONResponse(_FOREIGN, 403) if is_foreign else self._app
+        await app(scope, receive, send)
 
 
 class TokenMiddleware:
@@ -78,11 +96,16 @@ class _Json(Response):
         return json.dumps(content, default=Score.to_dict).encode()
 
 
-def service_app(service: Service, max_body: int, token: str) -> TokenMiddleware:
+def service_app(service: Service, max_body: int, token: str, own_names: Sequence[str]) -> TokenMiddleware:
+    """`own_names` are those of the address on which it listens."""
     # The pages that show the document would load their scripts from another host.
     app = FastAPI(
         title="rubricate", version=version("rubricate"), docs_url=None, redoc_url=None, max_body_size=max_body
     )
+    if not token:
+        # It then listens on loopback alone, but a page in the user's browser can reach that, under a name of its own.
+        app.add_middleware(SameOriginMiddleware)
+        app.add_middleware(TrustedHostMiddleware, allowed_hosts=[*_LOOPBACK_NAMES, *own_names], www_redirect=False)
     for kind in (RubricateError, RequestValidationError, OverloadError, StoppingError, _UNDECODABLE):
         app.add_exception_handler(kind, _fault)
     replies = openrlhf.Replies()

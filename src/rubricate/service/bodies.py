@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, SkipValidation, StrictInt
+from pydantic import BaseModel, Field, SkipValidation, StrictBool, StrictInt
 
 from rubricate.core import MAX_GROUP_SIZE, Verdict
 from rubricate.inputs.rows import MAX_STEP
@@ -49,7 +49,7 @@ class Row(BaseModel, extra="allow", json_schema_extra=_SHAPES):
     group_size: StrictInt | None = Field(
         None, ge=1, le=MAX_GROUP_SIZE, description="Wait until this many rollouts of the same `group` have come."
     )
-    record: Any = Field(None, description="With false, the run is neither read nor written.")
+    record: StrictBool | None = Field(None, description="With false, the run is neither read nor written.")
 
 
 class Batch(BaseModel):

@@ -32,12 +32,14 @@ def listen(host: str, port: int, token: str) -> socket.socket:
     return listener
 
 
-def serve_until_stopped(service: Service, listener: socket.socket, max_body: int, token: str) -> None:
+def serve_until_stopped(service: Service, listener: socket.socket, host: str, max_body: int, token: str) -> None:
+    address, port, *_ = listener.getsockname()
+    address = f"[{address}]" if ":" in address else address
     # Every waiting sample holds a connection, and the usual limit of 1,024 is a fraction of one step.
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     config = uvicorn.Config(
-        service_app(service, max_body, token),
+        service_app(service, max_body, token, [host, address]),
         log_level="warning",
         lifespan="off",
         ws="none",
@@ -49,8 +51,7 @@ def serve_until_stopped(service: Service, listener: socket.socket, max_body: int
     # uvicorn raises the signal again once it has stopped, and the run must still be closed.
     for each in (signal.SIGTERM, signal.SIGINT):
         signal.signal(each, server.handle_exit)
-    host, port, *_ = listener.getsockname()
-    logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    logger.info("Serving on http://%s:%d", address, port)
     server.run([listener])
 
 

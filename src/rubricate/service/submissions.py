@@ -13,6 +13,7 @@ from rubricate.inputs.logs import plain_rows
 from rubricate.inputs.rows import parse_row
 from rubricate.inputs.values import is_blank, with_plain_keys
 from rubricate.judging.checks import asks_for
+from rubricate.scoring.remote import SERVICE_FIELDS
 from rubricate.scoring.settings import Settings
 from rubricate.store.encoding import digest
 from rubricate.store.groups import Receipt
@@ -57,7 +58,7 @@ def checked_fields(row: Mapping[str, Any]) -> dict[str, Any]:
     for name in fields:
         if name in _SETTINGS:
             raise field_error(name, ": that is set when the service starts, and a request cannot choose it")
-        if name in ("request_id", "group_size") and row.get(name) is None:
+        if name in SERVICE_FIELDS and row.get(name) is None:
             raise field_error(name, " must be in lower case")
         alike = [each for each in _DECISIVE if each not in fields and each[:1] == name[:1]]
         for meant in get_close_matches(name[:_LONGEST_NAME], alike, n=1, cutoff=0.8):
@@ -68,8 +69,7 @@ def checked_fields(row: Mapping[str, Any]) -> dict[str, Any]:
 
 def submission_of(row: dict[str, Any], settings: Settings) -> Submission:
     request_id, group_size = row.pop("request_id", None), row.pop("group_size", None)
-    # Older clients may have a column of this name, so anything but false is ignored.
-    is_recorded = row.pop("record", None) is not False
+    is_recorded = row.pop("record", True)
     fields = Layout(warns=False).fields_of(row)
     settings.check(group := parse_row(fields, settings.reading).group)
     checks = (each.check for each in settings.rubric.criteria + group.rubric.criteria if each.check)
