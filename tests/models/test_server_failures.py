@@ -129,6 +129,7 @@ def test_a_server_that_refuses_everything_is_asked_at_most_twice_per_verdict(ser
 
 
 def test_the_key_comes_from_our_variable_before_openais(served, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     for name in ("OPENAI_API_KEY", "RUBRICATE_API_KEY"):
         monkeypatch.setenv(name, name.lower())
         served().score("q", ["cats"])

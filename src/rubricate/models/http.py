@@ -52,6 +52,8 @@ class HttpClient:
         # A user and a password in the URL take the place of a key.
         self._headers = {key: value for key, value in headers.items() if key != "Authorization" or not parts.username}
         self._headers["Content-Type"] = "application/json"
+        # On a redirect to another server aiohttp drops `Authorization`, but it would pass Azure's header on.
+        self._follows_redirects = "api-key" not in headers
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, url: str, body: bytes | None = None) -> HttpReply:
@@ -66,7 +68,12 @@ class HttpClient:
         try:
             # The headers go with each request, as aiohttp would show a session's to the proxy, key and all.
             async with self._session.request(
-                "GET" if body is None else "POST", url, data=body, headers=self._headers, proxy=self._proxy
+                "GET" if body is None else "POST",
+                url,
+                data=body,
+                headers=self._headers,
+                proxy=self._proxy,
+                allow_redirects=self._follows_redirects,
             ) as reply:
                 return HttpReply(reply.status, reply.headers, await reply.read())
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:

@@ -1,6 +1,8 @@
 """Which model judges, and how it is run or reached."""
 
 import json
+import os
+import re
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -12,6 +14,7 @@ from rubricate.core import SettingsError, validated
 DEFAULT_JUDGE = "google/flan-t5-large"
 DEFAULT_RETRIES = 3
 DEFAULT_TIMEOUT = 120.0
+MAIN_KEY_VARIABLE = "RUBRICATE_API_KEY"
 
 
 class ModelSettings(BaseModel, frozen=True, defer_build=True):
@@ -32,11 +35,20 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
     extra_body: dict[str, Any] = Field(default_factory=dict)
     role: str = "judge"
     refusal: str = ""  # why the model must not be opened, where it must not
+    key_variables: tuple[str, ...] = (MAIN_KEY_VARIABLE,)  # where to look for the key, without an `api_key`
 
-    def for_role(self, role: str, model: str, url: str | None, **others: Any) -> Self:
-        """Returns another model's settings. With a server of its own it inherits nothing, not even the API key."""
-        shared = ("base_url", "api_key", "retries", "concurrency", "timeout", "device", "dtype", "cache")
+    def for_role(self, role: str, model: str, url: str | None, key_name: str = "", **others: Any) -> Self:
+        """Returns another model's settings. With a URL of its own it inherits only the key, and only on this server.
+
+        Its own variable for a key is named after `key_name`, or else the role.
+        """
+        shared = ("base_url", "retries", "concurrency", "timeout", "device", "dtype", "cache")
         inherited = {} if url else {name: getattr(self, name) for name in shared}
+        own_variable = key_variable(key_name or role)
+        inherited["key_variables"] = (own_variable,)
+        if self.base_url and origin_of(url or self.base_url) == origin_of(self.base_url):
+            inherited["key_variables"] += self.key_variables
+            inherited["api_key"] = None if os.environ.get(own_variable) else self.api_key
         try:
             return validated(type(self), {"base_url": url, **inherited, "judge": model, "role": role, **others})
         except SettingsError as fault:
@@ -70,6 +82,21 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
         if self.base_url is not None and (self.device or self.dtype not in ("auto", "float32")):
             raise ValueError("'device' and 'dtype' are for the in-process judge, and there is a 'base_url'")
         return self
+
+
+def key_variable(name: str) -> str:
+    """Returns the variable that holds the key of the server for a role or a named judge."""
+    spelled = re.sub(r"\W", "_", name).upper()
+    return f"RUBRICATE_{spelled}_API_KEY"
+
+
+def origin_of(url: str) -> str:
+    """Returns the scheme, host and port, which say who gets a request. It is empty for what is no URL."""
+    if not isinstance(url, str) or not is_http_url(url):
+        return ""
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return f"{parts.scheme}://{parts.hostname}:{port}"
 
 
 def is_http_url(url: str) -> bool:

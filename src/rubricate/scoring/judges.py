@@ -7,10 +7,12 @@ from typing import Any
 from rubricate.core import SettingsError, quoted
 from rubricate.judging.opening import JudgeChoice
 from rubricate.judging.protocol import Judge
-from rubricate.models.settings import ModelSettings
+from rubricate.models.settings import ModelSettings, key_variable, origin_of
 from rubricate.scoring.templates import templates_from
 
-_OWN_SETTINGS = sorted(ModelSettings.model_fields.keys() - {"token_budget", "role", "refusal"} | {"templates"})
+_NOT_FOR_USERS = {"token_budget", "role", "refusal", "key_variables"}
+_OWN_SETTINGS = sorted(ModelSettings.model_fields.keys() - _NOT_FOR_USERS | {"templates"})
+_VARIABLES_OF_ROLES = set(map(key_variable, ("writer", "analyst", "second judge", "embedder")))
 
 
 def judge_in(judge: Any, argument: str = "'judge'") -> tuple[str, Judge | None]:
@@ -26,11 +28,22 @@ def named_judges(given: Any, main: ModelSettings, hardware: Mapping[str, Any], e
     """`hardware` has the `device` and `dtype` for those that run in process. `edition` is of the main prompts."""
     if not isinstance(given or {}, Mapping) or not all(isinstance(name, str) and name for name in given or ()):
         raise SettingsError("'judges' must be a mapping from a name to a judge")
-    return {name: _choice(name, judge, main, hardware, edition) for name, judge in (given or {}).items()}
+    choices = {name: _choice(name, judge, main, hardware, edition) for name, judge in (given or {}).items()}
+    _check_key_variables([choice.model for choice in choices.values()])
+    return choices
+
+
+def _check_key_variables(judges: list[ModelSettings]) -> None:
+    """Names such as "a-b" and "a_b" spell one variable, whose key would then go to both servers."""
+    origins: dict[str, str] = {}
+    for judge in judges:
+        variable, origin = judge.key_variables[0], origin_of(judge.base_url or "")
+        if origin and origins.setdefault(variable, origin) != origin:
+            raise SettingsError(f"judges on two servers would share the key in {variable}; rename one of them")
 
 
 def _choice(name: str, given: Any, main: ModelSettings, hardware: Mapping[str, Any], edition: str) -> JudgeChoice:
-    """It is in process unless it has a server of its own, and is never given the main judge's `api_key`."""
+    """It is in process unless it has a server of its own."""
     options = dict(given) if isinstance(given, Mapping) else {"judge": given}
     if unknown := [key for key in options if key not in _OWN_SETTINGS]:
         raise SettingsError(f"the judge {quoted(name)} has {quoted(unknown[0])}; expected {', '.join(_OWN_SETTINGS)}")
@@ -38,4 +51,6 @@ def _choice(name: str, given: Any, main: ModelSettings, hardware: Mapping[str, A
     url, templates = options.pop("base_url", None), templates_from(options.pop("templates", edition))
     shared = {key: getattr(main, key) for key in ("cache", "timeout", "retries")}
     shared |= {} if url else {"base_url": None, "api_key": None, **hardware}
-    return JudgeChoice(main.for_role(f"{name} judge", model, url, **shared | options), own, templates)
+    # A judge that is called "writer" must not be sent the writer's key.
+    key_name = f"judge {name}" if key_variable(name) in _VARIABLES_OF_ROLES else name
+    return JudgeChoice(main.for_role(f"{name} judge", model, url, key_name, **shared | options), own, templates)

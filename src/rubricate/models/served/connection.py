@@ -14,33 +14,28 @@ from rubricate.models.http import HttpClient
 from rubricate.models.retry import CrowdedError, TransientError
 from rubricate.models.served.context import is_about_length
 from rubricate.models.served.failures import Complaint, FilteredError, ForbiddenError, RefusalError
+from rubricate.models.served.keys import credentials_for
 from rubricate.models.served.load import Load, Slots
-from rubricate.models.settings import ModelSettings
+from rubricate.models.settings import MAIN_KEY_VARIABLE, ModelSettings
 
 LONGEST_RETRY_AFTER = 600
 SILENCE_WORTH_SAYING = 45.0
 _WAIT_WORTH_SAYING = 10
 _SECONDS_FOR_A_LOOK = 30
 _ABOUT_THE_REQUEST = (400, 403, 413, 422)
-_ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
 class Connection:
     """A route that begins with "/../" is beside the base URL's /v1, and any other is under it."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        given = settings.api_key and settings.api_key.get_secret_value()
-        self._key = (given or key_in_environment()).strip()
-        self._key_source = "'api_key'" if given else "RUBRICATE_API_KEY or OPENAI_API_KEY"
+        self._key, account_headers, self._about_the_key = credentials_for(settings, os.environ)
         if not (self._key.isascii() and self._key.isprintable()):
             raise SettingsError("the API key holds a character that cannot be sent; copy it again")
         self._settings = settings
         base, _, self._query = str(settings.base_url).partition("?")
         self._base = base.rstrip("/").removesuffix("/chat/completions")
-        self._headers = {
-            name: os.environ[variable] for name, variable in _ACCOUNT_HEADERS.items() if os.getenv(variable)
-        }
-        self._headers["Authorization"] = f"Bearer {self._key or 'none'}"
+        self._headers = account_headers | {"Authorization": f"Bearer {self._key or 'none'}"}
         if "api-version=" in self._query:
             self._headers["api-key"] = self._key  # Azure's
         self._client = HttpClient(self._base, self._headers)
@@ -149,7 +144,7 @@ class Connection:
             return RefusalError(message, words, complaint.param)
         # A key that has worked is not the cause of a 403: some providers moderate with it.
         if complaint.is_about_the_key or (status == 403 and not self.has_answered):
-            refused = f"the server refuses the key from {self._key_source}. {message}"
+            refused = f"the server {self._about_the_key}. {message}"
             return ForbiddenError(refused, message) if status == 403 else SettingsError(refused)
         if complaint.is_about_the_model and not self.has_answered:
             return SettingsError(
@@ -182,4 +177,4 @@ class Connection:
 
 
 def key_in_environment() -> str:
-    return os.environ.get("RUBRICATE_API_KEY") or os.environ.get("OPENAI_API_KEY") or ""
+    return os.environ.get(MAIN_KEY_VARIABLE, "")
