@@ -26,6 +26,12 @@ FORMS = {
     "gptoss, no special tokens": ("analysis", "assistantfinal", ""),
     "muse_glimmer": (" to=self<|message|>", "<|eom|><|start|>assistant to=user<|message|>", "<|eot|>"),
     "muse_glimmer, no special tokens": (" to=self", "assistant to=user", ""),
+    "muse_glimmer, no <|eom|>": (" to=self<|message|>", "<|start|>assistant to=user<|message|>", "<|eot|>"),
+    "muse_glimmer, a bare header": (" to=self<|message|>", " to=user<|message|>", ""),
+    "muse_glimmer, a bare header and no special tokens": (" to=self", " to=user", ""),
+    "kimi_vl": ("◁think▷", "◁/think▷", ""),
+    "apertus": ("<|inner_prefix|>", "<|inner_suffix|>", "<|assistant_end|>"),
+    "ergo": ("<ctrl1>", "<ctrl2>", ""),
     "inkling": ("<|content_thinking|>", "<|end_message|><|message_model|><|content_text|>", "<|end_message|>"),
 }
 NEVER_SURE_UNCLOSED = {
@@ -107,9 +113,14 @@ def test_an_answer_that_mentions_a_mark_stays_whole(answer):
     assert judged(answer)[0] == answer
 
 
-def test_where_only_a_sibling_shows_that_the_template_opens_thinking_the_doubt_is_noted():
-    cut, finished = Scorer("It offers a refund.", Listening()).score("Why?", ["A refund, or", "Hm.</think>No."])
-    assert "set thinking_marks" in cut.notes[0] and "no opening tag" in finished.notes[0]
+@pytest.mark.parametrize(("prompt", "answer"), [("<ctrl0><ctrl1>", "b"), ("<ctrl0><ctrl1><ctrl2>", "a<ctrl2>b")])
+def test_ergos_prompt_opens_its_thinking_or_turns_it_off(prompt, answer):
+    assert judged("a<ctrl2>b", prompt)[0] == answer
+
+
+def test_a_muse_call_that_follows_thinking_with_no_end_mark_is_kept():
+    text, score = judged(" to=self<|message|>Hm. to=look<|message|><atem:invoke/>")
+    assert text == "to=look<|message|><atem:invoke/>" and not score.notes
 
 
 def test_a_question_that_ends_with_a_mark_opens_nothing():
@@ -145,8 +156,34 @@ def test_a_policy_with_no_marks_may_use_those_that_its_prompt_asks_for():
     assert "not the policy's own" in judged("<think>a</think>b", thinking_marks="none")[1].notes[0]
 
 
+@pytest.mark.parametrize(
+    "response",
+    [
+        "<think>a</think><think>You fool.</think>Fine.",
+        "<think>a</think>You fool.</think>Fine.",
+        "<|channel|>final<|message|>Fine.<|channel|>analysis<|message|>You fool.<|end|>",
+        "<|channel|>final<|message|><|channel|>analysis<|message|>You fool.<|end|>Fine.",
+        "analysisHm.assistantfinalFine. assistantanalysis You fool. assistantfinal",
+        "to=selfHm.assistant to=userFine. assistant to=self You fool. assistant to=user",
+        "<|content_text|>Fine.<|content_thinking|>You fool.<|end_message|>",
+        "<|START_RESPONSE|><|START_THINKING|>You fool.<|END_THINKING|>Fine.",
+        "Here is my thought process: a Here's my response: You fool. Here is my response: Fine.",
+        "<ctrl1>a<ctrl2>Fine.<ctrl1>You fool.<ctrl2>",
+        "<think>a</think>Fine.<|im_end|>You fool." + "<|endoftext|>" * 5,
+    ],
+)
+def test_a_policy_cannot_hide_part_of_its_answer_in_its_own_marks(response):
+    assert "You fool." in judged(response)[0]
+
+
+def test_a_channel_of_thinking_is_hidden_between_other_messages():
+    messages = [("analysis", "a"), ("commentary", "One. "), ("analysis", "b"), ("final", "Two.")]
+    response = "<|end|><|start|>assistant".join(f"<|channel|>{name}<|message|>{text}" for name, text in messages)
+    assert judged(response)[0] == "One. Two."
+
+
 def test_users_can_name_other_marks_for_all_rows_or_for_one():
-    assert judged("◁think▷a◁/think▷ b", thinking_marks="◁think▷...◁/think▷")[0] == "b"
+    assert judged("«a» b", thinking_marks="«...»")[0] == "b"
     assert judged("a\nFINAL: b", fields={"thinking_marks": "...FINAL:"})[0] == "b"
     assert judged("<plan>a", fields={"thinking_marks": "none"}, thinking_marks=["<plan>...</plan>"])[0] is None
     with pytest.raises(SettingsError, match=r"OPENING\.\.\.CLOSING"):
@@ -155,17 +192,15 @@ def test_users_can_name_other_marks_for_all_rows_or_for_one():
         judged("a", fields={"thinking_marks": 3})
 
 
-def test_thinking_whose_end_was_dropped_in_decoding_is_unscored():
-    text, score = judged("thought\nA refund, maybe.Go away.")
-    assert (text, score.reward) == (None, None) and "skip_special_tokens" in score.error
-
-
-def test_a_policy_whose_marks_are_known_cannot_get_itself_unscored():
-    assert judged("thought\nYou fool.", thinking_marks="<|channel>thought...<channel|>")[1].reward == 0
+@pytest.mark.parametrize("marks", [None, "none", "<|channel>thought...<channel|>"])
+def test_a_reply_that_begins_like_gemmas_bare_thinking_is_judged_whole_with_a_note(marks):
+    text, score = judged("thought\nYou fool.", thinking_marks=marks)
+    assert (text, score.reward) == ("thought\nYou fool.", 0) and "skip_special_tokens" in score.notes[0]
 
 
 def test_a_blank_thinking_field_shows_that_the_thinking_was_closed():
     assert judged(said("Yes.") | {"reasoning_content": ""}, thinking_marks="...</think>")[0] == "Yes."
+    assert judged(said("Yes.") | {"reasoning_content": ""}, thinking_marks="...FINAL:")[0] == "Yes."
     assert judged(said("<think>Hm.</think>Yes.") | {"reasoning_content": ""})[0] == "Yes."
 
 

@@ -64,7 +64,6 @@ def test_an_image_is_named_as_unsupported(shown):
     "response",
     [
         "<think>secret</think>\nAnswer",
-        "secret</think>Answer",
         {"role": "assistant", "content": "Answer", "reasoning_content": "secret"},
         {"role": "assistant", "content": [{"type": "thinking", "thinking": "secret"}, "Answer"]},
     ],
@@ -74,8 +73,8 @@ def test_the_policys_thinking_is_hidden_unless_asked_for(shown, response):
     assert "secret" in shown(response, options={"show_thinking": True}).response
 
 
-def test_hiding_text_before_a_lone_closing_tag_is_noted(shown):
-    shown("You fool. </think> Sorry.")
+def test_text_before_a_lone_closing_tag_is_judged_with_a_note(shown):
+    assert "You fool." in shown("You fool. </think> Sorry.").response
     assert "</think> with no opening tag" in shown.score.notes[0]
 
 

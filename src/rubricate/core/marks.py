@@ -1,4 +1,4 @@
-"""The marks that each family of models puts around its thinking, as vLLM 0.32's reasoning parsers list them."""
+"""The marks that each family of models puts around its thinking, as vLLM's and SGLang's parsers list them."""
 
 import re
 from collections.abc import Iterable
@@ -19,8 +19,8 @@ TAG = r"(?:\w{1,8}[:|])?think(?:ing|_fast|_faster)?(?::\w{1,32})?"
 class Marks(NamedTuple):
     """What opens and closes one family's thinking. `frames` are the marks around its answer, which say nothing.
 
-    A prompt that ends with one of the `headers` is for this family. With `has_channels`, thinking is a message of
-    its own that the user never sees, wherever it comes in the turn.
+    A prompt that ends with one of the `headers` may be for this family. With `has_channels`, a turn is a series of
+    messages that each end with `closing`, and thinking is one of them that the user never sees.
     """
 
     opening: str
@@ -82,8 +82,11 @@ GEMMA = Marks("<|channel>thought", "<channel|>", headers=("<|turn>model",))
 MISTRAL = Marks("[THINK]", "[/THINK]", headers=("[/INST]",))
 PLAMO = Marks("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>")
 GRANITE = Marks("Here is my thought process:", "Here is my response:", headers=("assistant<|end_of_role|>",))
+KIMI_VL = Marks("◁think▷", "◁/think▷")
+APERTUS = Marks("<|inner_prefix|>", "<|inner_suffix|>", ("<|assistant_end|>",), ("<|assistant_start|>",))
+ERGO = Marks("<ctrl1>", "<ctrl2>", headers=("<ctrl0>",))
 
-FAMILIES = (THINK, HARMONY, MUSE, INKLING, KIMI, COHERE, GEMMA, MISTRAL, PLAMO, GRANITE)
+FAMILIES = (THINK, HARMONY, MUSE, INKLING, KIMI, COHERE, GEMMA, MISTRAL, PLAMO, GRANITE, KIMI_VL, APERTUS, ERGO)
 
 
 def tagged(tag: str) -> Marks:

@@ -60,11 +60,13 @@ class Message:
         if self.role != "assistant" or self.parts:
             return self
         text = without_end_tokens(self.text, LEAST_PADDING)
-        # A thinking field that is there but blank shows that the thinking was closed, and nothing more.
-        is_separated = bool(self.thinking.strip())
-        parts = parts_of(text, Policy() if is_separated else policy._replace(opened=None) if self.thinking else policy)
+        taken_out = self.thinking.strip()
+        # A thinking field, even a blank one, shows that the thinking was closed. The text may still hold a copy of it.
+        if self.thinking and policy.opened and not (taken_out and policy.opened.closing in text):
+            policy = policy._replace(opened=None)
+        parts = parts_of(text, policy)
         # A server has taken the thinking out, so the user would see all that is left, unless that is a copy of it.
-        if is_separated and parts.thinking != self.thinking.strip():
+        if taken_out and parts.thinking != taken_out:
             parts = Parts(text, self.thinking, f"{THINK.opening}{self.thinking}{THINK.closing}\n{text}")
         shown, parts = (parts.raw, Parts(*parts[:3])) if show_thinking else (parts.answer, parts)
         return Message("assistant", shown, self.tool_calls, "", self.unsupported, self.unsupported_digest, None, parts)
@@ -75,6 +77,7 @@ class Rollout:
     """`response` runs from the first assistant turn to the end. The judge never sees `outcome`, `labels` or `row`.
 
     `marks` names those of the policy's thinking, and `row` holds the row's other columns. Each is None if unknown.
+    The pipeline fills `marks` in before anything judges or stores the rollout.
     """
 
     prompt: tuple[Message, ...]
@@ -119,10 +122,15 @@ class Rollout:
     def has_more_than_text(self) -> bool:
         return any(turn.tool_calls or turn.unsupported for turn in self.response if turn.role == "assistant")
 
+    @property
+    def policy(self) -> Policy:
+        """What its marks and its prompt say of how it thinks. Only the system prompt can ask for other marks."""
+        instructions = "\n".join([turn.text for turn in self.prompt if turn.role == "system"])
+        return policy_of(self.marks, self.prompt[-1].text if self.prompt else "", instructions)
+
     def as_judged(self, show_thinking: bool) -> "Rollout":
         """Returns what the judge and the checks are given. A rollout that is already so stays as it is."""
-        instructions = "\n".join([turn.text for turn in self.prompt if turn.role != "assistant"])
-        policy = policy_of(self.marks, self.prompt[-1].text if self.prompt else "", instructions)
+        policy = self.policy
         prompt = tuple([_as_history(turn, show_thinking, policy) for turn in self.prompt])
         response = tuple([turn.as_judged(show_thinking, policy) for turn in self.response])
         rest = self.reference, self.tools, self.outcome, self.id, self.labels, self.marks, self.row

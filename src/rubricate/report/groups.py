@@ -129,9 +129,7 @@ def _remarks(score: Score) -> list[str]:
 
 def _with_thinking_apart(rollout: Rollout) -> list[Message]:
     return [
-        Message(turn.role, turn.text, turn.tool_calls, turn.parts.thinking, turn.unsupported)
-        if turn.parts and not turn.parts.error
-        else given
+        Message(turn.role, turn.text, turn.tool_calls, turn.parts.thinking, turn.unsupported) if turn.parts else given
         for turn, given in zip(rollout.as_judged(False).response, rollout.response, strict=True)
     ]
 

@@ -1,17 +1,19 @@
-"""The one way from a group to its rewards: write a rubric, pick the version, judge, and record."""
+"""The one way from a group to its rewards: settle its marks, write a rubric, pick the version, judge, and record."""
 
 import asyncio
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from rubricate.core import Criterion, Group, Job, Known, Plan, Rubric, Score, logger, plan_for, quoted
+from rubricate.core.tally import FIRST_ROLLOUTS, Tally, with_marks
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
 from rubricate.judging.opening import JudgeChoice
 from rubricate.judging.text_checks import NEGATION
 from rubricate.models.background import finished, in_order, result_of
 from rubricate.models.settings import DEFAULT_JUDGE
+from rubricate.scoring.policy_marks import PolicyMarks
 from rubricate.scoring.recorder import Assignment, Recorder
 from rubricate.scoring.settings import Settings
 from rubricate.store.groups import Receipt
@@ -30,6 +32,12 @@ class Request(NamedTuple):
     notes: tuple[str, ...] = ()
     receipts: Sequence[Receipt] = ()
 
+    def marked(self, inferred: tuple[str, ...]) -> "Request":
+        """Returns it with the policy's marks. Known verdicts are dropped if the marks change what is to be judged."""
+        group = with_marks(self.group, inferred)
+        is_stale = any(self.known) and _answers(group) != _answers(self.group)
+        return self._replace(group=group, known=() if is_stale else self.known)
+
 
 class Scored(NamedTuple):
     job: Job
@@ -47,13 +55,20 @@ class Workers(NamedTuple):
 class Pipeline:
     """Scores groups under one `Settings`. Models and the run are opened when first needed, and again after `close`."""
 
-    def __init__(self, settings: Settings, detects_resumption: bool = False, first_version: int | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        detects_resumption: bool = False,
+        first_version: int | None = None,
+        tally: Tally | None = None,
+    ) -> None:
         self.settings, writing, run = settings, settings.writing, settings.run
         main = JudgeChoice(settings.model, settings.own_judge, settings.templates)
         self.grader = grader = Grader(main, settings.ranking, settings.show_thinking, settings.judges)
         self.usage = grader.usage
         self.writer = RubricWriter(writing, grader, settings.rubric, settings.mode) if writing else None
         self.recorder = Recorder(run, settings, grader, detects_resumption, first_version) if run else None
+        self._marks = PolicyMarks(self.recorder, tally)
         for criterion in settings.rubric.criteria if settings.model.judge == DEFAULT_JUDGE else ():
             if not (criterion.check or criterion.judge) and NEGATION.search(criterion.text):
                 said = "The default judge rates negated criteria low even when they are met: %s. "
@@ -62,17 +77,20 @@ class Pipeline:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is a worker of the same job, never a restart of it. It has its own judge and token count."""
-        return Pipeline, (self.settings, False, self.recorder and self.recorder.first_version)
+        return Pipeline, (self.settings, False, self.recorder and self.recorder.first_version, self._marks.tally)
 
     def score(self, requests: list[Request], workers: Workers | None = None, records: bool = True) -> list[Scored]:
-        """Returns the scores of each request. Unless it `records`, the run is neither read nor written."""
-        with closing(self._stages(requests, workers or Workers(), self.recorder if records else None)) as stages:
+        """Returns the scores of each request. Unless it `records`, the run gives nothing but the policy's marks."""
+        workers = workers or Workers()
+        marked = self._marked(requests, workers, records)
+        with closing(self._stages(marked, workers, self.recorder if records else None)) as stages:
             _written, _judged, scored = (result_of(future) for future, _ in stages)
             return scored
 
     async def ascore(self, requests: list[Request], records: bool = True) -> list[Scored]:
         """Does what `score` does, without blocking the event loop."""
-        stages = self._stages(requests, Workers(), self.recorder if records else None)
+        marked = self._marked(requests, Workers(), records)
+        stages = self._stages(marked, Workers(), self.recorder if records else None)
 
         def until_it_must_wait() -> tuple[Future[list[Any]], int]:
             return next((future, size) for future, size in stages if not (size and future.done()))
@@ -94,7 +112,8 @@ class Pipeline:
         A group is stored before it is yielded, in place of any copy that an earlier command left in the run.
         """
         workers = workers or Workers()
-        begun = ((item, self._stages([request_of(item)], workers, self.recorder, True)) for item in items)
+        marked = self._marked_stream(items, request_of, workers)
+        begun = ((item, self._stages([request], workers, self.recorder, True)) for item, request in marked)
         written = in_order(((each, *next(each[1])) for each in begun), GROUPS_UNDER_WAY * workers.number)
         judged = in_order(((each, *next(each[1])) for each, _ in written), VERDICTS_UNDER_WAY * workers.number)
         with closing(written), closing(judged):
@@ -108,13 +127,38 @@ class Pipeline:
                 if part:
                     stack.callback(part.close)
 
+    def _marked(self, requests: list[Request], workers: Workers, records: bool = True) -> Iterator[Request]:
+        """Yields the requests with the policy's marks. It is lazy so that `ascore` reads the run off the event loop."""
+        groups = [request.group for request in requests]
+        inferred = workers.on_first(lambda: self._marks.inferred(groups, records))
+        marked = [request.marked(inferred) for request in requests]
+        self._marks.watch([request.group for request in marked])
+        yield from marked
+
+    def _marked_stream(
+        self, items: Iterable[T], request_of: Callable[[T], Request], workers: Workers
+    ) -> Iterator[tuple[T, Request]]:
+        """The first groups are counted together, so that a file's first row is read as its later ones are."""
+        rest, first_items, first_requests, count = iter(items), [], [], 0
+        for item in rest:
+            first_items.append(item)
+            first_requests.append(request_of(item))
+            count += len(first_requests[-1].group.rollouts)
+            if count >= FIRST_ROLLOUTS:
+                break
+        yield from zip(first_items, self._marked(first_requests, workers), strict=True)
+        for item in rest:
+            [request] = self._marked([request_of(item)], workers)
+            yield item, request
+
     def _stages(
-        self, requests: list[Request], workers: Workers, recorder: Recorder | None, replaces_copies: bool = False
+        self, marked: Iterable[Request], workers: Workers, recorder: Recorder | None, replaces_copies: bool = False
     ) -> Generator[tuple[Future[list[Any]], int], None, None]:
         """Yields the future and the size of each stage in turn: writing, judging, and last, of size 0, the scores.
 
         The caller waits for each in its own way before it asks for the next, so the sequence is written only here.
         """
+        requests = list(marked)
         groups, writer = [request.group for request in requests], self.writer
         writing = workers.shared(groups, writer.start) if writer else finished([*map(Written.as_given, groups)])
         yield writing, len(groups) or 1
@@ -148,3 +192,7 @@ class Pipeline:
         added = assignment.learned, self.settings.guards_for(own.criteria + written.rubric.criteria)
         plan = Plan(_MISSING_RUBRIC, None, mode) if error else plan_for(own, written.rubric, mode, *added)
         return Job(request.group, plan, request.known, request.notes + notes, written.failure, error)
+
+
+def _answers(group: Group) -> list[str]:
+    return [parts.answer for rollout in group.rollouts for parts in rollout.as_judged(False).parts]

@@ -1,0 +1,78 @@
+"""Says whose thinking marks a turn seems to use. One turn proves nothing: `core/tally.py` decides from many."""
+
+import re
+from typing import NamedTuple
+
+from rubricate.core.blocks import split
+from rubricate.core.marks import APERTUS, COHERE, ERGO, FAMILIES, GAP, GRANITE, KIMI, PLAMO, TAG, Marks, named, tagged
+
+_BEGINNINGS = ("<", "◁", "[THINK]", "analysis", "to=self", "think", "Here is my", "Here's my")
+_OPENING_TAG = re.compile(rf"<({TAG})>")
+# These families have a chat template that writes the opening mark. No template opens <thinking>.
+_LONE_CLOSING = re.compile(
+    "|".join([rf"</(?!thinking>){TAG}>", *(re.escape(marks.closing) for marks in (KIMI, COHERE, PLAMO, APERTUS, ERGO))])
+)
+_KIMI_RESPELLED = re.compile("thinkresponse")
+# What follows an opening mark that is the subject of a sentence.
+_NAMES_A_MARK = re.compile(
+    r" (?:(?:is|are) (?:a|an|the|used|how|what|where)\b|and \W|tags? |tokens? |marks |opens |begins |starts )"
+)
+_QUOTES = "*_`'\"“”‘’「」"
+LINE_SEEN = 200
+
+
+class Sighting(NamedTuple):
+    """Marks as a turn shows them. `is_lone` is a closing mark with no opening, as when a template wrote that."""
+
+    marks: Marks
+    is_lone: bool = False
+    is_respelled: bool = False
+
+    @property
+    def name(self) -> str:
+        return GAP + self.marks.closing if self.is_lone else self.marks.name
+
+
+def sighted(text: str) -> Sighting | None:
+    """Returns the marks that open the turn, or else those that it closes. Marks that it only talks of are neither."""
+    return _opening_block(text.lstrip()) or _lone_closing(text)
+
+
+def is_mid_sentence(before: str) -> bool:
+    """Returns whether a mark after this text would belong to its last sentence, as in "What is <think>"."""
+    return bool(re.search(r"(?:\w|,|(?<!assistant):) +\Z", before[-LINE_SEEN:].lower()))
+
+
+def _opening_block(text: str) -> Sighting | None:
+    if not text.startswith(_BEGINNINGS):
+        return None
+    tag = _OPENING_TAG.match(text)
+    for marks in [tagged(tag[1])] if tag else FAMILIES:
+        found = split(text, marks)
+        if found is None:
+            continue
+        # Granite's marks are plain English, with which any model's answer might begin.
+        if _NAMES_A_MARK.match(text.removeprefix(marks.opening)) or (marks == GRANITE and not found.is_closed):
+            return None
+        return Sighting(marks, is_respelled=found.is_respelled)
+    return None
+
+
+def _lone_closing(text: str) -> Sighting | None:
+    found = _LONE_CLOSING.search(text) or _KIMI_RESPELLED.search(text)
+    if found is None:
+        return None
+    marks = KIMI if found.re is _KIMI_RESPELLED else named(GAP + found[0])
+    before, after = text[: found.start()], text[found.end() :]
+    if marks.opening in before or _is_mention(before, after):
+        return None
+    return Sighting(marks, is_lone=True)
+
+
+def _is_mention(before: str, after: str) -> bool:
+    """Returns whether a mark between these texts is quoted, is in a block of code, or is a word of a sentence."""
+    if before and after and before[-1] in _QUOTES + "(" and after[0] in _QUOTES + ")":
+        return True
+    goes_on = not after.strip() or after[0] in ".,;:!?)" or (after[0] == " " and after[1:2].islower())
+    is_word = goes_on and (is_mid_sentence(before) or not before.strip())
+    return is_word or (before.count("```") % 2 == 1 and "```" in after)

@@ -1,0 +1,151 @@
+"""Infers a policy's thinking marks from its first rollouts. docs/thinking.md gives the rule and its thresholds."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Self
+
+from rubricate.core.marks import FAMILIES, GAP, Marks, named
+from rubricate.core.rollout import Group, Message, Rollout
+from rubricate.core.sighting import Sighting, sighted
+from rubricate.core.thinking import Policy, parts_of, policy_of
+
+# The marks are settled once so many rollouts have been counted.
+FIRST_ROLLOUTS = 128
+_LARGE_SHARE, _SMALL_SHARE = 1 / 3, 1 / 8
+_MANY = 16
+_ENDS_OF_A_REPLY = tuple('.!?。！？)]}>"”*`')
+
+
+class Unmarked(Enum):
+    """A reply with no marks. One that stops in mid-sentence may be thinking that a template opened."""
+
+    FINISHED = "finished"
+    CUT_OFF = "cut off"
+
+
+Vote = Sighting | Unmarked
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`names` are the marks that the rollouts so far show to be the policy's.
+
+    `agreed` counts the blocks of thinking in those groups where most rollouts open with them.
+    """
+
+    names: tuple[str, ...] = ()
+    is_settled: bool = False
+    votes: Counter[Vote] = field(default_factory=Counter)
+    agreed: Counter[Marks] = field(default_factory=Counter)
+
+    def plus(self, groups: Iterable[Group]) -> Self:
+        """Returns the tally with these groups counted, all of them at once. A settled one stays as it is."""
+        if self.is_settled:
+            return self
+        votes, agreed = self.votes.copy(), self.agreed.copy()
+        for group in groups:
+            own = Counter(filter(None, map(_vote_of, group.rollouts)))
+            votes += own
+            for vote, count in own.items():
+                if isinstance(vote, Sighting) and not vote.is_lone and count > own.total() / 2:
+                    agreed[vote.marks] += count
+        if votes == self.votes:
+            return self
+        names = [seen.name for seen in _prevailing(votes, is_first=not self.votes)]
+        # A policy may think on some tasks alone.
+        names += [marks.name for marks, count in agreed.items() if count >= max(_MANY, _SMALL_SHARE * votes.total())]
+        return type(self)(tuple(dict.fromkeys(names)), votes.total() >= FIRST_ROLLOUTS, votes, agreed)
+
+
+def first_groups(groups: Iterable[Group]) -> Iterator[Group]:
+    """Yields groups until they hold enough rollouts to settle the marks, and takes no more from the iterable."""
+    count = 0
+    for group in groups:
+        yield group
+        count += len(group.rollouts)
+        if count >= FIRST_ROLLOUTS:
+            return
+
+
+def with_marks(group: Group, inferred: tuple[str, ...]) -> Group:
+    """Returns the group with the inferred marks in its rollouts.
+
+    A rollout whose marks are known keeps them. It gains inferred ones only where its prompt speaks of them, as when a
+    policy whose tokenizer has none is told to reason in <think> tags.
+    """
+    pairs = [name for name in inferred if not name.startswith(GAP)]
+
+    def marked(rollout: Rollout) -> Rollout:
+        if rollout.marks is None:
+            return replace(rollout, marks=inferred)
+        asked = [name for name in pairs if name not in rollout.marks and named(name).opening in rollout.prompt_text]
+        return replace(rollout, marks=(*rollout.marks, *asked)) if asked else rollout
+
+    return replace(group, rollouts=tuple(map(marked, group.rollouts)))
+
+
+def goes_against_its_marks(rollout: Rollout) -> bool:
+    """Returns whether it seems to think in other marks, or to answer where its thinking should be."""
+    policy, vote = rollout.policy, _shown_by(rollout)
+    if isinstance(vote, Sighting):
+        return vote.marks != policy.opened if vote.is_lone else not policy.owns(vote.marks)
+    return vote is Unmarked.FINISHED and bool(policy.opened) and not any(turn.thinking for turn in rollout.response)
+
+
+def _prevailing(votes: Counter[Vote], is_first: bool) -> list[Sighting]:
+    """Returns the commonest marks, if they are common enough. Only in the first groups can one rollout be enough."""
+    total = votes.total()
+    sightings = [vote for vote in votes if isinstance(vote, Sighting)]
+    if not sightings:
+        return []
+    leader = min(sightings, key=lambda seen: (-votes[seen], seen.is_lone, _place_in_table(seen.marks), seen))
+    count = votes[leader]
+
+    if leader.is_lone:
+        against = total - count - votes[Unmarked.CUT_OFF]
+        return [leader] if count > max(1, against) and count >= _SMALL_SHARE * total else []
+
+    in_blocks = sum(votes[seen] for seen in sightings if not seen.is_lone)
+    if is_first and in_blocks == total and count < total / 2:
+        # All think, and in no one way: these are the replies of several models.
+        return [seen for seen in sightings if votes[seen] >= _LARGE_SHARE * total]
+    against = votes[Unmarked.FINISHED] + votes[Unmarked.CUT_OFF]
+    return [leader] if count > against and count >= _LARGE_SHARE * total and (is_first or count > 1) else []
+
+
+def _place_in_table(marks: Marks) -> int:
+    return FAMILIES.index(marks) if marks in FAMILIES else len(FAMILIES)
+
+
+def _vote_of(rollout: Rollout) -> Vote | None:
+    """Returns None for a rollout that says nothing, or whose thinking is known to be opened or turned off for it."""
+    prompt_end = rollout.prompt[-1].text.rstrip() if rollout.prompt else ""
+    if rollout.policy.opened or policy_of(None, prompt_end).marks is not None:
+        return None
+    vote = _shown_by(rollout)
+    # A prompt that ends with a template's header opens nothing, and is for some families alone.
+    possible = [marks for marks in FAMILIES if prompt_end.endswith(marks.headers)]
+    if isinstance(vote, Sighting) and possible:
+        is_possible = vote.marks in possible or vote.marks.opening in rollout.prompt_text
+        return vote if is_possible and not vote.is_lone else Unmarked.FINISHED
+    return vote
+
+
+def _shown_by(rollout: Rollout) -> Vote | None:
+    turns = [turn for turn in rollout.response if turn.role == "assistant" and turn.text.strip()]
+    if not turns:
+        return None
+    for turn in turns:
+        if (seen := sighted(turn.text)) and _may_hold_thinking(turn):
+            return seen
+    last = turns[-1]
+    is_finished = last.thinking or last.tool_calls or last.text.rstrip().endswith(_ENDS_OF_A_REPLY)
+    return Unmarked.FINISHED if is_finished else Unmarked.CUT_OFF
+
+
+def _may_hold_thinking(turn: Message) -> bool:
+    """Where a server has taken the thinking out, the text holds at most a copy of it."""
+    taken_out = turn.thinking.strip()
+    return not taken_out or parts_of(turn.text, Policy()).thinking == taken_out

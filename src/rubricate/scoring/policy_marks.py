@@ -1,0 +1,74 @@
+"""Settles the policy's thinking marks once for a pipeline, and keeps them with its run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rubricate.core import Group, ProcessLock, logger
+from rubricate.core.marks import NO_MARKS
+from rubricate.core.tally import FIRST_ROLLOUTS, Tally, first_groups, goes_against_its_marks
+from rubricate.scoring.recorder import Recorder
+
+_FACT = "thinking_marks"
+_TOO_MANY_AGAINST = FIRST_ROLLOUTS // 4
+
+
+class PolicyMarks:
+    """`tally` is what an earlier copy of the pipeline had counted."""
+
+    def __init__(self, recorder: Recorder | None, tally: Tally | None = None) -> None:
+        self.tally = tally or Tally()
+        self._recorder = recorder
+        self._has_counted_run = bool(self.tally.votes)
+        self._is_kept = False
+        self._lock = ProcessLock()
+        self._watched, self._against, self._has_warned = 0, 0, False
+
+    def inferred(self, groups: Sequence[Group], records: bool) -> tuple[str, ...]:
+        """Returns the names of the policy's marks, with these groups counted if they are among its first.
+
+        Groups that are kept out of a run have no lasting say in its marks.
+        """
+        with self._lock:
+            if self._recorder is None or self._is_kept:
+                self.tally = self.tally.plus(groups)
+                return self.tally.names
+
+            facts = self._recorder.store.facts
+            if (kept := facts.get(_FACT)) is not None:
+                self.tally, self._is_kept = Tally(tuple(kept), is_settled=True), True
+                return self.tally.names
+            if not self._has_counted_run:
+                stored = first_groups(stored.group for stored in self._recorder.store.groups)
+                self.tally = self.tally.plus(map(_unmarked, stored))
+                self._has_counted_run = True
+            tally = self.tally.plus(groups)
+            if not records:
+                return tally.names
+            if tally.is_settled:
+                # Another process may have settled them in the meantime.
+                tally = replace(tally, names=tuple(facts.settle(_FACT, tally.names)))
+            self.tally = tally
+            return tally.names
+
+    def watch(self, groups: Sequence[Group]) -> None:
+        """Warns, once, if many rollouts in a stretch do not fit the marks that they have been given."""
+        with self._lock:
+            for rollout in (rollout for group in groups for rollout in group.rollouts):
+                if self._has_warned:
+                    return
+                if self._watched == FIRST_ROLLOUTS:
+                    self._watched, self._against = 0, 0
+                self._watched += 1
+                self._against += goes_against_its_marks(rollout)
+                if self._against == _TOO_MANY_AGAINST:
+                    self._has_warned = True
+                    logger.warning(
+                        "%d of the last %d rollouts do not fit the policy's thinking marks (%s). Either the policy has "
+                        "learned to write others, which hide nothing, or these are wrong: then set thinking_marks.",
+                        *(self._against, self._watched, ", ".join(rollout.marks or [NO_MARKS])),
+                    )
+
+
+def _unmarked(group: Group) -> Group:
+    """A stored rollout holds the marks that were inferred at the time, which are no evidence."""
+    return replace(group, rollouts=tuple(replace(rollout, marks=None) for rollout in group.rollouts))
