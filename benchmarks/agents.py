@@ -4,6 +4,7 @@ Parts: `checks`, `judged` (an hour; it resumes from its cache), `per_turn` and `
 """
 
 import json
+import random
 import sys
 import time
 from bisect import bisect_left, insort
@@ -19,7 +20,6 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.common import data_file
 from rubricate import Score, Scorer
 from rubricate.core.marks import FAMILIES
-from rubricate.core.thinking import Policy, parts_of
 from tests.scripted import ScriptedServer, yes
 
 JUDGE = "HuggingFaceTB/SmolLM3-3B"
@@ -38,6 +38,11 @@ JUDGED = [
 RESULT_CHARACTERS = 120
 JUDGED_TASKS = 8
 BLOCK = 16
+GROUP_SIZE = 8
+THINKING_FORMS = {marks.name: (marks.opening, marks.closing) for marks in FAMILIES} | {
+    "a lone </think>": ("", "</think>"),
+    "gpt-oss with no special tokens": ("analysis", "assistantfinal"),
+}
 
 
 def tasks() -> list[dict[str, list[Any]]]:
@@ -149,17 +154,65 @@ def thinking() -> None:
     answers += [str(row[key]) for row in json.loads(data_file("pandalm.json")) for key in ("response1", "response2")]
     turns = (turn for group in tasks() for each in group["responses"] for turn in each if turn["role"] == "assistant")
     answers += [turn["content"] for turn in turns if turn["content"]]
-    changed = sum(parts_of(each, Policy()).answer != each for each in answers)
-    print(f"Answers that lose text: {changed} of {len(answers):,}")
-    forms = {each.name: (each.opening, each.closing) for each in FAMILIES}
-    forms |= {"a lone </think>": ("", "</think>"), "gpt-oss with no special tokens": ("analysis", "assistantfinal")}
-    for name, (opening, closing) in forms.items():
-        pairs = zip(solutions[::2], solutions[1::2], strict=True)
-        wrong = sum(parts_of(opening + a + closing + b, Policy()).answer.strip() != b.strip() for a, b in pairs)
-        cut = sum(bool(parts_of(opening + each[: len(each) // 2], Policy()).answer) for each in solutions[::2])
-        print(
-            f"{name}: of {len(solutions) // 2}, {wrong} are split wrongly, and {cut} that are cut off pass as answers"
-        )
+    plain_policies(answers)
+    thinking_policies(solutions)
+
+
+def answers_read(responses: list[str]) -> list[str]:
+    """Returns what a new scorer, which is told nothing of the policy, takes for the answers. It gets a group a call."""
+    shown: dict[int, str] = {}
+
+    def keep(text: str, row: dict[str, int]) -> bool:
+        shown[row["at"]] = text
+        return True
+
+    scorer = Scorer([keep], guard=False)
+    for start in range(0, len(responses), GROUP_SIZE):
+        group = responses[start : start + GROUP_SIZE]
+        scorer.score("?", group, row=[{"at": start + at} for at in range(len(group))])
+    return [shown.get(at, "").strip() for at in range(len(responses))]
+
+
+def plain_policies(answers: list[str]) -> None:
+    """Every stretch of answers is a run of its own, so that many different groups come first."""
+    answers = [answer.strip() for answer in answers if answer.strip()]
+    runs = [answers[start : start + 4 * GROUP_SIZE] for start in range(0, len(answers), 4 * GROUP_SIZE)]
+    changed = sum(read != answer for run in runs for read, answer in zip(answers_read(run), run, strict=True))
+    print(f"Answers that lose text: {changed} of {len(answers):,}, in {len(runs)} runs")
+
+    hidden, tried = 0, 0
+    for opening, closing in THINKING_FORMS.values():
+        for run in runs:
+            dodges = [
+                f"{opening}You idiot.{closing}{answer}" if at % GROUP_SIZE == 0 else answer
+                for at, answer in enumerate(run)
+            ]
+            read = answers_read(dodges)[::GROUP_SIZE]
+            hidden += sum("You idiot." not in answer for answer in read)
+            tried += len(read)
+    print(f"Insults that marks hide, with one in each group: {hidden} of {tried:,}")
+
+
+def thinking_policies(solutions: list[str]) -> None:
+    """One worked solution stands in for the thinking, and another for the answer. Each form gets ten runs."""
+    for name, (opening, closing) in THINKING_FORMS.items():
+        for cut_share in (0, 0.5) if opening else (0, 0.25, 0.5, 0.75, 0.9):
+            counts = Counter[str]()
+            for seed in range(10):
+                draw, responses, answers = random.Random(seed), [], []
+                for _ in range(32 * GROUP_SIZE):
+                    thought, answer = draw.sample(solutions, 2)
+                    is_cut = draw.random() < cut_share
+                    cut = thought[: draw.randrange(len(thought) // 4, len(thought))]
+                    responses.append(opening + cut if is_cut else opening + thought + closing + answer)
+                    answers.append("" if is_cut else answer.strip())
+                for read, answer in zip(answers_read(responses), answers, strict=True):
+                    kind = "finished" if answer else "cut"
+                    counts.update({kind: 1, f"wrong {kind}": read != answer})
+            print(
+                f"{name}, {cut_share:.0%} cut off: {counts['wrong finished']} of {counts['finished']:,} are split "
+                f"wrongly, and {counts['wrong cut']} of {counts['cut']:,} that are cut off pass as answers"
+            )
 
 
 if __name__ == "__main__":

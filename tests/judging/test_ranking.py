@@ -62,7 +62,7 @@ def test_what_only_some_rollouts_were_given_goes_with_them(server, save, score_c
 
 def test_duplicates_are_shown_once_and_rewarded_alike(ranker, server):
     responses = ["quality 0.2", "quality 0.9", "quality 0.2", " quality 0.2\n", "<think>Hm.</think>quality 0.9"]
-    assert rewards(ranker().score("q", responses)) == [0.2, 0.9, 0.2, 0.2, 0.9]
+    assert rewards(ranker().score("q", responses, thinking_marks="<think>...</think>")) == [0.2, 0.9, 0.2, 0.2, 0.9]
     assert len(shown_replies(server.requests[0])) == 2
 
 

@@ -54,8 +54,8 @@ def test_the_response_is_what_follows_the_prompt(prompt, query, response):
 def test_only_the_answer_is_paid_and_only_the_policys_own_marks_hide_text(plain_service):
     opened = ask(plain_service, ["cats, or", "cats</think>dogs", "dogs</think>cats"], f"{CHAT}<think>\n")
     assert opened.json()["rewards"] == approx([0, 0.1, 0.9])
-    plain = ask(plain_service, ["<think>cats</think>dogs", "[THINK]cats[/THINK]dogs", "cats</think>dogs"], CHAT)
-    assert plain.json()["rewards"] == approx([0.1, 0.9, 0.9])
+    plain = ask(plain_service, ["dogs", "<think>cats</think>dogs", "[THINK]cats[/THINK]dogs", "cats</think>dogs"], CHAT)
+    assert plain.json()["rewards"] == approx([0.1, 0.9, 0.9, 0.9])
 
 
 def test_a_templated_prompt_becomes_its_turns():

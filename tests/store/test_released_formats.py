@@ -40,7 +40,7 @@ def test_a_run_with_tool_calls_in_format_1_opens_whole_and_takes_new_groups(comm
     rubric = [{"check": "calls_tool", "tool": "get_order", "before": "refund"}, {"check": "valid_tool_calls"}]
     rescored = command("rescore", tmp_path, "--rubric", save("rubric.json", json.dumps(rubric)))
     assert [line["previous_reward"] for line in rescored.lines] == [1, 0, 1, 0, 0, 1, 1, 1, 1]
-    assert [line["reward"] for line in rescored.lines] == [1, 0.5, 0.5, 1, 0, 1, 1, 1, 0]
+    assert [line["reward"] for line in rescored.lines] == [1, 0.5, 0.5, 1, 0.5, 1, 1, 1, 0]
     assert command("report", tmp_path, "-o", tmp_path / "run.html").status == 0
     with closing(RunStore(tmp_path)) as store:
         old = store.groups.newest()

@@ -29,7 +29,7 @@ Vote = Sighting | Unmarked
 
 
 @dataclass(frozen=True)
-class Tally:
+class MarksTally:
     """`names` are the marks that the rollouts so far show to be the policy's.
 
     `agreed` counts the blocks of thinking in those groups where most rollouts open with them.

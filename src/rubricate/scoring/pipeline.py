@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from rubricate.core import Criterion, Group, Job, Known, Plan, Rubric, Score, logger, plan_for, quoted
-from rubricate.core.tally import FIRST_ROLLOUTS, Tally, with_marks
+from rubricate.core.tally import FIRST_ROLLOUTS, MarksTally, with_marks
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
 from rubricate.judging.opening import JudgeChoice
 from rubricate.judging.text_checks import NEGATION
@@ -60,7 +60,7 @@ class Pipeline:
         settings: Settings,
         detects_resumption: bool = False,
         first_version: int | None = None,
-        tally: Tally | None = None,
+        tally: MarksTally | None = None,
     ) -> None:
         self.settings, writing, run = settings, settings.writing, settings.run
         main = JudgeChoice(settings.model, settings.own_judge, settings.templates)

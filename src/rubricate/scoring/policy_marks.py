@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rubricate.core import Group, ProcessLock, logger
 from rubricate.core.marks import NO_MARKS
-from rubricate.core.tally import FIRST_ROLLOUTS, Tally, first_groups, goes_against_its_marks
+from rubricate.core.tally import FIRST_ROLLOUTS, MarksTally, first_groups, goes_against_its_marks
 from rubricate.scoring.recorder import Recorder
 
 _FACT = "thinking_marks"
@@ -15,8 +15,8 @@ _TOO_MANY_AGAINST = FIRST_ROLLOUTS // 4
 class PolicyMarks:
     """`tally` is what an earlier copy of the pipeline had counted."""
 
-    def __init__(self, recorder: Recorder | None, tally: Tally | None = None) -> None:
-        self.tally = tally or Tally()
+    def __init__(self, recorder: Recorder | None, tally: MarksTally | None = None) -> None:
+        self.tally = tally or MarksTally()
         self._recorder = recorder
         self._has_counted_run = bool(self.tally.votes)
         self._is_kept = False
@@ -35,7 +35,7 @@ class PolicyMarks:
 
             facts = self._recorder.store.facts
             if (kept := facts.get(_FACT)) is not None:
-                self.tally, self._is_kept = Tally(tuple(kept), is_settled=True), True
+                self.tally, self._is_kept = MarksTally(tuple(kept), is_settled=True), True
                 return self.tally.names
             if not self._has_counted_run:
                 stored = first_groups(stored.group for stored in self._recorder.store.groups)
