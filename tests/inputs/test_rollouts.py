@@ -218,6 +218,7 @@ def test_a_nearly_right_column_is_pointed_out(save, caplog):
         ("r.csv", "prompt,responses\nq,['a' 'b']", "line 2: field 'responses'"),
         ("r.csv", "prompt,response\nq,a".encode("utf-16-le"), "not text in"),
         ("r.jsonl", GOOD.encode("utf-16-le"), "not text in"),
+        ("r.csv", "prompt,response,outcome\nq,a,1\nq,b,1\nTotal,,2", "line 4: .*row of totals"),
         ("r.xlsx", b"PK\x03\x04", "a workbook"),
         ("r.parquet", b"PAR1 cut", "not a readable Parquet file"),
     ],

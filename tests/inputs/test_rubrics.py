@@ -79,6 +79,7 @@ def test_an_introduction_is_skipped_with_a_warning(save, caplog):
     ("name", "content", "message"),
     [
         ("r.yaml", "", "no criteria"),
+        ("r.csv", "criterion;weight\nKind.;2,5\nRight.;1.200", "line 3: '1.200' stands among decimal commas"),
         ("r.yaml", "- ok\n- criterion: a\n  wieght: 2", "line 2: unknown key 'wieght'"),
         ("r.yaml", "- critrion: It is kind.", "unknown key 'critrion'"),
         ("r.yaml", "- weight: 3", "needs 'criterion' or 'check'"),

@@ -8,6 +8,7 @@ from pytest import approx
 
 from rubricate import InputError, JudgeDownError, RemoteScorer, Score, Scorer, SettingsError
 from rubricate.integrations.art import ruler
+from rubricate.models import http
 from tests.running_service import stored
 from tests.scripted import Failure
 
@@ -48,6 +49,12 @@ def test_it_raises_what_a_local_scorer_would(plain_service):
     assert remote.score("q", ["refused"])[0].reward is None
     with pytest.raises(JudgeDownError):
         remote.score("q", ["refused"])
+
+
+def test_it_says_what_to_do_if_the_service_refuses_its_name(plain_service, monkeypatch):
+    monkeypatch.setattr(http, "HttpClient", lambda url, _, real=http.HttpClient: real(url, {"Host": "rewards:8400"}))
+    with pytest.raises(SettingsError, match="call it as localhost, or set RUBRICATE_SERVICE_TOKEN"):
+        RemoteScorer(plain_service.url).score("q", ["cats"])
 
 
 def test_a_refused_token_or_key_stops_the_client(service, server, monkeypatch):

@@ -29,7 +29,7 @@ MAX_PATTERN_CHARACTERS = 10_000
 
 _SETTINGS = {key: parameter.annotation for name in CHECKS for key, parameter in settings_of(name).items()}
 _SYNONYMS = {"points": "weight", "requirement": "criterion"}
-_WEIGHT_KEYS = ("weight", "points", "penalty")
+WEIGHT_KEYS = ("weight", "points", "penalty")
 _IGNORED_KEYS = ("id", "name", "tags")
 # Other tools use these to say how much a criterion counts or how it is decided, so skipping one could change a reward.
 _DECISIVE_KEY = re.compile(
@@ -232,7 +232,7 @@ def _weight_cells(entry: Any) -> dict[str, Any]:
     if not isinstance(entry, Mapping):
         return {}
     cells = {str(key).strip().lower(): value for key, value in entry.items()}
-    return {key: cells[key] for key in _WEIGHT_KEYS if key in cells}
+    return {key: cells[key] for key in WEIGHT_KEYS if key in cells}
 
 
 def rubric_data(rubric: Rubric) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rubricate.core import InputError, Rubric, located, logger, quoted
-from rubricate.inputs.criteria import check_no_blank_weight, parse_rubric
-from rubricate.inputs.formats.table import table_rows
+from rubricate.inputs.criteria import WEIGHT_KEYS, check_no_blank_weight, parse_rubric
+from rubricate.inputs.formats.table import TOTAL, table_rows
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rubric_forms import published_entries
 from rubricate.inputs.rubric_text import parse_text_rubric
@@ -27,11 +27,7 @@ _TABLE_HEADER = re.compile(
     r'^("?\w+"?[\t;,] *)*"?(criterion|requirement)"?([\t;,] *"?\w+"?)+\s*$', re.MULTILINE | re.IGNORECASE
 )
 _PATH_WITH_SPACES = re.compile(r"\.(ya?ml|jsonl?|[ct]sv|txt|md)$|^\S*[/\\].*[^.!?]$", re.IGNORECASE)
-_TOTAL = re.compile(
-    r"(?:(?:grand|sub)[- ]?)?(?:totale?s?|sum|summe|gesamt|somme|suma|合計|合计|总计)"
-    r"(?: (?:points|weights?|score))?[:.]?",
-    re.IGNORECASE,
-)
+_THOUSANDS_POINT = re.compile(r"[-+\u2212]?[1-9]\d{0,2}\.\d{3}")
 _TEXT_AND_WEIGHT = (("criterion", "requirement"), ("weight", "points"))
 _TEXT_COLUMNS = ({"criterion"}, {"requirement"}, {"check"})
 
@@ -70,6 +66,7 @@ def inline_rubric(source: Any, suffix: str = "", reading: Reading | None = None)
         return parse_rubric([source] if callable(source) else source, None, reading)
     if suffix in (".csv", ".tsv") or _TABLE_HEADER.search(source):
         rows = _without_totals(dict(table_rows(source, _TEXT_COLUMNS)), reading)
+        _check_one_decimal_mark(rows)
         check_no_blank_weight(list(rows.values()), list(rows))
         return parse_rubric(
             [{key: cell for key, cell in row.items() if cell} for row in rows.values()], list(rows), reading
@@ -101,7 +98,7 @@ def _without_totals(rows: dict[int, dict[str, str]], reading: Reading) -> dict[i
     for line, row in rows.items():
         text, weight = (row.get(one) or row.get(other) or "" for one, other in _TEXT_AND_WEIGHT)
         others = (cell for key, cell in row.items() if key not in ("weight", "points", "check"))
-        if not row.get("check") and any(map(_TOTAL.fullmatch, [text.strip()] if text.strip() else others)):
+        if not row.get("check") and any(map(TOTAL.fullmatch, [text.strip()] if text.strip() else others)):
             reading.warn_once(f"Line {line} of the rubric, {quoted(text or 'Total')}, is a sum and is left out.")
             continue
         with suppress(InputError):
@@ -119,6 +116,16 @@ def _without_totals(rows: dict[int, dict[str, str]], reading: Reading) -> dict[i
             )
         kept[line] = row
     return kept
+
+
+def _check_one_decimal_mark(rows: dict[int, dict[str, str]]) -> None:
+    """Beside 2,5 a weight of 1.200 is probably 1200."""
+    weights = [(line, row.get(key, "").strip()) for line, row in rows.items() for key in WEIGHT_KEYS]
+    if not any("," in weight for _, weight in weights):
+        return
+    for line, weight in weights:
+        if _THOUSANDS_POINT.fullmatch(weight):
+            raise InputError(f"line {line}: {quoted(weight)} stands among decimal commas; write it with no point")
 
 
 def _is_prose(source: str) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -10,6 +11,12 @@ from rubricate.inputs.formats.protocol import InputFile, Record
 from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE, read_text
 from rubricate.inputs.values import unique_keys
 
+TOTAL = re.compile(
+    r"(?:(?:grand|sub)[- ]?)?(?:totale?s?|sum|summe|gesamt|somme|suma|合計|合计|总计)"
+    r"(?: (?:points|weights?|score))?[:.]?",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"[-+\u2212]?[\d.,]+")
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 
@@ -19,8 +26,18 @@ def matches(file: InputFile) -> bool:
 
 
 def records(file: InputFile) -> Iterator[Record]:
-    rows = table_rows(read_text(file.path), file.headers, file.prompt_aliases)
-    return (Record(f"line {line}", row, True) for line, row in rows)
+    line, row = 0, dict[str, str]()
+    for line, row in table_rows(read_text(file.path), file.headers, file.prompt_aliases):
+        yield Record(f"line {line}", row, True)
+    if _is_sum_row(row):
+        raise InputError(f"line {line}: this is a spreadsheet's row of totals; remove it")
+
+
+def _is_sum_row(row: dict[str, str]) -> bool:
+    """It has a word such as "Total", sums, and blanks under the other text. It would pass for an empty response."""
+    filled = [cell.strip() for cell in row.values() if cell.strip()]
+    words = [cell for cell in filled if not _NUMBER.fullmatch(cell)]
+    return len(words) == 1 and len(words) < len(filled) < len(row) and bool(TOTAL.fullmatch(words[0]))
 
 
 def table_rows(
