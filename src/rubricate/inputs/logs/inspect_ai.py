@@ -8,6 +8,7 @@ from rubricate.inputs.logs.left_out import LeftOut
 from rubricate.inputs.values import as_list
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _ATTACHED = "attachment://"
 
 
@@ -61,4 +62,15 @@ def _tools(sample: Mapping[str, Any]) -> Any:
 
 def _score(sample: Mapping[str, Any]) -> Any:
     value = next((each.get("value") for each in (sample.get("scores") or {}).values()), None)
-    return _GRADES.get(value, value) if isinstance(value, str) else value
+    return _as_numbers(value)
+
+
+def _as_numbers(value: Any) -> Any:
+    """Grades and words count as in inspect_ai's `value_to_float`, also within a score that has several parts."""
+    if isinstance(value, Mapping):
+        return {name: _as_numbers(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_as_numbers(part) for part in value]
+    if isinstance(value, str):
+        return _GRADES.get(value, _WORDS.get(value.lower(), value))
+    return value

@@ -1,0 +1,78 @@
+"""The tool format of Qwen3-Coder and Qwen3.5, in which a call is `<function=NAME>` around its `<parameter=NAME>`s."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+_CALL = re.compile(r"\s*<function=([^>\n]+)>(.*)</function>\s*", re.DOTALL)
+_ARGUMENT = re.compile(r"\s*<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+_DEFINITION = re.compile(r"<function>\n<name>([^\n]*)</name>(.*?)<parameters>(.*?)</parameters>", re.DOTALL)
+_PARAMETER = re.compile(r"<parameter>\n<name>([^\n]*)</name>(.*?)</parameter>", re.DOTALL)
+_KEY = re.compile(r"<(\w+)>(.*?)</\1>", re.DOTALL)
+
+
+def is_asked_for(system: str) -> bool:
+    return "<function=" in system and "<parameter=" in system
+
+
+def call_in(tools: Sequence[Mapping[str, Any]], block: str) -> dict[str, Any] | None:
+    """Returns the call that fills a `<tool_call>` block. A block with any other text is none, so no text is lost."""
+    call = _CALL.fullmatch(block)
+    if call is None:
+        return None
+    name, body = call.groups()
+    arguments, end = {}, 0
+    while argument := _ARGUMENT.match(body, end):
+        key, written = argument.groups()
+        if key in arguments:
+            return None
+        arguments[key] = _typed(written, _type_of(tools, name, key))
+        end = argument.end()
+    return None if body[end:].strip() else {"name": name, "arguments": arguments}
+
+
+def definitions_in(listed: str) -> list[dict[str, Any]]:
+    """Returns the tools that Qwen3-Coder's template lists, in OpenAI's format."""
+    tools = []
+    for name, about, parameters in _DEFINITION.findall(listed):
+        properties = {key: _keys_in(text) for key, text in _PARAMETER.findall(parameters)}
+        schema = {"type": "object", "properties": properties, **_keys_in(_PARAMETER.sub("", parameters))}
+        tools.append({"type": "function", "function": {"name": name, **_keys_in(about), "parameters": schema}})
+    return tools
+
+
+def _keys_in(text: str) -> dict[str, Any]:
+    keys = {}
+    for key, written in _KEY.findall(text):
+        keys[key] = written if key in ("description", "title", "pattern") else _literal(written)
+    return keys
+
+
+def _type_of(tools: Sequence[Mapping[str, Any]], name: str, key: str) -> Any:
+    for tool in tools:
+        function = tool.get("function", tool)
+        with suppress(LookupError, TypeError):
+            if function["name"] == name:
+                return function["parameters"]["properties"][key]["type"]
+    return "string"
+
+
+def _typed(written: str, kind: Any) -> Any:
+    """Every argument is written as text. As in verl's parser, its definition says whether `1` is a number."""
+    if written.lower() == "null":
+        return None
+    if kind == "string":
+        return written
+    return _literal(written.lower() if kind == "boolean" else written)
+
+
+def _literal(written: str) -> Any:
+    """The templates write lists and objects as JSON, and other values as Python does."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(written)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(written)
+    return written
