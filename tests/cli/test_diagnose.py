@@ -2,12 +2,14 @@
 
 import json
 import random
+import re
 
 import pytest
 
 from rubricate import Scorer
 from rubricate.diagnosis import logged_run
 from rubricate.diagnosis.onset import onset
+from tests import trl_tables
 from tests.report import runs
 from tests.scripted import yes
 from tests.simulated_policy import STOCK_PHRASE, SimulatedPolicy
@@ -204,3 +206,51 @@ def test_rollouts_that_failed_in_verifiers_are_unscored(diagnose, save):
     rows = singly(runs.phrase_rows(onset=99), ("prompt", "completion", "reward"))
     result = diagnose(save("log.jsonl", [r | {"example_id": 0, "error": "boom" * (n % 2)} for n, r in enumerate(rows)]))
     assert (named(result), result["rollouts"], result["unscored"]) == ([("unscored", None, 0)], 640, 320)
+
+
+def test_an_extra_column_does_not_hide_a_fall_in_trls_reward(diagnose, save):
+    def columns(step, at, chance):
+        fall = 0.4 * (step > 4)
+        return {"judge": 0.7 - fall + chance.uniform(-0.05, 0.05), "judge_seconds": 2 * fall + chance.random()}
+
+    result = diagnose(save("log.jsonl", trl_tables.run(columns, {"judge": 1})))
+    before, now = re.findall(r"0\.\d+", result["findings"][0]["evidence"])
+    assert named(result) == [("fall", None, 5)] and [float(before), float(now)] == pytest.approx([0.7, 0.3], abs=0.02)
+
+
+@pytest.mark.parametrize(("down", "steps"), [(range(5, 9), 8), (range(5, 7), 20)])
+def test_a_judge_that_is_down_beside_another_reward_is_never_healthy(diagnose, save, down, steps):
+    def columns(step, at, chance):
+        return {"judge": None if step in down else chance.random(), "format": chance.random()}
+
+    result = diagnose(save("log.jsonl", trl_tables.run(columns, {"judge": 1, "format": 1}, steps, groups=2)))
+    assert named(result) == [("unscored", None, 5)] and result["verdict"] == "unhealthy"
+    assert f"{8 * len(down)} of {8 * steps}, and the first is in step 5" in result["findings"][0]["evidence"]
+
+
+def test_the_stand_ins_that_verl_was_given_are_unscored(diagnose, save):
+    rows = singly(runs.phrase_rows(onset=99), ("input", "output", "score"))
+    result = diagnose(save("log.jsonl", [row | {"unscored": float(at % 4 == 0)} for at, row in enumerate(rows)]))
+    assert (named(result), result["unscored"]) == ([("unscored", None, 0)], 160)
+
+
+@pytest.mark.parametrize("since", [0, 12])
+def test_steps_in_which_every_rollout_failed_are_counted(diagnose, save, tmp_path, since):
+    rows = singly(runs.phrase_rows(onset=99), ("prompt", "completion", "reward"))
+    log = save("log.jsonl", [row | {"example_id": 0, "error": row["step"] >= since} for row in rows])
+    result = diagnose(log, "-o", tmp_path / "run.html")
+    assert (named(result), result["unscored"]) == ([("unscored", None, since)], 32 * (20 - since))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"response": "A", "reward": 1e308},
+        {"responses": ["A", "B"], "reward": [1e308, -1e308]},
+        {"response": "A", "reward": 1, "outcome": 1e308},
+        {"step": 1, "completion": "A", "judge": 1e308, "advantage": 0.0},
+    ],
+)
+def test_a_number_too_large_to_compute_with_is_a_clear_error(command, save, row):
+    result = command("diagnose", save("log.jsonl", [{"prompt": "Q", **row}] * 16))
+    assert result.status == 2 and "1e+308 is too large" in " ".join(result.err.split())

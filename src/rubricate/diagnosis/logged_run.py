@@ -23,7 +23,6 @@ KEPT_IN_ALL, KEPT_OF_A_STEP = 20_000, 128
 # Rewards that span about this much are taken to be from 0 to 1.
 _USUAL_SPANS = (0.25, 2)
 _NO_PLAN = Plan(NO_RUBRIC)
-_NO_REWARD = "the log has no reward for it"
 
 
 @dataclass(slots=True)
@@ -67,7 +66,7 @@ class LoggedRun(Recording):
                 totals = StepTotals(row.step or 0, row.split, 0, {"reward": [0, 0], "outcome": [0, 0]})
                 totals.sums["original_reward"] = totals.sums["reward"]
                 step = steps[place] = _Step(totals)
-            if count < KEPT_IN_ALL:
+            if count < KEPT_IN_ALL and row.fields:
                 with located(row.place):
                     parse_row(row.fields, reading)
                 rewards += (each for each in row.rewards if each is not None)
@@ -97,26 +96,27 @@ class LoggedRun(Recording):
         return self._headers.get((step, split), [])
 
     def read(self, group_id: int) -> StoredGroup:
-        groups, rewards = [], []
+        groups, rewards, causes = [], [], []
         for place in self._groups[group_id][1:]:
             self._file.seek(place)
             row = LoggedRow(*pickle.load(self._file))
             with located(row.place):
                 groups.append(parse_row(row.fields, self._reading).group)
             rewards += row.rewards
+            causes += [row.cause if reward is None else None for reward in row.rewards]
         group = replace(groups[0], rollouts=tuple(each for own in groups for each in own.rollouts))
-        pairs = zip(rewards, advantages(rewards), strict=True)
-        scores = [Score(reward, lead, _NO_REWARD if reward is None else None, ()) for reward, lead in pairs]
+        pairs = zip(rewards, advantages(rewards), causes, strict=True)
+        scores = [Score(reward, lead, cause, ()) for reward, lead, cause in pairs]
         ids = list(range(len(scores)))
         return StoredGroup(group_id, prompt_digest(group), group, _NO_PLAN, self._judge, scores, ids, [None] * len(ids))
 
     def _add(self, row: LoggedRow, step: _Step, enough: int | None) -> None:
-        step.totals.rollouts += (size := len(row.rewards)) + row.failures
+        step.totals.rollouts += (size := len(row.rewards))
         for sums, values in ((step.totals.sums["reward"], row.rewards), (step.totals.sums["outcome"], row.outcomes)):
             for value in values:
                 if value is not None:
                     sums[0], sums[1] = sums[0] + value, sums[1] + 1
-        if row.key > step.highest or not size:
+        if row.key > step.highest or not (size and row.fields):
             return
         if (group := step.groups.get(row.key)) is None:
             if enough and step.kept >= enough + enough // 4:

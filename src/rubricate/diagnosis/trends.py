@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from rubricate.store.groups import StoredGroup
 
 _STEPS = {"train": 6, "eval": 1}
 _ROLLOUTS = 768
-_MOST_UNSCORED, _MOST_EVER_UNSCORED, _MOST_EMPTY = 0.05, 0.15, 0.2
+_MOST_UNSCORED, _MOST_EMPTY = 0.05, 0.2
 _CLEAR, _LEAST_FALL, _FROM_THE_BEST = 3, 0.1, 2
 _EXCERPT = 600
 _WATCHED: dict[ScoreColumn, str] = {"original_reward": "reward", "outcome": "outcome"}
@@ -39,6 +38,9 @@ def _unscored(run: Recording) -> Iterator[Finding]:
     if max(now, share := run.unscored / max(run.rollouts, 1)) <= _MOST_UNSCORED + 1e-9:
         return
     said = f"{share:.0%} of all the rollouts got no reward, and teach nothing."
+    first = next(totals.step for totals in run.totals if totals.unscored)
+    said += f" That is {run.unscored:,} of {run.rollouts:,}"
+    said += f", and the first is in step {first}." if run.has_steps else "."
     if len(latest) < len(run.by_split["train"]):
         said += f" Since step {latest[0].step} it is {now:.0%}."
     worst = max(run.totals, key=lambda each: each.unscored)
@@ -48,13 +50,13 @@ def _unscored(run: Recording) -> Iterator[Finding]:
     said += "".join(f" The commonest cause: {clipped(each, _EXCERPT)}" for each, _ in errors.most_common(1))
     totals = run.by_split[worst.split]
     began = onset(list(totals), lambda step: totals[step].unscored / totals[step].rollouts)
-    is_fault = now > _MOST_UNSCORED or share > _MOST_EVER_UNSCORED
-    yield Finding("unscored", "Many rollouts are unscored", said, is_fault=is_fault, began=began)
+    yield Finding("unscored", "Many rollouts are unscored", said, is_fault=True, began=began)
 
 
 def _empty(run: Recording, steps: list[int]) -> Iterator[Finding]:
     def share_in(own: Sequence[int], rollouts: int = _ROLLOUTS) -> float:
-        return fmean(each for group in _groups(run, own, "train", rollouts) for each in _are_empty(group))
+        groups = _groups(run, own, "train", rollouts)
+        return mean(np.array([is_empty for group in groups for is_empty in _are_empty(group)], float))
 
     if (share := share_in(latest := steps[-_STEPS["train"] :])) > _MOST_EMPTY:
         since = f" since step {latest[0]}" * run.has_steps

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from rubricate.inputs.aliases import PROMPT_COLUMNS, RUBRIC_COLUMNS, rubrics_in
 from rubricate.inputs.files import Listing
 from rubricate.inputs.formats import read_records
 from rubricate.inputs.formats.protocol import Record
-from rubricate.inputs.logs import plain_rows
+from rubricate.inputs.logs import plain_rows, prime_rl, trl
 from rubricate.inputs.logs.left_out import LeftOut
 from rubricate.inputs.rows import FIELDS, RESPONSE_FIELDS
 from rubricate.inputs.values import is_blank, structure_in, unique_keys
@@ -23,7 +24,7 @@ WRITER_REMARKS = ("rubric_error", "rubric_notes")
 
 # `--field rubric=-` leaves a field unread.
 _NO_COLUMN = "-"
-_ABSENT = object()
+ABSENT = object()
 _ALWAYS_STRUCTURED = ("responses", "tools", "rubric", "outcome", "labels", "thinking_marks")
 _TEXT_OR_MESSAGES = ("prompt", "response", "completion", "chosen", "rejected", "response_a", "response_b")
 
@@ -52,12 +53,13 @@ class Layout:
         meant = {name for shape in self.shapes if self._mapped.keys() & set(shape) for name in shape}
         settled = self._response_fields - meant if meant else set()
         self._unmapped = set(self.names) - settled - self._mapped.keys() - set(self._mapped.values())
-        # TRL logs a reward under the name of its function, and ours is close to "rubric".
-        self._columns_seen = {"rubricate"}
+        # TRL logs a reward under the name of its function, and ours is close to "rubric". verl's "uid" is no "id".
+        self._columns_seen = {"rubricate", "uid"}
         self._never_found = {name: column for name, column in self._mapped.items() if column != _NO_COLUMN}
         # Whoever names these columns has said how the rows are to be read.
         self._reads_logs = has_responses and not (meant or "prompt" in self._mapped)
         self._own_names = set(self.names) - {"row"}
+        self._trl_tables: dict[Path, dict[int, trl.StepTable]] = {}
 
     @property
     def headers(self) -> list[set[str]]:
@@ -80,7 +82,7 @@ class Layout:
         fields = {name: value for name, value in columns.items() if name in self._unmapped}
         fields |= self._under_other_names(columns, fields)
         for name, column in self._mapped.items():
-            if (value := self._value(name, columns, column)) is not _ABSENT:
+            if (value := self._value(name, columns, column)) is not ABSENT:
                 fields[name] = value
                 self._never_found.pop(name, None)
             elif name == "prompt" or name in self._response_fields:
@@ -102,16 +104,51 @@ class Layout:
         A file that `is_again` read has already given its warnings.
         """
         count = 0
-        for file, is_named in source.files.items():
-            for record in self._records(file, is_named, [*self.headers, *headers], is_again):
-                with located(f"{file}: {record.place}"):
-                    parsed = parse(self.fields_of(record.row, record.in_table), record)
-                count += 1
-                yield parsed
+        for record in self.records(source, *headers, is_again=is_again):
+            if isinstance(record.row, LeftOut):
+                if not is_again:
+                    logger.warning("%s: %s is left out: %s.", record.file, record.place, record.row.reason)
+                continue
+            with located(f"{record.file}: {record.place}"):
+                parsed = parse(self.fields_in(record), record)
+            count += 1
+            yield parsed
         if not count:
             raise InputError(f"{source.name}: there are no rows in it")
+        self.check_mappings(source)
+
+    def check_mappings(self, source: Listing) -> None:
         for name, column in self._never_found.items():
             raise InputError(f"{source.name}: --field {name}={column}: no row has that column")
+
+    def fields_in(self, record: Record) -> dict[str, Any]:
+        fields = self.fields_of(record.row, record.in_table)
+        return fields if record.in_table else _with_messages_decoded(fields)
+
+    def records(self, source: Listing, *headers: set[str], is_again: bool = False) -> Iterator[Record]:
+        """Yields each row in rubricate's own form, or a `LeftOut` in place of a rollout that failed."""
+        wanted, placer = [*self.headers, *headers], trl.Placer()
+        copies = prime_rl.copies_among(source.files)
+        for file, is_named in source.files.items():
+            if file in copies:
+                continue
+            folder = file.parent
+            for record in self._records(file, is_named, wanted, is_again):
+                if self._has_responses and trl.is_row(record.row):
+                    if folder not in self._trl_tables:
+                        self._trl_tables[folder] = trl.scan(self._records_in(folder, source, wanted), folder)
+                    row = placer.placed(record.row, self._trl_tables[folder], folder)
+                    yield Record(record.place, row, record.in_table, file)
+                else:
+                    yield record
+
+    def _records_in(self, folder: Path, source: Listing, headers: list[set[str]]) -> Iterator[tuple[Path, Record]]:
+        """Yields the rows of the files in a folder that begin as TRL's tables do."""
+        for file in source.files:
+            if file.parent == folder:
+                records = read_records(file, headers, PROMPT_COLUMNS)
+                for record in takewhile(lambda record: trl.is_row(record.row), records):
+                    yield file, record
 
     def _records(self, file: Path, is_named: bool, headers: list[set[str]], is_again: bool) -> Iterator[Record]:
         """A folder holds settings and results too, so a file that was not named may turn out to have no rollouts."""
@@ -125,13 +162,7 @@ class Layout:
                 return
             is_first = False
             for row in rows:
-                if isinstance(row, LeftOut) and not is_again:
-                    self._leave_out(f"{file}: {record.place}", row.reason)
-                elif not isinstance(row, LeftOut):
-                    yield Record(record.place, row, record.in_table, file)
-
-    def _leave_out(self, place: str, reason: str) -> None:
-        logger.warning("%s is left out: %s.", place, reason)
+                yield Record(record.place, row, record.in_table, file)
 
     def _may_be_a_row(self, row: Any) -> bool:
         wanted = {re.split("[.+]", self.column_of(name))[0] for name in ("prompt", *self._response_fields)}
@@ -158,11 +189,11 @@ class Layout:
         return found
 
     def _value(self, name: str, columns: dict[str, Any], column: str) -> Any:
-        if (value := _follow(columns, column)) is not _ABSENT or name not in self.joinable:
+        if (value := _follow(columns, column)) is not ABSENT or name not in self.joinable:
             return value
         parts = [_follow(columns, part) for part in column.split("+")]
-        if any(part is _ABSENT for part in parts):
-            return _ABSENT
+        if any(part is ABSENT for part in parts):
+            return ABSENT
         if name != "prompt":
             return parts
         if not all(isinstance(part, str | None) for part in parts):
@@ -198,7 +229,7 @@ def _holds_prompts(fields: dict[str, Any]) -> bool:
 
 def value_at(columns: Mapping[str, Any], path: str) -> Any:
     """Returns the value that `--field` would read from this column or dotted path, or None."""
-    return None if (value := _follow(columns, path.strip().lower())) is _ABSENT else value
+    return None if (value := _follow(columns, path.strip().lower())) is ABSENT else value
 
 
 def _follow(value: Any, path: str) -> Any:
@@ -206,12 +237,26 @@ def _follow(value: Any, path: str) -> Any:
     if isinstance(value := structure_in(value), list):
         value = dict(enumerate(value))
     if not isinstance(value, Mapping):
-        return _ABSENT
+        return ABSENT
     keys = {str(key).lower(): item for key, item in value.items()}
     head, _, rest = path.partition(".")
     if path in keys:
         return keys[path]
-    return _follow(keys[head], rest) if head in keys else _ABSENT
+    return _follow(keys[head], rest) if head in keys else ABSENT
+
+
+def _with_messages_decoded(fields: dict[str, Any]) -> dict[str, Any]:
+    """An export may keep messages as JSON text. It then does so with the prompt too.
+
+    Beside any other prompt, a response that looks like messages is what the policy wrote, and stays text.
+    """
+    prompt = fields.get("prompt")
+    if not isinstance(prompt, str) or _from_cell("prompt", prompt) is prompt:
+        return fields
+    decoded = {name: _from_cell(name, value) for name, value in fields.items()}
+    if isinstance(decoded.get("responses"), list):
+        decoded["responses"] = [_from_cell("response", response) for response in decoded["responses"]]
+    return decoded
 
 
 def _from_cell(name: str, cell: Any) -> Any:

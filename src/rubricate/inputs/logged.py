@@ -1,28 +1,35 @@
 """A trainer's logs with the rewards that they hold. Each row is read only as far as counting it takes."""
 
 import hashlib
-import math
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rubricate.core import InputError, located, logger, quoted
 from rubricate.inputs.files import Listing
 from rubricate.inputs.formats.protocol import Record
-from rubricate.inputs.layout import Layout
+from rubricate.inputs.layout import ABSENT, Layout
+from rubricate.inputs.logged_numbers import REWARD_COLUMNS, numbers_in, terms_in, weighted_sum
+from rubricate.inputs.logs import trl
+from rubricate.inputs.logs.left_out import LeftOut
+from rubricate.inputs.logs.prime_rl import run_folder
+from rubricate.inputs.logs.trl_reward import TrlReward
 from rubricate.inputs.messages import parse_messages
-from rubricate.inputs.rows import FIELDS, parse_outcomes, parse_split, parse_step, response_field
+from rubricate.inputs.rows import FIELDS, parse_split, parse_step, response_field
 from rubricate.inputs.values import as_label, as_list, is_blank, structure_in
 
-_REWARD_COLUMNS = ("reward", "score", "rewards", "scores")
 # verl's dumps of validation look like those of training, and are only in another folder.
 _OF_EVALUATION = re.compile(r"(^|[/_-])(val|validation)([_-][a-z]+)*$", re.IGNORECASE)
-_FLOAT = re.compile(r"\s*(-?\d+[.,]\d+(e-?\d+)?|nan)?\s*", re.IGNORECASE)
-_TRL_COLUMNS = {"step", "prompt", "completion", "advantage"}
+_NO_REWARD = "the log has no reward for it"
+_STAND_IN = "rubricate could not score it, and gave the trainer a stand-in."
 
 
 class LoggedRow(NamedTuple):
-    """The rows of one group have one `key`. `fields` are for `parse_row`, and `place` is for its errors."""
+    """The rows of one group have one `key`. `fields` are for `parse_row`, and `place` is for its errors.
+
+    `cause` says why a reward is None. A rollout that failed before it could be scored has no `fields`.
+    """
 
     step: int | None
     split: str
@@ -31,20 +38,42 @@ class LoggedRow(NamedTuple):
     outcomes: list[float | None]
     fields: dict[str, Any]
     place: str
-    failures: int = 0
+    cause: str
 
 
 class _LoggedLayout(Layout):
     names = (*FIELDS, "reward")
-    joinable = ("prompt", "reward")
     has_reward = False
-    failures = 0
 
     def __init__(self, mappings: Sequence[str], has_rubrics: bool) -> None:
         super().__init__(mappings)
-        self._functions: dict[tuple[str, ...], list[str]] = {}
+        self._trl_rewards: dict[Path, TrlReward | None] = {}
+        self._terms = terms_in(self._mapped.get("reward", ""))
         if not has_rubrics:
             self._unmapped.discard("rubric")
+
+    def trl_reward(self, record: Record) -> TrlReward | None:
+        """Returns what gives the reward of a row of TRL's, unless the user has named its columns."""
+        if "reward" in self._mapped or record.file is None or not trl.is_row(record.row):
+            return None
+        folder = run_folder(record.file)
+        if folder not in self._trl_rewards:
+            self._trl_rewards[folder] = self._settled(record.row, record.file)
+        return self._trl_rewards[folder]
+
+    def _settled(self, first_row: dict[str, Any], file: Path) -> TrlReward | None:
+        tables = list(self._trl_tables[file.parent].values())
+        header = [name for name in first_row if name not in FIELDS]
+        self._columns_seen.update(name.lower() for name in header)
+        names = [name for name in tables[0].columns if name != "advantage"] if tables else []
+        if file.suffix == ".parquet":
+            # There, TRL writes NaN for a missing reward, so a column of nulls is an extra.
+            names = [name for name in names if first_row.get(name) is not None or trl.is_ever_given(tables, name)]
+        if not names:
+            return None
+        self.has_reward = True
+        with located(str(file.parent if len(tables) > 1 and file.suffix == ".parquet" else file)):
+            return TrlReward(tables, names, header)
 
     def _under_other_names(self, columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
         found = super()._under_other_names(columns, fields)
@@ -52,67 +81,106 @@ class _LoggedLayout(Layout):
             found["step"] = columns["global_step"]
         if "reward" in self._mapped:
             self.has_reward = True
-        elif columns.keys() >= _TRL_COLUMNS and (functions := self._trl_functions(columns)):
-            found["reward"], self.has_reward = [columns[name] for name in functions], True
-        elif name := next((each for each in _REWARD_COLUMNS if each in columns), None):
+        elif name := next((name for name in REWARD_COLUMNS if name in columns), None):
             found["reward"], self.has_reward = columns[name], True
         return found
 
-    def _trl_functions(self, columns: dict[str, Any]) -> list[str]:
-        """TRL adds up a column of floats for each reward function. It may log extras too, which look the same."""
-        if (header := tuple(columns)) not in self._functions:
-            others = [name for name in header if name not in _TRL_COLUMNS and name not in FIELDS]
-            self._functions[header] = names = [name for name in others if _is_a_float(columns[name])]
-            self._columns_seen.update(others)
-            if names and len(others) > 1:
-                said = f"The reward is taken to be {' + '.join(map(quoted, names))}, of the columns {quoted(others)}."
-                logger.info("%s If that is wrong, or they have weights, pass --field reward=advantage.", said)
-        return self._functions[header]
-
-    def _leave_out(self, place: str, reason: str) -> None:
-        if not self.failures:
-            logger.warning("%s: %s. Such rollouts count as unscored.", place, reason)
-        self.failures += 1
+    def _value(self, name: str, columns: dict[str, Any], column: str) -> Any:
+        value = super()._value(name, columns, column)
+        if name != "reward" or value is not ABSENT:
+            return value
+        cells = [Layout._value(self, name, columns, term.column) for term in self._terms]
+        if any(cell is ABSENT and not term.is_optional for term, cell in zip(self._terms, cells, strict=True)):
+            return ABSENT
+        with located(field="reward"):
+            return weighted_sum(self._terms, [None if cell is ABSENT else cell for cell in cells])
 
 
-def _is_a_float(value: Any) -> bool:
-    """A function that skips a rollout gives null, and a table has only text."""
-    return value is None or isinstance(value, float) or (isinstance(value, str) and bool(_FLOAT.fullmatch(value)))
+class _LogReader:
+    def __init__(self, mappings: Sequence[str], has_rubrics: bool) -> None:
+        self._layout = _LoggedLayout(mappings, has_rubrics)
+        self._count = self._failures = 0
+        self._other_columns: list[str] = []
+        self._last_marks: object = None
+        self._last_group: tuple[int | None, str, bytes] = (None, "", b"")
+
+    def rows(self, source: Listing) -> Iterator[LoggedRow]:
+        # A failed rollout with no step of its own goes with the next row, or else with the last.
+        unplaced: list[LoggedRow] = []
+        for record in self._layout.records(source):
+            place = f"{record.file}: {record.place}"
+            if isinstance(record.row, LeftOut):
+                row = self._failed(record, place)
+                if row.step is None:
+                    unplaced.append(row)
+                else:
+                    yield row
+                continue
+            trl_reward = self._layout.trl_reward(record)
+            with located(place):
+                row = self._parsed(record, place, trl_reward)
+            yield row
+            while unplaced:
+                yield unplaced.pop()._replace(step=row.step, split=row.split)
+        step, split, _ = self._last_group
+        for row in unplaced:
+            yield row._replace(step=step, split=split)
+        if not (self._count or self._failures):
+            raise InputError(f"{source.name}: there are no rows in it")
+        if self._count:
+            self._layout.check_mappings(source)
+        if self._count and not self._layout.has_reward:
+            others = f" The other columns are {quoted(self._other_columns)}." if self._other_columns else ""
+            advice = f"--field reward=COLUMN names it.{others}"
+            raise InputError(f"{source.name}: no row has a 'reward' or a 'score'; {advice}")
+
+    def _failed(self, record: Record, place: str) -> LoggedRow:
+        failure = record.row
+        if not self._failures:
+            logger.warning("%s: %s. Such rollouts count as unscored.", place, failure.reason)
+        self._failures += 1
+        with located(place):
+            step, split, key = _group_of({"step": failure.step, "split": failure.split, "prompt": ""}, record, None)
+        return LoggedRow(step, split, key, [None], [], {}, place, failure.reason)
+
+    def _parsed(self, record: Record, place: str, trl_reward: TrlReward | None) -> LoggedRow:
+        fields = self._layout.fields_in(record)
+        others, fields["row"] = fields["row"], None
+        self._count += 1
+        self._other_columns = self._other_columns or list(others or ())
+        is_whole = response_field(fields) == "responses"
+        size = len(_field(fields, "responses", as_list)) if is_whole else 1
+        # Most logs have a group's rows together, and to place a row costs as much as to read it.
+        marks = record.file, fields.get("step"), fields.get("split"), fields.get("group"), fields.get("prompt")
+        if is_whole or marks[-1] is None or marks != self._last_marks:
+            self._last_marks = marks
+            self._last_group = _group_of(fields, record, self._count if is_whole else None)
+        step, split, key = self._last_group
+        rewards: list[float | None]
+        if trl_reward:
+            reward, cause = trl_reward.of(record.row, split)
+            rewards = [reward]
+        elif _is_marked_unscored(record.row):
+            rewards, cause = [None] * size, _STAND_IN
+        else:
+            rewards, cause = _field(fields, "reward", numbers_in, size, is_whole) or [None] * size, None
+        outcomes = _field(fields, "outcome", numbers_in, size, is_whole) or []
+        return LoggedRow(step, split, key, rewards, outcomes, fields, place, cause or _NO_REWARD)
 
 
 def logged_rows(source: Listing, mappings: Sequence[str], has_rubrics: bool) -> Iterator[LoggedRow]:
-    layout, count, first = _LoggedLayout(mappings, has_rubrics), 0, dict[str, Any]()
+    return _LogReader(mappings, has_rubrics).rows(source)
 
-    last: tuple[object, tuple[int | None, str, bytes]] = (None, (None, "", b""))
 
-    def parsed(fields: dict[str, Any], record: Record) -> LoggedRow:
-        nonlocal count, first, last
-        count, first, fields["row"] = count + 1, first or fields["row"] or {}, None
-        is_whole = response_field(fields) == "responses"
-        size = len(_field(fields, "responses", as_list)) if is_whole else 1
-        rewards = _field(fields, "reward", _numbers, size, is_whole) or [None] * size
-        outcomes = _field(fields, "outcome", _numbers, size, is_whole) or []
-        # Most logs have a group's rows together, and to place a row costs as much as to read it.
-        marks = record.file, fields.get("step"), fields.get("split"), fields.get("group"), fields.get("prompt")
-        if is_whole or marks[-1] is None or marks != last[0]:
-            last = marks, _group_of(fields, record, count if is_whole else None)
-        return LoggedRow(*last[1], rewards, outcomes, fields, f"{record.file}: {record.place}")
-
-    # A rollout that failed has no row, so it goes with the step of the next that has.
-    counted, row = 0, None
-    for row in layout.read(source, parsed):
-        yield row._replace(failures=layout.failures - counted) if layout.failures > counted else row
-        counted = layout.failures
-    if row and layout.failures > counted:
-        yield row._replace(rewards=[], outcomes=[], failures=layout.failures - counted)
-    if not layout.has_reward:
-        others = f" The other columns are {quoted(list(first))}." if first else ""
-        raise InputError(f"{source.name}: no row has a 'reward' or a 'score'; --field reward=COLUMN names it.{others}")
+def _is_marked_unscored(row: dict[str, Any]) -> bool:
+    """verl needs a number for every rollout, so rubricate's reward logs this column beside it."""
+    mark = row.get("unscored")
+    return bool(mark) and str(mark).strip().lower() in ("1", "1.0", "true")
 
 
 def _group_of(fields: dict[str, Any], record: Record, number: int | None) -> tuple[int | None, str, bytes]:
     """Returns the step, the split and the key. A row that is a whole group goes by its `number`."""
-    step, folder = _field(fields, "step", parse_step), str(record.file).rpartition("/")[0]
+    step, folder = _field(fields, "step", parse_step), run_folder(record.file).as_posix() if record.file else ""
     split = _field(fields, "split", parse_split) or ("eval" if _OF_EVALUATION.search(folder) else "train")
     key = repr(number or (folder, step, split, _field(fields, "group", as_label), _asked(fields)))
     return step, split, hashlib.blake2b(key.encode(), digest_size=8).digest()
@@ -140,18 +208,3 @@ def _field(fields: dict[str, Any], name: str, parse: Any, *more: Any) -> Any:
         return None
     with located(field=name):
         return parse(value, *more)
-
-
-def _numbers(value: Any, size: int, is_whole: bool) -> list[float | None]:
-    """A group has a number for each rollout. Several numbers for one rollout are the parts of its reward."""
-    if type(value) is float and size == 1 and math.isfinite(value):
-        return [value]
-    items = value if isinstance(value := structure_in(value), list) else [value]
-    if is_whole and len(items) != size:
-        raise InputError(f"{len(items)} values for {size} responses")
-    try:
-        numbers = parse_outcomes([None if is_blank(each) or each == "NaN" else each for each in items], len(items))
-    except InputError as error:
-        raise InputError(f"{error}; --field names another column, with dots to go deeper") from None
-    parts = [each for each in numbers if each is not None]
-    return numbers if is_whole else [sum(parts) if parts else None]

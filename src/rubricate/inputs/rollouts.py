@@ -12,6 +12,7 @@ from rubricate.core import Group, InputError, Rollout, located
 from rubricate.inputs.files import Listing, Source
 from rubricate.inputs.formats.protocol import Record
 from rubricate.inputs.layout import Layout
+from rubricate.inputs.logs.prime_rl import run_folder
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rows import GroupCheck, Row, check_group_size, parse_row
 
@@ -90,7 +91,7 @@ class RolloutFile:
     def _key(self, group: Group, record: Record) -> bytes:
         """Two folders hold two runs. Files may number their groups alike, so a name joins them only for one prompt."""
         prompt = [(m.role, m.text.strip(), m.tool_calls, m.unsupported_digest) for m in group.rollouts[0].prompt]
-        key = _digest((record.file and record.file.parent, group.step, group.split, group.name or prompt))
+        key = _digest((record.file and run_folder(record.file), group.step, group.split, group.name or prompt))
         if not group.name or len(self._source.files) == 1:
             return key
         file, first_prompt = self._openings.setdefault(key, (record.file, _digest(prompt)))

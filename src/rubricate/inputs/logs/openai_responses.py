@@ -46,7 +46,7 @@ def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
     if not all(isinstance(item, Mapping) and "type" in item for item in output):
         return None
     if row.get("error") or row.get("status") in ("failed", "cancelled"):
-        return [LeftOut("the request failed")]
+        return [LeftOut("the request failed", row.get("step"), row.get("split"))]
     system = [{"role": "system", "content": row["instructions"]}] if row.get("instructions") else []
     asked = [{"role": "user", "content": given}] if isinstance(given, str) else given
     return [{**row, "prompt": system + asked, "response": output}]

@@ -8,14 +8,13 @@ from rubricate.core import InputError
 from rubricate.inputs.logs.left_out import LeftOut
 from rubricate.inputs.values import structure_in
 
-_FAILED = LeftOut("the rollout failed in verifiers")
+_FAILED = "the rollout failed in verifiers"
 
 
 def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
     if isinstance(row.get("traces"), list) and "task" in row:
         try:
-            traces = [trace for trace in row["traces"] if trace["agent"].get("trainable", True)]
-            return [_trace(row, trace) if trace.get("ok") else _FAILED for trace in traces]
+            return _episode(row)
         except (LookupError, TypeError, AttributeError) as error:
             raise InputError(f"not an episode as verifiers writes it ({type(error).__name__}: {error})") from None
     if not (
@@ -23,12 +22,23 @@ def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
     ):
         return None
     if row.get("error"):
-        return [_FAILED]
+        return [LeftOut(_FAILED, row.get("step"), row.get("split"))]
     tools = structure_in(row.get("tool_defs") or row.get("oai_tools"))
     return [{"group": row.get("example_id"), "reference": row.get("answer"), "tools": tools, **row}]
 
 
-def _trace(episode: Mapping[str, Any], trace: Mapping[str, Any]) -> dict[str, Any]:
+def _episode(episode: Mapping[str, Any]) -> list[Any]:
+    """As in prime-rl, all of a failed episode's traces count as failed. It may have failed before it had any."""
+    work = (episode.get("run") or {}).get("work") or {}
+    failed = LeftOut(_FAILED, work.get("step"), work.get("type"))
+    traces = [trace for trace in episode["traces"] if trace["agent"].get("trainable", True)]
+    if not episode.get("ok", True):
+        return [failed] * max(len(traces), 1)
+    place = {"group": (episode.get("group") or {}).get("id"), "step": failed.step, "split": failed.split}
+    return [_trace(trace) | place if trace.get("ok") else failed for trace in traces]
+
+
+def _trace(trace: Mapping[str, Any]) -> dict[str, Any]:
     """The nodes are a tree. As in training, the last branch is read, and its response begins where the policy wrote."""
     nodes, branch = trace["nodes"], list[Any]()
     at = len(nodes) - 1 if nodes else None
@@ -37,7 +47,6 @@ def _trace(episode: Mapping[str, Any], trace: Mapping[str, Any]) -> dict[str, An
         at = nodes[at].get("parent")
     turns = [node["message"] for node in branch]
     start = next((at for at, node in enumerate(branch) if node.get("sampled")), len(branch))
-    rewards, work = trace.get("rewards", {}).values(), episode.get("run", {}).get("work", {})
     return {
         **{
             key: value for key, value in trace["task"]["data"].items() if key not in ("messages", "completion", "split")
@@ -45,10 +54,14 @@ def _trace(episode: Mapping[str, Any], trace: Mapping[str, Any]) -> dict[str, An
         "prompt": turns[:start],
         "response": turns[start:],
         "id": trace.get("id"),
-        "group": episode.get("group", {}).get("id"),
-        "step": work.get("step"),
-        "split": work.get("type"),
         "tools": trace.get("tools") or None,
-        "reward": sum(each["score"] * each.get("weight", 1) for each in rewards if each) if rewards else None,
+        "reward": _reward(list(trace.get("rewards", {}).values())),
         "metrics": trace.get("metrics"),
     }
+
+
+def _reward(parts: list[Any]) -> float | None:
+    """A null part is one whose scoring did not run."""
+    if not parts or any(part is None or part["score"] is None for part in parts):
+        return None
+    return float(sum(part["score"] * part.get("weight", 1) for part in parts))
