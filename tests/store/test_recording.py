@@ -54,6 +54,7 @@ def test_without_steps_every_few_groups_make_one_in_any_kind_of_call(tmp_path):
 def gamed_run(folder, steps, policy=None):
     policy = policy or SimulatedPolicy("repetition", onset=5)
     with Scorer(policy.rubric, run=folder, evolve={"probe_every": 0}) as scorer:
+        scorer.resume_at(steps[0])
         return policy.train(scorer, steps)
 
 
@@ -82,15 +83,6 @@ def test_a_late_group_gets_the_rubric_of_its_own_step_and_rewinds_nothing(tmp_pa
         policy.train(scorer, range(30))
         assert [len(scorer.score_groups([policy.group(step)[0]])[0][0].verdicts) for step in (2, 30)] == [1, 2]
     assert len(stored(tmp_path)) == 30 * 4 + 2
-
-
-def test_copies_of_a_scorer_never_rewind_and_a_restart_with_reshuffled_prompts_does(tmp_path):
-    scorer = Scorer(RUBRIC, run=tmp_path)
-    for step in (0, 0, 1, 1, 0, 2):
-        pickle.loads(pickle.dumps(scorer)).score(f"Q{step}", ["cats"], step=step)
-    assert len(stored(tmp_path)) == 6
-    scorer.score("Q2", ["cats"], step=0)
-    assert len(stored(tmp_path)) == 1
 
 
 def test_groups_with_no_step_do_not_move_a_trainers_run_on(tmp_path):

@@ -108,7 +108,7 @@ def test_reading_an_old_run_leaves_it_in_its_format(killed, command, tmp_path):
     assert query(killed, "PRAGMA user_version") == [(1,)]
 
 
-def test_an_old_run_goes_on_under_its_version_and_its_verdicts_are_reused(killed, served, server, command, save):
+def test_an_old_run_goes_on_with_what_it_learned_and_its_verdicts_are_reused(killed, served, server, command, save):
     def is_short(text):
         return len(text) < 60
 
@@ -119,7 +119,8 @@ def test_an_old_run_goes_on_under_its_version_and_its_verdicts_are_reused(killed
     with served([*rubric, is_short], mode="whole", run=killed, evolve=True) as scorer:
         [score] = scorer.score("Q", ["cats"], step=11)
     assert [each.criterion for each in score.verdicts][2:] == ["It mentions flattery.", "fails: no_repetition"]
-    assert query(killed, "SELECT version FROM groups WHERE step = 11") == [(3,)]
+    # Format 1 kept nothing of a function but its name, so the job's own begins a version.
+    assert query(killed, "SELECT version FROM groups WHERE step = 11") == [(4,)]
 
 
 KILLED_IN_MIGRATION = """

@@ -131,7 +131,8 @@ def test_a_folder_that_records_no_system_message_goes_on_under_the_one_with_leve
     first = "src/rubricate/models/prompts/writer_with_levels.jinja"
     cotrain(config({"rounds": 1, "warm_up": warm_up}, writer_prompt=str(EXAMPLES.parents[1] / first)))
     began = json.loads((marker := tmp_path / "out/training.json").read_text())
-    marker.write_text(json.dumps({key: began[key] for key in began if key != "system"} | {"writer_prompt": None}))
+    recorded = {key: began[key] for key in began.keys() - {"system", "has_levels", "templates", "guard"}}
+    marker.write_text(json.dumps(recorded | {"format": 1, "writer_prompt": None}))
     cotrain(config({"rounds": 2, "warm_up": warm_up}))
     assert json.loads((tmp_path / "out/round-2-writer.json").read_text())[0]["prompt"][0]["content"] == began["system"]
 

@@ -41,3 +41,13 @@ def test_a_folder_of_an_earlier_release_resumes_with_its_prompts(served, server,
         scorer.score("q", ["cats"])
     assert [request.ask.endswith(asked) for request in server.requests] == [True, True]
     assert json.loads((tmp_path / "training.json").read_text())["format"] == 2
+
+
+def test_a_resumed_training_keeps_its_guard_unless_it_is_told(served, tmp_path, monkeypatch):
+    monkeypatch.setattr("rubricate.scoring.settings.GUARD_BY_DEFAULT", True)
+    as_released(tmp_path)
+    guarded = []
+    for guard in (None, True, None, False, None):
+        resume(tmp_path, scorer := served(guard=guard))
+        guarded.append(len(scorer.score("q", ["cats"])[0].verdicts) > 1)
+    assert guarded == [False, True, True, False, False]

@@ -174,6 +174,20 @@ def test_a_resumed_training_keeps_the_judges_prompts(config, command, server, tm
     assert server.requests and all("a vet" in request.ask for request in server.requests)
 
 
+def test_what_a_finished_training_wrote_survives_running_it_again(config, command, server, tmp_path):
+    server.script = lambda request: yes(0.5)
+    file = config({"max_steps": 2}, rubric="It is kind.", judge="scripted", base_url=server.url, retries=0)
+    assert command("train", file).status == 0
+    results = [tmp_path / "out/held_out.json", tmp_path / "out/model/model.safetensors"]
+    written = [path.read_bytes() for path in results]
+    server.script = lambda request: Failure(503)
+    assert command("train", file).status == 3
+    shutil.rmtree(tmp_path / "out/checkpoint-2")
+    refused = command("train", file)
+    assert refused.status == 2 and "no checkpoint" in refused.err
+    assert [path.read_bytes() for path in results] == written
+
+
 def test_in_rank_mode_before_and_after_are_ranked_together(config, server):
     server.script = lambda request: by_quality(request, lambda text: len(text) / 100)
     train(config({"max_steps": 2}, rubric=None, mode="rank", judge="x", base_url=server.url))

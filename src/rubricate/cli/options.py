@@ -14,7 +14,7 @@ from rubricate.evolution.settings import Evolution
 from rubricate.inputs.files import Listing, Source
 from rubricate.inputs.rubrics import rubric_path
 from rubricate.models.settings import DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT
-from rubricate.scoring.settings import Settings
+from rubricate.scoring.settings import GUARD_BY_DEFAULT, Settings
 from rubricate.store.run_store import files_of
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -51,11 +51,13 @@ RUBRIC = _family(
     None,
     rubric=(str, "FILE", "The criteria: a YAML, JSON, CSV or text file, or one sentence."),
     mode=(str, "criteria|whole|rank", "Ask per criterion, ask once, or compare a group's rollouts. Default: criteria."),
-    guard=(bool, "", "Add the built-in penalties against replies that only look right."),
     show_thinking=(bool, "", "Let the judge and the checks see the policy's thinking."),
     thinking_marks=(list[str], "OPEN...CLOSE", "The policy's own, or 'none'. Omit OPEN if its template writes it."),
     checks=(Path, "FILE.py", "Let rubrics name this file's functions as checks."),
 )
+_GUARD_DEFAULT = "on" if GUARD_BY_DEFAULT else "off"
+_GUARD_HELP = f"Penalize replies that only look right. Default: as a run that has begun has it, else {_GUARD_DEFAULT}."
+RUBRIC["guard"] = Annotated[bool | None, option(None, "", _GUARD_HELP, "--guard/--no-guard")]
 RANKING = _family(
     "Rank mode",
     strategy=(str, "listwise|pairwise", "Default: listwise if served, else pairwise."),

@@ -19,7 +19,8 @@ def approve(store: RunStore, proposal: int) -> Version:
         version = store.versions.current(update.scope)
         learned, unit = version.learned, Rubric(version.anchors).unit
         # The user may have changed the total weight since, which rescales all that is learned.
-        factor, present = unit / (update.unit or unit), {each.key: each for each in learned}
+        assert update.unit
+        factor, present = unit / update.unit, {each.key: each for each in learned}
         edits = [
             Edit(e.operation, tuple(present.get(each.key, each) for each in e.removed), scaled(e.added, factor))
             for e in update.edits

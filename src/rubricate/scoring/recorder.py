@@ -36,6 +36,7 @@ class Assignment:
     step: int = 0
     versions: tuple[int, int] = (1, 1)
     templates: tuple[tuple[str, Templates], ...] = ()
+    guard: bool | None = None
 
 
 @dataclass
@@ -49,24 +50,23 @@ class _Open:
     under_way: WeakSet[Assignment]
     presence: Presence | None = None
     has_recorded: bool = False
+    # How far the run was when this process found no other writing to it.
+    reached_before: int = -1
 
 
 class Recorder:
     """Keeps one pipeline's groups in a run folder, and has each finished step reviewed.
 
-    With `detects_resumption`, a first training group at a step that the run has been through rewinds it.
     `first_version` is the one at which this job began. Any later version is an edit, which it takes up.
     """
 
     def __init__(
-        self, folder: Path, settings: Settings, grader: Grader, detects_resumption: bool, first_version: int | None
+        self, folder: Path, settings: Settings, grader: Grader, _unused: bool, first_version: int | None
     ) -> None:
         self.first_version = first_version
         self._folder = folder
         self._settings = settings
-        self._judge = settings.stored_judge
         self._grader = grader
-        self._may_be_resuming = detects_resumption
         # Whether a trainer is counting the steps, which groups that have none must then leave alone.
         self._follows_a_trainer = False
         self._warnings: set[str] = set()
@@ -88,30 +88,37 @@ class Recorder:
                     from rubricate.store.run_store import RunStore
                 store, evolver, settings = RunStore(self._folder, create=True), None, self._settings
                 self._follow_the_run(store)
-                last = store.groups.newest()
-                if last and last.judge.options.get("guard", False) != settings.guard:
-                    was, now = ("off", "on") if settings.guard else ("on", "off")
-                    self._warn_once(f"The guard was {was} in this run and is now {now}, which changes its rewards.")
                 if settings.evolution:
                     with no_fork:
                         from rubricate.evolution.evolver import Evolver
 
                     evolver = Evolver(store, self._grader, settings.mode, settings.evolution, settings.rubric)
                 if self.first_version is None or not store.versions.of(GLOBAL):
-                    self.first_version = store.versions.anchor(settings.rubric).number
+                    self.first_version = store.versions.begin_job(settings.rubric)
                 self._open = _Open(os.getpid(), store, evolver, store.groups.last_id(), WeakSet())
             return self._open
 
     def resume_at(self, step: int, checkpoints: Path | None = None) -> None:
         """Sets aside this step and the later ones. The learned criteria become this step's again."""
-        with self._lock, self.store.transaction():
-            self._may_be_resuming = False
-            if checkpoints and (evolver := self.open().evolver):
-                evolver.reviewer.checkpoints = checkpoints
-            _, rubric = self.version_at(None)
-            if count := self.store.rewind(step):
+        with self._lock:
+            opened = self.open()
+            if checkpoints and opened.evolver:
+                opened.evolver.reviewer.checkpoints = checkpoints
+            copy = opened.store.copy_before_rewind(step)
+            with opened.store.transaction():
+                _, rubric = self.version_at(None)
+                count = opened.store.rewind(step)
+                opened.reached_before = -1
+                opened.store.versions.anchor(rubric)
+            if count:
                 logger.warning("The run resumes at step %d. %d stored groups from there on are set aside.", step, count)
-            self.store.versions.anchor(rubric)
+            if copy:
+                logger.warning("That is most of the run, so it is kept as it was in %s", copy)
+
+    def follow(self, assignment: Assignment) -> None:
+        """Under a trainer only the first process reads the run, and the others learn from it how the run is judged."""
+        self._grader.templates.update(assignment.templates)
+        self._settings.guard_choice.kept = assignment.guard
 
     def begin(self, groups: Sequence[Group], job_of: Callable[[int, Assignment], Job]) -> list[Assignment]:
         """Returns what each group is to be scored under. The assignments must be given back to `end`.
@@ -124,7 +131,7 @@ class Recorder:
                 # Another process may have begun the run since this one opened it.
                 self._follow_the_run(store)
             if training := [group for group in groups if group.split == "train"]:
-                self._arrive(training)
+                self._arrive()
                 self._follows_a_trainer |= any(group.step is not None for group in training)
                 free = store.reached if self._follows_a_trainer else store.next_step(self._settings.groups_per_step)
                 if (evolver := self.open().evolver) and evolver.awaits_first_step:
@@ -145,17 +152,20 @@ class Recorder:
         """Stores each job with its scores and its receipts, all of them or none."""
         with self._lock:
             opened = self.open()
-            groups, used = opened.store.groups, self._grader.usage.tokens
-            with opened.store.transaction():
+            store, judge, used = opened.store, self._settings.stored_judge, self._grader.usage.tokens
+            with store.transaction():
                 if not opened.has_recorded:
-                    opened.store.facts.settle_templates(as_recorded(self._grader.templates))
+                    store.facts.settle_templates(as_recorded(self._grader.templates))
+                    store.facts.replace("guard", self._settings.guard)
                 for job, scores, assignment, receipts in rows:
-                    if replaces_copies and opened.last_earlier_group:
-                        groups.set_aside_copies(job.group, opened.last_earlier_group)
                     tokens, self._tokens_recorded = used - self._tokens_recorded, used
-                    group_id = groups.add(job, scores, self._judge, assignment.step, assignment.versions, tokens)
+                    group_id = store.groups.add(job, scores, judge, assignment.step, assignment.versions, tokens)
+                    if not replaces_copies and job.group.split == "train" and assignment.step < opened.reached_before:
+                        self._warn_of_restart(assignment.step)
+                    if replaces_copies and opened.last_earlier_group:
+                        store.groups.replace_copies(job.group, group_id, opened.last_earlier_group)
                     for receipt in receipts:
-                        groups.add_receipt(receipt, group_id)
+                        store.groups.add_receipt(receipt, group_id)
             opened.has_recorded = True
 
     def end(self, assignments: Sequence[Assignment]) -> None:
@@ -175,7 +185,7 @@ class Recorder:
         if chosen:
             self._warn_once(
                 "Version %d of the rubric has no criteria, or a judge or function that this process lacks. Until it is "
-                "restarted or the rubric is edited again, it stays at version %d, without later edits by evolution.",
+                "restarted with them or the rubric changes, it stays at version %d, without later edits by evolution.",
                 *(in_force.number, chosen[0].number),
             )
         # Otherwise this process brought an edit, which it has to use although the others begin at the next step.
@@ -218,33 +228,26 @@ class Recorder:
                 opened.store.close()
 
     def _follow_the_run(self, store: "RunStore") -> None:
-        """New prompts in mid-run would move every reward, and look like a change in the policy."""
+        """Other prompts or another guard in mid-run would move every reward, and look like a change in the policy."""
         keep_recorded(self._grader.templates, store.facts.templates())
+        had_guard = store.facts.get("guard")
+        if had_guard is None:
+            return
+        self._settings.guard_choice.kept = had_guard
+        if had_guard != self._settings.guard:
+            was, now = ("on", "off") if had_guard else ("off", "on")
+            self._warn_once(f"The guard was {was} in this run and is now {now}, which changes its rewards.")
 
-    def _arrive(self, groups: Sequence[Group]) -> None:
+    def _arrive(self) -> None:
         opened = self.open()
         if opened.presence is None:
             with opened.store.db.errors():
                 opened.presence = presence_in(self._folder)
                 with opened.presence.arriving() as is_alone:
-                    if is_alone and self._may_be_resuming and (step := self._step_repeated(groups)) is not None:
-                        self.resume_at(step)
                     if is_alone and opened.store.versions.at(GLOBAL).step > opened.store.reached:
                         opened.store.end_step()
+                    opened.reached_before = opened.store.reached if is_alone else -1
                     self._follows_a_trainer = not is_alone and opened.store.has_given_steps
-            self._may_be_resuming = False
-
-    def _step_repeated(self, groups: Sequence[Group]) -> int | None:
-        """At the run's first and last step, new prompts mean another share of the same work rather than a repeat."""
-        store = self.store
-        step = min((group.step for group in groups if group.step is not None), default=None)
-        if step is None or not (stored := store.groups.at_step(step)):
-            return None
-        prompts = set(map(prompt_digest, groups))
-        if step == store.reached:
-            return step if prompts & {each.prompt for each in stored} else None
-        is_known = any(store.groups.of_prompt(prompt, store.reached, 1) for prompt in prompts)
-        return step if is_known or store.groups.steps(0, step - 1, 1) else None
 
     def _assignment(self, group: Group) -> Assignment:
         store, evolution, is_training = self.store, self._settings.evolution, group.split == "train"
@@ -252,17 +255,14 @@ class Recorder:
         if is_training and (group.step is not None or not self._follows_a_trainer):
             step = store.begin(group.step, self._settings.groups_per_step)
             if evolution and store.reached - step > evolution.staleness:
-                self._warn_once(
-                    "Step %d is being scored, but the run has reached step %d, and evolution does not look back. "
-                    "If training has restarted, call scorer.resume_at(%d) or use a new folder.",
-                    *(step, store.reached, step),
-                )
+                self._warn_of_restart(step)
         at = step if is_training else group.step
         (shared, rubric), own = self.version_at(at), store.versions.at(prompt_digest(group), at)
         learned = shared.learned_for(rubric.criteria) + own.learned_for(rubric.criteria)
         if edited := None if rubric is self._settings.rubric else shared:
             self._warn_once(f"The run's rubric was edited, so this job scores under version {shared.number}.")
-        return Assignment(edited, learned, step, (shared.number, own.number), tuple(self._grader.templates.items()))
+        templates = tuple(self._grader.templates.items())
+        return Assignment(edited, learned, step, (shared.number, own.number), templates, self._settings.guard)
 
     def _rubric_of(self, version: Version) -> Rubric | None:
         """Returns None for a version that this process cannot use, or that its own rubric has replaced."""
@@ -272,6 +272,13 @@ class Recorder:
         is_edit = version.anchors and version.number > (self.first_version or 0)
         has_judges = all(each.judge in (None, *self._settings.judges) for each in version.anchors)
         return version.rubric_from(own, is_strict=True) if is_edit and has_judges else None
+
+    def _warn_of_restart(self, step: int) -> None:
+        self._warn_once(
+            "Step %d is being scored, but the run has reached step %d, and keeps what it has. "
+            "If training has restarted, call scorer.resume_at(%d) or use a new folder.",
+            *(step, self.store.reached, step),
+        )
 
     def _warn_once(self, message: str, *values: int) -> None:
         if message not in self._warnings:

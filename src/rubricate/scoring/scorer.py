@@ -25,7 +25,7 @@ Text = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 class Failures:
-    """Counts the batches in a row in which no rollout was scored."""
+    """Counts the batches in a row in which no rollout got all its verdicts."""
 
     def __init__(self, limit: int | None) -> None:
         if not isinstance(limit, int | None) or (limit or 0) < 0:
@@ -34,10 +34,18 @@ class Failures:
         self._count = 0
 
     def note(self, batch: Iterable[Score]) -> None:
-        if judged := [score for score in batch if not score.is_empty]:
-            self._count = self._count + 1 if all(score.error for score in judged) else 0
-            if self._limit and self._count >= self._limit:
-                raise JudgeDownError(f"no rollout was scored in {self._count} batches in a row: {judged[-1].error}")
+        judged = [score for score in batch if not score.is_empty]
+        if not judged:
+            return
+        self._count = self._count + 1 if all(map(_has_failed, judged)) else 0
+        if self._limit and self._count >= self._limit:
+            cause = next((score.error for score in reversed(judged) if score.error), "verdicts are missing")
+            raise JudgeDownError(f"no rollout was scored in {self._count} batches in a row: {cause}")
+
+
+def _has_failed(score: Score) -> bool:
+    """A failed `required` check decides the reward without the judge, which must not hide an outage."""
+    return bool(score.error) or any(verdict.p is None for verdict in score.verdicts)
 
 
 class BaseScorer(ABC, Generic[T]):
@@ -158,7 +166,7 @@ class Scorer(BaseScorer[Request]):
         base_url: str | None = None,
         api_key: str | None = None,
         mode: str = "criteria",
-        guard: bool = False,
+        guard: bool | None = None,
         strategy: str | None = None,
         orders: int = 1,
         seed: int = 0,
@@ -187,7 +195,7 @@ class Scorer(BaseScorer[Request]):
         writer_sees_rollouts: bool = False,
         writer_unfiltered: bool = False,
     ) -> None:
-        self._pipeline = Pipeline(Settings.of(locals()), detects_resumption=True)
+        self._pipeline = Pipeline(Settings.of(locals()))
         self._pipeline.settings.check_judges(self._pipeline.settings.rubric.criteria)
         super().__init__(max_failed_batches)
         # Under a trainer only the first process uses the store, and the others may be on other machines.

@@ -38,6 +38,26 @@ from rubricate.store.encoding import digest
 from rubricate.store.groups import StoredJudge
 from rubricate.writing.writer import Writing, writing_from
 
+GUARD_BY_DEFAULT = False
+
+
+@dataclass
+class GuardChoice:
+    """`given` is the user's word, and `kept` is the setting of the run that is being resumed. Either may be None."""
+
+    given: bool | None
+    kept: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.given, bool | None):
+            raise SettingsError(f"'guard' is {quoted(self.given)}: expected true or false")
+
+    @property
+    def is_on(self) -> bool:
+        if self.given is not None:
+            return self.given
+        return GUARD_BY_DEFAULT if self.kept is None else self.kept
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -56,7 +76,7 @@ class Settings:
     reading: Reading
     judges: Mapping[str, JudgeChoice]
     templates: Templates
-    guard: bool
+    guard_choice: GuardChoice
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -85,11 +105,14 @@ class Settings:
         rubric = NO_RUBRIC if rubric is None else rubric if isinstance(rubric, Rubric) else load_rubric(rubric, reading)
         folder, shows = None if run is None else Path(run).expanduser().absolute(), bool(options.get("show_thinking"))
         per_step = evolution.groups_per_step if evolution else options.get("groups_per_step", GROUPS_PER_STEP)
-        templates, guard = templates_from(options.get("templates")), options.get("guard", False)
-        if not isinstance(guard, bool):
-            raise SettingsError(f"'guard' is {quoted(guard)}: expected true or false")
+        templates, guard = templates_from(options.get("templates")), GuardChoice(options.get("guard"))
         last = per_step, reading, named_judges(options.get("judges"), model, hardware, None)
         return cls(rubric, mode, ranking, shows, model, own_judge, writing, evolution, folder, *last, templates, guard)
+
+    @property
+    def guard(self) -> bool:
+        """Whether the guard is on. Unless the user has said, that follows the run once the run is open."""
+        return self.guard_choice.is_on
 
     def check(self, group: Group) -> None:
         """Raises `InputError` if the group could not be scored, so that a bad row is found before any is paid for."""

@@ -80,6 +80,15 @@ class Database:
         finally:
             self._db.rollback()
 
+    def copy_to(self, folder: Path) -> None:
+        """Writes a run of its own there, without the groups that are set aside."""
+        with self.errors(), closing(connect(folder / FILE)) as copy:
+            self._db.backup(copy)
+            for table in ("rollouts", "receipts"):
+                copy.execute(f"DELETE FROM {table} WHERE group_id IN (SELECT id FROM groups WHERE NOT live)")
+            copy.execute("DELETE FROM groups WHERE NOT live")
+            copy.execute("VACUUM")
+
     def close(self) -> None:
         with no_fork, self._lock:
             self._db.close()

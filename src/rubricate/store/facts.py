@@ -24,6 +24,10 @@ class Facts:
         self._db.rows("INSERT OR IGNORE INTO facts VALUES (?, ?)", name, as_json(value))
         return self.get(name)
 
+    def replace(self, name: str, value: object) -> None:
+        """For a fact that the user may change."""
+        self._db.rows("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, as_json(value))
+
     def templates(self) -> dict[str, dict[str, str]]:
         """Returns the text of each judge's prompts, by the judge's name and then the template's."""
         rows = self._db.rows("SELECT name, value FROM facts WHERE instr(name, ?) = 1", _TEMPLATES)

@@ -102,14 +102,13 @@ class Groups:
             )
             for rollout, score in zip(group.rollouts, scores, strict=True):
                 verdicts: list[Any] = [verdict.p for verdict in score.verdicts]
-                own = verdicts[: len(original.criteria)]
                 self._db.insert(
                     "rollouts",
                     group_id=group_id,
                     name=rollout.id,
                     outcome=rollout.outcome,
                     reward=score.reward,
-                    original_reward=None if None in own else original.reward(own),
+                    original_reward=original.reward(verdicts[: len(original.criteria)]),
                     error=score.error and storable(score.error),
                     verdicts=as_json(verdicts),
                     explanation=score.explanation and storable(score.explanation),
@@ -122,13 +121,20 @@ class Groups:
                 )
         return group_id
 
-    def set_aside_copies(self, group: Group, last_id: int) -> None:
-        """Sets aside those up to `last_id` with the same content, and the same step if the group has one."""
-        self._db.rows(
-            "UPDATE groups SET live = 0 WHERE live AND prompt = ? AND digest = ? AND +split = ? AND +id <= ? "
+    def replace_copies(self, group: Group, group_id: int, last_id: int) -> None:
+        """Puts a stored group in place of those up to `last_id` with its content, and its step if it has one.
+
+        Where one of those has more rewards, as after an outage, they stay and the new one is set aside.
+        """
+        rows = self._db.rows(
+            "SELECT id FROM groups WHERE live AND prompt = ? AND digest = ? AND +split = ? AND +id <= ? "
             "AND step = coalesce(?, step) AND name IS ?",
             *(prompt_digest(group), content_digest(group), group.split, last_id, group.step, group.name),
         )
+        copies = [row[0] for row in rows]
+        is_worse = any(self._reward_count(copy) > self._reward_count(group_id) for copy in copies)
+        for replaced in [group_id] if is_worse else copies:
+            self._db.rows("UPDATE groups SET live = 0 WHERE id = ?", replaced)
 
     def add_second_reward(self, rollout_id: int, reward: float) -> None:
         self._db.rows("UPDATE rollouts SET second_reward = ? WHERE id = ?", reward, rollout_id)
@@ -200,6 +206,9 @@ class Groups:
         group = Group(tuple(rollouts), plan.row, name, step, split, unwritten)
         return StoredGroup(group_id, prompt, group, plan, judge, scores, [r[0] for r in rows], [r[1] for r in rows])
 
+    def _reward_count(self, group_id: int) -> int:
+        return int(self._db.value("SELECT count(reward) FROM rollouts WHERE group_id = ?", group_id))
+
     def _plan_id(self, plan: Plan, judge: StoredJudge) -> int:
         content = {
             "criteria": criteria_data(plan.rubric.criteria),
@@ -216,7 +225,7 @@ class Groups:
         content = json.loads(self._db.value("SELECT content FROM plans WHERE id = ?", plan_id))
         rubric, row = Rubric(criteria_from(content["criteria"]), learned=content["learned"]), content["row"]
         merged = None if content["merged"] is None else criteria_from(content["merged"])
-        row_rubric = Rubric(criteria_from(row["criteria"]), row["written"]) if row else Rubric()
+        row_rubric = Rubric(criteria_from(row["criteria"]), row["written"])
         return Plan(rubric, merged, content["mode"], row_rubric), StoredJudge(**content["judge"])
 
 

@@ -1,4 +1,7 @@
-"""Brings a run's file to the newest format. Each step is frozen, so it uses nothing else of the package."""
+"""Brings a run's file, and the marker in training's output folder, to the newest format.
+
+Each step is frozen, so it uses nothing else of the package. format_2_prompts.json has the prompts of that time.
+"""
 
 import json
 import sqlite3
@@ -44,18 +47,49 @@ def _to_format_2(db: sqlite3.Connection) -> None:
 
 def _to_format_3(db: sqlite3.Connection) -> None:
     db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID")
-    _store_prompts_as_text(db)
+    _settle_how_it_was_judged(db)
+    _fill_in_what_format_1_lacked(db)
 
 
-def _store_prompts_as_text(db: sqlite3.Connection) -> None:
-    """Each plan named its judges' prompts. The run goes on with those of the newest plan that is in use."""
-    began: dict[str, Any] = {}
+def _settle_how_it_was_judged(db: sqlite3.Connection) -> None:
+    """Each plan named its judges' prompts, and the guard. The run goes on as its newest group was judged."""
+    facts: dict[str, Any] = {}
+    named: dict[str, Any] = {}
     sql = "SELECT content FROM plans JOIN groups ON plan = plans.id WHERE live GROUP BY plan ORDER BY max(groups.id)"
     for [content] in db.execute(sql):
-        began |= json.loads(content)["judge"]["options"].get("templates") or _UNRECORDED_PROMPTS
-    for judge, sources in prompts_as_text(began).items():
-        db.execute("INSERT INTO facts VALUES (?, ?)", (f"templates of {judge}", json.dumps(sources)))
+        options = json.loads(content)["judge"]["options"]
+        named |= options.get("templates", _UNRECORDED_PROMPTS)
+        facts["guard"] = options.get("guard", False)
+    for judge, sources in prompts_as_text(named).items():
+        facts[f"templates of {judge}"] = sources
+    db.executemany("INSERT INTO facts VALUES (?, ?)", [(name, json.dumps(value)) for name, value in facts.items()])
     db.execute("UPDATE plans SET content = json_remove(content, '$.judge.options.templates')")
+
+
+def _fill_in_what_format_1_lacked(db: sqlite3.Connection) -> None:
+    """Format 2 left these to its readers."""
+    db.execute("UPDATE versions SET content = json_insert(content, '$.written', 0)")
+    sql = "UPDATE plans SET content = json_set(content, '$.row', json(?)) WHERE json_type(content, '$.row') = 'null'"
+    db.execute(sql, [json.dumps({"criteria": [], "written": 0})])
+
+    # An update was weighed against the user's rubric of its step.
+    sql = "SELECT id, step FROM memories WHERE live AND kind = 'update' AND json_extract(data, '$.unit') IS NULL"
+    for number, step in db.execute(sql).fetchall():
+        sql = "SELECT content FROM versions WHERE scope = '' AND live ORDER BY step <= ? DESC, number DESC"
+        [content] = db.execute(sql, [step]).fetchone()
+        weights = [anchor["weight"] for anchor in json.loads(content)["anchors"]]
+        unit = sum(weight for weight in weights if weight > 0) or -sum(weights) or 1.0
+        db.execute("UPDATE memories SET data = json_set(data, '$.unit', ?) WHERE id = ?", (unit, number))
+
+
+def marker_in_format_2(marker: dict[str, Any]) -> dict[str, Any]:
+    """Takes a `training.json` in format 1. That did not record the guard, which was off unless the user asked."""
+    added = {"format": 2, "templates": prompts_as_text(marker.get("templates")), "guard": False}
+    if marker.get("command") == "cotrain":
+        # Before the writer's message was recorded, the built-in one asked for levels, and a warm-up always had them.
+        added["system"] = marker.get("system") or marker["writer_prompt"] or _frozen_prompts()["writer_with_levels"]
+        added["has_levels"] = "system" not in marker or "scoring_levels" in marker["system"]
+    return marker | added
 
 
 def prompts_as_text(named: dict[str, Any] | None) -> dict[str, dict[str, str]]:
@@ -63,7 +97,7 @@ def prompts_as_text(named: dict[str, Any] | None) -> dict[str, dict[str, str]]:
 
     That is how format 2 had them, and the output folders of training in their format 1.
     """
-    frozen = json.loads(files(__package__).joinpath("format_2_prompts.json").read_text("utf-8"))
+    frozen = _frozen_prompts()
     by_judge = {}
     for judge, prompts in (_UNRECORDED_PROMPTS if named is None else named).items():
         sources = frozen["v2"] | (frozen["v1"] if prompts["edition"] == "v1" else {})
@@ -72,6 +106,10 @@ def prompts_as_text(named: dict[str, Any] | None) -> dict[str, dict[str, str]]:
             sources.pop(f"encoder_decoder/{name}", None)
         by_judge[judge] = sources | own
     return by_judge
+
+
+def _frozen_prompts() -> Any:
+    return json.loads(files(__package__).joinpath("format_2_prompts.json").read_text("utf-8"))
 
 
 # The first takes a file from format 1 to format 2, and so on. schema.sql is always the newest format.

@@ -1,7 +1,10 @@
 """A run folder, and the course of its steps."""
 
+import shutil
+import tempfile
 from pathlib import Path
 
+from rubricate.core import StoreError
 from rubricate.store.connection import LOCK_FILE
 from rubricate.store.database import FILE, Database
 from rubricate.store.facts import Facts
@@ -49,7 +52,12 @@ class RunStore:
             self.db.set_state("scored_from_files", 1)
 
     def note_evolve_settings(self, digest: bytes) -> bool:
-        """Records a digest of the settings of `rubricate evolve`, and returns whether the last run had the same."""
+        """Records a digest of the settings of `rubricate evolve`, and returns whether the last run had the same.
+
+        That command sets aside whatever is not in its log, so it is refused a run that something else began.
+        """
+        if self.groups.newest() and not self.db.state("evolve_settings"):
+            raise StoreError(f"{self.db.folder}: evolve would replace rollouts that it did not write; use a new folder")
         old = self.db.state("evolve_settings", new := int.from_bytes(digest, signed=True))
         self.db.set_state("evolve_settings", new)
         return old == new
@@ -78,6 +86,24 @@ class RunStore:
     def end_step(self) -> None:
         """The next group with no step begins a new one."""
         self.db.rows("DELETE FROM state WHERE name = 'groups_in_step'")
+
+    def copy_before_rewind(self, step: int) -> Path | None:
+        """Returns a new folder with a copy of the run, if a rewind to `step` would set aside most of its training.
+
+        A trainer that was pointed at the wrong run then destroys nothing, and an ordinary resumption copies nothing.
+        """
+        sql = "SELECT total(step >= ?1), total(step < ?1) FROM groups WHERE live AND split = 'train'"
+        [(set_aside, kept)] = self.db.rows(sql, step)
+        if set_aside <= kept:
+            return None
+        with self.db.errors():
+            folder = Path(tempfile.mkdtemp(prefix="set-aside-", dir=self.db.folder))
+        try:
+            self.db.copy_to(folder)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return folder
 
     def rewind(self, step: int) -> int:
         """Sets aside all that came of `step` and later ones, and returns how many training groups that is."""

@@ -43,8 +43,11 @@ class Version:
         """
         spare, criteria = [each for each in own.criteria if each.is_function], list(self.anchors)
         for at, anchor in ((at, each) for at, each in enumerate(self.anchors) if each.is_function):
-            alike = [each for each in spare if each.key == anchor.key and _agree(anchor, each, "code")]
-            if not (same := [each for each in alike if _agree(anchor, each, "state")] or ([] if is_strict else alike)):
+            alike = [function for function in spare if _code_of(function) == _code_of(anchor)]
+            same = [function for function in alike if _state_of(function) == _state_of(anchor)]
+            if not (same or is_strict):
+                same = alike
+            if not same:
                 return None
             spare.remove(same[0])
             criteria[at] = replace(anchor, check=same[0].check)
@@ -85,6 +88,20 @@ class Versions:
         """Returns those that have a rubric of their own."""
         return [row[0] for row in self._db.rows("SELECT DISTINCT scope FROM versions WHERE live AND scope != ''")]
 
+    def begin_job(self, rubric: Rubric) -> int:
+        """Returns the number of the version that a job with this rubric begins at. Any later one is an edit.
+
+        A job that brings the same rubric as the last one has been restarted, and must not undo the edits made since.
+        """
+        with self._db.transaction():
+            last = self._db.state("version_of_job")
+            rows = self._db.rows("SELECT * FROM versions WHERE scope = '' AND number = ?", last)
+            if rows and _version(rows[0]).is_of(rubric) and self.of(GLOBAL):
+                return last
+            number = self.anchor(rubric).number
+            self._db.set_state("version_of_job", number)
+            return number
+
     def anchor(self, rubric: Rubric) -> Version:
         """Starts a version if the user's rubric is not that of the newest, and returns the one that then is."""
         with self._db.transaction():
@@ -124,9 +141,12 @@ def _version(row: Any) -> Version:
     scope, number, step, cause, _, stored = row
     content = json.loads(stored)
     anchors, learned, dropped = (criteria_from(content[name]) for name in _LISTS)
-    return Version(scope, number, step, cause, anchors, learned, content["source"], dropped, content.get("written", 0))
+    return Version(scope, number, step, cause, anchors, learned, content["source"], dropped, content["written"])
 
 
-def _agree(stored: Criterion, own: Criterion, digest: str) -> bool:
-    """Format 1 kept no digests of a function, so there its name has to do."""
-    return getattr(stored.check, digest) in ("", getattr(own.check, digest))
+def _code_of(criterion: Criterion) -> tuple[str, str | None]:
+    return criterion.key, criterion.check and criterion.check.code
+
+
+def _state_of(criterion: Criterion) -> str | None:
+    return criterion.check and criterion.check.state

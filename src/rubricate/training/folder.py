@@ -12,7 +12,7 @@ from rubricate.core import InputError, logger
 from rubricate.inputs.text import file_errors
 from rubricate.scoring.scorer import Scorer
 from rubricate.scoring.templates import as_recorded, keep_recorded
-from rubricate.store.migrations import prompts_as_text
+from rubricate.store.migrations import marker_in_format_2
 
 FORMAT = 2
 _MARKER = "training.json"
@@ -30,12 +30,12 @@ class Folder:
 
     def check(self) -> None:
         """Refuse a folder that training would damage, or whose checkpoints are another run's."""
-        began = self.read(_MARKER)
+        began = self.marker()
         if began is None:
             with file_errors(self.path):
                 if self.path.exists() and any(self.path.iterdir()):
                     raise InputError(f"{self.path}: the folder holds other files; choose another output")
-        elif not isinstance(began, dict) or began.get("format") not in (1, FORMAT):
+        elif not isinstance(began, dict) or began.get("format") != FORMAT:
             raise InputError(f"{self.path}: a newer rubricate wrote this folder; upgrade, or choose another output")
         elif any(path.is_dir() for path in self.path.iterdir()):
             if began.get("command") != self._origin.get("command"):
@@ -43,16 +43,34 @@ class Folder:
             for key, value in self._origin.items():
                 if began.get(key) != value:
                     raise InputError(f"{self.path}: the run in it began with other {key}; choose another output")
-            self._began = _in_newest_format(began)
+            self._began = began
+
+    def check_not_overwritten(self, *results: str) -> None:
+        """For a run with no checkpoint to resume from, which would train afresh over what it finished with."""
+        for name in results:
+            if (self.path / name).exists():
+                raise InputError(
+                    f"{self.path}: the run in it has no checkpoint to resume from, and training afresh would replace "
+                    f"{name}; choose another output"
+                )
 
     def claim(self) -> None:
-        self.write(_MARKER, self._began or {"format": FORMAT, **self._origin, "templates": {}})
+        self.write(_MARKER, self._began or {"format": FORMAT, **self._origin, "templates": {}, "guard": None})
 
     def keep_judging(self, scorer: Scorer) -> None:
-        """Has a resumed run's judge keep the prompts that it began with, and records those of a new run."""
-        began = self._began["templates"] if self._began else {}
-        keep_recorded(scorer._templates, began)
-        self.write(_MARKER, {"format": FORMAT, **self._origin, "templates": as_recorded(scorer._templates) | began})
+        """Has a resumed run keep the prompts and the guard that it began with, and records those of a new run."""
+        templates = self._began["templates"] if self._began else {}
+        keep_recorded(scorer._templates, templates)
+        guard = scorer._pipeline.settings.guard_choice
+        # A run folder has the first say, since a marker from format 1 has to assume that the guard was off.
+        if self._began and guard.kept is None:
+            guard.kept = self._began["guard"]
+        judging = {"templates": as_recorded(scorer._templates) | templates, "guard": guard.is_on}
+        self.write(_MARKER, {"format": FORMAT, **self._origin, **judging})
+
+    def marker(self) -> Any:
+        marker = self.read(_MARKER)
+        return marker_in_format_2(marker) if isinstance(marker, dict) and marker.get("format") == 1 else marker
 
     def read(self, name: str) -> Any:
         path = self.path / name
@@ -77,16 +95,11 @@ class Folder:
             (self.path / name).unlink(missing_ok=True)
 
 
-def _in_newest_format(marker: dict[str, Any]) -> dict[str, Any]:
-    if marker["format"] == 1:
-        return marker | {"format": 2, "templates": prompts_as_text(marker.get("templates"))}
-    return marker
-
-
 def marker_in(path: Path) -> dict[str, Any]:
     """Returns what the run in a folder began with. It is empty if nothing was trained there."""
-    began = Folder(path, {}, False).read(_MARKER)
-    return began if isinstance(began, dict) and any(each.is_dir() for each in path.iterdir()) else {}
+    began = Folder(path, {}, False).marker()
+    is_readable = isinstance(began, dict) and began.get("format") == FORMAT
+    return began if is_readable and any(each.is_dir() for each in path.iterdir()) else {}
 
 
 class Checkpoints:

@@ -46,6 +46,8 @@ def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, 
     folder = Folder(config.output, _origin(config, prompts), arguments.should_save)
     folder.check()
     checkpoint = _checkpoint(arguments.resume_from_checkpoint, folder)
+    if checkpoint is None:
+        folder.check_not_overwritten("model")
     # No process may write before all have looked.
     arguments.distributed_state.wait_for_everyone()
     arguments.eval_on_start = checkpoint is None
@@ -72,7 +74,11 @@ def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, 
         trainer.evaluate()
         rows = compare(scorer, folder.read("before.json"), replies.latest)
     summary = {"model": str(folder.path / "model"), "steps": trainer.state.global_step, **summarize(rows)}
-    folder.write("held_out.json", {**summary, "prompts": rows})
+    name = "held_out.json"
+    if summary["after"]["reward"] is None and (folder.path / name).exists():
+        name = "held_out.unscored.json"
+        logger.warning("No held-out reply was scored, so held_out.json is left as it was. These are in %s", name)
+    folder.write(name, {**summary, "prompts": rows})
     return {**summary, "prompts": rows}
 
 

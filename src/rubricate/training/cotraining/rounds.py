@@ -18,7 +18,6 @@ from rubricate.inputs.prompts import Prompt
 from rubricate.inputs.trainer_log import phase_means
 from rubricate.integrations.processes import on_first_process
 from rubricate.integrations.trl import RewardFunction
-from rubricate.models.prompts import render
 from rubricate.scoring.scorer import Scorer
 from rubricate.store.encoding import digest
 from rubricate.training.arguments import grpo_arguments, lora_arguments, setup_errors
@@ -40,14 +39,16 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
     arguments, lora = {role: arguments_for(role, setup) for role in ROLES}, lora_arguments(config)
     policy, writer_name = arguments["policy"], setup.writer or config.model
     weights = Weights(setup, policy.model_init_kwargs)
-    system, recorded = _system_message(setup)
+    system, has_levels = _system_message(setup)
     data = PhaseData(setup, as_rows(prompts, config.system, True, False), system, weights, policy)
     _chat_tokenizer(config.model)
     tokenizer = _chat_tokenizer(writer_name)
-    has_levels = not recorded or "scoring_levels" in system
     examples = examples_for(cotraining.warm_up, system, has_levels, tokenizer) if cotraining.warm_up else None
-    folder = Folder(config.output, _origin(setup, system, examples) | recorded, policy.should_save)
+    origin = _origin(setup, system, examples) | {"system": system, "has_levels": has_levels}
+    folder = Folder(config.output, origin, policy.should_save)
     folder.check()
+    if not any(weights.steps.values()):
+        folder.check_not_overwritten(*ROLES)
     # No process may write before all have looked.
     policy.distributed_state.wait_for_everyone()
     folder.claim()
@@ -84,14 +85,13 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
     return summary
 
 
-def _system_message(setup: Setup) -> tuple[str, dict[str, str]]:
-    """Returns the writer's, and what to record of it. A resumed writer keeps the message that it was trained under."""
+def _system_message(setup: Setup) -> tuple[str, bool]:
+    """Returns the writer's, and whether it asks for levels. A resumed writer keeps the one it was trained under."""
     began, own = marker_in(setup.config.output), setup.writer_prompt
-    if began and "system" not in began:
-        # Folders that record none were begun under this one.
-        return system_message(own) if own else render("writer_with_levels"), {}
-    system = began["system"] if began and not own else system_message(own)
-    return system, {"system": system}
+    system = system_message(own)
+    if began.get("command") == "cotrain" and (not own or system == began["system"]):
+        return began["system"], began["has_levels"]
+    return system, "scoring_levels" in system
 
 
 def _chat_tokenizer(model: str) -> Any:
