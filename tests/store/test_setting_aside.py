@@ -65,12 +65,6 @@ def test_a_rewind_of_most_of_a_run_keeps_it_whole_in_a_copy(finished, step, comm
     assert [line["reward"] for line in command("rescore", copy, "--rubric", json.dumps(RUBRIC)).lines] == [1, 0] * 6
 
 
-def test_evolve_is_refused_a_run_that_training_wrote(finished, command, save):
-    result = command("evolve", save("log.jsonl", rows([4])), "--run", finished, "--rubric", json.dumps(RUBRIC))
-    assert result.status == 2 and "use a new folder" in result.err
-    assert steps_in(finished) == [*range(6)]
-
-
 def test_a_group_that_is_scored_again_in_an_outage_keeps_its_rewards(server, command, save, tmp_path):
     judge = ("--judge", "scripted", "--base-url", server.url, "--retries", 0, "--no-guard")
     score = ("score", save("rows.jsonl", rows([0])), "--rubric", "It mentions cats.", "--run", tmp_path / "run", *judge)

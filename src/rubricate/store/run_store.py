@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from rubricate.core import StoreError
 from rubricate.store.connection import LOCK_FILE
 from rubricate.store.database import FILE, Database
 from rubricate.store.facts import Facts
@@ -52,12 +51,7 @@ class RunStore:
             self.db.set_state("scored_from_files", 1)
 
     def note_evolve_settings(self, digest: bytes) -> bool:
-        """Records a digest of the settings of `rubricate evolve`, and returns whether the last run had the same.
-
-        That command sets aside whatever is not in its log, so it is refused a run that something else began.
-        """
-        if self.groups.newest() and not self.db.state("evolve_settings"):
-            raise StoreError(f"{self.db.folder}: evolve would replace rollouts that it did not write; use a new folder")
+        """Records a digest of the settings of `rubricate evolve`, and returns whether the last run had the same."""
         old = self.db.state("evolve_settings", new := int.from_bytes(digest, signed=True))
         self.db.set_state("evolve_settings", new)
         return old == new
