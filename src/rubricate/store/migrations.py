@@ -101,7 +101,7 @@ def prompts_as_text(named: dict[str, Any] | None) -> dict[str, dict[str, str]]:
     by_judge = {}
     for judge, prompts in (_UNRECORDED_PROMPTS if named is None else named).items():
         sources = frozen["v2"] | (frozen["v1"] if prompts["edition"] == "v1" else {})
-        own = prompts.get("own", {})
+        own: Any = prompts.get("own", {})
         for name in [*own, "material"] if "background" in own else own:
             sources.pop(f"encoder_decoder/{name}", None)
         by_judge[judge] = sources | own

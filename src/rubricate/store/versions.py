@@ -145,8 +145,8 @@ def _version(row: Any) -> Version:
 
 
 def _code_of(criterion: Criterion) -> tuple[str, str | None]:
-    return criterion.key, criterion.check and criterion.check.code
+    return criterion.key, criterion.check.code if criterion.check else None
 
 
 def _state_of(criterion: Criterion) -> str | None:
-    return criterion.check and criterion.check.state
+    return criterion.check.state if criterion.check else None
