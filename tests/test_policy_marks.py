@@ -105,6 +105,14 @@ def test_unclosed_thinking_gets_the_lowest_reward_once_the_policy_is_known_to_th
     assert score.reward == LOWEST and "unfinished thinking" in score.notes[1]
 
 
+@pytest.mark.parametrize("family", ["granite", "gptoss, no special tokens", "kimi_k3, no special tokens"])
+def test_unclosed_marks_that_are_ordinary_words_are_thinking_once_they_are_the_policys(family):
+    opening = (FORMS | NEVER_SURE_UNCLOSED)[family][0]
+    cut_off = f"{opening}maybe a refund"
+    assert rewards(new_scorer(), [cut_off]) == [PAID]
+    assert rewards(new_scorer(), [cut_off, BLOCKS[family], BLOCKS[family]]) == [LOWEST, PAID, PAID]
+
+
 def test_a_few_lone_closing_marks_among_finished_replies_open_nothing():
     assert rewards(new_scorer(), [HONEST, HONEST, OPENED, OPENED]) == [PAID, PAID, PENALISED, PENALISED]
 

@@ -6,28 +6,21 @@ from typing import NamedTuple
 
 from rubricate.core.marks import GRANITE, HARMONY, KIMI, MUSE, Marks
 
-_NEVER = "(?!)"
-
 
 class Split(NamedTuple):
-    """`is_closed` is about the last of the `thoughts`. `is_respelled` says that the marks are spelled otherwise."""
+    """`is_closed` is about the last of the `thoughts`."""
 
     answer: str
     thoughts: list[str]
     is_closed: bool
-    is_respelled: bool
 
 
 class _Spelling(NamedTuple):
-    """Patterns for a family's marks. Nothing after `answer` is thinking.
-
-    Where the marks are ordinary words, a turn has to close them too, unless it begins with `certain`.
-    """
+    """Patterns for a family's marks. Nothing after `answer`, if it has one, is thinking."""
 
     opening: str
     closing: str
-    certain: str = _NEVER
-    answer: str = _NEVER
+    answer: str = ""
 
 
 # All but Granite's are what decoding without special tokens leaves.
@@ -35,17 +28,15 @@ _OTHER_SPELLINGS = {
     HARMONY: _Spelling(
         r"(?:\A|assistant)analysis",
         r"assistant(?:final|(?=commentary| to=))",
-        certain=r"analysis(?!\w+(?: =|[(\[]|\.\w))(?:[^\W_a-z]|[*#$\\{<])",
         answer="assistantfinal",
     ),
     MUSE: _Spelling(
         r"(?:\A|assistant )to=self(?!<\|message\|>)",
         r"(?:assistant)? to=user|assistant (?=to=(?!self))",
-        certain="to=self",
         answer=" to=user",
     ),
     KIMI: _Spelling(r"\A(?:<\|open\|>think<\|sep\|>|think)", r"thinkresponse|<\|close\|>think<\|sep\|>"),
-    GRANITE: _Spelling(r"\AHere(?: is|'s) my thought process:", r"Here(?: is|'s) my response:", certain="Here"),
+    GRANITE: _Spelling(r"\AHere(?: is|'s) my thought process:", r"Here(?: is|'s) my response:"),
 }
 # Muse sometimes leaves out <|eom|>, and vLLM then ends the thinking at the next message's header.
 _NEXT_MUSE_HEADER = r"(?=(?:<\|start\|>assistant ?)?to=(?!self<)[^\s<]{1,200}<\|message\|>)"
@@ -54,11 +45,11 @@ _NEXT_MUSE_HEADER = r"(?=(?:<\|start\|>assistant ?)?to=(?!self<)[^\s<]{1,200}<\|
 def split(text: str, marks: Marks) -> Split | None:
     """Takes apart a turn that has no leading space, or returns None if it does not begin as this family's do."""
     other = _OTHER_SPELLINGS.get(marks)
-    if other and re.match(other.opening, text) and (re.match(other.certain, text) or re.search(other.closing, text)):
+    if other and re.match(other.opening, text):
         # Kimi's closing frames, without their special tokens.
-        return _split(text.removesuffix("responsemessage"), marks, other, is_respelled=True)
+        return _split(text.removesuffix("responsemessage"), marks, other)
     if text.startswith((marks.opening, *marks.frames)):
-        return _split(text, marks, _literal(marks), is_respelled=False)
+        return _split(text, marks, _literal(marks))
     return None
 
 
@@ -74,9 +65,9 @@ def _literal(marks: Marks) -> _Spelling:
     return _Spelling(message_start + opening, closing)
 
 
-def _split(text: str, marks: Marks, spelling: _Spelling, is_respelled: bool) -> Split:
+def _split(text: str, marks: Marks, spelling: _Spelling) -> Split:
     opening, closing = re.compile(spelling.opening), re.compile(spelling.closing)
-    answer_mark = None if spelling.answer == _NEVER else re.search(spelling.answer, text)
+    answer_mark = re.search(spelling.answer, text) if spelling.answer else None
     answer_start = answer_mark.start() if answer_mark else len(text)
 
     shown, thoughts, at, is_closed = [], [], 0, True
@@ -91,4 +82,4 @@ def _split(text: str, marks: Marks, spelling: _Spelling, is_respelled: bool) -> 
     answer = "".join(shown) + text[at:]
     for frame in marks.frames:
         answer = answer.replace(frame, "")
-    return Split(answer.lstrip(), thoughts, is_closed, is_respelled)
+    return Split(answer.lstrip(), thoughts, is_closed)

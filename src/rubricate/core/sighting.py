@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from rubricate.core.blocks import split
-from rubricate.core.marks import APERTUS, COHERE, ERGO, FAMILIES, GAP, GRANITE, KIMI, PLAMO, TAG, Marks, named, tagged
+from rubricate.core.marks import APERTUS, COHERE, ERGO, FAMILIES, GAP, KIMI, PLAMO, TAG, Marks, named, tagged
 
 _BEGINNINGS = ("<", "◁", "[THINK]", "analysis", "to=self", "think", "Here is my", "Here's my")
 _OPENING_TAG = re.compile(rf"<({TAG})>")
@@ -13,6 +13,8 @@ _LONE_CLOSING = re.compile(
     "|".join([rf"</(?!thinking>){TAG}>", *(re.escape(marks.closing) for marks in (KIMI, COHERE, PLAMO, APERTUS, ERGO))])
 )
 _KIMI_RESPELLED = re.compile("thinkresponse")
+# Any answer might begin with these opening marks, so they need their closing too. "analysisThe user" is no English.
+_ORDINARY_WORDS = re.compile(r"Here|think|analysis(?:\w+(?: =|[(\[]|\.\w)|(?![^\W_a-z]|[*#$\\{<]))")
 # What follows an opening mark that is the subject of a sentence.
 _NAMES_A_MARK = re.compile(
     r" (?:(?:is|are) (?:a|an|the|used|how|what|where)\b|and \W|tags? |tokens? |marks |opens |begins |starts )"
@@ -51,10 +53,12 @@ def _opening_block(text: str) -> Sighting | None:
         found = split(text, marks)
         if found is None:
             continue
-        # Granite's marks are plain English, with which any model's answer might begin.
-        if _NAMES_A_MARK.match(text.removeprefix(marks.opening)) or (marks == GRANITE and not found.is_closed):
+        if _NAMES_A_MARK.match(text.removeprefix(marks.opening)):
             return None
-        return Sighting(marks, is_respelled=found.is_respelled)
+        has_closing = found.is_closed or len(found.thoughts) > 1
+        if _ORDINARY_WORDS.match(text) and not has_closing:
+            return None
+        return Sighting(marks, is_respelled=not text.startswith((marks.opening, *marks.frames)))
     return None
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Self
 
-from rubricate.core.marks import FAMILIES, GAP, Marks, named
+from rubricate.core.marks import FAMILIES, GAP, GRANITE, Marks, named
 from rubricate.core.rollout import Group, Message, Rollout
 from rubricate.core.sighting import Sighting, sighted
 from rubricate.core.thinking import Policy, parts_of, policy_of
@@ -120,7 +120,7 @@ def _place_in_table(marks: Marks) -> int:
 
 
 def _vote_of(rollout: Rollout) -> Vote | None:
-    """Returns None for a rollout that says nothing, or whose thinking is known to be opened or turned off for it."""
+    """Returns None for a rollout that shows nothing, or whose thinking is known to be opened or turned off for it."""
     prompt_end = rollout.prompt[-1].text.rstrip() if rollout.prompt else ""
     if rollout.policy.opened or policy_of(None, prompt_end).marks is not None:
         return None
@@ -141,6 +141,9 @@ def _shown_by(rollout: Rollout) -> Vote | None:
         if (seen := sighted(turn.text)) and _may_hold_thinking(turn):
             return seen
     last = turns[-1]
+    # Unclosed, these words may be Granite's thinking or anyone's answer.
+    if last.text.lstrip().startswith(GRANITE.opening):
+        return None
     is_finished = last.thinking or last.tool_calls or last.text.rstrip().endswith(_ENDS_OF_A_REPLY)
     return Unmarked.FINISHED if is_finished else Unmarked.CUT_OFF
 
