@@ -201,7 +201,7 @@ def test_a_trajectory_is_wide_with_results_beside_calls_and_verdicts_by_turn(ope
     agent += [{"role": "tool", "tool_call_id": city, "content": f"Sun in {city}"} for city in ("Rome", "Oslo")]
     agent += [{"role": "assistant", "content": "Sunny."}]
     with Scorer([{"check": "regex", "pattern": "Sunny", "per_turn": True}], run=tmp_path / "run") as scorer:
-        scorer.score("Weather?", [agent, "No."])
+        scorer.score("Weather?", [agent, "No."], thinking_marks="<think>...</think>")
     first = (page := opened(tmp_path / "run")).locator(".rollout").first
     assert first.bounding_box()["width"] > 0.9 * page.locator("#list").bounding_box()["width"]
     expect(first.locator(".result")).to_have_text(["Sun in Oslo", "Sun in Rome"])
