@@ -162,10 +162,24 @@ def test_an_unscored_rollout_can_be_given_its_groups_mean(served, server):
     assert function(["q", "q", "q", "other"], ["cats", "dogs", "fails", "cats"]) == approx([0.9, 0.1, 0.5, 0.9])
 
 
-def test_without_its_trainer_the_function_never_ranks_across_prompts(served, server):
+def test_with_no_trainer_and_no_group_size_the_function_never_ranks_across_prompts(served, server):
     server.script = by_quality
-    reward_function(served(None, mode="rank"), num_generations=4)(["Sum?", "Sum?", "Poem?", "Poem?"], QUALITIES[:4])
+    reward_function(served(None, mode="rank"))(["Sum?", "Sum?", "Poem?", "Poem?"], QUALITIES[:4])
     assert [len(shown_replies(request)) for request in server.requests] == [2, 2]
+
+
+def test_num_generations_decides_the_groups_whatever_the_prompts(served, server):
+    server.script = by_quality
+    reward_function(served(None, mode="rank"), num_generations=4)([f"Deal {n}" for n in range(8)], QUALITIES)
+    assert [len(shown_replies(request)) for request in server.requests] == [4, 4]
+
+
+def test_inside_a_function_of_the_users_evaluation_has_its_own_group_size(trainer, served, server):
+    server.script = by_quality
+    reward, seen = reward_function(served(None, mode="rank"), num_generations=4), []
+    reward.listeners.append(lambda groups, _: seen.extend(groups))
+    trainer(QUALITIES[:4], [lambda **batch: reward(**batch)], num_generations_eval=2).evaluate()
+    assert [(group["split"], len(group["responses"])) for group in seen] == [("eval", 2)] * 2
 
 
 def test_openings_that_an_environment_varies_go_with_their_rollouts(served, server):

@@ -9,7 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rubricate.core import InputError, Score, SettingsError, UnscoredError, logger
+from rubricate.core import Score, SettingsError, UnscoredError, logger
+from rubricate.integrations.art_histories import sample_of
+from rubricate.integrations.batches import group_of
+from rubricate.integrations.branches import all_tools
 from rubricate.integrations.monitor import Monitor
 from rubricate.scoring.scorer import BaseScorer, Scorer
 
@@ -46,7 +49,8 @@ async def ruler(
     debug: bool = False,
 ) -> list[TrajectoryScore]:
     """Ranks the conversations, and returns a score for each, in order. Raises `UnscoredError` if any has none."""
-    scores = await _scores(message_lists, 0, judge_model, extra_litellm_params, rubric, {"tools": tools}, debug)
+    row = {"prompt": [], "responses": list(message_lists), "tools": tools}
+    scores = await _scores(row, judge_model, extra_litellm_params, rubric, debug)
     results = []
     for number, score in enumerate(scores, 1):
         if score.reward is None:
@@ -65,14 +69,8 @@ async def ruler_score_group(
     debug: bool = False,
 ) -> Any:
     """Returns a new `TrajectoryGroup` with the scores as rewards. Unscored trajectories are left out of it."""
-    if any(trajectory.additional_histories for trajectory in group.trajectories):
-        raise InputError("trajectories with additional histories cannot be ranked")
     try:
-        histories = list(map(_history, group.trajectories))
-        conversations, tools = [messages for messages, _ in histories], histories[0][1] if histories else None
-        fields = {"tools": tools, "outcome": [each.metrics.get("outcome") for each in group.trajectories]}
-        given = _turns_given(group.trajectories, conversations)
-        scores = await _scores(conversations, given, judge_model, extra_litellm_params, rubric, fields, debug)
+        scores = await _scores(_row(group.trajectories), judge_model, extra_litellm_params, rubric, debug)
         if scores and all(score.reward is None for score in scores):
             raise UnscoredError(f"no trajectory was scored: {scores[0].error}")
     except (UnscoredError, ValueError) as error:
@@ -91,23 +89,13 @@ async def ruler_score_group(
     )
 
 
-def _history(trajectory: Any) -> tuple[list[Any], Any]:
-    """Returns a trajectory's messages and its tools. ART 0.5.18, the last for Python 3.11, has no `history`."""
-    if not hasattr(trajectory, "history"):
-        # Its own `messages()` would drop the thinking that a server has parsed out.
-        return [getattr(each, "message", each) for each in trajectory.messages_and_choices], trajectory.tools
-    history = trajectory.history().as_chat_completions_history()
-    return history.messages, history.tools
-
-
-def _turns_given(trajectories: Sequence[Any], conversations: Sequence[Any]) -> int:
-    """How many shared turns come before the first that the policy wrote, which ART keeps as a `Choice`."""
-    firsts = (
-        next((at for at, turn in enumerate(each.messages_and_choices) if not isinstance(turn, Mapping)), 0)
-        for each in trajectories
-    )
-    count = min(firsts, default=0)
-    return count if all(each[:count] == conversations[0][:count] for each in conversations) else 0
+def _row(trajectories: Sequence[Any]) -> dict[str, Any]:
+    samples = [sample_of(trajectory) for trajectory in trajectories]
+    if not samples:
+        return {"responses": []}
+    tools = all_tools(sample["tools"] for sample in samples)
+    group = group_of([sample | {"tools": tools} for sample in samples])
+    return {name: group[name] for name in ("prompt", "responses", "tools", "outcome")}
 
 
 def _rewarded(trajectory: Any, score: Score) -> Any:
@@ -122,23 +110,20 @@ def _why(score: Score) -> str:
 
 
 async def _scores(
-    conversations: Sequence[Any],
-    given: int,
+    row: Mapping[str, Any],
     model: str | BaseScorer[Any],
     params: Mapping[str, Any] | None,
     rubric: Any,
-    fields: Mapping[str, Any],
     debug: bool,
 ) -> list[Score]:
-    if not conversations:
+    if not row["responses"]:
         return []
     if isinstance(rubric, str):
         # ART's rubric is free text, so it reaches the judge whole, and is never taken for a path or a list.
         rubric = [{"criterion": rubric}] if rubric.strip() else None
     if not isinstance(model, BaseScorer):
         model = _scorer(json.dumps(scorer_arguments(model, params or {}), sort_keys=True, default=str))
-    responses = [each[given:] for each in conversations]
-    scores = await model.ascore(conversations[0][:given], responses, rubric=rubric, **fields)
+    scores = await model.ascore(**row, rubric=rubric)
     _monitor.warn(scores)
     if debug:
         for number, score in enumerate(scores, 1):

@@ -39,10 +39,11 @@ def samples_in(
 
 
 def groups_in(samples: Sequence[Completion], size: int | None, is_certain: bool) -> list[dict[str, Any]]:
-    """Each `size` samples in a row are a group. Unless that size is certain, a new prompt also starts one."""
-    if size and is_certain and len(samples) % size:
+    """Each `size` samples in a row are a group. With no size that divides the batch, a new prompt also starts one."""
+    divides = size is not None and len(samples) % size == 0
+    if size and is_certain and not divides:
         raise SettingsError(f"a batch of {len(samples)} completions does not divide into groups of {size}")
-    runs = [samples] if size and is_certain else [list(run) for _, run in groupby(samples, _question)]
+    runs = [samples] if divides else [list(run) for _, run in groupby(samples, _question)]
     size = size or len(samples) or 1
     return [group_of(run[start : start + size]) for run in runs for start in range(0, len(run), size)]
 

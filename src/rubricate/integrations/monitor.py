@@ -21,9 +21,9 @@ class Monitor:
         """Says each kind of error and note once."""
         for score in scores:
             if score.error:
-                self._say_once(f"A rollout is unscored: {score.error}", score.error)
+                self.say_once(f"A rollout is unscored: {score.error}", score.error)
             for note in score.notes[score.is_empty :]:
-                self._say_once(f"Noted on a rollout, and not repeated: {note}", kind_of(note))
+                self.say_once(f"Noted on a rollout, and not repeated: {note}", kind_of(note))
 
     def metrics(self, scores: Sequence[Score]) -> dict[str, float]:
         """Returns the unscored rate and the mean verdicts."""
@@ -42,7 +42,7 @@ class Monitor:
             means["rubricate/unwritten"] = fmean(score.is_unwritten for score in scores)
         return {"rubricate/unscored": fmean(score.reward is None for score in scores), **means}
 
-    def _say_once(self, message: str, kind: str) -> None:
+    def say_once(self, message: str, kind: str) -> None:
         if kind not in self._said and len(self._said) < _WARNINGS:
             self._said.add(kind)
             logger.warning("%s", message)

@@ -6,11 +6,11 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from rubricate.core import cached_property
-from rubricate.core.marks import GAP, NO_MARKS, Marks, marks_in, named
-from rubricate.core.thinking import policy_of
+from rubricate.core.marks import GAP, NO_MARKS, Marks, checked_names, marks_in, named
+from rubricate.core.thinking import Policy, policy_of
 
-# Besides the tokenizer's own end token, generation stops at these to let a tool or a user speak.
-_STOPS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|call|>", "<|observation|>", "<|user|>", "<|tool_response>")
+# Besides the tokenizer's end token and the one that follows an answer, generation stops at these for a tool.
+_STOPS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|call|>", "<|observation|>", "<|tool_response>")
 _PROBE = "rubricate-probe"
 _MOST_FAMILIES = 4
 
@@ -33,6 +33,7 @@ class Tokens:
         self._special = {number for number, token in added.items() if getattr(token, "special", False)}
         self._special |= set(getattr(self._tokenizer, "all_special_ids", ()))
         self.template = str(self._options.get("chat_template") or getattr(self._tokenizer, "chat_template", None) or "")
+        self.response_template = getattr(self._tokenizer, "response_template", None)
         shown = marks_in(" ".join([self.template, *self._added.values()]))
         self.marks = list(dict.fromkeys([*self._declared_marks(), *shown]))[:_MOST_FAMILIES]
         needed = " ".join(part for each in self.marks for part in (each.opening, each.closing, *each.frames))
@@ -49,6 +50,9 @@ class Tokens:
     def whole_text(self, ids: Iterable[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
 
+    def ids(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
     def rendered(self, prompt: Any) -> str:
         """Returns a prompt as the policy is given it. If the template refuses it, a plain message stands in."""
         if isinstance(prompt, str):
@@ -63,6 +67,20 @@ class Tokens:
         policy = policy_of(tuple(each.name for each in self.marks) if self.template else None, prompt)
         names = None if policy.marks is None else [*dict.fromkeys(each.name for each in policy.marks)] or [NO_MARKS]
         return names, policy.opened.opening if policy.opened else ""
+
+    def policy_after(self, prompt: str) -> Policy:
+        """Returns the marks that `marks_after` names, for turns that begin with their own opening mark."""
+        names = self.marks_after(prompt)[0]
+        return policy_of(checked_names(names) if names else None, "")
+
+    @cached_property
+    def rendered_result(self) -> str:
+        """A conversation that ends in a tool's result, as the policy is given it."""
+        call = {"id": "probe0001", "type": "function", "function": {"name": "probe", "arguments": {}}}
+        result = {"role": "tool", "name": "probe", "tool_call_id": "probe0001", "content": _PROBE}
+        asked = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": [call]}]
+        text = self._applied([*asked, result])
+        return text if _PROBE in text else self._applied([{"role": "user", "content": _PROBE}])
 
     def spans(self, ids: Sequence[int], mask: Sequence[int] | None = None) -> list[Span]:
         """Splits a response by `mask`, which is 1 for the policy's tokens, or else where its turns end and begin."""
@@ -90,19 +108,18 @@ class Tokens:
 
     @cached_property
     def _stops(self) -> set[int]:
-        return {number for number, token in self._added.items() if token in _STOPS} | {self._tokenizer.eos_token_id}
+        """A token that does not stop generation must not be among them, or what follows it would pass for a tool's."""
+        stops = {number for number, token in self._added.items() if token in _STOPS} | {self._tokenizer.eos_token_id}
+        question = {"role": "user", "content": "?"}
+        answered = self._applied([question, {"role": "assistant", "content": _PROBE}, question])
+        after_answer = self.ids(answered.partition(_PROBE)[2].lstrip())[:1]
+        # Some families end their thinking with the same token.
+        return stops | {number for number in after_answer if number in self._dropped}
 
     @cached_property
     def _around_results(self) -> tuple[list[int], list[int]]:
         """The tokens with which the template opens a tool's turn, and those with which it hands back to the policy."""
-        call = {"id": "probe0001", "type": "function", "function": {"name": "probe", "arguments": {}}}
-        result = {"role": "tool", "name": "probe", "tool_call_id": "probe0001", "content": _PROBE}
-        asked = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": [call]}]
-        if _PROBE not in (text := self._applied([*asked, result])):
-            text = self._applied([{"role": "user", "content": _PROBE}])
-        before, after = (
-            self._tokenizer.encode(each, add_special_tokens=False) for each in text.rpartition(_PROBE)[::2]
-        )
+        before, after = map(self.ids, self.rendered_result.rpartition(_PROBE)[::2])
         marks = " ".join(each.opening + each.closing for each in self.marks)
         added = [at for at, each in enumerate(after) if each in self._added and self._added[each] not in marks]
         stops = [at for at in added if after[at] in self._stops]
@@ -118,7 +135,7 @@ class Tokens:
 
     def _declared_marks(self) -> list[Marks]:
         """A tokenizer's `response_template` may spell out marks that are in no table."""
-        template = getattr(self._tokenizer, "response_template", None)
+        template = self.response_template
         fields = template.get("fields", {}) if isinstance(template, Mapping) else {}
         pairs = [
             (each.get("open"), each.get("close")) for key, each in fields.items() if key.startswith(("think", "reason"))

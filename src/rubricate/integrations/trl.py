@@ -10,10 +10,12 @@ from typing import Any
 from rubricate.core import Score, SettingsError, quoted
 from rubricate.evolution.status import counts
 from rubricate.inputs.rows import parse_outcomes
-from rubricate.integrations.batches import groups_in, samples_in
+from rubricate.integrations.batches import Completion, groups_in, samples_in
 from rubricate.integrations.monitor import Monitor
 from rubricate.integrations.processes import gathered, on_first_process, own_place, score_together
+from rubricate.integrations.trl_async import AsyncLoop, loop_that_calls
 from rubricate.integrations.trl_thinking import tokens_of, with_marks
+from rubricate.integrations.trl_turns import with_tools, with_turns_decoded
 from rubricate.scoring.scorer import BaseScorer, Scorer
 
 __all__ = ["attach", "reward_function"]
@@ -65,6 +67,8 @@ class RewardFunction:
         self._group_size = group_size
         self._fill_unscored = fill_unscored
         self._trainer: Any = None
+        self._loop: AsyncLoop | None = None
+        self._is_first_call = True
         self._monitor = Monitor()
         self._unscored: list[int] = []
         self._last_step: int | None = None
@@ -93,27 +97,53 @@ class RewardFunction:
 
         trainer._calculate_rewards = with_unscored_rows_cleared
 
+    def _join_loop(self, found: AsyncLoop) -> None:
+        """Does for `AsyncGRPOTrainer` what `join` does. Its loop scores one group at a time, a function to a row."""
+        self._loop, self._group_size = found, found.num_generations
+        calculate_rewards = found.loop._calculate_rewards
+
+        async def with_unscored_columns_cleared(group: Any) -> Any:
+            rewards = await calculate_rewards(group)
+            rewards[:, self._unscored] = math.nan
+            return rewards
+
+        found.loop._calculate_rewards = with_unscored_columns_cleared
+
     def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
         # TRL passes no group size and no evaluation flag, but this method leads to the trainer that knows both.
-        trainer: Any = getattr(columns.get("log_metric"), "__self__", None)
-        fills, samples = self._fill_unscored, samples_in(prompts, completions, columns, self.reads_other_columns)
-        if tokens := self._tokens_of(trainer or self._trainer):
-            samples = with_marks(samples, completions, columns.get("completion_ids"), tokens)
-        if not (_is_grpo_trainer(trainer) and self in trainer.reward_funcs):
-            trainer = None
-        elif trainer is not self._trainer:
-            # Joining takes effect with the next batch.
+        caller: Any = getattr(columns.get("log_metric"), "__self__", None)
+        trainer = caller if _is_grpo_trainer(caller) and self in caller.reward_funcs else None
+        # Joining takes effect with the next batch, so in this one an unscored rollout keeps its other rewards.
+        fills = self._fill_unscored
+        if trainer is not None and trainer is not self._trainer:
             fills = fills or len(trainer.reward_funcs) > 1
             self.join(trainer)
+        elif caller is None and self._is_first_call and (found := loop_that_calls(self)):
+            fills = True
+            self._join_loop(found)
+        self._is_first_call = False
 
+        samples = self._samples(prompts, completions, columns, caller or self._trainer or self._loop)
         by_process = gathered(samples)
-        groups = self._groups([sample for samples in by_process for sample in samples], trainer, columns)
+        groups = self._groups([sample for samples in by_process for sample in samples], caller, columns)
         scored = self._score(groups, trainer)
         rewards = [reward for scores in scored for reward in _rewards(scores, fills)]
         self._unscored = [at for at, score in enumerate(s for scores in scored for s in scores) if score.reward is None]
         self._report(groups, scored, columns.get("log_metric"))
         start = sum(map(len, by_process[: own_place()[0]]))
         return rewards[start : start + len(completions)]
+
+    def _samples(
+        self, prompts: Sequence[Any], completions: Sequence[Any], columns: dict[str, Any], trainer: Any
+    ) -> list[Completion]:
+        samples = samples_in(prompts, completions, columns, self.reads_other_columns)
+        samples = with_tools(samples, columns.get("environment"), trainer)
+        tokens, ids = self._tokens_of(trainer), columns.get("completion_ids")
+        if tokens is None:
+            return samples
+        if ids is not None:
+            samples = with_turns_decoded(samples, completions, ids, trainer, tokens)
+        return with_marks(samples, completions, ids, tokens)
 
     def _score(self, groups: list[dict[str, Any]], trainer: Any) -> list[list[Score]]:
         if trainer is None or not trainer.model.training:
@@ -134,16 +164,17 @@ class RewardFunction:
             on_first_process(lambda: run.review_soon(step + 1))
         return scored
 
-    def _groups(self, samples: list[dict[str, Any]], trainer: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:
-        size, split = self._group_size, "train"
-        if trainer is not None:
-            split = "train" if trainer.model.training else "eval"
-            size = trainer.num_generations if split == "train" else trainer.num_generations_eval
+    def _groups(self, samples: list[Completion], caller: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:
+        size, split, is_certain = self._group_size, "train", bool(columns.get("environments"))
+        if _is_grpo_trainer(caller):
+            split = "train" if caller.model.training else "eval"
+            # A function of the user's that stands between may pass on only a part of the batch.
+            is_direct = self in caller.reward_funcs
+            is_certain = is_certain or is_direct
+            if size or is_direct:
+                size = caller.num_generations if split == "train" else caller.num_generations_eval
         step = getattr(columns.get("trainer_state"), "global_step", None)
-        return [
-            group | {"step": step, "split": split, "tools": group["tools"] or _tools_of(trainer)}
-            for group in groups_in(samples, size, trainer is not None or bool(columns.get("environments")))
-        ]
+        return [group | {"step": step, "split": split} for group in groups_in(samples, size, is_certain)]
 
     def _report(self, groups: list[dict[str, Any]], scored: list[list[Score]], log_metric: Any) -> None:
         scores = [score for scores in scored for score in scores]
@@ -161,14 +192,6 @@ class RewardFunction:
 
 def _is_grpo_trainer(trainer: Any) -> bool:
     return all(hasattr(trainer, name) for name in ("_calculate_rewards", "reward_weights", "num_generations_eval"))
-
-
-def _tools_of(trainer: Any) -> list[Any] | None:
-    if not getattr(trainer, "tools", None):
-        return None
-    from transformers.utils import get_json_schema
-
-    return list({tool.__name__: get_json_schema(tool) for tool in trainer.tools}.values())
 
 
 def _rewards(scores: Sequence[Score], fills: bool) -> list[float | None]:

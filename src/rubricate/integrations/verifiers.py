@@ -1,11 +1,12 @@
 """Rewards for the environments of verifiers. docs/verifiers.md describes them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rubricate.core import UnscoredError
 from rubricate.inputs.aliases import fields_among
 from rubricate.integrations.batches import group_of
+from rubricate.integrations.branches import Entry, all_tools, conversation_of
 from rubricate.integrations.monitor import Monitor
 from rubricate.scoring.scorer import BaseScorer
 
@@ -30,7 +31,8 @@ async def score_episode(
 
 
 async def _rewards(scorer: BaseScorer[Any], traces: Sequence[Any], fields: dict[str, Any]) -> list[float]:
-    [scores] = await scorer.ascore_groups([group_of(list(map(_sample, traces))) | fields])
+    tools = all_tools([tool.model_dump(exclude_none=True) for tool in trace.tools] for trace in traces)
+    [scores] = await scorer.ascore_groups([group_of(list(map(_sample, traces))) | {"tools": tools} | fields])
     _monitor.warn(scores)
     for score in scores:
         if score.reward is None:
@@ -39,11 +41,28 @@ async def _rewards(scorer: BaseScorer[Any], traces: Sequence[Any], fields: dict[
 
 
 def _sample(trace: Any) -> dict[str, Any]:
-    """The response begins at the first turn that the policy wrote, as a prompt may hold earlier answers."""
-    branch = trace.branches[-1].nodes if trace.branches else []
-    messages = [node.message.model_dump(exclude_none=True) for node in branch]
-    start = next((at for at, node in enumerate(branch) if node.sampled), len(branch))
-    tools = [tool.model_dump(exclude_none=True) for tool in trace.tools] or None
     own = fields_among([trace.task.data.model_dump()])
-    own |= {"outcome": trace.metrics["outcome"]} if "outcome" in getattr(trace, "metrics", {}) else {}
-    return {"prompt": messages[:start], "response": messages[start:], **own, "tools": tools}
+    if "outcome" in trace.metrics:
+        own["outcome"] = trace.metrics["outcome"]
+    return own | conversation_of(_paths(trace))
+
+
+def _paths(trace: Any) -> Iterator[list[Entry]]:
+    """Yields the path to each trained turn and to each branch's end, in the order in which they came about."""
+    # An attempt at compaction that the harness rejected is a branch too, and is not trained.
+    branches = [branch.nodes for branch in trace.branches if branch.trainable]
+    ends = {
+        id(node): (nodes, length)
+        for nodes in branches
+        for length, node in enumerate(nodes, 1)
+        if node.sampled or length == len(nodes)
+    }
+    # A turn in which the policy said nothing has no content.
+    entries = {
+        id(node): Entry({"content": ""} | node.message.model_dump(exclude_none=True), node.sampled)
+        for node in trace.nodes
+    }
+    for end in trace.nodes:
+        if id(end) in ends:
+            nodes, length = ends[id(end)]
+            yield [entries[id(node)] for node in nodes[:length]]

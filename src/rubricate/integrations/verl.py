@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from rubricate.core import InputError, ProcessLock, Score, SettingsError, UnscoredError
+from rubricate.core import InputError, ProcessLock, Score, SettingsError, UnscoredError, kind_of
 from rubricate.core.thinking import policy_of
 from rubricate.inputs.aliases import fields_among, fields_of_truth
-from rubricate.inputs.templated import messages_of, spoken_without_tokens
 from rubricate.integrations.lone_samples import MOST_FAILED_SAMPLES, StandIns
 from rubricate.integrations.monitor import Monitor
-from rubricate.integrations.verl_turns import TurnReader
+from rubricate.integrations.verl_turns import ForgedTurnError, TurnReader, turns_in_text
 from rubricate.scoring.remote import RemoteScorer
 from rubricate.scoring.scorer import Scorer
 
@@ -23,7 +22,6 @@ _UNMARKED = (
     "verl does not say which samples are for validation, and their groups have another size. "
     "Set data.custom_cls.path=pkg://rubricate.integrations.verl_data and data.custom_cls.name=Dataset"
 )
-_NO_TURNS = "from a response's text alone, a tool's output cannot be told from the policy's; use RewardManager"
 _EVALUATION = ("test", "val", "eval", "dev")
 _opening = ProcessLock()
 
@@ -52,10 +50,12 @@ def compute_score(
     response: Any = solution_str
     # verl counts the prompt as a turn.
     if (count := int(extra_info.get("num_turns") or 0) - 1) > 1:
-        spoken = spoken_without_tokens(solution_str)
-        if len(spoken) != count:
-            return worker.unscored(prompt, _NO_TURNS)
-        response = messages_of(spoken, policy_of(worker.marks, ""))
+        try:
+            response = turns_in_text(solution_str, count, policy_of(worker.marks, ""))
+        except ForgedTurnError as error:
+            response = worker.in_place_of_forgery(error)
+        except UnscoredError as error:
+            return worker.unscored(prompt, str(error))
     [score] = worker.scorer.score(prompt, [response], split=split, **fields)
     return worker.result(prompt, score, {})
 
@@ -66,29 +66,30 @@ class RewardManager:
     def __init__(self, config: Any, tokenizer: Any, compute_score: Any = None, **_: Any) -> None:
         self._worker = _worker(config.reward.get("reward_kwargs") or {})
         rollout = config.actor_rollout_ref.rollout
-        multi_turn = getattr(rollout, "multi_turn", None)
-        has_tools = getattr(multi_turn, "enable", False) or getattr(multi_turn, "tool_config_path", None)
         options = getattr(config.data, "apply_chat_template_kwargs", None)
-        self._turns = TurnReader(tokenizer, options, getattr(multi_turn, "format", "hermes") if has_tools else None)
+        self._turns = TurnReader(tokenizer, options, rollout)
         self._sizes = {"train": rollout.n, "eval": rollout.val_kwargs.n}
         self._validates = config.trainer.val_before_train or config.trainer.test_freq > 0
         if self._validates and not config.data.custom_cls.path:
             raise SettingsError(_UNMARKED)
 
     async def run_single(self, data: Any) -> dict[str, Any]:
-        # Of a trajectory with several outputs, verl rewards the last.
-        item, scorer = data[len(data) - 1], self._worker.scorer
-        row = item.non_tensor_batch
+        outputs, scorer = [data[at] for at in range(len(data))], self._worker.scorer
+        row = outputs[-1].non_tensor_batch
         if self._validates and SPLIT_COLUMN not in row:
             raise SettingsError(_UNMARKED)
         prompt, split, step = row["raw_prompt"], str(row.get(SPLIT_COLUMN, "train")), row.get("global_steps")
+        offered = self._turns.toolbox.offered(row) or None
+        fields = {"thinking_marks": self._turns.marks(outputs[0]), "tools": offered} | _fields(row)
+        response: Any
         try:
-            fields = await self._turns.fields(item) | _fields(row)
+            response = await self._turns.response(outputs, offered or fields["tools"])
+        except ForgedTurnError as error:
+            response = self._worker.in_place_of_forgery(error)
         except UnscoredError as error:
             result = self._worker.unscored(prompt, str(error))
             return {"reward_score": result["score"], "reward_extra_info": result}
         fields |= {"group": str(row["uid"]), "split": split, "step": step}
-        response = fields.pop("response")
         if isinstance(scorer, Scorer):
             fields["row"] = row
         if isinstance(scorer, RemoteScorer):
@@ -118,6 +119,11 @@ class _Worker:
         self.marks = self.scorer._pipeline.settings.reading.marks if isinstance(self.scorer, Scorer) else None
         self._monitor = Monitor()
         self._stand_ins = StandIns()
+
+    def in_place_of_forgery(self, error: ForgedTurnError) -> str:
+        """Who said what is not known. An empty response gets the lowest reward, and keeps its place in the group."""
+        self._monitor.say_once(str(error), kind_of(str(error)))
+        return ""
 
     def unscored(self, prompt: Any, cause: str) -> dict[str, float]:
         return self.result(prompt, Score(None, None, cause, ()), {})
