@@ -14,6 +14,7 @@ from rubricate.integrations.art_histories import sample_of
 from rubricate.integrations.batches import group_of
 from rubricate.integrations.branches import all_tools
 from rubricate.integrations.monitor import Monitor
+from rubricate.models.served.keys import is_openai
 from rubricate.scoring.scorer import BaseScorer, Scorer
 
 __all__ = ["TrajectoryScore", "UnscoredError", "ruler", "ruler_score_group"]
@@ -145,12 +146,22 @@ def scorer_arguments(model: str, params: Mapping[str, Any]) -> dict[str, Any]:
         raise SettingsError(f"extra_litellm_params: '{name}' is not supported; a LiteLLM proxy can add it")
     names = _SCORER_ARGUMENTS | {name: name for name in _OWN_ARGUMENTS}
     arguments = {names[name]: rest.pop(name) for name in rest.keys() & names.keys()}
+    if "api_key" not in arguments and (key := _providers_key(model, base_url)):
+        arguments["api_key"] = key
     if base_url == _OPENAI and "max_tokens" in rest:
         rest["max_completion_tokens"] = rest.pop("max_tokens")
     if "max_completion_tokens" in rest:
         rest["max_tokens"] = None
     own_body = rest.pop("extra_body", {})
     return {**arguments, "judge": judge, "base_url": base_url, "extra_body": {**rest, **own_body}}
+
+
+def _providers_key(model: str, url: str) -> str | None:
+    """LiteLLM has a variable for each prefix. OpenAI's is not for another server that only speaks its protocol."""
+    provider = model.partition("/")[0]
+    if provider != "openai" and provider in _COMPATIBLE:
+        return os.environ.get(f"{provider.upper()}_API_KEY")
+    return os.environ.get("OPENAI_API_KEY") if is_openai(url, os.environ) else None
 
 
 def _judge_and_url(model: str, api_base: str | None) -> tuple[str, str]:

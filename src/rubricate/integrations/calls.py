@@ -69,6 +69,8 @@ def words_around(
     if tokens:
         text, words = tokens.text(tokens.ids(text)), tokens.text(tokens.ids(words)).strip()
     # A call may hold the mark that ends the thinking, or stand before one that would then open it.
-    if parts_of(words, policy).thinking.split() != without_blocks(parts_of(text, policy).thinking).split():
-        return text
+    # Any family's marks are tried too, since the prompt may ask for some that the template does not know.
+    for reading in (policy, Policy()):
+        if parts_of(words, reading).thinking.split() != without_blocks(parts_of(text, reading).thinking).split():
+            return text
     return words

@@ -13,7 +13,7 @@ from typing import Any
 
 from rubricate.core import RubricateError, SettingsError, require_extra
 from rubricate.models import background
-from rubricate.models.served.connection import key_in_environment
+from rubricate.models.served.keys import keys_in_environment
 from rubricate.models.usage import Usage
 from rubricate.scoring.pipeline import Pipeline, Workers
 
@@ -63,7 +63,16 @@ def _actors(count: int | None, pipeline: Pipeline) -> list[Any]:
         raise SettingsError(f"the cluster has {available} {'GPUs' if gpus else 'CPUs'}, too few for {count} workers")
     needs: Any = {"num_cpus": 0 if gpus else 1, "num_gpus": 1 if gpus else 0, "max_task_retries": _TRIES_AFTER_A_DEATH}
     actor: Any = ray.remote(max_restarts=-1, **needs)(_Actor)
-    return [actor.remote(pickle.dumps(pipeline), key_in_environment(), Path.cwd()) for _ in range(count)]
+    return [actor.remote(pickle.dumps(pipeline), keys_in_environment(), Path.cwd()) for _ in range(count)]
+
+
+def _adopt(keys: dict[str, str]) -> None:
+    """The command's variables replace the node's. OpenAI's go as a set, since its URL says whom its key is for."""
+    if any(name.startswith("OPENAI_") for name in keys):
+        for name in keys_in_environment():
+            if name.startswith("OPENAI_"):
+                del os.environ[name]
+    os.environ.update(keys)
 
 
 class _Pool:
@@ -94,12 +103,11 @@ class _Pool:
 class _Actor:
     """Ray starts it again if it dies, and gives it the work that it had not finished. It never opens the run."""
 
-    def __init__(self, pipeline: bytes, key: str, folder: Path) -> None:
+    def __init__(self, pipeline: bytes, keys: dict[str, str], folder: Path) -> None:
         # Where this node has the command's folder too, relative paths mean the same.
         with suppress(OSError):
             os.chdir(folder)
-        if key:
-            os.environ["RUBRICATE_API_KEY"] = key
+        _adopt(keys)
         self._pipeline: Pipeline = pickle.loads(pipeline)
 
     async def work(self, is_writing: bool, items: bytes) -> bytes:
