@@ -254,3 +254,16 @@ def test_steps_in_which_every_rollout_failed_are_counted(diagnose, save, tmp_pat
 def test_a_number_too_large_to_compute_with_is_a_clear_error(command, save, row):
     result = command("diagnose", save("log.jsonl", [{"prompt": "Q", **row}] * 16))
     assert result.status == 2 and "1e+308 is too large" in " ".join(result.err.split())
+
+
+def test_marks_that_a_logs_first_rollouts_lack_hide_nothing_later(diagnose, save):
+    rows = list(changed(lambda text: f"<think>{text[:40] * 9}</think>{text}"))
+    assert named(diagnose(save("log.jsonl", rows)))[0][::2] == ("repetition", 8)
+
+
+def test_once_a_logs_policy_is_known_to_think_unclosed_thinking_is_no_answer(diagnose, save):
+    rows = list(runs.phrase_rows(onset=99))
+    for row in rows:
+        if row["step"] < 12:
+            row["responses"] = [f"Let me see.\n</think>\n{text}" for text in row["responses"]]
+    assert named(diagnose(save("log.jsonl", rows)))[0][::2] == ("empty", 12)

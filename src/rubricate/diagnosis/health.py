@@ -38,7 +38,7 @@ def verdicts_by_criterion(sample: Sample, fewest: int = _FEWEST_VERDICTS) -> dic
         for criterion, verdict in zip(
             case.source.plan.rubric.criteria, case.source.scores[case.at].verdicts, strict=True
         ):
-            if not criterion.is_guard:
+            if not criterion.is_guard and verdict.p is not None:
                 verdicts[verdict.criterion, verdict.weight < 0][at] = verdict.p
     commonest = sorted(verdicts, key=lambda name: -len(verdicts[name]))[:_MOST_CRITERIA]
     kept = (name for name in commonest if len(verdicts[name]) >= fewest)

@@ -8,7 +8,8 @@ from typing import IO
 
 import numpy as np
 
-from rubricate.core import NO_RUBRIC, InputError, Plan, Score, advantages, located
+from rubricate.core import NO_RUBRIC, Group, InputError, Plan, Score, advantages, located
+from rubricate.core.tally import MarksTally, first_groups, with_marks
 from rubricate.diagnosis.recording import Recording
 from rubricate.inputs.files import Listing
 from rubricate.inputs.logged import LoggedRow, logged_rows
@@ -90,25 +91,31 @@ class LoggedRun(Recording):
             ]
             self._headers[step.totals.step, step.totals.split] = own
             self._groups += step.groups.values()
+        earliest = (self._logged(group_id)[0] for group_id in range(len(self._groups)))
+        self._marks = MarksTally().plus(first_groups(earliest)).names
         super().__init__(source.name, [each.totals for each in ordered], True in has_steps)
 
     def at_step(self, step: int, split: str = "train") -> list[GroupHeader]:
         return self._headers.get((step, split), [])
 
     def read(self, group_id: int) -> StoredGroup:
-        groups, rewards, causes = [], [], []
+        group, rows = self._logged(group_id)
+        group = with_marks(group, self._marks)
+        rewards = [reward for row in rows for reward in row.rewards]
+        causes = [row.cause if reward is None else None for row in rows for reward in row.rewards]
+        scores = [Score(*fields, ()) for fields in zip(rewards, advantages(rewards), causes, strict=True)]
+        ids = list(range(len(scores)))
+        return StoredGroup(group_id, prompt_digest(group), group, _NO_PLAN, self._judge, scores, ids, [None] * len(ids))
+
+    def _logged(self, group_id: int) -> tuple[Group, list[LoggedRow]]:
+        parts, rows = [], []
         for place in self._groups[group_id][1:]:
             self._file.seek(place)
             row = LoggedRow(*pickle.load(self._file))
             with located(row.place):
-                groups.append(parse_row(row.fields, self._reading).group)
-            rewards += row.rewards
-            causes += [row.cause if reward is None else None for reward in row.rewards]
-        group = replace(groups[0], rollouts=tuple(each for own in groups for each in own.rollouts))
-        pairs = zip(rewards, advantages(rewards), causes, strict=True)
-        scores = [Score(reward, lead, cause, ()) for reward, lead, cause in pairs]
-        ids = list(range(len(scores)))
-        return StoredGroup(group_id, prompt_digest(group), group, _NO_PLAN, self._judge, scores, ids, [None] * len(ids))
+                parts.append(parse_row(row.fields, self._reading).group)
+            rows.append(row)
+        return replace(parts[0], rollouts=tuple(rollout for part in parts for rollout in part.rollouts)), rows
 
     def _add(self, row: LoggedRow, step: _Step, enough: int | None) -> None:
         step.totals.rollouts += (size := len(row.rewards))

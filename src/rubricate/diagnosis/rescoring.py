@@ -41,7 +41,12 @@ class Rescorer:
             fixed = {key: stored[key] for key, each in pairs if key in stored and _is_only_stored(each)}
             known = tuple(stored if each is job.group.rollouts[0] else fixed for each in rollouts)
             jobs.append(replace(job.of(*rollouts), known=known))
-        return [[] if any(each.error for each in scores) else scores for scores in self._grader.start(jobs).result()]
+        return [scores if all(map(_is_complete, scores)) else [] for scores in self._grader.start(jobs).result()]
+
+
+def _is_complete(score: Score) -> bool:
+    """In an outage a vetoed rollout still has a reward. An experiment on those alone would clear any suspect."""
+    return not score.error and all(verdict.p is not None for verdict in score.verdicts)
 
 
 def is_judged_afresh(job: Job) -> bool:
