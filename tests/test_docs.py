@@ -62,7 +62,7 @@ def folder(tmp_path, monkeypatch, save):
     turns = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]
     save("logs.json", json.dumps([{"traj": turns, "task_id": 1, "reward_model": {"rubrics": ["It is kind."]}}]))
     for name in ("a.jsonl", "b.jsonl"):
-        save(name, [{"group": "0", "reward": 1}])
+        save(name, [{"group": "0", "index": 0, "reward": 1, "advantage": 0, "error": None, "verdicts": []}])
     with Scorer([{"check": "valid_json"}], run="runs/first") as scorer:
         scorer.score("Q", ["{}"])
 
