@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.running_service import stored
 from tests.scripted import Failure, by_keyword, completion
 
 ROWS = [{"prompt": f"Q{n}", "responses": [f"cats {n}", f"dogs {n}"], "outcome": [1, 0], "step": 0} for n in range(20)]
@@ -117,6 +118,15 @@ def test_an_outage_leaves_good_results_where_they_are(writing, server, tmp_path,
     result = writing(name, output)
     assert (result.status, output.read_bytes()) == (2, before)
     assert "busy" in result.err
+
+
+def test_an_outage_does_not_replace_the_rewards_in_a_run(writing, server, tmp_path):
+    flags = ("--run", tmp_path / "judged")
+    writing("score", tmp_path / "a.jsonl", *flags)
+    before = stored(tmp_path / "judged", "reward")
+    server.script = lambda _: Failure(503)
+    assert writing("score", tmp_path / "b.jsonl", *flags).status == 3
+    assert stored(tmp_path / "judged", "reward") == before != []
 
 
 def test_with_nothing_to_lose_unscored_results_are_written(writing, server, tmp_path):
