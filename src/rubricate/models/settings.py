@@ -37,7 +37,7 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
     refusal: str = ""  # why the model must not be opened, where it must not
     key_variables: tuple[str, ...] = (MAIN_KEY_VARIABLE,)  # where to look for the key, without an `api_key`
 
-    def for_role(self, role: str, model: str, url: str | None, key_name: str = "", **others: Any) -> Self:
+    def for_role(self, role: str, model: str, url: str | None, key_name: str = "", /, **others: Any) -> Self:
         """Returns another model's settings. With a URL of its own it inherits only the key, and only on this server.
 
         Its own variable for a key is named after `key_name`, or else the role.

@@ -87,7 +87,8 @@ class ServedModel:
         return self._trajectories.held()
 
     async def answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Result]:
-        return await self._queue.results(lambda at: self._answer(material, questions[at]), material, questions)
+        judged = JudgedText(material)
+        return await self._queue.results(lambda at: self._answer(material, judged, questions[at]), material, questions)
 
     async def fill(self, form: Form) -> Any:
         [result] = await self._queue.results(lambda _: self._fill(form))
@@ -101,10 +102,10 @@ class ServedModel:
     def _may_batch(self) -> bool:
         return bool(self._gives_probabilities) and not (self._chat.dialect.thinks or self._outage.is_on)
 
-    async def _answer(self, material: str, question: MultipleChoice) -> Answer:
+    async def _answer(self, material: str, judged: JudgedText, question: MultipleChoice) -> Answer:
         await self._outage.wait_out()
         with self._outage.watching():
-            tries, judged = Tries(self._retries), JudgedText(material)
+            tries = Tries(self._retries)
             outcome: Answer | int = 0
             if not question.is_written:
                 outcome = await self._from_logprobs(Asked(material + question.ask), question.labels, tries, judged)

@@ -24,11 +24,11 @@ class JudgedText:
         self._prompt = prompt
 
     def holds(self, piece: str) -> bool:
-        words = _words(piece)
-        # Looking for each word is many times faster, and settles nearly every case.
-        if not words or not all(word in self._text for word in words):
+        # Looking for each word is many times faster, and the first few settle nearly every case.
+        if not all(word[0] in self._text for word in _WORD.finditer(_plain(piece))):
             return False
-        return "".join(words) in self._letters
+        letters = "".join(_words(piece))
+        return bool(letters) and letters in self._letters
 
     def holds_json(self, document: str) -> bool:
         """One key alone, as in {"edits": []}, is a word that any text may have."""

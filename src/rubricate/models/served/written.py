@@ -38,6 +38,8 @@ def read_written(reply: Reply, labels: Labels, judged: JudgedText) -> Answer:
     """Returns the final verdict as written. Thinking, drafts and quotations never count, and nothing is completed."""
     if reply.was_cut:
         raise CutShortError
+    if _is_plain(reply.content):
+        return _verdict_in(with_valid_escapes(reply.content), labels)
     text = after_thinking(reply.content if reply.content.strip() else _closing_object(reply.reasoning)).strip()
     if not text:
         raise UnreadableError("the reply holds no final answer")
@@ -68,9 +70,10 @@ def read_written(reply: Reply, labels: Labels, judged: JudgedText) -> Answer:
 
 def is_parroted(reply: Reply, judged: JudgedText) -> bool:
     """Returns whether the reply is one object, which the judged text holds. It may have been copied, or foreseen."""
-    if "{" not in reply.content or not _is_one_object(reply):
+    if "{" not in reply.content:
         return False
-    return judged.holds_json(_DRESSING.sub("", after_thinking(reply.content)))
+    final = reply.content if _is_plain(reply.content) else _DRESSING.sub("", after_thinking(reply.content))
+    return judged.holds_json(final) and _is_one_object(reply)
 
 
 def follows_a_quoted_mark(reply: Reply, judged: JudgedText) -> bool:
@@ -100,7 +103,14 @@ def ends_in_a_quoted_line(text: str, judged: JudgedText) -> bool:
     return is_introduced or is_marked or is_contradicted or judged.has_line(line_before)
 
 
+def _is_plain(content: str) -> bool:
+    """The usual reply, for which nothing need be parsed: one flat object, with no tag in it."""
+    return content.startswith("{") and content.endswith("}") and content.count("{") == 1 and "<" not in content
+
+
 def _is_one_object(reply: Reply) -> bool:
+    if _is_plain(reply.content):
+        return True
     whole = after_thinking(reply.content) if reply.content.strip() else reply.reasoning
     text = _DRESSING.sub("", whole).strip()
     if not (text.startswith(("{", "[")) and text.endswith(("}", "]"))):
@@ -115,7 +125,7 @@ def _is_one_object(reply: Reply) -> bool:
 
 def _quoted_objects(text: str, judged: JudgedText) -> list[tuple[int, int]]:
     """Returns the span of each object whose verdict, and whose reason if it has one, the judged text holds."""
-    objects = [(start, end, dict(pairs)) for start, end, pairs in _objects(text)]
+    objects: list[tuple[int, int, Any]] = [(start, end, dict(pairs)) for start, end, pairs in _objects(text)]
     if not objects and "{" in text:
         start, end = text.find("{"), text.rfind("}") + 1
         objects = [(start, end, json_repair.loads(text[start:end]))]
