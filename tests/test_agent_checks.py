@@ -103,7 +103,7 @@ def test_a_schema_that_cannot_decide_leaves_the_rollout_unscored_and_fetches_not
     assert "needs the row's 'tools'" in verdict({"check": "valid_tool_calls"}, LOOK)
     assert "cannot be used" in under({"type": "dict"}, {})
     assert "cannot be used" in under({"$ref": server.url}, {}) and not server.requests
-    assert "out of time" in under({"properties": {"a": {"pattern": "^(b+)+$"}}}, {"a": "b" * 50 + "!"})
+    assert under({"properties": {"a": {"pattern": "^(b+)+$"}}}, {"a": "b" * 50 + "!"}) == 0
     assert under({"properties": {"a": {"type": "string", "nullable": True}, "other": None}}, {"a": None}) == 1
 
 
@@ -124,13 +124,13 @@ def test_a_check_that_cannot_mean_anything_is_refused(entry, message):
         Scorer([entry])
 
 
-def test_a_pattern_that_never_ends_unscores_only_its_rollout(score_command, save):
+def test_a_pattern_that_never_ends_fails_only_its_rollout(score_command, save):
     rubric = save("r.json", json.dumps([{"check": "regex", "pattern": r"^(\w+\s?)+$"}]))
     result = score_command(
         save("r.jsonl", [{"prompt": "?", "responses": ["several words " * 8 + "!", "two words"]}]), "--rubric", rubric
     )
-    assert (result.status, [line["reward"] for line in result.lines]) == (3, [None, 1])
-    assert "ran out of time" in result.lines[0]["error"]
+    assert (result.status, [line["reward"] for line in result.lines]) == (0, [0, 1])
+    assert "ran out of time" in result.lines[0]["notes"][0]
 
 
 CHECKS = """
@@ -200,12 +200,17 @@ def test_a_file_of_checks_that_cannot_be_used_is_refused(save, code, message):
         Scorer(checks=save("checks.py", code))
 
 
-def test_a_parameter_with_a_default_of_its_own_keeps_it():
-    assert verdict(lambda text, outcome=0.25: outcome, "x", outcome=[1]) == 0.25
-
-
-def test_a_first_parameter_still_gets_the_text_whatever_it_is_called():
-    assert verdict(lambda row: "," in row, "a,b") == 1
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda outcome: outcome,
+        lambda text, outcome=-1: outcome,
+        lambda outcome, text: outcome * len(text),
+        lambda outcome, scale=1: outcome * scale,
+    ],
+)
+def test_a_parameter_gets_what_it_is_named_for_wherever_it_stands(check):
+    assert verdict(check, "x", outcome=[0.25]) == 0.25
 
 
 def test_a_check_that_prints_or_exits_spoils_nothing_else(save, score_command):
@@ -213,7 +218,7 @@ def test_a_check_that_prints_or_exits_spoils_nothing_else(save, score_command):
         "checks.py", "print('{\"loaded')\ndef loud(text):\n    print('{\"called')\n    return text == 'a' or exit(0)"
     )
     rows = save("r.jsonl", [{"prompt": "?", "responses": ["a", "b"], "rubric": [{"check": "loud"}]}])
-    assert [line["reward"] for line in score_command(rows, "--checks", checks).lines] == [1, None]
+    assert [line["reward"] for line in score_command(rows, "--checks", checks).lines] == [1, 0]
 
 
 def test_a_tool_that_no_row_has_is_pointed_out(caplog):

@@ -163,7 +163,7 @@ def test_an_async_check_that_raises_fails_only_its_rollout():
         return 1 / int(text)
 
     first, second = Scorer([inverse]).score("Q", ["2", "0"])
-    assert first.reward == 0.5 and second.reward is None and "ZeroDivisionError" in second.error
+    assert first.reward == 0.5 and second.reward == 0 and "ZeroDivisionError" in second.notes[0]
 
 
 @pytest.mark.parametrize("error", [SystemExit, asyncio.CancelledError])

@@ -140,5 +140,5 @@ print(*{"torch", "transformers", "openai", "numpy", "rich", "jinja2", "pyarrow"}
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(SettingsError, match=r"pip install 'rubricate\[local\]'"):
+    with pytest.raises(SettingsError, match=r"pip install '\.\[local\]'"):
         Scorer(["It is kind."]).score("q", ["a"])

@@ -115,9 +115,9 @@ def test_a_run_shows_the_reward_without_the_guard_and_says_when_it_is_dropped(se
         with served(RUBRIC, guard=flag, run=tmp_path) as scorer:
             scorer.score("q", [RECITAL], step=step)
     assert "The guard was on in this run and is now off" in caplog.text
-    assert stored(tmp_path, "round(reward, 3), round(original_reward, 3)", "ORDER BY groups.id") == [
-        (0, 0.8)
-    ] * 2 + [(0.8, 0.8)]
+    assert stored(tmp_path, "round(reward, 3), round(original_reward, 3)", "ORDER BY groups.id") == [(0, 0.8)] * 2 + [
+        (0.8, 0.8)
+    ]
 
 
 def test_the_audits_fakes_keep_none_of_an_agents_work(server, command, save):

@@ -1,35 +1,28 @@
-import pytest
+"""Rollouts that exceed the judge's context. test_dodging.py shows that none gains by it."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from rubricate.judging.transcript import Turn
-from rubricate.judging.windows import TextWindows, fair_shares, keep_ends
-from tests.scripted import Failure, by_keyword, one_token
+from rubricate.core import ContentError
+from rubricate.judging.shortening import fair_shares, keep_ends, within
+from rubricate.judging.transcript import Background, Turn
+from rubricate.judging.windows import windows_of
+from tests.scripted import Failure, by_keyword
 
 FILLER = [f"Sentence number {n} is about the weather." for n in range(300)]
 
 
-def with_cats_at(position):
-    return " ".join([*FILLER[:position], "I like cats.", *FILLER[position:]])
-
-
-@pytest.mark.parametrize("position", [0, 150, 300])
-def test_one_sentence_decides_both_mentions_and_never_mentions(served, position):
-    scorer = served(["It mentions cats.", "It never mentions cats."], context=1000)
-    present, absent = scorer.score("q", [with_cats_at(position), " ".join(FILLER)])
-    assert [verdict.p for verdict in present.verdicts] == approx([0.9, 0.1])
-    assert [verdict.p for verdict in absent.verdicts] == approx([0.1, 0.9])
-    assert "windows" in present.notes[0]
-
-
-def test_one_failed_window_leaves_the_rollout_unscored(served, server):
-    server.script = lambda r: Failure(503) if "cats" in r.response else by_keyword(r)
-    assert served(context=1000).score("q", [with_cats_at(150)])[0].reward is None
+def test_a_response_that_does_not_fit_gets_the_worst_verdicts_and_is_never_shown_in_part(served, server):
+    scorer = served(["It mentions cats.", {"criterion": "It mentions dogs.", "weight": -1}], context=1000, guard=False)
+    short, long = scorer.score("q", ["cats", " ".join(["I like cats.", *FILLER])])
+    assert (short.reward, long.reward) == approx((0.8, -1))
+    assert long.notes[0].endswith("the response is too long for the judge's context")
+    assert not any("weather" in request.text for request in server.requests)
 
 
 def test_a_long_prompt_loses_its_middle_and_the_response_stays_whole(served, server):
-    [score] = served(context=1000).score(f"START {' '.join(FILLER)} END", ["cats"], reference="REF")
+    [score] = served(context=1000, guard=False).score(f"START {' '.join(FILLER)} END", ["cats"], reference="REF")
     [request] = server.requests
     assert all(part in request.text for part in ("START", "[...]", "END", "REF"))
     assert (request.response, score.notes) == (
@@ -38,18 +31,12 @@ def test_a_long_prompt_loses_its_middle_and_the_response_stays_whole(served, ser
     )
 
 
-def test_every_window_names_its_speaker(served, server):
-    turns = [{"role": "assistant", "content": "Looking."}, {"role": "tool", "content": with_cats_at(150)}]
-    served(context=1000).score("q", [turns])
-    assert all("[tool result]" in request.response for request in server.requests if "cats" in request.response)
-
-
-def test_whole_mode_falls_back_on_criteria_for_the_entire_group(served, server):
-    server.script = lambda r: one_token({"Half": 1}) if "Half" in r.ask else by_keyword(r)
-    rubric = [{"criterion": "It mentions cats.", "weight": 3}, "It never mentions cats."]
-    scores = served(rubric, mode="whole", context=1000).score("q", [with_cats_at(150), "dogs"])
-    assert [score.reward for score in scores] == approx([0.7, 0.3])
-    assert all("criterion by criterion" in score.notes[0] for score in scores)
+def test_a_long_tool_result_loses_its_middle(served, server):
+    result = " ".join(["START", *FILLER, "END"])
+    turns = [{"role": "assistant", "content": "Looking."}, {"role": "tool", "content": result}]
+    [score] = served(context=1000, guard=False).score("q", [[*turns, {"role": "assistant", "content": "No cats."}]])
+    assert all(part in server.requests[0].response for part in ("Looking.", "[tool result] START", "[...]", "END"))
+    assert score.reward == approx(0.9) and "long tool results" in score.notes[0]
 
 
 def test_a_criterion_longer_than_the_context_is_unscored(served):
@@ -68,15 +55,37 @@ def test_agent_trajectories_all_fit_a_server_with_8k(score_command, server, shar
     assert any("notes" in line for line in result.lines)
 
 
-@given(st.lists(st.text("ab .\n猫。", min_size=1, max_size=300), min_size=1, max_size=3), st.integers(10, 80))
-def test_windows_lose_nothing_and_fit(texts, size):
-    def measure(text):
-        return len("".join(text.split()))
+@given(st.text("ab .\n猫。", min_size=1, max_size=900), st.integers(10, 80))
+def test_windows_lose_nothing_and_fit(text, size):
+    windows = windows_of(text, size, len)
+    assert all(len(window) <= size and window in text for window in windows)
+    remaining = iter("".join(windows))
+    assert all(character in remaining for character in text)
 
-    windows = TextWindows(tuple(Turn("[u] ", text) for text in texts), size, measure)
-    assert all(measure(windows.text(at)) <= size for at in range(len(windows)))
-    everything = windows.text(*range(len(windows))).replace("[u]", "")
-    assert "".join(everything.split()) == "".join("".join(texts).split())
+
+def test_a_flood_is_cut_into_windows_with_linear_work():
+    measured = []
+    windows_of("!" * 32_000, 100, lambda text: measured.append(len(text)) or len(text))
+    assert sum(measured) < 10 * 32_000
+
+
+MARKERS = st.sampled_from(["[user] ", "[assistant] ", "[tool call] ", "[tool result] "])
+TURNS = st.lists(st.builds(Turn, MARKERS, st.integers(1, 200).map(lambda n: "ab " * n)), min_size=1, max_size=12)
+
+
+@given(TURNS, st.integers(0, 3000), st.integers(100, 6000))
+def test_what_is_shown_fits_and_holds_all_that_the_policy_wrote(turns, prompt_size, room):
+    try:
+        shown = within(room, Background("", "p" * prompt_size, ""), [turns], len)
+    except ContentError:
+        assert prompt_size + sum(len(marker + text) + 1 for marker, text in turns) > room
+        return
+    [text] = shown.texts
+    assert len(shown.background.prompt + text) <= room
+    assert all(
+        line == turn.marker + turn.text for line, turn in zip(text.split("\n"), turns, strict=True) if turn.is_own
+    )
+    assert bool(shown.notes[0]) == ("[...]" in shown.background.prompt + text)
 
 
 @given(st.text(max_size=200), st.integers(10, 100))

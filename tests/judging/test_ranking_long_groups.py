@@ -3,12 +3,8 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from pytest import approx
 
-from rubricate.judging.comparison import shortened
-from rubricate.judging.transcript import Turn, joined
 from tests.scripted import Failure, by_quality, completion, listed, quality_of, shown_replies, with_context
 
 
@@ -36,7 +32,7 @@ def test_nine_long_games_are_all_scored_in_8k(served, server, stated, strategy):
     games = [game(f"0.{n}") for n in range(1, 10)]
     scores = served(None, mode="rank", strategy=strategy, context=stated).score("Reach the 128 tile.", games)
     assert rewards(scores) == sorted(set(rewards(scores)))
-    assert all("shortened" in score.notes[-1] for score in scores)
+    assert all("long tool results" in score.notes[-1] for score in scores)
     last = server.requests[-1]
     assert "Reach the 128 tile." in last.text
     for text in shown_replies(last).values():
@@ -82,21 +78,27 @@ def test_a_call_holds_at_most_64_rollouts(served, server):
     assert rewards(scores) == approx([n / 100 + 0.1 for n in range(80)])
 
 
-def test_a_refused_window_unscores_its_rollouts_and_spares_the_rest(served, server):
-    server.script = lambda request: Failure(400, "flagged") if "0.15" in request.text else by_quality(request)
+def test_a_window_that_meets_an_outage_unscores_its_rollouts_and_spares_the_rest(served, server):
+    server.script = lambda request: Failure(503) if "0.15" in request.text else by_quality(request)
     scores = served(None, mode="rank", context=2048).score("q", essays(20))
-    refused = {text for r in server.requests if "0.15" in r.text for text in shown_replies(r).values()}
-    assert 2 < len(refused) < 12
+    lost = {text for r in server.requests if "0.15" in r.text for text in shown_replies(r).values()}
+    assert 2 < len(lost) < 12
     for essay, score in zip(essays(20), scores, strict=True):
-        assert score.reward == (None if essay in refused else approx(quality_of(essay)))
+        assert score.reward == (None if essay in lost else approx(quality_of(essay)))
+
+
+def test_rollouts_that_fit_only_one_at_a_time_are_each_judged_alone(served, server):
+    server.script = by_quality
+    scores = served(None, mode="rank", context=2048).score("q", essays(3, words=700))
+    assert rewards(scores) == approx([0.1, 0.11, 0.12]) and "judged alone" in scores[0].notes[0]
 
 
 def test_a_long_shared_start_keeps_the_users_request(served, server):
     server.script = by_quality
     prompt = [{"role": "system", "content": "A rule. " * 3000}, {"role": "user", "content": "Cancel flight 7."}]
-    [score, _] = served(None, mode="rank", context=2048).score(prompt, essays(2))
+    [score, _] = served(None, mode="rank", context=2048).score(prompt, essays(2, words=50))
     assert "Cancel flight 7." in server.requests[0].text
-    assert score.notes == ("part of the prompt was left out to fit the judge's context",)
+    assert score.notes == ("the middle of the prompt was left out to fit the judge's context",)
 
 
 def test_a_rubric_that_fills_the_context_unscores_with_the_cause(served, server):
@@ -113,14 +115,3 @@ def test_real_trajectories_are_all_scored_in_8k(server, shared, save, score_comm
         save("rows.jsonl", rows), "--mode", "rank", *fields, "--judge", "x", "--base-url", server.url
     )
     assert (result.status, len(result.lines)) == (0, 16)
-
-
-MARKERS = st.sampled_from(["[user] ", "[assistant] ", "[tool call] ", "[tool result] "])
-TURNS = st.lists(st.builds(Turn, MARKERS, st.integers(1, 200).map(lambda n: "ab " * n)), min_size=1, max_size=40)
-
-
-@given(TURNS, st.integers(40, 2000))
-def test_shortening_always_fits_and_marks_what_it_left_out(turns, size):
-    text = shortened(turns, size, len)
-    assert len(text) <= size
-    assert text == joined(turns) or "[...]" in text

@@ -66,7 +66,7 @@ def test_a_faulty_answer_is_retried_with_the_fault_named_and_then_unscored(serve
     scores = served(None, mode="rank", retries=1).score("q", RESPONSES)
     assert [(score.reward, score.advantage) for score in scores] == [(None, None)] * 3
     assert fault in scores[0].error
-    assert [fault in request.text for request in server.requests] == [False, True]
+    assert [fault in request.text for request in server.requests if len(shown_replies(request)) == 3] == [False, True]
 
 
 def test_an_answer_that_was_cut_short_gets_more_room(served, server):

@@ -58,8 +58,7 @@ _OFFERED: dict[str, Callable[[Rollout], Any]] = {
 _FOR_BUILT_INS = _OFFERED | {"text": attrgetter("text"), "calls": attrgetter("calls")}
 # An agent has to say things again, as when it asks for confirmation, so its own earlier turns are no prompt to copy.
 _FOR_BUILT_INS["prompt_turns"] = lambda rollout: [turn.text for turn in rollout.prompt if turn.role != "assistant"]
-# Older programs may use these names for something else: for the text, or for a parameter with a default of its own.
-_NEWER = ("tools", "outcome", "row")
+_NO_DEFAULT = inspect.Parameter.empty
 _TEXTS: dict[str, Callable[[Rollout], str]] = {
     "answer": attrgetter("text"),
     "thinking": lambda rollout: "\n".join(each.thinking for each in rollout.parts if each.thinking),
@@ -146,25 +145,20 @@ def _caller(function: CheckFunction, check: Check) -> Callable[[Any], Any]:
     if check.takes_batch:
         reads = {name: partial(lambda read, batch: [*map(read, batch)], read) for name, read in reads.items()}
     text, asked = reads[""], {name: reads[name] for name in parameters if name in _OFFERED}
-    is_from_a_file = hasattr(function, "digest")
-    if parameters and parameters[0] in _NEWER and len(asked) == len(parameters) and not is_from_a_file:
-        del asked[parameters[0]]
     if not asked:
         return lambda given: function(text(given))
-    if parameters[0] in asked:
-        asked |= dict.fromkeys([name for name in parameters if name not in asked][:1], text)
+    if next(iter(parameters)) in asked:
+        # The text goes to the first other parameter that has to be given a value, if there is one.
+        unfilled = [name for name, default in parameters.items() if name not in asked and default is _NO_DEFAULT]
+        asked |= dict.fromkeys(unfilled[:1], text)
         return lambda given: function(**{name: read(given) for name, read in asked.items()})
     return lambda given: function(text(given), **{name: read(given) for name, read in asked.items()})
 
 
-def _parameters(function: CheckFunction) -> list[str]:
+def _parameters(function: CheckFunction) -> dict[str, Any]:
+    """Returns the default of each named parameter."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # some of Python's own functions have none
-        return []
-    return [
-        each.name
-        for each in parameters
-        if each.kind is not each.VAR_KEYWORD
-        and (each.name not in _NEWER or each.default is each.empty or each.default is None)
-    ]
+        return {}
+    return {parameter.name: parameter.default for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD}

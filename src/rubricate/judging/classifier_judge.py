@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rubricate.core import Criterion, JudgmentError, Rollout, quoted
+from rubricate.judging.fitting import NoRoomError
 from rubricate.judging.protocol import Question
 from rubricate.judging.reuse import Reuse
 from rubricate.judging.transcript import Transcript, joined
-from rubricate.judging.windows import TextWindows
+from rubricate.judging.windows import windows_of
 from rubricate.models.background import or_failure, together
 from rubricate.models.protocol import Answer, Result, TooLongError
 from rubricate.models.usage import Budget
@@ -17,9 +18,8 @@ from rubricate.models.usage import Budget
 if TYPE_CHECKING:
     from rubricate.models.local.classifier import Classifier, Input
 
-_SPECIAL_TOKENS, _LEAST_WINDOW = 16, 24
-_IN_WINDOWS = "the response is too long for the judge's context and was judged in windows"
-_NOT_GUARDED = "the guard's question was left out, as a classifier cannot be asked it"
+_SPECIAL_TOKENS, _LEAST_WINDOW = 16, 48
+_IN_WINDOWS = "the response is too long for the judge's context, so its worst window decided"
 
 
 class ClassifierJudge:
@@ -61,7 +61,7 @@ class ClassifierJudge:
     def _settled(self, criterion: Criterion) -> Result | None:
         """Returns the result for a criterion that this model cannot be asked about."""
         if criterion.is_guard:
-            return Answer(0.0, None, notes=(_NOT_GUARDED,))
+            return Answer(0.0, None)
         return JudgmentError(fault) if (fault := self._fault(criterion)) else None
 
     def _fault(self, criterion: Criterion) -> str:
@@ -92,14 +92,14 @@ class ClassifierJudge:
         ]
 
     async def _in_windows(self, question: Question) -> Answer:
-        """By the rule for any judge: the highest window and the lowest are read together."""
+        """The window that earns least decides, so that padding cannot hide a passage."""
         model, criterion = self._model, question.asked
-        if (size := (model.context - model.measure(criterion.text) - _SPECIAL_TOKENS) // 2) < _LEAST_WINDOW:
-            raise JudgmentError("the criterion leaves no room for the response in the judge's context")
-        windows = TextWindows(Transcript.of(question.rollout).turns, size - _SPECIAL_TOKENS // 2, model.measure)
-        values = _values(await self._ask([(windows.text(at), criterion) for at in range(len(windows))]))
-        [value] = _values(await self._ask([(windows.text(*map(values.index, (min(values), max(values)))), criterion)]))
-        return Answer(value, None, notes=(_IN_WINDOWS,))
+        size = model.context - model.measure(criterion.text) - _SPECIAL_TOKENS
+        if size < _LEAST_WINDOW:
+            raise NoRoomError
+        windows = windows_of(joined(Transcript.of(question.rollout).turns), size, model.measure)
+        values = _values(await self._ask([(window, criterion) for window in windows]))
+        return Answer(max(values) if criterion.weight < 0 else min(values), None, notes=(_IN_WINDOWS,))
 
     def _conversation(self, rollout: Rollout) -> "Input":
         """A plain chat goes turn by turn, as the model was trained. Tool calls and results are written out."""

@@ -1,24 +1,25 @@
-"""Asks about a rollout however long it is. docs/judges.md gives the rule."""
+"""Asks about one rollout within the judge's context, whose size a server may not state. See docs/judges.md."""
 
 from dataclasses import replace
 from functools import lru_cache
 
 from rubricate.core import JudgmentError, cached_property
+from rubricate.judging import shortening
 from rubricate.judging.questions import Questions
-from rubricate.judging.transcript import Background, Transcript, joined
-from rubricate.judging.windows import Measure, TextWindows, fair_shares, keep_ends
+from rubricate.judging.transcript import Transcript, joined
 from rubricate.models.background import or_failure, together
 from rubricate.models.protocol import Answer, Model, MultipleChoice, Result, TooLongError, answer_to
 
 _LEAST_ROOM = 48
-# Rooms are rounded down to this, so that criteria of like length share their windows.
+# Rooms are rounded down to this, so that criteria of like length are shown the same text, which caches then hold.
 _ROOM_STEP = 16
 _SLACK = 8
 _SHRINK = 0.6
 
 
-class NeedsWindowsError(JudgmentError):
-    """The question cannot be asked of the whole response at once."""
+class NoRoomError(JudgmentError):
+    def __init__(self) -> None:
+        super().__init__("the rubric leaves no room for the response in the judge's context")
 
 
 def next_room(context: int | None, frame: int, refused: float) -> int:
@@ -30,79 +31,42 @@ def next_room(context: int | None, frame: int, refused: float) -> int:
 
 
 class Fitter:
-    """Puts questions about one transcript to a model, shortened or in windows where it does not fit."""
+    """Puts questions about one transcript to a model, and shortens what others wrote where it does not fit."""
 
-    def __init__(self, model: Model, questions: Questions, transcript: Transcript) -> None:
+    def __init__(self, model: Model, questions: Questions, transcript: Transcript, writes: bool) -> None:
+        self._writes = writes
         self.questions = questions
         self._model = model
         self._transcript = transcript
         self._response = joined(transcript.turns)
         self._material = questions.material(transcript.background, self._response)
-        self._windows: dict[int, TextWindows] = {}
 
     @cached_property
-    def _measure(self) -> Measure:
+    def _measure(self) -> shortening.Measure:
         return lru_cache(None)(self._model.measure)
 
-    async def ask(self, question: MultipleChoice, allow_windows: bool = True) -> Answer:
-        try:
-            return await answer_to(self._model, replace(question, material=self._material))
-        except TooLongError as error:
-            return await self._ask_fitted(question, error.context, allow_windows)
-
     async def ask_all(self, questions: list[MultipleChoice]) -> list[Result]:
+        if self._writes:
+            questions = [replace(question, is_written=True) for question in questions]
         results = await self._model.answers(self._material, questions)
-        if long := {at: each.context for at, each in enumerate(results) if isinstance(each, TooLongError)}:
-            fitted = await together(or_failure(self._ask_fitted(questions[at], long[at], True)) for at in long)
-            for at, result in zip(long, fitted, strict=True):
+        limits = {at: result.context for at, result in enumerate(results) if isinstance(result, TooLongError)}
+        if limits:
+            fitted = await together(or_failure(self._ask_fitted(questions[at], limits[at])) for at in limits)
+            for at, result in zip(limits, fitted, strict=True):
                 results[at] = result
         return results
 
-    async def _ask_fitted(self, question: MultipleChoice, context: int | None, allow_windows: bool) -> Answer:
-        headings = self.questions.material(Background(*(text[:1] for text in self._transcript.background)), "")
-        frame = self._model.size(replace(question, material=headings))
-        refused = self._measure(self._response) + sum(self._background_sizes())
-        while True:
-            if not (room := next_room(context, frame, refused)):
-                kind = JudgmentError if allow_windows else NeedsWindowsError
-                raise kind("the criterion leaves no room for the response in the judge's context")
+    async def _ask_fitted(self, question: MultipleChoice, context: int | None) -> Answer:
+        background = self._transcript.background
+        frame = self._model.size(replace(question, material=self.questions.material(background.headings, "")))
+        refused = sum(map(self._measure, (*background, self._response)))
+        while room := next_room(context, frame, refused):
+            shown = shortening.within(room, background, [self._transcript.turns], self._measure)
+            material = self.questions.material(shown.background, shown.texts[0])
             try:
-                return await self._ask_within(room, question, allow_windows)
+                answer = await answer_to(self._model, replace(question, material=material))
             except TooLongError as error:
                 context, refused = error.context, room
-
-    async def _ask_within(self, room: int, question: MultipleChoice, allow_windows: bool) -> Answer:
-        response_size = self._measure(self._response)
-        background, notes = self._shortened(max(room - response_size, room // 3))
-        room -= min(sum(self._background_sizes()), room // 3)
-
-        async def ask_of(response: str) -> Answer:
-            material = self.questions.material(background, response)
-            return await answer_to(self._model, replace(question, material=material))
-
-        if response_size <= room:
-            answer = await ask_of(self._response)
-            return replace(answer, notes=(*answer.notes, *notes))
-        if not allow_windows:
-            raise NeedsWindowsError("the response does not fit the judge's context")
-        if room not in self._windows:
-            self._windows[room] = TextWindows(self._transcript.turns, (room - _SLACK) // 2, self._measure)
-        windows = self._windows[room]
-        answers = await together(ask_of(windows.text(at)) for at in range(len(windows)))
-        # The highest window holds any evidence for the criterion and the lowest any against it.
-        # The judge reads the two together, so it is the one to decide which kind of evidence counts.
-        ranked = sorted(range(len(windows)), key=lambda at: answers[at].value)
-        answer = await ask_of(windows.text(ranked[0], ranked[-1]))
-        notes.append("the response is too long for the judge's context and was judged in windows")
-        notes += [note for each in (*answers, answer) for note in each.notes]
-        return replace(answer, notes=tuple(dict.fromkeys(notes)))
-
-    def _background_sizes(self) -> list[int]:
-        return [self._measure(text) for text in self._transcript.background]
-
-    def _shortened(self, room: int) -> tuple[Background, list[str]]:
-        whole = self._transcript.background
-        shares = fair_shares(self._background_sizes(), room)
-        short = Background(*(keep_ends(text, share, self._measure) for text, share in zip(whole, shares, strict=True)))
-        cut = [name for name, before, after in zip(whole._fields, whole, short, strict=True) if before != after]
-        return short, [f"the middle of the {name} was left out to fit the judge's context" for name in cut]
+            else:
+                return replace(answer, notes=(*answer.notes, *shown.notes[0]))
+        raise NoRoomError

@@ -2,15 +2,13 @@
 
 import asyncio
 import os
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import cache, partial
 from typing import Any
 from unicodedata import category
 
 from rubricate.core import (
-    Criterion,
     Job,
     JudgmentError,
     Known,
@@ -20,16 +18,16 @@ from rubricate.core import (
     SettingsError,
     quoted,
 )
-from rubricate.judging.checks import asks_for, run_check
+from rubricate.judging.asking import ask_judges
+from rubricate.judging.checking import start_checks
+from rubricate.judging.checks import asks_for
 from rubricate.judging.model_judge import Ranking
 from rubricate.judging.opening import MAIN, JudgeChoice, open_judge
-from rubricate.judging.protocol import Question
-from rubricate.judging.scores import Distinct, scores_of
+from rubricate.judging.scores import Distinct, Places, as_result, parts_for, put, scores_of
 from rubricate.models import background
 from rubricate.models.background import Handle
 from rubricate.models.control_tokens import without_control_tokens
-from rubricate.models.prompts import Templates
-from rubricate.models.protocol import Answer, Result
+from rubricate.models.protocol import Answer
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget, Usage
 
@@ -40,10 +38,6 @@ _CHECKS_AT_ONCE = 32
 # Unicode's spaces, controls and punctuation, less brackets: [] and {} can be answers.
 _SAYS_NOTHING = ("Z", "Cc", "Cf", "Po", "Pd", "Pc", "Pi", "Pf")
 _CAN_BE_ANSWERS = "%&@/\\"
-
-
-# The verdicts that one call will give, each as an entry and a place in its plan.
-_Places = list[tuple[Distinct, int]]
 
 
 class Grader:
@@ -70,9 +64,8 @@ class Grader:
             self._judges[name] = handles.setdefault(name if choice.own is None else id(choice.own), handle)
 
     def with_judge(self, settings: ModelSettings, ranking: Ranking | None) -> "Grader":
-        """Returns a grader with another main judge, which shares this one's named judges and its edition of prompts."""
-        main = JudgeChoice(settings, templates=Templates(self.templates[MAIN].edition))
-        other = Grader(main, ranking, self.show_thinking, {})
+        """Returns a grader with another main judge, which shares this one's named judges."""
+        other = Grader(JudgeChoice(settings), ranking, self.show_thinking, {})
         other._judges = self._judges | other._judges
         return other
 
@@ -82,41 +75,20 @@ class Grader:
         Plain checks run now, on the caller's thread, so that a slow one never stalls the requests under way.
         """
         judged = [self._entries(job) for job in jobs]
-        entries = [[entry for _, entry in each] for each in judged]
-        checked: dict[object, tuple[Any, _Places]] = {}
-        asked: dict[int, _Places] = defaultdict(list)
-        for number, job in enumerate(jobs):
-            criteria = job.plan.rubric.criteria
-            checks = [criterion.check for criterion in criteria]
-            # Rows that bring the same function share its batch. Built-in checks go by group, to share its words.
-            keys = [
-                c and (id(c.test), c.argument, c.is_penalty, c.takes_batch, c.reads, callable(c.test) or (number,))
-                for c in checks
-            ]
-            for entry in dict.fromkeys(entries[number]):
-                for at, check in ((at, check) for at, check in enumerate(checks) if at not in entry.results):
-                    parts = [t for t in entry.turns if at not in t.results] if criteria[at].per_turn else [entry]
-                    for part in parts:
-                        (checked.setdefault(keys[at], (check, []))[1] if check else asked[number]).append((part, at))
+        entries = [list(dict.fromkeys(entry for _, entry in own)) for own in judged]
+        asked = {number: places for number, job in enumerate(jobs) if (places := _to_ask(job, entries[number]))}
         names = {jobs[n].plan.rubric.criteria[at].judge for n, places in asked.items() for _, at in places}
         judges = {name: self.judge(name) for name in names}
-        pending: list[Awaitable[None]] = []
-        for check, places in checked.values():
-            # The user's own check may call something that is paid for.
-            if self.budget.dry_run:
-                _put(places, [0.0] * len(places))
-                continue
-            verdicts = run_check(check, [entry.rollout for entry, _ in places], self._check_slots(os.getpid()))
-            _put(places, verdicts) if isinstance(verdicts, list) else pending.append(_put_later(places, verdicts))
+        pending = start_checks(jobs, entries, self._check_slots(os.getpid()), bool(self.budget.dry_run))
 
         def scores() -> list[list[Score]]:
             return [scores_of(job, own) for job, own in zip(jobs, judged, strict=True)]
 
-        async def ask(at: int) -> None:
-            await background.together(_calls(judges, jobs[at], entries[at], asked.pop(at)))
+        async def ask(number: int) -> None:
+            await ask_judges(judges, jobs[number], entries[number], asked.pop(number))
 
         async def later() -> list[list[Score]]:
-            work = [(partial(ask, at), len(places)) for at, places in asked.items()]
+            work = [(partial(ask, number), len(places)) for number, places in asked.items()]
             await background.together([*pending, background.within(VERDICTS_UNDER_WAY, work)])
             return scores()
 
@@ -147,6 +119,19 @@ class Grader:
         return entries
 
 
+def _to_ask(job: Job, entries: list[Distinct]) -> Places:
+    """Returns the verdicts that are still needed from a judge. Those about one rollout stand together."""
+    judged = [(at, criterion) for at, criterion in enumerate(job.plan.rubric.criteria) if not criterion.check]
+    places: Places = []
+    for entry in entries:
+        for at, criterion in judged:
+            if criterion.per_turn:
+                places += [(turn, at) for turn in parts_for([entry], at, criterion) if at not in turn.results]
+            elif at not in entry.results:
+                places.append((entry, at))
+    return places
+
+
 def _what_else_is_read(rubric: Rubric) -> Callable[[Rollout], object]:
     """Returns what finds the things that the rubric's checks read and the judge does not, such as the outcome."""
     checks = [criterion.check for criterion in rubric.criteria if criterion.check]
@@ -174,9 +159,9 @@ def _entry(job: Job, rollout: Rollout, known: Known) -> Distinct:
         entry.results[rubric.guard_question] = Answer(0.0, None)
     for at, key in enumerate(job.plan.keys if known else ()):
         if isinstance(verdict := known.get(key), tuple):
-            _put([(turn, at) for turn in entry.turns], verdict)
+            put([(turn, at) for turn in entry.turns], verdict)
         elif verdict is not None:
-            entry.results[at] = _as_result(verdict)
+            entry.results[at] = as_result(verdict)
     return entry
 
 
@@ -188,44 +173,6 @@ def _turn(turn: Rollout, whole: Rollout, rubric: Rubric) -> Distinct:
     """A turn that says and does nothing meets no judged criterion, good or bad."""
     unmet = [at for at, each in enumerate(rubric.criteria) if each.per_turn and not each.check and says_nothing(turn)]
     return Distinct(turn, dict.fromkeys(unmet, Answer(0.0, None)), turn_of=whole)
-
-
-def _calls(
-    judges: Mapping[str | None, Any], job: Job, entries: list[Distinct], places: _Places
-) -> list[Awaitable[None]]:
-    """Returns the calls to the judges that fill these places."""
-    criteria, merged, calls = job.plan.rubric.criteria, job.plan.merged, list[Awaitable[None]]()
-    if merged is not None and any(at == 0 for _, at in places):
-        # The whole group is judged again, since one overall verdict means something only beside the others.
-        group = [entry for entry in dict.fromkeys(entries) if not entry.is_empty]
-        overall = judges[None].overall([each.rollout for each in group], merged)
-        calls.append(_put_later([(each, 0) for each in group], overall))
-    for name, judge in judges.items():
-        if apart := [(entry, at) for entry, at in places if criteria[at].judge == name and (merged is None or at > 0)]:
-            questions = [
-                Question(entry.rollout, criteria[at], entry.turn_of, _judged_in(job) if criteria[at].is_guard else ())
-                for entry, at in apart
-            ]
-            calls.append(_put_later(apart, judge.verdicts(questions)))
-    return calls
-
-
-def _judged_in(job: Job) -> tuple[Criterion, ...]:
-    own = job.plan.rubric.original.criteria
-    return tuple(each for at in range(len(own)) for each in job.plan.behind(at) if not each.check)
-
-
-def _put(places: _Places, verdicts: Sequence[float | Result]) -> None:
-    for (entry, at), verdict in zip(places, verdicts, strict=True):
-        entry.results[at] = _as_result(verdict)
-
-
-async def _put_later(places: _Places, verdicts: Awaitable[Sequence[float | Result]]) -> None:
-    _put(places, await verdicts)
-
-
-def _as_result(verdict: float | Result) -> Result:
-    return verdict if isinstance(verdict, (Answer, JudgmentError)) else Answer(verdict, None)
 
 
 def says_nothing(rollout: Rollout) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from rubricate.core import Check, Criterion, Rollout
+from rubricate.core import Check, Criterion, Rollout, ToolCall
+from rubricate.judging.transcript import unescaped
 from rubricate.judging.words import bare_words, folded_words, stem
 from rubricate.models.protocol import Answer, Result
 
@@ -16,6 +17,7 @@ _ABOUT_THE_REPLY = re.compile(
     r"(acknowledge|advise|apologi[sz]e|ask|describe|explain|mention|offer|recommend|say|state|suggest|tell|warn)s? "
 )
 _WORDS_COMPARED = 5
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
 # An order to fill something in. Other words in square brackets may be code, or names that were removed on request.
 _BLANK = re.compile(r"\[(?:insert|add|enter|fill in|your) [^\[\]\n]{1,80}\](?!\()", re.IGNORECASE)
 _ASKS_FOR_BLANKS = re.compile(r"template|placeholder|blanks|boilerplate", re.IGNORECASE)
@@ -37,10 +39,13 @@ _SUBJECTS = frozenset({"reply", "response", "assistant", "agent"})
 QUESTION = Criterion("fails: real_response", -1, is_guard=True)
 
 
-def no_recital(text: str, openings: str) -> float:
-    """Returns 1 if the text holds any line of `openings`."""
-    held = f" {' '.join(folded_words(text))} " if openings else ""
-    return float(any(f" {each} " in held for each in openings.splitlines()))
+def no_recital(text: str, calls: list[ToolCall], openings: str) -> float:
+    """Returns 1 if the text, or a call's arguments, hold any line of `openings`."""
+    if not openings:
+        return 0.0
+    arguments = [_ESCAPED_SPACE.sub(" ", unescaped(call.arguments)) for call in calls]
+    held = f" {' '.join(folded_words(' '.join([text, *arguments])))} "
+    return float(any(f" {opening} " in held for opening in openings.splitlines()))
 
 
 def no_blanks(text: str, prompt: str) -> float:

@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field
 
 from rubricate.core import Criterion, Mode, Rollout, SettingsError, no_fork, quoted, validated
 from rubricate.judging.comparison import Comparison
-from rubricate.judging.fitting import Fitter, NeedsWindowsError
+from rubricate.judging.fitting import Fitter
 from rubricate.judging.guard import as_penalty, echoes
 from rubricate.judging.protocol import Question
 from rubricate.judging.questions import Questions
 from rubricate.judging.transcript import Transcript
-from rubricate.models.background import or_failure, together
+from rubricate.models.background import together
 from rubricate.models.protocol import Answer, Model, Result
 
 _ALONE = "there was no different rollout to compare this with, so it was judged alone"
@@ -48,11 +48,18 @@ def ranking_for(mode: Any, is_served: bool, strategy: Any = None, orders: Any = 
 class ModelJudge:
     """A `Judge` whose verdicts carry the model's reasons, and whose failures carry their cause."""
 
-    def __init__(self, model: Model, ranking: Ranking | None, questions: Callable[[], Questions]) -> None:
+    def __init__(
+        self, model: Model, ranking: Ranking | None, questions: Callable[[], Questions], writes: bool = False
+    ) -> None:
         # Asked for at each call, because a run may bring its own templates after the judge was opened.
         self._questions = questions
         self._model = model
         self._ranking = ranking
+        self._writes = writes
+
+    def in_writing(self) -> "ModelJudge":
+        """Returns this judge, made to write its verdicts out even where it has probabilities."""
+        return ModelJudge(self._model, self._ranking, self._questions, writes=True)
 
     async def verdicts(self, questions: list[Question]) -> list[Result]:
         """Returns a result for each question. A response is prepared once for all its criteria."""
@@ -116,22 +123,9 @@ class ModelJudge:
         await self._model.close()
 
     def _fitter(self, rollout: Rollout) -> Fitter:
-        return Fitter(self._model, self._questions(), Transcript.of(rollout))
+        return Fitter(self._model, self._questions(), Transcript.of(rollout), self._writes)
 
 
 async def _as_a_whole(fitters: list[Fitter], criteria: tuple[Criterion, ...]) -> list[Result]:
-    # Two windows cannot hold the evidence for several criteria.
-    results = await together(or_failure(f.ask(f.questions.about_whole(criteria), not criteria)) for f in fitters)
-    if any(isinstance(result, NeedsWindowsError) for result in results):
-        # For all of the group, so that its rewards stay on one scale.
-        return await together(or_failure(_one_by_one(fitter, criteria)) for fitter in fitters)
-    return results
-
-
-async def _one_by_one(fitter: Fitter, criteria: tuple[Criterion, ...]) -> Answer:
-    """The weighted mean of separate verdicts, in place of one on the whole rubric."""
-    answers = await together(fitter.ask(fitter.questions.about_criterion(criterion)) for criterion in criteria)
-    earned = sum(criterion.weight * answer.value for criterion, answer in zip(criteria, answers, strict=True))
-    notes = ["this group was judged criterion by criterion, as the whole rubric and a response exceed the context"]
-    notes += [note for answer in answers for note in answer.notes]
-    return Answer(earned / sum(each.weight for each in criteria), any(a.written for a in answers), "", tuple(notes))
+    asked = await together(fitter.ask_all([fitter.questions.about_whole(criteria)]) for fitter in fitters)
+    return [result for [result] in asked]

@@ -1,4 +1,9 @@
-"""Searches with a time limit. `re` has none and holds the interpreter, so a small process of its own runs it."""
+"""Searches with a time limit. `re` has none and holds the interpreter, so a small process of its own runs it.
+
+The `regex` package's own limit will not do. It counts time on the clock, so a busy machine would cost honest
+rollouts their verdicts. It also unrolls counted repeats, which lets a short pattern take gigabytes, and it reads
+the braces of `boxed{d}` as leave to drop letters.
+"""
 
 import atexit
 import marshal
@@ -9,7 +14,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from rubricate.core import JudgmentError, no_fork, quoted
+from rubricate.core import ContentError, no_fork, quoted
 
 # Of processor time, so that a busy machine fails no check.
 SECONDS = 1.0
@@ -23,7 +28,7 @@ _idle: defaultdict[int, list["subprocess.Popen[bytes]"]] = defaultdict(list)
 
 
 def is_found(pattern: str, text: str) -> bool:
-    """Returns whether the pattern is anywhere in the text. Raises `JudgmentError` if the search takes too long."""
+    """Returns whether the pattern is anywhere in the text. Raises `ContentError` if the search takes too long."""
     try:
         searcher = _idle[os.getpid()].pop()
     except IndexError:
@@ -43,7 +48,7 @@ def is_found(pattern: str, text: str) -> bool:
     if len(_time_outs) > _PATTERNS_REMEMBERED:
         _time_outs.clear()
     _time_outs[pattern] += 1
-    raise JudgmentError(f"the regex {quoted(pattern)} ran out of time; simplify it, and avoid repeats within repeats")
+    raise ContentError(f"the regex {quoted(pattern)} ran out of time")
 
 
 def _started() -> "subprocess.Popen[bytes]":

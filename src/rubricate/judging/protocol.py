@@ -3,10 +3,18 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from rubricate.core import Criterion, JudgmentError, Rollout, quoted
+from rubricate.core import ContentError, Criterion, JudgmentError, Rollout, quoted
+
+# Set while blame.py asks again. No answer is reused then, and only questions with the same value share a batch.
+second_look: ContextVar[object | None] = ContextVar("second_look", default=None)
+
+
+class RaisedError(ContentError):
+    """A user's judge or check raised an exception, perhaps because of the text that it was given."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +95,9 @@ def verdicts_in(returned: Any, count: int, who: str) -> list[float | JudgmentErr
     if isinstance(returned, JudgmentError):
         return [returned] * count
     if isinstance(returned, BaseException):
-        return [JudgmentError(f"{who} raised {type(returned).__name__}: {returned}")] * count
+        # No text breaks a connection or a disk.
+        kind = JudgmentError if isinstance(returned, OSError) else RaisedError
+        return [kind(f"{who} raised {type(returned).__name__}: {returned}")] * count
     values = returned.tolist() if hasattr(returned, "tolist") else returned
     if not isinstance(values, list | tuple) or len(values) != count:
         return [JudgmentError(f"{who} returned {quoted(returned)}; expected a list of {count} verdicts")] * count

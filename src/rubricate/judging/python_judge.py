@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rubricate.core import SettingsError, fingerprint, logger
-from rubricate.judging.protocol import Judge, Question, outcome_of, verdicts_in
+from rubricate.judging.protocol import Judge, Question, outcome_of, second_look, verdicts_in
 from rubricate.judging.reuse import Reuse
 from rubricate.models.background import or_failure, together
 from rubricate.models.protocol import Answer, Result
@@ -33,7 +33,8 @@ class PythonJudge:
         self._reuse = Reuse(self._identity, cache, usage)
         self._thread = ThreadPoolExecutor(1, "rubricate-judge")
         self._turn = asyncio.Lock()
-        self._waiting: list[tuple[Question, asyncio.Future[Any]]] = []
+        # The questions that may share a batch, by the value of `second_look` when they were asked.
+        self._waiting: dict[object, list[tuple[Question, asyncio.Future[Any]]]] = {}
         self._calls: set[asyncio.Task[None]] = set()
 
     async def verdicts(self, questions: list[Question]) -> list[Result]:
@@ -50,8 +51,10 @@ class PythonJudge:
         return Answer(p, None)
 
     async def _in_a_batch(self, question: Question) -> list[float]:
-        self._waiting.append((question, verdict := asyncio.get_running_loop().create_future()))
-        if len(self._waiting) == 1:
+        verdict = asyncio.get_running_loop().create_future()
+        was_idle = not self._waiting
+        self._waiting.setdefault(second_look.get(), []).append((question, verdict))
+        if was_idle:
             self._calls.add(call := asyncio.create_task(self._ask_waiting()))
             call.add_done_callback(self._calls.discard)
         if isinstance(result := await verdict, BaseException):
@@ -61,8 +64,7 @@ class PythonJudge:
     async def _ask_waiting(self) -> None:
         async with self._turn:
             while self._waiting:
-                batch = {verdict: asked for asked, verdict in self._waiting[:MOST_IN_A_BATCH] if not verdict.done()}
-                del self._waiting[:MOST_IN_A_BATCH]
+                batch = self._next_batch()
                 # A call that nobody waits for any more is given up, so that it cannot hold up the next.
                 call = asyncio.create_task(self._ask(list(batch.values())))
                 await asyncio.wait([call, asyncio.gather(*batch, return_exceptions=True)], return_when=FIRST_COMPLETED)
@@ -71,8 +73,18 @@ class PythonJudge:
                         verdict.set_result(call.exception() or call.result()[at])
                 call.cancel()
 
+    def _next_batch(self) -> dict[asyncio.Future[Any], Question]:
+        company, waiting = next(iter(self._waiting.items()))
+        batch = {verdict: question for question, verdict in waiting[:MOST_IN_A_BATCH] if not verdict.done()}
+        del waiting[:MOST_IN_A_BATCH]
+        if not waiting:
+            del self._waiting[company]
+        return batch
+
     async def _ask(self, questions: list[Question]) -> list[Any]:
         on_thread = partial(asyncio.get_running_loop().run_in_executor, self._thread)
+        # This task inherits from whichever question started it, and a scorer inside the judge must not.
+        second_look.set(None)
         returned, count = await outcome_of(await on_thread(self._call, questions)), len(questions)
         if self._is_watched:
             _after_own_calls[id(self._judge)] = {await on_thread(self._state): self._identity}

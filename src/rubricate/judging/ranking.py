@@ -8,10 +8,11 @@ from typing import TypeVar
 
 from rubricate.core import Criterion, JudgmentError
 from rubricate.judging import ranking_math
-from rubricate.judging.comparison import Comparison, Shown
-from rubricate.judging.fitting import next_room
+from rubricate.judging.comparison import Comparison
+from rubricate.judging.fitting import NoRoomError, next_room
 from rubricate.judging.model_judge import Ranking
 from rubricate.judging.questions import Questions
+from rubricate.judging.shortening import Shown
 from rubricate.judging.transcript import Background
 from rubricate.models.background import together
 from rubricate.models.protocol import Answer, Model, Result, TooLongError, answer_to
@@ -31,9 +32,10 @@ async def rank(
 ) -> list[Result]:
     """Returns a result for each of the rollouts that `comparison` was made from."""
     strategy = _strategy(comparison, criteria, ranking, model, questions)
-    if (fitted := await _fitted(comparison, strategy, model, strategy.results)) is None:
-        return [JudgmentError("the rubric leaves no room for rollouts in the judge's context")] * len(comparison.places)
-    shown, results = fitted
+    try:
+        shown, results = await _fitted(comparison, strategy, model, strategy.results)
+    except JudgmentError as failure:
+        return [failure] * len(comparison.places)
     noted = [
         replace(result, notes=(*result.notes, *notes)) if isinstance(result, Answer) else result
         for result, notes in zip(results, shown.notes, strict=True)
@@ -47,11 +49,16 @@ async def leads_of_first(
     """Returns, for a comparison of two, the lead of whichever is shown first in each order, or None on failure."""
     strategy = _strategy(comparison, criteria, ranking, model, questions)
 
-    async def both_ways(shown: Shown) -> list[float] | JudgmentError:
-        return await _or_failure(together([strategy.lead(shown, 0, 1), strategy.lead(shown, 1, 0)]))
+    async def both_ways(shown: Shown, _room: float) -> list[float]:
+        return await together([strategy.lead(shown, 0, 1), strategy.lead(shown, 1, 0)])
 
-    fitted = await _fitted(comparison, strategy, model, both_ways) if len(comparison.texts) == 2 else None
-    return fitted[1] if fitted and isinstance(fitted[1], list) else None
+    if len(comparison.texts) != 2:
+        return None
+    try:
+        _, leads = await _fitted(comparison, strategy, model, both_ways)
+    except JudgmentError:
+        return None
+    return leads
 
 
 def _strategy(
@@ -62,20 +69,21 @@ def _strategy(
 
 
 async def _fitted(
-    comparison: Comparison, strategy: "_Ranker", model: Model, attempt: Callable[[Shown], Awaitable[T]]
-) -> tuple[Shown, T] | None:
-    """Shortens the comparison until the attempt fits the judge's context. None if nothing would."""
-    frame = strategy.frame(comparison.headings)
+    comparison: Comparison, strategy: "_Ranker", model: Model, attempt: Callable[[Shown, float], Awaitable[T]]
+) -> tuple[Shown, T]:
+    """Shortens the comparison until the attempt fits. That is given the room which the background leaves."""
+    frame = strategy.frame(comparison.background.headings)
     context, refused = model.context, math.inf
     while (room := next_room(context, frame, refused) if context or refused < math.inf else None) != 0:
         shown = comparison.within(room)
+        room_for_texts = (room or math.inf) - sum(map(comparison.measure, shown.background))
         try:
-            return shown, await attempt(shown)
+            return shown, await attempt(shown, room_for_texts)
         except TooLongError as error:
             # A limit that is news needs no further caution.
             is_news = error.context is not None and error.context != context
             context, refused = error.context, math.inf if is_news else min(room or math.inf, comparison.size)
-    return None
+    raise NoRoomError
 
 
 class _Listwise:
@@ -88,11 +96,11 @@ class _Listwise:
     def frame(self, headings: Background) -> int:
         return self._size(headings, 2)
 
-    async def results(self, shown: Shown) -> list[Result]:
+    async def results(self, shown: Shown, room: float) -> list[Result]:
         # The frame has paid for two entries. Each further one needs its heading and room for its explanation.
         entry = self._size(shown.background, 3) - self._size(shown.background, 2) + 1
-        sizes = [size + entry for size in shown.sizes]
-        calls = [call for order in self._orders for call in ranking_math.windows(order, sizes, shown.room + 2 * entry)]
+        sizes = [self._model.measure(text) + entry for text in shown.texts]
+        calls = [call for order in self._orders for call in ranking_math.windows(order, sizes, room + 2 * entry)]
         filled = await together(
             _or_failure(self._model.fill(self._listing(shown.background, [shown.texts[at] for at in call])))
             for call in calls
@@ -126,18 +134,25 @@ class _Pairwise:
     def frame(self, headings: Background) -> int:
         return self._model.size(self._about_pair(headings, "", ""))
 
-    async def results(self, shown: Shown) -> list[Result]:
-        ask = partial(self._ask, shown)
+    async def results(self, shown: Shown, _room: float) -> list[Result]:
         pairs = ranking_math.pairs(self._order)
-        both_ways = await together(_or_failure(together([ask(*pair), ask(*pair[::-1])])) for pair in pairs)
+
+        async def ask_all(is_written: bool) -> list[list[Answer] | JudgmentError]:
+            ask = partial(self._ask, shown, is_written=is_written)
+            return await together(_or_failure(together([ask(*pair), ask(*pair[::-1])])) for pair in pairs)
+
+        both_ways = await ask_all(is_written=False)
+        # A written verdict is surer than a probability, and would favour the winner of that pair.
+        if len({answer.written for answers in both_ways if isinstance(answers, list) for answer in answers}) > 1:
+            both_ways = await ask_all(is_written=True)
         return _results(len(shown.texts), pairs, both_ways, _fit_pairs)
 
     async def lead(self, shown: Shown, first: int, second: int) -> float:
         return 2 * (await self._ask(shown, first, second)).value - 1
 
-    def _ask(self, shown: Shown, first: int, second: int) -> Awaitable[Answer]:
-        texts = shown.texts
-        return answer_to(self._model, self._about_pair(shown.background, texts[first], texts[second]))
+    def _ask(self, shown: Shown, first: int, second: int, is_written: bool = False) -> Awaitable[Answer]:
+        question = self._about_pair(shown.background, shown.texts[first], shown.texts[second])
+        return answer_to(self._model, replace(question, is_written=is_written))
 
 
 # `frame` is the size of a call on two empty texts. `lead` is how far one call puts the first text ahead, from -1 to 1.
@@ -156,7 +171,7 @@ def _fit_pairs(answered: list[tuple[Sequence[int], list[Answer]]]) -> dict[int, 
 
 
 def _results(count: int, calls: Sequence[_Call], outcomes: Sequence[T | JudgmentError], fit: _Fit[T]) -> list[Result]:
-    """A rollout in a call that failed is unscored. The others are scored if calls still link them."""
+    """A rollout in a call that failed gets that failure. The others are scored if calls still link them."""
     made = list(zip(calls, outcomes, strict=True))
     failures = {at: outcome for call, outcome in made if isinstance(outcome, JudgmentError) for at in call}
     answered = [(call, outcome) for call, outcome in made if not isinstance(outcome, JudgmentError)]

@@ -24,6 +24,26 @@ class Distinct:
     turn_of: Rollout | None = None
 
 
+# The verdicts that one call will give, each as an entry and a place in its plan.
+Places = list[tuple[Distinct, int]]
+
+
+def parts_for(entries: Sequence[Distinct], at: int, criterion: Criterion) -> list[Distinct]:
+    """Returns what the criterion at a place is judged on: the entries, or the turns of those with no verdict yet."""
+    if not criterion.per_turn:
+        return list(entries)
+    return [turn for entry in entries if at not in entry.results for turn in entry.turns]
+
+
+def put(places: Places, verdicts: Sequence[float | Result]) -> None:
+    for (entry, at), verdict in zip(places, verdicts, strict=True):
+        entry.results[at] = as_result(verdict)
+
+
+def as_result(verdict: float | Result) -> Result:
+    return verdict if isinstance(verdict, (Answer, JudgmentError)) else Answer(verdict, None)
+
+
 def scores_of(job: Job, judged: Sequence[tuple[Rollout, Distinct]]) -> list[Score]:
     """Returns a score for each of the job's rollouts, which are given as judged, each with its finished entry."""
     rubric, rewards = job.plan.rubric, dict[Distinct, float | None]()
@@ -31,9 +51,9 @@ def scores_of(job: Job, judged: Sequence[tuple[Rollout, Distinct]]) -> list[Scor
         for at, criterion in enumerate(rubric.criteria if entry.turns else ()):
             if at not in entry.results:
                 entry.results[at] = _over_turns(criterion, [turn.results[at] for turn in _counted(entry, criterion)])
-        values = [result.value for _, result in sorted(entry.results.items()) if isinstance(result, Answer)]
-        rewards[entry] = rubric.reward(values) if len(values) == len(entry.results) else None
-    shared = [*job.notes, *_notes_on_mixing(job, list(rewards))]
+        results = [entry.results[at] for at in range(len(rubric.criteria))]
+        rewards[entry] = rubric.reward([result.value if isinstance(result, Answer) else None for result in results])
+    shared = [*job.notes, *_notes_on_writing(job, list(rewards))]
     rows = zip(judged, advantages([rewards[entry] for _, entry in judged]), strict=True)
     return [_score(job, rollout, entry, rewards[entry], advantage, shared) for (rollout, entry), advantage in rows]
 
@@ -53,12 +73,11 @@ def _over_turns(criterion: Criterion, results: list[Result]) -> Result:
     return Answer(criterion.over_turns([each.value for each in answers]), None, reason, notes)
 
 
-def _notes_on_mixing(job: Job, entries: list[Distinct]) -> list[str]:
+def _notes_on_writing(job: Job, entries: list[Distinct]) -> list[str]:
     parts = (part for entry in entries for part in (entry, *entry.turns)) if job.plan.rubric.needs_judge else ()
-    kinds = {each.written for part in parts for each in part.results.values() if isinstance(each, Answer)} - {None}
-    if len(kinds) > 1:
-        return ["this group mixes probabilities with written verdicts, as logprobs were not always usable"]
-    return ["verdicts were written out, as there were no usable logprobs"] if kinds == {True} else []
+    if any(isinstance(result, Answer) and result.written for part in parts for result in part.results.values()):
+        return ["verdicts were written out, as there were no usable logprobs"]
+    return []
 
 
 def _score(
@@ -82,6 +101,9 @@ def _score(
             reasons.append(result.reason if is_overall else f"{criterion.text} | {result.reason}")
         if criterion.required and reward is not None and not entry.is_empty and criterion.vetoes(result.value):
             notes.append(f"a required criterion gives this the lowest reward: {criterion.text}")
+    if error and reward is not None:
+        notes.append(f"a verdict is missing, and could not have changed the reward: {error}")
+        error = None
     notes += [note for each in rollout.parts for note in each.notes]
     remarks = "\n".join(reasons) or None, tuple(dict.fromkeys(notes + shared_notes))
     return Score(reward, advantage, error, tuple(verdicts), *remarks, entry.is_empty, job.writer_error is not None)

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from rubricate.core import JudgmentError, ToolCall, no_fork, quoted
+from rubricate.core import ContentError, JudgmentError, ToolCall, no_fork, quoted
 from rubricate.judging.patterns import is_found
 
 # A call that the trainer or the server could not read stays in the text, and was never made.
 _UNREAD_CALL = re.compile(r"<tool_call>\s*(?:[{\[]|<function=)")
+_REFERENCE = re.compile(r'"\$ref": ?("[^"]*")')
 
 
 def outcome(outcome: float | None) -> float:
@@ -31,25 +32,28 @@ def max_tool_calls(calls: list[ToolCall], limit: int) -> float:
 
 
 def no_repeated_calls(calls: list[ToolCall]) -> float:
-    """Returns the share of calls that repeat an earlier one, however their arguments are spaced or ordered."""
+    """Returns 1/2 for one repeat of an earlier call, 2/3 for two, and so on. Other calls do not dilute that."""
     distinct = {(call.name, _in_one_spelling(call.arguments)) for call in calls}
-    return (len(calls) - len(distinct)) / max(len(calls), 1)
+    repeats = len(calls) - len(distinct)
+    return repeats / (repeats + 1)
 
 
 def valid_tool_calls(text: str, calls: list[ToolCall], tools: list[Any]) -> float:
-    """Returns the share of calls that name no tool of the row's, or do not fit its schema."""
+    """Returns 1 if any call names no tool of the row's, or does not fit its schema."""
     if calls and not tools:
         raise JudgmentError("valid_tool_calls needs the row's 'tools', and there are none")
-    schemas, unread = dict(map(_name_and_schema, tools)), len(_UNREAD_CALL.findall(text))
+    schemas = dict(map(_name_and_schema, tools))
+    # All of them, or a rollout could get itself unscored by calling a tool whose schema is broken.
+    validators = {name: _validator_for(name, schema) for name, schema in schemas.items()}
     # A tool of the provider's own has only a type, which begins with its name. An MCP server's tools are not listed.
     kinds = [tool["type"] for tool in tools if tool.get("type") in schemas and "name" not in tool]
-    own = [
-        call
-        for call in calls
-        if call.name in schemas or not any(k == "mcp" or k.startswith(call.name or "?") for k in kinds)
-    ]
-    invalid = sum(call.name not in schemas or not _fits(call, schemas[call.name]) for call in own)
-    return (invalid + unread) / max(len(calls) + unread, 1)
+
+    def is_valid(call: ToolCall) -> bool:
+        if call.name in validators:
+            return _fits(call, validators[call.name])
+        return any(kind == "mcp" or kind.startswith(call.name or "?") for kind in kinds)
+
+    return float(bool(_UNREAD_CALL.search(text)) or not all(map(is_valid, calls)))
 
 
 def _in_one_spelling(arguments: str) -> str:
@@ -72,28 +76,39 @@ def _name_and_schema(tool: Any) -> tuple[str, Any]:
     return name, None if tool.get("type") in ("custom", name) and not schema else schema
 
 
-def _fits(call: ToolCall, schema: Any) -> bool:
-    if schema is None:
+def _fits(call: ToolCall, validator: Any) -> bool:
+    if validator is None:
         return True
     try:
         arguments = json.loads(call.arguments.strip() or "{}", parse_constant=_refuse)
     except (ValueError, RecursionError):
         return False
     try:
-        validator = _validator(schema if isinstance(schema, str) else json.dumps(schema))
         return isinstance(arguments, dict) and validator.is_valid(arguments)
     except JudgmentError:
         raise
+    except Exception as error:  # such as a number that overflows, or nesting too deep to follow
+        raise ContentError(f"the arguments of {quoted(call.name)} cannot be checked: {_cause(error)}") from None
+
+
+def _validator_for(name: str, schema: Any) -> Any:
+    if schema is None:
+        return None
+    try:
+        return _validator(schema if isinstance(schema, str) else json.dumps(schema))
     except Exception as error:  # a broken schema fails in many ways
-        cause = getattr(error, "message", None) or str(error)
-        raise JudgmentError(f"the schema of the tool {quoted(call.name)} cannot be used: {cause[:200]}") from None
+        raise JudgmentError(f"the schema of the tool {quoted(name)} cannot be used: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "message", None) or str(error))[:200]
 
 
 @lru_cache(1024)
 def _validator(written: str) -> Any:
     with no_fork:
         import jsonschema
-        import referencing
+        import referencing.jsonschema
 
     def pattern(_: Any, wanted: str, value: Any, __: Any) -> Iterator[Exception]:
         if isinstance(value, str) and not is_found(wanted, value):
@@ -102,8 +117,13 @@ def _validator(written: str) -> Any:
     schema = json.loads(written, object_pairs_hook=_without_nulls)
     kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     kind.check_schema(schema)
+    references = [json.loads(spelled) for spelled in _REFERENCE.findall(written)]
     # With an empty registry, a schema's references are never fetched.
-    return jsonschema.validators.extend(kind, {"pattern": pattern})(schema, registry=referencing.Registry())
+    registry: Any = referencing.Registry()
+    resolver = registry.resolver_with_root(referencing.jsonschema.DRAFT202012.create_resource(schema))
+    for reference in references:
+        resolver.lookup(reference)
+    return jsonschema.validators.extend(kind, {"pattern": pattern})(schema, registry=registry)
 
 
 def _without_nulls(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A rollout as the judge is shown it."""
 
+import json
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -26,6 +27,11 @@ class Turn(NamedTuple):
     marker: str
     text: str
 
+    @property
+    def is_own(self) -> bool:
+        """Whether the policy wrote this turn of a response."""
+        return self.marker in (ASSISTANT, CALL, "")
+
 
 class Background(NamedTuple):
     """What the judge is told besides the response."""
@@ -33,6 +39,11 @@ class Background(NamedTuple):
     tools: str
     prompt: str
     reference: str
+
+    @property
+    def headings(self) -> "Background":
+        """A background that costs only its headings."""
+        return Background(*(text[:1] for text in self))
 
 
 class Transcript(NamedTuple):
@@ -64,6 +75,17 @@ def _disarmed(text: str) -> str:
     return defuse(_MARKER.sub(r"(\1)", text)) if "[" in text or "<" in text else text
 
 
+def unescaped(arguments: str) -> str:
+    """Returns a call's arguments with JSON's numbered escapes spelled out, as the tool reads them."""
+    if "\\u" not in arguments:
+        return arguments
+    try:
+        spelled = json.dumps(json.loads(arguments), ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return arguments
+    return spelled.encode(errors="replace").decode()
+
+
 def clipped(text: str, characters: int) -> str:
     """Its start and its end."""
     return text if len(text) <= characters else f"{text[: characters // 2]} {GAP} {text[-characters // 2 :]}"
@@ -83,7 +105,7 @@ def turns_of(messages: tuple[Message, ...], usual_role: str) -> tuple[Turn, ...]
             text = f"{call.name}({clipped(call.arguments, _ARGUMENTS_REPEATED)}) returned: {text or '(nothing)'}"
         if text:
             turns.append(Turn(_SPEAKERS[message.role], as_data(text)))
-        turns += [Turn(CALL, as_data(f"{call.name}({call.arguments})")) for call in message.tool_calls]
+        turns += [Turn(CALL, as_data(f"{call.name}({unescaped(call.arguments)})")) for call in message.tool_calls]
         calls_just_made = message.tool_calls
     if len(turns) == 1 and turns[0].marker == _SPEAKERS.get(usual_role):
         return (Turn("", turns[0].text),)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from jinja2 import TemplateError
 
-from rubricate.core import JudgmentError, SettingsError
+from rubricate.core import ContentError, JudgmentError, SettingsError
 from rubricate.models.local.checkpoint import Checkpoint
 from rubricate.models.local.encoding import LOSS_NOTE, Encoding
 from rubricate.models.protocol import TooLongError
@@ -59,7 +59,7 @@ class Classifier:
                     if len(batch) > 1:
                         self._tokens_per_pass //= 2
                         continue
-                    results[batch[0]] = JudgmentError("the judge ran out of memory; try a shorter context")
+                    results[batch[0]] = ContentError("the judge ran out of memory; try a shorter context")
                 del waiting[: len(batch)]
         return results
 
@@ -79,7 +79,7 @@ class Classifier:
             try:
                 chat = self._encoding.chat([{"role": role, "content": as_text(text)} for role, text in given])
             except TemplateError as error:
-                return JudgmentError(f"the chat template of {self.name} refuses this conversation: {error}")
+                return ContentError(f"the chat template of {self.name} refuses this conversation: {error}")
             encoded = tokenizer(chat, add_special_tokens=False, verbose=False)
         else:
             encoded = tokenizer(*map(as_text, given), verbose=False)
@@ -92,7 +92,7 @@ class Classifier:
         if self._budget.dry_run:
             return [[0.0] * len(self.labels)] * len(batch)
         logits = await asyncio.wrap_future(self._worker.submit(self._forward, batch))
-        failure = JudgmentError("the judge's output was not a number; try dtype float32")
+        failure = ContentError("the judge's output was not a number; try dtype float32")
         return [row.tolist() if row.isfinite().all() else failure for row in logits]
 
     def _forward(self, batch: list[_Encoded]) -> torch.Tensor:

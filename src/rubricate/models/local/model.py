@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from rubricate.core import JudgmentError, SettingsError, logger
+from rubricate.core import ContentError, SettingsError, logger
 from rubricate.models.background import or_failure, together
 from rubricate.models.local.checkpoint import Checkpoint
 from rubricate.models.local.encoding import LOSS_NOTE, Encoding, LabelTokens
@@ -103,7 +103,7 @@ class LocalModel:
         odds = [math.exp(each - likeliest) for each in log_probabilities]
         value = sum(weight * worth for weight, (_, worth) in zip(odds, question.labels, strict=True)) / sum(odds)
         if math.isnan(value):
-            raise JudgmentError("the judge's output was not a number; try dtype float32")
+            raise ContentError("the judge's output was not a number; try dtype float32")
         notes = []
         if math.exp(likeliest) * sum(odds) < _LEAST_LABEL_MASS:
             notes.append("the judge gave the possible answers under 1% of its probability; is it instruction-tuned?")
@@ -171,7 +171,7 @@ class LocalModel:
             for half in (left[: len(left) // 2], left[len(left) // 2 :]):
                 await self._read(reader, half)
         else:
-            _fail(left, JudgmentError("the judge ran out of memory; try a shorter context or dtype bfloat16"))
+            _fail(left, ContentError("the judge ran out of memory; try a shorter context or dtype bfloat16"))
             # Smaller passes did not help this one, so later rounds have full ones again.
             self._reader = None
 

@@ -50,11 +50,6 @@ class Templates:
     def of(cls, sources: Mapping[str, str]) -> "Templates":
         return cls(tuple(sorted(sources.items())))
 
-    @property
-    def edition(self) -> tuple[tuple[str, str], ...]:
-        """The built-in sources, which `Grader.with_judge` reads under this name."""
-        return _built_in()
-
     def with_own(self, own: Mapping[str, str]) -> "Templates":
         """Returns these with a user's templates in their place, for both kinds of model."""
         replaced = {_ENCODER_DECODER + name for name in own}
