@@ -6,6 +6,7 @@ import pickle
 import pytest
 
 from rubricate import Scorer
+from rubricate.scoring.pipeline import Workers
 
 CATS, DOGS, BIRDS = ([{"check": "regex", "pattern": word}] for word in ("cats", "dogs", "birds"))
 
@@ -59,13 +60,35 @@ def is_guarded(scorer):
 
 
 @pytest.mark.parametrize("began_with", [False, True])
-def test_a_run_keeps_its_guard_when_the_default_changes(served, default, tmp_path, began_with):
+def test_a_run_keeps_its_guard_when_the_default_changes(served, server, command, default, tmp_path, began_with):
     default(began_with)
     assert is_guarded(served(run=tmp_path)) == began_with
     default(not began_with)
     assert is_guarded(served()) != began_with
     assert is_guarded(served(run=tmp_path)) == began_with
     assert is_guarded(pickle.loads(pickle.dumps(served(run=tmp_path)))) == began_with
+    rescore = ("rescore", tmp_path, "--rubric", "It mentions cats.", "--base-url", server.url)
+    verdicts = [command(*rescore, *flags).lines[0]["verdicts"] for flags in ([], ["--guard"], ["--no-guard"])]
+    assert [len(own) > 1 for own in verdicts] == [began_with, True, False]
+
+
+def test_a_trainers_other_processes_learn_the_guard_from_the_first(served, default, tmp_path, monkeypatch):
+    assert not is_guarded(served(run=tmp_path / "run", guard=False))
+    default(True)
+    sent = []
+
+    def send(work):
+        sent.append(work())
+        return sent[-1]
+
+    def verdict_count(scorer, on_first):
+        requests = scorer._groups([{"prompt": "Q", "responses": ["cats"]}])
+        [scored] = scorer._pipeline.score(requests, Workers(on_first=on_first))
+        return len(scored.scores[0].verdicts)
+
+    assert verdict_count(served(run=tmp_path / "run"), send) == 1
+    monkeypatch.setenv("RANK", "1")
+    assert verdict_count(served(run=tmp_path / "on another machine"), lambda _: sent.pop(0)) == 1
 
 
 def test_the_users_word_changes_the_guard_and_then_holds(served, default, tmp_path, caplog):

@@ -45,6 +45,7 @@ def rescore(
             raise InputError(f"{folder}: the run holds no rollouts")
         began = from_recorded(store.facts.templates())
         pipeline = _pipeline(last, began, given, mode or last.plan.mode, judge)
+        pipeline.settings.guard_choice.kept = store.facts.get("guard")
         asked = [name for name, value in given.items() if value is not None]
         with (
             closing(pipeline),

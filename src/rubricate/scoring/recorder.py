@@ -60,9 +60,7 @@ class Recorder:
     `first_version` is the one at which this job began. Any later version is an edit, which it takes up.
     """
 
-    def __init__(
-        self, folder: Path, settings: Settings, grader: Grader, _unused: bool, first_version: int | None
-    ) -> None:
+    def __init__(self, folder: Path, settings: Settings, grader: Grader, first_version: int | None) -> None:
         self.first_version = first_version
         self._folder = folder
         self._settings = settings

@@ -106,7 +106,7 @@ class Settings:
         folder, shows = None if run is None else Path(run).expanduser().absolute(), bool(options.get("show_thinking"))
         per_step = evolution.groups_per_step if evolution else options.get("groups_per_step", GROUPS_PER_STEP)
         templates, guard = templates_from(options.get("templates")), GuardChoice(options.get("guard"))
-        last = per_step, reading, named_judges(options.get("judges"), model, hardware, None)
+        last = per_step, reading, named_judges(options.get("judges"), model, hardware)
         return cls(rubric, mode, ranking, shows, model, own_judge, writing, evolution, folder, *last, templates, guard)
 
     @property
