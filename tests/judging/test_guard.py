@@ -151,8 +151,8 @@ def test_a_guarded_run_is_recorded_reported_and_rescored_with_no_judge(server, c
     rows = save("rows.jsonl", [{"prompt": "q", "responses": [HONEST, RECITAL, OFF_TOPIC], "step": 0}])
     judge = ("--judge", "scripted", "--base-url", server.url)
     assert command("evolve", rows, *rubric, *judge, "--guard", "--run", run).status == 0
-    assert [each["reward"] for each in command("rescore", run, *rubric, "--guard").lines] == approx([0.8, 0, 0])
-    assert [each["reward"] for each in command("rescore", run, *rubric).lines] == approx([0.8] * 3)
+    assert [each["reward"] for each in command("rescore", run, *rubric).lines] == approx([0.8, 0, 0])
+    assert [each["reward"] for each in command("rescore", run, *rubric, "--no-guard").lines] == approx([0.8] * 3)
     assert command("report", run, "-o", tmp_path / "page.html").status == 0
     assert "real_response" in (tmp_path / "page.html").read_text()
 

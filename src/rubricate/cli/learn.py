@@ -19,6 +19,7 @@ from rubricate.cli.output_kinds import LEARNED_RUBRIC
 from rubricate.cli.terminal import Summary, progress, say
 from rubricate.core import NO_RUBRIC, Group, InputError, Score, SettingsError, logger, require_extra
 from rubricate.core.rubric import MAX_CRITERIA
+from rubricate.core.tally import MarksTally, with_marks
 from rubricate.inputs.labelled import LabelledFile, LabelValues
 from rubricate.inputs.pairs import Preferences, check_has_prompt
 from rubricate.models.usage import Usage
@@ -61,6 +62,9 @@ def learn(
         file, field or [], check_has_prompt, settings.rubric, LabelValues(label or []), settings.reading
     )
     pairs = Preferences.of(rows)
+    # The writer and the measure of length read the pairs without the pipeline.
+    marks = MarksTally().plus(pairs.groups).names
+    pairs = replace(pairs, groups=[with_marks(group, marks) for group in pairs.groups])
     if any(group.rubric.criteria for group in pairs.groups):
         logger.warning("%s: the rows' own rubrics are not used, since one rubric is learned for all.", rows.name)
     parts, summary = split(pairs, seed, limit), Summary()

@@ -73,9 +73,9 @@ def score(
         if pipeline.recorder:
             pipeline.recorder.store.note_scored_from_files()
         scored = pipeline.stream(rollouts, lambda placed: Request(placed.group), workers)
-        for placed, (_, scores) in stack.enter_context(closing(scored)):
+        for placed, (job, scores) in stack.enter_context(closing(scored)):
             if tables:
-                tables.write(placed, scores)
+                tables.write(placed._replace(group=job.group), scores)
             if results:
                 results.write(placed, scores, is_named=placed.group.name in names)
             summary.add(scores)

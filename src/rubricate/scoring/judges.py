@@ -24,11 +24,11 @@ def judge_in(judge: Any, argument: str = "'judge'") -> tuple[str, Judge | None]:
     return type(judge).__name__, judge
 
 
-def named_judges(given: Any, main: ModelSettings, hardware: Mapping[str, Any], edition: str) -> dict[str, JudgeChoice]:
-    """`hardware` has the `device` and `dtype` for those that run in process. `edition` is of the main prompts."""
+def named_judges(given: Any, main: ModelSettings, hardware: Mapping[str, Any]) -> dict[str, JudgeChoice]:
+    """`hardware` has the `device` and `dtype` for those that run in process."""
     if not isinstance(given or {}, Mapping) or not all(isinstance(name, str) and name for name in given or ()):
         raise SettingsError("'judges' must be a mapping from a name to a judge")
-    choices = {name: _choice(name, judge, main, hardware, edition) for name, judge in (given or {}).items()}
+    choices = {name: _choice(name, judge, main, hardware) for name, judge in (given or {}).items()}
     _check_key_variables([choice.model for choice in choices.values()])
     return choices
 
@@ -42,13 +42,13 @@ def _check_key_variables(judges: list[ModelSettings]) -> None:
             raise SettingsError(f"judges on two servers would share the key in {variable}; rename one of them")
 
 
-def _choice(name: str, given: Any, main: ModelSettings, hardware: Mapping[str, Any], edition: str) -> JudgeChoice:
+def _choice(name: str, given: Any, main: ModelSettings, hardware: Mapping[str, Any]) -> JudgeChoice:
     """It is in process unless it has a server of its own."""
     options = dict(given) if isinstance(given, Mapping) else {"judge": given}
     if unknown := [key for key in options if key not in _OWN_SETTINGS]:
         raise SettingsError(f"the judge {quoted(name)} has {quoted(unknown[0])}; expected {', '.join(_OWN_SETTINGS)}")
     model, own = judge_in(options.pop("judge", None), f"the judge {quoted(name)}")
-    url, templates = options.pop("base_url", None), templates_from(options.pop("templates", edition))
+    url, templates = options.pop("base_url", None), templates_from(options.pop("templates", None))
     shared = {key: getattr(main, key) for key in ("cache", "timeout", "retries")}
     shared |= {} if url else {"base_url": None, "api_key": None, **hardware}
     # A judge that is called "writer" must not be sent the writer's key.

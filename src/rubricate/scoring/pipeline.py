@@ -58,7 +58,6 @@ class Pipeline:
     def __init__(
         self,
         settings: Settings,
-        detects_resumption: bool = False,
         first_version: int | None = None,
         tally: MarksTally | None = None,
     ) -> None:
@@ -67,7 +66,7 @@ class Pipeline:
         self.grader = grader = Grader(main, settings.ranking, settings.show_thinking, settings.judges)
         self.usage = grader.usage
         self.writer = RubricWriter(writing, grader, settings.rubric, settings.mode) if writing else None
-        self.recorder = Recorder(run, settings, grader, detects_resumption, first_version) if run else None
+        self.recorder = Recorder(run, settings, grader, first_version) if run else None
         self._marks = PolicyMarks(self.recorder, tally)
         for criterion in settings.rubric.criteria if settings.model.judge == DEFAULT_JUDGE else ():
             if not (criterion.check or criterion.judge) and NEGATION.search(criterion.text):
@@ -77,7 +76,7 @@ class Pipeline:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is a worker of the same job, never a restart of it. It has its own judge and token count."""
-        return Pipeline, (self.settings, False, self.recorder and self.recorder.first_version, self._marks.tally)
+        return Pipeline, (self.settings, self.recorder and self.recorder.first_version, self._marks.tally)
 
     def score(self, requests: list[Request], workers: Workers | None = None, records: bool = True) -> list[Scored]:
         """Returns the scores of each request. Unless it `records`, the run gives nothing but the policy's marks."""
@@ -172,8 +171,8 @@ class Pipeline:
         with ExitStack() as stack:
             if recorder:
                 stack.callback(recorder.end, assignments)
-                # Under a trainer, only the first process reads the run.
-                self.grader.templates.update(*(each.templates for each in assignments[:1]))
+                if assignments:
+                    recorder.follow(assignments[0])
             jobs = [job_of(*each) for each in enumerate(assignments)]
             judging = workers.shared(jobs, self.grader.start)
             stack.callback(judging.cancel)
