@@ -14,7 +14,6 @@ from rubricate.core import SettingsError, validated
 DEFAULT_JUDGE = "google/flan-t5-large"
 DEFAULT_RETRIES = 3
 DEFAULT_TIMEOUT = 120.0
-MAIN_KEY_VARIABLE = "RUBRICATE_API_KEY"
 
 
 class ModelSettings(BaseModel, frozen=True, defer_build=True):
@@ -35,7 +34,7 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
     extra_body: dict[str, Any] = Field(default_factory=dict)
     role: str = "judge"
     refusal: str = ""  # why the model must not be opened, where it must not
-    key_variables: tuple[str, ...] = (MAIN_KEY_VARIABLE,)  # where to look for the key, without an `api_key`
+    key_variables: tuple[str, ...] = ("RUBRICATE_API_KEY",)  # where to look for the key, without an `api_key`
 
     def for_role(self, role: str, model: str, url: str | None, key_name: str = "", /, **others: Any) -> Self:
         """Returns another model's settings. With a URL of its own it inherits only the key, and only on this server.

@@ -16,7 +16,7 @@ from rubricate.models.served.context import is_about_length
 from rubricate.models.served.failures import Complaint, FilteredError, ForbiddenError, RefusalError
 from rubricate.models.served.keys import credentials_for
 from rubricate.models.served.load import Load, Slots
-from rubricate.models.settings import MAIN_KEY_VARIABLE, ModelSettings
+from rubricate.models.settings import ModelSettings
 
 LONGEST_RETRY_AFTER = 600
 SILENCE_WORTH_SAYING = 45.0
@@ -174,7 +174,3 @@ class Connection:
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
-
-
-def key_in_environment() -> str:
-    return os.environ.get(MAIN_KEY_VARIABLE, "")
