@@ -176,3 +176,16 @@ def test_prompts_that_recur_in_each_epoch_are_no_evaluation(save, is_shuffled, e
         for at in range(4):
             rows += table(4 * epoch + at + 1, order[4 * at : 4 * at + 4], judged, {"judge": 1})
     assert splits_in(save("log.jsonl", rows)).keys() == {("train", "Question")}
+
+
+def test_a_total_that_is_logged_beside_its_parts_is_the_reward(save):
+    rows = run(three_columns, {"judge": 3, "format": 1}, setting="batch")
+    rows = [row | {"reward": 3 * row["judge"] + row["format"]} for row in rows]
+    assert rewards_in(save("log.jsonl", rows)) == [row["reward"] for row in rows]
+
+
+def test_a_cell_that_keeps_a_rewards_column_from_being_read_is_named(save):
+    rows = run(three_columns, {"judge": 1, "format": 1})
+    rows[4]["judge"] = "N/A"
+    with pytest.raises(InputError, match="'judge' is not read, as it holds 'N/A' in line 5"):
+        rewards_in(save("log.jsonl", rows))

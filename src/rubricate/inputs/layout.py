@@ -251,7 +251,7 @@ def _with_messages_decoded(fields: dict[str, Any]) -> dict[str, Any]:
     Beside any other prompt, a response that looks like messages is what the policy wrote, and stays text.
     """
     prompt = fields.get("prompt")
-    if not isinstance(prompt, str) or _from_cell("prompt", prompt) is prompt:
+    if not isinstance(prompt, str) or not prompt.startswith("[") or _from_cell("prompt", prompt) is prompt:
         return fields
     decoded = {name: _from_cell(name, value) for name, value in fields.items()}
     if isinstance(decoded.get("responses"), list):

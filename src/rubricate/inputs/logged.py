@@ -54,7 +54,7 @@ class _LoggedLayout(Layout):
 
     def trl_reward(self, record: Record) -> TrlReward | None:
         """Returns what gives the reward of a row of TRL's, unless the user has named its columns."""
-        if "reward" in self._mapped or record.file is None or not trl.is_row(record.row):
+        if not self._trl_tables or "reward" in self._mapped or record.file is None or not trl.is_row(record.row):
             return None
         folder = run_folder(record.file)
         if folder not in self._trl_rewards:

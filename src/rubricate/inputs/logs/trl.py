@@ -13,7 +13,7 @@ from itertools import groupby, islice, pairwise
 from pathlib import Path
 from typing import Any
 
-from rubricate.core import InputError, located, logger
+from rubricate.core import InputError, located, logger, quoted
 from rubricate.inputs.formats.protocol import Record
 from rubricate.inputs.rows import FIELDS, parse_step
 from rubricate.inputs.values import as_number, is_blank
@@ -31,11 +31,13 @@ class StepTable:
     """The rows of one step. `prompts` has their hashes, and `columns` their numbers, with NaN where one is missing.
 
     An evaluation's rows come last, from `trained` on. `sizes` has the size of a group, by split, where it shows.
+    `unread` has the cells here by which a column turned out not to hold numbers, each with its place.
     """
 
     step: int
     prompts: "array[int]" = field(default_factory=lambda: array("q"))
     columns: "dict[str, array[float]]" = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
     trained: int = 0
     sizes: dict[str, int] = field(default_factory=dict)
 
@@ -71,12 +73,13 @@ class Placer:
             return row
         group = table.group_of(at)
         split = group[0]
-        if split not in table.sizes:
-            return {"split": split, **row}
-        if key not in self._open_groups or self._open_groups[key][0] != group:
-            self._open_groups[key] = group, self._group_count
-            self._group_count += 1
-        return {"split": split, "group": self._open_groups[key][1], **row}
+        place: dict[str, Any] = {"split": split} if split == "eval" else {}
+        if split in table.sizes:
+            if key not in self._open_groups or self._open_groups[key][0] != group:
+                self._open_groups[key] = group, self._group_count
+                self._group_count += 1
+            place["group"] = self._open_groups[key][1]
+        return place | row
 
 
 def is_row(row: Any) -> bool:
@@ -144,6 +147,7 @@ def _numbers_in(records: Iterable[tuple[Path, Record]]) -> dict[int, StepTable]:
             number = number_in(cell)
             if number is None and name != "advantage":
                 not_numbers.add(name)
+                table.unread[name] = f"{quoted(cell)} in {record.place} of {file.name}"
                 continue
             column = table.columns.get(name)
             if column is None or len(column) < len(table.prompts):

@@ -11,6 +11,8 @@ from rubricate.inputs.logged_numbers import LARGEST, REWARD_COLUMNS, bounded, fo
 from rubricate.inputs.logs.trl import COLUMNS, StepTable, is_ever_given, number_in
 from rubricate.inputs.logs.trl_weights import Evidence, evidence_in, weights_in
 
+_UNREAD_NAMED = 3
+
 
 class TrlReward:
     """Settles, for one run, which of the columns `names` count and what a missing value in them means.
@@ -20,6 +22,8 @@ class TrlReward:
 
     def __init__(self, tables: Sequence[StepTable], names: list[str], header: Sequence[str]) -> None:
         _check_sizes(tables, names)
+        # Where the total is logged too, its parts are then the ones that are found to be copies.
+        names = sorted(names, key=lambda name: name.lower() not in REWARD_COLUMNS)
         never_given = [name for name in names if not is_ever_given(tables, name)]
         evidence = evidence_in(tables, names)
         is_alone = len(set(header) - COLUMNS) == 1
@@ -66,9 +70,8 @@ def _check_sizes(tables: Sequence[StepTable], names: list[str]) -> None:
 def _plain_choice(tables: Sequence[StepTable], evidence: Evidence) -> str:
     """Returns the reward's column where the advantages settle nothing, if only one can be meant."""
     names = evidence.names
-    for name in names:
-        if name.lower() in REWARD_COLUMNS:
-            return name
+    if names[0].lower() in REWARD_COLUMNS:
+        return names[0]
     is_contradicted = evidence.advantages.any()
     if not is_contradicted:
         # The first column is a reward. If it ties wherever the advantages do, they rule out any that does not.
@@ -78,9 +81,13 @@ def _plain_choice(tables: Sequence[StepTable], evidence: Evidence) -> str:
             return (changing or names)[0]
     cause = "no single weighted sum of them explains" if is_contradicted else "no whole group differs in"
     example = formula(dict(zip(names, (1, 0.5), strict=False)))
+    unread = [
+        f" {quoted(name)} is not read, as it holds {cell}." for table in tables for name, cell in table.unread.items()
+    ]
     raise InputError(
         f"TRL logs rewards and extras alike, and which of the columns {quoted(names)} are rewards does not show: "
-        f"{cause} 'advantage'. Name the rewards with their weights, as in --field 'reward={example}'"
+        f"{cause} 'advantage'.{''.join(unread[:_UNREAD_NAMED])} "
+        f"Name the rewards with their weights, as in --field 'reward={example}'"
     )
 
 

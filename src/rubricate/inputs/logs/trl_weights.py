@@ -134,7 +134,9 @@ def _whole_groups(table: StepTable) -> Iterator[list[int]]:
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:
-    return np.divide(above, below, out=np.zeros_like(above, dtype=float), where=below > 0)
+    ratios = np.zeros(above.shape)
+    np.divide(above, below, out=ratios, where=below > 0)
+    return ratios
 
 
 def _centred(values: Floats, groups: Indices) -> Floats:
