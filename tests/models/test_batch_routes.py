@@ -57,22 +57,22 @@ def test_an_older_server_is_asked_for_the_route_once(served, server):
 
 
 @on_each_server
-@pytest.mark.parametrize("status", [400, 500])
-def test_one_bad_item_never_fails_the_others_in_its_batch(served, server, kind, status):
+@pytest.mark.parametrize(("status", "verdict"), [(400, 0), (500, None)])
+def test_one_bad_item_never_fails_the_others_in_its_batch(served, server, kind, status, verdict):
     server.script = lambda r: Failure(status) if re.search(r"(?s)Answer 21\..*point 1", r.text) else steady(r)
     kind(server)
     scores = served(RUBRIC).score("q", RESPONSES)
-    assert verdicts(scores) == [*EXPECTED[:21], [EXPECTED[21][0], None, EXPECTED[21][2]], *EXPECTED[22:]]
-    assert scores[21].reward is None and str(status) in scores[21].error
+    assert verdicts(scores) == [*EXPECTED[:21], [EXPECTED[21][0], verdict, EXPECTED[21][2]], *EXPECTED[22:]]
+    assert str(status) in (scores[21].error or scores[21].notes[0])
 
 
 @on_each_server
-def test_a_response_that_is_too_long_is_fitted_and_its_batch_is_answered(served, server, kind):
+def test_a_response_that_is_too_long_does_not_fail_its_batch(served, server, kind):
     server.script = with_context(1024, steady)
     kind(server)
     scores = served(RUBRIC).score("q", [*RESPONSES[:20], "Answer 20. " + "More words. " * 500, *RESPONSES[21:]])
     assert verdicts(scores)[:20] + verdicts(scores)[21:] == EXPECTED[:20] + EXPECTED[21:]
-    assert scores[20].reward is not None and scores[20].notes
+    assert scores[20].reward == 0 and scores[20].notes
 
 
 @on_each_server
@@ -84,7 +84,9 @@ def test_a_doubtful_item_is_asked_alone_and_then_in_writing(served, server, kind
 
     server.script = script
     kind(server)
-    assert verdicts(served(RUBRIC).score("q", RESPONSES)) == [*EXPECTED[:9], [1, 1, 1], *EXPECTED[10:]]
+    # In groups of their own, as a group's verdicts are all of one kind.
+    groups = served(RUBRIC).score_groups({"prompt": "q", "responses": [response]} for response in RESPONSES)
+    assert verdicts(score for [score] in groups) == [*EXPECTED[:9], [1, 1, 1], *EXPECTED[10:]]
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_a_limit_in_an_error_that_comes_with_http_200_is_learned(served, server)
     error = {"error": {"message": "This model's maximum context length is 1024 tokens."}}
     server.script = lambda r: error if len(r.text) > 4096 else by_keyword(r)
     [score] = served().score("q", ["cats and more. " * 1000])
-    assert score.reward == approx(0.9) and score.notes
+    assert score.reward == 0 and "too long" in score.notes[0]
 
 
 @pytest.mark.parametrize(

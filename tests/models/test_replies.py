@@ -6,7 +6,9 @@ import math
 import pytest
 from pytest import approx
 
+from rubricate.core import JudgmentError
 from tests.scripted import by_keyword, completion, one_token, without_logprobs, written, yes
+from tests.served_model import Asker
 
 NO = '{"reason": "Yes, it has pets, but none is a cat.", "verdict": "no"}'
 YES = '{"reason": "A draft.", "verdict": "yes"}'
@@ -78,11 +80,11 @@ def test_the_final_verdict_is_read_with_no_retry(served, server, reply):
         b"<html>Gateway</html>",
     ],
 )
-def test_an_unusable_reply_is_retried_and_then_unscored(served, server, reply):
+def test_an_unusable_reply_is_retried_and_then_gives_no_verdict(server, reply):
     server.script = without_logprobs(reply)
-    score = judge_one(served, retries=2)
-    assert (score.reward, score.advantage, score.verdicts[0].p) == (None, None, None)
-    assert "after 3 tries" in score.error
+    with Asker(server.url, retries=2) as asker:
+        failure = asker.answer("dogs")
+    assert isinstance(failure, JudgmentError) and "after 3 tries" in str(failure)
     assert len(server.written_requests) == 3
 
 
@@ -170,11 +172,11 @@ def test_without_a_label_among_the_top_tokens_the_verdict_is_written(served, ser
     assert judge_one(served).reward == 0
 
 
-def test_a_group_that_mixes_soft_and_hard_verdicts_says_so_on_every_rollout(served, server):
+def test_when_one_verdict_has_to_be_written_so_are_its_siblings(served, server):
     server.script = lambda r: by_keyword(r) if r.in_writing or r.response == "cats" else completion("No")
     scores = served().score("q", ["cats", "dogs"])
-    assert [score.reward for score in scores] == approx([0.9, 0])
-    assert all("mixes" in score.notes[0] for score in scores)
+    assert [score.reward for score in scores] == [1, 0]
+    assert all("written" in score.notes[0] for score in scores)
 
 
 def test_logprobs_that_come_back_are_used_again(served, server):

@@ -7,9 +7,11 @@ import pytest
 from pytest import approx
 
 from rubricate import SettingsError
+from rubricate.core import JudgmentError
 from rubricate.models import retry
 from rubricate.models.served.failures import retry_after
 from tests.scripted import DROP, Failure, by_keyword, yes
+from tests.served_model import Asker
 
 
 def in_turn(*replies):
@@ -116,16 +118,24 @@ def test_a_refusal_of_one_rollout_changes_nothing_for_the_others(served, server,
     server.script = lambda r: refusal if "rats" in r.response else by_keyword(r)
     scorer = served()
     scores = dict(zip(responses, scorer.score("q", responses), strict=True))
-    assert (scores["cats"].reward, scores["rats"].reward) == (approx(0.9), None)
+    assert (scores["cats"].reward, scores["rats"].reward) == (approx(0.9), 0)
     [later] = scorer.score("q", ["cats and more " * 200])
     assert (later.reward, later.notes) == (approx(0.9), ())
     assert "chat_template_kwargs" in server.requests[-1]
 
 
-def test_a_server_that_refuses_everything_is_asked_at_most_twice_per_verdict(served, server):
+def test_a_server_that_refuses_everything_is_asked_at_most_twice_per_verdict(server):
     server.script = lambda _: Failure(400, "bad request")
-    assert all(score.error for score in served().score("q", [f"cats {n}" for n in range(64)]))
+    with Asker(server.url) as asker:
+        assert all(isinstance(asker.answer(f"cats {n}"), JudgmentError) for n in range(64))
     assert len(server.requests) <= 128
+
+
+def test_a_remembered_verdict_is_no_proof_that_the_server_still_answers(served, server):
+    scorer = served(guard=False)
+    scorer.score("q", ["cats"])
+    server.script = lambda _: Failure(400, "This deployment is being moved.")
+    assert [score.reward for score in scorer.score("q", ["cats", "more cats"])] == [approx(0.9), None]
 
 
 def test_the_key_comes_from_our_variable_before_openais(served, server, monkeypatch):

@@ -141,8 +141,8 @@ def tokens_in(request):
 def test_a_refusal_teaches_the_context(served, server, refusal):
     server.script = lambda r: refusal if tokens_in(r) + r["max_tokens"] > 2048 else by_keyword(r)
     long, short = served().score("q", [LONG, "dogs"])
-    assert (long.reward, short.reward) == approx((0.9, 0.1))
-    assert "windows" in long.notes[0]
+    assert (long.reward, short.reward) == approx((0, 0.1))
+    assert "too long" in long.notes[0]
     assert short.notes == ()
 
 
@@ -155,7 +155,7 @@ def test_room_to_write_gives_way_before_the_response_does(served, server):
     server.script = script
     [score] = served().score("q", ["The weather is mild. " * 40 + "cats"])
     assert score.reward == 1
-    assert not any("windows" in note for note in score.notes)
+    assert not any("too long" in note for note in score.notes)
 
 
 @pytest.mark.parametrize("context", [2048, 2500, 4096])
@@ -167,8 +167,8 @@ def test_a_server_that_cuts_prompts_without_an_error_is_found_out(served, server
 
     server.script = ollama
     [score] = served().score("q", [LONG])
-    assert score.reward == approx(0.9)
-    assert "windows" in score.notes[0]
+    assert score.reward == 0
+    assert "too long" in score.notes[0]
     assert f"silently cuts prompts over {context:,} tokens" in caplog.text
 
 

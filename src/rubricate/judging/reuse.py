@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rubricate.core import JudgmentError
+from rubricate.judging.protocol import second_look
 from rubricate.models.protocol import Answer, Form, Labels, Model, MultipleChoice, Result
 from rubricate.models.usage import Usage
 from rubricate.store.cache import VerdictCache
@@ -65,6 +66,9 @@ class Reuse:
 
     async def each_once(self, keys: list[bytes], ask: Callable[[list[int]], Awaitable[list[Any]]]) -> list[Any]:
         """Returns an answer for each key. `ask` is given the places of those that are new, and may return failures."""
+        # A control has to show that the judge answers now, which a remembered answer does not.
+        if second_look.get() is not None:
+            return await self._ask(keys, ask, list(range(len(keys))))
         answers = list(map(self._recent.get, keys))
         if self.uses_cache and self._cache and None in answers:
             stored = self._cache.get([key for key, answer in zip(keys, answers, strict=True) if answer is None])
@@ -106,7 +110,9 @@ class Reuse:
         answers = await ask(places)
         had = {key: each for key, each in zip(keys, answers, strict=True) if not isinstance(each, JudgmentError)}
         self._usage.judged += len(had)
-        self._recent.update(had)
+        # The first answer stays, so that identical rollouts keep identical rewards.
+        for key, answer in had.items():
+            self._recent.setdefault(key, answer)
         while len(self._recent) > _REMEMBERED:
             self._recent.popitem(last=False)
         if self._cache and self.uses_cache and not self._is_dry:
