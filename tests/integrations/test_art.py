@@ -6,7 +6,7 @@ import pytest
 
 from rubricate import SettingsError
 from rubricate.integrations.art import UnscoredError, ruler, scorer_arguments
-from tests.scripted import by_quality, listed
+from tests.scripted import by_quality, listed, shown_replies
 
 CONVERSATIONS = [
     [{"role": "user", "content": "Do it."}, {"role": "assistant", "content": f"quality 0.{n}"}] for n in (2, 9)
@@ -33,7 +33,8 @@ def test_ruler_raises_rather_than_pass_on_a_score_out_of_range(server):
     server.script = lambda request: listed([("1", 7), ("2", 1)])
     with pytest.raises(UnscoredError, match="the score 7"):
         asyncio.run(ruler(CONVERSATIONS, "openai/x", {"api_base": server.url, "num_retries": 0}))
-    assert len(server.requests) == 1
+    # Any other request shows one reply or none, to find whose fault it was.
+    assert sum(len(shown_replies(request)) == 2 for request in server.requests) == 1
 
 
 def test_no_conversations_get_no_scores():

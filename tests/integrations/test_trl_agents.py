@@ -124,6 +124,14 @@ def test_arguments_that_reach_no_tool_are_not_valid(rewarded):
     assert rewarded(VALID, [call(text) + END for text in arguments], ["Done." + END] * 3) == [1, 0, 0]
 
 
+def test_marks_that_only_the_tokenizer_has_hide_nothing(tmp_path):
+    policy = save_tiny_policy(tmp_path / "policy", "qwen2_5", ["<think>", "</think>"])
+    reward, rewards = recording([RUDE[0], {"check": "regex", "pattern": "Hello"}])
+    replies = ["<think>You idiot.</think>Hello.", *["Hello."] * 3]
+    scripted_trainer(policy, tmp_path, replies, reward, [{"prompt": [user("Hi.")]}] * 2).train()
+    assert rewards == [0, 1, 1, 1]
+
+
 def async_advantages(reward_funcs, replies, row, groups=1, later="Done.", **options):
     """Runs the loop until it has scored that many groups of `replies`, and returns each one's advantages."""
     tokenizer, advantages, waiting = tokenizer_with("qwen3"), [], iter(replies * groups)

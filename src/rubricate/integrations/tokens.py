@@ -62,9 +62,12 @@ class Tokens:
     def marks_after(self, prompt: str) -> tuple[list[str] | None, str]:
         """Returns the names of the policy's thinking marks, and the opening mark if this rendered prompt ends in one.
 
-        With no chat template, nothing is known of a policy but what the prompt shows.
+        With no chat template, nothing is known of a policy but what the prompt shows. Nor is it if only its tokenizer
+        has marks, since models that never think share one with models that do. Its rollouts then settle them.
         """
-        policy = policy_of(tuple(each.name for each in self.marks) if self.template else None, prompt)
+        own = tuple(marks.name for marks in self.marks if self._is_in_template(marks))
+        is_known = bool(self.template) and (bool(own) or not self.marks)
+        policy = policy_of(own if is_known else None, prompt)
         names = None if policy.marks is None else [*dict.fromkeys(each.name for each in policy.marks)] or [NO_MARKS]
         return names, policy.opened.opening if policy.opened else ""
 
@@ -125,6 +128,9 @@ class Tokens:
         stops = [at for at in added if after[at] in self._stops]
         opener = [at for at, each in enumerate(before) if each in self._special]
         return before[opener[-1] :][:2] if opener else [], after[(stops or added or [0])[-1] :]
+
+    def _is_in_template(self, marks: Marks) -> bool:
+        return marks in marks_in(self.template) or marks.closing in self.template
 
     def _applied(self, messages: Any) -> str:
         # A template raises whatever it likes for a conversation that it does not support.
