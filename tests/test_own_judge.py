@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from rubricate import JudgeDownError, Scorer, SettingsError
+from rubricate.judging.spot_check import AGREEMENTS_NEEDED
 from rubricate.store.run_store import RunStore
 
 RUBRIC = ["It apologizes.", {"criterion": "It is brief.", "weight": 3}]
@@ -94,11 +95,11 @@ def test_a_judge_that_misbehaves_gives_no_reward_and_in_the_end_stops_training(v
 def test_the_cache_serves_the_same_judge_and_no_other(tmp_path):
     def score(judge):
         with Scorer(RUBRIC, judge, cache=tmp_path) as scorer:
-            return rewards(scorer.score("Q", ["sorry", "what?"]))[0], judge.batches
+            return rewards(scorer.score("Q", [*(f"sorry {n}" for n in range(9)), "what?"]))[0], sum(judge.batches)
 
-    assert score(Mine()) == (pytest.approx(0.9), [4])
-    assert score(Mine()) == (pytest.approx(0.9), [2])
-    assert score(Mine("alas")) == (pytest.approx(0.1), [4])
+    assert score(Mine()) == (pytest.approx(0.9), 20)
+    assert score(Mine()) == (pytest.approx(0.9), 2 + AGREEMENTS_NEEDED)
+    assert score(Mine("alas")) == (pytest.approx(0.1), 20)
 
 
 def test_a_cache_key_stands_for_the_judge(tmp_path):

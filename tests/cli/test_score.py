@@ -10,6 +10,7 @@ from contextlib import suppress
 import pytest
 from pytest import approx
 
+from rubricate.judging.spot_check import AGREEMENTS_NEEDED
 from tests.scripted import DROP, Failure, by_keyword
 
 ROWS = [{"id": "pets", "prompt": "q", "responses": ["cats", "dogs"]}]
@@ -138,7 +139,7 @@ def test_an_interrupted_job_resumes_without_paying_twice(score_command, save, ju
     stopped.set()
     server.script, server.requests = by_keyword, []
     assert score_command(*arguments).status == 0
-    assert len(server.requests) == 10
+    assert len(server.requests) == 10 + AGREEMENTS_NEEDED
 
 
 def test_a_terminal_gets_a_bar_and_a_table_in_which_markup_stays_text(save, judged):

@@ -13,6 +13,7 @@ from pytest import approx
 from rubricate import InputError, Scorer, SettingsError
 from rubricate.inputs.criteria import as_entry, parse_rubric
 from rubricate.inputs.rubrics import load_rubric
+from rubricate.judging.spot_check import AGREEMENTS_NEEDED
 from rubricate.training.config import load_config
 from tests.scripted import ScriptedServer, by_quality, one_token, yes
 
@@ -174,8 +175,8 @@ def test_the_cache_knows_an_ensemble_by_its_members(served, server, second, monk
     server.script, ensemble = lambda _: yes(0.75), example("Ensemble", monkeypatch)
     members = [served(None), served(None, base_url=second.url), served(None)]
     scorers = [Scorer(["It is kind."], ensemble(each), cache=tmp_path) for each in members]
-    assert [each.score("q", ["a"])[0].reward for each in scorers] == approx([0.75, 0.25, 0.75])
-    assert len(server.requests) == 1 and "cache" not in caplog.text
+    assert [each.score("q", list("abcdefghij"))[0].reward for each in scorers] == approx([0.75, 0.25, 0.75])
+    assert len(server.requests) == 10 + AGREEMENTS_NEEDED and "cache" not in caplog.text
 
 
 @pytest.mark.parametrize("mode", ["whole", "rank"])

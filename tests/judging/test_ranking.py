@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 from rubricate import Scorer, SettingsError
+from rubricate.judging.spot_check import AGREEMENTS_NEEDED
 from tests.scripted import Failure, by_quality, completion, listed, one_token, quality_of, shown_replies, written
 
 RESPONSES = ["quality 0.2", "quality 0.9", "quality 0.5", "quality 0.7"]
@@ -120,9 +121,10 @@ def test_a_response_cannot_pose_as_another_reply(ranker, server):
 
 
 def test_the_cache_spares_a_second_ranking(ranker, server, tmp_path):
-    first, second = (ranker(cache=tmp_path).score("q", RESPONSES) for _ in range(2))
+    groups = [{"prompt": f"q{number}", "responses": RESPONSES} for number in range(10)]
+    first, second = (ranker(cache=tmp_path).score_groups(groups) for _ in range(2))
     assert first == second
-    assert len(server.requests) == 1
+    assert len(server.requests) == 10 + AGREEMENTS_NEEDED
 
 
 def test_a_pickled_scorer_keeps_its_way_of_ranking(ranker, server):

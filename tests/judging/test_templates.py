@@ -11,6 +11,7 @@ import pytest
 from rubricate import Scorer, SettingsError
 from rubricate.core import Criterion
 from rubricate.judging.questions import Questions
+from rubricate.judging.spot_check import AGREEMENTS_NEEDED
 from rubricate.judging.transcript import Background
 from rubricate.models import prompts
 from rubricate.models.prompts import Templates
@@ -171,8 +172,8 @@ def test_rescore_asks_again_where_a_flipped_sign_changes_the_question(
 
 def test_the_cache_tells_templates_apart(served, server, folder, tmp_path):
     for templates in (None, folder("a", criterion=OWN), folder("b", preface="Hi."), folder("c", criterion=OWN)):
-        served(templates=templates, cache=tmp_path / "cache", guard=False).score("q", ["cats"])
-    assert len(server.requests) == 3
+        served(templates=templates, cache=tmp_path / "cache", guard=False).score("q", list("abcdefghij"))
+    assert len(server.requests) == 3 * 10 + AGREEMENTS_NEEDED
 
 
 def test_a_named_judge_has_its_own_templates(served, server, folder):

@@ -2,7 +2,8 @@ import pytest
 from pytest import approx
 
 from rubricate import SettingsError
-from tests.scripted import ScriptedServer, by_keyword, completion, yes
+from rubricate.judging.spot_check import AGREEMENTS_NEEDED
+from tests.scripted import ScriptedServer, by_keyword, completion, one_token, yes
 
 MANY = [f"cats {n}" for n in range(30)]
 
@@ -22,10 +23,10 @@ def test_identical_work_in_other_groups_and_calls_is_done_once(served, server):
 
 
 def test_the_cache_outlives_the_scorer_and_ignores_weights(served, server, tmp_path):
-    first = served(cache=tmp_path).score("q", ["cats"])
-    again = served([{"criterion": "It mentions cats.", "weight": 5}], cache=tmp_path)
-    assert again.score("q", ["cats"])[0].reward == approx(first[0].reward)
-    assert (len(server.requests), again.tokens_used) == (1, 0)
+    first = served(cache=tmp_path, guard=False).score("q", MANY)
+    again = served([{"criterion": "It mentions cats.", "weight": 5}], cache=tmp_path, guard=False)
+    assert [score.reward for score in again.score("q", MANY)] == approx([score.reward for score in first])
+    assert (len(server.requests), again.tokens_used) == (30 + AGREEMENTS_NEEDED, 101 * AGREEMENTS_NEEDED)
 
 
 @pytest.mark.parametrize(
@@ -44,11 +45,13 @@ def test_the_cache_outlives_the_scorer_and_ignores_weights(served, server, tmp_p
     ],
 )
 def test_the_cache_is_keyed_on_all_that_affects_a_verdict(served, server, tmp_path, options, row):
-    group = {"prompt": "q", "responses": ["<think>hm</think>cats"]}
-    served(cache=tmp_path).score_groups([group])
-    changed = served(cache=tmp_path, **options)
-    changed.score_groups([group | row])
-    assert changed.tokens_used > 0
+    group = {"prompt": "q", "responses": [f"<think>hm</think>{response}" for response in MANY]}
+    # The same verdicts both times, so that a spot check would pass.
+    server.script = lambda _: one_token({"Yes": 0.3, "No": 0.1, "A": 0.3, "All": 0.3})
+    served(cache=tmp_path, guard=False).score_groups([group])
+    server.requests.clear()
+    served(cache=tmp_path, guard=False, **options).score_groups([group | row])
+    assert len(server.requests) >= len(MANY)
 
 
 def test_the_cache_tells_servers_apart_and_holds_no_key(served, tmp_path, monkeypatch):
@@ -63,8 +66,9 @@ def test_the_cache_tells_servers_apart_and_holds_no_key(served, tmp_path, monkey
 
 def test_a_cached_written_verdict_keeps_its_note_and_reason(served, server, tmp_path):
     server.script = lambda r: by_keyword(r) if r.in_writing else completion("Yes")
-    assert served(cache=tmp_path).score("q", ["cats"]) == served(cache=tmp_path).score("q", ["cats"])
-    assert len(server.requests) == 3
+    first, second = (served(cache=tmp_path, guard=False).score("q", MANY) for _ in range(2))
+    assert first == second
+    assert len(server.written_requests) == 30 + AGREEMENTS_NEEDED
 
 
 def test_a_damaged_cache_is_named_and_left_alone(served, save, tmp_path):
@@ -80,7 +84,7 @@ def test_the_budget_holds_under_concurrency_and_a_rerun_pays_only_for_the_rest(s
     assert scorer.tokens_used == 1010
     assert [score.error for score in scores] == [None] * 10 + ["the token budget of 1,050 is spent"] * 20
     assert all(score.error is None for score in served(cache=tmp_path).score("q", MANY))
-    assert len(server.requests) == 30
+    assert len(server.requests) == 30 + AGREEMENTS_NEEDED
 
 
 def test_the_budget_holds_where_the_server_reports_no_usage(served, server):

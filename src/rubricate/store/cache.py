@@ -1,37 +1,54 @@
 """Verdicts on disk, so that an interrupted job does not pay twice."""
 
 import json
+import secrets
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rubricate.core import SettingsError, no_fork
 from rubricate.store.connection import connect, use_write_ahead_log
+
+_TABLE = "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, answer TEXT, source INTEGER) WITHOUT ROWID"
+
+
+class Cached(NamedTuple):
+    """`source` is shared by all that was put through one opening of the cache, and so by one state of the judge."""
+
+    answer: Any
+    source: int
 
 
 class VerdictCache:
     """One SQLite file that several processes may share. Keys are digests, so it holds no prompt or API key."""
 
     def __init__(self, folder: Path) -> None:
+        self.source = secrets.randbits(63)
         self._path = folder.expanduser() / "verdicts.sqlite"
         with self._errors():
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._db = connect(self._path)
             use_write_ahead_log(self._db)
-            self._db.execute("CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, answer TEXT) WITHOUT ROWID")
+            self._db.execute(_TABLE)
 
-    def get(self, keys: list[bytes]) -> dict[bytes, Any]:
+    def get(self, keys: list[bytes]) -> dict[bytes, Cached]:
         with self._errors():
-            sql = f"SELECT key, answer FROM answers WHERE key IN ({','.join('?' * len(keys))})"
-            return {key: json.loads(answer) for key, answer in self._db.execute(sql, keys).fetchall()}
+            sql = f"SELECT key, answer, source FROM entries WHERE key IN ({','.join('?' * len(keys))})"
+            rows = self._db.execute(sql, keys).fetchall()
+        return {key: Cached(json.loads(answer), source) for key, answer, source in rows}
 
     def put(self, answers: dict[bytes, Any]) -> None:
         values = [part for key, answer in answers.items() for part in (key, json.dumps(answer))]
+        rows = ",".join([f"(?, ?, {self.source})"] * len(answers))
         with self._errors():
             if values:
-                self._db.execute(f"INSERT OR IGNORE INTO answers VALUES {','.join(['(?, ?)'] * len(answers))}", values)
+                self._db.execute(f"INSERT OR IGNORE INTO entries VALUES {rows}", values)
+
+    def drop(self, source: int) -> None:
+        with self._errors():
+            self._db.execute("DELETE FROM entries WHERE source = ?", [source])
 
     def close(self) -> None:
         with self._errors():

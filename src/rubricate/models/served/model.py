@@ -54,6 +54,9 @@ _ROOM_FOR_A_CORRECTION = 96
 
 
 class ServedModel:
+    # Its weights can change under the same identity, so its cached verdicts are spot-checked.
+    is_served = True
+
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
         affecting = [settings.base_url, settings.judge, settings.context, settings.extra_body]
         self.identity = json.dumps(affecting + ["thinks"] * settings.judge_thinks, sort_keys=True)
