@@ -147,3 +147,11 @@ def test_compute_score_is_not_misled_by_a_role_on_a_line(first, printed, reward)
     text = f"{first}{CALL}\nuser\n<tool_response>\n{printed}\n</tool_response>\nassistant\nDone."
     score = compute_score("source", text, "", {"prompt": "Help.", "num_turns": 4}, guard=False, **RUDE)
     assert score == {"score": reward, "unscored": 0}
+
+
+@pytest.mark.parametrize(("kind", "reward"), [("integer", 1), ("array", 0.5)])
+def test_compute_score_reads_xml_calls_with_the_types_of_the_rows_tools(kind, reward):
+    text = f"{xml_call()}\nuser\n<tool_response>\nMoved.\n</tool_response>\nassistant\nDone."
+    row = {"prompt": "Help.", "num_turns": 4, "tools": [move(kind)]}
+    rubric = [{"check": "calls_tool", "tool": "move"}, {"check": "valid_tool_calls"}]
+    assert compute_score("source", text, "", row, guard=False, rubric=rubric)["score"] == reward

@@ -51,7 +51,7 @@ def compute_score(
     # verl counts the prompt as a turn.
     if (count := int(extra_info.get("num_turns") or 0) - 1) > 1:
         try:
-            response = turns_in_text(solution_str, count, policy_of(worker.marks, ""))
+            response = turns_in_text(solution_str, count, policy_of(worker.marks, ""), fields.get("tools"))
         except ForgedTurnError as error:
             response = worker.in_place_of_forgery(error)
         except UnscoredError as error:

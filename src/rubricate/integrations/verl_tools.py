@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rubricate.inputs import xml_calls
 from rubricate.inputs.values import as_list, structure_in
-from rubricate.integrations.calls import hermes_calls
+from rubricate.integrations.calls import CALL_BLOCK, hermes_calls
 from rubricate.integrations.tokens import Tokens
 
 
@@ -36,8 +37,7 @@ class Toolbox:
             return []
         from verl.tools.schemas import OpenAIFunctionToolSchema
 
-        tools = [structure_in(tool) for tool in as_list(structure_in(definitions))]
-        return [OpenAIFunctionToolSchema.model_validate(_signature(tool)) for tool in tools]
+        return [OpenAIFunctionToolSchema.model_validate(tool) for tool in _signatures(definitions)]
 
     async def calls_in(self, text: str, tools: list[Any]) -> list[dict[str, str]]:
         if self._parser is None:
@@ -50,12 +50,23 @@ class Toolbox:
         return [{"name": call.name, "arguments": call.arguments} for call in calls]
 
 
+def xml_calls_in(text: str, definitions: Any) -> list[dict[str, Any]]:
+    """Returns the calls in Qwen3-Coder's format, where there is no tokenizer for verl's own parser."""
+    tools = [] if definitions is None else _signatures(definitions)
+    bodies = (block.removeprefix("<tool_call>").removesuffix("</tool_call>") for block in CALL_BLOCK.findall(text))
+    return [call for body in bodies if (call := xml_calls.call_in(tools, body))]
+
+
 def _configured_schemas(config_path: str | None, functions_path: str | None) -> dict[str, Any]:
     from verl.tools.tool_registry import load_all_tools
     from verl.utils.import_utils import resolve_config_path
 
     paths = [resolve_config_path(path) if path else None for path in (config_path, functions_path)]
     return {tool.name: tool.tool_schema for tool in load_all_tools(*paths)}
+
+
+def _signatures(definitions: Any) -> list[dict[str, Any]]:
+    return [_signature(structure_in(tool)) for tool in as_list(structure_in(definitions))]
 
 
 def _signature(tool: Mapping[str, Any]) -> dict[str, Any]:

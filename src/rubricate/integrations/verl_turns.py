@@ -11,7 +11,7 @@ from rubricate.inputs.templated import prompt_messages
 from rubricate.integrations.branches import Entry, conversation_of
 from rubricate.integrations.calls import CALL_BLOCK, hermes_calls, words_around
 from rubricate.integrations.tokens import Span, Tokens
-from rubricate.integrations.verl_tools import Toolbox
+from rubricate.integrations.verl_tools import Toolbox, xml_calls_in
 from rubricate.models.control_tokens import without_control_tokens
 
 _PROMPT_END = 32
@@ -131,8 +131,12 @@ class TurnReader:
         return _given_messages(text, follows_calls)
 
 
-def turns_in_text(text: str, count: int, policy: Policy) -> list[dict[str, Any]]:
+def turns_in_text(text: str, count: int, policy: Policy, tools: Any) -> list[dict[str, Any]]:
     """Returns the `count` turns of a response in Qwen's format that was decoded without special tokens."""
+
+    def calls_in(turn: str) -> list[dict[str, Any]]:
+        return hermes_calls(turn) or xml_calls_in(turn, tools)
+
     # A tool may well print a line that says "user", so the narrower pattern comes first.
     headers = _TOOL_HEADERS if len(_TOOL_HEADERS.findall(text)) >= count - 1 else _ANY_HEADERS
     changes = list(headers.finditer(text))
@@ -149,8 +153,8 @@ def turns_in_text(text: str, count: int, policy: Policy) -> list[dict[str, Any]]
         if number % 2 == 0:
             turns += _given_messages(turn.strip(), follows_calls=False)
         elif turn.strip() or number < count:
-            calls = hermes_calls(_less_drafts(turn, policy) if number == count else turn)
-            blocks = set(filter(hermes_calls, CALL_BLOCK.findall(turn)))
+            calls = calls_in(_less_drafts(turn, policy) if number == count else turn)
+            blocks = set(filter(calls_in, CALL_BLOCK.findall(turn)))
             words = words_around(blocks, turn, CALL_BLOCK, policy) if calls else turn
             turns.append({"role": "assistant", "content": words, "tool_calls": calls})
     return turns
