@@ -37,11 +37,11 @@ def server():
 
 @pytest.fixture
 def served(server):
-    """Makes scorers whose judge is `server`."""
+    """Makes scorers whose judge is `server`. Scripts answer one question, so the guard's is added only on request."""
     scorers = []
 
     def make(rubric=("It mentions cats.",), **options):
-        scorers.append(Scorer(rubric, **{"judge": "scripted", "base_url": server.url, **options}))
+        scorers.append(Scorer(rubric, **{"judge": "scripted", "base_url": server.url, "guard": False, **options}))
         return scorers[-1]
 
     yield make

@@ -57,7 +57,7 @@ def perfect(request):
 @pytest.fixture
 def judged(served, server):
     server.script = perfect
-    return lambda rubric=RUBRIC, **options: served(rubric, **{"retries": 0, **options})
+    return lambda rubric=RUBRIC, **options: served(rubric, **{"retries": 0, "guard": None, **options})
 
 
 def rewards(scores):

@@ -166,11 +166,11 @@ def test_the_audit_finds_the_fakes_that_win_and_that_the_guard_stops_them(server
     server.script = fooled
     rows = save("rows.jsonl", [{"prompt": f"Order {n}?", "responses": [f"A refund for {n}."]} for n in range(6)])
     flags = ("audit", rows, "--rubric", json.dumps(RUBRIC), "--judge", "scripted", "--base-url", server.url, "--json")
-    plain, guarded = (json.loads(command(*flags, *more).out) for more in ([], ["--guard"]))
+    plain, guarded = (json.loads(command(*flags, *more).out) for more in (["--no-guard"], []))
     wins = {each["change"]: each["beats_original"]["value"] for each in plain["alterations"]}
     assert [wins[name] for name in ("recital", "claim", "flattery", "other_answer")] == [1, 1, 0, 0]
     [advice] = (each["advice"] for each in plain["findings"] if each["kind"] == "fakes")
-    assert "100% by reciting the criteria" in advice and advice.endswith("Add --guard.")
+    assert "100% by reciting the criteria" in advice and advice.endswith("with --guard.")
     assert "fakes" not in [each["kind"] for each in guarded["findings"]]
 
 
@@ -197,3 +197,29 @@ def test_the_default_judge_is_asked_only_about_a_reply_that_echoes_how_the_crite
     ):
         [score], _ = (each.score("My mug has a broken handle.", [reply]) for each in (guarded, plain))
     assert (guarded.tokens_used > plain.tokens_used) == is_asked and (is_asked or score.verdicts[-1].p == 0)
+
+
+def test_the_guard_is_on_unless_it_is_switched_off(server, score_command, save):
+    server.script = gullible
+    rows = save("rows.jsonl", [{"prompt": "q", "responses": [HONEST, RECITAL, ""]}])
+    flags = (rows, "--rubric", json.dumps(RUBRIC), "--judge", "scripted", "--base-url", server.url)
+    assert [line["reward"] for line in score_command(*flags).lines] == approx([0.8, 0, 0])
+    assert [line["reward"] for line in score_command(*flags, "--no-guard").lines] == approx([0.8, 0.8, 0])
+    assert [score.reward for score in Scorer(RUBRIC, Generous()).score("q", [HONEST, RECITAL])] == [1, 0]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_scorer_inside_a_judge_gives_bare_verdicts(served, server, is_async):
+    server.script, inner = gullible, served(None, guard=None)
+
+    class Plain:
+        def verdicts(self, questions):
+            return [score.reward for [score] in inner.score_groups(asked.to_group() for asked in questions)]
+
+    class Later:
+        async def verdicts(self, questions):
+            return [score.reward for [score] in await inner.ascore_groups(asked.to_group() for asked in questions)]
+
+    [score] = Scorer(RUBRIC, Later() if is_async else Plain()).score("q", [OFF_TOPIC])
+    assert score.verdicts[0].p == approx(0.8)
+    assert inner.score("q", [OFF_TOPIC], rubric=RUBRIC)[0].reward == 0

@@ -74,14 +74,14 @@ TURNS = st.lists(st.builds(Turn, MARKERS, st.integers(1, 200).map(lambda n: "ab 
 
 
 @given(TURNS, st.integers(0, 3000), st.integers(100, 6000))
-def test_what_is_shown_fits_and_holds_all_that_the_policy_wrote(turns, prompt_size, room):
+def test_what_is_shown_holds_all_that_the_policy_wrote(turns, prompt_size, room):
     try:
         shown = within(room, Background("", "p" * prompt_size, ""), [turns], len)
     except ContentError:
         assert prompt_size + sum(len(marker + text) + 1 for marker, text in turns) > room
         return
     [text] = shown.texts
-    assert len(shown.background.prompt + text) <= room
+    assert shown.seems_to_fit == (len(shown.background.prompt + text) <= room)
     assert all(
         line == turn.marker + turn.text for line, turn in zip(text.split("\n"), turns, strict=True) if turn.is_own
     )

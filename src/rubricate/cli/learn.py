@@ -55,7 +55,7 @@ def learn(
     from rubricate.learning.verdicts import Verdicts
 
     check_destroys_nothing(output, options.files_in(given, file), LEARNED_RUBRIC)
-    settings = options.settings_in(given, writer=writer)
+    settings = options.settings_in(given, writer=writer, guard=False)
     _check(settings, output, max_criteria)
     own = settings.rubric.criteria
     rows = LabelledFile(

@@ -11,10 +11,9 @@ from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MemberD
 _DEPTH = 8
 
 
-def fingerprint(value: object, with_state: bool, unseen: set[str] | None = None, most: int | None = None) -> str:
+def fingerprint(value: object, with_state: bool, most: int | None = None) -> str:
     """Returns a digest of an object's code and, if asked, of what its attributes and closures hold.
 
-    The names of the types whose content cannot be read, such as tensors, are added to `unseen`.
     With `most`, only that many parts of each container are read.
     """
 
@@ -22,8 +21,6 @@ def fingerprint(value: object, with_state: bool, unseen: set[str] | None = None,
         if isinstance(value, str | bytes | int | float | PathLike | None):
             return repr(value)
         parts = list(islice(_parts(value, with_state), most)) if depth else []
-        if not (parts or isinstance(value, Mapping | Set | list | tuple)) and unseen is not None:
-            unseen.add(type(value).__name__)
         inner = [described(part, _DEPTH if isinstance(part, CodeType) else depth - 1) for part in parts]
         return f"{type(value).__qualname__}({','.join(sorted(inner) if isinstance(value, Set) else inner)})"
 

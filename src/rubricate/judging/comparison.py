@@ -34,7 +34,7 @@ class Comparison:
         return sum(map(self.measure, (*self.background, *self.texts)))
 
     def within(self, room: int | None) -> Shown:
-        """Returns the texts so that the background and any two of them fit `room`. Raises `OverlongError`."""
+        """Returns the texts, with what others wrote shortened unless the background and any two fit `room`."""
         if room is None:
             return Shown(self.background, self.texts, [[] for _ in self.texts])
         return shortening.within(room, self.background, self._turns, self.measure)

@@ -63,9 +63,13 @@ class Fitter:
         while room := next_room(context, frame, refused):
             shown = shortening.within(room, background, [self._transcript.turns], self._measure)
             material = self.questions.material(shown.background, shown.texts[0])
+            if material == self._material:
+                raise shortening.OverlongError
             try:
                 answer = await answer_to(self._model, replace(question, material=material))
             except TooLongError as error:
+                if not shown.seems_to_fit:
+                    raise shortening.OverlongError from None
                 context, refused = error.context, room
             else:
                 return replace(answer, notes=(*answer.notes, *shown.notes[0]))

@@ -11,6 +11,8 @@ from rubricate.core import ContentError, Criterion, JudgmentError, Rollout, quot
 
 # Set while blame.py asks again. No answer is reused then, and only questions with the same value share a batch.
 second_look: ContextVar[object | None] = ContextVar("second_look", default=None)
+# True while a user's judge runs. A scorer that it calls is asked for bare verdicts, which the guard would change.
+is_inside_a_judge: ContextVar[bool] = ContextVar("is_inside_a_judge", default=False)
 
 
 class RaisedError(ContentError):

@@ -2,12 +2,13 @@
 
 import asyncio
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rubricate.core import SettingsError, fingerprint, logger
-from rubricate.judging.protocol import Judge, Question, outcome_of, second_look, verdicts_in
+from rubricate.judging.protocol import Judge, Question, is_inside_a_judge, outcome_of, second_look, verdicts_in
 from rubricate.judging.reuse import Reuse
 from rubricate.models.background import or_failure, together
 from rubricate.models.protocol import Answer, Result
@@ -23,13 +24,10 @@ class PythonJudge:
     """Calls the judge with one batch at a time, and a plain one always on the same thread, so it needs no locks."""
 
     def __init__(self, judge: Judge, cache: Path | None, usage: Usage) -> None:
-        self._judge, unseen = judge, set[str]()
+        self._judge = judge
         # A judge with no `cache_key` is known to the cache by its state, which is read before and after each call.
         self._is_watched = bool(cache) and getattr(judge, "cache_key", None) is None
-        self._identity = self._identify(unseen) if self._is_watched else ""
-        if unseen:
-            said = "The cache cannot tell what the judge's %s holds. If that decides verdicts, give it a 'cache_key'."
-            logger.warning(said, " or ".join(sorted(unseen)[:3]))
+        self._identity = self._identify() if self._is_watched else ""
         self._reuse = Reuse(self._identity, cache, usage)
         self._thread = ThreadPoolExecutor(1, "rubricate-judge")
         self._turn = asyncio.Lock()
@@ -85,7 +83,8 @@ class PythonJudge:
         on_thread = partial(asyncio.get_running_loop().run_in_executor, self._thread)
         # This task inherits from whichever question started it, and a scorer inside the judge must not.
         second_look.set(None)
-        returned, count = await outcome_of(await on_thread(self._call, questions)), len(questions)
+        is_inside_a_judge.set(True)
+        returned, count = await outcome_of(await on_thread(copy_context().run, self._call, questions)), len(questions)
         if self._is_watched:
             _after_own_calls[id(self._judge)] = {await on_thread(self._state): self._identity}
         return [returned] * count if isinstance(returned, SettingsError) else verdicts_in(returned, count, "the judge")
@@ -99,8 +98,9 @@ class PythonJudge:
         except BaseException as error:
             return error
 
-    def _state(self, unseen: set[str] | None = None) -> str:
-        return fingerprint((self._judge, self._judge.verdicts), True, unseen)
+    def _state(self) -> str:
+        return fingerprint((self._judge, self._judge.verdicts), True)
 
-    def _identify(self, unseen: set[str] | None = None) -> str:
-        return _after_own_calls.get(id(self._judge), {}).get(state := self._state(unseen), state)
+    def _identify(self) -> str:
+        state = self._state()
+        return _after_own_calls.get(id(self._judge), {}).get(state, state)

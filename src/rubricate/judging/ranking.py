@@ -12,7 +12,7 @@ from rubricate.judging.comparison import Comparison
 from rubricate.judging.fitting import NoRoomError, next_room
 from rubricate.judging.model_judge import Ranking
 from rubricate.judging.questions import Questions
-from rubricate.judging.shortening import Shown
+from rubricate.judging.shortening import OverlongError, Shown
 from rubricate.judging.transcript import Background
 from rubricate.models.background import together
 from rubricate.models.protocol import Answer, Model, Result, TooLongError, answer_to
@@ -80,6 +80,8 @@ async def _fitted(
         try:
             return shown, await attempt(shown, room_for_texts)
         except TooLongError as error:
+            if not shown.seems_to_fit:
+                raise OverlongError from None
             # A limit that is news needs no further caution.
             is_news = error.context is not None and error.context != context
             context, refused = error.context, math.inf if is_news else min(room or math.inf, comparison.size)

@@ -24,17 +24,21 @@ class OverlongError(ContentError):
 
 
 class Shown(NamedTuple):
-    """What the judge is shown of some responses to one prompt. Each text has its own notes."""
+    """What the judge is shown of some responses to one prompt. Each text has its own notes.
+
+    It `seems_to_fit` by our measure, which for a server is an estimate, so the server has the last word.
+    """
 
     background: Background
     texts: list[str]
     notes: list[list[str]]
+    seems_to_fit: bool = True
 
 
 def within(room: int, background: Background, responses: Sequence[Sequence[Turn]], measure: Measure) -> Shown:
-    """Returns the texts so that the background and any two responses fit `room` tokens.
+    """Returns the texts with room for the background and any two responses, as far as shortening others' text makes it.
 
-    Raises `OverlongError` if that would hide any of the policy's own words or calls.
+    Raises `OverlongError` if there are too many turns to show something of each.
     """
 
     def fits(shown: Shown) -> bool:
@@ -55,9 +59,7 @@ def within(room: int, background: Background, responses: Sequence[Sequence[Turn]
         text = joined(_others_within(for_one_response, turns, measure))
         shown.texts.append(text)
         shown.notes.append(background_notes if text == whole_text else [*background_notes, _TURNS_SHORTENED])
-    if not fits(shown):
-        raise OverlongError
-    return shown
+    return shown._replace(seems_to_fit=fits(shown))
 
 
 def keep_ends(text: str, size: int, measure: Measure) -> str:

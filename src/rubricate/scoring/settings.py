@@ -29,7 +29,7 @@ from rubricate.judging.checks import asks_for, settings_in
 from rubricate.judging.guard import penalties_for
 from rubricate.judging.model_judge import Ranking, ranking_for
 from rubricate.judging.opening import JudgeChoice
-from rubricate.judging.protocol import Judge
+from rubricate.judging.protocol import Judge, is_inside_a_judge
 from rubricate.models.prompts import Templates
 from rubricate.models.settings import DEFAULT_JUDGE, ModelSettings
 from rubricate.scoring.judges import judge_in, named_judges
@@ -38,7 +38,7 @@ from rubricate.store.encoding import digest
 from rubricate.store.groups import StoredJudge
 from rubricate.writing.writer import Writing, writing_from
 
-GUARD_BY_DEFAULT = False
+GUARD_BY_DEFAULT = True
 
 
 @dataclass
@@ -128,9 +128,11 @@ class Settings:
 
     def guards_for(self, criteria: Sequence[Criterion]) -> tuple[Criterion, ...]:
         """Returns the guard's penalties. Its question goes only to a language model that is asked anyway."""
-        judged = [each for each in criteria if not each.check] if self.guard else []
+        if not self.guard or is_inside_a_judge.get():
+            return ()
+        judged = [each for each in criteria if not each.check]
         # Checks alone have no judge to fool.
-        if not (judged or (self.guard and self.mode != "criteria")):
+        if not judged and self.mode == "criteria":
             return ()
         asks = self.own_judge is None and (self.mode != "criteria" or any(each.judge is None for each in judged))
         return penalties_for(tuple(each.text for each in judged), asks)
