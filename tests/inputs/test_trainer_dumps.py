@@ -100,6 +100,17 @@ def test_each_of_prime_rls_rollouts_counts_once_and_its_group_is_whole(save, tmp
         assert len({row.key for row in logged_rows(Listing(source), [], False)}) == 1
 
 
+def test_every_branch_of_a_logged_trace_is_read(save):
+    turns = [user("Help."), said("You fool."), user("Summary: a customer wants help."), said("Done.")]
+    row = episode(1)
+    row["traces"][0]["nodes"] = [
+        {"message": turn, "sampled": True, "parent": at - 1} if at % 2 else {"message": turn}
+        for at, turn in enumerate(turns)
+    ]
+    [group] = read_rollouts(save("traces.jsonl", [row]))
+    assert (group["prompt"], group["responses"]) == (turns[:1], [turns[1:]])
+
+
 def sample(value):
     turns = [user("Help."), said("Done.")]
     return {"id": 1, "epoch": 1, "input": "Help.", "target": "", "messages": turns, "scores": {"s": {"value": value}}}

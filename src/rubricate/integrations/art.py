@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from rubricate.core import Score, SettingsError, UnscoredError, logger
+from rubricate.inputs.branches import all_tools
 from rubricate.integrations.art_histories import sample_of
 from rubricate.integrations.batches import group_of
-from rubricate.integrations.branches import all_tools
 from rubricate.integrations.monitor import Monitor
 from rubricate.models.served.keys import is_openai
 from rubricate.scoring.scorer import BaseScorer, Scorer

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rubricate.core import SettingsError, quoted
-from rubricate.integrations.branches import Entry, all_tools, conversation_of
+from rubricate.inputs.branches import Entry, all_tools, conversation_of
 
 
 def sample_of(trajectory: Any) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from rubricate.core import UnscoredError
 from rubricate.inputs.aliases import fields_among
+from rubricate.inputs.branches import Entry, all_tools, conversation_of
 from rubricate.integrations.batches import group_of
-from rubricate.integrations.branches import Entry, all_tools, conversation_of
 from rubricate.integrations.monitor import Monitor
 from rubricate.scoring.scorer import BaseScorer
 

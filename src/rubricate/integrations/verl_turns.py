@@ -7,8 +7,8 @@ from typing import Any
 
 from rubricate.core import UnscoredError
 from rubricate.core.thinking import Policy, parts_of
+from rubricate.inputs.branches import Entry, conversation_of
 from rubricate.inputs.templated import prompt_messages
-from rubricate.integrations.branches import Entry, conversation_of
 from rubricate.integrations.calls import CALL_BLOCK, hermes_calls, words_around
 from rubricate.integrations.tokens import Span, Tokens
 from rubricate.integrations.verl_tools import Toolbox, xml_calls_in

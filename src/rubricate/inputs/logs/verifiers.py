@@ -1,10 +1,11 @@
 """What verifiers saves: `results.jsonl` with a row for each rollout, or `traces.jsonl` with a row for each episode."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rubricate.core import InputError
+from rubricate.inputs.branches import Entry, conversation_of
 from rubricate.inputs.logs.left_out import LeftOut
 from rubricate.inputs.values import structure_in
 
@@ -39,25 +40,30 @@ def _episode(episode: Mapping[str, Any]) -> list[Any]:
 
 
 def _trace(trace: Mapping[str, Any]) -> dict[str, Any]:
-    """The nodes are a tree. As in training, the last branch is read, and its response begins where the policy wrote."""
-    nodes, branch = trace["nodes"], list[Any]()
-    at = len(nodes) - 1 if nodes else None
-    while at is not None and len(branch) < len(nodes):
-        branch.insert(0, nodes[at])
-        at = nodes[at].get("parent")
-    turns = [node["message"] for node in branch]
-    start = next((at for at, node in enumerate(branch) if node.get("sampled")), len(branch))
     return {
         **{
             key: value for key, value in trace["task"]["data"].items() if key not in ("messages", "completion", "split")
         },
-        "prompt": turns[:start],
-        "response": turns[start:],
+        **conversation_of(_branches(trace["nodes"])),
         "id": trace.get("id"),
         "tools": trace.get("tools") or None,
         "reward": _reward(list(trace.get("rewards", {}).values())),
         "metrics": trace.get("metrics"),
     }
+
+
+def _branches(nodes: list[Any]) -> Iterator[list[Entry]]:
+    """The nodes are a tree, and each path from its root to a leaf is trained on the trace's reward."""
+    parents = {node.get("parent") for node in nodes}
+    for leaf in range(len(nodes)):
+        if leaf in parents:
+            continue
+        path: list[Entry] = []
+        at = leaf
+        while at is not None and len(path) < len(nodes):
+            path.append(Entry({"content": ""} | nodes[at]["message"], bool(nodes[at].get("sampled"))))
+            at = nodes[at].get("parent")
+        yield path[::-1]
 
 
 def _reward(parts: list[Any]) -> float | None:
