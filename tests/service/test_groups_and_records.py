@@ -26,12 +26,12 @@ def test_samples_are_ranked_with_their_own_group(service, server, meanwhile, tmp
     assert stored(tmp_path, "groups.name, count(*)", "GROUP BY group_id ORDER BY 1") == [("a", 3), ("b", 3)]
 
 
-def test_after_the_time_out_a_part_is_scored_with_a_note_and_a_late_sibling_is_not(service):
+def test_after_the_time_out_a_part_is_scored_with_a_note_and_a_late_sibling_still_earns_its_own_reward(service):
     running = service("--group-timeout", 0.2)
     [score] = sample(running, "cats", size=2).json()["scores"]
     assert score["reward"] == approx(0.9) and "1 of 2 did not come" in score["notes"][0]
     late = sample(running, "dogs", size=2)
-    assert rewards_in(late) == [None] and late.json()["group_mean"] == approx(0.9)
+    assert rewards_in(late) == approx([0.1]) and late.json()["group_mean"] == approx(0.5)
     assert running.metric("rubricate_group_timeouts_total") == 1
 
 

@@ -6,16 +6,17 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from rubricate.core import Rollout, Score, field_error
-from rubricate.scoring.pipeline import Request
+from rubricate.core import Rollout, field_error
+from rubricate.judging.grader import Grader
+from rubricate.scoring.pipeline import Request, Scored
 from rubricate.service.submissions import Body, Submission
 from rubricate.store.groups import Receipt
 
 _Key = tuple[str | None, int | None, str]
-_Scoring = Callable[[Request], Awaitable[list[Score]]]
+_Scoring = Callable[[Request], Awaitable[Scored]]
 
 _TIME_OUTS_REMEMBERED = 4096
-_LATE = "it came after its group's time-out, and its siblings were scored without it"
+_LATE = "it came after its group's time-out, so it was judged beside its siblings afterwards, and is not recorded"
 
 
 class StoppingError(Exception):
@@ -29,7 +30,7 @@ class _Gathering:
         self.count = 0
         self.members: list[Submission] = []
         self.is_over = asyncio.Event()
-        self.scores: asyncio.Future[list[Score]]
+        self.scored: asyncio.Future[Scored]
 
     def add(self, sample: Submission) -> int:
         """Returns where its rollouts start in the group."""
@@ -43,13 +44,14 @@ class _Gathering:
 
 
 class Gatherer:
-    def __init__(self, timeout: float, score: _Scoring) -> None:
+    def __init__(self, timeout: float, score: _Scoring, grader: Grader) -> None:
         self.time_outs = 0
         self._timeout = timeout
         self._score = score
+        self._grader = grader
         self._open: dict[_Key, _Gathering] = {}
         # How many rollouts each still lacks, and the scores of the rest.
-        self._timed_out: OrderedDict[_Key, tuple[int, asyncio.Future[list[Score]]]] = OrderedDict()
+        self._timed_out: OrderedDict[_Key, tuple[int, asyncio.Future[Scored]]] = OrderedDict()
         self._is_stopping = False
 
     @property
@@ -65,11 +67,11 @@ class Gatherer:
             return await self._late(key, sample)
         if (gathering := self._open.get(key)) is None:
             gathering = self._open[key] = _Gathering(sample)
-            gathering.scores = asyncio.ensure_future(self._scored(key, gathering))
+            gathering.scored = asyncio.ensure_future(self._scored(key, gathering))
         start = gathering.add(sample)
         if gathering.count == gathering.size or self._is_stopping:
             self._open.pop(key).is_over.set()
-        return sample.answer(await gathering.scores, start)
+        return sample.answer((await gathering.scored).scores, start)
 
     def clear(self) -> None:
         self._timed_out.clear()
@@ -81,7 +83,7 @@ class Gatherer:
         self._is_stopping = True
         self.clear()
 
-    async def _scored(self, key: _Key, gathering: _Gathering) -> list[Score]:
+    async def _scored(self, key: _Key, gathering: _Gathering) -> Scored:
         with suppress(TimeoutError):
             await asyncio.wait_for(gathering.is_over.wait(), self._timeout)
         notes = []
@@ -100,16 +102,22 @@ class Gatherer:
 
     def _time_out(self, key: _Key, missing: int) -> None:
         self.time_outs += 1
-        self._timed_out[key] = missing, self._open.pop(key).scores
+        self._timed_out[key] = missing, self._open.pop(key).scored
         if len(self._timed_out) > _TIME_OUTS_REMEMBERED:
             self._timed_out.popitem(last=False)
 
     async def _late(self, key: _Key, sample: Submission) -> Body:
-        """Judged apart, it could get another rubric version than its siblings, or in rank mode another scale."""
-        missing, scores = self._timed_out.pop(key)
+        """Unscored, a slow rollout would escape its penalties. Its siblings' job gives it their rubric and scale."""
+        missing, scored = self._timed_out.pop(key)
         if missing > sample.size:
-            self._timed_out[key] = missing - sample.size, scores
-        return sample.answer(await scores) | {"scores": [Score(None, None, _LATE, ())] * sample.size}
+            self._timed_out[key] = missing - sample.size, scored
+        job, _ = await scored
+        siblings = job.group.rollouts
+        late = [replace(rollout, marks=siblings[0].marks) for rollout in sample.group.rollouts]
+        whole = replace(job.of(*siblings, *late), notes=(_LATE,))
+        judging = await asyncio.to_thread(self._grader.start, [whole])
+        [scores] = await asyncio.wrap_future(judging)
+        return sample.answer(scores, len(siblings))
 
 
 def _key_of(sample: Submission) -> _Key:

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from rubricate.core import InputError, Rubric, Score, located, quoted
+from rubricate.core import InputError, Rubric, located, quoted
 from rubricate.evolution import control
 from rubricate.inputs.rubrics import inline_rubric
 from rubricate.integrations.monitor import Monitor
-from rubricate.scoring.pipeline import Pipeline, Request
+from rubricate.scoring.pipeline import Pipeline, Request, Scored
 from rubricate.scoring.recorder import Recorder
 from rubricate.service.gathering import Gatherer
 from rubricate.service.metrics import Metrics
@@ -39,7 +39,7 @@ class Service:
         self.run = pipeline.recorder
         self._max_pending = max_pending
         self._pending = 0
-        self.gatherer = Gatherer(group_timeout, self._score)
+        self.gatherer = Gatherer(group_timeout, self._score, pipeline.grader)
         self._patterns = Patterns(pipeline.settings.show_thinking, pipeline.settings.reading)
         self._monitor = Monitor()
         self._tasks: set[asyncio.Task[Body]] = set()
@@ -139,19 +139,18 @@ class Service:
         if submission.group_size:
             return await self.gatherer.answer(submission)
         receipts = [submission.receipt] if submission.receipt else []
-        return submission.answer(
-            await self._score(Request(submission.group, receipts=receipts), submission.is_recorded)
-        )
+        _, scores = await self._score(Request(submission.group, receipts=receipts), submission.is_recorded)
+        return submission.answer(scores)
 
-    async def _score(self, request: Request, records: bool = True) -> list[Score]:
+    async def _score(self, request: Request, records: bool = True) -> Scored:
         own = self.pipeline.settings.rubric.criteria
         if self.run:
             own += (await asyncio.to_thread(self.run.version_at, None))[1].criteria
         known = await self._patterns.verdicts(request.group, own)
-        [(_, scores)] = await self.pipeline.ascore([request._replace(known=known)], records)
-        self._monitor.warn(scores)
-        self.metrics.count(scores)
-        return scores
+        [scored] = await self.pipeline.ascore([request._replace(known=known)], records)
+        self._monitor.warn(scored.scores)
+        self.metrics.count(scored.scores)
+        return scored
 
 
 def _stored(run: Recorder, submission: Submission) -> Body | None:
