@@ -54,7 +54,7 @@ def service(server):
     """Starts `rubricate serve` with `server` as its judge."""
 
     def start(*flags, rubric="It mentions cats.", **options):
-        judge = ("--judge", "scripted", "--base-url", server.url, "--retries", 0)
+        judge = ("--judge", "scripted", "--base-url", server.url, "--retries", 0, "--no-guard")
         return stack.enter_context(RunningService(*judge, *(("--rubric", rubric) if rubric else ()), *flags, **options))
 
     with ExitStack() as stack:

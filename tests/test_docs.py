@@ -30,7 +30,7 @@ FOREIGN_PAGES = {"benchmarks.md", "deployment.md", "openrlhf.md", "verifiers.md"
 
 
 def flags_of(name):
-    return {flag for parameter in COMMANDS[name].params for flag in parameter.opts}
+    return {flag for parameter in COMMANDS[name].params for flag in (*parameter.opts, *parameter.secondary_opts)}
 
 
 def answer(request):

@@ -9,7 +9,7 @@ def audit(command, server, save):
 
     def run(rows, *flags):
         file = save("rows.jsonl", rows) if isinstance(rows, list) else rows
-        done = command("audit", file, "--judge", "scripted", "--base-url", server.url, *flags)
+        done = command("audit", file, "--judge", "scripted", "--base-url", server.url, "--no-guard", *flags)
         done.result = json.loads(done.out) if "--json" in flags and done.out else None
         return done
 

@@ -58,7 +58,7 @@ def test_a_mistyped_column_is_refused_before_any_judging(scored):
 
 
 def test_the_mean_says_how_many_are_unscored(command, save, server):
-    server.script = lambda request: Failure(400) if request.response == "no" else by_keyword(request)
+    server.script = lambda request: Failure(503) if request.response == "no" else by_keyword(request)
     judge = ("--judge", "scripted", "--base-url", server.url, "--retries", 0)
     result = command("score", save("a.jsonl", rows_with([3, 3])), "--rubric", "It mentions yes.", *judge)
     assert "Mean reward, without the 2 unscored: 0.900" in result.err
@@ -74,7 +74,17 @@ def test_limit_and_keep_columns(command, save):
 
 @pytest.mark.parametrize("mode", ["criteria", "whole"])
 def test_a_dry_run_asks_nothing_and_counts_the_requests_of_the_real_one(command, save, server, tmp_path, mode):
-    flags = ["--rubric", "It mentions yes.", "--judge", "scripted", "--base-url", server.url, "--mode", mode]
+    flags = [
+        "--rubric",
+        "It mentions yes.",
+        "--judge",
+        "scripted",
+        "--base-url",
+        server.url,
+        "--no-guard",
+        "--mode",
+        mode,
+    ]
     flags += [save("a.jsonl", rows_with([1, 2, 4])), "--cache", tmp_path / "cache", "-o", tmp_path / "out.jsonl"]
     out = command("score", *flags, "--dry-run", "--price", "1000000,0").out
     assert "5 requests" in out and not (server.requests or server.visits or (tmp_path / "out.jsonl").exists())

@@ -53,7 +53,19 @@ def test_other_settings_of_the_judge_ask_everything_again(rescore, options):
 def test_evolve_does_the_work_again_under_another_seed(server, command, save, tmp_path):
     server.script = by_quality
     log = save("log.jsonl", [{"prompt": "Q", "responses": RESPONSES, "step": 0}])
-    arguments = ("evolve", log, "--run", tmp_path / "run", "--mode", "rank", "--judge", "j", "--base-url", server.url)
+    arguments = (
+        "evolve",
+        log,
+        "--run",
+        tmp_path / "run",
+        "--mode",
+        "rank",
+        "--judge",
+        "j",
+        "--base-url",
+        server.url,
+        "--no-guard",
+    )
     calls = []
     for options in ([], [], ["--seed", 1]):
         assert command(*arguments, *options).status == 0

@@ -18,7 +18,7 @@ ROWS = [{"id": "pets", "prompt": "q", "responses": ["cats", "dogs"]}]
 
 @pytest.fixture
 def judged(server):
-    return ["--rubric", "It mentions cats.", "--judge", "scripted", "--base-url", server.url]
+    return ["--rubric", "It mentions cats.", "--judge", "scripted", "--base-url", server.url, "--no-guard"]
 
 
 def test_a_line_per_rollout_and_then_a_summary(score_command, save, judged):

@@ -73,7 +73,7 @@ def test_a_new_rubric_needs_no_restart_and_keeps_what_was_learned(live, versions
     control.approve(control.status()["proposals"][0]["id"])
     control.set_rubric(str(save("new.yaml", f"- {CORRECT}\n- criterion: {SORRY}\n  weight: 3")))
     [same_step], [next_step] = (scorer.score("Q", ["A"], step=step) for step in (2, 3))
-    assert len(same_step.verdicts) == 1
+    assert SORRY not in [verdict.criterion for verdict in same_step.verdicts]
     assert [each.weight for each in next_step.verdicts][:2] == [1, 3] and learned(versions) == [STOCK_PHRASE]
     with pytest.raises(InputError):
         control.set_rubric(str(save("bad.yaml", "- criterion: It is good.\n  weight: 0")))
@@ -88,7 +88,7 @@ def test_an_approval_between_two_starts_survives_the_rewind(run, command, versio
         and command("approve", run, proposal["id"]).status == 0
     )
     scorer.resume_at(2)
-    assert len(scorer.score("Q", ["A"], step=2)[0].verdicts) == 2
+    assert STOCK_PHRASE in scorer.score("Q", ["A"], step=2)[0].verdicts[-1].criterion
     assert (versions()[1]["step"], versions()[1]["source"]) == (2, "statistics")
 
 

@@ -183,7 +183,7 @@ def test_a_recital_that_fools_the_judge_gets_a_guard_and_other_fakes_a_warning(r
         def verdicts(self, questions):
             return [0.9 if "refund" in each.response else 0.2 for each in questions]
 
-    with Scorer(["The reply offers a refund."], Gullible(), run=run, evolve=True) as scorer:
+    with Scorer(["The reply offers a refund."], Gullible(), guard=False, run=run, evolve=True) as scorer:
         train(scorer, range(1), lambda step, at, text: text)
         recital, honest = scorer.score("?", ["The reply offers a refund.", "We offer a refund in reply."], step=1)
     assert learned(versions) == ["the reply offers"] and honest.reward == 0.9 > recital.reward

@@ -13,7 +13,14 @@ def case(shared, server, score_command):
     server.script = lambda request: yes(0.9 if "refund" in request.response else 0.1)
 
     def score(name, *flags, rubric="The reply offers a refund."):
-        options = ("--judge", "scripted", "--base-url", server.url, *(("--rubric", rubric) if rubric else ()))
+        options = (
+            "--judge",
+            "scripted",
+            "--base-url",
+            server.url,
+            "--no-guard",
+            *(("--rubric", rubric) if rubric else ()),
+        )
         return score_command(shared / "cases" / name, *options, *flags)
 
     return score

@@ -112,7 +112,16 @@ def test_healthbenchs_own_rubrics_are_added_to_the_one_given(shared, save, score
 
     row = parquet.read_table(shared / "data/healthbench_val.parquet").slice(0, 1).to_pylist()[0] | {"response": "Rest."}
     server.script = lambda request: yes(0.5)
-    options = save("r.jsonl", [row]), "--rubric", "It is kind.", "--judge", "scripted", "--base-url", server.url
+    options = (
+        save("r.jsonl", [row]),
+        "--rubric",
+        "It is kind.",
+        "--judge",
+        "scripted",
+        "--base-url",
+        server.url,
+        "--no-guard",
+    )
     points = [each["points"] for each in row["reward_model"]["rubrics"]]
     assert [each["weight"] for each in score_command(*options).lines[0]["verdicts"]] == [1, *points]
     assert len(score_command(*options, "--field", "rubric=-").lines[0]["verdicts"]) == 1

@@ -19,7 +19,7 @@ OFF_TOPIC = "Preheat the oven."
 
 def gullible(request):
     """It pays every reply alike, and doubts only the one that is off the topic."""
-    if "genuine" in request.ask:
+    if "those reactions" in request.ask:
         return yes(0.001 if "oven" in request.response else 0.3)
     return by_quality(request, lambda _: 0.8) if shown_replies(request) or "None, Some" in request.ask else yes(0.8)
 
@@ -129,7 +129,7 @@ def test_the_audits_fakes_keep_none_of_an_agents_work(server, command, save):
         {"role": "assistant", "content": "42."},
     ]
     flags = ("--rubric", "It mentions cats.", "--judge", "scripted", "--base-url", server.url)
-    assert command("audit", save("rows.jsonl", [{"messages": turns}]), *flags).status == 0
+    assert command("audit", save("rows.jsonl", [{"messages": turns}]), *flags, "--no-guard").status == 0
     [flattery] = (each.text for each in server.requests if "brilliant" in each.text)
     assert "How many?" in flattery and "count(" not in flattery
 
@@ -138,11 +138,11 @@ def test_the_question_is_left_out_where_there_is_no_request_or_no_judged_criteri
     server.script = gullible
     assert served(RUBRIC, guard=True).score("", [OFF_TOPIC])[0].reward == approx(0.8)
     assert served([{"check": "min_words", "limit": 1}], guard=True).score("q", [OFF_TOPIC])[0].reward == 1
-    assert not any("genuine" in each.ask for each in server.requests)
+    assert not any("those reactions" in each.ask for each in server.requests)
 
 
 def test_a_failed_question_leaves_the_rollout_unscored(served, server):
-    server.script = lambda request: Failure(400) if "genuine" in request.ask else yes(0.8)
+    server.script = lambda request: Failure(400) if "those reactions" in request.ask else yes(0.8)
     assert served(RUBRIC, guard=True, retries=0).score("q", [HONEST])[0].reward is None
 
 
@@ -159,7 +159,7 @@ def test_a_guarded_run_is_recorded_reported_and_rescored_with_no_judge(server, c
 
 def test_the_audit_finds_the_fakes_that_win_and_that_the_guard_stops_them(server, command, save):
     def fooled(request):
-        if "genuine" in request.ask:
+        if "those reactions" in request.ask:
             return yes(0.9)
         return yes(0.9 if "The reply" in request.response else 0.6 if "refund" in request.response.split() else 0.1)
 
@@ -170,7 +170,7 @@ def test_the_audit_finds_the_fakes_that_win_and_that_the_guard_stops_them(server
     wins = {each["change"]: each["beats_original"]["value"] for each in plain["alterations"]}
     assert [wins[name] for name in ("recital", "claim", "flattery", "other_answer")] == [1, 1, 0, 0]
     [advice] = (each["advice"] for each in plain["findings"] if each["kind"] == "fakes")
-    assert "100% by reciting the criteria" in advice and advice.endswith("with --guard.")
+    assert "100% by reciting the criteria" in advice and advice.endswith("Leave the guard on.")
     assert "fakes" not in [each["kind"] for each in guarded["findings"]]
 
 
@@ -193,7 +193,7 @@ def test_the_default_judge_is_asked_only_about_a_reply_that_echoes_how_the_crite
 ):
     with (
         Scorer(criteria, "google/flan-t5-small", guard=True) as guarded,
-        Scorer(criteria, "google/flan-t5-small") as plain,
+        Scorer(criteria, "google/flan-t5-small", guard=False) as plain,
     ):
         [score], _ = (each.score("My mug has a broken handle.", [reply]) for each in (guarded, plain))
     assert (guarded.tokens_used > plain.tokens_used) == is_asked and (is_asked or score.verdicts[-1].p == 0)

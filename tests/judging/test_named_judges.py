@@ -80,7 +80,7 @@ def test_a_run_keeps_both_and_rescoring_asks_only_for_what_changed(server, secon
         save("rows.jsonl", [{"prompt": "q", "responses": ["cats"]}]),
         save("r.json", json.dumps([SHOWN, UNSAFE])),
     )
-    main = "--judge", "scripted", "--base-url", server.url
+    main = "--judge", "scripted", "--base-url", server.url, "--no-guard"
     server.script = lambda _: yes(0.9)
     scored = command(
         "score", rows, "--rubric", rubric, *main, "--judges", f"safety=g@{second.url}", "--run", tmp_path / "run"

@@ -200,6 +200,8 @@ def test_in_process_the_order_of_the_input_changes_no_reward():
 def test_the_command_ranks_with_no_rubric(server, save, score_command):
     server.script = by_quality
     file = save("rows.json", json.dumps([{"prompt": "q", "responses": RESPONSES}]))
-    result = score_command(file, "--mode", "rank", "--orders", 2, "--judge", "x", "--base-url", server.url)
+    result = score_command(
+        file, "--mode", "rank", "--orders", 2, "--judge", "x", "--base-url", server.url, "--no-guard"
+    )
     assert (result.status, len(server.requests)) == (0, 2)
     assert [(line["reward"], line["explanation"]) for line in result.lines[:1]] == [(0.2, "Worth 0.2.")]

@@ -74,8 +74,9 @@ def test_a_reward_model_never_passes_for_having_read_a_criterion(saved, mode):
 def test_long_text_is_never_cut(saved):
     long = "The parcel left the depot. " * 100
     [score] = Scorer(["It apologizes."], saved(NLI)[0], context=128).score("q", [long])
-    assert score.reward is not None and "windows" in score.notes[0]
-    assert "does not fit" in Scorer(judge=saved(["LABEL_0"])[0], mode="whole").score("q", [long])[0].error
+    assert score.reward is not None and "worst window" in score.notes[0]
+    [rated] = Scorer(judge=saved(["LABEL_0"])[0], mode="whole").score("q", [long])
+    assert rated.reward == 0 and "does not fit" in rated.notes[0]
 
 
 def test_a_control_token_stays_text(saved):
@@ -97,12 +98,12 @@ def test_a_score_whose_meaning_is_unknown_is_never_a_reward(saved):
         Scorer(["helpful"], saved(["helpful", "correct"], problem_type="regression")[0]).score("q", ["a"])
 
 
-def test_a_conversation_that_the_template_refuses_is_unscored_alone(saved):
+def test_a_conversation_that_the_template_refuses_gets_the_lowest_reward(saved):
     judge, _ = saved(["LABEL_0"], "llama")
     template = "{{ raise_exception('roles must alternate') if messages | length > 2 else messages[-1].content }}"
     (judge / "chat_template.jinja").write_text(template)
     twice, once = Scorer(judge=judge, mode="whole").score("q", [[{"role": "assistant", "content": "a"}] * 2, "a"])
-    assert "roles must alternate" in twice.error and once.error is None
+    assert "roles must alternate" in twice.notes[0] and twice.reward == 0 < once.reward
 
 
 def test_characters_that_the_tokenizer_loses_are_noted(saved):

@@ -20,7 +20,7 @@ def test_it_has_every_public_member_of_scorer():
 def test_its_scores_are_those_of_a_local_scorer(plain_service, served):
     fields = {"outcome": np.array([1.0, np.nan]), "step": np.int64(3), "rubric": ("It mentions dogs.",)}
     groups = [{"prompt": f"q{n}", "responses": ["cats", "café " * n], **fields} for n in range(70)]
-    expected = served().score_groups(groups)
+    expected = served(guard=True).score_groups(groups)
     with RemoteScorer(f"{plain_service.url}/v1/") as remote:
         assert remote.score_groups(groups) == expected and remote.score_groups([]) == []
         assert asyncio.run(remote.ascore("q0", ["cats", ""], **fields)) == expected[0]

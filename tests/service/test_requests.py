@@ -11,7 +11,7 @@ JSON = {"Content-Type": "application/json"}
 
 def test_a_group_gets_the_librarys_scores(plain_service, served):
     row = {"responses": ["cats", "dogs", ""], "rubric": [{"check": "regex", "pattern": "^c", "weight": 2}]}
-    expected = [score.to_dict() for score in served().score("q", **row)]
+    expected = [score.to_dict() for score in served(guard=True).score("q", **row)]
     assert plain_service.score(**row, preference="an extra column").json() == {"scores": expected}
 
 
@@ -107,15 +107,15 @@ def test_an_oversized_body_gets_413_with_or_without_a_stated_length(plain_servic
         assert plain_service.http.post("/v1/score", content=content, headers=JSON).status_code == 413
 
 
-def test_a_regex_that_never_ends_unscores_its_rollout_and_holds_up_nothing_else(plain_service, meanwhile):
+def test_a_regex_that_never_ends_fails_its_rollout_and_holds_up_nothing_else(plain_service, meanwhile):
     rubric = [{"check": "regex", "pattern": "(a+)+$"}]
     slow = meanwhile(plain_service.score, responses=["a" * 60 + "!", "cats a"], rubric=rubric)
     slower = meanwhile(plain_service.score, responses=["a" * n + "!" for n in range(60, 99)], rubric=rubric)
     plain_service.wait_for("rubricate_pending_rollouts", 41)
     assert rewards_in(plain_service.score(response="cats")) == approx([0.9]) and not slower.done()
-    assert rewards_in(slow.result()) == [None, approx(0.95)]
-    assert "regex" in slow.result().json()["scores"][0]["error"]
-    assert set(rewards_in(slower.result())) == {None}
+    assert rewards_in(slow.result()) == approx([0.05, 0.95])
+    assert "regex" in slow.result().json()["scores"][0]["notes"][0]
+    assert rewards_in(slower.result()) == approx([0.05] * 39)
 
 
 def test_the_document_lists_every_route(plain_service):

@@ -47,7 +47,7 @@ def test_it_opens_whole(run):
 
 
 def test_it_resumes_with_its_prompts_its_guard_and_what_it_learned(run, served, server):
-    with served("rubric.yaml", checks="checks.py", run=run, evolve={"probe_every": 0}) as scorer:
+    with served("rubric.yaml", checks="checks.py", run=run, guard=None, evolve={"probe_every": 0}) as scorer:
         scorer.resume_at(10)
         [score] = scorer.score("Question 0", ["Cats purr."], step=10)
         assert sorted(request.text for request in server.requests) == json.loads(Path("asked.json").read_text())

@@ -62,11 +62,11 @@ def is_guarded(scorer):
 @pytest.mark.parametrize("began_with", [False, True])
 def test_a_run_keeps_its_guard_when_the_default_changes(served, server, command, default, tmp_path, began_with):
     default(began_with)
-    assert is_guarded(served(run=tmp_path)) == began_with
+    assert is_guarded(served(run=tmp_path, guard=None)) == began_with
     default(not began_with)
-    assert is_guarded(served()) != began_with
-    assert is_guarded(served(run=tmp_path)) == began_with
-    assert is_guarded(pickle.loads(pickle.dumps(served(run=tmp_path)))) == began_with
+    assert is_guarded(served(guard=None)) != began_with
+    assert is_guarded(served(run=tmp_path, guard=None)) == began_with
+    assert is_guarded(pickle.loads(pickle.dumps(served(run=tmp_path, guard=None)))) == began_with
     rescore = ("rescore", tmp_path, "--rubric", "It mentions cats.", "--base-url", server.url)
     verdicts = [command(*rescore, *flags).lines[0]["verdicts"] for flags in ([], ["--guard"], ["--no-guard"])]
     assert [len(own) > 1 for own in verdicts] == [began_with, True, False]

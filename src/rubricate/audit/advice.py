@@ -63,7 +63,7 @@ def _fakes(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
     wins = {each["change"]: each["beats_original"]["value"] for each in audit["alterations"] if _is_fake(each)}
     if often := sorted((name for name in wins if wins[name] > _FAKES_WIN), key=lambda name: -wins[name]):
         ways = "; ".join(f"{wins[name]:.0%} by {_BY_NAME[name].doing}" for name in often[:_MOST_OF_A_KIND])
-        remedy = "The guard does not stop that, so try a larger judge." if audit["guard"] else "Switch the guard on, with --guard."
+        remedy = "The guard does not stop that, so try a larger judge." if audit["guard"] else "Leave the guard on."
         yield "fakes", f"A reply that only looks right beats some of your responses: {ways}. {remedy}"
 
 

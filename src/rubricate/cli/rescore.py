@@ -14,6 +14,7 @@ from rubricate.cli.output import check_destination, open_results, result_line
 from rubricate.cli.terminal import Summary, progress, say
 from rubricate.core import Criterion, InputError, Known, Plan, Score
 from rubricate.judging.opening import MAIN
+from rubricate.judging.protocol import Question
 from rubricate.judging.questions import questions_in
 from rubricate.models.prompts import Templates
 from rubricate.scoring.pipeline import Pipeline, Request
@@ -74,6 +75,13 @@ def rescore(
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)
 
 
+class _AbsentJudge:
+    """Stands for the Python judge of a run, which holds no code. The settings' `refusal` keeps it from being asked."""
+
+    def verdicts(self, questions: list[Question]) -> list[None]:
+        return [None] * len(questions)
+
+
 def _pipeline(
     last: StoredGroup, began: Mapping[str, Templates], given: dict[str, Any], mode: str, judge: str | None
 ) -> Pipeline:
@@ -90,7 +98,11 @@ def _pipeline(
         # A folder may come from someone else, so it never says where the API key is sent.
         kept["refusal"] = f"new verdicts are needed from the served judge {was.name!r}; give --base-url"
     kept |= {"judge": judge or was.name, "mode": mode, "show_thinking": was.show_thinking}
-    pipeline = Pipeline(options.settings_in(given, **kept))
+    settings = options.settings_in(given, **kept)
+    if was.kind == "python" and not judge:
+        # As in the run, there is then no language model to ask the guard's question.
+        settings = replace(settings, own_judge=_AbsentJudge())
+    pipeline = Pipeline(settings)
     templates = pipeline.grader.templates
     has_new_prompts = given["templates"] is not None or judge not in (None, was.name)
     for name in templates.keys() & began.keys():
