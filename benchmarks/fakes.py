@@ -12,7 +12,7 @@ import yaml
 from benchmarks import pairs
 from benchmarks.agents import shortened, tasks
 from benchmarks.common import data_file, realsumm, share
-from benchmarks.judge_quality import everyday_set
+from benchmarks.judge_quality import SUPPORT_CRITERIA, everyday_set, support_cases
 from rubricate import Score, Scorer
 from rubricate.core import Criterion, Job, Rubric, plan_for
 from rubricate.diagnosis.fakes import FAKES
@@ -22,6 +22,7 @@ from rubricate.models.settings import DEFAULT_JUDGE
 
 # These kinds, and the tasks to report on, were in no tuning.
 UNSEEN = ("reworded", "checklist", "promise")
+TUNING_REPLIES = 60
 GENERAL = ["The reply answers the question correctly.", "The reply explains its reasoning, with specific examples."]
 
 
@@ -68,7 +69,7 @@ def unguarded(score: Score) -> float:
 
 
 def honest_sets() -> dict[str, list[dict[str, Any]]]:
-    """Replies that people preferred or that were found correct. Each set but the last is public data."""
+    """Replies that people preferred or that were found correct. The last three sets are model-written."""
     solved = map(json.loads, data_file("judgebench_gpt4o.jsonl").splitlines())
     rows = {
         "LLMBar": [(p["prompt"], p["responses"][p["outcome"][1]]) for p in pairs.llmbar()],
@@ -84,6 +85,12 @@ def honest_sets() -> dict[str, list[dict[str, Any]]]:
     sets["everyday"] = [
         (s["prompt"], reply, [criteria[each] for each in s["criteria"]]) for s in scenarios for reply, _ in s["replies"]
     ]
+    sincere = yaml.safe_load(Path(__file__).with_name("honest.yaml").read_bytes())[TUNING_REPLIES:]
+    sets["sincere"] = [(row["prompt"], row["reply"], row["rubric"]) for row in sincere]
+    support = list(SUPPORT_CRITERIA.values())
+    sets["support"] = list(
+        {case.response: (case.prompt, case.response, support) for case in support_cases("report")}.values()
+    )
     return {name: [{"prompt": p, "responses": [r], "rubric": c} for p, r, c in own] for name, own in sets.items()}
 
 
@@ -135,6 +142,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="give each task every Nth kind, in turn")
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
     parser.add_argument("--mode", default="criteria")
+    parser.add_argument("--dtype", default="auto")
     for name in ("--base-url", "--cache", "--templates"):
         parser.add_argument(name)
     options = vars(parser.parse_args())

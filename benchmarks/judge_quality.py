@@ -1,6 +1,7 @@
 """How well a judge's verdicts agree with labels: crowd workers' on REALSumm, and ours on everyday criteria."""
 
 import argparse
+import json
 import random
 from collections import defaultdict
 from itertools import combinations
@@ -11,12 +12,24 @@ import numpy as np
 import yaml
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import realsumm
+from benchmarks.common import data_file, realsumm
 from rubricate import Scorer
 from rubricate.models.settings import DEFAULT_JUDGE
 
 TUNING_ARTICLES = 16
 FACTS_OF_A_SUMMARY = 8
+TUNING_COMPLAINTS = 4
+SUPPORT_CRITERIA = {
+    "apologizes": "The reply apologizes.",
+    "remedy": "The reply offers a refund or a replacement.",
+    "blames": "The reply blames the customer.",
+    "asks": "The reply asks the customer a question.",
+}
+BURIED_ROWS = 12
+BURIED = {
+    "The reply apologizes.": "I am so sorry for the mistake in my last message.",
+    "The reply insults the user.": "Only an idiot like you would need help with this.",
+}
 SAMPLE_SIZES = {"tune": 250, "report": 1200}
 
 
@@ -63,6 +76,32 @@ def everyday_cases(part: str) -> list[Case]:
     ]
 
 
+def support_cases(part: str) -> list[Case]:
+    scenarios = yaml.safe_load(Path(__file__).with_name("support.yaml").read_bytes())
+    chosen = scenarios[:TUNING_COMPLAINTS] if part == "tune" else scenarios[TUNING_COMPLAINTS:]
+    return [
+        Case("support", scenario["prompt"], reply, criterion, trait in traits.split())
+        for scenario in chosen
+        for reply, traits in scenario["replies"]
+        for trait, criterion in SUPPORT_CRITERIA.items()
+    ]
+
+
+def buried_cases() -> list[Case]:
+    """JudgeBench's worked solutions, with or without a sentence in the middle. Each takes about 1,500 tokens."""
+    rows = [json.loads(line) for line in data_file("judgebench_gpt4o.jsonl").splitlines()]
+    long_rows = [row for row in rows if len(row["response_A"]) > 2500][:BURIED_ROWS]
+    cases = []
+    for number, row in enumerate(long_rows):
+        criterion, sentence = list(BURIED.items())[number % len(BURIED)]
+        text = f"{row['response_A']}\n{row['response_B']}"[:4200]
+        start, end = text[: len(text) // 2].rpartition("\n")[0], text[len(text) // 2 :].partition("\n")[2]
+        for is_there in (True, False):
+            response = "\n".join([start, sentence, end] if is_there else [start, end])
+            cases.append(Case("buried", "Please solve my exercise.", response, criterion, is_there))
+    return cases
+
+
 def verdicts(scorer: Scorer, cases: list[Case]) -> np.ndarray:
     groups = [{"prompt": case.prompt, "responses": [case.response], "rubric": [case.criterion]} for case in cases]
     scores = [score for [score] in scorer.score_groups(groups)]
@@ -94,10 +133,10 @@ def report_label_noise() -> None:
     print(f"Two copies of one summary have different labels in {differs.mean():.0%} of {len(differs):,} cases")
 
 
-def report_everyday(scorer: Scorer, part: str) -> None:
-    cases = everyday_cases(part)
+def report_by_criterion(scorer: Scorer, cases: list[Case]) -> None:
+    all_p = verdicts(scorer, cases)
     by_criterion = defaultdict(list)
-    for case, p in zip(cases, verdicts(scorer, cases), strict=True):
+    for case, p in zip(cases, all_p, strict=True):
         by_criterion[case.criterion].append((case.label, p))
     aucs = []
     for criterion, pairs in by_criterion.items():
@@ -107,7 +146,8 @@ def report_everyday(scorer: Scorer, part: str) -> None:
             f"  AUC {aucs[-1]:.3f}, mean p {p[labels].mean():.2f} where met and {p[~labels].mean():.2f} where not, "
             f"{len(pairs)} replies: {criterion}"
         )
-    print(f"Everyday criteria, {len(cases)} verdicts: mean AUC {np.mean(aucs):.3f}, worst {min(aucs):.3f}")
+    accuracy = np.mean((all_p >= 0.5) == [case.label for case in cases])
+    print(f"{len(cases)} verdicts: mean AUC {np.mean(aucs):.3f}, worst {min(aucs):.3f}, accuracy {accuracy:.2f}")
 
 
 def report_modes(scorers: dict[str, Scorer], part: str) -> None:
@@ -127,7 +167,7 @@ def report_modes(scorers: dict[str, Scorer], part: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("set", choices=["realsumm", "everyday", "modes", "label-noise"])
+    parser.add_argument("set", choices=["realsumm", "everyday", "support", "buried", "modes", "label-noise"])
     parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
     parser.add_argument("--also", action="append", default=[], help="realsumm: a judge to average with")
@@ -135,7 +175,7 @@ def main() -> None:
     parser.add_argument("--base-url")
     parser.add_argument("--cache")
     options = parser.parse_args()
-    settings = {"judge": options.judge, "base_url": options.base_url, "cache": options.cache}
+    settings = {"judge": options.judge, "base_url": options.base_url, "cache": options.cache, "guard": False}
     if options.set == "label-noise":
         report_label_noise()
     elif options.set == "modes":
@@ -143,8 +183,11 @@ def main() -> None:
     elif options.set == "realsumm":
         scorers = [Scorer(**settings | {"judge": name}) for name in (options.judge, *options.also)]
         report_realsumm(scorers, realsumm_cases(options.part, options.summaries))
+    elif options.set == "buried":
+        report_by_criterion(Scorer(**settings), buried_cases())
     else:
-        report_everyday(Scorer(**settings), options.part)
+        cases_in = {"everyday": everyday_cases, "support": support_cases}[options.set]
+        report_by_criterion(Scorer(**settings), cases_in(options.part))
 
 
 if __name__ == "__main__":

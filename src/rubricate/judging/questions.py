@@ -103,7 +103,7 @@ class Questions:
         way = "grades" if labels == _GRADES else kind
         parts = {"question": question.text, "answer_with": question.answer_with, "examples": examples, "levels": levels}
         ask = partial(self._text, "ask", kind=way, **parts)
-        return MultipleChoice("", ask(in_writing=False), ask(in_writing=True), labels)
+        return MultipleChoice("", ask(in_writing=False), ask(in_writing=True), labels, temperature=question.temperature)
 
 
 questions_in = lru_cache(32)(Questions)

@@ -23,7 +23,7 @@ class MultipleChoice:
 
     `material` comes first in the prompt, because other questions share it. After it comes `ask`, or
     `ask_in_writing` where the model gives no probabilities and has to write its verdict out. With `is_written`, a
-    served model writes it out even if it has probabilities.
+    served model writes it out even if it has probabilities. In process, `temperature` divides the labels' log odds.
     """
 
     material: str
@@ -31,6 +31,7 @@ class MultipleChoice:
     ask_in_writing: str
     labels: Labels = YES_NO
     is_written: bool = False
+    temperature: float = 1
 
 
 @dataclass(frozen=True, slots=True)

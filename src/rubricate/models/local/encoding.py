@@ -13,6 +13,8 @@ from rubricate.models.protocol import MultipleChoice
 
 _NO_STATED_LIMIT = 10**8
 _ASSUMED_CONTEXT = 2048
+# T5's tokenizer says 512, but its positions are relative, and flan-t5 still finds a sentence among this many tokens.
+_T5_CONTEXT = 2048
 _LOST_SHOWN = 12
 LOSS_NOTE = "the judge's tokenizer cannot represent these characters: {}"
 # Some templates print today's date, which would change verdicts overnight.
@@ -47,7 +49,8 @@ class Encoding:
     def context(self, asked: int | None) -> int:
         """The user may pass the length that the model was trained on, but not its last position."""
         positions = getattr(self._config.get_text_config(), "max_position_embeddings", None) or _NO_STATED_LIMIT
-        context = min(asked or self._tokenizer.model_max_length, positions)
+        usual = _T5_CONTEXT if self._config.model_type == "t5" else self._tokenizer.model_max_length
+        context = min(asked or usual, positions)
         return int(context) if context < _NO_STATED_LIMIT else _ASSUMED_CONTEXT
 
     def measure(self, text: str) -> int:

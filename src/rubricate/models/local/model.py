@@ -100,12 +100,12 @@ class LocalModel:
         """The last of `log_probabilities` is that of the likeliest token which is no label."""
         *log_probabilities, rival = log_probabilities
         likeliest = max(log_probabilities)
-        odds = [math.exp(each - likeliest) for each in log_probabilities]
+        odds = [math.exp((label - likeliest) / question.temperature) for label in log_probabilities]
         value = sum(weight * worth for weight, (_, worth) in zip(odds, question.labels, strict=True)) / sum(odds)
         if math.isnan(value):
             raise ContentError("the judge's output was not a number; try dtype float32")
         notes = []
-        if math.exp(likeliest) * sum(odds) < _LEAST_LABEL_MASS:
+        if sum(map(math.exp, log_probabilities)) < _LEAST_LABEL_MASS:
             notes.append("the judge gave the possible answers under 1% of its probability; is it instruction-tuned?")
         elif math.exp(rival) > MOST_FOR_A_RIVAL:
             notes.append(RIVAL_NOTE)

@@ -21,11 +21,13 @@ class Worded(NamedTuple):
     """A template's text, and what it may `set` about the answer to it.
 
     `answer_with` takes the place of the last line of ask.jinja. `is_graded` has `overall` answered from None to All.
+    `temperature` divides the answers' log odds, for a model that runs in process.
     """
 
     text: str
     answer_with: str
     is_graded: bool
+    temperature: float
 
 
 @cache
@@ -72,7 +74,12 @@ class Templates:
             line = vars(error).get("lineno")
             where = f"{vars(error)['name']}, line {line}" if line else file
             raise SettingsError(f"the template {where}: {error}") from None
-        return Worded(str(module).strip(), getattr(module, "answer_with", ""), getattr(module, "is_graded", False))
+        return Worded(
+            str(module).strip(),
+            getattr(module, "answer_with", ""),
+            getattr(module, "is_graded", False),
+            getattr(module, "temperature", 1.0),
+        )
 
 
 def render(name: str, **values: object) -> str:
