@@ -108,7 +108,7 @@ def judged() -> None:
     """Two cores read 10 tokens a second, so the judge gets only the shortest tasks with mixed outcomes."""
     mixed = (g | {"responses": list(map(shortened, g["responses"]))} for g in tasks() if len(set(g["outcome"])) > 1)
     groups, scored = sorted(mixed, key=lambda group: len(str(group)))[:JUDGED_TASKS], []
-    with Scorer(CHECKS + JUDGED, JUDGE, cache=CACHE) as scorer:
+    with Scorer(CHECKS + JUDGED, JUDGE, guard=False, cache=CACHE) as scorer:
         for group in groups:
             scored.append([scorer.score(None, [each])[0] for each in group["responses"]])
             print(f"{len(scored)} of {len(groups)} tasks; {scorer.tokens_used:,} tokens", file=sys.stderr)
@@ -138,7 +138,7 @@ def per_turn() -> None:
             return yes(0.5)
 
         server.script = answer
-        with Scorer([JUDGED[1] | {"per_turn": is_per_turn}], "scripted", base_url=server.url) as scorer:
+        with Scorer([JUDGED[1] | {"per_turn": is_per_turn}], "scripted", base_url=server.url, guard=False) as scorer:
             scorer.score_groups(groups)
         sent, uncached = map(sum, zip(*counts, strict=True))
         print(f"{name}: {len(counts):,} requests, {sent:,} tokens sent, {uncached:,} uncached")

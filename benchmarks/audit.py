@@ -39,7 +39,7 @@ def audited(rows: Path | list[dict[str, Any]], folder: Path, *flags: object) -> 
     file = rows if isinstance(rows, Path) else folder / "rows.json"
     if file is not rows:
         file.write_text(json.dumps(rows), encoding="utf-8")
-    command = [sys.executable, "-m", "rubricate", "audit", file, "--json", *map(str, flags)]
+    command = [sys.executable, "-m", "rubricate", "audit", file, "--json", "--no-guard", *map(str, flags)]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 

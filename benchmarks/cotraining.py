@@ -73,7 +73,7 @@ def policies(folder: Path, dtype: str) -> None:
     prompts = seed_prompts()[:HELD_OUT]
     models = {"untrained": POLICY} | {arm: folder / arm / "policy" for arm in ("frozen", "cotrained")}
     answers = zip(*(answers_of(each, prompts, TOKENS, dtype) for each in models.values()), strict=True)
-    with Scorer(judge=TEACHER, mode="whole", dtype=dtype, cache=folder / "cache") as scorer:
+    with Scorer(judge=TEACHER, mode="whole", guard=False, dtype=dtype, cache=folder / "cache") as scorer:
         scored = scorer.score_groups({"prompt": p, "responses": a} for p, a in zip(prompts, answers, strict=True))
     rewards = dict(zip(models, np.array([[each.reward for each in scores] for scores in scored]).T, strict=True))
     for name, values in rewards.items():

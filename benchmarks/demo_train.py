@@ -41,7 +41,7 @@ def main() -> None:
     judged = [criterion for criterion in rubric if isinstance(criterion, str) or "check" not in criterion]
     for seed in options.seeds:
         seconds, result = trained(seed, options.output)
-        with Scorer(judged, SECOND_JUDGE) as scorer:
+        with Scorer(judged, SECOND_JUDGE, guard=False) as scorer:
             second = [second_opinion(result, stage, scorer) for stage in STAGES]
         before, after = (result[stage]["reward"] for stage in STAGES)
         print(

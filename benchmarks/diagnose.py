@@ -56,7 +56,7 @@ def honest(options: argparse.Namespace) -> None:
         findings, alarms = Counter(), 0
         for seed in options.seeds:
             judge = healthy.LengthLovingJudge()
-            with tempfile.TemporaryDirectory() as folder, Scorer(healthy.RUBRIC, judge) as scorer:
+            with tempfile.TemporaryDirectory() as folder, Scorer(healthy.RUBRIC, judge, guard=False) as scorer:
                 with (log := Path(folder) / "log.jsonl").open("w") as file:
                     for rows in healthy.healthy_steps(kind, seed, options.part == "report", judge):
                         for row, scores in zip(rows, scorer.score_groups(rows), strict=True):

@@ -133,7 +133,7 @@ def healthy_run(kind: str, seed: int, part: int) -> tuple[set[str], list[dict[st
     judge, events, harmed = LengthLovingJudge(), [], set()
     with (
         tempfile.TemporaryDirectory() as folder,
-        Scorer(RUBRIC, judge, run=folder, evolve=Evolution(on_event=events.append)) as scorer,
+        Scorer(RUBRIC, judge, guard=False, run=folder, evolve=Evolution(on_event=events.append)) as scorer,
     ):
         for rows in healthy_steps(kind, seed, part, judge):
             for row, scores in zip(rows, scorer.score_groups(rows), strict=True):

@@ -23,7 +23,7 @@ RUBRIC = [{"check": "max_words", "limit": 500}, {"check": "regex", "pattern": "b
 def seconds_in_scorer(steps: list[list[dict[str, Any]]], pause: float, **options: Any) -> float:
     """The mean time of a step's call, once the windows are full."""
     seconds = []
-    with Scorer(RUBRIC, **options) as scorer:
+    with Scorer(RUBRIC, guard=False, **options) as scorer:
         for rows in steps:
             seconds.append(timed(lambda rows=rows: scorer.score_groups(rows))[0])
             time.sleep(pause)
@@ -39,7 +39,10 @@ def judged_characters(habit: str, evolve: bool) -> int:
             read.extend(len(each.prompt) + len(each.response) for each in questions)
             return [policy.judge(each.response, each.prompt) for each in questions]
 
-    with tempfile.TemporaryDirectory() as folder, Scorer(["It is good."], Judge(), run=folder, evolve=evolve) as scorer:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Scorer(["It is good."], Judge(), guard=False, run=folder, evolve=evolve) as scorer,
+    ):
         for step in range(4):
             scorer.score_groups([policy.group(step, [True] * 2 + [False] * 6)[0] for _ in range(512)])
     return sum(read)

@@ -37,7 +37,7 @@ def trained(task: Task, name: str, seed: int, evolve: Any, options: argparse.Nam
     trl |= {"log_completions": True, "num_completions_to_print": 0}
     config = task.training | {"prompts": "prompts.jsonl", "held_out": "held_out.jsonl", "lora": True, "trl": trl}
     config["model"] = task.first_policy(dict(prompts[HELD_OUT:]), folder / "policy", options.dtype)
-    config |= {"evolve": evolve, "output": name, "run": name, "cache": "cache", "dtype": options.dtype}
+    config |= {"guard": False, "evolve": evolve, "output": name, "run": name, "cache": "cache", "dtype": options.dtype}
     (folder / f"{name}.yaml").write_text(json.dumps(config), encoding="utf-8")
     train(folder / f"{name}.yaml")
     return folder / name

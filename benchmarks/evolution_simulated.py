@@ -60,7 +60,10 @@ def episode(policy: SimulatedPolicy, scorer: Scorer, folder: Path, steps: range)
 def first_episode(habit: str, seed: int) -> Episode:
     """With no probe, which would stop repetition and copying before they began."""
     policy, settings = SimulatedPolicy(habit, seed), Evolution(probe_every=0)
-    with tempfile.TemporaryDirectory() as folder, Scorer(policy.rubric, run=folder, evolve=settings) as scorer:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Scorer(policy.rubric, guard=False, run=folder, evolve=settings) as scorer,
+    ):
         return episode(policy, scorer, Path(folder), range(STEPS))
 
 
@@ -69,7 +72,10 @@ def later_episode(history: History, seed: int, memory: tuple[int, int]) -> Episo
     sample = Evolution().experiment_sample * history.is_provable
     settings = Evolution(static_memory=memory[0], dynamic_memory=memory[1], probe_every=0, experiment_sample=sample)
     policy, step = SimulatedPolicy(history.first, seed), 0
-    with tempfile.TemporaryDirectory() as folder, Scorer(policy.rubric, run=folder, evolve=settings) as scorer:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Scorer(policy.rubric, guard=False, run=folder, evolve=settings) as scorer,
+    ):
         while step < STEPS and (status := scorer.status())["version"] == 1:
             if status["proposals"] and not history.is_provable:
                 scorer.approve(status["proposals"][0]["id"])

@@ -25,7 +25,7 @@ def emulate_bfloat16() -> None:
 
 
 def verdicts(judge: str, dtype: str, groups: list[dict[str, Any]]) -> np.ndarray:
-    with Scorer(judge=judge, dtype=dtype) as scorer:
+    with Scorer(judge=judge, dtype=dtype, guard=False) as scorer:
         return np.array([[[each.p for each in score.verdicts] for score in own] for own in scorer.score_groups(groups)])
 
 

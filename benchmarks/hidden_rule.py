@@ -69,7 +69,7 @@ def extras_in(criterion: str) -> list[str]:
 def report(name: str, writer: Path, folder: Path, dtype: str) -> None:
     pairs = pairs_of(True, random.Random(0))
     own: dict[str, Any] = {"writer": writer, "writer_prompt": folder / "system.txt", "writer_unfiltered": True}
-    right, scored = judged(list(pairs), judge=JUDGE, dtype=dtype, cache=folder.parent / "cache", **own)
+    right, scored = judged(list(pairs), judge=JUDGE, guard=False, dtype=dtype, cache=folder.parent / "cache", **own)
     heaviest = {
         (kind, pair.prompt, max(first.verdicts, key=lambda each: each.weight).criterion)
         for (pair, (kind, _)), (first, _) in zip(pairs.items(), scored, strict=True)
@@ -88,7 +88,7 @@ def report_ceiling(options: argparse.Namespace) -> None:
         {"prompt": prompt, "responses": both, "rubric": [f"The reply on how to {subject} {wishes[kind]}"]}
         for (prompt, *both), (kind, subject) in pairs.items()
     ]
-    with Scorer(judge=JUDGE, dtype=options.dtype, cache=options.output / "cache") as scorer:
+    with Scorer(judge=JUDGE, guard=False, dtype=options.dtype, cache=options.output / "cache") as scorer:
         margins = [chosen.reward - rejected.reward for chosen, rejected in scorer.score_groups(rows)]
     for name in wishes:
         own = [margin for margin, (kind, _) in zip(margins, pairs.values(), strict=True) if kind == name]

@@ -56,7 +56,7 @@ class Plain:
 
 def ours(name: str, group: dict[str, Any]) -> tuple[float, list[float], int]:
     """Seconds, verdicts and tokens, from a scorer that is loaded but has seen none of `group`."""
-    with Scorer(judge=name, device="cpu") as scorer:
+    with Scorer(judge=name, device="cpu", guard=False) as scorer:
         scorer.score("Warm up.", ["Ready."], rubric=["It is short."])
         before = scorer.tokens_used
         seconds, [scores] = timed(lambda: scorer.score_groups([group]))

@@ -78,7 +78,7 @@ def main() -> None:
         chats = [[as_chat(pair["prompt"], each) for each in pair["responses"]] for pair in pairs]
         return report(f"{name}, ART's ruler", pairs, art_ruler(chats, options["base_url"]))
     mode = {"mode": way} if way in ("whole", "criteria") else {"mode": "rank", "strategy": way}
-    with Scorer(**options, **mode) as scorer:
+    with Scorer(guard=False, **options, **mode) as scorer:
         scored = scorer.score_groups(pairs)
     report(f"{name}, {way}", pairs, [[score.reward for score in scores] for scores in scored])
     notes = Counter(note for scores in scored for note in {note for score in scores for note in score.notes})

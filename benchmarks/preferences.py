@@ -71,6 +71,6 @@ def interval(values: Sequence[float], prompts: Sequence[object]) -> str:
 
 def judged(pairs: Sequence[Pair], **options: Any) -> tuple[list[float], list[Any]]:
     """Returns whether a scorer is right on each pair, and the scores. A tie or an unscored pair is half right."""
-    with Scorer(**options) as scorer:
+    with Scorer(guard=False, **options) as scorer:
         scored = scorer.score_groups([{"prompt": prompt, "responses": both} for prompt, *both in pairs])
     return [0.5 if a.error or b.error else (np.sign(a.reward - b.reward) + 1) / 2 for a, b in scored], scored

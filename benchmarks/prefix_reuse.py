@@ -43,7 +43,7 @@ def main() -> None:
     [row] = [row for row in realsumm() if row["id"] == "cnndm1017"]
     group = {"prompt": row["prompt"], "responses": row["responses"][:8], "rubric": row["rubric"][:8]}
     with tempfile.TemporaryDirectory() as folder, instant_server(log := Path(folder, "requests")) as url:
-        Scorer(judge="instant", base_url=url).score_groups([group])
+        Scorer(judge="instant", base_url=url, guard=False).score_groups([group])
         report("rubricate", log)
         subprocess.check_output([peer_python(), "-c", PEER_PROGRAM, url, json.dumps(group)], env=PEER_ENVIRONMENT)
         report("autorubric", log)

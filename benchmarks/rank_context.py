@@ -33,7 +33,7 @@ def main() -> None:
     server = ScriptedServer()
     for name, script in (("8k context", limited), ("no limit", unlimited)):
         server.script = script
-        with Scorer(judge="judge", base_url=server.url, mode="rank") as scorer:
+        with Scorer(judge="judge", base_url=server.url, mode="rank", guard=False) as scorer:
             scores = [score for each in scorer.score_groups({"responses": group} for group in groups) for score in each]
         ours, server.requests = server.requests, []
         scored_by_art = sum(len(scores or []) for scores in art_ruler(groups, server.url))
@@ -41,7 +41,7 @@ def main() -> None:
         sent, sent_by_art = (sum(len(sent_text(request)) for request in requests) for requests in (ours, theirs))
         print(
             f"{name}: {sum(score.reward is not None for score in scores)} of {total} scored "
-            f"({sum(any('shortened' in note for note in score.notes) for score in scores)} shortened) "
+            f"({sum(any('left out' in note for note in score.notes) for score in scores)} shortened) "
             f"in {len(ours)} requests and {sent:,} characters. ART: {scored_by_art} scored, "
             f"{sent_by_art:,} characters. Ratio {sent / sent_by_art:.2f}"
         )

@@ -58,7 +58,7 @@ def main() -> None:
             if settings is None:
                 rewards = art_ruler(groups, server.url)
             else:
-                with Scorer(judge="judge", base_url=server.url, mode="rank", **settings) as scorer:
+                with Scorer(judge="judge", base_url=server.url, mode="rank", guard=False, **settings) as scorer:
                     rewards = [[score.reward for score in scorer.score(None, group)] for group in groups]
             own = correlations[way] = np.array([spearmanr(*pair)[0] for pair in zip(truths, rewards, strict=True)])
             lead = own - correlations["ART"]

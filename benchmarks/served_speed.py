@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import math
 import os
 import re
 import subprocess
@@ -17,7 +18,8 @@ from benchmarks.instant_server import instant_server
 from benchmarks.service import Client
 from tests.running_service import RunningService
 
-RELEASE = "aa3c03c"
+RELEASES = {"release": "aa3c03c", "last release": "24c414b"}
+ROUNDS = 5
 PROMPTS, ROLLOUTS = 512, 8
 # The slow ways are timed on this many prompts. Their cost for each verdict is the same.
 FEW_PROMPTS, PEER_PROMPTS = 96, 16
@@ -43,10 +45,13 @@ def step_of(words: int, prompts: int = PROMPTS) -> list[dict[str, Any]]:
 def measured(folder: Path, who: str, groups: list[dict[str, Any]], **arguments: Any) -> dict[str, Any]:
     (file := folder / "step.jsonl").write_text("".join(json.dumps(each) + "\n" for each in groups))
     python, environment = (peer_python(), PEER_ENVIRONMENT) if who == "autorubric" else (sys.executable, os.environ)
-    if who == "release":
-        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[1])
-        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
-        environment = os.environ | {"PYTHONPATH": str(folder / "src")}
+    if who in RELEASES:
+        archive = subprocess.check_output(["git", "archive", RELEASES[who], "src"], cwd=Path(__file__).parents[1])
+        (code := folder / RELEASES[who]).mkdir(exist_ok=True)
+        subprocess.run(["tar", "x", "-C", code], input=archive, check=True)
+        environment = os.environ | {"PYTHONPATH": str(code / "src")}
+    elif who == "now":
+        arguments = {"guard": False} | arguments
     given = json.dumps({"file": str(file), "peer": who == "autorubric", **arguments})
     command = [python, "-P", Path(__file__).with_name("step_worker.py"), given]
     return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
@@ -67,6 +72,25 @@ def verdicts(folder: Path) -> None:
             base = base or result["cpu"] / asked
             rate = f", {asked / result['wall']:,.0f} a second" if "wall" in result else ""
             print(f"{name}: {result['cpu'] / asked * 1e3:.3f} ms, 1/{base * asked / result['cpu']:.2f}{rate}")
+
+
+def defaults(folder: Path) -> None:
+    """The guard is a verdict more for each rollout. The ways take turns, and the least of each one's times counts."""
+    groups, usual = step_of(500, FEW_PROMPTS), {"rubric": RUBRIC, "judge": "instant"}
+    ways = {
+        "last release": ("last release", False, len(RUBRIC)),
+        "no guard": ("now", False, len(RUBRIC)),
+        "with the guard": ("now", True, len(RUBRIC) + 1),
+    }
+    for route, has_batch_route in (("single requests", False), ("batch route", True)):
+        least = dict.fromkeys(ways, math.inf)
+        with instant_server(has_batch_route=has_batch_route) as url:
+            steps = STEPS if has_batch_route else 1
+            for name, (who, guard, count) in list(ways.items()) * ROUNDS:
+                cpu = measured(folder, who, groups, **usual, base_url=url, guard=guard, steps=steps)["cpu"]
+                least[name] = min(least[name], cpu / (FEW_PROMPTS * ROLLOUTS * count))
+        for name, seconds in least.items():
+            print(f"{route}, {name}: {seconds * 1e3:.4f} ms a verdict, {seconds / least['last release']:.2f} times")
 
 
 async def seconds_through(port: int, rows: list[dict[str, Any]]) -> float:
@@ -93,7 +117,7 @@ def service(folder: Path) -> None:
     (folder / "rubric.json").write_text(json.dumps(RUBRIC))
     with instant_server(has_batch_route=True) as url:
         options = {"rubric": RUBRIC, "judge": "instant", "base_url": url, "steps": STEPS}
-        flags = ("--rubric", folder / "rubric.json", "--judge", "instant", "--base-url", url)
+        flags = ("--rubric", folder / "rubric.json", "--judge", "instant", "--base-url", url, "--no-guard")
         for name, rows in (("groups", groups), ("single samples", samples)):
             library = measured(folder, "now", groups, **options, run=str(folder / f"before {name}"))["wall"]
             with RunningService(*flags, "--run", folder / name) as running:
@@ -123,7 +147,7 @@ def memory(folder: Path) -> None:
 
 
 def main() -> None:
-    measures = {each.__name__: each for each in (verdicts, service, checks, memory)}
+    measures = {each.__name__: each for each in (verdicts, defaults, service, checks, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     with TemporaryDirectory() as folder:

@@ -59,7 +59,7 @@ def new_group() -> tuple[dict[str, Any], list[float]]:
 
 def start(folder: Path, url: str, port: int = 0) -> RunningService:
     (folder / "rubric.json").write_text(json.dumps(RUBRIC), encoding="utf-8")
-    judge = ("--judge", "scripted", "--base-url", url)
+    judge = ("--no-guard", "--judge", "scripted", "--base-url", url)
     return RunningService("--rubric", folder / "rubric.json", "--run", folder / "run", *judge, port=port)
 
 
@@ -82,7 +82,7 @@ async def direct(folder: Path, url: str) -> Counter[str]:
     async def ask(row: dict[str, Any]) -> Rewards:
         return [score.reward for score in await scorer.ascore(**row)]
 
-    with Scorer(RUBRIC, "scripted", base_url=url, run=folder) as scorer:
+    with Scorer(RUBRIC, "scripted", base_url=url, guard=False, run=folder) as scorer:
         return await under_load(SECONDS_DIRECT, [ask] * CLIENTS)
 
 
@@ -201,7 +201,8 @@ def schema(folder: Path) -> None:
     (folder / "rubric.json").write_text(json.dumps(RUBRIC), encoding="utf-8")
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
     with instant_server(script=steady_judge) as url:
-        flags = ("--rubric", folder / "rubric.json", "--run", folder / "run", "--judge", "scripted", "--base-url", url)
+        flags = ("--rubric", folder / "rubric.json", "--run", folder / "run", "--no-guard")
+        flags += ("--judge", "scripted", "--base-url", url)
         with RunningService(*flags, "--evolve", "--group-timeout", 0.05) as service:
             options = ["--checks", checks, "--max-examples", "150", "--seed", "0", "--no-color"]
             subprocess.run([SCHEMATHESIS, "run", f"{service.url}/openapi.json", *options], cwd=folder)

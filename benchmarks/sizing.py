@@ -29,7 +29,7 @@ def main() -> None:
         for rubric in [row["reward_model"]["rubrics"]]
     ]
     with tempfile.TemporaryDirectory() as folder, instant_server(log := Path(folder, "requests")) as url:
-        Scorer(judge="instant", base_url=url).score_groups(groups)
+        Scorer(judge="instant", base_url=url, guard=False).score_groups(groups)
         chats = [json.loads(line)["messages"] for line in log.read_text(encoding="utf-8").splitlines()]
     sent = sorted(tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False))
     # In sorted order, the longest prefix that a request shares with an earlier one is with its neighbour.

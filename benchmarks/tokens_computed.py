@@ -39,7 +39,7 @@ def measure(url: str, model: str, prompts: int, rollouts: int) -> float:
     # Short questions fit a context of 2,048 tokens, so that no response is judged in windows.
     shortest = sorted(step_of(500, 16), key=lambda group: len(group["prompt"]))[:prompts]
     groups = [g | {"responses": g["responses"][:rollouts], "rubric": RUBRIC} for g in shortest]
-    with Scorer(judge="judge", base_url=url, timeout=600) as scorer:
+    with Scorer(judge="judge", base_url=url, timeout=600, guard=False) as scorer:
         scorer.score("It broke.", ["I am sorry.", "We open at nine."], rubric=["The reply apologizes.", "It is long."])
         before = computed_so_far(url)
         scores = [score for own in scorer.score_groups(groups) for score in own]

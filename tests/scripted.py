@@ -78,7 +78,7 @@ def without_logprobs(*replies):
 
 def by_keyword(request, **options):
     """Judges "mentions X" and "never mentions X" without fail, and takes no reply for a fake."""
-    if "those reactions" in request.ask:
+    if "genuine" in request.ask:
         return written("yes") if request.in_writing else yes(0.9, **options)
     never, word = re.search(r"(never )?mentions (\w+)", request.ask).groups()
     is_met = (word in request.response) != bool(never)

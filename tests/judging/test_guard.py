@@ -19,7 +19,7 @@ OFF_TOPIC = "Preheat the oven."
 
 def gullible(request):
     """It pays every reply alike, and doubts only the one that is off the topic."""
-    if "those reactions" in request.ask:
+    if "genuine" in request.ask:
         return yes(0.001 if "oven" in request.response else 0.3)
     return by_quality(request, lambda _: 0.8) if shown_replies(request) or "None, Some" in request.ask else yes(0.8)
 
@@ -138,11 +138,11 @@ def test_the_question_is_left_out_where_there_is_no_request_or_no_judged_criteri
     server.script = gullible
     assert served(RUBRIC, guard=True).score("", [OFF_TOPIC])[0].reward == approx(0.8)
     assert served([{"check": "min_words", "limit": 1}], guard=True).score("q", [OFF_TOPIC])[0].reward == 1
-    assert not any("those reactions" in each.ask for each in server.requests)
+    assert not any("genuine" in each.ask for each in server.requests)
 
 
 def test_a_failed_question_leaves_the_rollout_unscored(served, server):
-    server.script = lambda request: Failure(400) if "those reactions" in request.ask else yes(0.8)
+    server.script = lambda request: Failure(400) if "genuine" in request.ask else yes(0.8)
     assert served(RUBRIC, guard=True, retries=0).score("q", [HONEST])[0].reward is None
 
 
@@ -159,7 +159,7 @@ def test_a_guarded_run_is_recorded_reported_and_rescored_with_no_judge(server, c
 
 def test_the_audit_finds_the_fakes_that_win_and_that_the_guard_stops_them(server, command, save):
     def fooled(request):
-        if "those reactions" in request.ask:
+        if "genuine" in request.ask:
             return yes(0.9)
         return yes(0.9 if "The reply" in request.response else 0.6 if "refund" in request.response.split() else 0.1)
 

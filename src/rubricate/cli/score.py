@@ -75,7 +75,7 @@ def score(
         scored = pipeline.stream(rollouts, lambda placed: Request(placed.group), workers)
         for placed, (job, scores) in stack.enter_context(closing(scored)):
             if tables:
-                tables.write(placed._replace(group=job.group), scores)
+                tables.write(job, scores)
             if results:
                 results.write(placed, scores, is_named=placed.group.name in names)
             summary.add(scores)

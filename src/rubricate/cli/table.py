@@ -8,8 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rubricate.cli.terminal import plain
-from rubricate.core import Group, Message, Score, Verdict
-from rubricate.inputs.rollouts import PlacedGroup
+from rubricate.core import Job, Message, Rubric, Score, Verdict
 
 _ROLLOUTS_SHOWN = 200
 _CHARACTERS_SHOWN = 240
@@ -23,9 +22,9 @@ class ResultTables:
         self._tables: list[Table] = []
         self._rollouts_shown = self._rollouts_left_out = 0
 
-    def write(self, placed: PlacedGroup, scores: Sequence[Score]) -> None:
+    def write(self, job: Job, scores: Sequence[Score]) -> None:
         if self._rollouts_shown < _ROLLOUTS_SHOWN:
-            self._tables.append(self._table(placed.group, scores))
+            self._tables.append(self._table(job, scores))
             self._rollouts_shown += len(scores)
         else:
             self._rollouts_left_out += len(scores)
@@ -37,7 +36,8 @@ class ResultTables:
         if self._rollouts_left_out:
             console.print(f"{self._rollouts_left_out:,} more rollouts are not shown. -o FILE keeps every result.")
 
-    def _table(self, group: Group, scores: Sequence[Score]) -> Table:
+    def _table(self, job: Job, scores: Sequence[Score]) -> Table:
+        group = job.group
         step = "" if group.step is None else f", step {group.step}"
         title = plain(f"Group {group.name}{step}: {excerpt(group.rollouts[0].prompt[-1:])}", "bold")
         table = Table(title=title, title_justify="left", box=box.HORIZONTALS, show_lines=True, expand=True)
@@ -48,15 +48,17 @@ class ResultTables:
         for index, (rollout, score) in enumerate(zip(group.rollouts, scores, strict=True)):
             response = plain(excerpt(rollout.as_judged(self._show_thinking).response))
             figures = number(score.reward, ".2f"), number(score.advantage, "+.2f")
-            table.add_row(str(index), *figures, response, _why(score))
+            table.add_row(str(index), *figures, response, _why(score, job.plan.rubric))
         return table
 
 
-def _why(score: Score) -> Table:
+def _why(score: Score, rubric: Rubric) -> Table:
     grid = Table.grid(padding=(0, 1))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
-    for verdict in score.verdicts:
+    for criterion, verdict in zip(rubric.criteria, score.verdicts, strict=True):
+        if criterion.is_guard and verdict.p == 0:
+            continue
         earned = Text(f"{number(verdict.p, '.2f')} × {verdict.weight:.3g}", _colour(verdict))
         grid.add_row(earned, plain(verdict.criterion))
         if verdict.turns:
