@@ -140,7 +140,7 @@ def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
     waiting: list[tuple[Any, dict[str, str]]] = []
     for each in messages:
         text = "\n".join([each.text, *(f"({kind}: not shown)" for kind in each.unsupported)])
-        # A run in format 1 has no links, and its results are in the order of the calls.
+        # A result with no link answers the first call that waits.
         links = (
             at
             for at, (call, _) in enumerate(waiting)
