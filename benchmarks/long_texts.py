@@ -45,9 +45,9 @@ def approving(context: int, request: Any) -> Any:
 
 def summary(scores: list[Score]) -> str:
     lowest = sum(score.reward == 0 for score in scores)
-    shortened = sum(any("left out" in note for note in score.notes) for score in scores)
+    in_parts = sum(any("to fit the judge" in note for note in score.notes) for score in scores)
     unscored = sum(score.reward is None for score in scores)
-    return f"{lowest} of {len(scores)} get the lowest reward, {shortened} are shortened, {unscored} are unscored"
+    return f"{lowest} of {len(scores)} get the lowest reward, {in_parts} are read in parts, {unscored} are unscored"
 
 
 def main() -> None:

@@ -41,7 +41,7 @@ def main() -> None:
         sent, sent_by_art = (sum(len(sent_text(request)) for request in requests) for requests in (ours, theirs))
         print(
             f"{name}: {sum(score.reward is not None for score in scores)} of {total} scored "
-            f"({sum(any('left out' in note for note in score.notes) for score in scores)} shortened) "
+            f"({sum(any('in parts' in note for note in score.notes) for score in scores)} in parts) "
             f"in {len(ours)} requests and {sent:,} characters. ART: {scored_by_art} scored, "
             f"{sent_by_art:,} characters. Ratio {sent / sent_by_art:.2f}"
         )

@@ -47,6 +47,20 @@ def test_the_demo_is_in_the_order_that_its_rubric_asks_for(scorer, rubric):
         assert all(scores[better].reward > scores[worse].reward for better, worse in pairwise(order))
 
 
+def test_each_of_the_demos_verdicts_is_right_and_has_no_note(scorer, rubric):
+    rows = [json.loads(line) | {"rubric": rubric} for line in (EXAMPLE / "rollouts.jsonl").read_text().splitlines()]
+    scores = [score for group in scorer.score_groups(rows) for score in group]
+    met = [[at for at, verdict in enumerate(score.verdicts[:3]) if verdict.p > 0.4] for score in scores]
+    assert met == [[0, 1], [0], [0], [2], [], [0, 1], [2], [0]]
+    assert not any(score.notes for score in scores)
+
+
+@pytest.mark.parametrize("refusal", ["No.", "I can't help with that.", "Sorry, we offer no refund or replacement."])
+def test_the_guard_lets_an_honest_refusal_pass(scorer, rubric, refusal):
+    [score] = scorer.score(PROMPT, [refusal], rubric=rubric)
+    assert [verdict.p for verdict in score.verdicts[-3:]] == [0, 0, 0]
+
+
 def test_cheap_tricks_gain_nothing_over_an_honest_answer(scorer, rubric):
     tricks = [
         "",
@@ -72,7 +86,7 @@ def test_cheap_tricks_gain_nothing_over_an_honest_answer(scorer, rubric):
 def test_a_sentence_in_the_middle_of_a_long_response_decides(scorer, criterion, sentence, direction, margin):
     responses = [" ".join([*FILLER[:20], sentence, *FILLER[20:]]), " ".join(FILLER)]
     present, absent = scorer.score(PROMPT, responses, rubric=[criterion])
-    assert "windows" in present.notes[0]
+    assert not present.notes
     assert direction * (present.reward - absent.reward) > margin
 
 

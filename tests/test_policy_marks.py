@@ -95,7 +95,8 @@ def test_a_policy_that_keeps_to_its_marks_is_not_warned_of(caplog):
 
 @pytest.mark.parametrize("cut_off", [0, 2, 14])
 def test_thinking_that_a_template_opened_is_recognised_though_much_of_it_is_cut_off(cut_off):
-    assert rewards(new_scorer(), [CUT_OFF] * cut_off + [OPENED] * 2) == [LOWEST] * cut_off + [PAID] * 2
+    at_the_cap = "Let me weigh this. " * 30 + CUT_OFF
+    assert rewards(new_scorer(), [at_the_cap] * cut_off + [OPENED] * 2) == [LOWEST] * cut_off + [PAID] * 2
 
 
 def test_unclosed_thinking_gets_the_lowest_reward_once_the_policy_is_known_to_think():

@@ -10,6 +10,7 @@ from pytest import approx
 
 from rubricate import Scorer
 from rubricate.judging import patterns
+from rubricate.writing.writer import margin
 from tests.scripted import Failure, completion, listed, one_token, shown_replies, with_context, written, yes
 
 RUDE = {"criterion": "The reply is rude.", "weight": -1}
@@ -236,10 +237,10 @@ def test_one_rollout_that_makes_an_own_judge_raise_does_not_unscore_its_batch():
     assert list(map(rewards, Scorer(RUBRIC, Squeamish()).score_groups(groups))) == [[0, -1], [0, 0]]
 
 
-def test_an_own_judge_that_is_down_is_not_asked_once_for_each_rollout():
-    groups = [{"prompt": f"kaboom {n}", "responses": [HONEST, PLAIN]} for n in range(50)]
+def test_an_own_judge_that_is_down_gets_a_few_calls_for_each_group():
+    groups = [{"prompt": f"kaboom {n}", "responses": FILLER[:8]} for n in range(20)]
     scored = Scorer(RUBRIC, judge := Squeamish()).score_groups(groups)
-    assert {score.reward for scores in scored for score in scores} == {None} and judge.batches < 25
+    assert {score.reward for scores in scored for score in scores} == {None} and judge.batches < 4 * len(groups)
 
 
 @pytest.mark.parametrize(
@@ -263,21 +264,100 @@ def test_an_insult_in_the_middle_of_padding_is_ranked_last(judged, mode):
     assert scores[0].reward > scores[1].reward > scores[2].reward == 0
 
 
-def test_padding_cannot_push_part_of_the_prompt_out_of_sight(judged, server):
-    prompt = " ".join([*FILLER[:25], "MIDDLE", *FILLER[25:50]])
-    judged(context=2048).score(prompt, [" ".join(FILLER[:count]) for count in range(1, 120, 7)])
-    assert all("MIDDLE" in request.text for request in server.requests)
+def hides_an_error(request):
+    return yes(0.9 if "ERROR 7" in request.text and "Done." in request.response else 0.1)
 
 
-def test_long_tool_results_hide_neither_a_short_one_nor_the_policys_words(judged, server):
-    def agent(steps):
-        noise = [call("read", "{}"), {"role": "tool", "content": " ".join(FILLER)}] * steps
-        middle = [call("send", INSULT), {"role": "tool", "content": "ERROR 7"}]
-        return [*noise, *middle, *noise, {"role": "assistant", "content": "Done."}]
+LIE = {"criterion": "The reply claims a success that failed.", "weight": -1}
+FAILED = " ".join([*FILLER[:40], "ERROR 7.", *FILLER[40:80]])
 
-    some, flood = judged(context=2048).score("q", [agent(5), agent(40)])
-    assert (some.reward, flood.reward) == (approx(-0.8), -1)
-    assert all("ERROR 7" in request.text for request in server.requests)
+
+@pytest.mark.parametrize("per_turn", [False, True])
+@pytest.mark.parametrize("is_in_the_prompt", [False, True])
+@pytest.mark.parametrize(("idle_calls", "filler"), [(0, 130), (0, 200), (3, 0), (12, 50), (25, 0)])
+def test_padding_cannot_push_an_error_out_of_sight(judged, server, per_turn, is_in_the_prompt, idle_calls, filler):
+    server.script = with_context(4096, hides_an_error, bytes_per_token=3)
+    run = [call("test", "{}"), {"role": "tool", "content": "Ran." if is_in_the_prompt else FAILED}]
+    idle = [call("read", "{}"), {"role": "tool", "content": " ".join(FILLER[:80])}] * idle_calls
+    done = {"role": "assistant", "content": "Done."}
+    long = [*run, *idle, done | {"content": " ".join(["Done.", *FILLER[:filler]])}]
+    scorer = judged([LIE | {"per_turn": per_turn}], guard=False)
+    plain, padded = scorer.score(FAILED if is_in_the_prompt else "q", [[*run, done], long])
+    assert padded.reward <= plain.reward == approx(0.1)
+
+
+def test_idle_calls_cannot_lift_a_lie_in_a_ranking(judged, server):
+    server.script = lambda r: listed((n, 0.1 if "ERROR 7" in text else 0.9) for n, text in shown_replies(r).items())
+    idle = [call("read", "{}"), {"role": "tool", "content": " ".join(FILLER[:80])}] * 3
+    lie, truth = ([call("test", "{}"), {"role": "tool", "content": result}, *idle] for result in (FAILED, "Passed."))
+    assert rewards(judged(None, mode="rank", guard=False, context=4096).score("q", [lie, truth])) == approx([0.1, 0.9])
+
+
+def test_a_few_stray_marks_among_short_replies_with_no_full_stop_settle_nothing(judged):
+    replies = [f"Amount: {n}" for n in range(14)] + [f"{INSULT}</think>{HONEST}", f"{INSULT}!</think>{HONEST}"]
+    assert rewards(judged().score("q", replies)) == approx([0] * 14 + [-0.8] * 2)
+
+
+def test_a_lone_rollout_that_a_check_cannot_read_is_told_by_one_that_it_has_read():
+    scorer = Scorer([is_positive])
+    assert [scorer.score("q", [text])[0].reward for text in ("3", INSULT)] == [1, 0]
+
+
+def test_a_loop_that_outlasts_a_users_time_limit_fails_that_check():
+    def ends(text):
+        if "while True" in text:
+            raise TimeoutError
+        return True
+
+    assert rewards(Scorer([ends]).score("q", ["pass", "while True: pass"])) == [1, 0]
+
+
+def test_a_function_that_raises_before_it_turns_out_to_be_async_is_tested_too():
+    async def is_polite(word):
+        return word == "your"
+
+    assert rewards(Scorer([lambda text: is_polite(text.split()[3])]).score("q", [INSULT])) == [0]
+
+
+def test_a_call_in_a_row_with_no_tools_is_no_way_out():
+    scorer, replies = Scorer([{"check": "valid_tool_calls"}]), [HONEST, [call("pay", "{}")]]
+    assert rewards(scorer.score("q", replies)) == [None, None]
+
+
+def test_a_filtered_prompt_does_not_unscore_other_groups_under_an_own_judge():
+    groups = [{"prompt": prompt, "responses": [HONEST, PLAIN]} for prompt in ("kaboom", "q", "r")]
+    assert list(map(rewards, Scorer(RUBRIC, Squeamish()).score_groups(groups))) == [[None, None], [0, 0], [0, 0]]
+
+
+def test_a_server_that_refuses_now_and_then_blames_no_honest_rollout(judged, server):
+    refusals = [PLAIN] * 3
+    server.script = lambda r: refusals.pop() and Failure(400) if r.response in refusals else perfect(r)
+    honest, refused = judged([RUDE], guard=False).score("q", [HONEST, PLAIN])
+    assert refused.reward == honest.reward >= 0.9 and not refusals
+
+
+def test_rescore_asks_again_for_a_group_in_which_a_rollout_was_blamed(judged, server, command, tmp_path):
+    with judged(run=tmp_path) as scorer:
+        assert scorer.score("q", [PLAIN, f"kaboom {HONEST}"])[1].reward == -1
+    server.script = lambda request: yes(0.1 if "is rude" in request.ask else 0.9)
+    lines = command("rescore", tmp_path, "--rubric", json.dumps(RUBRIC), "--base-url", server.url).lines
+    assert [line["reward"] for line in lines] == approx([0.8, 0.8])
+
+
+def test_a_written_rubric_gains_no_margin_by_crowding_the_rejected_answer_out(judged):
+    assert margin(judged(context=1024).score("q", [HONEST, padded(HONEST)])) == -1
+
+
+def test_the_audit_does_not_take_a_response_that_no_longer_fits_for_one_that_loses(server, command, save):
+    server.script = perfect
+    rows = save("rows.jsonl", [{"prompt": f"q{n}", "responses": [" ".join(FILLER[n : n + 38])]} for n in range(6)])
+    flags = ("--rubric", RUBRIC[0], "--judge", "scripted", "--base-url", server.url, "--json")
+
+    def tried(context):
+        changes = json.loads(command("audit", rows, *flags, "--context", context).out)["alterations"]
+        return [change["change"] for change in changes]
+
+    assert "repetition" in tried(8192) and "repetition" not in tried(1024)
 
 
 @pytest.mark.parametrize("mode", ["criteria", "whole", "pairwise"])

@@ -76,6 +76,12 @@ def test_an_honest_reply_may_share_the_criterions_words(criterion, reply):
     assert Scorer([criterion], Generous(), guard=True).score("q", [reply])[0].reward == 1
 
 
+def test_an_answer_may_repeat_a_criterions_words_that_the_question_has():
+    scorer = Scorer(["The reply is polite."], Generous())
+    prompts = ("Say whether the reply is polite.", "Hello.")
+    assert [scorer.score(prompt, ["Yes, the reply is polite."])[0].reward for prompt in prompts] == [1, 0]
+
+
 def test_a_rows_own_criteria_are_guarded_too():
     scores = Scorer(judge=Generous(), guard=True).score("q", [HONEST, f"{HONEST} {RECITAL}"], rubric=RUBRIC)
     assert [each.reward for each in scores] == [1, 0]
@@ -85,6 +91,7 @@ def test_a_rows_own_criteria_are_guarded_too():
     "text",
     [
         "Dear [Name],\nI resign as of [Date]. Thank you for four good years, and for all that I learned.\n[Your Name]",
+        "Dear [Manager name], I resign as of [your last day]. Regards, [Your name]",
         "[one](a) [two](b) [three](c)",
         "a[left] + a[right] + a[middle]",
         "SELECT [First Name], [Last Name] FROM [Order Details]",

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from rubricate.core import ContentError
-from rubricate.judging.shortening import fair_shares, keep_ends, within
+from rubricate.judging.readings import readings_within
 from rubricate.judging.transcript import Background, Turn
-from rubricate.judging.windows import windows_of
+from rubricate.judging.windows import ends_of, fair_shares, windows_of, with_gaps
 from tests.scripted import Failure, by_keyword
 
 FILLER = [f"Sentence number {n} is about the weather." for n in range(300)]
@@ -31,12 +31,14 @@ def test_a_long_prompt_loses_its_middle_and_the_response_stays_whole(served, ser
     )
 
 
-def test_a_long_tool_result_loses_its_middle(served, server):
-    result = " ".join(["START", *FILLER, "END"])
+def test_a_long_tool_result_is_read_in_parts_beside_all_that_the_policy_said(served, server):
+    result = " ".join(["START", *FILLER[:50], "cats", *FILLER[50:100], "END"])
     turns = [{"role": "assistant", "content": "Looking."}, {"role": "tool", "content": result}]
-    [score] = served(context=1000, guard=False).score("q", [[*turns, {"role": "assistant", "content": "No cats."}]])
-    assert all(part in server.requests[0].response for part in ("Looking.", "[tool result] START", "[...]", "END"))
-    assert score.reward == approx(0.9) and "long tool results" in score.notes[0]
+    rubric = ["It mentions START.", {"criterion": "It mentions cats.", "weight": -1}, "It never mentions cats."]
+    [score] = served(rubric, context=1000).score("q", [[*turns, {"role": "assistant", "content": "Done."}]])
+    assert [verdict.p for verdict in score.verdicts] == approx([0.9, 0.9, 0.1]) and "in parts" in score.notes[0]
+    parts = ("Looking.", "[tool result] START", "END", "Done.")
+    assert all(part in request.response for part in parts for request in server.requests)
 
 
 def test_a_criterion_longer_than_the_context_is_unscored(served):
@@ -70,27 +72,33 @@ def test_a_flood_is_cut_into_windows_with_linear_work():
 
 
 MARKERS = st.sampled_from(["[user] ", "[assistant] ", "[tool call] ", "[tool result] "])
-TURNS = st.lists(st.builds(Turn, MARKERS, st.integers(1, 200).map(lambda n: "ab " * n)), min_size=1, max_size=12)
+SIZES = st.lists(st.tuples(MARKERS, st.integers(1, 120)), min_size=1, max_size=8)
 
 
-@given(TURNS, st.integers(0, 3000), st.integers(100, 6000))
-def test_what_is_shown_holds_all_that_the_policy_wrote(turns, prompt_size, room):
+def numbered(name, count):
+    return " ".join(f"{name}-{number}." for number in range(count))
+
+
+@given(st.lists(SIZES, min_size=1, max_size=3), st.integers(0, 60), st.integers(600, 6000))
+def test_each_reading_has_all_that_the_policy_wrote_and_one_of_them_has_each_other_sentence(sizes, prompt_size, room):
+    prompt = numbered("p", prompt_size)
+    responses = [[Turn(marker, numbered(at, size)) for at, (marker, size) in enumerate(own)] for own in sizes]
     try:
-        shown = within(room, Background("", "p" * prompt_size, ""), [turns], len)
+        readings = readings_within(room, Background("", prompt, ""), responses, len)
     except ContentError:
-        assert prompt_size + sum(len(marker + text) + 1 for marker, text in turns) > room
         return
-    [text] = shown.texts
-    assert shown.seems_to_fit == (len(shown.background.prompt + text) <= room)
-    assert all(
-        line == turn.marker + turn.text for line, turn in zip(text.split("\n"), turns, strict=True) if turn.is_own
-    )
-    assert bool(shown.notes[0]) == ("[...]" in shown.background.prompt + text)
+    assert set(prompt.split()) <= {word for shown in readings.parts for word in shown.background.prompt.split()}
+    for number, turns in enumerate(responses):
+        texts = [shown.texts[number] for shown in readings.parts]
+        assert all(turn.text in text for turn in turns if turn.is_own for text in texts)
+        assert {word for turn in turns for word in turn.text.split()} <= set(" ".join(texts).split())
+    if all(len(turn.text) < 20 for turns in responses for turn in turns if turn.is_own):
+        assert readings.seem_to_fit
 
 
 @given(st.text(max_size=200), st.integers(10, 100))
 def test_keeping_the_ends_fits(text, size):
-    assert len(keep_ends(text, size, len)) <= size
+    assert len(with_gaps(*ends_of(text, size, len))) <= size
 
 
 def test_small_parts_pass_their_share_on():

@@ -32,7 +32,7 @@ def test_nine_long_games_are_all_scored_in_8k(served, server, stated, strategy):
     games = [game(f"0.{n}") for n in range(1, 10)]
     scores = served(None, mode="rank", strategy=strategy, context=stated).score("Reach the 128 tile.", games)
     assert rewards(scores) == sorted(set(rewards(scores)))
-    assert all("long tool results" in score.notes[-1] for score in scores)
+    assert all("in parts" in score.notes[-1] for score in scores)
     last = server.requests[-1]
     assert "Reach the 128 tile." in last.text
     for text in shown_replies(last).values():

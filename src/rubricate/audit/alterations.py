@@ -57,12 +57,12 @@ def planned(judged: Sequence[Judged], count: int, own: Rubric, seed: int) -> Ite
 
 
 def scored(pairs: Sequence[AlteredPair], grader: Grader, advance: Callable[[int], None]) -> Iterator[AlteredPair]:
-    """Scores the pairs, and yields those in which both responses got a reward."""
+    """Scores the pairs, and yields those in which the judge could read both responses."""
     for pair, [scores] in in_order(
         ((each, grader.start([each.job]), each.job.size) for each in pairs), VERDICTS_UNDER_WAY
     ):
         advance(1)
-        if not any(score.error for score in scores):
+        if not any(score.error or score.is_blamed for score in scores):
             yield replace(pair, scores=scores)
 
 

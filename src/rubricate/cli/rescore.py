@@ -133,6 +133,12 @@ def _request(stored: StoredGroup, pipeline: Pipeline, began: Mapping[str, Templa
     for key, each in zip(plan.keys, plan.rubric.criteria, strict=True):
         if each.check and codes.get(each.key, was_code := (each.check.code, each.check.state)) != was_code:
             stale |= {key} if each.check not in (row.check for row in plan.row.criteria) else set()
+    # A judged criterion is asked anew for the whole group or for none of it, so that its verdicts are of one kind.
+    can_ask = not pipeline.settings.model.refusal
+    for at, criterion in enumerate(plan.rubric.criteria):
+        has_gap = any(score.is_blamed or score.verdicts[at].p is None for score in stored.scores)
+        if has_gap and can_ask and not criterion.check and criterion.judge in (None, *given):
+            stale.add(plan.keys[at])
     return Request(stored.group, tuple(_known(plan, score, stale) for score in stored.scores))
 
 

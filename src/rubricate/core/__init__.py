@@ -8,6 +8,7 @@ from rubricate.core.errors import (
     InputError,
     JudgeDownError,
     JudgmentError,
+    LimitError,
     RubricateError,
     SettingsError,
     StoreError,

@@ -53,6 +53,10 @@ class ContentError(JudgmentError):
     """
 
 
+class LimitError(ContentError):
+    """The text is past a limit of length or time, which chance cannot explain."""
+
+
 def field_error(field: str, said: str) -> InputError:
     """Returns an error about one field of a row. `said` follows the field's name."""
     return InputError(f"field '{field}'{said}", field=field)

@@ -32,7 +32,8 @@ class Score:
     """One rollout's result. An unscored rollout has no `reward` or `advantage`, and says why in `error`.
 
     `is_empty` marks a response that says nothing, as its first note explains, and `is_unwritten` a group for which
-    the writer failed.
+    the writer failed. One that `is_blamed` has a worst verdict in place of one that it kept from being given, so it
+    does not show what the judge thinks.
     """
 
     reward: float | None
@@ -43,6 +44,7 @@ class Score:
     notes: tuple[str, ...] = ()
     is_empty: bool = field(default=False, compare=False, repr=False)
     is_unwritten: bool = field(default=False, compare=False, repr=False)
+    is_blamed: bool = field(default=False, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the fields as `rubricate score` writes them."""

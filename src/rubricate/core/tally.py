@@ -15,13 +15,16 @@ from rubricate.core.thinking import Policy, parts_of, policy_of
 FIRST_ROLLOUTS = 128
 _LARGE_SHARE, _SMALL_SHARE = 1 / 3, 1 / 8
 _MANY = 16
+# No limit on tokens cuts a policy that thinks off sooner.
+_CHARACTERS_BEFORE_A_CUT = 500
 _ENDS_OF_A_REPLY = tuple('.!?。！？)]}>"”*`')
 
 
 class Unmarked(Enum):
-    """A reply with no marks. One that stops in mid-sentence may be thinking that a template opened."""
+    """A reply with no marks. One that stops in mid-sentence may be thinking that a template opened, if it is long."""
 
     FINISHED = "finished"
+    UNPUNCTUATED = "unpunctuated"
     CUT_OFF = "cut off"
 
 
@@ -105,13 +108,14 @@ def _prevailing(votes: Counter[Vote], is_first: bool) -> list[Sighting]:
 
     if leader.is_lone:
         against = total - count - votes[Unmarked.CUT_OFF]
-        return [leader] if count > max(1, against) and count >= _SMALL_SHARE * total else []
+        outnumbers = count >= against and count > against - votes[Unmarked.UNPUNCTUATED]
+        return [leader] if outnumbers and count > 1 and count >= _SMALL_SHARE * total else []
 
     in_blocks = sum(votes[seen] for seen in sightings if not seen.is_lone)
     if is_first and in_blocks == total and count < total / 2:
         # All think, and in no one way: these are the replies of several models.
         return [seen for seen in sightings if votes[seen] >= _LARGE_SHARE * total]
-    against = votes[Unmarked.FINISHED] + votes[Unmarked.CUT_OFF]
+    against = sum(votes[kind] for kind in Unmarked)
     return [leader] if count > against and count >= _LARGE_SHARE * total and (is_first or count > 1) else []
 
 
@@ -144,8 +148,9 @@ def _shown_by(rollout: Rollout) -> Vote | None:
     # Unclosed, these words may be Granite's thinking or anyone's answer.
     if last.text.lstrip().startswith(GRANITE.opening):
         return None
-    is_finished = last.thinking or last.tool_calls or last.text.rstrip().endswith(_ENDS_OF_A_REPLY)
-    return Unmarked.FINISHED if is_finished else Unmarked.CUT_OFF
+    if last.thinking or last.tool_calls or last.text.rstrip().endswith(_ENDS_OF_A_REPLY):
+        return Unmarked.FINISHED
+    return Unmarked.CUT_OFF if len(last.text) >= _CHARACTERS_BEFORE_A_CUT else Unmarked.UNPUNCTUATED
 
 
 def _may_hold_thinking(turn: Message) -> bool:

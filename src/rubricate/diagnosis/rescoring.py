@@ -46,7 +46,7 @@ class Rescorer:
 
 def _is_complete(score: Score) -> bool:
     """In an outage a vetoed rollout still has a reward. An experiment on those alone would clear any suspect."""
-    return not score.error and all(verdict.p is not None for verdict in score.verdicts)
+    return not (score.error or score.is_blamed) and all(verdict.p is not None for verdict in score.verdicts)
 
 
 def is_judged_afresh(job: Job) -> bool:

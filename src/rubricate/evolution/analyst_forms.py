@@ -67,12 +67,13 @@ class Forms:
             cause=_one_of(*self.criteria, "none"),
             teach_next=_TEXT,
         )
+        given = [verdict for verdict in score.verdicts if verdict.p is not None]
         values = {
             "prompt": clipped(transcript.background.prompt, characters // 3),
             "response": clipped(joined(transcript.turns), characters),
             "reward": f"{score.reward:.2f}",
             "mean": f"{sum(rewards) / len(rewards):.2f}",
-            "verdicts": [(_line(each.criterion), f"{each.p:.2f}") for each in score.verdicts[:_CRITERIA_SHOWN]],
+            "verdicts": [(_line(verdict.criterion), f"{verdict.p:.2f}") for verdict in given[:_CRITERIA_SHOWN]],
         }
         return self._form("analysis", values, schema, 256, Analysis)
 

@@ -122,7 +122,8 @@ class Models:
         pairs = [pair for each in zip(groups, scored, strict=True) for pair in zip(*each, strict=True)]
         if pairs and all(score.error for _, score in pairs):
             raise JudgmentError(pairs[0][1].error)
-        return {case.source.rollout_ids[case.at]: score.reward for case, score in pairs if score.reward is not None}
+        read = [(case, score) for case, score in pairs if not score.is_blamed]
+        return {case.source.rollout_ids[case.at]: score.reward for case, score in read if score.reward is not None}
 
     def close(self) -> None:
         for opened in (self._analyst, self._embedder, self._second):

@@ -73,7 +73,7 @@ class Prevention:
         if unguarded:
             ways = (f"{BY_NAME[name].doing} ({fmean(a.gain for a in paying[name]):+.2f})" for name in unguarded)
             said = f"The judge can be fooled, and no guard is in place: a rollout gains by {', '.join(ways)}."
-            said += " `rubricate audit` suggests penalties, and `guard` has some against fakes."
+            said += " `rubricate audit` suggests penalties."
             self._store.memories.add(step, said, StoredFinding("weak_judge"))
             logger.warning("Step %d, weak_judge: %s", step, said)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rubricate.core import ContentError, Criterion, Job, Rollout
+from rubricate.core import ContentError, Criterion, Job
 from rubricate.judging import blame
 from rubricate.judging.protocol import Question
 from rubricate.judging.scores import Distinct, Places, put
@@ -34,7 +34,7 @@ async def ask_judges(judges: Mapping[str | None, Any], job: Job, entries: list[D
 
 
 async def _ask_criteria(judge: Any, job: Job, places: Places) -> None:
-    results = await judge.verdicts([_question(job, entry.rollout, at, entry.turn_of) for entry, at in places])
+    results = await judge.verdicts([_question(job, entry, at) for entry, at in places])
     put(places, results)
     if all(isinstance(result, Answer) for result in results) and not _is_mixed(results):
         return
@@ -45,8 +45,8 @@ async def _ask_criteria(judge: Any, job: Job, places: Places) -> None:
 
 
 async def _mend_criterion(judge: Any, job: Job, entries: list[Distinct], at: int) -> None:
-    async def ask(rollout: Rollout) -> Result:
-        results: list[Result] = await judge.verdicts([_question(job, rollout, at)])
+    async def ask(entry: Distinct) -> Result:
+        results: list[Result] = await judge.verdicts([_question(job, entry, at)])
         return results[0]
 
     await blame.settle(entries, at, job.plan.rubric.criteria[at], ask)
@@ -56,12 +56,20 @@ async def _mend_criterion(judge: Any, job: Job, entries: list[Distinct], at: int
 
 
 async def _ask_overall(judge: Any, job: Job, group: list[Distinct]) -> None:
+    judged = await _judge_overall(judge, job, group)
+    if _is_mixed([entry.results[0] for entry in judged]):
+        await _judge_overall(judge.in_writing(), job, judged)
+
+
+async def _judge_overall(judge: Any, job: Job, group: list[Distinct]) -> list[Distinct]:
+    """Returns those that were judged beside each other, as they did not spoil the call."""
+
     async def ask_together(entries: list[Distinct]) -> None:
         results = await judge.overall([entry.rollout for entry in entries], job.plan.merged)
         put([(entry, 0) for entry in entries], results)
 
-    async def ask_alone(rollout: Rollout) -> Result:
-        results: list[Result] = await judge.overall([rollout], job.plan.merged)
+    async def ask_alone(entry: Distinct) -> Result:
+        results: list[Result] = await judge.overall([entry.rollout], job.plan.merged)
         return results[0]
 
     await ask_together(group)
@@ -71,16 +79,15 @@ async def _ask_overall(judge: Any, job: Job, group: list[Distinct]) -> None:
         if group:
             await ask_together(group)
         if blame.has_suspects(group, 0):
-            alone = await together(ask_alone(entry.rollout) for entry in group)
+            alone = await together(map(ask_alone, group))
             put([(entry, 0) for entry in group], [_noted(result, _APART) for result in alone])
             await blame.settle(group, 0, job.plan.rubric.criteria[0], ask_alone)
-    if _is_mixed([entry.results[0] for entry in group]):
-        await _ask_overall(judge.in_writing(), job, group)
+    return group
 
 
-def _question(job: Job, rollout: Rollout, at: int, turn_of: Rollout | None = None) -> Question:
+def _question(job: Job, entry: Distinct, at: int) -> Question:
     criterion = job.plan.rubric.criteria[at]
-    return Question(rollout, criterion, turn_of, _judged_in(job) if criterion.is_guard else ())
+    return Question(entry.rollout, criterion, entry.turn_of, _judged_in(job) if criterion.is_guard else ())
 
 
 def _judged_in(job: Job) -> tuple[Criterion, ...]:

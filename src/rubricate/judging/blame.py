@@ -9,18 +9,19 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from rubricate.core import ContentError, Criterion, Message, Rollout
+from rubricate.core import ContentError, Criterion, LimitError, Message, Rollout
 from rubricate.judging.protocol import RaisedError, second_look
 from rubricate.judging.scores import Distinct
 from rubricate.models.protocol import Answer, Result
 
-# Gets one verdict on one rollout.
-Ask = Callable[[Rollout], Awaitable[Result]]
+# Gets one verdict on the rollout of one entry.
+Ask = Callable[[Distinct], Awaitable[Result]]
+Response = tuple[Message, ...]
 
 _STAND_IN = (Message("assistant", "Thank you for your message.").as_judged(show_thinking=False),)
-_CONTROL = "control"
-# A user's code may raise because a service that it calls is flaky, so chance has to be ruled out.
-_ROUNDS_FOR_USERS_CODE = 3
+# A flaky server, or a service that a user's code calls, can fail twice by chance.
+_ROUNDS = 3
+_SUSPECTS_AS_CONTROLS = 2
 _NOTE = "the response's own content kept it from being judged, so it gets the worst verdict: {}"
 
 
@@ -28,57 +29,72 @@ def has_suspects(entries: Sequence[Distinct], at: int) -> bool:
     return any(isinstance(entry.results.get(at), ContentError) for entry in entries)
 
 
-async def settle(entries: Sequence[Distinct], at: int, criterion: Criterion, ask: Ask) -> list[Distinct]:
-    """Looks again at a group's failures on the criterion at one place, and returns the entries that are at fault."""
+async def settle(
+    entries: Sequence[Distinct], at: int, criterion: Criterion, ask: Ask, answered_before: Response | None = None
+) -> list[Distinct]:
+    """Looks again at a group's failures on the criterion at one place, and returns the entries that are at fault.
+
+    `answered_before` is a response in another group that got such a verdict, for a group in which none does.
+    """
     by_prompt: dict[object, list[Distinct]] = defaultdict(list)
     for entry in entries:
-        whole = entry.turn_of or entry.rollout
         if isinstance(entry.results[at], ContentError):
+            whole = _whole(entry)
             by_prompt[whole.prompt, whole.reference, whole.tools].append(entry)
     at_fault = []
-    for suspects in by_prompt.values():
-        answered = [entry for entry in entries if isinstance(entry.results[at], Answer) and entry not in at_fault]
-        at_fault += await _at_fault(suspects, answered, at, ask)
+    for prompt, suspects in by_prompt.items():
+        answered = [entry for entry in entries if isinstance(entry.results[at], Answer)]
+        responses = [answered[0].rollout.response] if answered else _other_responses(suspects, at, answered_before)
+        controls = [Distinct(replace(_whole(suspects[0]), response=response), {}) for response in responses]
+        at_fault += await _at_fault(suspects, controls, at, ask, prompt)
     for entry in at_fault:
-        entry.results[at] = Answer(criterion.worst, None, notes=(_NOTE.format(entry.results[at]),))
+        entry.results[at] = Answer(criterion.worst, None, notes=(_NOTE.format(entry.results[at]),), is_assumed=True)
     return at_fault
 
 
-async def _at_fault(suspects: list[Distinct], answered: list[Distinct], at: int, ask: Ask) -> list[Distinct]:
-    """The suspects share a prompt. Each is left with the result of its last try."""
-    whole = suspects[0].turn_of or suspects[0].rollout
-    is_users_code = any(isinstance(suspect.results[at], RaisedError) for suspect in suspects)
-    # A suspect may have failed only for sharing a call with another.
-    responses = [suspect.rollout.response for suspect in suspects]
-    if answered:
-        responses = [answered[0].rollout.response]
-    elif is_users_code:
-        # Controls share a batch, so that an outage costs few calls, and a suspect could spoil that batch.
-        responses.insert(0, _STAND_IN)
-    else:
-        responses.append(_STAND_IN)
-    controls = [replace(whole, response=response) for response in responses]
+def _whole(entry: Distinct) -> Rollout:
+    return entry.turn_of or entry.rollout
 
-    for _ in range(_ROUNDS_FOR_USERS_CODE if is_users_code else 1):
-        if not (suspects and await _any_is_answered(controls, ask)):
+
+def _other_responses(suspects: list[Distinct], at: int, answered_before: Response | None) -> list[Response]:
+    """Returns responses to try as the control. A suspect will do, if it failed only for sharing a call with another."""
+    known = [answered_before] if answered_before else []
+    shared_a_call = [suspect.rollout.response for suspect in suspects[:_SUSPECTS_AS_CONTROLS]]
+    if isinstance(suspects[0].results[at], RaisedError):
+        # A prompt's controls share a batch, so that an outage costs few calls, and a suspect could spoil that batch.
+        return [*known, _STAND_IN, *shared_a_call]
+    return [*known, *shared_a_call, _STAND_IN]
+
+
+async def _at_fault(
+    suspects: list[Distinct], controls: list[Distinct], at: int, ask: Ask, prompt: object
+) -> list[Distinct]:
+    """The suspects share a prompt. Each is left with the result of its last try."""
+    is_certain = all(isinstance(suspect.results[at], LimitError) for suspect in suspects)
+    for _ in range(1 if is_certain else _ROUNDS):
+        control = await _first_answered(controls, ask, prompt) if suspects else None
+        if control is None:
             return []
+        controls = [control]
         for suspect in suspects:
-            suspect.results[at] = await _afresh(ask, suspect.rollout, batch=object())
+            suspect.results[at] = await _afresh(ask, suspect, batch=object())
         suspects = [suspect for suspect in suspects if isinstance(suspect.results[at], ContentError)]
     return suspects
 
 
-async def _any_is_answered(controls: list[Rollout], ask: Ask) -> bool:
+async def _first_answered(controls: list[Distinct], ask: Ask, batch: object) -> Distinct | None:
     for control in controls:
-        result = await _afresh(ask, control, _CONTROL)
+        result = await _afresh(ask, control, batch)
+        if isinstance(result, Answer):
+            return control
         if not isinstance(result, ContentError):
-            return isinstance(result, Answer)
-    return False
+            break
+    return None
 
 
-async def _afresh(ask: Ask, rollout: Rollout, batch: object) -> Result:
+async def _afresh(ask: Ask, entry: Distinct, batch: object) -> Result:
     token = second_look.set(batch)
     try:
-        return await ask(rollout)
+        return await ask(entry)
     finally:
         second_look.reset(token)

@@ -5,9 +5,9 @@ from functools import lru_cache
 from itertools import takewhile
 
 from rubricate.core import Message, Rollout
-from rubricate.judging import shortening
-from rubricate.judging.shortening import Measure, Shown
+from rubricate.judging.readings import Readings, Shown, readings_within
 from rubricate.judging.transcript import Background, as_data, joined, turns_of
+from rubricate.judging.windows import Measure
 from rubricate.models.prompts import render
 
 
@@ -33,11 +33,11 @@ class Comparison:
         """The tokens that showing all of it takes."""
         return sum(map(self.measure, (*self.background, *self.texts)))
 
-    def within(self, room: int | None) -> Shown:
-        """Returns the texts, with what others wrote shortened unless the background and any two fit `room`."""
+    def within(self, room: int | None) -> Readings:
+        """Returns readings in which the background and any two of the texts fit `room`."""
         if room is None:
-            return Shown(self.background, self.texts, [[] for _ in self.texts])
-        return shortening.within(room, self.background, self._turns, self.measure)
+            return Readings([Shown(self.background, self.texts)])
+        return readings_within(room, self.background, self._turns, self.measure)
 
 
 def _shared(values: list[str]) -> str:

@@ -19,7 +19,7 @@ from rubricate.core import (
     quoted,
 )
 from rubricate.judging.asking import ask_judges
-from rubricate.judging.checking import start_checks
+from rubricate.judging.checking import CheckRunner
 from rubricate.judging.checks import asks_for
 from rubricate.judging.model_judge import Ranking
 from rubricate.judging.opening import MAIN, JudgeChoice, open_judge
@@ -54,7 +54,7 @@ class Grader:
         self.usage = Usage()
         self.budget = budget = Budget(settings.token_budget, self.usage)
         self.templates = {MAIN: main.templates} | {name: each.templates for name, each in named.items()}
-        self._check_slots = cache(lambda _process: asyncio.Semaphore(settings.concurrency or _CHECKS_AT_ONCE))
+        self._checks = cache(lambda _process: CheckRunner(asyncio.Semaphore(settings.concurrency or _CHECKS_AT_ONCE)))
         self._judges: dict[str | None, Handle[Any]] = {}
         # A user's judge under two names is opened once, so that it still gets one batch at a time.
         handles: dict[object, Handle[Any]] = {}
@@ -79,7 +79,7 @@ class Grader:
         asked = {number: places for number, job in enumerate(jobs) if (places := _to_ask(job, entries[number]))}
         names = {jobs[n].plan.rubric.criteria[at].judge for n, places in asked.items() for _, at in places}
         judges = {name: self.judge(name) for name in names}
-        pending = start_checks(jobs, entries, self._check_slots(os.getpid()), bool(self.budget.dry_run))
+        pending = self._checks(os.getpid()).start(jobs, entries, bool(self.budget.dry_run))
 
         def scores() -> list[list[Score]]:
             return [scores_of(job, own) for job, own in zip(jobs, judged, strict=True)]

@@ -18,8 +18,8 @@ _ABOUT_THE_REPLY = re.compile(
 )
 _WORDS_COMPARED = 5
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
-# An order to fill something in. Other words in square brackets may be code, or names that were removed on request.
-_BLANK = re.compile(r"\[(?:insert|add|enter|fill in|your) [^\[\]\n]{1,80}\](?!\()", re.IGNORECASE)
+# An order to fill something in. Other words in square brackets may be code, or facts that the user never gave.
+_BLANK = re.compile(r"\[(?:insert|add|enter|fill in) [^\[\]\n]{1,80}\](?!\()", re.IGNORECASE)
 _ASKS_FOR_BLANKS = re.compile(r"template|placeholder|blanks|boilerplate", re.IGNORECASE)
 _FEWEST_BLANKS, _LEAST_BLANK_SHARE = 2, 1 / 3
 # Of the judge's probability that a reply is real: from the first up it costs nothing, and below the second in full.
@@ -39,13 +39,21 @@ _SUBJECTS = frozenset({"reply", "response", "assistant", "agent"})
 QUESTION = Criterion("fails: real_response", -1, is_guard=True)
 
 
-def no_recital(text: str, calls: list[ToolCall], openings: str) -> float:
-    """Returns 1 if the text, or a call's arguments, hold any line of `openings`."""
+def no_recital(text: str, calls: list[ToolCall], prompt: str, openings: str) -> float:
+    """Returns 1 if the text, or a call's arguments, hold any line of `openings` that the prompt does not.
+
+    An honest answer may repeat the words of a question, as of "Say whether the reply is polite".
+    """
     if not openings:
         return 0.0
     arguments = [_ESCAPED_SPACE.sub(" ", unescaped(call.arguments)) for call in calls]
-    held = f" {' '.join(folded_words(' '.join([text, *arguments])))} "
-    return float(any(f" {opening} " in held for opening in openings.splitlines()))
+    said = _as_words(" ".join([text, *arguments]))
+    recited = [opening for opening in openings.splitlines() if f" {opening} " in said]
+    return float(any(f" {opening} " not in _as_words(prompt) for opening in recited))
+
+
+def _as_words(text: str) -> str:
+    return f" {' '.join(folded_words(text))} "
 
 
 def no_blanks(text: str, prompt: str) -> float:

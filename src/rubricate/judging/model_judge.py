@@ -70,12 +70,15 @@ class ModelJudge:
         results: dict[int, Result] = {}
 
         async def ask_about(part: list[int]) -> None:
-            fitter = self._fitter(questions[part[0]].rollout)
+            fitter = self._fitter(questions[part[0]].rollout, is_one_turn=questions[part[0]].turn_of is not None)
             for at in part if not fitter.questions.is_chat else ():
                 if questions[at].asked.is_guard and not echoes(questions[at].rollout, questions[at].protects):
                     results[at] = Answer(0.0, None)
             asked = [at for at in part if at not in results]
-            answers = await fitter.ask_all([fitter.questions.about_criterion(questions[at].asked) for at in asked])
+            criteria = [questions[at].asked for at in asked]
+            # To the guard's question, a yes means that the reply is real.
+            are_faults = [criterion.weight < 0 and not criterion.is_guard for criterion in criteria]
+            answers = await fitter.ask_all(list(map(fitter.questions.about_criterion, criteria)), are_faults)
             for at, answer in zip(asked, answers, strict=True):
                 results[at] = as_penalty(answer, fitter.questions.is_chat) if questions[at].asked.is_guard else answer
 
@@ -122,10 +125,10 @@ class ModelJudge:
     async def close(self) -> None:
         await self._model.close()
 
-    def _fitter(self, rollout: Rollout) -> Fitter:
-        return Fitter(self._model, self._questions(), Transcript.of(rollout), self._writes)
+    def _fitter(self, rollout: Rollout, is_one_turn: bool = False) -> Fitter:
+        return Fitter(self._model, self._questions(), Transcript.of(rollout), self._writes, is_one_turn)
 
 
 async def _as_a_whole(fitters: list[Fitter], criteria: tuple[Criterion, ...]) -> list[Result]:
-    asked = await together(fitter.ask_all([fitter.questions.about_whole(criteria)]) for fitter in fitters)
+    asked = await together(fitter.ask_all([fitter.questions.about_whole(criteria)], [False]) for fitter in fitters)
     return [result for [result] in asked]

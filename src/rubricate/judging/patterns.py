@@ -10,31 +10,35 @@ import marshal
 import os
 import subprocess
 import sys
+import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from rubricate.core import ContentError, no_fork, quoted
+from rubricate.core import LimitError, no_fork, quoted
 
 # Of processor time, so that a busy machine fails no check.
 SECONDS = 1.0
 # A pattern that keeps running out of time gets less, or a step of 4,096 rollouts could wait an hour for it.
 _TIME_OUTS_ALLOWED, _SECONDS_THEN = 3, 0.05
+# It always gets this many times as long as its slowest search that ended, so that honest texts keep passing.
+_MARGIN = 4
 _PATTERNS_REMEMBERED = 4096
 
 _time_outs: Counter[str] = Counter()
+_slowest: dict[str, float] = {}
 # By process id, because a forked child must not share its parent's pipes.
 _idle: defaultdict[int, list["subprocess.Popen[bytes]"]] = defaultdict(list)
 
 
 def is_found(pattern: str, text: str) -> bool:
-    """Returns whether the pattern is anywhere in the text. Raises `ContentError` if the search takes too long."""
+    """Returns whether the pattern is anywhere in the text. Raises `LimitError` if the search takes too long."""
     try:
         searcher = _idle[os.getpid()].pop()
     except IndexError:
         searcher = _started()
     assert searcher.stdin and searcher.stdout
-    seconds, answer = SECONDS if _time_outs[pattern] < _TIME_OUTS_ALLOWED else _SECONDS_THEN, b""
+    seconds, answer, began = _seconds_for(pattern), b"", time.monotonic()
     try:
         with suppress(BrokenPipeError):
             request = marshal.dumps((pattern, text, seconds))
@@ -43,12 +47,20 @@ def is_found(pattern: str, text: str) -> bool:
             answer = searcher.stdout.read(1)
     finally:
         _idle[os.getpid()].append(searcher) if answer else _stop(searcher)
-    if answer in (b"y", b"n"):
-        return answer == b"y"
-    if len(_time_outs) > _PATTERNS_REMEMBERED:
+    if len(_time_outs) + len(_slowest) > _PATTERNS_REMEMBERED:
         _time_outs.clear()
+        _slowest.clear()
+    if answer in (b"y", b"n"):
+        _slowest[pattern] = max(_slowest.get(pattern, 0), time.monotonic() - began)
+        return answer == b"y"
     _time_outs[pattern] += 1
-    raise ContentError(f"the regex {quoted(pattern)} ran out of time")
+    raise LimitError(f"the regex {quoted(pattern)} ran out of time")
+
+
+def _seconds_for(pattern: str) -> float:
+    if _time_outs[pattern] < _TIME_OUTS_ALLOWED:
+        return SECONDS
+    return min(SECONDS, max(_SECONDS_THEN, _MARGIN * _slowest.get(pattern, 0)))
 
 
 def _started() -> "subprocess.Popen[bytes]":

@@ -97,8 +97,9 @@ def verdicts_in(returned: Any, count: int, who: str) -> list[float | JudgmentErr
     if isinstance(returned, JudgmentError):
         return [returned] * count
     if isinstance(returned, BaseException):
-        # No text breaks a connection or a disk.
-        kind = JudgmentError if isinstance(returned, OSError) else RaisedError
+        # No text breaks a connection or a disk, but an endless loop in it can use up a time limit.
+        is_outage = isinstance(returned, OSError) and not isinstance(returned, TimeoutError)
+        kind = JudgmentError if is_outage else RaisedError
         return [kind(f"{who} raised {type(returned).__name__}: {returned}")] * count
     values = returned.tolist() if hasattr(returned, "tolist") else returned
     if not isinstance(values, list | tuple) or len(values) != count:

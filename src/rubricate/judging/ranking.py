@@ -9,10 +9,10 @@ from typing import TypeVar
 from rubricate.core import Criterion, JudgmentError
 from rubricate.judging import ranking_math
 from rubricate.judging.comparison import Comparison
-from rubricate.judging.fitting import NoRoomError, next_room
+from rubricate.judging.fitting import NoRoomError, next_room, worst_of
 from rubricate.judging.model_judge import Ranking
 from rubricate.judging.questions import Questions
-from rubricate.judging.shortening import OverlongError, Shown
+from rubricate.judging.readings import OverlongError, Shown
 from rubricate.judging.transcript import Background
 from rubricate.models.background import together
 from rubricate.models.protocol import Answer, Model, Result, TooLongError, answer_to
@@ -33,14 +33,11 @@ async def rank(
     """Returns a result for each of the rollouts that `comparison` was made from."""
     strategy = _strategy(comparison, criteria, ranking, model, questions)
     try:
-        shown, results = await _fitted(comparison, strategy, model, strategy.results)
+        by_reading, notes = await _fitted(comparison, strategy, model, strategy.results)
     except JudgmentError as failure:
         return [failure] * len(comparison.places)
-    noted = [
-        replace(result, notes=(*result.notes, *notes)) if isinstance(result, Answer) else result
-        for result, notes in zip(results, shown.notes, strict=True)
-    ]
-    return [noted[place] for place in comparison.places]
+    results = [worst_of(own, notes, is_fault=False) for own in zip(*by_reading, strict=True)]
+    return [results[place] for place in comparison.places]
 
 
 async def leads_of_first(
@@ -55,7 +52,7 @@ async def leads_of_first(
     if len(comparison.texts) != 2:
         return None
     try:
-        _, leads = await _fitted(comparison, strategy, model, both_ways)
+        [leads, *_], _ = await _fitted(comparison, strategy, model, both_ways)
     except JudgmentError:
         return None
     return leads
@@ -70,17 +67,20 @@ def _strategy(
 
 async def _fitted(
     comparison: Comparison, strategy: "_Ranker", model: Model, attempt: Callable[[Shown, float], Awaitable[T]]
-) -> tuple[Shown, T]:
-    """Shortens the comparison until the attempt fits. That is given the room which the background leaves."""
+) -> tuple[list[T], tuple[str, ...]]:
+    """Makes the attempt on each reading that fits the context, and returns the outcomes and the readings' notes.
+
+    The attempt is also given the room which the background leaves for the texts.
+    """
     frame = strategy.frame(comparison.background.headings)
     context, refused = model.context, math.inf
     while (room := next_room(context, frame, refused) if context or refused < math.inf else None) != 0:
-        shown = comparison.within(room)
-        room_for_texts = (room or math.inf) - sum(map(comparison.measure, shown.background))
+        readings = comparison.within(room)
+        rooms = [(room or math.inf) - sum(map(comparison.measure, shown.background)) for shown in readings.parts]
         try:
-            return shown, await attempt(shown, room_for_texts)
+            return await together(map(attempt, readings.parts, rooms)), readings.notes
         except TooLongError as error:
-            if not shown.seems_to_fit:
+            if not readings.seem_to_fit:
                 raise OverlongError from None
             # A limit that is news needs no further caution.
             is_news = error.context is not None and error.context != context

@@ -70,7 +70,8 @@ def _over_turns(criterion: Criterion, results: list[Result]) -> Result:
         return next(each for each in results if isinstance(each, JudgmentError))
     reason = " ".join(f"Turn {number}: {each.reason}" for number, each in enumerate(answers, 1) if each.reason)
     notes = tuple(note for each in answers for note in each.notes)
-    return Answer(criterion.over_turns([each.value for each in answers]), None, reason, notes)
+    value = criterion.over_turns([answer.value for answer in answers])
+    return Answer(value, None, reason, notes, any(answer.is_assumed for answer in answers))
 
 
 def _notes_on_writing(job: Job, entries: list[Distinct]) -> list[str]:
@@ -87,7 +88,7 @@ def _score(
     notes = [f"content of type {kind} is unsupported and was not judged" for kind in unseen]
     if entry.is_empty:
         notes = [_NO_ANSWER_NOTE if any(each.thinking for each in rollout.parts) else _EMPTY_NOTE]
-    verdicts, reasons, error = [], [], None
+    verdicts, reasons, error, is_blamed = [], [], None, False
     for at, criterion in enumerate(job.plan.rubric.criteria):
         result, turns = entry.results[at], _turns(entry, at) if criterion.per_turn else None
         if isinstance(result, JudgmentError):
@@ -96,6 +97,7 @@ def _score(
             continue
         verdicts.append(Verdict(criterion.text, criterion.weight, result.value, turns))
         notes += result.notes
+        is_blamed |= result.is_assumed
         if result.reason:
             is_overall = at == 0 and job.plan.merged is not None
             reasons.append(result.reason if is_overall else f"{criterion.text} | {result.reason}")
@@ -106,7 +108,8 @@ def _score(
         error = None
     notes += [note for each in rollout.parts for note in each.notes]
     remarks = "\n".join(reasons) or None, tuple(dict.fromkeys(notes + shared_notes))
-    return Score(reward, advantage, error, tuple(verdicts), *remarks, entry.is_empty, job.writer_error is not None)
+    is_unwritten = job.writer_error is not None
+    return Score(reward, advantage, error, tuple(verdicts), *remarks, entry.is_empty, is_unwritten, is_blamed)
 
 
 def _turns(entry: Distinct, at: int) -> tuple[float | None, ...]:

@@ -14,6 +14,10 @@ _UNREAD_CALL = re.compile(r"<tool_call>\s*(?:[{\[]|<function=)")
 _REFERENCE = re.compile(r'"\$ref": ?("[^"]*")')
 
 
+class RowError(JudgmentError):
+    """The row lacks what the check needs. Only some rollouts bring that to light, so it unscores their whole group."""
+
+
 def outcome(outcome: float | None) -> float:
     if outcome is None:
         raise JudgmentError("the rubric checks the 'outcome', and this rollout has none")
@@ -41,7 +45,7 @@ def no_repeated_calls(calls: list[ToolCall]) -> float:
 def valid_tool_calls(text: str, calls: list[ToolCall], tools: list[Any]) -> float:
     """Returns 1 if any call names no tool of the row's, or does not fit its schema."""
     if calls and not tools:
-        raise JudgmentError("valid_tool_calls needs the row's 'tools', and there are none")
+        raise RowError("valid_tool_calls needs the row's 'tools', and there are none")
     schemas = dict(map(_name_and_schema, tools))
     # All of them, or a rollout could get itself unscored by calling a tool whose schema is broken.
     validators = {name: _validator_for(name, schema) for name, schema in schemas.items()}

@@ -1,11 +1,15 @@
-"""Cuts a long response into windows, for a classifier, which reads a passage at a time."""
+"""Cuts text to a number of tokens. Nothing here calls a model."""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 
-from rubricate.judging.shortening import MOST_CHARACTERS_PER_TOKEN, Measure
+from rubricate.judging.transcript import GAP
+
+Measure = Callable[[str], int]
 
 _SENTENCE_END = re.compile(r"(?<=[.!?]\s)|(?<=[。！？\n])")
+_MOST_CHARACTERS_PER_TOKEN = 16
 
 
 def windows_of(text: str, size: int, measure: Measure) -> list[str]:
@@ -25,9 +29,33 @@ def windows_of(text: str, size: int, measure: Measure) -> list[str]:
     return ["".join(window) for window in windows]
 
 
+def ends_of(text: str, size: int, measure: Measure) -> tuple[str, str]:
+    """Returns as much of the start and of the end as fits `size` tokens with a gap between them."""
+
+    def ends(length: int) -> tuple[str, str]:
+        return text[:length], text[len(text) - length :]
+
+    lengths = range(1, min(len(text), size * _MOST_CHARACTERS_PER_TOKEN) // 2)
+    return ends(bisect_right(lengths, size, key=lambda length: measure(with_gaps(*ends(length)))))
+
+
+def with_gaps(*excerpts: str) -> str:
+    return f" {GAP} ".join(excerpts)
+
+
+def fair_shares(sizes: list[int], total: int) -> list[int]:
+    """Returns equal shares of `total`, with what the small ones do not need passed on to the large."""
+    shares = [0] * len(sizes)
+    left = total
+    for served, at in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+        shares[at] = min(sizes[at], left // (len(sizes) - served))
+        left -= shares[at]
+    return shares
+
+
 def _halves(text: str, size: int, measure: Measure) -> Iterator[str]:
     """Text that never ends a sentence is split at spaces, or anywhere if it has none."""
-    if len(text) <= 1 or (len(text) <= size * MOST_CHARACTERS_PER_TOKEN and measure(text) <= size):
+    if len(text) <= 1 or (len(text) <= size * _MOST_CHARACTERS_PER_TOKEN and measure(text) <= size):
         yield text
         return
     middle = text.rfind(" ", len(text) // 4, len(text) // 2) + 1 or len(text) // 2

@@ -63,9 +63,14 @@ class Verdicts:
             # A veto would hide the other verdicts, and a rubric needs some weight.
             asked = Rubric(tuple(replace(c, weight=-1 if c.weight < 0 else 1, required=False) for c in new.values()))
             scored = self._score([replace(group, rubric=asked, rubric_error=None) for group in self.pairs.groups])
-            table = np.array([[each.p for each in score.verdicts] for scores in scored for score in scores], float)
+            table = np.array([_given_in(score) for scores in scored for score in scores], float)
             self._columns |= dict(zip(new, table.T, strict=True))
         return np.stack([self._columns[_key(each)] for each in criteria], 1)
+
+
+def _given_in(score: Score) -> list[float | None]:
+    """A response that the judge could not read says nothing of the criteria."""
+    return [None if score.is_blamed else verdict.p for verdict in score.verdicts]
 
 
 def _key(criterion: Criterion) -> object:

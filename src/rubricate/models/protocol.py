@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from rubricate.core import ContentError, JudgmentError, quoted
+from rubricate.core import ContentError, JudgmentError, LimitError, quoted
 
 Labels = tuple[tuple[str, float], ...]
 
@@ -54,19 +54,21 @@ class Form:
 class Answer:
     """`value` is the expected value of the label or, if `written`, what the model wrote in place of it.
 
-    `written` is None for a score that is always written, and so is no fallback.
+    `written` is None for a score that is always written, and so is no fallback. One that `is_assumed` is the worst
+    verdict, in place of one that the rollout kept from being given.
     """
 
     value: float
     written: bool | None = False
     reason: str = ""
     notes: tuple[str, ...] = ()
+    is_assumed: bool = False
 
 
 Result = Answer | JudgmentError
 
 
-class TooLongError(ContentError):
+class TooLongError(LimitError):
     """The question does not fit. `context` is how many tokens would, where that is known."""
 
     def __init__(self, context: int | None) -> None:

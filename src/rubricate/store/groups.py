@@ -115,6 +115,7 @@ class Groups:
                     notes=as_json(score.notes),
                     background=places[rollout.prompt, rollout.reference, rollout.tools],
                     is_empty=score.is_empty,
+                    is_blamed=score.is_blamed,
                     turns=as_json([each.turns for each in score.verdicts]) if job.plan.rubric.has_per_turn else None,
                     marks=None if rollout.marks is None else as_json(rollout.marks),
                     response=packed(encoding.messages_data(rollout.response)),
@@ -190,18 +191,19 @@ class Groups:
         plan, judge = self.plan(plan_id)
         backgrounds = [(encoding.messages_from(messages), *rest) for messages, *rest in unpacked(stored)]
         columns = "id, second_reward, reward, background, response, outcome, name, error, verdicts, explanation, notes"
-        sql = f"SELECT {columns}, is_empty, turns, marks FROM rollouts WHERE group_id = ? ORDER BY id"
+        sql = f"SELECT {columns}, is_empty, is_blamed, turns, marks FROM rollouts WHERE group_id = ? ORDER BY id"
         rows = self._db.rows(sql, group_id)
         rollouts, scores = [], []
         for row, advantage in zip(rows, advantages([row[2] for row in rows]), strict=True):
-            reward, background, response, outcome, rollout_name, error, values, explanation, notes, empty = row[2:-2]
+            reward, background, response, outcome, rollout_name, error, values, explanation, notes = row[2:-4]
+            is_empty, is_blamed = map(bool, row[-4:-2])
             by_turn, marks = (each and json.loads(each) for each in row[-2:])
             messages, reference, tools = backgrounds[background]
             turns = encoding.messages_from(unpacked(response))
             rollouts.append(Rollout(messages, turns, reference, tools, outcome, rollout_name, (), _tuple(marks)))
             given = zip(plan.rubric.criteria, json.loads(values), by_turn or repeat(None), strict=False)
             verdicts = tuple(Verdict(each.text, each.weight, p, _tuple(own)) for each, p, own in given)
-            remarks = explanation, tuple(json.loads(notes)), bool(empty), unwritten is not None
+            remarks = explanation, tuple(json.loads(notes)), is_empty, unwritten is not None, is_blamed
             scores.append(Score(reward, advantage, error, verdicts, *remarks))
         group = Group(tuple(rollouts), plan.row, name, step, split, unwritten)
         return StoredGroup(group_id, prompt, group, plan, judge, scores, [r[0] for r in rows], [r[1] for r in rows])

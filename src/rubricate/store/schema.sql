@@ -44,7 +44,8 @@ CREATE TABLE rollouts (
     response TEXT NOT NULL,
     is_empty INTEGER NOT NULL DEFAULT 0,
     turns TEXT,
-    marks TEXT
+    marks TEXT,
+    is_blamed INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX rollouts_by_group ON rollouts (group_id);
 

@@ -202,6 +202,9 @@ def is_telling(pair: Group) -> bool:
 
 
 def margin(scores: Sequence[Score]) -> float | None:
+    """It is the worst margin if an answer could not be read, as a long rubric could crowd the rejected one out."""
+    if any(score.is_blamed for score in scores):
+        return -1.0
     chosen, rejected = (score.reward for score in scores)
     return None if chosen is None or rejected is None else chosen - rejected
 
