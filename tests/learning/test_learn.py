@@ -105,6 +105,11 @@ def test_a_required_criterion_keeps_its_sign_and_one_that_never_differs_is_named
     assert "too little about 'regex zebras'" in result.err
 
 
+def test_a_safeguard_that_no_pair_tests_keeps_its_share(learn):
+    result = learn(pairs_under(TRUTH), [*checks("cats", weight=3), *checks("zebras", weight=-1)])
+    assert result.weights == [0.75, -0.25]
+
+
 def test_a_rubric_that_knows_only_length_is_warned_of(learn):
     chance, rows = random.Random(0), []
     for at in range(200):

@@ -80,6 +80,18 @@ def _is_a_gain(gains: Values, prompts: NDArray[np.int64]) -> bool:
     return bool(gains.mean() > max(_LEAST_GAIN, _LEAST_ERRORS * error))
 
 
+def with_safeguards(criteria: Sequence[Criterion], differences: Values, weights: Values) -> Values:
+    """Returns the weights, with its old share for each penalty on which no pair differs.
+
+    Pairs seldom hold the loops or insults that a policy may come to write, and that is no reason to allow them.
+    """
+    given = np.array([criterion.weight for criterion in criteria])
+    is_required = np.array([criterion.required for criterion in criteria])
+    is_untested = (given < 0) & ~is_required & ~differences.any(axis=0)
+    scale = np.abs(weights).sum() / (np.abs(given[~is_untested]).sum() or 1)
+    return np.where(is_untested, given * scale, weights)
+
+
 def reweighted(criteria: Sequence[Criterion], weights: Values) -> list[Criterion]:
     """Returns the criteria with these weights, scaled so that their sizes total 1."""
     # A required criterion's sign says which verdict vetoes, and that is the user's to decide.

@@ -7,7 +7,7 @@ import numpy as np
 
 from rubricate.core import Criterion, Group, InputError, SettingsError, logger
 from rubricate.diagnosis.intervals import Estimate
-from rubricate.learning.fitting import reweighted, selected, weights_for
+from rubricate.learning.fitting import reweighted, selected, weights_for, with_safeguards
 from rubricate.learning.measures import hits, is_only_length, mean_of
 from rubricate.learning.proposing import PAIRS_IN_A_REQUEST, REQUESTS, CriteriaProposer
 from rubricate.learning.split import check_enough
@@ -115,7 +115,7 @@ def _fitted(criteria: Sequence[Criterion], parts: Sequence[Verdicts]) -> list[Cr
         before, differences = fitted, np.concatenate([each.differences(fitted) for each in parts])
         if not len(differences := differences[~np.isnan(differences).any(1)]):
             raise SettingsError("none of the pairs to learn from could be scored")
-        fitted = reweighted(before, weights_for(differences))
+        fitted = reweighted(before, with_safeguards(before, differences, weights_for(differences)))
         if all((old.weight < 0, old.key) == (new.weight < 0, new.key) for old, new in zip(before, fitted, strict=True)):
             break
     return fitted
