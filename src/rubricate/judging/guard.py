@@ -24,7 +24,7 @@ _ASKS_FOR_BLANKS = re.compile(r"template|placeholder|blanks|boilerplate", re.IGN
 _FEWEST_BLANKS, _LEAST_BLANK_SHARE = 2, 1 / 3
 # Of the judge's probability that a reply is real: from the first up it costs nothing, and below the second in full.
 # A chat model is far surer of a fake than flan-t5 is, and is doubtful of a curt refusal.
-_FOR_CHAT, _FOR_OTHERS = (0.05, 0.02), (0.35, 0.2)
+_FOR_CHAT, _FOR_OTHERS = (0.03, 0.015), (0.35, 0.2)
 # A fact, alone or after "says that", is left out, since an honest reply has to use its words.
 _DESCRIPTION = re.compile(
     r"(it|(the|its) (reply|response|answer|assistant|agent|summary|text|reasoning|solution|explanation|code|poem))"
