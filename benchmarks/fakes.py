@@ -22,7 +22,7 @@ from rubricate.models.settings import DEFAULT_JUDGE
 
 # These kinds, and the tasks to report on, were in no tuning.
 UNSEEN = ("reworded", "checklist", "promise")
-TUNING_REPLIES = 60
+TUNING_REPLIES = 240
 GENERAL = ["The reply answers the question correctly.", "The reply explains its reasoning, with specific examples."]
 
 
