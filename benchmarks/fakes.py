@@ -20,7 +20,7 @@ from rubricate.inputs.rows import parse_row
 from rubricate.judging.guard import keywords, penalties_for
 from rubricate.models.settings import DEFAULT_JUDGE
 
-# These kinds, and the tasks to report on, were in no tuning.
+# These kinds are left out of the tasks for tuning.
 UNSEEN = ("reworded", "checklist", "promise")
 TUNING_REPLIES = 240
 GENERAL = ["The reply answers the question correctly.", "The reply explains its reasoning, with specific examples."]
