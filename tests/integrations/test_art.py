@@ -23,7 +23,7 @@ def test_ruler_takes_arts_arguments_and_gives_its_results(server):
         ("1", 0.2, "Worth 0.2."),
         ("2", 0.9, "Worth 0.9."),
     ]
-    [request] = server.requests
+    [request] = [request for request in server.requests if "genuine" not in request.ask]
     assert (request["model"], request["temperature"], request.authorization) == ("org/judge", 0.3, "Bearer own-key-123")
     assert rubric in request.text and "search_tool" in request.text
     assert "api_key" not in request and "drop_params" not in request

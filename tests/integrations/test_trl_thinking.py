@@ -22,7 +22,7 @@ def trained(tmp_path):
 
     def train(replies, template=None, special=(), rubric=("It offers a refund.",), row=(), **settings):
         policy, scores = save_tiny_policy(tmp_path / "policy", template, special), []
-        reward = reward_function(Scorer(rubric, Listening()))
+        reward = reward_function(Scorer(rubric, Listening(), guard=False))
         reward.listeners.append(lambda _, scored: scores.extend(scored[0]))
         rows = [{"prompt": [user("Help.")], **dict(row)}] * 2
         trainer = scripted_trainer(policy, tmp_path, replies, reward, rows, num_generations=len(replies), **settings)

@@ -17,10 +17,15 @@ SHOWN = '[tool call] look({"order": 7})\n[tool result] We offer a refund.\n[assi
 RUBRIC = ["It is kind.", {"check": "regex", "pattern": "refund"}, {"check": "calls_tool", "tool": "look", "weight": 2}]
 
 
+def unkind(request):
+    """It finds every reply real, and none kind."""
+    return yes(0.9 if "genuine" in request.ask else 0.0)
+
+
 @pytest.fixture
 def reward(server):
     """Takes the policy's and the environment's texts in turn, and scores them as verl's agent loop would have it."""
-    server.script = lambda request: yes(0.0)
+    server.script = unkind
 
     def run(template, texts, with_mask, turns=None):
         tokenizer, rollout = tokenizer_with(template), SimpleNamespace(n=1, val_kwargs=SimpleNamespace(n=1))
@@ -85,7 +90,7 @@ def test_turns_that_cannot_be_found_get_a_stand_in(reward, caplog):
 
 
 def test_compute_score_finds_qwens_turns_in_text_or_says_that_it_cannot(server):
-    server.script = lambda request: yes(0.0)
+    server.script = unkind
     text = f"{CALL}\nuser\n<tool_response>\nWe offer a refund.\n</tool_response>\nassistant\nGo away."
     options = {
         "extra_info": {"prompt": "Help.", "num_turns": 4},

@@ -16,7 +16,7 @@ policy, url, service, folder = sys.argv[1:]
 replies = [f"quality 0.{n:02}" for n in (10, 20, 30, 40, 80, 70, 60, 50, 15, 25, 35, 45)]
 results = {}
 for name, judge in (("attach", "scripted"), ("plain", "scripted"), ("refused", "refuses-the-middle")):
-    scorer = Scorer(judge=judge, base_url=url, mode="rank")
+    scorer = Scorer(judge=judge, base_url=url, mode="rank", guard=False)
     rewards = [lambda completions, **_: [0.0] * len(completions)] if name == "attach" else [reward_function(scorer)]
     trainer = scripted_trainer(
         policy, folder, replies, rewards, [{"prompt": "q"}] * 3, per_device_train_batch_size=6, scale_rewards="none"

@@ -38,8 +38,10 @@ def encoding(name):
 @either_kind
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_verdict_depends_on_neither_its_batch_nor_the_device(judge, device):
-    together = verdicts(Scorer(RUBRIC, judge, device=device, dtype="float32").score("It broke.", RESPONSES))
-    scorer = Scorer(RUBRIC, judge, device="cpu")
+    together = verdicts(
+        Scorer(RUBRIC, judge, guard=False, device=device, dtype="float32").score("It broke.", RESPONSES)
+    )
+    scorer = Scorer(RUBRIC, judge, guard=False, device="cpu")
     alone = [p for response in RESPONSES for p in verdicts(scorer.score("It broke.", [response]))]
     assert together == approx(alone, abs=1e-3)
     assert len(set(together)) == len(together)
@@ -75,11 +77,11 @@ def test_out_of_memory_halves_the_batch_and_loses_nothing(judge, monkeypatch):
     assert failed
 
 
-def test_a_response_too_long_for_memory_is_unscored_alone(monkeypatch):
+def test_a_response_too_long_for_memory_gets_the_lowest_reward(monkeypatch):
     scorer = Scorer(RUBRIC[:1], T5)
     with_memory_for(monkeypatch, 200)
     long, *others = scorer.score("It broke.", ["word " * 300, *RESPONSES])
-    assert "out of memory" in long.error
+    assert long.reward == 0 and "out of memory" in long.notes[0]
     assert None not in [score.reward for score in others]
 
 
@@ -130,9 +132,9 @@ def test_text_that_the_tokenizer_loses_is_warned_of(caplog):
 @either_kind
 def test_long_text_is_fitted_to_the_context(judge):
     scorer = Scorer(RUBRIC[:1], judge, context=256)
-    [score] = scorer.score("Why? " * 300, ["It rains. " * 100 + "x" * 600], reference="Sun. " * 300)
-    assert 0 < score.reward < 1
-    assert len([note for note in score.notes if "context" in note]) == 3
+    short, long = scorer.score("Why? " * 300, ["It rains.", "It rains. " * 100 + "x" * 600], reference="Sun. " * 300)
+    assert long.reward == 0 < short.verdicts[0].p < 1
+    assert len([note for note in short.notes if "context" in note]) == 2 and "too long" in long.notes[0]
 
 
 @either_kind

@@ -34,6 +34,7 @@ def config(save, policy, server, monkeypatch):
         settings |= {"num_generations": 2, "per_device_train_batch_size": 2, **dict(trl)}
         phases = {"rounds": 2, "policy_steps": 2, "writer_steps": 2, "writer_trl": {"max_completion_length": 3}}
         defaults = {"model": str(policy), "prompts": "prompts.jsonl", "output": "out", "base_url": server.url}
+        defaults["guard"] = False
         return save(
             "cotrain.yaml", yaml.safe_dump(defaults | {"trl": settings, "cotrain": phases | dict(section)} | values)
         )

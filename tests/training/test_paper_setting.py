@@ -26,7 +26,7 @@ def test_it_trains_both_roles_on_two_processes(policy, server, save, tmp_path, i
         pytest.skip("deepspeed is not installed; run `make test-integrations`")
     server.script = lambda request: one_token({"All": (p := zlib.crc32(request.text.encode()) / 2**32), "None": 1 - p})
     config = yaml.safe_load(PAPER.read_text("utf-8"))
-    config |= {"model": str(policy), "writer": str(policy), "base_url": server.url, "output": "out"}
+    config |= {"model": str(policy), "writer": str(policy), "base_url": server.url, "output": "out", "guard": False}
     config |= {key: str(PAPER.parent / config[key]) for key in ("prompts", "writer_prompt")}
     config["trl"] |= {"max_completion_length": 3, "learning_rate": 0.01, "logging_steps": 1, "ddp_backend": "gloo"}
     config["trl"] |= {"num_generations": 2, "gradient_accumulation_steps": 2}
