@@ -100,7 +100,7 @@ def test_a_service_scores_the_training_and_keeps_its_run(config, command, save, 
 
 def test_a_judge_that_stays_down_leaves_a_checkpoint(config, command, server, tmp_path):
     server.script = lambda request: Failure(503) if len(server.requests) > 12 else by_quality(request)
-    judging = {"rubric": "It mentions cats.", "judge": "x", "base_url": server.url, "retries": 0}
+    judging = {"rubric": "It mentions cats.", "judge": "x", "base_url": server.url, "retries": 0, "guard": False}
     result = command("train", config({"max_steps": 9, "save_steps": 50}, max_failed_batches=2, **judging))
     assert (result.status, "Step 2 is saved" in result.err) == (2, True)
     assert (tmp_path / "out/checkpoint-2/trainer_state.json").exists()
