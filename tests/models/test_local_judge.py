@@ -185,7 +185,13 @@ def test_a_yes_in_another_language_is_not_read_as_no(folder, monkeypatch):
     for word, p in {"Si": 0.72, "No": 0.25, "Yes": 0.03}.items():
         logits[tokenizer.convert_tokens_to_ids(word)] = torch.tensor(p).log()
     monkeypatch.setattr(PrefixTree, "read", lambda *_: iter([([0], logits[None])]))
-    assert Scorer(RUBRIC[:1], judge).score("q", ["Lo siento."])[0].reward == approx(0.75)
+    assert Scorer(RUBRIC[:1], judge, guard=False).score("q", ["Lo siento."])[0].reward == approx(0.75)
+
+
+def test_a_reader_that_leaves_a_question_unanswered_is_an_error_and_no_hang(folder, monkeypatch):
+    monkeypatch.setattr(PrefixTree, "read", lambda *_: iter([]))
+    with pytest.raises(RuntimeError, match="before every question"):
+        Scorer(RUBRIC[:1], folder()).score("q", ["a"])
 
 
 def test_a_judge_that_gives_nan_leaves_rollouts_unscored(folder):

@@ -186,7 +186,10 @@ class LocalModel:
 
 def _one_pass(passes: Iterator[Finished], requests: list[_Pending]) -> list[tuple[_Pending, list[float]]]:
     with torch.inference_mode():
-        finished, logits = next(passes)
+        # A future cannot hold a StopIteration, so whoever waited on this thread would wait for ever.
+        if (one_pass := next(passes, None)) is None:
+            raise RuntimeError("the judge's passes ended before every question had its answer")
+        finished, logits = one_pass
         rows = logits.float().log_softmax(-1).cpu()
         return [
             (requests[at], _log_probabilities(row, requests[at].label_tokens))
