@@ -9,7 +9,7 @@ from rubricate.core.errors import InputError, field_error
 from rubricate.core.forking import cached_property
 
 Mode = Literal["criteria", "whole", "rank"]
-Reads = Literal["answer", "thinking", "raw"]
+Reads = Literal["answer", "thinking", "raw", "calls"]
 
 MAX_CRITERIA = 256
 # What stands for the user's own function in a run store, which holds no code.

@@ -134,6 +134,8 @@ class _KnownKeys(BaseModel, defer_build=True):
         is_tool_check = isinstance(self.check, str) and self.check in TOOL_CHECKS
         if "reads" in self.model_fields_set and (self.check is None or is_tool_check):
             raise ValueError("'reads' is for a check of text")
+        if self.reads == "calls" and self.check == "valid_json":
+            raise ValueError("calls are not read as JSON; valid_tool_calls checks their arguments")
         if self.per_turn and is_tool_check:
             raise ValueError(f"the check {self.check} is about the whole rollout, so it has no 'per_turn'")
         if self.limit == 0 and self.check != "max_tool_calls":

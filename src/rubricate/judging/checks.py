@@ -9,6 +9,7 @@ from typing import Any
 
 from rubricate.core import Check, JudgmentError, Rollout
 from rubricate.judging import guard, text_checks, tool_checks
+from rubricate.judging.call_lines import line_of
 from rubricate.judging.protocol import outcome_of, verdicts_in
 from rubricate.models.background import together
 
@@ -40,6 +41,11 @@ CHECKS = TEXT_CHECKS | TOOL_CHECKS
 _BUILT_IN: dict[str, CheckFunction] = CHECKS | {"no_recital": guard.no_recital, "no_blanks": guard.no_blanks}
 
 
+def calls_text(rollout: Rollout) -> str:
+    """Returns the names and arguments of the response's tool calls, a call a line. `reads: calls` reads this."""
+    return "\n".join(map(line_of, rollout.calls))
+
+
 def _other_columns(rollout: Rollout) -> dict[str, Any]:
     if rollout.row is None:
         raise JudgmentError("the check asks for the 'row', whose other columns a run folder does not keep")
@@ -63,6 +69,7 @@ _TEXTS: dict[str, Callable[[Rollout], str]] = {
     "answer": attrgetter("text"),
     "thinking": lambda rollout: "\n".join(each.thinking for each in rollout.parts if each.thinking),
     "raw": lambda rollout: "\n".join(each.raw for each in rollout.parts if each.raw),
+    "calls": calls_text,
 }
 
 

@@ -136,7 +136,7 @@ def _what_else_is_read(rubric: Rubric) -> Callable[[Rollout], object]:
     """Returns what finds the things that the rubric's checks read and the judge does not, such as the outcome."""
     checks = [criterion.check for criterion in rubric.criteria if criterion.check]
     asked = {name for check in checks if callable(check.test) or check.test == "outcome" for name in asks_for(check)}
-    reads_thinking = any(check.reads != "answer" for check in checks)
+    reads_thinking = any(check.reads in ("thinking", "raw") for check in checks)
     return lambda rollout: (
         reads_thinking and tuple(rollout.parts),
         "outcome" in asked and rollout.outcome,

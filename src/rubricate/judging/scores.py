@@ -59,9 +59,13 @@ def scores_of(job: Job, judged: Sequence[tuple[Rollout, Distinct]]) -> list[Scor
 
 
 def _counted(entry: Distinct, criterion: Criterion) -> Sequence[Distinct]:
-    """A built-in check of the answer leaves out turns that only call tools, or padding with calls would pay."""
-    skips = criterion.check and not criterion.is_function and criterion.check.reads == "answer"
-    return [turn for turn in entry.turns if turn.rollout.text.strip() or not skips] or entry.turns
+    """A built-in check of the answer or the calls leaves out turns that have none, or padding with those would pay."""
+    reads = criterion.check.reads if criterion.check and not criterion.is_function else None
+    if reads == "answer":
+        return [turn for turn in entry.turns if turn.rollout.text.strip()] or entry.turns
+    if reads == "calls":
+        return [turn for turn in entry.turns if turn.rollout.calls] or entry.turns
+    return entry.turns
 
 
 def _over_turns(criterion: Criterion, results: list[Result]) -> Result:
