@@ -110,9 +110,8 @@ def verdicts(scorer: Scorer, cases: list[Case]) -> np.ndarray:
     return np.array([score.verdicts[0].p for score in scores])
 
 
-def report_realsumm(scorers: list[Scorer], cases: list[Case]) -> None:
-    """Of several judges, the verdict is the mean."""
-    labels, p = np.array([case.label for case in cases]), np.mean([verdicts(each, cases) for each in scorers], axis=0)
+def report_realsumm(scorer: Scorer, cases: list[Case]) -> None:
+    labels, p = np.array([case.label for case in cases]), verdicts(scorer, cases)
     articles = [np.flatnonzero([case.source == name for case in cases]) for name in sorted({c.source for c in cases})]
     generator = random.Random(0)
     resamples = (np.concatenate(generator.choices(articles, k=len(articles))) for _ in range(1000))
@@ -170,7 +169,6 @@ def main() -> None:
     parser.add_argument("set", choices=["realsumm", "everyday", "support", "buried", "modes", "label-noise"])
     parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
-    parser.add_argument("--also", action="append", default=[], help="realsumm: a judge to average with")
     parser.add_argument("--summaries", type=int, help="realsumm: the smaller sample")
     parser.add_argument("--base-url")
     parser.add_argument("--cache")
@@ -181,8 +179,7 @@ def main() -> None:
     elif options.set == "modes":
         report_modes({mode: Scorer(mode=mode, **settings) for mode in ("criteria", "whole")}, options.part)
     elif options.set == "realsumm":
-        scorers = [Scorer(**settings | {"judge": name}) for name in (options.judge, *options.also)]
-        report_realsumm(scorers, realsumm_cases(options.part, options.summaries))
+        report_realsumm(Scorer(**settings), realsumm_cases(options.part, options.summaries))
     elif options.set == "buried":
         report_by_criterion(Scorer(**settings), buried_cases())
     else:

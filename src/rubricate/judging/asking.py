@@ -1,7 +1,7 @@
 """Gets a job's verdicts from its judges, so that no rollout gains by failing and all are judged in one way."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from rubricate.judging import blame
 from rubricate.judging.protocol import Question
 from rubricate.judging.scores import Distinct, Places, put
 from rubricate.models.background import together
-from rubricate.models.protocol import Answer, Result
+from rubricate.models.protocol import Answer, Result, is_mixed
 
 _APART = "the rollouts could not be compared in one call, so each was judged alone"
 
@@ -36,7 +36,7 @@ async def ask_judges(judges: Mapping[str | None, Any], job: Job, entries: list[D
 async def _ask_criteria(judge: Any, job: Job, places: Places) -> None:
     results = await judge.verdicts([_question(job, entry, at) for entry, at in places])
     put(places, results)
-    if all(isinstance(result, Answer) for result in results) and not _is_mixed(results):
+    if all(isinstance(result, Answer) for result in results) and not is_mixed(results):
         return
     by_criterion: dict[int, list[Distinct]] = defaultdict(list)
     for entry, at in places:
@@ -50,14 +50,14 @@ async def _mend_criterion(judge: Any, job: Job, entries: list[Distinct], at: int
         return results[0]
 
     await blame.settle(entries, at, job.plan.rubric.criteria[at], ask)
-    if _is_mixed([entry.results[at] for entry in entries]):
-        unwritten = [entry for entry in entries if _kind(entry.results[at]) is False]
+    if is_mixed([entry.results[at] for entry in entries]):
+        unwritten = [entry for entry in entries if _is_probability(entry.results[at])]
         await _ask_criteria(judge.in_writing(), job, [(entry, at) for entry in unwritten])
 
 
 async def _ask_overall(judge: Any, job: Job, group: list[Distinct]) -> None:
     judged = await _judge_overall(judge, job, group)
-    if _is_mixed([entry.results[0] for entry in judged]):
+    if is_mixed([entry.results[0] for entry in judged]):
         await _judge_overall(judge.in_writing(), job, judged)
 
 
@@ -95,14 +95,8 @@ def _judged_in(job: Job) -> tuple[Criterion, ...]:
     return tuple(criterion for at in range(len(own)) for criterion in job.plan.behind(at) if not criterion.check)
 
 
-def _kind(result: Result) -> bool | None:
-    """Returns whether a verdict was written in place of a probability, or None if it is of neither kind."""
-    return result.written if isinstance(result, Answer) else None
-
-
-def _is_mixed(results: Sequence[Result]) -> bool:
-    """A written yes is 1, and would beat a sibling's 0.9."""
-    return {True, False} <= set(map(_kind, results))
+def _is_probability(result: Result) -> bool:
+    return isinstance(result, Answer) and result.written is False
 
 
 def _noted(result: Result, note: str) -> Result:

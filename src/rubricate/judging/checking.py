@@ -1,13 +1,12 @@
 """Gets the verdicts of jobs' checks."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from rubricate.core import Check, Criterion, Job
+from rubricate.core import Check, Criterion, Job, JudgmentError
 from rubricate.judging import blame
 from rubricate.judging.checks import Verdicts, run_check
 from rubricate.judging.scores import Distinct, Places, as_result, parts_for, put
@@ -24,7 +23,13 @@ class _Column(NamedTuple):
     entries: list[Distinct]
     at: int
     criterion: Criterion
+
+
+class _Batch(NamedTuple):
+    """The columns that get their verdicts from one run of a check."""
+
     check: Check
+    columns: list[_Column]
 
 
 class CheckRunner:
@@ -37,75 +42,87 @@ class CheckRunner:
 
     def start(self, jobs: Sequence[Job], entries: Sequence[list[Distinct]], is_dry: bool) -> list[Awaitable[None]]:
         """Runs the plain checks now, on this thread, and returns the work that is left for the async ones."""
-        batches: dict[object, list[_Column]] = defaultdict(list)
-        for number, job in enumerate(jobs):
-            for at, criterion in enumerate(job.plan.rubric.criteria):
-                if check := criterion.check:
-                    column = _Column(parts_for(entries[number], at, criterion), at, criterion, check)
-                    batches[_batch_key(check, number)].append(column)
-
         pending: list[Awaitable[None]] = []
-        for columns in batches.values():
-            places = [(entry, c.at) for c in columns for entry in c.entries if c.at not in entry.results]
+        for batch in _batches(jobs, entries):
+            places = [(entry, at) for own, at, _ in batch.columns for entry in own if at not in entry.results]
             verdicts: Verdicts | Awaitable[Verdicts]
             # The user's own check may call something that is paid for.
             if is_dry or not places:
                 verdicts = [0.0] * len(places)
             else:
-                verdicts = run_check(columns[0].check, [entry.rollout for entry, _ in places], self._slots)
+                verdicts = run_check(batch.check, [entry.rollout for entry, _ in places], self._slots)
             if isinstance(verdicts, list):
-                put(places, verdicts)
-                _run_here(self._settle(columns, may_wait=False))
+                self._finish_plain(batch, places, verdicts)
             else:
-                pending.append(self._finish(columns, places, verdicts))
+                pending.append(self._finish_async(batch, places, verdicts))
         return pending
 
-    async def _finish(self, columns: list[_Column], places: Places, verdicts: Awaitable[Verdicts]) -> None:
+    def _finish_plain(self, batch: _Batch, places: Places, verdicts: Verdicts) -> None:
+        put(places, verdicts)
+        self._remember_an_answered(batch)
+        for column in filter(_has_failure, batch.columns):
+            _run_without_a_loop(self._settle(batch.check, column, partial(self._ask_plain, batch.check)))
+
+    async def _finish_async(self, batch: _Batch, places: Places, verdicts: Awaitable[Verdicts]) -> None:
         put(places, await verdicts)
-        await self._settle(columns, may_wait=True)
+        self._remember_an_answered(batch)
+        for column in filter(_has_failure, batch.columns):
+            await self._settle(batch.check, column, partial(self._ask_async, batch.check))
 
-    async def _settle(self, columns: list[_Column], may_wait: bool) -> None:
-        check = columns[0].check
-        if callable(check.test):
-            self._remember_an_answered(columns)
-        for entries, at, criterion, _ in columns:
-            if blame.has_suspects(entries, at):
-                ask = partial(self._ask, check, may_wait)
-                await blame.settle(entries, at, criterion, ask, self._last_answered.get(id(check.test)))
-            failure = next((entry.results[at] for entry in entries if isinstance(entry.results[at], RowError)), None)
-            if failure:
-                put([(entry, at) for entry in entries], [failure] * len(entries))
+    async def _settle(self, check: Check, column: _Column, ask: blame.Ask) -> None:
+        """Charges a rollout with a failure that it caused, and the whole group with one that its row did."""
+        entries, at, criterion = column
+        await blame.settle(entries, at, criterion, ask, self._last_answered.get(id(check.test)))
+        failure = next((entry.results[at] for entry in entries if isinstance(entry.results[at], RowError)), None)
+        if failure:
+            put([(entry, at) for entry in entries], [failure] * len(entries))
 
-    def _remember_an_answered(self, columns: list[_Column]) -> None:
+    def _remember_an_answered(self, batch: _Batch) -> None:
+        if not callable(batch.check.test):
+            return
         if len(self._last_answered) > _FUNCTIONS_REMEMBERED:
             self._last_answered.clear()
-        for entries, at, _, check in columns:
+        for entries, at, _ in batch.columns:
             for entry in entries:
                 if isinstance(entry.results[at], Answer) and not entry.is_empty:
-                    self._last_answered[id(check.test)] = entry.rollout.response
+                    self._last_answered[id(batch.check.test)] = entry.rollout.response
                     return
 
-    async def _ask(self, check: Check, may_wait: bool, entry: Distinct) -> Result:
+    async def _ask_plain(self, check: Check, entry: Distinct) -> Result:
+        """It is a coroutine because `blame` takes one. It blocks, and never awaits."""
         verdicts = run_check(check, [entry.rollout], self._slots)
-        if isinstance(verdicts, list):
-            return as_result(verdicts[0])
-        if may_wait:
-            return as_result((await verdicts)[0])
-        # The function raised for every rollout before it could show that it is async.
-        return as_result(background.result_of(background.submit(_awaited(verdicts)))[0])
+        if not isinstance(verdicts, list):
+            # The function raised for every rollout before it could show that it is async.
+            verdicts = background.result_of(background.submit(_awaited(verdicts)))
+        return as_result(verdicts[0])
+
+    async def _ask_async(self, check: Check, entry: Distinct) -> Result:
+        verdicts = await _awaited(run_check(check, [entry.rollout], self._slots))
+        return as_result(verdicts[0])
 
 
-async def _awaited(verdicts: Awaitable[Verdicts]) -> Verdicts:
-    return await verdicts
-
-
-def _batch_key(check: Check, job_number: int) -> object:
+def _batches(jobs: Sequence[Job], entries: Sequence[list[Distinct]]) -> list[_Batch]:
     """Rows that bring the same function share its batch. Built-in checks go by group, to share its words."""
-    scope = None if callable(check.test) else job_number
-    return id(check.test), check.argument, check.is_penalty, check.takes_batch, check.reads, scope
+    batches: dict[object, _Batch] = {}
+    for number, job in enumerate(jobs):
+        for at, criterion in enumerate(job.plan.rubric.criteria):
+            if check := criterion.check:
+                scope = None if callable(check.test) else number
+                key = id(check.test), check.argument, check.is_penalty, check.takes_batch, check.reads, scope
+                batch = batches.setdefault(key, _Batch(check, []))
+                batch.columns.append(_Column(parts_for(entries[number], at, criterion), at, criterion))
+    return list(batches.values())
 
 
-def _run_here(work: Coroutine[Any, Any, None]) -> None:
-    """Runs a coroutine that never has to wait. A plain check is promised the caller's thread, which has no loop."""
+def _has_failure(column: _Column) -> bool:
+    return any(isinstance(entry.results[column.at], JudgmentError) for entry in column.entries)
+
+
+async def _awaited(verdicts: Verdicts | Awaitable[Verdicts]) -> Verdicts:
+    return verdicts if isinstance(verdicts, list) else await verdicts
+
+
+def _run_without_a_loop(work: Coroutine[Any, Any, None]) -> None:
+    """A plain check is promised the caller's thread. A coroutine that never has to wait ends at its first step."""
     with suppress(StopIteration):
         work.send(None)

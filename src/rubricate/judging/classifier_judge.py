@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rubricate.core import Criterion, JudgmentError, Rollout, quoted
-from rubricate.judging.fitting import NoRoomError
+from rubricate.judging.fitting import NoRoomError, worst_of
 from rubricate.judging.protocol import Question
 from rubricate.judging.reuse import Reuse
 from rubricate.judging.transcript import Transcript, joined
@@ -91,15 +91,15 @@ class ClassifierJudge:
             for at, row in enumerate(rows)
         ]
 
-    async def _in_windows(self, question: Question) -> Answer:
+    async def _in_windows(self, question: Question) -> Result:
         """The window that earns least decides, so that padding cannot hide a passage."""
         model, criterion = self._model, question.asked
         size = model.context - model.measure(criterion.text) - _SPECIAL_TOKENS
         if size < _LEAST_WINDOW:
             raise NoRoomError
         windows = windows_of(joined(Transcript.of(question.rollout).turns), size, model.measure)
-        values = _values(await self._ask([(window, criterion) for window in windows]))
-        return Answer(max(values) if criterion.weight < 0 else min(values), None, notes=(_IN_WINDOWS,))
+        results = await self._ask([(window, criterion) for window in windows])
+        return worst_of(results, (_IN_WINDOWS,), is_fault=criterion.weight < 0)
 
     def _conversation(self, rollout: Rollout) -> "Input":
         """A plain chat goes turn by turn, as the model was trained. Tool calls and results are written out."""
@@ -116,16 +116,10 @@ def _squeezed(score: float) -> float:
     return 0.5 + 0.5 * score / (2 + abs(score))
 
 
-def _values(results: Sequence[Result]) -> list[float]:
-    if failure := next((each for each in results if isinstance(each, JudgmentError)), None):
-        raise failure
-    return [each.value for each in results if isinstance(each, Answer)]
-
-
 def _weighted(results: Sequence[Result], criteria: tuple[Criterion, ...]) -> Result:
-    try:
-        earned = sum(each.weight * value for each, value in zip(criteria, _values(results), strict=True))
-    except JudgmentError as failure:
-        return failure
-    notes = tuple(note for each in results if isinstance(each, Answer) for note in each.notes)
+    answers = [result for result in results if isinstance(result, Answer)]
+    if len(answers) < len(results):
+        return next(result for result in results if isinstance(result, JudgmentError))
+    earned = sum(criterion.weight * answer.value for criterion, answer in zip(criteria, answers, strict=True))
+    notes = tuple(note for answer in answers for note in answer.notes)
     return Answer(earned / sum(each.weight for each in criteria), None, notes=notes)

@@ -15,7 +15,7 @@ from rubricate.judging.questions import Questions
 from rubricate.judging.readings import OverlongError, Shown
 from rubricate.judging.transcript import Background
 from rubricate.models.background import together
-from rubricate.models.protocol import Answer, Model, Result, TooLongError, answer_to
+from rubricate.models.protocol import Answer, Model, Result, TooLongError, answer_to, is_mixed
 
 T = TypeVar("T")
 # The places of the texts that one call shows, and what turns the answered calls into an answer for each place.
@@ -144,8 +144,7 @@ class _Pairwise:
             return await together(_or_failure(together([ask(*pair), ask(*pair[::-1])])) for pair in pairs)
 
         both_ways = await ask_all(is_written=False)
-        # A written verdict is surer than a probability, and would favour the winner of that pair.
-        if len({answer.written for answers in both_ways if isinstance(answers, list) for answer in answers}) > 1:
+        if is_mixed(answer for answers in both_ways if isinstance(answers, list) for answer in answers):
             both_ways = await ask_all(is_written=True)
         return _results(len(shown.texts), pairs, both_ways, _fit_pairs)
 

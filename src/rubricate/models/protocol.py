@@ -1,7 +1,7 @@
 """What the rest of rubricate asks of a model."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -66,6 +66,11 @@ class Answer:
 
 
 Result = Answer | JudgmentError
+
+
+def is_mixed(results: Iterable[Result]) -> bool:
+    """Returns whether some are probabilities and some were written. A written yes is 1, and would beat a 0.9."""
+    return {True, False} <= {result.written for result in results if isinstance(result, Answer)}
 
 
 class TooLongError(LimitError):
