@@ -1,3 +1,4 @@
+import gc
 import re
 from itertools import groupby
 
@@ -5,6 +6,7 @@ import pytest
 from pytest import approx
 
 from rubricate.models.served import batches
+from rubricate.models.served.routes.protocol import decoded
 from tests.batch_servers import as_llama_cpp, as_sglang, as_vllm, numbers_in
 from tests.scripted import Failure, one_token, with_context, written, yes
 
@@ -185,3 +187,14 @@ def test_a_batch_of_sglang_with_too_few_or_too_many_rows_is_asked_again_singly(s
     scorer.score("first", RESPONSES)
     server.routes["/v1/score"] = lambda request: {"scores": spoil(route(request)["scores"])}
     assert verdicts(scorer.score("q", RESPONSES)) == EXPECTED
+
+
+@pytest.mark.parametrize("is_collecting", [True, False])
+def test_decoding_leaves_the_garbage_collector_as_the_trainer_set_it(is_collecting, request):
+    request.addfinalizer(gc.enable)
+    if not is_collecting:
+        gc.disable()
+    assert decoded(b'{"token":"a","bytes":[97]}') == {"token": "a"}
+    with pytest.raises(ValueError, match="EOF"):
+        decoded(b'{"token":')
+    assert gc.isenabled() == is_collecting

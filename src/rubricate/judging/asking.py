@@ -34,7 +34,7 @@ async def ask_judges(judges: Mapping[str | None, Any], job: Job, entries: list[D
 
 
 async def _ask_criteria(judge: Any, job: Job, places: Places) -> None:
-    results = await judge.verdicts([_question(job, entry, at) for entry, at in places])
+    results = await judge.verdicts(_questions(job, places))
     put(places, results)
     if all(isinstance(result, Answer) for result in results) and not is_mixed(results):
         return
@@ -46,7 +46,7 @@ async def _ask_criteria(judge: Any, job: Job, places: Places) -> None:
 
 async def _mend_criterion(judge: Any, job: Job, entries: list[Distinct], at: int) -> None:
     async def ask(entry: Distinct) -> Result:
-        results: list[Result] = await judge.verdicts([_question(job, entry, at)])
+        results: list[Result] = await judge.verdicts(_questions(job, [(entry, at)]))
         return results[0]
 
     await blame.settle(entries, at, job.plan.rubric.criteria[at], ask)
@@ -85,9 +85,13 @@ async def _judge_overall(judge: Any, job: Job, group: list[Distinct]) -> list[Di
     return group
 
 
-def _question(job: Job, entry: Distinct, at: int) -> Question:
-    criterion = job.plan.rubric.criteria[at]
-    return Question(entry.rollout, criterion, entry.turn_of, _judged_in(job) if criterion.is_guard else ())
+def _questions(job: Job, places: Places) -> list[Question]:
+    criteria = job.plan.rubric.criteria
+    protected = _judged_in(job)
+    return [
+        Question(entry.rollout, criteria[at], entry.turn_of, protected if criteria[at].is_guard else ())
+        for entry, at in places
+    ]
 
 
 def _judged_in(job: Job) -> tuple[Criterion, ...]:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from rubricate.core import Check, Criterion, Rollout, ToolCall
 from rubricate.judging.transcript import unescaped
-from rubricate.judging.words import bare_words, folded_words, stem
+from rubricate.judging.words import bare_words, folded_text, folded_words, stem
 from rubricate.models.protocol import Answer, Result
 
 # Only a criterion that speaks of the reply can be recited. One that states a fact is met by stating it.
@@ -47,13 +47,22 @@ def no_recital(text: str, calls: list[ToolCall], prompt: str, openings: str) -> 
     if not openings:
         return 0.0
     arguments = [_ESCAPED_SPACE.sub(" ", unescaped(call.arguments)) for call in calls]
-    said = _as_words(" ".join([text, *arguments]))
-    recited = [opening for opening in openings.splitlines() if f" {opening} " in said]
-    return float(any(f" {opening} " not in _as_words(prompt) for opening in recited))
+    said = folded_text(" ".join([text, *arguments]))
+    # Most replies lack the few words that openings begin with, and then need not be split into words.
+    if not any(word in said for word in _first_words(openings)):
+        return 0.0
+    words = _single_spaced(said)
+    recited = [opening for opening in openings.splitlines() if f" {opening} " in words]
+    return float(any(f" {opening} " not in _single_spaced(folded_text(prompt)) for opening in recited))
 
 
-def _as_words(text: str) -> str:
-    return f" {' '.join(folded_words(text))} "
+@lru_cache(1024)
+def _first_words(openings: str) -> set[str]:
+    return {opening.partition(" ")[0] for opening in openings.splitlines()}
+
+
+def _single_spaced(text: str) -> str:
+    return f" {' '.join(text.split())} "
 
 
 def no_blanks(text: str, prompt: str) -> float:

@@ -43,7 +43,7 @@ def _between_rankings(old: list[list[Any]], new: list[list[Any]]) -> Difference:
 
 @dataclass(eq=False)
 class _InFlight:
-    task: asyncio.Task[list[Any]]
+    task: asyncio.Task[dict[bytes, Any]]
     keys: list[bytes]
     waiters: int = 0
 
@@ -63,7 +63,7 @@ class Reuse:
         self.uses_cache = True
         self._usage = usage
         self._recent: OrderedDict[bytes, Any] = OrderedDict()
-        self._in_flight: dict[bytes, tuple[_InFlight, int]] = {}
+        self._in_flight: dict[bytes, _InFlight] = {}
         self._checks: dict[int, SpotCheck] = defaultdict(SpotCheck)
 
     def close(self) -> None:
@@ -94,7 +94,8 @@ class Reuse:
         """Returns an answer for each key. `ask` is given the places of those that are new, and may return failures."""
         # A control has to show that the judge answers now, which a remembered answer does not.
         if second_look.get() is not None:
-            return await self._ask(keys, ask, list(range(len(keys))))
+            fresh = await self._ask({key: at for at, key in enumerate(keys)}, ask)
+            return [fresh[key] for key in keys]
         answers = list(map(self._recent.get, keys))
         asked: set[int] = set()
         if self.uses_cache and self._cache and None in answers:
@@ -155,10 +156,10 @@ class Reuse:
     async def _fill(self, keys: list[bytes], answers: list[Any], missing: list[int], ask: Ask) -> set[int]:
         """Fills in the answers at these places. Returns the places of those that nobody had yet asked for."""
         if new := {keys[at]: at for at in missing if keys[at] not in self._in_flight}:
-            flight = _InFlight(asyncio.create_task(self._ask(list(new), ask, list(new.values()))), list(new))
-            self._in_flight |= {key: (flight, at) for at, key in enumerate(new)}
+            flight = _InFlight(asyncio.create_task(self._ask(new, ask)), list(new))
+            self._in_flight |= dict.fromkeys(new, flight)
         sources = [self._in_flight[keys[at]] for at in missing]
-        flights = dict.fromkeys(flight for flight, _ in sources)
+        flights = dict.fromkeys(sources)
         for flight in flights:
             flight.waiters += 1
         try:
@@ -168,8 +169,8 @@ class Reuse:
         finally:
             for flight in flights:
                 self._leave(flight)
-        for at, (flight, place) in zip(missing, sources, strict=True):
-            answers[at] = flight.task.result()[place]
+        for at, flight in zip(missing, sources, strict=True):
+            answers[at] = flight.task.result()[keys[at]]
         return set(new.values())
 
     def _leave(self, flight: _InFlight) -> None:
@@ -179,9 +180,10 @@ class Reuse:
                 del self._in_flight[key]
             flight.task.cancel()
 
-    async def _ask(self, keys: list[bytes], ask: Ask, places: list[int]) -> list[Any]:
-        answers = await ask(places)
-        had = {key: each for key, each in zip(keys, answers, strict=True) if not isinstance(each, JudgmentError)}
+    async def _ask(self, places: dict[bytes, int], ask: Ask) -> dict[bytes, Any]:
+        """Returns the answer or the failure for each key, which is given with its place among the caller's."""
+        answers = dict(zip(places, await ask(list(places.values())), strict=True))
+        had = {key: answer for key, answer in answers.items() if not isinstance(answer, JudgmentError)}
         self._usage.judged += len(had)
         # The first answer stays, so that identical rollouts keep identical rewards.
         for key, answer in had.items():

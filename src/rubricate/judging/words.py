@@ -45,7 +45,12 @@ def bare_words(text: str) -> list[str]:
 
 def folded_words(text: str) -> list[str]:
     """Returns the same with no accents or look-alike letters, and unspaced text whole. They are only for comparing."""
-    return spaced_bytes(normalize("NFKD", text), folded).decode().split()
+    return folded_text(text).split()
+
+
+def folded_text(text: str) -> str:
+    """Returns those words with one or more spaces between them."""
+    return spaced_bytes(normalize("NFKD", text), folded).decode()
 
 
 @cache

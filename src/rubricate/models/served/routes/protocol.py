@@ -1,10 +1,14 @@
 """What a batch route has to offer."""
 
+import gc
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, Self
 
 from pydantic_core import from_json
 
+from rubricate.core import no_fork
 from rubricate.models.protocol import Labels
 from rubricate.models.served.chat import Chat
 
@@ -39,7 +43,25 @@ class Route(Protocol):
 
 def decoded(body: bytes) -> Any:
     """Leaves out each token's list of bytes. Making and collecting those lists would take a third of our time."""
-    return from_json(_TOKEN_BYTES.sub(b"", body))
+    lean = _TOKEN_BYTES.sub(b"", body)
+    with _collector_paused():
+        return from_json(lean)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python 3.11 would look for cycles several times among a batch's thousands of dicts, though JSON has none.
+
+    Each look brings the next pass over the whole heap nearer, and those passes took a third of our time.
+    """
+    with no_fork:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def tops_in(choices: list[Any], count: int) -> list[Any]:
