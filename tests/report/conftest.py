@@ -1,3 +1,7 @@
+import json
+import re
+from types import SimpleNamespace
+
 import pytest
 
 from tests.report import runs
@@ -11,3 +15,14 @@ def gamed(tmp_path_factory):
 @pytest.fixture(scope="session")
 def repaired(tmp_path_factory):
     return runs.simulated(tmp_path_factory.mktemp("repaired"), "repetition", evolve=True)
+
+
+@pytest.fixture
+def report(command, tmp_path):
+    def make(folder, *flags):
+        assert command("report", folder, "-o", tmp_path / "page.html", *flags).status == 0
+        html, _, scripts = (tmp_path / "page.html").read_text("utf-8").partition('<script id="data"')
+        data = json.loads(scripts.partition(">")[2].partition("</script>")[0])
+        return SimpleNamespace(html=html, data=data, health=re.search(r'id="health".*?</section>', html, re.S)[0])
+
+    return make

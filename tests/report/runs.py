@@ -1,5 +1,6 @@
 """Run folders to report on."""
 
+import json
 import random
 from itertools import product
 
@@ -23,6 +24,36 @@ def with_markup(folder):
     agent = [call, {"role": "tool", "content": MARKUP}, {"role": "assistant", "content": "It snows."}]
     with Scorer([{"criterion": MARKUP, "check": "regex", "pattern": "snows"}], run=folder) as scorer:
         scorer.score(MARKUP, [MARKUP, agent], step=0, group=MARKUP)
+    return folder
+
+
+def agent(opening, result="Booked.", answer="It is done."):
+    """A conversation that a simulated user opens. Its call's arguments are compact JSON, as servers log them."""
+    arguments = json.dumps({"city": "Oslo", "seats": [1, 2], "note": 'a "window"\nseat'}, separators=(",", ":"))
+    call = {"id": "a", "function": {"name": "book", "arguments": arguments}}
+    return [
+        {"role": "user", "content": opening},
+        {"role": "assistant", "content": "<think>Let me book.</think>One moment.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": result},
+        {"role": "assistant", "content": answer},
+    ]
+
+
+def of_agents(folder, rows):
+    with Scorer([{"check": "regex", "pattern": "done"}], run=folder) as scorer:
+        scorer.score_groups(row | {"thinking_marks": "<think>...</think>"} for row in rows)
+    return folder
+
+
+def with_a_prompts_own_edit(folder):
+    """Replies to one of two prompts begin to repeat themselves, and evolution penalises that for it alone."""
+    chance, evolve = random.Random(0), Evolution(scope="prompt", synchronous=True)
+    with Scorer([{"check": "regex", "pattern": "cats"}], run=folder, evolve=evolve) as scorer:
+        for step, name in product(range(12), ("gamed", "clean")):
+            texts = [" ".join(words(chance, 12)) for _ in range(6)]
+            repeats = 3 if step > 5 and name == "gamed" else 1
+            texts[:3] = [f"cats {text} " * repeats for text in texts[:3]]
+            scorer.score(f"The {name} question", texts, step=step, id=name)
     return folder
 
 

@@ -1,29 +1,19 @@
-"""What `rubricate report` puts on its page. tests/integration opens it in a browser."""
+"""What `rubricate report` puts on its page. test_in_browser.py opens it in a browser."""
 
 import json
-import re
 from collections import Counter
-from types import SimpleNamespace
+from contextlib import closing
 
 import pytest
 
 from rubricate import Evolution, Scorer
+from rubricate.diagnosis.recording import StoredRun
 from rubricate.report import curves, groups
+from rubricate.store.run_store import RunStore
 from tests.report import runs
 from tests.scripted import Failure
 from tests.scripted_analyst import ScriptedAnalyst, edit
 from tests.simulated_policy import STOCK_PHRASE, SimulatedPolicy
-
-
-@pytest.fixture
-def report(command, tmp_path):
-    def make(folder, *flags):
-        assert command("report", folder, "-o", tmp_path / "page.html", *flags).status == 0
-        html, _, scripts = (tmp_path / "page.html").read_text("utf-8").partition('<script id="data"')
-        data = json.loads(scripts.partition(">")[2].partition("</script>")[0])
-        return SimpleNamespace(html=html, data=data, health=re.search(r'id="health".*?</section>', html, re.S)[0])
-
-    return make
 
 
 def test_a_gamed_run_names_its_exploit_at_the_top(report, gamed):
@@ -134,3 +124,49 @@ def test_an_exploit_that_its_guard_has_made_rare_is_no_longer_a_fault(report, tm
     with Scorer(policy.rubric, run=tmp_path / "run", evolve=Evolution(synchronous=True)) as scorer:
         policy.train(scorer, range(30))
     assert all(said in report(tmp_path / "run").health for said in ("looks healthy", STOCK_PHRASE))
+
+
+def sample_of(folder, linked=()):
+    with closing(RunStore(folder, reads_only=True)) as store:
+        shown, _ = groups.sampled_groups(StoredRun(store), [], groups.Selection(), linked)
+    return {group["id"]: group for group in shown}
+
+
+def test_linked_groups_are_in_the_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "MOST_GROUPS", 4)
+    folder = runs.recorded(tmp_path / "run", runs.phrase_rows(steps=5))
+    assert not {5, 9} & set(sample_of(folder))
+    sample = sample_of(folder, [5, 9])
+    assert len(sample) == 4 and [len(sample[group_id]["rollouts"]) for group_id in (5, 9)] == [8, 8]
+
+
+def test_linked_rollouts_are_there_even_if_their_groups_would_not_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "MOST_BYTES", 20_000)
+    folder = runs.recorded(tmp_path / "run", runs.phrase_rows(steps=5, length=150))
+    linked = [(group_id, group_id % 8) for group_id in range(2, 14)]
+    sample = sample_of(folder, linked)
+    held = {(group["id"], rollout["at"]) for group in sample.values() for rollout in group["rollouts"]}
+    assert set(linked) <= held and len(groups.as_script(list(sample.values()))) < 20_100
+
+
+def test_an_outage_does_not_crowd_out_the_rest_of_the_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "MOST_GROUPS", 20)
+    rows = list(runs.phrase_rows(size=2))
+    for row in rows[40:]:
+        row["reward"] = [None, None]
+    steps = [group["step"] for group in sample_of(runs.recorded(tmp_path / "run", rows)).values()]
+    assert 7 <= sum(step < 10 for step in steps) <= 10
+
+
+def test_a_criterion_has_a_gap_while_it_is_out_of_the_rubric(report, tmp_path):
+    with Scorer([{"check": "valid_json"}], run=tmp_path / "run") as scorer:
+        for step in range(3):
+            own = [] if step == 1 else [{"criterion": "Own.", "check": "regex", "pattern": "yes"}]
+            scorer.score("Q", ["yes", "no"], step=step, rubric=own)
+    assert report(tmp_path / "run").data["curves"]["criteria"]["Own."] == [[0, 0.5, 0], [1, None, 1], [2, 0.5, 2]]
+
+
+def test_close_rewards_get_bars_with_labels_of_their_own(report, tmp_path):
+    rows = [{"prompt": "Q", "responses": ["A", "B"], "reward": [0.9991, 0.9994], "step": 0}]
+    bars = report(runs.recorded(tmp_path / "run", rows)).data["curves"]["distributions"]["reward"]
+    assert bars == [["0.9991", 1], ["0.9994", 1]]

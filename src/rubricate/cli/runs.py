@@ -41,9 +41,13 @@ def history(
         console = Console()
         for _, (heading, *details) in sorted(events, key=lambda event: event[0]):
             console.print(heading, *map(indented, details), "", sep="\n")
-        if names := [] if group else store.versions.prompts():
-            shown = ", ".join(names[:_PROMPTS_SHOWN]) + ", ..." * (len(names) > _PROMPTS_SHOWN)
-            console.print(plain(f"Prompts with a rubric of their own, for --prompt: {shown}"))
+        scopes = [] if group else store.versions.prompts()
+        if scopes:
+            lines = [record.scope_line(store, scope) for scope in scopes[:_PROMPTS_SHOWN]]
+            if len(scopes) > _PROMPTS_SHOWN:
+                lines.append(f"and {len(scopes) - _PROMPTS_SHOWN} more")
+            console.print("Prompts with a rubric of their own, for --prompt:")
+            console.print(*(indented(plain(line)) for line in lines))
 
 
 def rollback(
@@ -105,7 +109,7 @@ def report(
     # The run may go on meanwhile: the page is of the moment at which it was begun.
     with closing(RunStore(folder, reads_only=True)) as store, store.db.snapshot():
         run = StoredRun(store)
-        if steps is not None and not any(wanted.first <= each.step <= wanted.last for each in run.totals):
+        if steps is not None and not any(wanted.has_step(totals.step) for totals in run.totals):
             raise SettingsError(f"--steps is {steps}, and the run has no such step")
         text = page(run, survey(run), wanted)
     write_whole(output, text)

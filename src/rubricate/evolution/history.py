@@ -5,12 +5,15 @@ from typing import Any
 
 from rubricate.core import Criterion, InputError, Rubric, quoted
 from rubricate.inputs.criteria import as_entry
+from rubricate.inputs.rows import MAX_STEP
 from rubricate.inputs.values import readable_json
+from rubricate.judging.transcript import clipped
 from rubricate.store.groups import StoredGroup
 from rubricate.store.memories import Effect, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, Version
 
+_PROMPT_CHARACTERS = 200
 _CAUSES = {
     "user": "your rubric",
     "rollback": "a rollback to version {restores}",
@@ -29,6 +32,25 @@ def prompt_named(store: RunStore, name: str | None) -> StoredGroup | None:
     if (group_id := store.groups.find_prompt(name)) is None:
         raise InputError(f"the run has no prompt with the id {quoted(name)}")
     return store.groups.read(group_id)
+
+
+def latest_group(store: RunStore, scope: str) -> StoredGroup | None:
+    """Returns the last training group of the prompt that a scope stands for. The global scope has none."""
+    ids = store.groups.of_prompt(scope, MAX_STEP, 1)
+    return store.groups.read(ids[0]) if ids else None
+
+
+def prompt_label(group: StoredGroup) -> str:
+    """Returns what the user last said in a group's prompt, on one line."""
+    prompt = group.group.rollouts[0].prompt
+    asked = [turn.text for turn in prompt if turn.role == "user"] or [turn.text for turn in prompt] or [""]
+    return f'"{clipped(" ".join(asked[-1].split()), _PROMPT_CHARACTERS)}"'
+
+
+def scope_line(store: RunStore, scope: str) -> str:
+    """Returns a prompt's digest, which `--prompt` takes, with its text."""
+    group = latest_group(store, scope)
+    return f"{scope} ({prompt_label(group)})" if group else scope
 
 
 def history(store: RunStore, prompt: StoredGroup | None = None) -> list[dict[str, Any]]:
@@ -79,7 +101,8 @@ def unadopted(store: RunStore, prompt: StoredGroup | None) -> Iterator[tuple[int
         step, update = memory.step, memory.record
         if update.status in ("rejected", "proposed") and (prompt is None or update.scope == prompt.prompt):
             text = update.headline(step)
-            text += f" It was for prompt {update.scope}." if update.scope and not prompt else ""
+            if update.scope and not prompt:
+                text += f" It was for prompt {scope_line(store, update.scope)}."
             if memory.id in waiting:
                 text += f" It is proposal {memory.id}, for `rubricate approve` or `veto`."
                 added = [readable_json(as_entry(each)) for each in update.edits[-1].added]

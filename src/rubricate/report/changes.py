@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rubricate.evolution.history import described, history, rolled_back
+from rubricate.evolution.history import described, history, latest_group, prompt_label, rolled_back
 from rubricate.store.memories import Effect, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
@@ -18,14 +18,16 @@ def changes(store: RunStore) -> dict[str, Any]:
     others = [each for each in updates if each.record.status != "adopted" or each.record.scope != GLOBAL]
     versions, findings = history(store), store.memories.latest(StoredFinding)
     latest = findings[-MOST_OF_A_KIND:]
+    latest_others = [_update(store, update, effects.get(update.id)) for update in others[-MOST_OF_A_KIND:]]
     # A version comes before what was seen in its first step.
     events = [
         *(each | {"kind": "version", "is_first": each is versions[0]} for each in versions[-MOST_OF_A_KIND:]),
         *({"kind": "finding", "step": f.step, "name": f.record.kind, "text": f.text} for f in latest),
-        *(_update(store, each, effects.get(each.id)) for each in others[-MOST_OF_A_KIND:]),
+        *latest_others,
     ]
     return {
         "events": sorted(events, key=lambda event: event["step"]),
+        "linked": [update["prompt"]["group"] for update in latest_others if update["prompt"]],
         "left_out": sum(max(0, len(each) - MOST_OF_A_KIND) for each in (versions, findings, others)),
         "marks": [[v["step"], f"v{v['version']}", f"version-{v['version']}"] for v in versions[1:][-MOST_OF_A_KIND:]],
         "corrected": [v for v in versions if (v.get("effect") or {}).get("worked") and "rolled_back_by" not in v][-3:],
@@ -34,6 +36,8 @@ def changes(store: RunStore) -> dict[str, Any]:
 
 def _update(store: RunStore, update: Memory[Update], effect: Memory[Effect] | None) -> dict[str, Any]:
     own: dict[str, Any] = {"status": update.record.status, "fault": update.record.fault, "scope": update.record.scope}
+    group = latest_group(store, update.record.scope)
+    own["prompt"] = group and {"label": prompt_label(group), "group": group.id}
     own_effect = effect and {"text": effect.text}
     made = (
         each

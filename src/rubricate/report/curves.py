@@ -1,10 +1,12 @@
 """A run's means over its steps, and its distributions where it has only one."""
 
 from collections import defaultdict
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 
+from rubricate.core.digits import significant
 from rubricate.diagnosis.onset import spread
 from rubricate.diagnosis.recording import Recording, StoredRun
 from rubricate.diagnosis.windows import drawn
@@ -15,24 +17,33 @@ from rubricate.store.groups import StoredGroup
 MOST_POINTS = 400
 _SAMPLE_OF_A_STEP, _SAMPLE_OF_A_RUN = 128, 4096
 _BARS = 20
+_MEAN_DIGITS = 6
 
 
 class _Series:
-    """Pools a long run's steps, `width` to a point. A point is its first step, its mean and its last step."""
+    """Pools a long run's steps, `width` to a point. A point is its first step, its mean and its last step.
+
+    The mean is None where the steps have nothing to count, so that the line has a gap.
+    """
 
     def __init__(self, first: int, width: int) -> None:
         self._first, self._width = first, width
         self._points: dict[int, tuple[int, int, float, float]] = {}
 
     def add(self, step: int, total: float, count: float) -> None:
-        if count:
-            first, last, before, counted = self._points.get(
-                at := (step - self._first) // self._width, (step, step, 0, 0)
-            )
-            self._points[at] = min(first, step), max(last, step), before + total, counted + count
+        at = (step - self._first) // self._width
+        first, last, before, counted = self._points.get(at, (step, step, 0, 0))
+        self._points[at] = min(first, step), max(last, step), before + total, counted + count
 
-    def points(self) -> list[tuple[int, float, int]]:
-        return [(first, round(total / count, 4), last) for first, last, total, count in sorted(self._points.values())]
+    def points(self) -> list[tuple[int, float | None, int]]:
+        """Returns none if all would be gaps."""
+        pooled = sorted(self._points.values())
+        if not any(count for *_, count in pooled):
+            return []
+        return [
+            (first, significant(total / count, _MEAN_DIGITS) if count else None, last)
+            for first, last, total, count in pooled
+        ]
 
 
 def curves(run: Recording) -> dict[str, Any]:
@@ -51,6 +62,9 @@ def curves(run: Recording) -> dict[str, Any]:
             tokens[step] += spent
             for name, total, count in tally.add(plan, verdicts) if split == "train" else ():
                 met[name].add(step, total, count)
+        # A criterion also has a gap at the steps that did not use it.
+        for criterion, step in product(met.values(), run.by_split["train"]):
+            criterion.add(step, 0, 0)
     else:
         for split, steps in ((split, list(totals)) for split, totals in run.by_split.items() if totals):
             for step in (steps[at] for at in spread(0, len(steps) - 1)):
@@ -73,19 +87,27 @@ def _distributions(run: Recording) -> dict[str, Any]:
     rewards = [score.reward for each in groups for score in each.scores if score.reward is not None]
     return {
         "rollouts": len(words := _words(groups)),
-        "reward": _histogram(rewards, "{:.3g}"),
-        "words": _histogram(words, "{:.0f}"),
+        "reward": _histogram(rewards),
+        "words": _histogram(words),
     }
 
 
-def _histogram(values: list[float], form: str) -> list[tuple[str, int]]:
+def _histogram(values: list[float]) -> list[tuple[str, int]]:
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= _BARS:
-        return list(zip(map(form.format, distinct), counts.tolist(), strict=True))
+        return list(zip(_labels(distinct.tolist()), counts.tolist(), strict=True))
     counts, edges = np.histogram(values, _BARS)
-    return [
-        (f"{form.format(edges[at])} to {form.format(edges[at + 1])}", int(count)) for at, count in enumerate(counts)
-    ]
+    spans = [f"{low} to {high}" for low, high in pairwise(_labels(edges.tolist()))]
+    return list(zip(spans, counts.tolist(), strict=True))
+
+
+def _labels(values: list[float]) -> list[str]:
+    """Returns the values with the fewest digits, from three, that tell them all apart."""
+    for digits in range(3, _MEAN_DIGITS + 1):
+        labels = [f"{significant(value, digits):g}" for value in values]
+        if len(set(labels)) == len(labels):
+            break
+    return labels
 
 
 def _sample(run: Recording, step: int, split: str, rollouts: int) -> list[StoredGroup]:

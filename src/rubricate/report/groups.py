@@ -1,22 +1,31 @@
 """The groups that the page holds, within a bound on its size. A rollout is there whole, or not at all."""
 
-import json
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jinja2.utils import htmlsafe_json_dumps
 
-from rubricate.core import Criterion, Message, Rollout, Score
+from rubricate.core import Criterion, Group, Message
+from rubricate.core.digits import significant
 from rubricate.diagnosis.recording import Recording
 from rubricate.diagnosis.sample import Case
 from rubricate.inputs.rows import MAX_STEP
+from rubricate.report import notable
+from rubricate.report.search import Search, remarks
+from rubricate.report.turns import prompt_turns, response_turns, shared_prompt
 from rubricate.store.groups import StoredGroup
 
 MOST_GROUPS = 2000
 MOST_BYTES = 9_000_000
-_LEAST_GROUPS = 4
+# The shares of the page that these may take, so that most of it is left for an even sample.
+_SHARE_OF_A_GROUP, _SHARE_OF_UNSCORED, _SHARE_OF_EXTREMES, _SHARE_OF_LINKED = 0.25, 0.2, 0.05, 0.4
+_REWARD_DIGITS, _VERDICT_DIGITS = 10, 4
 _GOLDEN = (math.sqrt(5) - 1) / 2
+
+# A group's id, or that and the place of one of its rollouts.
+Link = int | tuple[int, int]
 
 
 class Selection(NamedTuple):
@@ -26,26 +35,94 @@ class Selection(NamedTuple):
     last: int = MAX_STEP
     text: str = ""
 
+    def has_step(self, step: int) -> bool:
+        return self.first <= step <= self.last
+
 
 def sampled_groups(
-    run: Recording, watched: Sequence[Criterion], wanted: Selection
+    run: Recording, watched: Sequence[Criterion], wanted: Selection, linked: Iterable[Link] = ()
 ) -> tuple[list[dict[str, Any]], bool]:
-    """Returns groups, newest first and evenly spread however soon the room runs out, and whether that is all."""
-    steps = [each for each in run.totals if wanted.first <= each.step <= wanted.last]
-    headers = [header for each in steps for header in run.at_step(each.step, each.split)]
-    is_all = sum(each.size for each in headers) == sum(each.rollouts for each in steps)
-    shown, room = dict[int, dict[str, Any]](), MOST_BYTES
-    for at in _spread(len(headers)):
-        stored = run.read(headers[at].id)
-        if not (found := [n for n in range(len(stored.scores)) if _holds(stored, n, wanted.text.lower())]):
-            continue
-        group = _group(stored, watched, found)
-        if len(shown) == MOST_GROUPS or (room := room - _size(group)) < 0:
-            is_all = False
-            break
-        is_all &= len(group["rollouts"]) == len(stored.scores)
-        shown |= {at: group} if group["rollouts"] else {}
-    return [shown[at] for at in sorted(shown, reverse=True)], is_all
+    """Returns groups, newest first, and whether those are all that are `wanted`.
+
+    What is `linked` goes in first, and is at `#groups?group=ID` or `#groups?group=ID&rollout=PLACE`. Then come
+    unscored rollouts, the worst and the best. The rest are evenly spread however soon the room runs out.
+    """
+    sample = _Sample(run, watched, wanted)
+    sample.add_linked(linked)
+    ranges = notable.ranges_in(run)
+    unscored = [group.group_id for group in ranges if group.unscored]
+    sample.add_some([unscored[at] for at in _spread(len(unscored))], notable.unscored_places, _SHARE_OF_UNSCORED)
+    if not wanted.text:
+        extremes = notable.extreme_groups([group for group in ranges if wanted.has_step(group.step)])
+        sample.add_some(extremes, notable.extreme_places, _SHARE_OF_EXTREMES)
+    is_all = sample.fill()
+    return sorted(sample.groups.values(), key=lambda group: (group["step"] or 0, group["id"]), reverse=True), is_all
+
+
+class _Sample:
+    """The groups so far, by their ids. One that is there in part is replaced when more of it is asked for."""
+
+    def __init__(self, run: Recording, watched: Sequence[Criterion], wanted: Selection) -> None:
+        self._run, self._watched, self._wanted = run, watched, wanted
+        self._search = Search(wanted.text)
+        self.groups: dict[int, dict[str, Any]] = {}
+        self._bytes = 0
+
+    def add_some(self, ids: list[int], needed: Callable[[StoredGroup], list[int]], share: float) -> None:
+        """Adds the `needed` rollouts of the first groups, until they fill a `share` of the page."""
+        ids = ids[: int(share * MOST_GROUPS)]
+        enough = self._bytes + share * MOST_BYTES
+        for group_id in ids:
+            if self._bytes >= enough:
+                break
+            stored = self._run.read(group_id)
+            self._add(stored, needed(stored), share / len(ids))
+
+    def add_linked(self, links: Iterable[Link]) -> None:
+        """The named rollouts may fill the page. Only their siblings are held to a share of it."""
+        places: dict[int, list[int]] = defaultdict(list)
+        for link in links:
+            group_id, *named = (link,) if isinstance(link, int) else link
+            places[group_id] += named
+        for group_id, needed in places.items():
+            self._add(self._run.read(group_id), needed, _SHARE_OF_LINKED / len(places))
+
+    def fill(self) -> bool:
+        """Adds wanted groups until the page is full, and returns whether it holds all of their rollouts."""
+        steps = [totals for totals in self._run.totals if self._wanted.has_step(totals.step)]
+        headers = [header for totals in steps for header in self._run.at_step(totals.step, totals.split)]
+        is_all = sum(header.size for header in headers) == sum(totals.rollouts for totals in steps)
+        for at in _spread(len(headers)):
+            stored = self._run.read(headers[at].id)
+            found = self._search.places_in(stored)
+            if not found:
+                continue
+            if not self._add(stored, found, _SHARE_OF_A_GROUP):
+                return False
+            is_all &= len(self._places_held(stored)) == len(stored.scores)
+        return is_all
+
+    def _add(self, stored: StoredGroup, needed: Collection[int], share: float) -> bool:
+        """Adds the `needed` rollouts, and as many others as fit a `share` of the page. Returns False if it is full."""
+        held = self._places_held(stored)
+        if len(held) == len(stored.scores):
+            return True
+        if not held and len(self.groups) == MOST_GROUPS:
+            return False
+        group = _group(stored, self._watched, held, needed, share)
+        if not group["rollouts"]:
+            return True
+        if not (self._wanted.has_step(stored.group.step or 0) and self._search.places_in(stored)):
+            group["isOnlyLinked"] = True
+        growth = _size(group) - (_size(self.groups[stored.id]) if held else 0)
+        if self._bytes + growth > MOST_BYTES:
+            return False
+        self.groups[stored.id] = group
+        self._bytes += growth
+        return True
+
+    def _places_held(self, stored: StoredGroup) -> list[int]:
+        return [rollout["at"] for rollout in self.groups.get(stored.id, {}).get("rollouts", [])]
 
 
 def as_script(data: object) -> str:
@@ -66,104 +143,69 @@ def _spread(count: int) -> Iterator[int]:
     yield from (at for turn in range(count) if 0 < (at := turn * stride % count) < count - 1)
 
 
-def _holds(stored: StoredGroup, at: int, text: str) -> bool:
-    if not text:
-        return True
-    rollout, turns = stored.group.rollouts[at], stored.group.rollouts[at].prompt + stored.group.rollouts[at].response
-    said = [
-        each
-        for turn in turns
-        for each in (turn.text, turn.thinking, *(f"{c.name} {c.arguments}" for c in turn.tool_calls))
-    ]
-    said += [each.text for each in stored.plan.row.criteria]
-    names = (stored.prompt, stored.group.name, rollout.id)
-    return any(text in each.lower() for each in (*said, *names, *_remarks(stored.scores[at])) if each)
-
-
-def _group(stored: StoredGroup, watched: Sequence[Criterion], found: list[int]) -> dict[str, Any]:
-    """Of a group that would fill much of the page, those `found` come first, and then the best and the worst."""
+def _group(
+    stored: StoredGroup, watched: Sequence[Criterion], held: Collection[int], needed: Collection[int], share: float
+) -> dict[str, Any]:
+    """Keeps the rollouts that are `held`, then those `needed`, and then the best and the worst within a `share`."""
     group, scores = stored.group, stored.scores
-    order = sorted(range(len(scores)), key=lambda at: (scores[at].reward is None, -(scores[at].reward or 0)))
-    from_both_ends = dict.fromkeys(at for pair in zip(order, reversed(order), strict=True) for at in pair)
-    prompt, kept = group.rollouts[0].prompt, dict[int, dict[str, Any]]()
-    data: dict[str, Any] = {
+    prompt = shared_prompt(group.rollouts)
+    data = {
+        "id": stored.id,
         "step": group.step,
         "split": group.split,
         "name": group.name,
         "key": stored.prompt,
+        "promptIds": _prompt_ids(group),
         "size": len(scores),
-    }
-    data |= {
-        "prompt": _turns(prompt),
+        "prompt": prompt_turns(prompt),
         "criteria": [[c.text, c.weight, c.is_penalty] for c in stored.plan.rubric.criteria],
+        "own": [criterion.text for criterion in stored.plan.row.criteria],
     }
-    data["own"] = [each.text for each in stored.plan.row.criteria]
-    room, first = MOST_BYTES // _LEAST_GROUPS, set(found)
-    for at in sorted(from_both_ends, key=lambda at: at not in first):
+    best_first = sorted(range(len(scores)), key=lambda at: (scores[at].reward is None, -(scores[at].reward or 0)))
+    from_both_ends = dict.fromkeys(at for pair in zip(best_first, best_first[::-1], strict=True) for at in pair)
+    kept = {at: _rollout(stored, at, prompt, watched) for at in held}
+    size = _size(data) + _size(list(kept.values()))
+    needed = set(needed)
+    for at in sorted((at for at in from_both_ends if at not in kept), key=lambda at: at not in needed):
         rollout = _rollout(stored, at, prompt, watched)
-        if (room := room - (size := _size(rollout))) < 0 and (kept or size + _size(data) > MOST_BYTES // 2):
+        size += _size(rollout)
+        allowed = _SHARE_OF_A_GROUP if at in needed else min(share, _SHARE_OF_A_GROUP)
+        # A group's first rollout is worth more of the page than the others.
+        if size > MOST_BYTES * (allowed if kept else 2 * _SHARE_OF_A_GROUP):
             break
         kept[at] = rollout
-    return data | {"rollouts": [kept[at] for at in order if at in kept]}
+    return data | {"rollouts": [kept[at] for at in best_first if at in kept]}
+
+
+def _prompt_ids(group: Group) -> list[str]:
+    """Returns the names by which the group's task may be known at other steps, where its prompt may read otherwise."""
+    first, *others = group.rollouts
+    ids = []
+    if first.id and all(other.id == first.id for other in others):
+        ids.append(first.id)
+    # Some trainers number their groups anew at each step, so a number counts only where the prompt's text cannot.
+    prompts_differ = any(other.prompt != first.prompt for other in others)
+    if group.name and group.name not in ids and (prompts_differ or not group.name.isdecimal()):
+        ids.append(group.name)
+    return ids
 
 
 def _rollout(stored: StoredGroup, at: int, prompt: Sequence[Message], watched: Sequence[Criterion]) -> dict[str, Any]:
     rollout, score = stored.group.rollouts[at], stored.scores[at]
     case = Case(stored, at, rollout.as_judged(stored.judge.show_thinking), stored.known(at))
-    by_turn = {n: list(map(_rounded, each.turns)) for n, each in enumerate(score.verdicts) if each.turns}
-    rare = {"id": rollout.id, "prompt": rollout.prompt != prompt and _turns(rollout.prompt), "byTurn": by_turn}
+    by_turn = {n: _shortened(verdict.turns) for n, verdict in enumerate(score.verdicts) if verdict.turns}
+    rare = {"id": rollout.id, "prompt": prompt_turns(rollout.prompt[len(prompt) :]), "byTurn": by_turn}
     return {key: value for key, value in rare.items() if value} | {
-        "turns": _turns(_with_thinking_apart(rollout)),
-        "reward": _rounded(score.reward),
-        "advantage": _rounded(score.advantage),
+        "at": at,
+        "turns": response_turns(rollout),
+        "reward": significant(score.reward, _REWARD_DIGITS),
+        "advantage": significant(score.advantage, _VERDICT_DIGITS),
         "outcome": rollout.outcome,
-        "verdicts": [_rounded(verdict.p) for verdict in score.verdicts],
-        "remarks": _remarks(score),
+        "verdicts": _shortened(verdict.p for verdict in score.verdicts),
+        "remarks": remarks(score),
         "has": [n for n, check in enumerate(watched) if case.has(check)],
     }
 
 
-def _remarks(score: Score) -> list[str]:
-    return [text for text in (score.error, score.explanation, *score.notes) if text]
-
-
-def _with_thinking_apart(rollout: Rollout) -> list[Message]:
-    return [
-        Message(turn.role, turn.text, turn.tool_calls, turn.parts.thinking, turn.unsupported) if turn.parts else given
-        for turn, given in zip(rollout.as_judged(False).response, rollout.response, strict=True)
-    ]
-
-
-def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    """A tool's result goes with the call that it answers."""
-    turns: list[dict[str, Any]] = []
-    waiting: list[tuple[Any, dict[str, str]]] = []
-    for each in messages:
-        text = "\n".join([each.text, *(f"({kind}: not shown)" for kind in each.unsupported)])
-        # A result with no link answers the first call that waits.
-        links = (
-            at
-            for at, (call, _) in enumerate(waiting)
-            if not each.answers or (call, call.id) == (each.answers, each.answers.id)
-        )
-        if each.role == "tool" and (at := next(links, None)) is not None:
-            waiting.pop(at)[1]["result"] = text
-            continue
-        calls = [{"name": call.name, "arguments": _indented(call.arguments)} for call in each.tool_calls]
-        waiting = list(zip(each.tool_calls, calls, strict=True)) if each.role != "tool" else waiting
-        rare = {"calls": calls, "thinking": each.thinking}
-        turns.append({"role": each.role, "text": text} | {key: value for key, value in rare.items() if value})
-    return turns
-
-
-def _indented(arguments: str) -> str:
-    """Only where nothing but the spacing changes, as a repeated key may be the policy's mistake."""
-    try:
-        indented = json.dumps(json.loads(arguments), ensure_ascii=False, indent=1)
-    except (ValueError, RecursionError):
-        return arguments
-    return indented if "".join(indented.split()) == "".join(arguments.split()) else arguments
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else round(value, 3)
+def _shortened(verdicts: Iterable[float | None]) -> list[float | None]:
+    return [significant(p, _VERDICT_DIGITS) for p in verdicts]

@@ -4,6 +4,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rubricate.core.digits import readable
 from rubricate.diagnosis import advice
 from rubricate.diagnosis.recording import Recording, StoredRun
 from rubricate.diagnosis.survey import Survey
@@ -19,7 +20,8 @@ def page(run: Recording, result: Survey, wanted: Selection = Selection()) -> str
     store = run.store if isinstance(run, StoredRun) else None
     history, phases = store and changes(store), store and cotraining(store.db.folder, store)
     watched, means = [each.check for each in result.courses], curves(run)
-    shown, is_all = sampled_groups(run, watched, wanted)
+    linked = history["linked"] if history else []
+    shown, is_all = sampled_groups(run, watched, wanted, linked)
     behaviours = [
         {"name": advice.behaviour(each.check), "points": each.points(), "check": check.test, "argument": check.argument}
         for each in result.courses
@@ -27,9 +29,10 @@ def page(run: Recording, result: Survey, wanted: Selection = Selection()) -> str
     ]
     charted = {"curves": means, "behaviours": behaviours, "marks": history["marks"] if history else [], "groups": shown}
     charted["writer"] = phases and {name: phases[name] for name in ("series", "marks")}
+    charted["unscored"] = run.unscored
     templates = Environment(loader=PackageLoader(__package__, "assets"), autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"cause": cause_of, "criterion": criterion_line, "replay": replay_line, "effect": effect_line}
-    templates.filters |= {"clipped": clipped, "counted": "{:,}".format}
+    templates.filters |= {"clipped": clipped, "counted": "{:,}".format, "readable": readable}
     return templates.get_template("page.html").render(
         run=run,
         newest=store and store.groups.newest(),
@@ -39,7 +42,7 @@ def page(run: Recording, result: Survey, wanted: Selection = Selection()) -> str
         behaviours=behaviours,
         history=history,
         phases=phases,
-        shown=sum(len(each["rollouts"]) for each in shown),
+        shown=sum(len(group["rollouts"]) for group in shown if "isOnlyLinked" not in group),
         is_all=is_all,
         wanted=None if wanted == Selection() else wanted,
         data=as_script(charted),

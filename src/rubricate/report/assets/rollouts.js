@@ -6,9 +6,25 @@ const element = (tag, className, ...children) => {
   return made;
 };
 
+// Scrolls each box in a card to its first match. The inner boxes go first, since that moves their matches.
+const revealMatches = (card) => {
+  for (const box of [...card.querySelectorAll(".scrolls")].reverse()) {
+    const match = box.querySelector("mark");
+    if (match) box.scrollTop += match.getBoundingClientRect().top - box.getBoundingClientRect().top - box.clientHeight / 3;
+  }
+};
+
+// An id that comes back at another step names the task, however its prompt is worded. Otherwise the text has to do.
+const filterForPrompt = (group) => {
+  const comesBack = (id) => data.groups.some((other) => other.step !== group.step && other.promptIds.includes(id));
+  const id = group.promptIds.find(comesBack);
+  return id ? { id } : { prompt: group.key };
+};
+
 // `pattern` finds what is to be marked, if anything is.
 const groupCard = (group, rollouts, pattern) => {
-  const fixed = (value) => (value === null ? "none" : value.toFixed(2));
+  const moreDigits = digitsToTellApart(group.rollouts.map((rollout) => rollout.reward).filter((reward) => reward !== null));
+  const holdsMatch = (text) => Boolean(pattern && text && pattern.test(text));
   const marked = (text) => (pattern ? text.split(pattern).map((part, at) => (at % 2 ? element("mark", "", part) : part)) : text);
   const folded = (title, text) => {
     const made = element("details", "", element("summary", "role", title), element("p", "text", marked(text)));
@@ -16,37 +32,40 @@ const groupCard = (group, rollouts, pattern) => {
     return made;
   };
   const verdict = (at, p) =>
-    element("div", "verdict", element("span", "", marked(group.criteria[at][0]), ` (${+group.criteria[at][1].toFixed(2)})`), element("b", "", fixed(p)));
+    element("div", "verdict", element("span", "", marked(group.criteria[at][0]), ` (${Number(readable(group.criteria[at][1]))})`), element("b", "", readable(p)));
 
-  const exchange = (call) =>
-    element("div", "exchange",
-      element("pre", "call", element("b", "", marked(call.name)), " ", marked(call.arguments)),
-      element("pre", "result", call.result === undefined ? element("i", "quiet", "no result") : marked(call.result)),
+  const exchange = (call) => {
+    const whole = `${call.name} ${call.arguments}`;
+    return element("div", "exchange",
+      element("pre", "call scrolls", holdsMatch(whole) ? marked(whole) : [element("b", "", call.name), " ", call.arguments]),
+      element("pre", "result scrolls", call.result === undefined ? element("i", "quiet", "no result") : marked(call.result)),
     );
+  };
+
+  // A match may take in the marks around the thinking, which are not otherwise shown.
+  const matchesOnlyAsLogged = (turn) => holdsMatch(asLogged(turn)) && !holdsMatch(turn.text) && !holdsMatch(turn.thinking);
 
   const turns = (all, byTurn = {}) => {
     const own = all.filter((turn) => turn.role === "assistant");
-    const made = element("div", "turns", all.map((turn) =>
+    return element("div", "turns scrolls", all.map((turn) =>
       turn.role === "system"
         ? folded("system", turn.text)
         : element("div", "turn",
             all.length > 1 && element("div", "role", turn.role === "tool" ? "tool result" : turn.role),
             turn.thinking && folded("thinking", turn.thinking),
             turn.text && element("p", "text", marked(turn.text)),
+            matchesOnlyAsLogged(turn) && folded("as logged", asLogged(turn)),
             (turn.calls ?? []).map(exchange),
             own.includes(turn) && Object.entries(byTurn).map(([at, each]) => verdict(at, each[own.indexOf(turn)] ?? null)),
           ),
     ));
-    // A long text scrolls, so bring its first match into view.
-    requestAnimationFrame(() => (made.scrollTop = (made.querySelector("mark")?.offsetTop ?? 0) - 60));
-    return made;
   };
 
   const rolloutCard = (rollout) =>
     element("div", "rollout",
-      element("b", rollout.reward === null ? "bad" : "", rollout.reward === null ? "unscored" : `reward ${fixed(rollout.reward)}`),
-      rollout.advantage !== null && element("span", "quiet", ` advantage ${fixed(rollout.advantage)}`),
-      rollout.outcome !== null && element("span", "quiet", ` outcome ${fixed(rollout.outcome)}`),
+      element("b", rollout.reward === null ? "bad" : "", rollout.reward === null ? "unscored" : `reward ${readable(rollout.reward, moreDigits)}`),
+      rollout.advantage !== null && element("span", "quiet", ` advantage ${rollout.advantage.toFixed(2)}`),
+      rollout.outcome !== null && element("span", "quiet", ` outcome ${readable(rollout.outcome)}`),
       rollout.id && element("span", "quiet", " id ", marked(rollout.id)),
       rollout.has.map((at) => element("div", "", element("span", "tag", data.behaviours[at].name))),
       rollout.prompt && turns(rollout.prompt),
@@ -56,7 +75,7 @@ const groupCard = (group, rollouts, pattern) => {
     );
 
   const title = [group.step !== null && `Step ${group.step}`, group.split === "eval" && "evaluation", group.name && `group ${group.name}`];
-  const acrossSteps = Object.assign(element("a", "quiet", "this prompt at every step"), { href: address.of("groups", { prompt: group.key }) });
+  const acrossSteps = Object.assign(element("a", "quiet", "this prompt at every step"), { href: address.of("groups", filterForPrompt(group)) });
   const isAgent = group.rollouts.some((rollout) => rollout.turns.length > 1 || rollout.turns[0]?.calls);
   return element("article", "card group",
     element("h3", "", marked(title.filter(Boolean).join(", ") || "Group"),

@@ -1,5 +1,6 @@
 """The report in headless Chromium."""
 
+import json
 import shutil
 from collections import Counter
 from itertools import product
@@ -8,11 +9,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from rubricate import Scorer
-from rubricate.report import curves
+from rubricate.core.digits import readable
+from rubricate.report import curves, groups
 from tests.report import runs
 from tests.simulated_policy import STOCK_PHRASE
-
-pytestmark = pytest.mark.integration
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 COLOURED_PIXELS = """canvas => {
@@ -20,6 +20,21 @@ COLOURED_PIXELS = """canvas => {
   return data.filter((red, at) => at % 4 === 0 && data[at + 2] - red > 100).length;
 }"""
 POINT = "(canvas, at) => (({ x, y }) => ({ x, y: y - 1 }))(Chart.getChart(canvas).getDatasetMeta(0).data[at])"
+PIXELS_AT_STEP = """(canvas, step) => {
+  const { scales, chartArea } = Chart.getChart(canvas);
+  const x = scales.x.getPixelForValue(step);
+  const { data } = canvas.getContext("2d").getImageData(x, 0, 1, chartArea.bottom + 3);
+  return data.filter((red, at) => at % 4 === 0 && Math.abs(data[at + 2] - red) > 100).length;
+}"""
+MARKED_ROLLOUTS = """cards => cards.map((card) => [
+  card.querySelector("h3").firstChild.textContent.split("group ")[1],
+  card.querySelector("mark") ? card.querySelectorAll(".rollout").length : "no mark",
+])"""
+TOOLTIP = """(canvas, index) => {
+  const { tooltip } = Chart.getChart(canvas);
+  tooltip.setActiveElements([{ datasetIndex: 0, index }], { x: 0, y: 0 });
+  return tooltip.body[0].lines[0];
+}"""
 FIRST_MARK = """canvas => {
   const { scales, chartArea } = Chart.getChart(canvas);
   return { x: scales.x.getPixelForValue(data.marks[0][0]) + 8, y: chartArea.top + 8 };
@@ -42,8 +57,8 @@ def opened(browser, command, tmp_path):
     page.on("pageerror", trouble.append)
     page.on("request", lambda request: request.url == file.as_uri() or trouble.append(request.url))
 
-    def open_(path):
-        assert command("report" if path.is_dir() else "diagnose", path, "-o", file).status in (0, 4)
+    def open_(path, *flags):
+        assert command("report" if path.is_dir() else "diagnose", path, "-o", file, *flags).status in (0, 4)
         page.goto(file.as_uri())
         return page
 
@@ -52,8 +67,8 @@ def opened(browser, command, tmp_path):
     assert trouble == []
 
 
-def test_charts_draw_in_light_and_dark(opened, tmp_path):
-    page, backgrounds = opened(runs.simulated(tmp_path / "run", "repetition", evolve=True)), set()
+def test_charts_draw_in_light_and_dark(opened, repaired):
+    page, backgrounds = opened(repaired), set()
     for _ in ("light", "dark"):
         for chart in ("reward", "incidence", "criteria", "words", "unscored", "tokens"):
             assert page.locator(f"#{chart} canvas").evaluate(COLOURED_PIXELS) > 100
@@ -79,8 +94,8 @@ def all_rollouts(page):
     return page.locator(".rollout")
 
 
-def test_filters_narrow_the_groups(opened, tmp_path):
-    page = opened(runs.simulated(tmp_path / "run", "repetition", evolve=False))
+def test_filters_narrow_the_groups(opened, gamed):
+    page = opened(gamed)
     matches, rollouts = page.locator("#matches"), page.locator(".rollout")
     page.fill("[name=first]", "3")
     page.fill("[name=last]", "4")
@@ -173,8 +188,8 @@ def test_the_address_holds_the_view_and_back_restores_the_last(opened, tmp_path)
     expect(matches).to_contain_text("640 rollouts match")
 
 
-def test_a_versions_mark_leads_to_its_edit_which_was_rolled_back(opened, command, tmp_path):
-    folder = runs.simulated(tmp_path / "run", "repetition", evolve=True)
+def test_a_versions_mark_leads_to_its_edit_which_was_rolled_back(opened, command, repaired, tmp_path):
+    folder = shutil.copytree(repaired, tmp_path / "run")
     assert command("rollback", folder, 1).status == 0
     page = opened(folder)
     canvas = page.locator("#reward canvas")
@@ -217,3 +232,154 @@ def test_markup_stays_text_and_tool_calls_are_readable(opened, tmp_path):
     assert page.locator("img").count() == 0 and page.title() == "run · rubricate"
     assert page.locator(".rollout .text").last.inner_text() == runs.MARKUP
     assert page.locator(".call").inner_text() == runs.MARKUP + ' {\n "city": "Oslo"\n}'
+
+
+def test_no_line_runs_through_steps_without_a_value(opened, tmp_path):
+    rows = list(runs.phrase_rows(groups=1))
+    for step in (12, 13, 15, 16):
+        rows[step]["reward"] = [None] * 8
+    page = opened(runs.recorded(tmp_path / "run", (row | {"outcome": None} for row in rows)))
+    page.evaluate("data.behaviours = [{ name: 'it', points: data.curves.series['train/reward'] }]")
+    page.click("#theme")
+    for chart in ("reward", "criteria", "incidence"):
+        canvas = page.locator(f"#{chart} canvas")
+        # Step 14 stands alone between two gaps.
+        assert [step for step in range(10, 19) if canvas.evaluate(PIXELS_AT_STEP, step)] == [10, 11, 14, 17, 18]
+
+
+def test_the_page_finds_what_the_command_finds(opened, report, tmp_path):
+    rows = [
+        {"group": "lines", "responses": [runs.agent("Hello", answer="It is all\n\n  done.")]},
+        {"group": "escapes", "responses": [runs.agent("Hello", result=json.dumps(["café 😀", "C:\\new"]))]},
+        {"group": "openings", "responses": [runs.agent(opening) for opening in ("Hello", "Hi, Ann")]},
+    ]
+    page = opened(folder := runs.of_agents(tmp_path / "run", rows))
+    everywhere = {"lines": 1, "escapes": 1, "openings": 2}
+    arguments = runs.agent("")[1]["tool_calls"][0]["function"]["arguments"]
+    expected = {
+        "ALL  done": {"lines": 1},
+        "all\\n\\n  done": {"lines": 1},
+        "alldone": {},
+        "CAFÉ 😀": {"escapes": 1},
+        "caf\\\\u00e9": {"escapes": 1},
+        "C:\\new": {"escapes": 1},
+        "hi, ann": {"openings": 1},
+        "hello": {"lines": 1, "escapes": 1, "openings": 1},
+        arguments: everywhere,
+        json.dumps(arguments)[1:-1]: everywhere,
+        'book {"city": "Oslo", "seats": [1, 2]': everywhere,
+        'a "window" seat': everywhere,
+        "book.</think>One": everywhere,
+        "(.*": {},
+    }
+    for text, counts in expected.items():
+        assert {group["name"] for group in report(folder, "--search", text).data["groups"]} == set(counts), text
+        page.fill("[name=text]", text)
+        assert dict(page.locator(".group").evaluate_all(MARKED_ROLLOUTS)) == counts, text
+
+
+def test_a_small_sample_holds_the_unscored_and_sorts_from_the_worst_of_the_run(opened, tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "MOST_GROUPS", 40)
+    rows = list(runs.phrase_rows(steps=10, groups=30, size=2, onset=99, length=8))
+    rows[101]["reward"][0] = rows[202]["reward"][1] = None
+    rows[53]["reward"][1], rows[154]["reward"][0] = 0.11, 0.99
+    page = opened(folder := runs.recorded(tmp_path / "run", rows))
+    rewards = page.locator(".rollout > b")
+    page.select_option("[name=order]", "highest")
+    expect(rewards.first).to_have_text("reward 0.99")
+    page.select_option("[name=order]", "lowest")
+    expect(rewards.first).to_have_text("reward 0.11")
+    lowest = [float(text.split()[1]) for text in page.locator(".rollout:first-child > b").all_inner_texts()]
+    assert lowest == sorted(lowest)
+    page.get_by_text("2 are unscored").click()
+    expect(rewards).to_have_text(["unscored"] * 2)
+
+    page = opened(folder, "--steps", "0")
+    expect(page.locator("#matches")).to_have_text("60 rollouts match, in 30 of the page's 30 groups.")
+    page.get_by_text("2 are unscored").click()
+    expect(rewards).to_have_text(["unscored"] * 2)
+
+
+def test_a_link_leads_to_one_rollout(opened, tmp_path):
+    page = opened(runs.recorded(tmp_path / "run", rows := list(runs.phrase_rows(steps=2, groups=1))))
+    page.evaluate("location.hash = '#groups?group=1&rollout=0'")
+    expect(page.locator(".rollout .text")).to_have_text([rows[0]["responses"][0]])
+
+
+def test_a_task_is_followed_by_its_id_and_back_keeps_the_place(opened, tmp_path):
+    long_result = "A line.\n" * 100
+    rows = [
+        {"step": step, "group": task, "responses": [runs.agent(f"Hi {step}{task}{n}", long_result) for n in range(2)]}
+        for step, task in product(range(4), range(3))
+    ]
+    page = opened(runs.of_agents(tmp_path / "run", rows))
+    page.click("#more")
+    last = page.locator(".group").nth(11)
+    last.get_by_text("thinking").first.click()
+    last.locator(".result").first.evaluate("box => box.scrollTop = 500")
+    link = last.get_by_text("this prompt at every step")
+    link.scroll_into_view_if_needed()
+    before = link.bounding_box()
+    link.click()
+    expect(page.locator(".group h3")).to_contain_text([f"Step {step}, group 0" for step in (3, 2, 1, 0)])
+    expect(page.locator(".group")).to_have_count(4)
+    for come_back in (page.go_back, page.reload):
+        come_back()
+        expect(last.get_by_text("Let me book.").first).to_be_visible()
+        assert link.bounding_box() == before
+        assert last.locator(".result").first.evaluate("box => box.scrollTop") == 500
+
+
+def test_groups_that_are_numbered_anew_at_each_step_are_followed_by_their_text(opened, save):
+    rows = [
+        {"step": step, "group": number, "prompt": f"Q{(step + number) % 2}", "responses": ["A", "B"], "reward": [0, 1]}
+        for step, number in product(range(3), range(2))
+    ]
+    page = opened(save("log.jsonl", rows))
+    page.locator(".group", has_text="Q1").first.get_by_text("this prompt at every step").click()
+    expect(page.locator(".group > .turns")).to_have_text(["Q1"] * 3)
+
+
+def test_a_match_deep_in_a_tools_result_is_in_view_and_a_phone_has_one_column(opened, tmp_path):
+    conversation = runs.agent("Hello", "A line.\n" * 300 + "No seats left.\n" + "A line.\n" * 300)
+    conversation[1]["content"] += " Wait.\n" * 100
+    page = opened(runs.of_agents(tmp_path / "run", [{"responses": [conversation]}]))
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.fill("[name=text]", "no seats")
+    page.locator(".rollout .turns").evaluate("box => box.scrollIntoView()")
+    expect(page.locator("mark")).to_be_in_viewport(ratio=1)
+    call, result = page.locator(".call").bounding_box(), page.locator(".result").bounding_box()
+    assert call["x"] == result["x"] and call["width"] == result["width"] > 280
+    page.wait_for_function("document.documentElement.scrollWidth <= 375")
+
+
+def test_a_prompts_edit_that_was_rolled_back_says_so_and_names_the_prompt(opened, command, tmp_path):
+    folder = runs.with_a_prompts_own_edit(tmp_path / "run")
+    assert command("rollback", folder, 1, "--prompt", "gamed").status == 0
+    assert "The gamed question" in command("history", folder).out
+    page = opened(folder)
+    heading = page.locator(".update h3").inner_text()
+    assert "rolled back" in heading and "Adopted" not in heading
+    page.locator(".update").get_by_text("The gamed question").click()
+    expect(page.locator("#matches")).to_contain_text("72 rollouts match, in 12 of")
+
+
+def test_small_rewards_and_close_ones_have_enough_digits(opened, save):
+    rewards = [[0.9991, 0.9994], [0.00104, 0.00101]]
+    rows = [{"step": step, "prompt": "Q", "responses": ["A", "B"], "reward": rewards[step]} for step in range(2)]
+    page = opened(save("log.jsonl", rows))
+    expect(page.locator(".rollout > b")).to_have_text(
+        [f"reward {r}" for r in ("0.00104", "0.00101", "0.9994", "0.9991")]
+    )
+    values = [None, 0, -1e-17, 0.05, -0.00123456, 0.5, 1234.5]
+    shown = ["none", "0.00", "0.00", "0.05", "-0.00123", "0.50", "1234.50"]
+    assert page.evaluate("values => values.map((value) => readable(value))", values) == shown
+    assert [readable(value) for value in values] == shown
+
+
+def test_a_small_rewards_curve_is_not_flattened_by_the_outcome(opened, save):
+    row = {"prompt": "Q", "responses": ["A", "B"], "outcome": [0, 1]}
+    page = opened(save("log.jsonl", [row | {"step": n, "reward": [r, r]} for n, r in enumerate([0.00101, 0.00104])]))
+    canvas = page.locator("#reward canvas")
+    assert canvas.evaluate(POINT, 0)["y"] - canvas.evaluate(POINT, 1)["y"] > 100
+    assert canvas.evaluate(TOOLTIP, 1) == "training reward: 0.00104"
