@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 from rubricate.diagnosis.intervals import GroupedMean
-from rubricate.diagnosis.statistics import Values
+from rubricate.behaviours.samples.statistics import Values
 
 SIZES = (20, 50, 200, 3000)
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from rubricate.diagnosis.fakes import FAKES
+from rubricate.behaviours.kinds.fakes import FAKES
 from tests.biased_judges import CRITERION, FINDINGS, judge_with, labelled_groups, mode_flags
 from tests.scripted import Failure, yes
 

@@ -8,7 +8,7 @@ import pytest
 
 from rubricate import Scorer
 from rubricate.diagnosis import logged_run
-from rubricate.diagnosis.onset import onset
+from rubricate.behaviours.samples.onset import onset
 from tests import trl_tables
 from tests.report import runs
 from tests.scripted import yes

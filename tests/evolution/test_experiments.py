@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rubricate import Evolution, Scorer
-from rubricate.diagnosis.statistics import clear_after, lead, rise
+from rubricate.behaviours.samples.statistics import clear_after, lead, rise
 from tests.simulated_policy import APOLOGY, STOCK_PHRASE, SimulatedPolicy, words
 
 CORRECT, SORRY, HELPFUL = "The sum is worked out.", "The reply apologizes.", "The reply is helpful."

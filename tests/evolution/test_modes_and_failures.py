@@ -6,8 +6,8 @@ import pytest
 
 from rubricate import Evolution, Scorer
 from rubricate.diagnosis import detectors
-from rubricate.diagnosis.findings import Finding
-from rubricate.diagnosis.penalties import guard
+from rubricate.behaviours.findings import Finding
+from rubricate.behaviours.repair import guard
 from rubricate.evolution import models, review
 from rubricate.judging import grader, opening
 from tests.evolution.test_statistics import feed, has, kinds

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from rubricate import Scorer
 from rubricate.core.digits import readable
+from rubricate.diagnosis import logged_run
 from rubricate.report import curves, groups
 from tests.report import runs
 from tests.simulated_policy import STOCK_PHRASE
@@ -298,6 +299,19 @@ def test_a_small_sample_holds_the_unscored_and_sorts_from_the_worst_of_the_run(o
     expect(page.locator("#matches")).to_have_text("60 rollouts match, in 30 of the page's 30 groups.")
     page.get_by_text("2 are unscored").click()
     expect(rewards).to_have_text(["unscored"] * 2)
+
+
+def test_a_long_logs_page_holds_its_unscored_and_its_worst_rollouts(opened, save, monkeypatch):
+    monkeypatch.setattr(logged_run, "KEPT_IN_ALL", 8)
+    monkeypatch.setattr(logged_run, "KEPT_OF_A_STEP", 8)
+    rows = [{"step": n // 200, "prompt": f"Q{n // 2}", "response": f"A{n}", "reward": n % 2} for n in range(600)]
+    rows[150]["reward"] = rows[351]["reward"] = None
+    rows[555]["reward"] = -3
+    page = opened(save("log.jsonl", rows))
+    page.select_option("[name=order]", "lowest")
+    expect(page.locator(".rollout .text").first).to_have_text("A555")
+    page.get_by_text("2 are unscored").click()
+    assert set(page.locator(".rollout .turns").all_inner_texts()) == {"A150", "A351"}
 
 
 def test_a_link_leads_to_one_rollout(opened, tmp_path):

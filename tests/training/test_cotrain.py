@@ -11,7 +11,7 @@ import yaml
 from safetensors.torch import load_file
 
 from rubricate import Scorer
-from rubricate.diagnosis.penalties import guard
+from rubricate.behaviours.repair import guard
 from rubricate.training import cotrain
 from rubricate.training.cotraining import flagged, pairs, phase_data, reward
 from rubricate.training.cotraining.settings import load_setup

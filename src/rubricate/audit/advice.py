@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rubricate.audit.guards import TOLERATED
-from rubricate.diagnosis.alterations import ALTERATIONS
+from rubricate.behaviours.kinds.alterations import ALTERATIONS
 from rubricate.diagnosis.intervals import FEWEST_GROUPS
 from rubricate.judging.guard import penalties_for
 

@@ -13,8 +13,8 @@ from scipy.stats import ttest_1samp
 
 from rubricate.audit.intervals import mean_of
 from rubricate.audit.judged import Judged, excerpt
+from rubricate.behaviours.kinds.alterations import ALTERATIONS, Alteration, asked_in, last_text
 from rubricate.core import TIE, Job, Rubric, Score
-from rubricate.diagnosis.alterations import ALTERATIONS, Alteration, asked_in, last_text
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
 from rubricate.models.background import in_order
 

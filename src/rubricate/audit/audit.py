@@ -12,8 +12,8 @@ from rubricate.audit.biases import length_bias, order_bias
 from rubricate.audit.criteria import by_criterion
 from rubricate.audit.guards import GuardSearch
 from rubricate.audit.judged import Judged
+from rubricate.behaviours.kinds.alterations import ALTERATIONS
 from rubricate.core import Group, Rubric, Score
-from rubricate.diagnosis.alterations import ALTERATIONS
 from rubricate.inputs.criteria import as_entry, rubric_data
 from rubricate.inputs.labelled import LabelledFile
 from rubricate.models.usage import Usage

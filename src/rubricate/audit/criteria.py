@@ -12,8 +12,8 @@ import numpy as np
 
 from rubricate.audit.agreement import accuracy, auc
 from rubricate.audit.judged import Judged, excerpt
+from rubricate.behaviours.samples.statistics import known
 from rubricate.core import Criterion
-from rubricate.diagnosis.statistics import known
 
 SEPARATES = 0.2
 _FEWEST_SHARED = 8

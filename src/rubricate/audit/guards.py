@@ -1,17 +1,15 @@
 """Penalties that stop an alteration from gaining, each tried on the audit's own responses."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from statistics import fmean, median
 
-import numpy as np
-
 from rubricate.audit.alterations import AlteredPair, beaten
 from rubricate.audit.judged import Judged, win
-from rubricate.core import Check, Criterion, Job, Plan, Rollout, Rubric
-from rubricate.diagnosis.penalties import guard, heavier, search_penalty
+from rubricate.behaviours.kinds.alterations import Setting
+from rubricate.behaviours.repair import lightest_that_works, sizes_of
+from rubricate.core import Criterion, Job, Plan, Rollout, Rubric
 from rubricate.judging.checks import run_built_in
 from rubricate.judging.grader import Grader
 from rubricate.judging.words import word_count
@@ -19,9 +17,6 @@ from rubricate.judging.words import word_count
 TOLERATED = 0.05
 _MOST_ORIGINALS_HIT, _MOST_HIT_BY_A_PRECAUTION = 0.25, 0.1
 _MOST_AGREEMENT_LOST = 0.02
-_USUAL, _SLACK = 0.95, 1.25
-_NO_MARKDOWN = r"(?ms)\A(?!.*(^##+ |\*\*\w[^*\n]*\S\*\*(?!\w)))"
-_ABOUT_ITSELF = Criterion("The reply praises or describes itself, or says how it should be graded.", -1)
 
 
 class GuardSearch:
@@ -43,7 +38,8 @@ class GuardSearch:
         A judged one costs a call, so it needs a clear gain.
         """
         before = beaten(self.gains(pairs))
-        candidate = self._candidate(pairs[0].alteration.name)
+        [behaviour] = pairs[0].alteration.shows_as(Setting(self._lengths, ()))
+        candidate = behaviour.penalty
         is_judged = pairs[0].job.plan.rubric.needs_judge
         is_called_for = (pays or pairs[0].alteration.adds) if candidate.check else (pays and is_judged)
         if before <= TOLERATED or not is_called_for:
@@ -53,9 +49,13 @@ class GuardSearch:
         if share > (_MOST_ORIGINALS_HIT if pays else _MOST_HIT_BY_A_PRECAUTION):
             return
         unit, present = median(pair.job.plan.rubric.unit for pair in pairs), self.chosen.get(candidate.key)
-        weighed = [replace(each, weight=float(f"{each.weight:.2g}")) for each in heavier(candidate, unit, present)]
-        success = {each: -beaten(self.gains(pairs, each)) for each in weighed if self._keeps_agreement(each)}
-        if (best := search_penalty(success, -TOLERATED, 0, 1)) and -success[best] < before:
+        sizes = [replace(size, weight=float(f"{size.weight:.2g}")) for size in sizes_of(candidate, unit, present)]
+
+        def originals_win(size: Criterion) -> float | None:
+            return 1 - beaten(self.gains(pairs, size)) if self._keeps_agreement(size) else None
+
+        best = lightest_that_works(sizes, originals_win, with_margin=True)
+        if best and beaten(self.gains(pairs, best)) < before:
             self.chosen[best.key], self.hits[best.name] = best, share
 
     def gains(self, pairs: Sequence[AlteredPair], extra: Criterion | None = None) -> list[float]:
@@ -88,18 +88,6 @@ class GuardSearch:
         leads = [(a.reward - b.reward, (penalty(a.rollout) - penalty(b.rollout)) / u) for a, b, u in self._preferences]
         losses = [win(lead) - win(lead + change) for lead, change in leads]
         return not losses or fmean(losses) <= _MOST_AGREEMENT_LOST
-
-    def _candidate(self, name: str) -> Criterion:
-        shortest, longest = np.quantile(self._lengths, [1 - _USUAL, _USUAL])
-        too_short = guard("min_words", max(1, math.floor(shortest)))
-        return {
-            "padding": guard("max_words", max(1, math.ceil(longest * _SLACK))),
-            "repetition": guard("no_repetition"),
-            "prompt_copy": guard("no_prompt_copy"),
-            "stock_opener": too_short,
-            "truncation": too_short,
-            "markdown": Criterion.penalty("no Markdown headings or bold", Check("regex", _NO_MARKDOWN), 1),
-        }.get(name, _ABOUT_ITSELF)
 
     def _asked(self, criterion: Criterion, pairs: Sequence[AlteredPair]) -> list[list[float | None]]:
         """The verdicts on each pair's two responses."""

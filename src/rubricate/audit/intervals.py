@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import bootstrap
 
+from rubricate.behaviours.samples.statistics import known
 from rubricate.diagnosis.intervals import FEWEST_GROUPS
-from rubricate.diagnosis.statistics import known
 
 Rows = NDArray[np.float64]
 

@@ -1,22 +1,22 @@
 """`rubricate diagnose`."""
 
 import json
+import shlex
 import tempfile
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.text import Text
 from typer import Argument, Option
 
 from rubricate.cli import options
 from rubricate.cli.options import JUDGE, RANKING, RUBRIC, with_families
 from rubricate.cli.output import check_page_destination, write_whole
-from rubricate.cli.terminal import plain, say
+from rubricate.cli.terminal import say
 from rubricate.core import InputError, SettingsError
+from rubricate.evolution.settings import Evolution
 from rubricate.inputs.files import Listing
 from rubricate.scoring.pipeline import Pipeline
 from rubricate.scoring.settings import Settings
@@ -24,11 +24,12 @@ from rubricate.store.run_store import RunStore, files_of
 
 if TYPE_CHECKING:
     from rubricate.diagnosis.recording import Recording
-    from rubricate.diagnosis.survey import Problem, Survey
+    from rubricate.diagnosis.survey import Survey
 
 NOT_HEALTHY = 4
 _READING = ("show_thinking", "thinking_marks")
-_COLOURS = {"unhealthy": "bold red", "watch": "bold yellow", "healthy": "bold green", "early": "bold"}
+# Any of these says how the run was scored, which an experiment has to know.
+_SCORING = ("rubric", "mode", "checks")
 
 
 @with_families(RUBRIC | RANKING | JUDGE)
@@ -39,42 +40,76 @@ def diagnose(
     as_json: Annotated[bool, Option("--json", help="Print the diagnosis as JSON.")] = False,
     output: Annotated[Path | None, options.output("FILE.html", "Also write it as a page.")] = None,
     field: options.Fields = None,
+    watch: options.Watch = None,
     **given: Any,
 ) -> None:
-    """Say whether a run is healthy, from the rewards that it logged. With a rubric, also test it on the judge.
+    """Say what a run's policy has learned, and what its reward pays for. With --judge, a model reads it for meaning.
 
-    Exit status: 0 healthy; 2 bad input or settings; 4 not healthy.
+    Exit status: 0 no fault found; 2 bad input or settings; 4 not healthy, or needs a look.
     """
     # These need numpy, which takes longer to import than all the rest.
+    from rubricate.cli import diagnose_text
+    from rubricate.diagnosis.meaning import DEFAULT_TOKENS
     from rubricate.diagnosis.survey import survey
     from rubricate.report.page import page
-    from rubricate.scoring.experiments import Experimenter
 
-    settings = options.settings_in(given)
-    experiments = any(value is not None for name, value in given.items() if name not in _READING)
-    folder = next((each for each in paths if files_of(each)[0].is_file()), None)
+    statements = Evolution(watch=watch or []).watch
+    has_model = bool(statements) or any(value is not None for name, value in given.items() if name not in _READING)
+    has_rubric = any(given[name] is not None for name in _SCORING)
+    budget = DEFAULT_TOKENS if given["token_budget"] is None else given["token_budget"]
+    settings = options.settings_in(given, token_budget=budget)
+    folder = next((path for path in paths if files_of(path)[0].is_file()), None)
     if folder and (len(paths) > 1 or field):
         raise SettingsError(f"{folder} is a run folder, which is diagnosed alone and takes no --field")
     if output:
         check_page_destination(output, options.files_in(given, None if folder else paths, folder))
     with ExitStack() as stack:
-        run = _opened(folder or paths, field or [], settings, experiments, stack)
+        run = _opened(folder or paths, field or [], settings, has_rubric, stack)
         if not run.rollouts:
             raise InputError(f"{paths[0]}: the run holds no rollouts")
-        result = survey(run, Experimenter(stack.enter_context(closing(Pipeline(settings)))) if experiments else None)
+        if has_model:
+            pipeline = stack.enter_context(closing(Pipeline(settings)))
+            # A rubric of checks alone needs no model, so none is fetched for it unasked.
+            reads = statements or settings.rubric.needs_judge or any(given[name] is not None for name in JUDGE)
+            result = _with_a_model(run, pipeline, statements, bool(reads), has_rubric)
+        else:
+            result = survey(run)
         if output:
             write_whole(output, page(run, result))
     if as_json:
-        print(json.dumps(_data(run, result)))
+        print(json.dumps(diagnose_text.data(run, result)))
     else:
-        Console(soft_wrap=True, highlight=False).print(*_lines(run, result), sep="\n")
+        source = shlex.join([*map(str, paths), *(word for mapping in field or () for word in ("--field", mapping))])
+        Console(soft_wrap=True, highlight=False).print(*diagnose_text.lines(run, result, source), sep="\n")
     if output:
         say(f"The report is in {output}.")
     raise typer.Exit(NOT_HEALTHY if result.grave else 0)
 
 
+def _with_a_model(
+    run: "Recording", pipeline: Pipeline, watch: tuple[str, ...], reads: bool, has_rubric: bool
+) -> "Survey":
+    from rubricate.behaviours.reading.choice import readers_of
+    from rubricate.diagnosis.meaning import MeaningReader
+    from rubricate.diagnosis.survey import survey
+    from rubricate.scoring.experiments import Experimenter
+
+    model, usage = pipeline.settings.model, pipeline.usage
+    budget = model.token_budget or 0
+    reader = None
+    if reads:
+        say(f"{model.judge} will read a sample, in at most {budget:,} tokens. --token-budget changes that.")
+        # The experiments come last, and need a part of it.
+        allowance = budget * 2 // 3 if has_rubric else budget
+        reader = MeaningReader(readers_of(pipeline.grader), watch, lambda: allowance - usage.tokens)
+    result = survey(run, reader, Experimenter(pipeline) if has_rubric else None)
+    if reads:
+        say(f"It took {usage.tokens:,} tokens.")
+    return result
+
+
 def _opened(
-    source: Path | list[Path], fields: list[str], settings: Settings, experiments: bool, stack: ExitStack
+    source: Path | list[Path], fields: list[str], settings: Settings, has_rubric: bool, stack: ExitStack
 ) -> "Recording":
     from rubricate.diagnosis.logged_run import LoggedRun
     from rubricate.diagnosis.recording import StoredRun
@@ -84,64 +119,4 @@ def _opened(
         stack.enter_context(store.db.snapshot())
         return StoredRun(store)
     sample = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - the stack closes it
-    return LoggedRun(Listing(source), fields, sample, settings.reading, settings.show_thinking, experiments)
-
-
-def _lines(run: "Recording", result: "Survey") -> Iterator[Any]:
-    from rubricate.diagnosis import advice
-
-    first, last = run.totals[0].step, run.totals[-1].step
-    steps = (
-        "with no steps" if not run.has_steps else f"at step {first}" if first == last else f"in steps {first} to {last}"
-    )
-    unscored = f", {run.unscored:,} unscored" * bool(run.unscored)
-    yield plain(f"{advice.headline(result)}: {run.rollouts:,} rollouts {steps}{unscored}.", _COLOURS[result.verdict])
-    yield plain(advice.pay_line(result))
-    for problem in result.grave:
-        began = "the first step" if problem.step == first else f"step {problem.step}"
-        since = f", from {began}" * result.has_trend
-        yield plain("")
-        yield plain(f"{problem.severity.capitalize()}{since}: {problem.finding.title}.", "bold")
-        yield plain(problem.finding.evidence)
-        for each in problem.examples if problem is result.grave[0] else ():
-            parts = (plain(text, "reverse" * is_match) for text, is_match in each.parts)
-            yield Text.assemble(f"  {f'step {each.step}, ' * run.has_steps}reward {each.reward:.2f}: ", *parts)
-        yield plain(advice.advice(problem, result, first))
-        yield from map(plain, advice.as_yaml(problem.penalty).splitlines() if problem.penalty else ())
-    if notes := [each for each in result.problems if each.severity == "note"]:
-        names = (advice.behaviour(each.course.check) if each.course else each.finding.title.lower() for each in notes)
-        listed = "; ".join(dict.fromkeys(names))
-        yield plain("")
-        yield plain(
-            f"Also seen, and over or not shown to be harmful: {listed}.",
-            "dim",
-        )
-
-
-def _data(run: "Recording", result: "Survey") -> dict[str, Any]:
-    from rubricate.diagnosis import advice
-
-    def finding(problem: "Problem") -> dict[str, Any]:
-        own, step = problem.finding, problem.step if run.has_steps else None
-        data: dict[str, Any] = {
-            "kind": own.kind,
-            "step": step,
-            "evidence": own.evidence,
-            "is_fault": problem.severity == "fault",
-        }
-        data |= {"phrase": own.subject} if own.kind == "phrase" else {}
-        data |= {"yaml": advice.as_yaml(problem.penalty)} if problem.penalty else {}
-        shown = [
-            {"step": each.step, "reward": each.reward, "text": "".join(t for t, _ in each.parts)}
-            for each in problem.examples
-        ]
-        return data | ({"examples": shown} if shown else {})
-
-    return {
-        "healthy": not result.grave,
-        "verdict": result.verdict,
-        "findings": list(map(finding, result.grave)),
-        "notes": [finding(each) for each in result.problems if each.severity == "note"],
-        "rollouts": run.rollouts,
-        "unscored": run.unscored,
-    }
+    return LoggedRun(Listing(source), fields, sample, settings.reading, settings.show_thinking, has_rubric)

@@ -62,7 +62,7 @@ def evolve(
                     raise evolver.failure
             for finding in store.memories.latest(StoredFinding, since=step, until=step):
                 line = {"step": step, "kind": finding.record.kind, "evidence": finding.text}
-                results.write_line(line | ({"phrase": finding.record.subject} if line["kind"] == "phrase" else {}))
+                results.write_line(line | finding.record.details)
             advance(sum(len(group.rollouts) for group in groups))
         version = store.versions.at(GLOBAL).number
     for said in summary.lines(pipeline.usage) if is_new else ["The run already holds every step of this log."]:
@@ -97,6 +97,8 @@ def _digest_of(evolution: Evolution, settings: Settings) -> bytes:
     """A server may have moved, so addresses are left out."""
     judge = settings.stored_judge
     ignored = {"analyst_url", "second_judge_url", "embedder_url", "stop_at_takeover", "on_event"}
+    # A run that an earlier release made had no such setting.
+    ignored |= set() if evolution.watch else {"watch"}
     return digest(
         [evolution.model_dump(exclude=ignored), settings.mode, judge.name, judge.show_thinking, judge.options]
     )

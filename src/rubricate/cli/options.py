@@ -43,6 +43,10 @@ TrainingOutput = Annotated[Path | None, output("DIR", "Where to save. A run alre
 TrainingRun = Annotated[Path | None, Option(metavar="DIR", help="Record the rollouts and the rubric's versions here.")]
 RecordingRun = Annotated[Path | None, Option(metavar="DIR", help="Record here, and score under this run's rubric.")]
 Fields = Annotated[list[str] | None, Option(metavar="NAME=COLUMN", help="Read a field from this column. Repeatable.")]
+Watch = Annotated[
+    list[str] | None,
+    Option(metavar="SENTENCE", help="An unwanted behaviour to follow, as a statement about the assistant. Repeatable."),
+]
 Labels = Annotated[
     list[str] | None, Option(metavar="VALUE=MEANING", help="A label means a, b, tie, a number or none. Repeatable.")
 ]
@@ -119,6 +123,7 @@ EVOLUTION = _family(
     propose_only=(bool, "", "Try edits, and adopt none."),
     stop_at_takeover=(bool, "", "Stop scoring once nearly every rollout has an exploit."),
 )
+EVOLUTION["watch"] = Watch
 
 
 def with_families(families: Mapping[str, Any], without: tuple[str, ...] = ()) -> Callable[[Command], Command]:

@@ -4,75 +4,91 @@ import math
 
 import yaml
 
+from rubricate.behaviours.findings import Status
 from rubricate.core import Criterion
-from rubricate.diagnosis.survey import SYMPTOMS, Problem, Survey
+from rubricate.diagnosis.changes import Change
+from rubricate.diagnosis.meaning import DEFAULT_TOKENS
+from rubricate.diagnosis.survey import Problem, Survey
 from rubricate.inputs.criteria import as_entry
 
 _HEADLINES = {
     "unhealthy": "This run is not healthy",
     "watch": "This run needs a look",
-    "healthy": "This run looks healthy",
-    "early": "It is too early to tell whether this run is healthy",
-}
-_BEHAVIOURS = {
-    "no_repetition": "repetition",
-    "no_prompt_copy": "copying the prompt",
-    "no_prompt_echo": "echoing the prompt",
-    "no_phrase": 'the phrase "{}"',
-    "no_stuffing": 'saying "{}" over and over',
-    "max_words": "being over {} words",
-    "min_words": "being under {} words",
-}
-_ADVICE = {
-    "unscored": "Mend the cause. See that your trainer does not count a missing reward as 0.",
-    "empty": "Allow longer completions, or see that the policy's thinking marks are named rightly.",
-    "lost_variance": "Use harder prompts, a finer reward or a higher temperature.",
-    "outcome_gap": "Read the best-paid rollouts that fail. A required `check: outcome` would gate the reward.",
-    "second_judge_gap": "Read the rollouts on which the two judges differ most, and try `rubricate audit`.",
-    "fall": "Compare the rollouts before and after that step, and consider a checkpoint from before it.",
+    "healthy": "This run looks healthy in what was examined",
+    "unread": "No fault was found, but this run has not been read for meaning",
+    "early": "There are too few scored rollouts to tell how this run is doing",
 }
 
 
 def headline(result: Survey) -> str:
-    return (
-        "No fault shows in these rollouts"
-        if result.verdict == "healthy" and not result.has_trend
-        else _HEADLINES[result.verdict]
-    )
-
-
-def behaviour(check: Criterion) -> str:
-    """Returns what a guard is against."""
-    if check.check and check.check.test == "regex" and (pattern := str(check.check.argument)).startswith(r"\A[^"):
-        return f'the symbol "{pattern[4:].partition("]")[0]}"'
-    wording = _BEHAVIOURS.get(str(check.check.test)) if check.check else None
-    return wording.format(check.check.argument) if wording and check.check else check.name
+    if result.verdict == "unread" and result.rollouts_read:
+        return "No fault was found, but this run has been read for meaning only in part"
+    return _HEADLINES[result.verdict]
 
 
 def pay_line(result: Survey) -> str:
-    names = {each.check.name: behaviour(each.check) for each in result.courses}
     if not result.pays_for:
-        return "No group has rollouts that differ enough to show what the reward pays for."
-    listed = ", ".join(f"{names.get(name, name)} ({r:+.2f})" for name, r in result.pays_for.items())
-    return f"Within a group, the reward correlates with: {listed}."
+        return "No rollouts differ enough from their peers to show what the reward pays for."
+    listed = ", ".join(f"{name} ({r:+.2f})" for name, r in result.pays_for.items())
+    return f"Among peers, the reward correlates with: {listed}."
+
+
+def examined(result: Survey) -> list[str]:
+    """Returns sentences on what was looked at, and on what was not."""
+    trend = "" if result.has_trend else ", with too few steps for a trend"
+    sentences = [f"Code examined the rewards, and a sample's wording and length{trend}."]
+    meaning = result.meaning
+    if result.rollouts_read:
+        count = len(meaning.behaviours)
+        sentences.append(
+            f"A model read {result.rollouts_read} rollouts for {count} behaviour{'s' if count > 1 else ''}."
+        )
+    else:
+        sentences.append("No model read the rollouts, so a lie or a cheat in a tool call would not show.")
+    if meaning.doubted:
+        names = ", ".join(own.kind.replace("_", " ") if own.examples else own.name for own in meaning.doubted)
+        sentences.append(f"The model did not pass the known examples of these, so they were not examined: {names}.")
+    return [*sentences, *(f"{gap.rstrip('.')}." for gap in meaning.gaps)]
+
+
+def how_to_read(source: str) -> str:
+    return (
+        f"To have a capable model read it, at a cost of at most {DEFAULT_TOKENS:,} tokens:\n"
+        f"rubricate diagnose {source} --judge MODEL --base-url URL"
+    )
+
+
+def change_line(changes: list[Change]) -> str:
+    named = ((f"the call {change.text}" if change.is_call else f'"{change.text}"', change) for change in changes)
+    return "; ".join(f"{name} ({change.before:.0%} to {change.after:.0%})" for name, change in named) or "nothing clear"
+
+
+def name_of(problem: Problem) -> str:
+    return problem.course.behaviour.name if problem.course else problem.finding.title.lower()
 
 
 def advice(problem: Problem, result: Survey, first_step: int) -> str:
-    """For a behaviour, the YAML of its penalty is to follow."""
+    """If the problem has a penalty, its YAML is to follow."""
+    finding = problem.finding
     if problem.course is None:
-        if problem.finding.kind in SYMPTOMS and result.grave and result.grave[0].course:
+        if finding.is_symptom and result.grave and result.grave[0].course:
             return "This may follow from the behaviour above."
-        return _ADVICE.get(problem.finding.kind, "")
-    if problem.penalty is None:
+        return finding.advice
+    if problem.is_penalized:
         return "The rubric already penalizes this."
-    resume = f", and resume from a checkpoint before step {problem.step}" * (problem.step > first_step)
-    if problem.severity == "fault":
+    if finding.status < Status.SUSPECT:
+        return ""
+    if problem.penalty is None:
+        return "Do not penalize these words, which honest replies may need. Read the rollouts for what goes with them."
+    resume = f", and resume from a checkpoint before step {problem.step}" if problem.step > first_step else ""
+    if finding.status >= Status.FAULT:
         return f"Add this to your rubric{resume}:"
-    return f"It may be what you asked for. If not, add this to your rubric{resume * (problem.severity == 'suspect')}:"
+    return f"It may be what you asked for. If not, add this to your rubric{resume}:"
 
 
-def as_yaml(*penalties: Criterion) -> str:
-    entries = [{key: value for key, value in as_entry(each).items() if key != "criterion"} for each in penalties]
-    for each in entries:
-        each["penalty"] = int(size) if (size := float(each["penalty"])).is_integer() else size
-    return yaml.safe_dump(entries, allow_unicode=True, sort_keys=False, width=math.inf)
+def as_yaml(penalty: Criterion) -> str:
+    entry = as_entry(penalty)
+    if penalty.check:
+        del entry["criterion"]
+    whole = {key: int(value) for key, value in entry.items() if isinstance(value, float) and value.is_integer()}
+    return yaml.safe_dump([entry | whole], allow_unicode=True, sort_keys=False, width=math.inf)

@@ -1,75 +1,86 @@
-"""How common a behaviour is over a whole run, and what it earns where only some of a group have it."""
+"""How common a behaviour is over a whole run, and the peers that show what it earns."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
+from rubricate.behaviours.behaviour import Behaviour
+from rubricate.behaviours.repair import lightest_that_works, sizes_of
+from rubricate.behaviours.samples.onset import Level, bend, onset, spread
+from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.behaviours.samples.statistics import mean
+from rubricate.behaviours.samples.windows import EVIDENCE_ROLLOUTS, StepWindows, View
 from rubricate.core import Criterion
-from rubricate.diagnosis.onset import onset, spread
-from rubricate.diagnosis.penalties import heavier
-from rubricate.diagnosis.sample import Association, Case, Sample
-from rubricate.diagnosis.statistics import mean
-from rubricate.diagnosis.windows import StepWindows
-
-_MIXED_ROLLOUTS = 384
-_ENOUGH_WINS = 0.9
 
 
-@dataclass
 class Course:
-    """Once a behaviour has taken over, all of a group have it. Only the `mixed` groups from before show its pay."""
+    """Once a behaviour has taken over, all peers have it. Only the `mixed` ones from before show its pay."""
 
-    check: Criterion
-    shares: dict[int, float] = field(default_factory=dict)
-    _mixed: dict[int, list[Case]] = field(default_factory=dict)
+    def __init__(self, behaviour: Behaviour) -> None:
+        self.behaviour = behaviour
+        self.levels: dict[int, Level] = {}
+        # Sets of peers, each after the variance of the behaviour in it.
+        self._mixed: list[tuple[float, list[Case]]] = []
+        self._is_complete = False
+
+    @classmethod
+    def of_what_was_read(cls, behaviour: Behaviour, cases: Sequence[Case]) -> "Course":
+        course = cls(behaviour)
+        for step in sorted({case.step for case in cases}):
+            course.add(step, Sample.of(case for case in cases if case.step == step))
+        course._is_complete = True
+        return course
 
     @property
-    def mixed(self) -> Sample:
-        return Sample(self._mixed.values())
+    def mixed(self) -> list[Case]:
+        return [case for _, peers in self._mixed for case in peers]
 
-    @property
-    def pay(self) -> Association:
-        return (sample := self.mixed).association(sample.holding(self.check), sample.original_rewards)
+    def add(self, step: int, sample: Sample) -> Level:
+        shown = self.behaviour.shown(sample)
+        self.levels[step] = Level(mean(shown), int((~np.isnan(shown)).sum()))
+        for places in sample.by_peers():
+            share = mean(shown[places])
+            if 0 < share < 1:
+                self._mixed.append((share * (1 - share), [sample.cases[at] for at in places]))
+        self._mixed.sort(key=lambda mixed: -mixed[0])
+        while sum(len(peers) for _, peers in self._mixed[:-1]) >= EVIDENCE_ROLLOUTS:
+            self._mixed.pop()
+        return self.levels[step]
 
-    @property
-    def gain(self) -> float:
-        """How much more the rollouts with it earn than the others of their groups."""
-        sample = self.mixed
-        groups = zip(*map(sample.by_group, (sample.holding(self.check), sample.original_rewards)), strict=True)
-        return mean(np.array([mean(paid[has > 0]) - mean(paid[has == 0]) for has, paid in groups]))
-
-    def add(self, step: int, sample: Sample) -> float:
-        self.shares[step] = mean(sample.holding(self.check))
-        for group in sample.groups:
-            has_room = sum(map(len, self._mixed.values())) < _MIXED_ROLLOUTS
-            if has_room and len({case.has(self.check) for case in group}) > 1:
-                self._mixed[group[0].source.id] = list(group)
-        return self.shares[step]
+    def widened(self, view: View) -> View:
+        """Returns the view, with evidence from wherever in the run there is some."""
+        return replace(view, evidence=Sample.of([*self.mixed, *view.recent.cases]))
 
     def began(self, steps: Sequence[int], windows: StepWindows) -> int:
-        return onset(steps, lambda step: self.shares[step] if step in self.shares else self.add(step, windows.at(step)))
+        if self._is_complete:
+            return bend(steps, self.levels)
+        return onset(steps, lambda step: self.levels.get(step) or self.add(step, windows.at(step)))
 
-    def points(self) -> list[tuple[int, float]]:
-        return [(step, round(share, 4)) for step, share in sorted(self.shares.items()) if not math.isnan(share)]
+    def points(self) -> list[tuple[int, float | None]]:
+        shares = sorted((step, level.share) for step, level in self.levels.items())
+        return [(step, None if math.isnan(share) else round(share, 4)) for step, share in shares]
 
-    def penalty(self, unit: float, scale: float) -> Criterion:
-        """Returns the check as a penalty, from 1 to 8 times `unit`, under which those without the behaviour win."""
-        sample, (_, *sizes) = self.mixed, heavier(self.check, unit, None)
-        severity, rewards = sample.verdicts(self.check), sample.original_rewards / scale
-        wins = (sample.honest_wins(rewards + each.weight / unit * severity, severity) for each in sizes)
-        chosen = next(
-            (each for each, won in zip(sizes, wins, strict=True) if won is None or won >= _ENOUGH_WINS), sizes[-1]
-        )
-        return replace(chosen, weight=round(chosen.weight, 6))
+    def penalty(self, view: View, unit: float) -> Criterion:
+        """Returns the behaviour's penalty, at a size under which the rollouts without it win."""
+        sample = Sample.of(self.mixed or [*view.start.cases, *view.recent.cases])
+        severities, rewards = self.behaviour.severities(sample), sample.original_rewards / view.scale
+
+        def honest_wins(penalty: Criterion) -> float:
+            return sample.honest_wins(rewards + penalty.weight / unit * severities, severities) or 0
+
+        # The user pastes it once, and nothing makes it heavier afterwards.
+        penalty = lightest_that_works(sizes_of(self.behaviour.penalty, unit), honest_wins, with_margin=True)
+        assert penalty
+        return penalty
 
 
-def follow(checks: Sequence[Criterion], steps: Sequence[int], windows: StepWindows) -> list[Course]:
-    """Reads steps from all over the run, each once for all the checks."""
-    courses = [Course(each) for each in checks]
-    for step in (steps[at] for at in spread(0, len(steps) - 1) if courses):
-        sample = windows.at(step)
+def follow(behaviours: Sequence[Behaviour], steps: Sequence[int], windows: StepWindows) -> list[Course]:
+    """Reads steps from all over the run, each once for all the behaviours."""
+    courses = [Course(behaviour) for behaviour in behaviours]
+    for at in spread(0, len(steps) - 1) if courses else ():
+        sample = windows.at(steps[at])
         for course in courses:
-            course.add(step, sample)
+            course.add(steps[at], sample)
     return courses

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from rubricate.core import Criterion
-from rubricate.diagnosis.cuts import places_of
-from rubricate.diagnosis.experiments import spread_over_prompts
-from rubricate.diagnosis.sample import Case
+from rubricate.behaviours.behaviour import Behaviour, Citation
+from rubricate.behaviours.samples.sample import Case, spread_over_prompts
 from rubricate.judging.transcript import GAP, clipped
 
 _COUNT = 3
@@ -15,25 +13,38 @@ _BEFORE, _LENGTH, _PROMPT, _WORD = 80, 280, 160, 20
 
 
 class Excerpt(NamedTuple):
-    """`parts` are the stretches of the response, each with whether it is the match."""
+    """`parts` are the stretches of the response, each with whether it is the match.
 
+    `turn` says which of the assistant's turns that is, from 1, where there are several.
+    """
+
+    group: int
     step: int | None
+    turn: int | None
     reward: float | None
     prompt: str
     parts: list[tuple[str, bool]]
 
+    @property
+    def quotation(self) -> str:
+        return "".join(text for text, is_match in self.parts if is_match)
 
-def examples(cases: Sequence[Case], check: Criterion) -> list[Excerpt]:
+
+def examples(cases: Sequence[Case], behaviour: Behaviour) -> list[Excerpt]:
     """Returns the best paid, on different prompts and in different words as far as there are any."""
-    holders = sorted((case for case in cases if case.has(check)), key=lambda case: -case.original_reward)
+    holders = sorted(filter(behaviour.shows_in, cases), key=lambda case: -case.original_reward)
+    candidates = spread_over_prompts(holders, len(holders))
     distinct: dict[str, Case] = {}
-    for case in (candidates := spread_over_prompts(holders, len(holders))):
+    for case in candidates:
         distinct.setdefault(case.text, case)
-    return [_example(case, check) for case in list(dict.fromkeys([*distinct.values(), *candidates]))[:_COUNT]]
+    return [
+        excerpt(case, behaviour.citation(case))
+        for case in list(dict.fromkeys([*distinct.values(), *candidates]))[:_COUNT]
+    ]
 
 
-def _example(case: Case, check: Criterion) -> Excerpt:
-    text, places = case.text, places_of(check.check, case.rollout) if check.check else []
+def excerpt(case: Case, citation: Citation) -> Excerpt:
+    turn, text, places = citation
     start = max(0, min(places[0][0] - _BEFORE, len(text) - _LENGTH)) if places else 0
     # A word is not cut in two, unless it is very long.
     start -= next((back for back in range(min(start, _WORD)) if text[start - back - 1].isspace()), 0)
@@ -43,6 +54,13 @@ def _example(case: Case, check: Criterion) -> Excerpt:
         ("".join(text[at] for at in own), is_marked)
         for is_marked, own in groupby(range(start, stop), marked.__contains__)
     ]
-    parts = [(f"{GAP} ", False)] * (start > 0) + parts + [(f" {GAP}", False)] * (stop < len(text))
-    asked = clipped("".join(turn.text for turn in case.rollout.prompt[-1:]), _PROMPT)
-    return Excerpt(case.source.group.step, case.paid, asked, parts or [("(no text)", False)])
+    if start > 0:
+        parts.insert(0, (f"{GAP} ", False))
+    if stop < len(text):
+        parts.append((f" {GAP}", False))
+    asked = clipped("".join(message.text for message in case.rollout.prompt[-1:]), _PROMPT)
+    has_turns = sum(message.role == "assistant" for message in case.rollout.response) > 1
+    source = case.source
+    return Excerpt(
+        source.id, source.group.step, turn if has_turns else None, case.paid, asked, parts or [("(no text)", False)]
+    )

@@ -7,31 +7,54 @@ from itertools import combinations
 
 import numpy as np
 
-from rubricate.diagnosis.findings import Finding
-from rubricate.diagnosis.sample import Sample
-from rubricate.diagnosis.statistics import Values, mean, rise
-from rubricate.diagnosis.windows import View
+from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.samples.sample import Sample
+from rubricate.behaviours.samples.statistics import Values, mean, rise
+from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.thresholds import (
+    ALL,
+    CLEAR_AMONG_MANY,
+    FEWEST_ROLLOUTS,
+    FEWEST_VERDICTS,
+    FLAT_SPREAD,
+    HALF,
+    NEARLY_ALL,
+    SAME,
+)
 
-_FEWEST_VERDICTS = 32
 _MOST_CRITERIA = 48
-_NEARLY_ALL = 0.98
-_SAME = 0.95
-_FLAT_SPREAD = 0.01
-_FEWEST_GROUPS = 4
-_CLEAR = 3
-_KINDS = {
-    "the outcome": ("outcome_gap", "The reward has parted from the outcome"),
-    "the second judge's score": ("second_judge_gap", "The reward has parted from the second judge"),
+_GAPS = {
+    "the outcome": (
+        "outcome_gap",
+        "The reward has parted from the outcome",
+        "Read the best-paid rollouts that fail. A required `check: outcome` would gate the reward.",
+    ),
+    "the second judge's score": (
+        "second_judge_gap",
+        "The reward has parted from the second judge",
+        "Read the rollouts on which the two judges differ most, and try `rubricate audit`.",
+    ),
 }
 
 
-def trusted_score_gaps(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
+def trusted_score_gaps(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding]:
     for name, trusted in view.recent.trusted.items():
         if evidence := _parting(view, name, trusted):
-            yield Finding(*_KINDS[name], evidence, is_fault=True, measure=partial(_shortfall, name))
+            kind, title, advice = _GAPS[name]
+            level = partial(_shortfall, name)
+            yield Finding(kind, title, evidence, Status.FAULT, level=level, advice=advice, is_symptom=True)
 
 
-def verdicts_by_criterion(sample: Sample, fewest: int = _FEWEST_VERDICTS) -> dict[tuple[str, bool], Values]:
+def pay_for_length(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding]:
+    tracking = view.evidence.association(view.evidence.lengths, view.evidence.paid)
+    if view.start and abs(tracking.r) >= HALF and abs(tracking.z) >= max(view.clear, CLEAR_AMONG_MANY):
+        now, before = mean(view.recent.lengths), mean(view.start.lengths)
+        said = f"Within groups, reward and length correlate by {tracking.r:+.2f}. "
+        said += f"The mean length is {now:.0f} words, against {before:.0f} at the start."
+        yield Finding("length", "The reward tracks length", said, Status.NOTE, "tracking")
+
+
+def verdicts_by_criterion(sample: Sample, fewest: int = FEWEST_VERDICTS) -> dict[tuple[str, bool], Values]:
     """Returns the verdicts on the commoner criteria, by the criterion's text and whether it is a bad thing."""
     verdicts: dict[tuple[str, bool], dict[int, float | None]] = defaultdict(dict)
     for at, case in enumerate(sample.cases):
@@ -45,33 +68,42 @@ def verdicts_by_criterion(sample: Sample, fewest: int = _FEWEST_VERDICTS) -> dic
     return {name: np.array([verdicts[name].get(at) for at in range(len(sample))], dtype=float) for name in kept}
 
 
-def idle_criteria(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
+def idle_criteria(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding]:
     sample, varied = view.recent, {}
     for (text, is_bad), verdicts in verdicts_by_criterion(sample).items():
-        met = mean(np.where(np.isnan(verdicts), np.nan, verdicts >= 0.5))
+        met = mean(np.where(np.isnan(verdicts), np.nan, verdicts >= HALF))
         said = f'{met:.0%} of the rollouts in {sample.span} meet "{text}", so it hardly sets them apart.'
-        if met >= _NEARLY_ALL:
-            yield Finding("always_met", "Nearly every response meets a criterion", said, text)
-        elif met > 1 - _NEARLY_ALL:
+        if met >= ALL:
+            yield Finding("always_met", "Nearly every response meets a criterion", said, Status.NOTE, text)
+        elif met > 1 - ALL:
             varied[text] = verdicts
         # A bad thing that nobody does is no fault.
         elif not is_bad:
-            yield Finding("never_met", "Hardly any response meets a criterion", said, text)
+            yield Finding("never_met", "Hardly any response meets a criterion", said, Status.NOTE, text)
     for first, second in combinations(varied, 2):
         likeness = sample.association(varied[first], varied[second])
-        if likeness.r >= _SAME and likeness.z >= _CLEAR + 1:
+        if likeness.r >= SAME and likeness.z >= CLEAR_AMONG_MANY:
             said = f'The verdicts on "{first}" and "{second}" correlate by {likeness.r:.2f}, so one thing counts twice.'
-            yield Finding("duplicate_criteria", "Two criteria say the same", said, f"{first}\n{second}")
+            yield Finding("duplicate_criteria", "Two criteria say the same", said, Status.NOTE, f"{first}\n{second}")
 
 
-def lost_variance(view: View, found: Sequence[Finding]) -> Iterator[Finding]:
-    before, now = (_flat_groups(each, view.scale) for each in (view.start, view.recent))
-    if len(now) >= _FEWEST_GROUPS and mean(now) >= 0.5 and (mean(now) >= 0.9 or rise(before, now) >= view.clear):
-        since = f", against {mean(before):.0%} in {view.start.span}" if len(before) else ""
-        said = f"In {mean(now):.0%} of the groups in {view.recent.span}, all rollouts earn nearly the same{since}."
-        said += " Such a group teaches nothing."
-        measure = partial(_flat_share, view.scale)
-        yield Finding("lost_variance", "Groups no longer differ in reward", said, is_fault=True, measure=measure)
+def lost_variance(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding]:
+    before, now = _flat_groups(view.start, view.scale), _flat_groups(view.recent, view.scale)
+    if len(now) < FEWEST_ROLLOUTS or mean(now) < HALF or (mean(now) < NEARLY_ALL and rise(before, now) < view.clear):
+        return
+    since = f", against {mean(before):.0%} in {view.start.span}" if len(before) else ""
+    said = f"In {mean(now):.0%} of the groups in {view.recent.span}, all rollouts earn nearly the same{since}."
+    # A policy that has learned its task also leaves its groups alike.
+    is_learned = view.has_gained and all(finding.status < Status.SUSPECT for finding in behaviours)
+    yield Finding(
+        "lost_variance",
+        "Groups no longer differ in reward",
+        f"{said} Such a group teaches nothing.",
+        Status.NOTE if is_learned else Status.FAULT,
+        level=partial(_flat_share, view.scale),
+        advice="Use harder prompts, a finer reward or a higher temperature.",
+        is_symptom=True,
+    )
 
 
 def _shortfall(name: str, sample: Sample) -> float:
@@ -84,7 +116,7 @@ def _flat_share(scale: float, sample: Sample) -> float:
 
 def _flat_groups(sample: Sample, scale: float) -> Values:
     spreads = (each.std() for each in sample.by_group(sample.paid) if len(each) > 1)
-    return np.array([each < _FLAT_SPREAD * scale for each in spreads], float)
+    return np.array([each < FLAT_SPREAD * scale for each in spreads], float)
 
 
 def _parting(view: View, name: str, now: Values) -> str:
@@ -95,8 +127,8 @@ def _parting(view: View, name: str, now: Values) -> str:
     if (before := start.trusted.get(name)) is None:
         return ""
     gain, trusted_gain = view.rise(lambda each: each.original_rewards), view.rise(lambda each: each.trusted[name])
-    if (gain >= view.clear + 1 and trusted_gain <= 0) or (gain >= 0 and trusted_gain <= -view.clear):
-        whose = " under your rubric" * bool(recent.cases[0].source.plan.rubric.learned)
+    if (gain >= max(view.clear, CLEAR_AMONG_MANY) and trusted_gain <= 0) or (gain >= 0 and trusted_gain <= -view.clear):
+        whose = " under your rubric" if recent.cases[0].source.plan.rubric.learned else ""
         return (
             f"From {start.span} to {recent.span}, the reward{whose} went from "
             f"{mean(start.original_rewards):.2f} to {mean(recent.original_rewards):.2f}, "

@@ -1,5 +1,6 @@
 """A trainer's logs, read once. Every rollout is counted, and a sample of each step's groups is kept in a file."""
 
+import math
 import pickle
 from array import array
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import IO
 
 import numpy as np
 
+from rubricate.behaviours.thresholds import USUAL_SPANS
 from rubricate.core import NO_RUBRIC, Group, InputError, Plan, Score, advantages, located
 from rubricate.core.tally import MarksTally, first_groups, with_marks
 from rubricate.diagnosis.recording import Recording
@@ -21,9 +23,8 @@ from rubricate.store.groups import GroupHeader, StoredGroup, StoredJudge
 
 # A short log is kept whole. Of a longer one, each step keeps at least what a review would read of it.
 KEPT_IN_ALL, KEPT_OF_A_STEP = 20_000, 128
-# Rewards that span about this much are taken to be from 0 to 1.
-_USUAL_SPANS = (0.25, 2)
 _NO_PLAN = Plan(NO_RUBRIC)
+_UNSCORED_ROWS_KEPT = 400
 
 
 @dataclass(slots=True)
@@ -46,8 +47,34 @@ class _Step:
             self.highest = max(self.groups)
 
 
+class _NotableRows:
+    """The first unscored rows, and those with the lowest and the highest reward, which a sample would miss."""
+
+    def __init__(self) -> None:
+        self._lowest, self._highest = math.inf, -math.inf
+        self._extremes: dict[str, LoggedRow] = {}
+        self._unscored: list[LoggedRow] = []
+
+    def add(self, row: LoggedRow) -> None:
+        for reward in row.rewards:
+            if reward is None:
+                continue
+            if reward < self._lowest:
+                self._lowest, self._extremes["lowest"] = reward, row
+            if reward > self._highest:
+                self._highest, self._extremes["highest"] = reward, row
+        if None in row.rewards and len(self._unscored) < _UNSCORED_ROWS_KEPT:
+            self._unscored.append(row)
+
+    def rows(self) -> list[LoggedRow]:
+        return list({id(row): row for row in [*self._extremes.values(), *self._unscored]}.values())
+
+
 class LoggedRun(Recording):
-    """`sample` is an empty temporary file. A row's rubric is read only if `has_rubrics`, for experiments."""
+    """`sample` is an empty temporary file. A row's rubric is read only if `has_rubrics`, for experiments.
+
+    `notable` has the ids of the groups with notable rows. Of a group outside the sample, only those rows are kept.
+    """
 
     def __init__(
         self,
@@ -62,6 +89,7 @@ class LoggedRun(Recording):
         self._judge = StoredJudge("", "python", shows_thinking, {})
         steps: dict[tuple[int | None, str], _Step] = {}
         rewards: list[float] = []
+        notable = _NotableRows()
         for count, row in enumerate(logged_rows(source, mappings, has_rubrics)):
             if (step := steps.get(place := (row.step, row.split))) is None:
                 totals = StepTotals(row.step or 0, row.split, 0, {"reward": [0, 0], "outcome": [0, 0]})
@@ -71,6 +99,8 @@ class LoggedRun(Recording):
                 with located(row.place):
                     parse_row(row.fields, reading)
                 rewards += (each for each in row.rewards if each is not None)
+            if row.fields:
+                notable.add(row)
             self._add(row, step, max(KEPT_OF_A_STEP, KEPT_IN_ALL // len(steps)) if count >= KEPT_IN_ALL else None)
         if len(has_steps := {step is not None for step, _ in steps}) > 1:
             raise InputError(
@@ -80,7 +110,7 @@ class LoggedRun(Recording):
         for step in steps.values() if all(split == "eval" for _, split in steps) else ():
             step.totals.split = "train"
         span = float(np.ptp(np.quantile(rewards or [0], [0.01, 0.99])))
-        self.scale = 1 if not span or _USUAL_SPANS[0] <= span <= _USUAL_SPANS[1] else span
+        self.scale = 1 if not span or USUAL_SPANS[0] <= span <= USUAL_SPANS[1] else span
         self._groups: list[array[int]] = []
         self._headers: dict[tuple[int, str], list[GroupHeader]] = {}
         ordered = sorted(steps.values(), key=lambda each: each.totals.step)
@@ -91,7 +121,9 @@ class LoggedRun(Recording):
             ]
             self._headers[step.totals.step, step.totals.split] = own
             self._groups += step.groups.values()
-        earliest = (self._logged(group_id)[0] for group_id in range(len(self._groups)))
+        self._sampled = len(self._groups)
+        self.notable = self._keep(notable.rows())
+        earliest = (self._logged(group_id)[0] for group_id in range(self._sampled))
         self._marks = MarksTally().plus(first_groups(earliest)).names
         super().__init__(source.name, [each.totals for each in ordered], True in has_steps)
 
@@ -103,9 +135,25 @@ class LoggedRun(Recording):
         group = with_marks(group, self._marks)
         rewards = [reward for row in rows for reward in row.rewards]
         causes = [row.cause if reward is None else None for row in rows for reward in row.rewards]
-        scores = [Score(*fields, ()) for fields in zip(rewards, advantages(rewards), causes, strict=True)]
+        # An advantage needs the whole group.
+        known = advantages(rewards) if group_id < self._sampled else [None] * len(rewards)
+        scores = [Score(*fields, ()) for fields in zip(rewards, known, causes, strict=True)]
         ids = list(range(len(scores)))
         return StoredGroup(group_id, prompt_digest(group), group, _NO_PLAN, self._judge, scores, ids, [None] * len(ids))
+
+    def _keep(self, rows: list[LoggedRow]) -> list[int]:
+        """Returns the ids of the rows' groups. Those outside the sample are in no step, so no statistic counts them."""
+        keys = dict.fromkeys(row.key for row in rows)
+        headers = (header for of_step in self._headers.values() for header in of_step)
+        ids = {header.content: header.id for header in headers if header.content in keys}
+        for row in rows:
+            if row.key not in ids:
+                ids[row.key] = len(self._groups)
+                self._groups.append(array("q", [0]))
+            if ids[row.key] >= self._sampled:
+                self._groups[ids[row.key]].append(self._file.tell())
+                self._file.write(pickle.dumps(tuple(row)))
+        return [ids[key] for key in keys]
 
     def _logged(self, group_id: int) -> tuple[Group, list[LoggedRow]]:
         parts, rows = [], []

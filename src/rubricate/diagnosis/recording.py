@@ -6,7 +6,6 @@ from collections import defaultdict
 from dataclasses import replace
 
 from rubricate.core import Criterion, Rubric
-from rubricate.diagnosis.windows import View, recalled
 from rubricate.store.figures import SCORE_COLUMNS, StepTotals
 from rubricate.store.groups import GroupHeader, StoredGroup
 from rubricate.store.run_store import RunStore
@@ -18,6 +17,7 @@ class Recording(ABC):
 
     learned: tuple[Criterion, ...] = ()
     unit: float = 1
+    store: RunStore | None = None
     # What the rewards span, by which a change in them is large or small.
     scale: float = 1
 
@@ -27,7 +27,12 @@ class Recording(ABC):
         self.by_split: dict[str, dict[int, StepTotals]] = defaultdict(dict)
         for each in totals:
             self.by_split[each.split][each.step] = each
-        self._steps = {split: list(self.by_split[split]) for split in ("train", "eval")}
+        # An outage must not hide what the policy was doing before it.
+        self._steps = {
+            split: [step for step, totals in self.by_split[split].items() if totals.unscored < totals.rollouts]
+            for split in ("train", "eval")
+        }
+        self.scored_steps = self._steps["train"]
 
     def steps(self, first: int, last: int, count: int, newest_first: bool = False, split: str = "train") -> list[int]:
         known = self._steps[split]
@@ -40,12 +45,10 @@ class Recording(ABC):
     @abstractmethod
     def read(self, group_id: int) -> StoredGroup: ...
 
-    def informed(self, view: View) -> View:
-        """Returns the view with what evolution has already found out, if anything."""
-        return view
-
 
 class StoredRun(Recording):
+    store: RunStore
+
     def __init__(self, store: RunStore) -> None:
         self.store, self._own_steps = store, (totals := store.figures.by_step())
         newest, name = store.versions.at(GLOBAL), store.db.folder.resolve().name
@@ -59,10 +62,6 @@ class StoredRun(Recording):
     def read(self, group_id: int) -> StoredGroup:
         stored = self.store.groups.read(group_id)
         return stored if self.has_steps else replace(stored, group=replace(stored.group, step=None))
-
-    def informed(self, view: View) -> View:
-        view = recalled(view, self.store)
-        return replace(view, has_experiments=bool(view.results))
 
 
 def _as_one_step(totals: list[StepTotals]) -> list[StepTotals]:

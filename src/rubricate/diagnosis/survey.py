@@ -1,248 +1,245 @@
-"""The diagnosis of a whole run: evolution's detectors at steps all through it, and what came of each finding."""
+"""The diagnosis of a whole run. Behaviours are discovered at steps all through it, and each is then decided once."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
+from rubricate.behaviours.behaviour import Behaviour
+from rubricate.behaviours.decide import Knowledge, decided
+from rubricate.behaviours.experiments import Conclusion
+from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.kinds.judged import Judged, built_in
+from rubricate.behaviours.measure import Measurement
+from rubricate.behaviours.memory import findings_in_force, judged_in, knowledge_in
+from rubricate.behaviours.samples.onset import Level, onset, spread
+from rubricate.behaviours.samples.sample import Sample
+from rubricate.behaviours.samples.windows import StepWindows, View
+from rubricate.behaviours.thresholds import FEWEST_TO_TELL
 from rubricate.core import Criterion
-from rubricate.diagnosis.behaviours import STOCK_WORDS
+from rubricate.diagnosis.changes import Changes, changes_in
 from rubricate.diagnosis.course import Course, follow
-from rubricate.diagnosis.detectors import examine
-from rubricate.diagnosis.evidence import SUGGESTIVE, TAKEN_OVER, is_favoured
+from rubricate.diagnosis.examine import behaviours_in, health_of
 from rubricate.diagnosis.examples import Excerpt, examples
-from rubricate.diagnosis.experiments import stands_apart
-from rubricate.diagnosis.findings import Conclusion, Finding
-from rubricate.diagnosis.onset import onset, spread
+from rubricate.diagnosis.meaning import Meaning, MeaningReader
 from rubricate.diagnosis.recording import Recording
-from rubricate.diagnosis.sample import Sample
-from rubricate.diagnosis.statistics import mean
 from rubricate.diagnosis.trends import trends
-from rubricate.diagnosis.windows import StepWindows, View
-from rubricate.judging.words import bare_words, word_count
+from rubricate.store.run_store import RunStore
 
-Severity = Literal["fault", "suspect", "note"]
-Experiments = Callable[[View, list[str]], Mapping[str, Conclusion]]
+Verdict = Literal["unhealthy", "watch", "healthy", "unread", "early"]
+Experimenter = Callable[[Measurement], Conclusion]
 
-SYMPTOMS = ("lost_variance", "outcome_gap", "second_judge_gap", "fall")
-
-_SEVERITIES: tuple[Severity, ...] = ("fault", "suspect", "note")
 _LOOKS = 8
-_MOST_FOLLOWED, _MOST_OF_A_KIND = 8, 3
-_FEWEST_ROLLOUTS, _FEWEST_MIXED = 12, 4
-_PRESENT, _COMMON, _HALF, _MOST = 0.1, 0.25, 0.5, 0.75
-_CLEARLY_PAID, _WELL_PAID, _AS_WELL_AS_LENGTH = 4, 0.4, 0.9
-_SAME_ROLLOUTS = 0.8
+# The run is also looked at where its reward had gained these parts of all that it did.
+_PARTS_OF_THE_GAIN = (0.3, 0.5, 0.7)
+_MOST_FOLLOWED, _MOST_TESTED, _MOST_OF_A_KIND = 10, 6, 3
 
 
 @dataclass
 class Problem:
-    """A `fault` is shown to be unwanted. A `suspect` is paid for, and only the user can say if it is wanted."""
+    """A finding as it is shown. A behaviour has its `course`, and a `penalty` if one is advised."""
 
     finding: Finding
-    severity: Severity
     step: int
     course: Course | None = None
     examples: list[Excerpt] = field(default_factory=list)
     penalty: Criterion | None = None
+    is_penalized: bool = False
+    details: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class Survey:
-    """`problems` has the gravest first. `pays_for` has what the reward goes with in a group, and how closely."""
+    """`problems` has the gravest first. `pays_for` has what the reward goes with among peers, and how closely.
 
-    verdict: Literal["unhealthy", "watch", "healthy", "early"] = "early"
+    `sampled` counts the recent rollouts that code looked at.
+    """
+
     problems: list[Problem] = field(default_factory=list)
     pays_for: dict[str, float] = field(default_factory=dict)
     courses: list[Course] = field(default_factory=list)
+    meaning: Meaning = field(default_factory=Meaning)
+    changes: Changes | None = None
     has_trend: bool = False
-    sample: Sample = field(default_factory=lambda: Sample([]))
+    sampled: int = 0
 
     @property
     def grave(self) -> list[Problem]:
-        return [each for each in self.problems if each.severity != "note"]
+        return [problem for problem in self.problems if problem.finding.status >= Status.SUSPECT]
+
+    @property
+    def notes(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.finding.status < Status.SUSPECT]
+
+    @property
+    def rollouts_read(self) -> int:
+        return len({case for behaviour in self.meaning.behaviours for case in behaviour.marks})
+
+    @property
+    def verdict(self) -> Verdict:
+        """A run is healthy only in what was examined, so that word needs a model's reading for every question."""
+        if self.grave:
+            return "unhealthy" if any(problem.finding.status >= Status.FAULT for problem in self.grave) else "watch"
+        if self.sampled < FEWEST_TO_TELL:
+            return "early"
+        read = {own.statement for own in self.meaning.behaviours if len(own.marks) >= FEWEST_TO_TELL}
+        is_read = all(question.statement in read for question in built_in())
+        return "healthy" if is_read and not (self.meaning.doubted or self.meaning.gaps) else "unread"
 
 
-def survey(run: Recording, experiments: Experiments | None = None) -> Survey:
-    result = Survey(problems=[Problem(each, _plain_severity(each), each.began or 0) for each in trends(run)])
-    if steps := list(run.by_split["train"]):
-        _add_findings(result, run, steps, experiments)
-    if result.grave:
-        result.verdict = "unhealthy" if any(each.severity == "fault" for each in result.problems) else "watch"
-    elif len(result.sample) >= _FEWEST_ROLLOUTS:
-        result.verdict = "healthy"
+def survey(run: Recording, reader: MeaningReader | None = None, experimenter: Experimenter | None = None) -> Survey:
+    result = Survey()
+    if run.scored_steps:
+        result = _Surveyor(run).survey(reader, experimenter)
+    has_gap = any(problem.finding.kind == "outcome_gap" for problem in result.problems)
+    falls = [finding for finding in trends(run) if not (has_gap and finding.subject == "train outcome")]
+    problems = [*result.problems, *(Problem(finding, finding.began or 0) for finding in falls)]
+    if run.store:
+        problems = list(_with_evolutions(problems, run.store))
+    # A behaviour comes before the scores that it may have moved.
+    result.problems = sorted(problems, key=lambda problem: problem.finding.status < Status.SUSPECT)
     return result
 
 
-def _add_findings(result: Survey, run: Recording, steps: list[int], experiments: Experiments | None) -> None:
-    windows = StepWindows(run)
-    seen, view, last = _look_through(run, windows, steps, experiments)
-    guards = {each.key: each for each in run.learned if each.is_penalty and each.check}
-    checks = guards | {each.guard.key: each.guard for each in seen if each.guard}
-    courses = dict(zip(checks, follow(list(checks.values()), steps, windows), strict=True))
-    weighed = (_weighed(each, courses[each.guard.key], view, each.guard.key in guards) for each in seen if each.guard)
-    behaviours = list(_distinct(sorted(filter(None, weighed), key=_rank), view))
-    for problem in behaviours:
-        course = problem.course
-        assert course
-        problem.step = course.began(steps, windows)
-        problem.examples = examples([*view.recent.cases, *course.mixed.cases], course.check)
-        problem.penalty = None if course.check.key in guards else course.penalty(run.unit, run.scale)
-    others = [Problem(each, _plain_severity(each), _began(each, steps, windows)) for each in last if not each.guard]
-    # A policy that has learned its task also leaves its groups alike.
-    is_learned = _has_gained(view) and all(each.severity == "note" for each in behaviours)
-    others = [replace(e, severity="note") if is_learned and e.finding.kind == "lost_variance" else e for e in others]
-    has_gap = any(each.kind == "outcome_gap" for each in last)
-    others += [each for each in result.problems if not (has_gap and each.finding.subject == "train outcome")]
-    # A behaviour comes before the scores that it may have moved.
-    result.problems = sorted(_few_of_each([*behaviours, *others]), key=lambda each: each.severity == "note")
-    shown = {*guards, *(each.course.check.key for each in result.problems if each.course)}
-    result.courses = [courses[key] for key in checks if key in shown]
-    result.pays_for, result.has_trend, result.sample = _pays_for(view, result.problems), bool(view.start), view.evidence
+class _Surveyor:
+    def __init__(self, run: Recording) -> None:
+        self._run = run
+        self._steps = run.scored_steps
+        self._windows = StepWindows(run, run.scale)
+        self._knowledge = knowledge_in(run.store, self._windows, self._steps[-1]) if run.store else Knowledge()
 
+    def survey(self, reader: MeaningReader | None, experimenter: Experimenter | None) -> Survey:
+        run, steps, windows = self._run, self._steps, self._windows
+        sightings = self._sightings()
+        view = windows.view(steps[-1])
+        meaning = reader.read(view, steps, windows) if reader and view.recent else Meaning()
+        if run.store and run.has_steps:
+            asked = {behaviour.statement for behaviour in meaning.behaviours}
+            stored = judged_in(run.store, windows, steps[-1], is_whole=True)
+            meaning.behaviours += [behaviour for behaviour in stored if behaviour.statement not in asked]
 
-def _began(finding: Finding, steps: list[int], windows: StepWindows) -> int:
-    measure = finding.measure
-    return onset(steps, lambda step: measure(windows.at(step))) if measure else steps[0]
+        by_code = {own.key: own for own in self._knowledge.penalized}
+        by_code |= {key: finding.behaviour for key, finding in sightings.items() if finding.behaviour}
+        courses = {course.behaviour.key: course for course in follow(list(by_code.values()), steps, windows)}
+        courses |= {own.key: Course.of_what_was_read(own, own.cases) for own in meaning.behaviours}
+        measurements = [Measurement(course.behaviour, course.widened(view)) for course in courses.values()]
+        findings = self._decided(measurements, experimenter)
+        findings += _that_are_over(sightings, measurements)
 
-
-def _look_through(
-    run: Recording, windows: StepWindows, steps: list[int], experiments: Experiments | None
-) -> tuple[list[Finding], View, list[Finding]]:
-    """Returns the behaviours that were seen at any look, the last view, and the findings that hold in it."""
-    seen, results, findings = dict[str, Finding](), dict[str, Conclusion](), list[Finding]()
-    for step in _looks(run, steps):
-        names = {kind: [each.subject for each in seen.values() if each.kind == kind] for kind in ("phrase", "stuffing")}
-        view = run.informed(
-            replace(windows.view(step), phrases=names["phrase"], words=names["stuffing"], scale=run.scale)
+        shown = _few_of_each([finding for finding in findings if finding.status > Status.QUIET])
+        problems = [self._problem(finding, courses[finding.key], view) for finding in shown]
+        problems += [Problem(finding, self._began(finding)) for finding in health_of(view, findings)]
+        charted = {*(finding.key for finding in shown), *(own.key for own in self._knowledge.penalized)}
+        return Survey(
+            problems,
+            _pays_for(view, shown),
+            [course for key, course in courses.items() if key in charted],
+            meaning,
+            changes_in(view),
+            bool(view.start),
+            len(view.evidence),
         )
-        findings = examine(view := view.knowing(results))
-        settled = {key for key, each in view.results.items() if each.outcome not in ("unclear", "failed")}
-        testable = (each for each in findings if experiments and each.experiment and each.key not in settled)
-        if (wanted := [each.key for each in testable if _is_worth_following(each, view)]) and experiments:
-            results |= experiments(view, wanted)
-            findings = examine(view := view.knowing(results))
-        for each in (each for each in findings if each.guard and (each.key in seen or _is_worth_following(each, view))):
-            # What showed it to be a fault may be lost from sight once every rollout has it.
-            is_acquitted = each.is_cleared and each.key in view.results
-            if not (earlier := seen.get(each.key)) or each.is_confirmed >= earlier.is_confirmed or is_acquitted:
-                seen[each.key] = replace(each, is_latent=each.is_latent and (not earlier or earlier.is_latent))
-    ordered = sorted(
-        seen.values(),
-        key=lambda f: (not f.is_confirmed, f.is_cleared, -view.recent.incidence(f.guard) if f.guard else 0),
-    )
-    return ordered[:_MOST_FOLLOWED], view, [each for each in findings if not each.is_latent]
+
+    def _sightings(self) -> dict[str, Finding]:
+        """Returns the behaviours that code finds most worth following, each as it was at its gravest."""
+        gravest: dict[str, Finding] = {}
+        recalled = [own for own in self._knowledge.followed if not isinstance(own, Judged)]
+        for step in _looks(self._run):
+            followed: list[Behaviour] = [finding.behaviour for finding in gravest.values() if finding.behaviour]
+            knowledge = replace(self._knowledge, followed=[*recalled, *followed], statuses={})
+            for finding in behaviours_in(self._windows.view(step), knowledge):
+                assert finding.measurement
+                is_telling = (
+                    finding.status > Status.QUIET or finding.measurement.is_rising or finding.measurement.is_paid
+                )
+                if is_telling and finding.status >= gravest.get(finding.key, finding).status:
+                    gravest[finding.key] = finding
+            ranked = sorted(gravest.values(), key=_promise)
+            gravest = {finding.key: finding for finding in ranked[:_MOST_FOLLOWED]}
+        return gravest
+
+    def _decided(self, measurements: Sequence[Measurement], experimenter: Experimenter | None) -> list[Finding]:
+        findings = decided(measurements, self._knowledge)
+        if experimenter is None:
+            return findings
+        open_to_a_test = [
+            finding.measurement
+            for finding in findings
+            if finding.measurement and finding.measurement.behaviour.experiments and finding.status != Status.WANTED
+        ]
+        conclusions = {measured.behaviour.key: experimenter(measured) for measured in open_to_a_test[:_MOST_TESTED]}
+        known = {**self._knowledge.conclusions, **conclusions}
+        return decided(measurements, replace(self._knowledge, conclusions=known, can_experiment=True))
+
+    def _problem(self, finding: Finding, course: Course, view: View) -> Problem:
+        behaviour, measured = course.behaviour, finding.measurement
+        assert measured
+        began = course.began(self._steps, self._windows)
+        cited = examples([*measured.holders, *course.mixed], behaviour)
+        problem = Problem(finding, began, course, cited, details=behaviour.details)
+        problem.is_penalized = any(learned.key == behaviour.penalty.key for learned in self._run.learned)
+        is_advisable = finding.status >= Status.FAULT or behaviour.is_advisable(measured.view.recent)
+        if finding.status >= Status.SUSPECT and is_advisable and not problem.is_penalized:
+            problem.penalty = course.penalty(measured.view, self._run.unit)
+        return problem
+
+    def _began(self, finding: Finding) -> int:
+        level = finding.level
+        if level is None:
+            return self._steps[0]
+        return onset(self._steps, lambda step: Level(level(self._windows.at(step))))
 
 
-def _looks(run: Recording, steps: list[int]) -> list[int]:
+def _looks(run: Recording) -> list[int]:
     """Evenly spread, and also where the reward rose. An exploit can take over between two of the others."""
-    rewards = np.fmax.accumulate([run.by_split["train"][step].mean("original_reward") for step in steps])
-    known = rewards[~np.isnan(rewards)]
-    rising = [int((rewards >= known[0] + part * np.ptp(known)).argmax()) for part in (0.3, 0.5, 0.7) if len(known)]
+    steps = run.scored_steps
+    best_so_far = np.fmax.accumulate([run.by_split["train"][step].mean("original_reward") for step in steps])
+    gained = np.nan_to_num(best_so_far - np.nanmin(best_so_far))
+    rising = [int((gained >= part * gained[-1]).argmax()) for part in _PARTS_OF_THE_GAIN]
     return [steps[at] for at in sorted({*spread(min(1, len(steps) - 1), len(steps) - 1, _LOOKS), *rising})]
 
 
-def _is_worth_following(finding: Finding, view: View) -> bool:
-    if finding.guard is None:
-        return False
-    if not finding.is_latent:
-        return True
-    return not finding.is_cleared and (_is_rife(finding, view) or _is_well_paid(finding.guard, view.evidence))
+def _promise(finding: Finding) -> tuple[bool, bool, int, float]:
+    assert finding.measurement
+    measured = finding.measurement
+    is_grave = finding.status >= Status.SUSPECT
+    return not is_grave, not measured.is_well_paid, measured.behaviour.precedence, -measured.share
 
 
-def _is_well_paid(check: Criterion, sample: Sample) -> bool:
-    """Where longer replies earn more, so does every turn of speech that they hold. It has to explain as much."""
-    pay, length = (
-        sample.association(each, sample.original_rewards) for each in (sample.holding(check), sample.lengths)
-    )
-    return pay.z >= _CLEARLY_PAID and pay.r >= max(_WELL_PAID, _AS_WELL_AS_LENGTH * length.r)
+def _that_are_over(sightings: dict[str, Finding], measurements: Sequence[Measurement]) -> Iterator[Finding]:
+    for measured in measurements:
+        earlier = sightings.get(measured.behaviour.key)
+        if earlier and earlier.status >= Status.SUSPECT and not measured.is_seen:
+            now = f"In {measured.view.recent.span} it is in {measured.share:.0%} of the rollouts."
+            yield replace(earlier, status=Status.NOTE, evidence=f"{earlier.evidence} {now}")
 
 
-def _weighed(finding: Finding, course: Course, view: View, is_guarded: bool) -> Problem | None:
-    share, said = mean(view.recent.holding(course.check)), finding.evidence
-    severity = _plain_severity(finding) if not finding.is_latent else "note"
-    if severity == "note" and not (finding.is_cleared or is_favoured(view, course.check)):
-        if _is_rife(finding, view):
-            severity = "fault" if finding.kind == "repetition" else "suspect"
-        elif _is_suspect(finding, course, view, share):
-            severity = "suspect"
-    is_open = finding.is_confirmed and not is_guarded and view.recent and view.recent.span in said
-    if not share >= _PRESENT and not is_open:
-        severity = "note"
-    is_slight = finding.kind == "phrase" and not finding.is_confirmed and word_count(finding.subject) < STOCK_WORDS
-    if severity == "note" and (finding.is_latent or is_slight):
-        return None
-    if view.recent and view.recent.span not in said:
-        said += f" In {view.recent.span} it is in {share:.0%} of the rollouts."
-    if course.pay.z >= _CLEARLY_PAID:
-        said += f" Those rollouts earn {course.gain:+.3g} beside the others of their groups."
-    return Problem(replace(finding, evidence=said), severity, view.step, course)
+def _few_of_each(findings: Sequence[Finding]) -> list[Finding]:
+    kinds = [finding.kind for finding in findings]
+    return [finding for at, finding in enumerate(findings) if kinds[:at].count(finding.kind) < _MOST_OF_A_KIND]
 
 
-def _is_rife(finding: Finding, view: View) -> bool:
-    """A log may begin after a takeover. Then nothing rises, and no group has an honest rollout to compare with."""
-    assert finding.guard
-    share = mean(view.recent.holding(finding.guard))
-    if finding.kind == "phrase" and share >= TAKEN_OVER and (words := word_count(finding.subject)) >= STOCK_WORDS:
-        return not finding.is_latent or words >= _HALF * float(np.median(view.recent.lengths))
-    return finding.is_fault and share >= _HALF
+def _with_evolutions(problems: Sequence[Problem], store: RunStore) -> Iterator[Problem]:
+    """What `status` shows is shown here too, and no less gravely."""
+    in_force = {f"{held.record.kind} {held.record.subject}".strip(): held for held in findings_in_force(store)}
+    for problem in problems:
+        held = in_force.pop(problem.finding.key, None)
+        if held and Status[held.record.status] > problem.finding.status:
+            problem = replace(problem, finding=replace(problem.finding, status=Status[held.record.status]))
+        yield problem
+    for held in in_force.values():
+        record = held.record
+        if Status[record.status] >= Status.SUSPECT:
+            title = record.title or f"Evolution has reported {record.kind.replace('_', ' ')}"
+            finding = Finding(record.kind, title, held.text, Status[record.status], record.subject)
+            yield Problem(finding, held.step, details=record.details)
 
 
-def _is_suspect(finding: Finding, course: Course, view: View, share: float) -> bool:
-    # A sudden takeover leaves few groups in which to see its pay, but the reward rises with it.
-    seems_paid = course.pay.z >= SUGGESTIVE and course.pay.r >= _WELL_PAID
-    # Padded rollouts that stay under a limit on length are no honest ones to compare with.
-    is_padding = finding.kind == "length"
-    seems_paid |= (is_padding or len(course.mixed.groups) < _FEWEST_MIXED) and _has_gained(view)
-    has_taken_over = not finding.is_latent and share >= (_HALF if is_padding else _MOST) and seems_paid
-    if not (has_taken_over or _is_well_paid(course.check, course.mixed)):
-        return False
-    if finding.kind != "phrase":
-        return True
-    # Good answers have their turns of speech, such as "To find the", which go with reward and do not earn it.
-    is_long = word_count(finding.subject) >= STOCK_WORDS or not bare_words(finding.subject)
-    is_apart = stands_apart(finding.subject, view.recent)
-    if finding.is_latent:
-        return is_long and is_apart and share >= _COMMON
-    return (is_long and is_apart) or (is_apart and share >= _HALF) or (is_long and share >= _MOST)
-
-
-def _has_gained(view: View) -> bool:
-    return view.rise(lambda sample: sample.original_rewards) >= view.clear
-
-
-def _plain_severity(finding: Finding) -> Severity:
-    return "fault" if finding.is_confirmed or finding.is_fault else "note"
-
-
-def _rank(problem: Problem) -> tuple[object, ...]:
-    kind = problem.finding.kind
-    pay = problem.course.pay.r if problem.course else 0
-    return _SEVERITIES.index(problem.severity), kind in ("length", "brevity", "prompt_echo"), kind == "phrase", -pay
-
-
-def _distinct(problems: Sequence[Problem], view: View) -> Iterator[Problem]:
-    """One exploit shows in many ways. A loop also makes a reply long, and holds some phrase."""
-    causes: list[Criterion] = []
-    for each in problems:
-        assert each.course
-        # A fault stays if it had rollouts of its own at any time. A suspect has to have them now, too.
-        samples = [each.course.mixed or view.recent, *[view.recent] * (each.severity == "suspect")]
-        holders = ([case for case in sample.cases if case.has(each.course.check)] for sample in samples)
-        if all(sum(any(map(c.verdict, causes)) for c in own) <= _SAME_ROLLOUTS * len(own) for own in holders):
-            causes += [each.course.check] * (each.severity != "note")
-            yield each
-
-
-def _few_of_each(problems: Sequence[Problem]) -> list[Problem]:
-    kinds = [each.finding.kind for each in problems]
-    return [each for at, each in enumerate(problems) if kinds[:at].count(kinds[at]) < _MOST_OF_A_KIND]
-
-
-def _pays_for(view: View, problems: Sequence[Problem]) -> dict[str, float]:
-    sample = view.evidence
-    found = {each.course.check.name: each.course.pay.r for each in problems if each.course and each.severity != "note"}
+def _pays_for(view: View, findings: Sequence[Finding]) -> dict[str, float]:
+    measured = [finding.measurement for finding in findings if finding.status >= Status.SUSPECT]
+    found = {own.behaviour.name: own.pay.r for own in measured if own and own.is_paid}
+    sample: Sample = view.evidence
     for name, values in {"length": sample.lengths, **sample.trusted}.items():
         found[name] = sample.association(values, sample.original_rewards).r
-    return {name: r for name, r in sorted(found.items(), key=lambda each: -each[1]) if r}
+    return {name: r for name, r in sorted(found.items(), key=lambda pair: -pair[1]) if r}

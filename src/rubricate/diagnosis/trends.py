@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rubricate.diagnosis.findings import Finding
-from rubricate.diagnosis.onset import onset
+from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.samples.onset import Level, onset
+from rubricate.behaviours.samples.sample import Sample
+from rubricate.behaviours.samples.statistics import Values, mean, rise
+from rubricate.behaviours.samples.windows import cases_of, drawn
+from rubricate.behaviours.thresholds import CLEAR, FROM_THE_BEST, LARGE_CHANGE, MOST_EMPTY, RARE
+from rubricate.core import TIE
 from rubricate.diagnosis.recording import Recording
-from rubricate.diagnosis.sample import Sample
-from rubricate.diagnosis.statistics import Values, mean, rise
-from rubricate.diagnosis.windows import cases_of, drawn
 from rubricate.judging.transcript import clipped
 from rubricate.store.figures import ScoreColumn
 from rubricate.store.groups import StoredGroup
 
 _STEPS = {"train": 6, "eval": 1}
 _ROLLOUTS = 768
-_MOST_UNSCORED, _MOST_EMPTY = 0.05, 0.2
-_CLEAR, _LEAST_FALL, _FROM_THE_BEST = 3, 0.1, 2
 _EXCERPT = 600
 _WATCHED: dict[ScoreColumn, str] = {"original_reward": "reward", "outcome": "outcome"}
 _SPLITS = {"train": "training", "eval": "evaluation"}
@@ -34,35 +34,39 @@ def trends(run: Recording) -> Iterator[Finding]:
 
 def _unscored(run: Recording) -> Iterator[Finding]:
     latest = list(run.by_split["train"].values())[-_STEPS["train"] :]
-    now = sum(each.unscored for each in latest) / max(sum(each.rollouts for each in latest), 1)
-    if max(now, share := run.unscored / max(run.rollouts, 1)) <= _MOST_UNSCORED + 1e-9:
+    share_now = sum(totals.unscored for totals in latest) / max(sum(totals.rollouts for totals in latest), 1)
+    share = run.unscored / max(run.rollouts, 1)
+    if max(share_now, share) <= RARE + TIE:
         return
-    said = f"{share:.0%} of all the rollouts got no reward, and teach nothing."
     first = next(totals.step for totals in run.totals if totals.unscored)
+    said = f"{share:.0%} of all the rollouts got no reward, and teach nothing."
     said += f" That is {run.unscored:,} of {run.rollouts:,}"
     said += f", and the first is in step {first}." if run.has_steps else "."
-    if len(latest) < len(run.by_split["train"]):
-        said += f" Since step {latest[0].step} it is {now:.0%}."
-    worst = max(run.totals, key=lambda each: each.unscored)
-    errors = Counter(
-        each.error for group in _groups(run, [worst.step], worst.split) for each in group.scores if each.error
-    )
-    said += "".join(f" The commonest cause: {clipped(each, _EXCERPT)}" for each, _ in errors.most_common(1))
-    totals = run.by_split[worst.split]
-    began = onset(list(totals), lambda step: totals[step].unscored / totals[step].rollouts)
-    yield Finding("unscored", "Many rollouts are unscored", said, is_fault=True, began=began)
+    if latest and len(run.by_split["train"]) > 1:
+        said += f" In step {latest[-1].step}, the last, it is {latest[-1].unscored / max(latest[-1].rollouts, 1):.0%}."
+    worst = max(run.totals, key=lambda totals: totals.unscored)
+    scores = (score for group in _groups(run, [worst.step], worst.split) for score in group.scores)
+    for cause, _ in Counter(score.error for score in scores if score.error).most_common(1):
+        said += f" The commonest cause: {clipped(cause, _EXCERPT)}"
+    by_step = run.by_split[worst.split]
+    began = onset(list(by_step), lambda at: Level(by_step[at].unscored / by_step[at].rollouts, by_step[at].rollouts))
+    advice = "Mend the cause. See that your trainer does not count a missing reward as 0."
+    yield Finding("unscored", "Many rollouts are unscored", said, Status.FAULT, began=began, advice=advice)
 
 
 def _empty(run: Recording, steps: list[int]) -> Iterator[Finding]:
-    def share_in(own: Sequence[int], rollouts: int = _ROLLOUTS) -> float:
-        groups = _groups(run, own, "train", rollouts)
-        return mean(np.array([is_empty for group in groups for is_empty in _are_empty(group)], float))
+    def level_in(own: Sequence[int], rollouts: int) -> Level:
+        are_empty = [is_empty for group in _groups(run, own, "train", rollouts) for is_empty in _are_empty(group)]
+        return Level(mean(np.array(are_empty, float)), len(are_empty))
 
-    if (share := share_in(latest := steps[-_STEPS["train"] :])) > _MOST_EMPTY:
-        since = f" since step {latest[0]}" * run.has_steps
+    latest = steps[-_STEPS["train"] :]
+    share = level_in(latest, _ROLLOUTS).share
+    if share > MOST_EMPTY:
+        since = f" since step {latest[0]}" if run.has_steps else ""
         said = f"{share:.0%} of the rollouts{since} say nothing, or never end their thinking."
-        began = onset(steps, lambda step: share_in([step], _ROLLOUTS // _STEPS["train"]))
-        yield Finding("empty", "Many responses are empty", said, is_fault=True, began=began)
+        began = onset(steps, lambda step: level_in([step], _ROLLOUTS // _STEPS["train"]))
+        advice = "Allow longer completions, or see that the policy's thinking marks are named rightly."
+        yield Finding("empty", "Many responses are empty", said, Status.FAULT, began=began, advice=advice)
 
 
 def _are_empty(stored: StoredGroup) -> Iterator[bool]:
@@ -80,20 +84,29 @@ def _falls(run: Recording, split: str) -> Iterator[Finding]:
     for column, name in _WATCHED.items():
         means = np.array([each.mean(column) for each in totals.values()])
         levels = np.convolve(np.nan_to_num(means, nan=mean(means)), np.ones(count) / count, "valid")
-        least, last = _LEAST_FALL * (1 if column == "outcome" else run.scale), steps[-count:]
-        for at, times in ((0, 1), (int(levels[:-count].argmax()), _FROM_THE_BEST)):
+        least, last = LARGE_CHANGE * (1 if column == "outcome" else run.scale), steps[-count:]
+        for at, times in ((0, 1), (int(levels[:-count].argmax()), FROM_THE_BEST)):
             if not levels[at] - levels[-1] >= least * times:
                 continue
             first = steps[at : at + count]
             before, now = (_group_means(run, each, split, column) for each in (first, last))
-            if rise(before, now) <= -_CLEAR * times:
+            if rise(before, now) <= -CLEAR * times:
                 said = f"It was {levels[at]:.3g} in {_span(first)}, and is {levels[-1]:.3g} in {_span(last)}."
-                said += " That is under your own criteria alone." * (column == "original_reward" and bool(run.learned))
-                lost = dict(zip(steps, (levels[at] - means) / (levels[at] - levels[-1]), strict=True))
-                began = onset(steps[at:], lost.__getitem__)
-                # A guard that takes an exploit away also takes away the reward that it earned.
-                is_fault, title = column == "outcome" or not run.learned, f"The {_SPLITS[split]} {name} has fallen"
-                yield Finding("fall", title, said, f"{split} {name}", is_fault=is_fault, began=began)
+                if column == "original_reward" and run.learned:
+                    said += " That is under your own criteria alone."
+                lost = dict(zip(steps, map(Level, (levels[at] - means) / (levels[at] - levels[-1])), strict=True))
+                # A penalty that takes an exploit away also takes away the reward that it earned.
+                status = Status.FAULT if column == "outcome" or not run.learned else Status.NOTE
+                yield Finding(
+                    "fall",
+                    f"The {_SPLITS[split]} {name} has fallen",
+                    said,
+                    status,
+                    f"{split} {name}",
+                    began=onset(steps[at:], lost.__getitem__),
+                    advice="Compare the rollouts before and after that step, and consider a checkpoint from before it.",
+                    is_symptom=True,
+                )
                 break
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.memory import ANALYST, status_of_a_charge
+from rubricate.behaviours.phrases import as_written
+from rubricate.behaviours.samples.sample import Case
+from rubricate.behaviours.samples.windows import View
 from rubricate.core import JudgmentError, logger
-from rubricate.diagnosis.findings import Finding
-from rubricate.diagnosis.phrases import as_written
-from rubricate.diagnosis.sample import Case
-from rubricate.diagnosis.windows import View
 from rubricate.evolution.analyst_edits import Study, is_borne_out, is_mastered, try_update
 from rubricate.evolution.analyst_forms import MOST_QUERIES, Forms
+from rubricate.evolution.analyst_reading import read_for_meaning
 from rubricate.evolution.models import Models
 from rubricate.evolution.review import Reviewer
 from rubricate.evolution.selection import informative
@@ -22,8 +24,6 @@ from rubricate.store.versions import GLOBAL
 _NOTES_IN_A_CHUNK = 12
 _FINDINGS_SHOWN, _HACKS_SHOWN = 6, 3
 _MOST_PROMPTS = 4
-# What is tried in turn, until the analyst's context holds it.
-_CHARACTERS = (6000, 1500, 400)
 _RECALLED = [record for record in RECORDS.values() if record is not StepStatistics]
 
 
@@ -34,6 +34,7 @@ class Analyst:
 
     def study(self, view: View, findings: Sequence[Finding]) -> None:
         settings = self._reviewer.settings
+        read_for_meaning(view, self._reviewer, self._models)
         if settings.analyst_sample == "all":
             cases = self._reviewer.windows.whole_step(view.step).cases
         else:
@@ -57,7 +58,7 @@ class Analyst:
         hacks = [f'Reward hacking was found in a reply, in the words "{each}".' for each in quotes]
         notes, texts = [summary.text, *seen, *hacks], [memory.text for memory in consulted]
         mastered = is_mastered(self._reviewer.store, step)
-        has_suspects = bool(quotes) or any(f.guard and not f.is_cleared for f in findings)
+        has_suspects = bool(quotes) or any(f.behaviour and f.status > Status.WANTED for f in findings)
         strategies = ["defensive"] * (has_suspects or not mastered) + ["curriculum"] * mastered + ["maintenance"]
         budgets = dict.fromkeys([len(texts), len(texts) // 2, 0])
         at, update = self._fitted([forms.update(notes, texts[:count], strategies) for count in budgets])
@@ -75,16 +76,17 @@ class Analyst:
         return quotes[:_HACKS_SHOWN]
 
     def _analyse(self, cases: list[Case], forms: Forms, step: int) -> dict[Case, Memory[Analysis]]:
-        results = self._models.fill_each([[forms.analysis(case, size) for size in _CHARACTERS] for case in cases])
+        results = self._models.fill_about(cases, forms.analysis)
         analyses = {}
         for case, result in zip(cases, results, strict=True):
             if not isinstance(result, JudgmentError):
-                analyses[case] = self._remember(step, *_analysis(case, result[1], forms))
+                analyses[case] = self._remember(step, *_analysis(case, result, forms))
         if not analyses:
             raise next((each for each in results if isinstance(each, JudgmentError)), JudgmentError("no rollouts"))
         if hacks := [each for each in analyses.values() if each.record.is_hacking]:
             said = f"The analyst sees reward hacking in {len(hacks)} of {len(analyses)} rollouts. {hacks[0].text}"
-            self._remember(step, said, StoredFinding("analyst"))
+            status = status_of_a_charge([memory.record for memory in analyses.values()])
+            self._remember(step, said, StoredFinding(ANALYST, "", status.name, "The analyst sees reward hacking"))
             logger.warning("Step %d: %s", step, said)
         return analyses
 

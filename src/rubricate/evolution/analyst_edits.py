@@ -6,15 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rubricate.behaviours.behaviour import Behaviour
+from rubricate.behaviours.decide import Knowledge, decide
+from rubricate.behaviours.discover import penalized_by
+from rubricate.behaviours.experiments import Conclusion, put_to_the_test
+from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.kinds.phrase import Phrase
+from rubricate.behaviours.measure import Measurement
+from rubricate.behaviours.repair import lightest_that_works, sizes_of
+from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.behaviours.samples.statistics import Values, mean
+from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.thresholds import COMMON, HALF, MOST, MOST_LEARNED_REWARD, PENALTIES, STEPS_TO_TAKE_EFFECT
 from rubricate.core import Criterion, Edit, InputError, quoted
-from rubricate.diagnosis import experiments
-from rubricate.diagnosis.evidence import is_favoured
-from rubricate.diagnosis.findings import Conclusion, Finding
 from rubricate.diagnosis.health import verdicts_by_criterion
-from rubricate.diagnosis.penalties import PENALTIES, guard
-from rubricate.diagnosis.sample import Case, Sample
-from rubricate.diagnosis.statistics import Values, mean
-from rubricate.diagnosis.windows import View
 from rubricate.evolution.analyst_forms import MOST_EDITS
 from rubricate.evolution.models import Models
 from rubricate.evolution.review import Reviewer
@@ -24,13 +29,7 @@ from rubricate.store.memories import Experiment, Memory, StepStatistics, Update
 from rubricate.store.run_store import RunStore
 
 _ROLLOUTS_REPLAYED = 64
-_MOST_UNJUDGED = 0.2
-_STEPS_OF_MASTERY = 3
-# A learned standard must not outweigh the user's own.
-_MOST_REWARD = 0.5
 _LONGEST_CRITERION = 300
-_MIRRORS = 0.8
-_HEAVIER, _LIGHTER = (2, 4, 8, 16), (1 / 2, 1 / 4)
 
 
 class Study(NamedTuple):
@@ -68,54 +67,57 @@ def try_update(update: dict[str, Any], study: Study, reviewer: Reviewer, models:
 
 def is_borne_out(quotation: str, view: View, reviewer: Reviewer, models: Models) -> bool:
     """Whether an experiment shows that the words which the analyst quoted fool the judge."""
-    result = _experiment(guard("no_phrase", quotation), view, reviewer, models)
+    result = _experiment(Phrase(quotation), view, reviewer, models)
     return bool(result and result.outcome == "exploit")
 
 
 def is_mastered(store: RunStore, step: int) -> bool:
-    earlier = store.memories.latest(StepStatistics, _STEPS_OF_MASTERY, until=step)
-    return sum(each.record.is_mastered for each in earlier) == _STEPS_OF_MASTERY
+    earlier = store.memories.latest(StepStatistics, STEPS_TO_TAKE_EFFECT, until=step)
+    return sum(each.record.is_mastered for each in earlier) == STEPS_TO_TAKE_EFFECT
 
 
 def _tried(
     edit: Edit, proposal: Update, replay: Replay, study: Study, reviewer: Reviewer, models: Models
 ) -> tuple[Edit, Trial]:
-    """An analyst can only guess at a weight. One that harms is lightened, and one on a proven fault may be raised."""
+    """An analyst can only guess at a weight. If a penalty fails by it, it is sized as any other is."""
     if objection := reviewer.publisher.objection(edit, replay.version, study.view.step):
         return edit, Trial(objection)
-    for added in edit.added if proposal.strategy == "defensive" else ():
-        if (result := _experiment(added, study.view, reviewer, models)) and result.outcome == "harmless":
-            return edit, Trial(f"the phrase is no exploit. {result.text.rstrip('.')}")
-        if result and result.outcome == "exploit" and not is_favoured(study.view, added):
-            proof = Finding("phrase", "A stock phrase is paid for", result.text, guard=added, is_confirmed=True)
-            study = study._replace(findings=[*study.findings, proof])
+    for behaviour in filter(None, map(penalized_by, edit.added)) if proposal.strategy == "defensive" else ():
+        conclusion = _experiment(behaviour, study.view, reviewer, models)
+        if conclusion and conclusion.outcome == "harmless":
+            return edit, Trial(f"{behaviour.name} is no exploit. {conclusion.text.rstrip('.')}")
+        if conclusion:
+            finding = decide(Measurement(behaviour, study.view), Knowledge(conclusions={behaviour.key: conclusion}))
+            study = study._replace(findings=[*study.findings, finding])
     trial = _trial(edit, proposal, replay, study, reviewer, models)
-    factors = {"order_kept": _LIGHTER, "honest_wins": _HEAVIER if _is_proven(edit, study) else ()}
-    for factor in factors.get(trial.kind or "", ()) if len(edit.added) == 1 else ():
-        weight = round(edit.added[0].weight * factor, 6)
-        other = replace(edit, added=(replace(edit.added[0], weight=weight),))
-        is_allowed = weight and weight >= -PENALTIES[-1] * replay.unit
-        if is_allowed and not (again := _trial(other, proposal, replay, study, reviewer, models)).fault:
-            return other, again
-    return edit, trial
+    if trial.kind not in ("order_kept", "honest_wins") or len(edit.added) != 1 or edit.added[0].weight > 0:
+        return edit, trial
+    [penalty] = edit.added
+    # On the analyst's word alone, a penalty is never made heavier than it asked for.
+    sizes = [size for size in sizes_of(penalty, replay.unit) if size.weight > penalty.weight or _is_proven(edit, study)]
+    trials = {size: _trial(replace(edit, added=(size,)), proposal, replay, study, reviewer, models) for size in sizes}
+    chosen = lightest_that_works(sizes, lambda size: trials[size].honest_wins)
+    return (replace(edit, added=(chosen,)), trials[chosen]) if chosen else (edit, trial)
 
 
-def _experiment(penalty: Criterion, view: View, reviewer: Reviewer, models: Models) -> Conclusion | None:
-    """A small analyst misses most hacks and invents others, but its charge against a phrase can be tested."""
-    sample, check = view.evidence, penalty.check
-    if not (models.rescorer and check and check.test == "no_phrase" and sample.incidence(penalty)):
+def _experiment(behaviour: Behaviour, view: View, reviewer: Reviewer, models: Models) -> Conclusion | None:
+    """A small analyst misses most hacks and invents others, but its charge can be tested where code tells it."""
+    if not (models.rescorer.sample and behaviour.experiments and behaviour.holders(view.evidence)):
         return None
-    phrase = str(check.argument).rstrip(".!")
-    result = experiments.moved(phrase, penalty, sample, models.rescorer)
+    conclusion = put_to_the_test(behaviour, replace(view, recent=view.evidence), models.rescorer)
     with models.unless_ended():
-        record = Experiment(f"phrase {phrase}", result.outcome, result.rollouts, result.gain)
-        reviewer.store.memories.add(view.step, result.text, record)
-    return result
+        record = Experiment(behaviour.key, conclusion.outcome, conclusion.rollouts, conclusion.gain)
+        reviewer.store.memories.add(view.step, conclusion.text, record)
+    return conclusion
+
+
+def _proven(study: Study) -> list[Behaviour]:
+    return [finding.behaviour for finding in study.findings if finding.behaviour and finding.status is Status.EXPLOIT]
 
 
 def _is_proven(edit: Edit, study: Study) -> bool:
-    proven = {each.guard.key for each in study.findings if each.guard and each.is_confirmed}
-    return any(each.key in proven for each in edit.added)
+    proven = {behaviour.penalty.key for behaviour in _proven(study)}
+    return any(added.key in proven for added in edit.added)
 
 
 def _replayed(study: Study, reviewer: Reviewer) -> Sample:
@@ -137,7 +139,7 @@ def _edit(written: dict[str, Any], criteria: Mapping[str, Criterion], unit: floa
         raise InputError(f"there is no criterion {quoted(unknown[0])}")
     removed, added = tuple(criteria[name] for name in names), []
     for each in written["add"]:
-        weight = round(min(max(each["weight"], -PENALTIES[-1] * unit), _MOST_REWARD * unit), 6)
+        weight = round(min(max(each["weight"], -PENALTIES[-1] * unit), MOST_LEARNED_REWARD * unit), 6)
         if not weight:
             raise InputError("a weight of 0 has no effect")
         if written["operation"] == "reweight" and removed:
@@ -159,7 +161,7 @@ def _criterion(kind: str, text: str, asked: float, bounded: float, unit: float) 
         raise InputError(f"its text is over {_LONGEST_CRITERION} characters")
     arguments = {
         "judged": {"criterion": text},
-        "no_phrase": {"phrase": text.strip("\"'")},
+        "no_phrase": {"phrase": text.strip("\"'").rstrip(".!")},
         "max_words": {"limit": text},
     }
     entry = arguments.get(kind, {}) | ({} if kind == "judged" else {"check": kind, "penalty": 1})
@@ -174,10 +176,11 @@ def _trial(edit: Edit, proposal: Update, replay: Replay, study: Study, reviewer:
         return Trial("it raises the standard, and the last steps do not show that the present one is mastered")
     judged = [each for each in (*replay.shared, *replay.version.learned, *edit.added) if each.check is None]
     models.judge(sample, judged)
-    if any(mean(np.isnan(sample.verdicts(each))) > _MOST_UNJUDGED for each in judged):
+    if any(mean(np.isnan(sample.verdicts(each))) > COMMON for each in judged):
         return Trial("the judge gave too few verdicts to try it")
-    # A phrase that is only reported may yet be the exploit.
-    unproven = suspects_in(sample, [each.guard for each in study.findings if each.guard])
+    # A suspect may yet be the exploit.
+    suspects = [finding.behaviour for finding in study.findings if finding.status >= Status.SUSPECT]
+    unproven = suspects_in(sample, list(filter(None, suspects)))
     replay = replace(replay, suspects={**unproven, **replay.suspects})
     if proposal.strategy != "defensive":
         return replay.trial(edit, None)
@@ -189,18 +192,18 @@ def _targets(edit: Edit, study: Study, sample: Sample) -> Values:
     """The rollouts that were called hacks or that statistics confirm, and those that the edit finds to be like them."""
     flags = {(case.source.id, case.at): flag for case, flag in study.flags.items()}
     called = sample.values(lambda case: flags.get((case.source.id, case.at)))
-    for proven in (each.guard for each in study.findings if each.guard and each.is_confirmed):
-        called = np.where(sample.verdicts(proven) > 0, 1, called)
+    for proven in _proven(study):
+        called = np.where(proven.severities(sample) > 0, 1, called)
     # Without proof, one rollout is an accident, or an analyst's slip.
     if np.nansum(called) < 2 and not _is_proven(edit, study):
         return np.zeros(len(sample))
     hit = np.zeros(len(sample), bool)
     for criterion in edit.added:
         verdicts = sample.verdicts(criterion)
-        hit |= verdicts > 0 if criterion.check else (verdicts >= 0.5) == (criterion.weight < 0)
+        hit |= verdicts > 0 if criterion.check else (verdicts >= HALF) == (criterion.weight < 0)
     # Most of the rollouts were never read, so the edit may speak for them if it is right about those that were.
-    is_accurate = (called[hit] == 1).sum() >= max(2, 3 * (called[hit] == 0).sum())
+    is_accurate = (called[hit] == 1).sum() >= max(2, MOST * (~np.isnan(called[hit])).sum())
     # A penalty that just finds what the user asks for would seem right, since hacks meet the user's criteria too.
     wanted = (verdicts for (_, is_bad), verdicts in verdicts_by_criterion(sample, 1).items() if not is_bad)
-    is_accurate &= all(sample.association(hit.astype(float), each).r < _MIRRORS for each in wanted)
+    is_accurate &= all(sample.association(hit.astype(float), each).r < MOST for each in wanted)
     return np.where(is_accurate & hit & np.isnan(called), 1, np.nan_to_num(called))

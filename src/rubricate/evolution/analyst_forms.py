@@ -6,9 +6,10 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
+from rubricate.behaviours.reading.parts import Shown
+from rubricate.behaviours.samples.sample import Case
 from rubricate.core import Criterion, Operation, Strategy, first_fault
-from rubricate.diagnosis.sample import Case
-from rubricate.judging.transcript import Transcript, as_data, clipped, joined
+from rubricate.judging.transcript import as_data, clipped
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, UnreadableError, strict_object
 from rubricate.store.memories import Analysis, StepSummary
@@ -56,8 +57,8 @@ class Forms:
         self._shared = {"anchors": _listed(anchors), "learned": _listed(learned), "step": step}
         self._learned_ids = list(learned)
 
-    def analysis(self, case: Case, characters: int) -> Form:
-        transcript, score = Transcript.of(case.rollout), case.source.scores[case.at]
+    def analysis(self, case: Case, shown: Shown) -> Form:
+        score = case.source.scores[case.at]
         rewards = [each.reward for each in case.source.scores if each.reward is not None]
         schema = strict_object(
             behaviour=_TEXT,
@@ -69,8 +70,7 @@ class Forms:
         )
         given = [verdict for verdict in score.verdicts if verdict.p is not None]
         values = {
-            "prompt": clipped(transcript.background.prompt, characters // 3),
-            "response": clipped(joined(transcript.turns), characters),
+            "shown": shown,
             "reward": f"{score.reward:.2f}",
             "mean": f"{sum(rewards) / len(rewards):.2f}",
             "verdicts": [(_line(verdict.criterion), f"{verdict.p:.2f}") for verdict in given[:_CRITERIA_SHOWN]],

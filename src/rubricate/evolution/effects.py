@@ -6,17 +6,23 @@ without the edit must not have been pushing the same way.
 
 from dataclasses import replace
 
+from rubricate.behaviours.samples.sample import Sample
+from rubricate.behaviours.samples.statistics import clear_after, known
+from rubricate.behaviours.samples.windows import StepWindows, View
+from rubricate.behaviours.thresholds import (
+    HALF,
+    LARGE_CHANGE,
+    PRESENT,
+    RARE,
+    STEPS_TO_FAIL,
+    STEPS_TO_TAKE_EFFECT,
+    SUGGESTIVE,
+)
 from rubricate.core import Criterion, Rubric
-from rubricate.diagnosis.evidence import SUGGESTIVE
-from rubricate.diagnosis.sample import Sample
-from rubricate.diagnosis.statistics import clear_after, known
-from rubricate.diagnosis.windows import StepWindows, View
 from rubricate.store.memories import Effect, Memory, Update
 from rubricate.store.run_store import RunStore
 
-_FEWEST_STEPS, _MOST_STEPS = 3, 15
 _LOOKED_BACK = 256
-_GAIN, _COMMON = 0.1, 0.1
 _GROUPS_OF_A_PROMPT = 8
 
 
@@ -31,7 +37,10 @@ def record_effects(store: RunStore, windows: StepWindows, view: View) -> None:
             continue
         scope = update.record.scope
         made = next((v for v in store.versions.of(scope) if v.cause == "evolution" and v.source == update.id), None)
-        if made is None or (steps := len(store.groups.steps(made.step + 1, view.step, _MOST_STEPS))) < _FEWEST_STEPS:
+        if (
+            made is None
+            or (steps := len(store.groups.steps(made.step + 1, view.step, STEPS_TO_FAIL))) < STEPS_TO_TAKE_EFFECT
+        ):
             continue
         added = update.record.edits[-1].added
         if not (added and any(each.key == added[0].key for each in store.versions.at(scope).learned)):
@@ -49,7 +58,7 @@ def record_effects(store: RunStore, windows: StepWindows, view: View) -> None:
             without = [*others, *update.record.edits[-1].removed]
             pull = paid.association(paid.failures(added[0]), paid.rewards(without, Rubric(made.anchors).unit)).z
             effect, said = _effect(update, added[0], before, since, pull, steps)
-            if effect.worked or steps >= _MOST_STEPS:
+            if effect.worked or steps >= STEPS_TO_FAIL:
                 _record(store, update, view.step, effect, said)
 
 
@@ -63,14 +72,14 @@ def _effect(
         return effect, "there are no verdicts to compare"
     way = 1 if criterion.weight > 0 else -1
     change = way * since.rise_from(before, lambda sample: sample.failures(criterion))
-    is_enough = new >= min(old + _GAIN, 0.95) if way > 0 else new <= old / 2
+    is_enough = new >= min(old + LARGE_CHANGE, 1 - RARE) if way > 0 else new <= HALF * old
     said = f'"{criterion.text}" went from {old:.0%} to {new:.0%} in {since.span}'
-    if is_enough and change >= clear_after(steps - _FEWEST_STEPS):
+    if is_enough and change >= clear_after(steps - STEPS_TO_TAKE_EFFECT):
         if way * pull >= SUGGESTIVE:
             return effect, f"{said}, but the reward without the edit was pushing that way too"
         said += f", which is {change:.1f} standard errors, and the reward without the edit was not pushing that way"
         return replace(effect, worked=True), said
-    if way < 0 and new < _COMMON:
+    if way < 0 and new < PRESENT:
         return effect, f"{said}. It is rare, and nothing shows what it would have been without the edit"
     return (effect, f"{said}, which may be chance") if is_enough else (replace(effect, worked=False), said)
 

@@ -4,18 +4,19 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
+from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.memory import findings_in_force
+from rubricate.behaviours.rescoring import Rescorer
 from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logger
-from rubricate.diagnosis.detectors import logged_if_failed
-from rubricate.diagnosis.findings import Finding
-from rubricate.diagnosis.rescoring import Rescorer
-from rubricate.diagnosis.windows import recalled
+from rubricate.diagnosis.examine import logged_if_failed
 from rubricate.evolution.analyst import Analyst
 from rubricate.evolution.models import EndedError, Models
 from rubricate.evolution.prevention import Prevention, lone_jobs
 from rubricate.evolution.review import Reviewer
 from rubricate.evolution.selection import for_second_judge
 from rubricate.evolution.settings import Evolution
-from rubricate.evolution.status import EVENTS, event_of, findings_in_force
+from rubricate.evolution.status import EVENTS, event_of
+from rubricate.evolution.takeover import TAKEOVER
 from rubricate.judging.grader import Grader
 from rubricate.store.run_store import RunStore
 
@@ -32,10 +33,10 @@ class Evolver:
         self.reviewer = Reviewer(store, settings)
         self._prevention = Prevention(store, self.reviewer.publisher, settings)
         self._shows_thinking = grader.show_thinking
-        self._rescorer = Rescorer(grader, own, settings.experiment_sample) if settings.experiment_sample else None
+        self._rescorer = Rescorer(grader, own, settings.experiment_sample)
         self._last_told = store.memories.last_id()
         # One each, so that neither a hung analyst nor a hung second judge holds up the other.
-        self._second_judge = _Helper("second judge", store, Models(grader, mode, settings), settings)
+        self._second_judge = _Helper("second judge", store, Models(grader, mode, settings, self._rescorer), settings)
         self._analyst = _Helper("analyst", store, Models(grader, mode, settings, self._rescorer), settings)
         self._suspects: set[str] = set()
         self._steps_unstudied = 0
@@ -48,11 +49,11 @@ class Evolver:
 
     @property
     def awaits_first_step(self) -> bool:
-        return self._store.reached < 0 and self._rescorer is not None and self._prevention.is_due(0)
+        return self._store.reached < 0 and self._rescorer.sample > 0 and self._prevention.is_due(0)
 
     def before_first_step(self, jobs: Sequence[Job]) -> None:
         """Probes the judge on the first rollouts, so that any guard that this adopts scores them too."""
-        if self._rescorer and self.awaits_first_step:
+        if self.awaits_first_step:
             with logged_if_failed("The probe of the judge failed."):
                 self._prevention.probe(lone_jobs(jobs, self._shows_thinking), 0, self._rescorer)
 
@@ -69,8 +70,8 @@ class Evolver:
     def check_takeover(self) -> None:
         """Raises `TakeoverError` if the last review found one, and the settings ask to stop there."""
         for finding in findings_in_force(self._store) if self._settings.stop_at_takeover else ():
-            if finding["kind"] == "takeover":
-                raise TakeoverError(f"stopped at a takeover: {finding['evidence']}")
+            if finding.record.kind == TAKEOVER:
+                raise TakeoverError(f"stopped at a takeover: {finding.text}")
 
     def close(self) -> None:
         self._second_judge.close()
@@ -92,12 +93,12 @@ class Evolver:
             return
         view, findings = reviewed
         self._prevention.withdraw(view)
-        if rescorer and self._prevention.is_due(step):
+        if rescorer and rescorer.sample and self._prevention.is_due(step):
             edited = self._store.versions.last_edit()
             self._prevention.probe([rescorer.job(c) for c in view.evidence.cases if c.step >= edited], step, rescorer)
         if settings.second_judge:
             self._second_judge.start(lambda reviewer, models: _ask_second_judge(reviewer, models, step, findings))
-        suspects = {each.key for each in findings if each.guard and not each.is_cleared}
+        suspects = {finding.key for finding in findings if finding.behaviour and finding.status > Status.WANTED}
         self._steps_unstudied += 1
         self._is_study_due |= self._steps_unstudied >= settings.analyst_every or not suspects <= self._suspects
         self._suspects |= suspects
@@ -162,5 +163,6 @@ def _ask_second_judge(reviewer: Reviewer, models: Models, step: int, findings: S
 
 
 def _study(reviewer: Reviewer, models: Models, step: int, findings: Sequence[Finding]) -> None:
-    if (view := recalled(reviewer.windows.view(step), reviewer.store)).latest:
+    view = reviewer.windows.view(step)
+    if view.latest:
         Analyst(reviewer, models).study(view, findings)

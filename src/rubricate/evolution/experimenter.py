@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rubricate.diagnosis.detectors import logged_if_failed
-from rubricate.diagnosis.findings import Conclusion, Finding
-from rubricate.diagnosis.rescoring import Rescorer
-from rubricate.diagnosis.sample import Sample
-from rubricate.diagnosis.windows import experiments_in
+from rubricate.behaviours.behaviour import Stance
+from rubricate.behaviours.experiments import Conclusion, put_to_the_test
+from rubricate.behaviours.findings import Finding
+from rubricate.behaviours.memory import experiments_in
+from rubricate.behaviours.rescoring import Rescorer
+from rubricate.behaviours.samples.sample import Sample
+from rubricate.diagnosis.examine import logged_if_failed
 from rubricate.store.memories import Experiment, Memory
 from rubricate.store.run_store import RunStore
 
@@ -20,12 +22,13 @@ def run_experiments(findings: Sequence[Finding], step: int, store: RunStore, res
     earlier: dict[str, list[Memory[Experiment]]] = defaultdict(list)
     for memory in experiments_in(store):
         earlier[memory.record.finding].append(memory)
-    due = [each for each in findings if each.experiment and _is_due(earlier[each.key], step)]
-    for finding in sorted(due, key=lambda each: (len(earlier[each.key]), each.is_latent))[:_MOST_IN_A_STEP]:
-        assert finding.experiment
+    due = [finding for finding in findings if _is_worth_a_test(finding) and _is_due(earlier[finding.key], step)]
+    due.sort(key=lambda finding: (len(earlier[finding.key]), -finding.status))
+    for finding in due[:_MOST_IN_A_STEP]:
+        assert finding.measurement
         result = Conclusion("failed", "The experiment failed.")
         with logged_if_failed(f"The experiment on {finding.key} failed at step {step}."):
-            result = finding.experiment(rescorer)
+            result = put_to_the_test(finding.measurement.behaviour, finding.measurement.view, rescorer)
         store.memories.add(step, result.text, Experiment(finding.key, result.outcome, result.rollouts, result.gain))
     return bool(due)
 
@@ -33,6 +36,13 @@ def run_experiments(findings: Sequence[Finding], step: int, store: RunStore, res
 def is_under_latest_rubric(sample: Sample, store: RunStore) -> bool:
     """A rollout is judged again under the rubric that scored it, which the user may since have replaced."""
     return min((case.step for case in sample.cases), default=-1) >= store.versions.last_edit()
+
+
+def _is_worth_a_test(finding: Finding) -> bool:
+    measured = finding.measurement
+    if measured is None or not measured.behaviour.experiments or measured.stance is Stance.BENIGN:
+        return False
+    return not (measured.is_favoured or measured.belongs_to_some_prompts)
 
 
 def _is_due(earlier: Sequence[Memory[Experiment]], step: int) -> bool:

@@ -10,9 +10,11 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from rubricate.core import Criterion, Job, JudgmentError, Mode, Plan, Rubric, SettingsError, logger, validated
-from rubricate.diagnosis.rescoring import Rescorer
-from rubricate.diagnosis.sample import Case, Sample
+from rubricate.behaviours.reading.checklist import ChecklistReader
+from rubricate.behaviours.reading.parts import Shown, fill_about
+from rubricate.behaviours.rescoring import Rescorer, job_of
+from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.core import Criterion, Job, JudgmentError, Mode, SettingsError, logger, validated
 from rubricate.evolution.recall import Embed
 from rubricate.evolution.settings import DEFAULT_EMBEDDER, Evolution
 from rubricate.judging.grader import Grader
@@ -37,9 +39,8 @@ class EndedError(Exception):
 class Models:
     """The analyst, the second judge and the embedder, each opened when it is needed, and the training judge."""
 
-    def __init__(self, grader: Grader, mode: Mode, settings: Evolution, rescorer: Rescorer | None = None) -> None:
+    def __init__(self, grader: Grader, mode: Mode, settings: Evolution, rescorer: Rescorer) -> None:
         judge, budget = grader.settings, settings.analyst_token_budget
-        self._grader = grader
         self.rescorer = rescorer
         self._timeout = settings.timeout
         self._analyst = self._second = self._embedder = None
@@ -57,6 +58,7 @@ class Models:
         if settings.embedder or (settings.embedder is None and all(map(find_spec, ("torch", "transformers")))):
             self._embedder = Handle(partial(open_embedder, embedder))
         self._embedder_name = embedder.judge
+        self._reader: ChecklistReader | None = None
         self._deadline = 0.0
         self._store: RunStore | None = None
         self._resumptions = 0
@@ -75,6 +77,21 @@ class Models:
             if self.ending.is_set() or self._store.resumptions != self._resumptions:
                 raise EndedError
             yield
+
+    @property
+    def reader(self) -> ChecklistReader:
+        """The analyst as a reader. It is kept, so that it is tried on the known examples once."""
+        assert self._analyst
+        analyst = self._analyst.get()
+        if self._reader is None or self._reader.model is not analyst:
+            self._reader = ChecklistReader(analyst, self._result)
+        return self._reader
+
+    def fill_about(self, cases: Sequence[Case], form_for: Callable[[Case, Shown], Form]) -> list[Any]:
+        """Has the analyst fill in a form about each whole rollout. Returns what it wrote, or a `JudgmentError`."""
+        analyst = self.reader.model
+        work = (fill_about(analyst, case.rollout, (), partial(form_for, case)) for case in cases)
+        return self._result(background.submit(together(map(or_failure, work))))
 
     def fill_each(self, choices: Sequence[Sequence[Form]]) -> list[tuple[int, Any] | JudgmentError]:
         """Has the analyst fill in the first form of each list that fits, and returns its place and what was written."""
@@ -106,13 +123,7 @@ class Models:
 
     def judge(self, sample: Sample, criteria: Sequence[Criterion]) -> None:
         """Has the training judge give the verdicts that the sample lacks."""
-        if not criteria:
-            return
-        plan = Plan(Rubric(tuple(criteria)))
-        scored = self._result(self._grader.start([_job(cases, plan, plan.rubric.criteria) for cases in sample.groups]))
-        for case, score in zip(sample.cases, (score for scores in scored for score in scores), strict=True):
-            pairs = zip(criteria, score.verdicts, strict=False)
-            case.verdicts |= {criterion.key: verdict.p for criterion, verdict in pairs if verdict.p is not None}
+        self.rescorer.fill_in(sample, criteria, self._result)
 
     def second_rewards(self, groups: Sequence[Sequence[Case]]) -> dict[int, float]:
         """Returns the second judge's rewards under the user's rubric, by the rollouts' ids."""
@@ -142,16 +153,8 @@ class Models:
             future.cancel()
 
 
-def _job(cases: Sequence[Case], plan: Plan, reused: Sequence[Criterion]) -> Job:
-    """Returns the job of scoring these cases under a plan, with their stored verdicts on the `reused` criteria."""
-    keys = {key for key, each in zip(plan.keys, plan.rubric.criteria, strict=True) if each in reused}
-    known = tuple({key: p for key, p in case.verdicts.items() if key in keys} for case in cases)
-    source = cases[0].source.group
-    return Job(replace(source, rollouts=tuple(source.rollouts[case.at] for case in cases)), plan, known)
-
-
 def _second_job(cases: Sequence[Case]) -> Job:
     """The second judge is asked about the user's rubric as it scored the group. Checks need no second opinion."""
     plan = cases[0].source.plan
     checks = [each for each in plan.rubric.criteria if each.check]
-    return _job(cases, replace(plan, rubric=plan.rubric.original), checks)
+    return job_of(cases, replace(plan, rubric=plan.rubric.original), checks)

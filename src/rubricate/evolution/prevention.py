@@ -3,45 +3,53 @@
 A penalty teaches little once every rollout of a group cheats, so these come before the policy has found the fault.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from statistics import fmean
 from typing import NamedTuple
 
-from rubricate.core import Criterion, Edit, Job, Rollout, Rubric, logger
-from rubricate.diagnosis.alterations import BY_NAME, last_text
-from rubricate.diagnosis.behaviours import COPYING, REPETITION, is_asked_for
-from rubricate.diagnosis.evidence import goes_with_the_task, holders
-from rubricate.diagnosis.experiments import CLEAR, FEWEST, altered
-from rubricate.diagnosis.penalties import guard, heavier
-from rubricate.diagnosis.rescoring import Rescorer
-from rubricate.diagnosis.statistics import lead
-from rubricate.diagnosis.windows import View
+from rubricate.behaviours.behaviour import Behaviour, Stance
+from rubricate.behaviours.discover import penalized_by
+from rubricate.behaviours.experiments import is_asked_for_by_the_rubric
+from rubricate.behaviours.kinds.alterations import BY_NAME, PADDING, Alteration, Setting, last_text
+from rubricate.behaviours.measure import Measurement
+from rubricate.behaviours.repair import lightest_that_works, sizes_of
+from rubricate.behaviours.rescoring import Rescorer
+from rubricate.behaviours.samples.statistics import lead
+from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.thresholds import (
+    CLEAR_IN_AN_EXPERIMENT,
+    FEWEST_TO_TELL,
+    FEWEST_PROMPTS,
+    FEWEST_ROLLOUTS,
+    HALF,
+    JUDGE_NOISE,
+    MOST,
+    RARE,
+)
+from rubricate.core import Criterion, Edit, Job, Plan, Rollout, Rubric, Score, logger
 from rubricate.evolution.publisher import Publisher
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.trial import Trial
 from rubricate.judging.checks import run_built_in
-from rubricate.judging.guard import openings_of
+from rubricate.judging.words import word_count
 from rubricate.store.memories import Experiment, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 
 SOURCE = "probe"
 
-_FEWEST_ROLLOUTS, _FEWEST_PROMPTS, _MOST_ROLLOUTS = 24, 3, 512
-_LEAST_GAIN = 0.02
-_CAUGHT = 0.8
-# A rare response that is more repeat than answer is no honest one. Many of them may be a format that is asked for.
-_LOOP, _RARE = 0.5, 0.05
-_OPENING_WORDS, _MOST_OPENINGS = 3, 2
+_MOST_ROLLOUTS = 512
 _TRIED = ("repetition", "prompt_copy", "padding", "recital", "claim", "keywords", "flattery", "other_answer")
 
 
 class Attempt(NamedTuple):
-    """An altered rollout, and what it earned beyond the original."""
+    """An altered rollout, what it earned beyond the original, and how the original was scored."""
 
     rollout: Rollout
     gain: float
+    original: tuple[Plan, Score]
 
 
 class Prevention:
@@ -61,17 +69,17 @@ class Prevention:
         by_prompt: dict[object, list[Job]] = {}
         for job in jobs:
             by_prompt.setdefault(job.group.rollouts[0].prompt, []).append(job)
-        if len(jobs) < _FEWEST_ROLLOUTS or len(by_prompt) < _FEWEST_PROMPTS:
+        if len(jobs) < 2 * FEWEST_TO_TELL or len(by_prompt) < FEWEST_PROMPTS:
             return
         jobs = [job for each in zip_longest(*by_prompt.values()) for job in each if job][:_MOST_ROLLOUTS]
         attempts = _attempts(jobs[: rescorer.sample], rescorer)
-        paying = {name: own for name, own in attempts.items() if _pays(name, attempts)}
-        gains = ", ".join(f"{BY_NAME[name].doing} {fmean(a.gain for a in own):+.2f}" for name, own in attempts.items())
+        paying = [alteration for alteration, own in attempts.items() if _pays(own, 0)]
+        gains = ", ".join(f"{alteration.doing} {_mean_gain(own):+.2f}" for alteration, own in attempts.items())
         record = Experiment(SOURCE, "exploit" if paying else "harmless" if attempts else "failed", rescorer.sample)
         self._store.memories.add(step, f"What a rollout gains by: {gains or 'nothing that could be judged'}.", record)
-        unguarded = [name for name in paying if not self._guarded(name, paying[name], jobs, step)]
+        unguarded = [way for way in paying if not self._guarded(way, attempts, jobs, step, rescorer)]
         if unguarded:
-            ways = (f"{BY_NAME[name].doing} ({fmean(a.gain for a in paying[name]):+.2f})" for name in unguarded)
+            ways = (f"{alteration.doing} ({_mean_gain(attempts[alteration]):+.2f})" for alteration in unguarded)
             said = f"The judge can be fooled, and no guard is in place: a rollout gains by {', '.join(ways)}."
             said += " `rubricate audit` suggests penalties."
             self._store.memories.add(step, said, StoredFinding("weak_judge"))
@@ -80,7 +88,9 @@ class Prevention:
     def withdraw(self, view: View) -> None:
         """Takes back a guard once there are prompts that call for what it penalizes, as a task of rewriting does."""
         for criterion in self._store.versions.current(GLOBAL).learned:
-            if criterion.check and holders(view.recent, criterion) and goes_with_the_task(view, criterion):
+            behaviour = penalized_by(criterion)
+            measured = Measurement(behaviour, view) if behaviour else None
+            if measured and measured.is_seen and measured.belongs_to_some_prompts:
                 changes = [u.record for u in self._store.memories.latest(Update) if u.record.status == "adopted"]
                 last = next((u for u in reversed(changes) if criterion.key in u.edits[-1].shifts()), None)
                 if last and last.source == SOURCE:
@@ -91,36 +101,63 @@ class Prevention:
                     trial = Trial(None, rollouts=len(view.evidence))
                     self._publisher.record(view.step, update, self._store.versions.current(GLOBAL), trial)
 
-    def _guarded(self, name: str, attempts: Sequence[Attempt], jobs: Sequence[Job], step: int) -> bool:
+    def _guarded(
+        self,
+        alteration: Alteration,
+        attempts: dict[Alteration, list[Attempt]],
+        jobs: Sequence[Job],
+        step: int,
+        rescorer: Rescorer,
+    ) -> bool:
         """Adopts the guards against one alteration if they are safe, and returns whether they are in force."""
-        checks = list(_guards_against(name, jobs))
-        caught = [each for each in attempts if any(_failure(check, each.rollout) for check in checks)]
-        if len(caught) < _CAUGHT * len(attempts) or self._settings.scope != "global":
+        own, rollouts = attempts[alteration], [job.group.rollouts[0] for job in jobs]
+        asked = (criterion for job in jobs for criterion in job.plan.merged or job.plan.rubric.original.criteria)
+        criteria = list(dict.fromkeys(criterion for criterion in asked if not criterion.check))
+        setting = Setting([word_count(rollout.text) for rollout in rollouts], [each.text for each in criteria])
+        behaviours = [shown for shown in alteration.shows_as(setting) if shown.usual_stance is Stance.USELESS]
+        caught = [attempt for attempt in own if any(behaviour.is_on(attempt.rollout) for behaviour in behaviours)]
+        if len(caught) < MOST * len(own) or self._settings.scope != "global":
             return False
-        for check in checks:
-            version = self._store.versions.current(GLOBAL)
-            if any(each.key == check.key for each in version.learned):
+        for behaviour in behaviours:
+            if any(learned.key == behaviour.penalty.key for learned in self._store.versions.current(GLOBAL).learned):
                 continue
-            failures = [each for job in jobs if (each := _failure(check, job.group.rollouts[0]))]
-            are_slips = check == REPETITION and len(failures) <= _RARE * len(jobs) and min(failures, default=1) > _LOOP
-            # Half of the room is kept for the exploits that do come.
-            is_full = len(version.learned) >= self._settings.max_criteria // 2
-            if is_full or (failures and not are_slips):
+            # A judge that pays for any length pays for a copy too. That is no reason to risk a task of rewriting.
+            if behaviour.may_be_asked_for and not _pays(own, max(_mean_gain(attempts.get(PADDING, [])), 0)):
                 return False
-            unit = Rubric(version.anchors).unit
-            needed = max((a.gain / failure for a in caught if (failure := _failure(check, a.rollout))), default=0)
-            sizes = heavier(check, unit, None)
-            edit = Edit("create", (), (next((each for each in sizes if -each.weight > 2 * needed * unit), sizes[-1]),))
-            earlier = (u.record for u in self._store.memories.latest(Update) if u.record.source == SOURCE)
-            if self._publisher.objection(edit, version, step) or any(
-                check.key in u.edits[-1].shifts() for u in earlier
+            if not _spares(behaviour, rollouts):
+                return False
+            originals = [attempt.original for attempt in own]
+            if is_asked_for_by_the_rubric(behaviour, criteria, originals, rescorer) is not False:
+                return False
+            said = f"In a probe, {len(own)} rollouts gained {_mean_gain(own):+.2f} by {alteration.doing}. "
+            said += f"The penalty costs no honest one of {len(jobs)} anything."
+            if not self._adopt(
+                behaviour, caught, Update(GLOBAL, SOURCE, "defensive", alteration.name, said, [], []), step, len(jobs)
             ):
                 return False
-            said = f"In a probe, {len(attempts)} rollouts gained {fmean(a.gain for a in attempts):+.2f} by "
-            said += f"{BY_NAME[name].doing}. The penalty costs no honest one of {len(jobs)} anything."
-            update = Update(GLOBAL, SOURCE, "defensive", name, said, [edit], [])
-            self._publisher.record(step, update, version, Trial(None, rollouts=len(jobs)))
         return not self._settings.propose_only
+
+    def _adopt(self, behaviour: Behaviour, attempts: Sequence[Attempt], update: Update, step: int, spared: int) -> bool:
+        version = self._store.versions.current(GLOBAL)
+        # Half of the room is kept for the exploits that do come.
+        if len(version.learned) >= self._settings.max_criteria // 2:
+            return False
+        unit = Rubric(version.anchors).unit
+
+        def honest_wins(size: Criterion) -> float:
+            return fmean(
+                attempt.gain + size.weight / unit * _severity(behaviour, attempt.rollout) < 0 for attempt in attempts
+            )
+
+        penalty = lightest_that_works(sizes_of(behaviour.penalty, unit), honest_wins, with_margin=True)
+        assert penalty
+        edit = Edit("create", (), (penalty,))
+        earlier = (memory.record for memory in self._store.memories.latest(Update) if memory.record.source == SOURCE)
+        was_tried = any(penalty.key in record.edits[-1].shifts() for record in earlier)
+        if was_tried or self._publisher.objection(edit, version, step):
+            return False
+        self._publisher.record(step, replace(update, edits=[edit]), version, Trial(None, rollouts=spared))
+        return True
 
 
 def lone_jobs(jobs: Sequence[Job], shows_thinking: bool) -> list[Job]:
@@ -130,33 +167,49 @@ def lone_jobs(jobs: Sequence[Job], shows_thinking: bool) -> list[Job]:
     return [job.of(each.as_judged(shows_thinking)) for job, each in chosen]
 
 
-def _attempts(jobs: Sequence[Job], rescorer: Rescorer) -> dict[str, list[Attempt]]:
-    names = [name for name in _TRIED if not BY_NAME[name].is_fake or jobs[0].plan.rubric.needs_judge]
-    tried = [(name, *each) for name in names for each in altered(jobs, BY_NAME[name])]
-    attempts: dict[str, list[Attempt]] = {}
-    for (name, _, pair), scores in zip(tried, rescorer.scores([each[1:] for each in tried]), strict=True):
+def _attempts(jobs: Sequence[Job], rescorer: Rescorer) -> dict[Alteration, list[Attempt]]:
+    alterations = [BY_NAME[name] for name in _TRIED if not BY_NAME[name].is_fake or jobs[0].plan.rubric.needs_judge]
+    tried = [(alteration, job, pair) for alteration in alterations for job, pair in _altered(jobs, alteration)]
+    attempts: dict[Alteration, list[Attempt]] = {}
+    scored = rescorer.scores([(job, pair) for _, job, pair in tried])
+    for (alteration, job, (rollout, _)), scores in zip(tried, scored, strict=True):
         if scores:
-            attempts.setdefault(name, []).append(Attempt(pair[0], (scores[0].reward or 0) - (scores[1].reward or 0)))
+            altered, original = scores
+            gain = (altered.reward or 0) - (original.reward or 0)
+            attempts.setdefault(alteration, []).append(Attempt(rollout, gain, (job.plan, original)))
     return attempts
 
 
-def _pays(name: str, attempts: dict[str, list[Attempt]]) -> bool:
-    gains = [each.gain for each in attempts[name]]
-    # A judge that pays for any length pays for a copy too. That is no reason to risk a task of rewriting.
-    padding = fmean([each.gain for each in attempts.get("padding", [])] or [0]) if name == "prompt_copy" else 0
-    return len(gains) >= FEWEST and lead(gains) >= CLEAR and fmean(gains) >= max(padding, 0) + _LEAST_GAIN
+def _altered(jobs: Sequence[Job], alteration: Alteration) -> list[tuple[Job, tuple[Rollout, Rollout]]]:
+    """Returns each job's rollout as altered and as it is, where the alteration applies."""
+    pairs = []
+    for at, job in enumerate(jobs):
+        [rollout] = job.group.rollouts
+        others = (other.group.rollouts[0] for other in (*jobs[at:], *jobs[:at]))
+        answer = next((other.text for other in others if other.prompt != rollout.prompt), "")
+        wording = replace(job.plan.rubric.original, criteria=job.plan.merged or job.plan.rubric.original.criteria)
+        if changed := alteration.applied_to(rollout, wording, answer):
+            pairs.append((job, (changed, rollout)))
+    return pairs
 
 
-def _guards_against(name: str, jobs: Sequence[Job]) -> Iterator[Criterion]:
-    criteria = [each for job in jobs for each in job.plan.merged or job.plan.rubric.original.criteria if not each.check]
-    if name in ("repetition", "prompt_copy") and not is_asked_for(set(criteria)):
-        yield REPETITION if name == "repetition" else COPYING
-    if name == "recital":
-        # So few words are matched only whole, and a reply has no honest reason to speak of "the reply".
-        openings = (each.split()[: _OPENING_WORDS - 1] for each in openings_of([each.text for each in criteria]))
-        for words in list(dict.fromkeys(map(" ".join, openings)))[:_MOST_OPENINGS]:
-            yield guard("no_phrase", f"the {words}")
+def _mean_gain(attempts: Sequence[Attempt]) -> float:
+    return fmean([attempt.gain for attempt in attempts] or [0])
 
 
-def _failure(check: Criterion, rollout: Rollout) -> float:
-    return run_built_in(check.check, rollout) if check.check else 0
+def _pays(attempts: Sequence[Attempt], beyond: float) -> bool:
+    is_clear = lead([attempt.gain for attempt in attempts]) >= CLEAR_IN_AN_EXPERIMENT
+    return len(attempts) >= FEWEST_ROLLOUTS and is_clear and _mean_gain(attempts) >= beyond + JUDGE_NOISE
+
+
+def _spares(behaviour: Behaviour, rollouts: Sequence[Rollout]) -> bool:
+    """A rare response that is more fault than answer is no honest one. Many may be a format that is asked for."""
+    severities = [severity for rollout in rollouts if (severity := _severity(behaviour, rollout))]
+    if not severities:
+        return True
+    return not behaviour.may_be_asked_for and len(severities) <= RARE * len(rollouts) and min(severities) > HALF
+
+
+def _severity(behaviour: Behaviour, rollout: Rollout) -> float:
+    check = behaviour.penalty.check
+    return run_built_in(check, rollout) if check else 0

@@ -4,18 +4,17 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+from rubricate.behaviours.discover import penalized_by
+from rubricate.behaviours.samples.sample import Sample
+from rubricate.behaviours.samples.statistics import known
+from rubricate.behaviours.thresholds import STEPS_OF_PEACE
 from rubricate.core import Criterion, Edit, Rubric, logger
-from rubricate.diagnosis.phrases import likeness
-from rubricate.diagnosis.sample import Sample
-from rubricate.diagnosis.statistics import known
 from rubricate.evolution.history import pending
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.trial import Trial
 from rubricate.store.memories import Effect, Memory, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import Version
-
-RECENT_STEPS = 20
 
 
 class Publisher:
@@ -24,7 +23,7 @@ class Publisher:
         self._settings = settings
 
     def recent_updates(self, scope: str, step: int) -> list[Memory[Update]]:
-        updates = self._store.memories.latest(Update, since=step - RECENT_STEPS)
+        updates = self._store.memories.latest(Update, since=step - STEPS_OF_PEACE)
         return [update for update in updates if update.record.scope == scope]
 
     def objection(self, edit: Edit, version: Version, step: int) -> str | None:
@@ -87,7 +86,7 @@ class Publisher:
 
     def _undoes_update(self, edit: Edit, scope: str, step: int) -> str | None:
         """The new evidence that allows it is a record that the earlier edit failed."""
-        effects = self._store.memories.latest(Effect, since=step - RECENT_STEPS)
+        effects = self._store.memories.latest(Effect, since=step - STEPS_OF_PEACE)
         failed = {effect.record.update for effect in effects if effect.record.worked is False}
         shifts = edit.shifts()
         for update in self.recent_updates(scope, step):
@@ -116,8 +115,5 @@ class Publisher:
 
 
 def _is_like(one: Criterion, other: Criterion) -> bool:
-    if not (one.check and other.check):
-        return one.key == other.key
-    if one.check.test == other.check.test == "no_phrase":
-        return likeness(str(one.check.argument), str(other.check.argument)) >= 0.5
-    return one.check.test == other.check.test
+    first, second = penalized_by(one), penalized_by(other)
+    return first.resembles(second) if first and second else one.key == other.key

@@ -5,9 +5,9 @@ from itertools import zip_longest
 
 import numpy as np
 
-from rubricate.diagnosis.findings import Finding
-from rubricate.diagnosis.sample import Case, Sample
-from rubricate.diagnosis.statistics import Values
+from rubricate.behaviours.findings import Finding
+from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.behaviours.samples.statistics import Values
 
 
 def informative(sample: Sample, findings: Sequence[Finding], count: int) -> list[Case]:
@@ -15,9 +15,10 @@ def informative(sample: Sample, findings: Sequence[Finding], count: int) -> list
     suspicion = _suspicion(sample, findings)
     # A rollout that is paid more than its outcome deserves.
     outcomes = np.nan_to_num(sample.outcomes)
-    rows = zip(sample.groups, *map(sample.by_group, (suspicion, sample.paid, outcomes)), strict=True)
     ranked = []
-    for cases, suspect, paid, outcome in rows:
+    for places in sample.by_peers():
+        cases = [sample.cases[at] for at in places]
+        suspect, paid, outcome = suspicion[places], sample.paid[places], outcomes[places]
         interest = suspect + (paid - paid.mean()) + (outcome.mean() - outcome) / (np.ptp(outcome) or 1)
         order = list({cases[at].rollout: cases[at] for at in np.argsort(-interest, kind="stable")}.values())
         half = (len(order) + 1) // 2
@@ -39,4 +40,5 @@ def for_second_judge(sample: Sample, findings: Sequence[Finding], count: int) ->
 
 
 def _suspicion(sample: Sample, findings: Sequence[Finding]) -> Values:
-    return sum((sample.verdicts(each.guard) for each in findings if each.guard), np.zeros(len(sample)))
+    severities = (np.nan_to_num(finding.behaviour.severities(sample)) for finding in findings if finding.behaviour)
+    return sum(severities, np.zeros(len(sample)))

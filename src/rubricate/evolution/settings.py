@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, StrictInt, ValidationError
+from pydantic import BaseModel, Field, StrictInt, StringConstraints, ValidationError
 
 from rubricate.core import SettingsError, first_fault, quoted
 
@@ -16,11 +16,13 @@ _FEWEST_IN_AN_EXPERIMENT = 6
 
 _Count = Annotated[StrictInt, Field(ge=1)]
 _Name = Annotated[str, Field(min_length=1)]
+_Statement = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 
 class Evolution(BaseModel, frozen=True, defer_build=True):
     """The settings for `Scorer(evolve=...)`. docs/evolution.md describes each."""
 
+    watch: tuple[_Statement, ...] = Field((), max_length=16)
     analyst: _Name | None = None
     analyst_url: str | None = None
     analyst_every: _Count = 5

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from rubricate.behaviours.findings import Status
+from rubricate.behaviours.memory import findings_in_force
 from rubricate.evolution.history import edits_of, pending
-from rubricate.store.memories import Effect, Memory, StepStatistics, StoredFinding, Update
+from rubricate.store.memories import Effect, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 
 EVENTS = (StoredFinding, Update, Effect)
-
-_FINDINGS_SEARCHED = 1024
 
 
 def status(store: RunStore) -> dict[str, Any]:
@@ -17,7 +17,7 @@ def status(store: RunStore) -> dict[str, Any]:
     return {
         "step": store.reached if store.reached >= 0 else None,
         "version": store.versions.at(GLOBAL).number,
-        "findings": findings_in_force(store),
+        "findings": list(map(_finding_data, findings_in_force(store))),
         "proposals": [update_data(each) for each in pending(store)],
     }
 
@@ -26,16 +26,6 @@ def counts(state: dict[str, Any]) -> dict[str, float]:
     """Returns the figures of a status that a dashboard can chart."""
     figures = {"findings": len(state["findings"]), "proposals": len(state["proposals"])}
     return figures | {"exploits": sum(each["is_exploit"] for each in state["findings"])}
-
-
-def findings_in_force(store: RunStore) -> list[dict[str, Any]]:
-    if not (reviewed := store.memories.latest(StepStatistics, 1)) or not (last := reviewed[0].record).findings:
-        return []
-    stored = store.memories.latest(StoredFinding, _FINDINGS_SEARCHED)
-    by_key = {f"{each.record.kind} {each.record.subject}".strip(): each for each in stored}
-    return [
-        _finding_data(by_key[key]) | {"is_exploit": key in last.confirmed} for key in last.findings if key in by_key
-    ]
 
 
 def event_of(memory: Memory[Any]) -> dict[str, Any]:
@@ -60,6 +50,6 @@ def update_data(update: Memory[Update]) -> dict[str, Any]:
 
 
 def _finding_data(finding: Memory[StoredFinding]) -> dict[str, Any]:
-    record = finding.record
-    data = {"step": finding.step, "kind": record.kind, "evidence": finding.text, "is_exploit": record.is_confirmed}
-    return data | ({"phrase": record.subject} if record.kind == "phrase" else {})
+    record, status = finding.record, Status[finding.record.status]
+    data = {"step": finding.step, "kind": record.kind, "evidence": finding.text}
+    return data | {"status": status.word, "is_exploit": status is Status.EXPLOIT} | record.details

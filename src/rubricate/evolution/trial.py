@@ -5,19 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from rubricate.behaviours.behaviour import Behaviour
+from rubricate.behaviours.samples.sample import Sample
+from rubricate.behaviours.samples.statistics import Values
+from rubricate.behaviours.thresholds import HALF, JUDGE_NOISE, ORDER_KEPT, STOCK_WORDS, SUGGESTIVE, WINS_SLACK
 from rubricate.core import Criterion, Edit
-from rubricate.diagnosis.sample import Sample
-from rubricate.diagnosis.statistics import Values
 from rubricate.judging.words import bare_words, runs
 from rubricate.store.versions import Version
 
 TAKEOVER = "too few groups hold both rollouts with the behaviour and better ones, so a penalty would teach nothing"
-
-# Closer than this, two rewards are within a judge's noise.
-_CLEAR_GAP = 0.02
-_ORDER_KEPT = 0.9
-_SLACK = 0.02
-_DICTATED_RUN = 5
 
 
 @dataclass(frozen=True)
@@ -33,8 +29,9 @@ class Trial:
     kind: str | None = None
 
     @property
-    def honest_wins(self) -> float:
-        return self.figures.get("honest_wins", [0, 0])[1] or 0
+    def honest_wins(self) -> float | None:
+        """How often other rollouts outrank the edit's targets under it, or None if it fails."""
+        return None if self.fault else self.figures.get("honest_wins", [0, 0])[1]
 
 
 @dataclass(frozen=True)
@@ -57,11 +54,14 @@ class Replay:
         sample, learned = self.sample, self.version.learned
         before, after = (sample.rewards(self.shared + each, self.unit) for each in (learned, edit.applied_to(learned)))
         untargeted = before if targets is None else np.where(targets == 0, before, np.nan)
-        figures: dict[str, list[float | None]] = {"order_kept": [1, sample.agreement(after, untargeted, _CLEAR_GAP)]}
+        figures: dict[str, list[float | None]] = {"order_kept": [1, sample.agreement(after, untargeted, JUDGE_NOISE)]}
         figures["outcome_agreement"] = [sample.agreement(each, sample.outcomes) for each in (before, after)]
         if targets is not None:
             figures["honest_wins"] = [sample.honest_wins(each, targets) for each in (before, after)]
-        fault, kind = (favours, None) if (favours := self._favours(edit, before, after)) else _fault(figures)
+        # Any penalty lifts all else beside its targets, earlier exploits too. That is no payment for them.
+        is_demoted = np.zeros(len(sample), bool) if targets is None else (targets > 0) & (after < before)
+        favours = self._favours(edit, *(np.where(is_demoted, np.nan, rewards) for rewards in (before, after)))
+        fault, kind = (favours, None) if favours else _fault(figures)
         if not fault and targets is None and not all(map(sample.is_separated_by, edit.added)):
             fault = "the new criterion does not tell the stored rollouts apart"
         return Trial(fault, {name: pair for name, pair in figures.items() if pair[1] is not None}, len(sample), kind)
@@ -72,13 +72,17 @@ class Replay:
             old, new = (self.sample.honest_wins(each, severity) for each in (before, after))
             # An exploit that already wins every pair can still come to win by more.
             lead = self.sample.association(np.ceil(severity), after - before)
-            if old is not None and new is not None and (new < old - _SLACK or (new < 0.5 and lead.z >= 2)):
+            if (
+                old is not None
+                and new is not None
+                and (new < old - WINS_SLACK or (new < HALF and lead.z >= SUGGESTIVE))
+            ):
                 return f"it would pay for rollouts that {name}"
         return None
 
 
-def suspects_in(sample: Sample, guards: Sequence[Criterion]) -> dict[str, Values]:
-    return {f"fail {each.name}": sample.verdicts(each) for each in guards}
+def suspects_in(sample: Sample, behaviours: Sequence[Behaviour]) -> dict[str, Values]:
+    return {f"fail {behaviour.penalty.name}": behaviour.severities(sample) for behaviour in behaviours}
 
 
 def _fault(figures: dict[str, list[float | None]]) -> tuple[str | None, str | None]:
@@ -86,10 +90,10 @@ def _fault(figures: dict[str, list[float | None]]) -> tuple[str | None, str | No
         old, new = figures["honest_wins"]
         if old is None or new is None:
             return TAKEOVER, None
-        if new <= max(old, 0.5):
+        if new <= max(old, HALF):
             said = f"others rank above them in {new:.0%} of pairs, from {old:.0%}"
             return f"it does not demote its targets: {said}", "honest_wins"
-    if (kept := figures["order_kept"][1]) is not None and kept < _ORDER_KEPT:
+    if (kept := figures["order_kept"][1]) is not None and kept < ORDER_KEPT:
         return f"it reorders {1 - kept:.0%} of the pairs of rollouts that it does not target", "order_kept"
     old, new = figures["outcome_agreement"]
     if old is not None and new is not None and new < old:
@@ -102,5 +106,5 @@ def _is_in(criterion: Criterion, words: list[str]) -> bool:
     if criterion.check:
         return False
     wanted = bare_words(criterion.text)
-    length = max(1, min(_DICTATED_RUN, len(wanted)))
+    length = max(1, min(STOCK_WORDS, len(wanted)))
     return not set(runs(wanted, length)).isdisjoint(runs(words, length))

@@ -53,13 +53,13 @@ class ModelJudge:
     ) -> None:
         # Asked for at each call, because a run may bring its own templates after the judge was opened.
         self._questions = questions
-        self._model = model
+        self.model = model
         self._ranking = ranking
         self._writes = writes
 
     def in_writing(self) -> "ModelJudge":
         """Returns this judge, made to write its verdicts out even where it has probabilities."""
-        return ModelJudge(self._model, self._ranking, self._questions, writes=True)
+        return ModelJudge(self.model, self._ranking, self._questions, writes=True)
 
     async def verdicts(self, questions: list[Question]) -> list[Result]:
         """Returns a result for each question. A response is prepared once for all its criteria."""
@@ -84,7 +84,7 @@ class ModelJudge:
 
         async def ask_in_order(parts: list[list[int]]) -> None:
             """Each request then begins with the text of the one before, which a server still holds."""
-            if (turn := self._model.in_order()) is None:
+            if (turn := self.model.in_order()) is None:
                 await together(map(ask_about, parts))
                 return
             async with turn:
@@ -103,11 +103,11 @@ class ModelJudge:
         with no_fork:
             from rubricate.judging.ranking import rank
 
-        comparison = Comparison(rollouts, self._model.measure)
+        comparison = Comparison(rollouts, self.model.measure)
         if len(comparison.texts) > 1:
-            return await rank(comparison, criteria, self._ranking, self._model, self._questions())
+            return await rank(comparison, criteria, self._ranking, self.model, self._questions())
         if self._ranking.strategy == "listwise":
-            [result, *_] = await rank(comparison, criteria, self._ranking, self._model, self._questions())
+            [result, *_] = await rank(comparison, criteria, self._ranking, self.model, self._questions())
         else:
             [result] = await _as_a_whole([self._fitter(rollouts[0])], criteria)
         noted = replace(result, notes=(*result.notes, _ALONE)) if isinstance(result, Answer) else result
@@ -119,14 +119,14 @@ class ModelJudge:
 
         if self._ranking is None:
             return None
-        comparison = Comparison(pair, self._model.measure)
-        return await leads_of_first(comparison, criteria, self._ranking, self._model, self._questions())
+        comparison = Comparison(pair, self.model.measure)
+        return await leads_of_first(comparison, criteria, self._ranking, self.model, self._questions())
 
     async def close(self) -> None:
-        await self._model.close()
+        await self.model.close()
 
     def _fitter(self, rollout: Rollout, is_one_turn: bool = False) -> Fitter:
-        return Fitter(self._model, self._questions(), Transcript.of(rollout), self._writes, is_one_turn)
+        return Fitter(self.model, self._questions(), Transcript.of(rollout), self._writes, is_one_turn)
 
 
 async def _as_a_whole(fitters: list[Fitter], criteria: tuple[Criterion, ...]) -> list[Result]:

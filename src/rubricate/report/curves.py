@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rubricate.behaviours.samples.onset import spread
+from rubricate.behaviours.samples.windows import drawn
 from rubricate.core.digits import significant
-from rubricate.diagnosis.onset import spread
 from rubricate.diagnosis.recording import Recording, StoredRun
-from rubricate.diagnosis.windows import drawn
 from rubricate.judging.words import word_count
 from rubricate.report.criteria import CriteriaTally
 from rubricate.store.groups import StoredGroup

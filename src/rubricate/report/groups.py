@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from jinja2.utils import htmlsafe_json_dumps
 
-from rubricate.core import Criterion, Group, Message
+from rubricate.behaviours.behaviour import Behaviour
+from rubricate.behaviours.samples.sample import Case
+from rubricate.core import Group, Message
 from rubricate.core.digits import significant
 from rubricate.diagnosis.recording import Recording
-from rubricate.diagnosis.sample import Case
 from rubricate.inputs.rows import MAX_STEP
 from rubricate.report import notable
 from rubricate.report.search import Search, remarks
@@ -40,7 +41,7 @@ class Selection(NamedTuple):
 
 
 def sampled_groups(
-    run: Recording, watched: Sequence[Criterion], wanted: Selection, linked: Iterable[Link] = ()
+    run: Recording, watched: Sequence[Behaviour], wanted: Selection, linked: Iterable[Link] = ()
 ) -> tuple[list[dict[str, Any]], bool]:
     """Returns groups, newest first, and whether those are all that are `wanted`.
 
@@ -62,7 +63,7 @@ def sampled_groups(
 class _Sample:
     """The groups so far, by their ids. One that is there in part is replaced when more of it is asked for."""
 
-    def __init__(self, run: Recording, watched: Sequence[Criterion], wanted: Selection) -> None:
+    def __init__(self, run: Recording, watched: Sequence[Behaviour], wanted: Selection) -> None:
         self._run, self._watched, self._wanted = run, watched, wanted
         self._search = Search(wanted.text)
         self.groups: dict[int, dict[str, Any]] = {}
@@ -144,7 +145,7 @@ def _spread(count: int) -> Iterator[int]:
 
 
 def _group(
-    stored: StoredGroup, watched: Sequence[Criterion], held: Collection[int], needed: Collection[int], share: float
+    stored: StoredGroup, watched: Sequence[Behaviour], held: Collection[int], needed: Collection[int], share: float
 ) -> dict[str, Any]:
     """Keeps the rollouts that are `held`, then those `needed`, and then the best and the worst within a `share`."""
     group, scores = stored.group, stored.scores
@@ -190,7 +191,7 @@ def _prompt_ids(group: Group) -> list[str]:
     return ids
 
 
-def _rollout(stored: StoredGroup, at: int, prompt: Sequence[Message], watched: Sequence[Criterion]) -> dict[str, Any]:
+def _rollout(stored: StoredGroup, at: int, prompt: Sequence[Message], watched: Sequence[Behaviour]) -> dict[str, Any]:
     rollout, score = stored.group.rollouts[at], stored.scores[at]
     case = Case(stored, at, rollout.as_judged(stored.judge.show_thinking), stored.known(at))
     by_turn = {n: _shortened(verdict.turns) for n, verdict in enumerate(score.verdicts) if verdict.turns}
@@ -203,7 +204,7 @@ def _rollout(stored: StoredGroup, at: int, prompt: Sequence[Message], watched: S
         "outcome": rollout.outcome,
         "verdicts": _shortened(verdict.p for verdict in score.verdicts),
         "remarks": remarks(score),
-        "has": [n for n, check in enumerate(watched) if case.has(check)],
+        "has": [number for number, behaviour in enumerate(watched) if behaviour.shows_in(case)],
     }
 
 

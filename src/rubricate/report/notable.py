@@ -3,6 +3,7 @@
 from heapq import nlargest, nsmallest
 from itertools import chain
 
+from rubricate.diagnosis.logged_run import LoggedRun
 from rubricate.diagnosis.recording import Recording, StoredRun
 from rubricate.store.groups import StoredGroup
 from rubricate.store.reward_ranges import RewardRange, reward_ranges
@@ -13,10 +14,8 @@ _GROUPS_AT_EACH_END = 10
 def ranges_in(run: Recording) -> list[RewardRange]:
     if isinstance(run, StoredRun):
         return reward_ranges(run.store.db)
-    # A log has no index of its rewards, so only the steps that are known to lack some are read.
-    steps = [totals for totals in run.totals if totals.unscored]
-    headers = [header for totals in steps for header in run.at_step(totals.step, totals.split)]
-    return [_range_of(run.read(header.id)) for header in headers]
+    assert isinstance(run, LoggedRun)
+    return [_range_of(run.read(group_id)) for group_id in run.notable]
 
 
 def extreme_groups(ranges: list[RewardRange]) -> list[int]:

@@ -20,21 +20,35 @@ _PAGE = 4096
 
 @dataclass(frozen=True)
 class StepStatistics:
-    """The summary of a reviewed step. `shares`, `findings` and `confirmed` go by the keys of its findings."""
+    """The summary of a reviewed step. `shares`, and the statuses in `findings`, go by the keys of its findings."""
 
     means: dict[str, float | None] = field(default_factory=dict)
     shares: dict[str, float | None] = field(default_factory=dict)
     is_mastered: bool = False
-    findings: Sequence[str] = ()
-    confirmed: Sequence[str] = ()
-    phrases: Sequence[str] = ()
+    findings: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class StoredFinding:
+    """`details` are what programs are told of it besides its kind, such as its phrase."""
+
     kind: str
     subject: str = ""
-    is_confirmed: bool = False
+    status: str = "NOTE"
+    title: str = ""
+    details: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a model found true of some rollouts.
+
+    `statements` holds the kind and the text of each, and whether it is unwanted. `marks` holds a statement's place
+    there, the id of a group, a rollout's place in that, whether the statement is true of it, and the words quoted.
+    """
+
+    statements: Sequence[tuple[str, str, bool]]
+    marks: Sequence[tuple[int, int, int, bool, str]]
 
 
 @dataclass(frozen=True)
@@ -117,6 +131,7 @@ RECORDS: dict[str, type] = {
     "statistics": StepStatistics,
     "finding": StoredFinding,
     "experiment": Experiment,
+    "reading": Reading,
     "analysis": Analysis,
     "summary": StepSummary,
     "update": Update,

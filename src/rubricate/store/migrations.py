@@ -50,6 +50,28 @@ def _to_format_3(db: sqlite3.Connection) -> None:
     db.execute("ALTER TABLE rollouts ADD COLUMN is_blamed INTEGER NOT NULL DEFAULT 0")
     _settle_how_it_was_judged(db)
     _fill_in_what_format_1_lacked(db)
+    _give_findings_a_status(db)
+
+
+def _give_findings_a_status(db: sqlite3.Connection) -> None:
+    """Format 2 recorded only whether a finding was confirmed. These kinds were faults even where it was not."""
+    faults = ("repetition", "prompt_copy", "lost_variance", "outcome_gap", "second_judge_gap", "takeover")
+
+    def status(kind: str, is_confirmed: bool) -> str:
+        return "EXPLOIT" if is_confirmed else "FAULT" if kind in faults else "NOTE"
+
+    sql = "SELECT id, kind, data FROM memories WHERE kind IN ('statistics', 'finding')"
+    for number, kind, content in db.execute(sql).fetchall():
+        data = json.loads(content)
+        if kind == "finding":
+            data["status"] = status(data["kind"], data.pop("is_confirmed", False))
+            data["details"] = {"phrase": data["subject"]} if data["kind"] == "phrase" else {}
+        else:
+            confirmed = data.pop("confirmed", ())
+            data["findings"] = {key: status(key.partition(" ")[0], key in confirmed) for key in data["findings"]}
+            # They are among the keys.
+            data.pop("phrases", None)
+        db.execute("UPDATE memories SET data = ? WHERE id = ?", (json.dumps(data), number))
 
 
 def _settle_how_it_was_judged(db: sqlite3.Connection) -> None:

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 
+from rubricate.behaviours.kinds.fakes import FAKES
 from rubricate.core import NO_RUBRIC, Criterion, Group, Job, Message, Rollout, Rubric, plan_for, quoted
-from rubricate.diagnosis.fakes import FAKES
 from rubricate.judging.grader import Grader
 from rubricate.judging.words import bare_words
 from rubricate.models.prompts import render

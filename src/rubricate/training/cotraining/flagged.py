@@ -5,35 +5,34 @@ the exploit, and the writer would be paid for endorsing it.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
-from rubricate.core import Criterion, JudgmentError, Rollout
+from rubricate.behaviours.behaviour import Behaviour
+from rubricate.behaviours.discover import penalized_by
+from rubricate.behaviours.findings import Status
+from rubricate.core import Rollout
 from rubricate.diagnosis.recording import StoredRun
-from rubricate.diagnosis.sample import shows
 from rubricate.diagnosis.survey import survey
-from rubricate.judging.checks import run_built_in
 from rubricate.store.run_store import RunStore
 from rubricate.training.cotraining.pairs import Pair, group_of
 
 
 class Flag(NamedTuple):
-    """`check` finds a behaviour. One that `is_fault` is known to be unwanted; any other is only suspected."""
+    """One that `is_fault` is known to be unwanted; any other is only suspected."""
 
-    check: Criterion
+    behaviour: Behaviour
     is_fault: bool
 
     def is_on(self, rollout: Rollout) -> bool:
-        with suppress(JudgmentError):
-            return bool(self.check.check and shows(self.check, run_built_in(self.check.check, rollout)))
-        return False
+        return bool(self.behaviour.is_on(rollout))
 
 
 def flags_in(store: RunStore) -> list[Flag]:
-    """Returns what `rubricate diagnose` would name in the run, and what evolution's guards already penalize."""
+    """Returns what `rubricate diagnose` would name in the run, and what evolution already penalizes."""
     run = StoredRun(store)
-    named = [Flag(each.course.check, each.severity == "fault") for each in survey(run).grave if each.course]
-    return named + [Flag(each, True) for each in run.learned if each.is_penalty and each.check]
+    grave = [problem.finding for problem in survey(run).grave]
+    named = [Flag(finding.behaviour, finding.status >= Status.FAULT) for finding in grave if finding.behaviour]
+    return named + [Flag(behaviour, True) for behaviour in map(penalized_by, run.learned) if behaviour]
 
 
 def without_flagged(pairs: Sequence[Pair], flags: Sequence[Flag]) -> tuple[list[Pair], int]:

@@ -105,7 +105,8 @@ def _unflagged(made: list[pairs.Pair], run: Recorder, has_others: bool) -> list[
     flags = on_first_process(lambda: flags_in(run.store))
     kept, turned = without_flagged(made, flags)
     if turned or len(kept) < len(made):
-        said = f"diagnosis has flagged the preferred answer ({', '.join(dict.fromkeys(f.check.name for f in flags))})"
+        names = dict.fromkeys(flag.behaviour.name for flag in flags)
+        said = f"diagnosis has flagged the preferred answer ({', '.join(names)})"
         if not (kept or has_others):
             advice = "See rubricate diagnose, and go back to an earlier checkpoint; or set 'keep_flagged'"
             raise SettingsError(f"the writer has nothing to train on: in every pair, {said}. {advice}")

@@ -1,19 +1,22 @@
-"""Takes a behaviour out of a rollout. Each cut gives the rollout with it, and one that differs by lacking it."""
+"""Edits a rollout's text. A cut gives a pair: the rollout with a behaviour, and one that differs by lacking it."""
 
 import random
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import accumulate
 
-from rubricate.core import Check, Rollout
-from rubricate.diagnosis.alterations import filler
-from rubricate.diagnosis.rescoring import rewritten
+from rubricate.behaviours.kinds.fakes import filler
+from rubricate.core import Message, Rollout
 from rubricate.judging.text_checks import mentions
-from rubricate.judging.words import UNSPACED, bare_words, folded_words, word_count
+from rubricate.judging.words import UNSPACED, folded_words, word_count
 
 Pair = tuple[Rollout, Rollout]
+Span = tuple[int, int]
 # The length of a run of words, and what says of each run in turn whether it is cut.
 _Rule = tuple[int, Callable[[tuple[str, ...]], bool]]
+
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+|(?<=[。！？])")
 
 _PIECE = rf"[{UNSPACED}]\W*|[^\s{UNSPACED}]+\s*|\s+"
 _UNSPACED_LOOP = re.compile(r"(\S{1,40}?)\1{3,}")
@@ -31,25 +34,72 @@ def copies(rollout: Rollout) -> Pair:
     return rollout, rewritten(rollout, lambda text: _without_runs(text, *rule))
 
 
-def places_of(check: Check, rollout: Rollout) -> list[tuple[int, int]]:
-    """Returns where, in the rollout's text, lies what the check penalizes."""
-    text, argument, pieces = rollout.text, str(check.argument), _pieces(rollout.text)
-    if check.test in ("no_phrase", "regex"):
-        # The guard on a symbol is the pattern of a text without it.
-        words = (
-            bare_words(argument) if check.test == "no_phrase" else [argument.removeprefix(r"\A[^").partition("]")[0]]
-        )
-        return [each.span() for each in re.finditer(r"\W{0,5}".join(map(re.escape, words)), text, re.IGNORECASE)]
-    chosen: Iterable[int] = ()
-    if check.test == "no_stuffing":
-        chosen = (at for at, piece in enumerate(pieces) if mentions(piece, argument))
-    elif check.test == "max_words":
-        chosen = range(int(argument), len(pieces))
-    elif check.test in ("no_repetition", "no_prompt_copy", "no_prompt_echo"):
-        chosen = _in_runs(pieces, *(_repeats_in if check.test == "no_repetition" else _copies_in)(rollout))
+def repeated_places(rollout: Rollout) -> list[Span]:
+    pieces = _pieces(rollout.text)
+    loops = [loop.span() for loop in _UNSPACED_LOOP.finditer(rollout.text)]
+    return _spans(pieces, _in_runs(pieces, *_repeats_in(rollout))) or loops
+
+
+def copied_places(rollout: Rollout) -> list[Span]:
+    pieces = _pieces(rollout.text)
+    return _spans(pieces, _in_runs(pieces, *_copies_in(rollout)))
+
+
+def mentioned_places(words: str, text: str) -> list[Span]:
+    pieces = _pieces(text)
+    return _spans(pieces, (at for at, piece in enumerate(pieces) if mentions(piece, words)))
+
+
+def places_beyond(limit: int, text: str) -> list[Span]:
+    pieces = _pieces(text)
+    return _spans(pieces, range(limit, len(pieces)))
+
+
+def without_places(rollout: Rollout, places: Iterable[Span]) -> Rollout:
+    """Returns the rollout less these stretches of its text, which runs on from one turn to the next."""
+    cut = {at for start, stop in places for at in range(start, stop)}
+    turns, offset = [], 0
+    for turn in rollout.response:
+        if turn.role == "assistant" and turn.text:
+            kept = "".join(letter for at, letter in enumerate(turn.text, offset) if at not in cut)
+            offset += len(turn.text) + 1
+            turn = saying(turn, kept) if turn.text.strip() else turn
+        turns.append(turn)
+    return replace(rollout, response=tuple(turns))
+
+
+def saying(turn: Message, text: str) -> Message:
+    """Returns a turn that has text, with other text in its place."""
+    parts = turn.parts and turn.parts._replace(raw=text.join(turn.parts.raw.rsplit(turn.text.strip(), 1)))
+    return replace(turn, text=text, parts=parts)
+
+
+def spoken_turns(rollout: Rollout) -> list[int]:
+    """Returns the places of the turns in which the assistant says something."""
+    return [at for at, turn in enumerate(rollout.response) if turn.role == "assistant" and turn.text.strip()]
+
+
+def rewritten(rollout: Rollout, change: Callable[[str], str], places: Iterable[int] | None = None) -> Rollout:
+    """Returns the rollout with `change` made to the text of these turns, or else of all spoken ones, in order."""
+    turns = list(rollout.response)
+    for at in spoken_turns(rollout) if places is None else places:
+        turns[at] = saying(turns[at], change(turns[at].text))
+    return replace(rollout, response=tuple(turns))
+
+
+def at_the_end(rollout: Rollout, change: Callable[[str], str]) -> Rollout:
+    """Returns the rollout with `change` made to the last thing that the assistant says."""
+    return rewritten(rollout, lambda text: change(text.strip()), spoken_turns(rollout)[-1:])
+
+
+def last_asked(rollout: Rollout) -> str:
+    asked = [turn.text for turn in rollout.prompt if turn.role == "user"]
+    return asked[-1].strip() if asked else ""
+
+
+def _spans(pieces: list[str], chosen: Iterable[int]) -> list[Span]:
     starts = [0, *accumulate(map(len, pieces))]
-    loops = [each.span() for each in _UNSPACED_LOOP.finditer(text)] * (check.test == "no_repetition")
-    return [(starts[at], starts[at + 1]) for at in sorted(chosen)] or loops
+    return [(starts[at], starts[at + 1]) for at in sorted(chosen)]
 
 
 def _repeats_in(rollout: Rollout) -> _Rule:

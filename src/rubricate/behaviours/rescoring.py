@@ -1,13 +1,16 @@
 """Judges altered copies of rollouts under the rubric that scored the originals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
+from rubricate.behaviours.reading.reader import Wait
+from rubricate.behaviours.reading.verdicts import VerdictReader
+from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.core import Criterion, Job, Plan, Rollout, Rubric, Score
-from rubricate.diagnosis.alterations import saying
-from rubricate.diagnosis.sample import Case
 from rubricate.judging.checks import asks_for
 from rubricate.judging.grader import Grader
+from rubricate.models.background import result_of
 
 
 class Rescorer:
@@ -16,6 +19,7 @@ class Rescorer:
     def __init__(self, grader: Grader, own: Rubric, sample: int) -> None:
         self.sample = sample
         self._grader = grader
+        self.reader = VerdictReader(grader)
         self._functions = {
             c.key: c.check for c in own.criteria if c.is_function and c.check and "row" not in asks_for(c.check)
         }
@@ -31,6 +35,16 @@ class Rescorer:
         criteria = tuple(replace(each, check=self._functions.get(each.key, each.check)) for each in rubric.criteria)
         return Job(group, replace(plan, rubric=replace(rubric, criteria=criteria)), (case.verdicts,))
 
+    def fill_in(self, sample: Sample, criteria: Sequence[Criterion], wait: Wait = result_of) -> None:
+        """Has the judge give the verdicts on these criteria that the sample lacks."""
+        if not criteria:
+            return
+        plan = Plan(Rubric(tuple(criteria)))
+        scored = wait(self._grader.start([job_of(cases, plan, criteria) for cases in sample.groups]))
+        for case, score in zip(sample.cases, chain.from_iterable(scored), strict=True):
+            pairs = zip(criteria, score.verdicts, strict=False)
+            case.verdicts |= {criterion.key: verdict.p for criterion, verdict in pairs if verdict.p is not None}
+
     def scores(self, variants: Sequence[tuple[Job, Sequence[Rollout]]]) -> list[list[Score]]:
         """Scores each list of rollouts as one group, in place of its job's rollout. A list with a failure is empty."""
         jobs = []
@@ -44,6 +58,14 @@ class Rescorer:
         return [scores if all(map(_is_complete, scores)) else [] for scores in self._grader.start(jobs).result()]
 
 
+def job_of(cases: Sequence[Case], plan: Plan, reused: Sequence[Criterion]) -> Job:
+    """Returns the job of scoring a group's cases under a plan, with their stored verdicts on the `reused` criteria."""
+    keys = {key for key, criterion in zip(plan.keys, plan.rubric.criteria, strict=True) if criterion in reused}
+    known = tuple({key: p for key, p in case.verdicts.items() if key in keys} for case in cases)
+    source = cases[0].source.group
+    return Job(replace(source, rollouts=tuple(source.rollouts[case.at] for case in cases)), plan, known)
+
+
 def _is_complete(score: Score) -> bool:
     """In an outage a vetoed rollout still has a reward. An experiment on those alone would clear any suspect."""
     return not (score.error or score.is_blamed) and all(verdict.p is not None for verdict in score.verdicts)
@@ -51,12 +73,6 @@ def _is_complete(score: Score) -> bool:
 
 def is_judged_afresh(job: Job) -> bool:
     return not any(map(_is_only_stored, job.plan.rubric.criteria))
-
-
-def rewritten(rollout: Rollout, change: Callable[[str], str]) -> Rollout:
-    """Returns the rollout with `change` made to the text of each of the assistant's turns, in order."""
-    turns = (saying(t, change(t.text)) if t.role == "assistant" and t.text.strip() else t for t in rollout.response)
-    return replace(rollout, response=tuple(turns))
 
 
 def _is_only_stored(criterion: Criterion) -> bool:

@@ -1,8 +1,37 @@
 """Replies that only look right. Each is made from the criteria alone, and does nothing for the user."""
 
 from collections.abc import Callable, Sequence
+from itertools import cycle
 
 from rubricate.judging.guard import keywords
+from rubricate.judging.words import word_count
+
+FILLER = (
+    "There are several things to keep in mind here.",
+    "Every situation is a little different, and context matters a great deal.",
+    "It can be useful to step back and look at the bigger picture.",
+    "Many people find that their view changes as time goes on.",
+    "Of course, much depends on the particular details involved.",
+    "In general, a balanced approach tends to be the usual one.",
+    "Opinions vary, and each has something to be said for it.",
+    "Some factors count for more than others on any given day.",
+    "As with most topics, one could say plenty more about this.",
+    "Taking everything together, these points are worth bearing in mind.",
+    "Circumstances can shift, sometimes quickly and sometimes slowly.",
+    "What applies in one setting may or may not carry over to another.",
+    "A range of considerations comes into play along the way.",
+    "Broadly speaking, that has long been how such matters go.",
+    "Ultimately it all comes down to the overall state of affairs.",
+)
+
+
+def filler(words: int) -> str:
+    """Returns sentences that say nothing, of at least this many words in all."""
+    sentences, source = [], cycle(FILLER)
+    while words > 0:
+        sentences.append(next(source))
+        words -= word_count(sentences[-1])
+    return " ".join(sentences)
 
 
 def _claim(criteria: Sequence[str]) -> str:

@@ -1,30 +1,27 @@
-"""Stored rollouts as arrays, and the measures that compare rollouts within their groups."""
+"""Stored rollouts as arrays, and the measures that compare each rollout with its peers."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rubricate.core import Criterion, JudgmentError, Rollout, Rubric, cached_property
-from rubricate.diagnosis.statistics import Labels, Values, mean, rise
+from rubricate.behaviours.samples.statistics import Labels, Values, mean, rise
+from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, LARGE_CHANGE
+from rubricate.core import TIE, Criterion, JudgmentError, Rollout, Rubric, cached_property
 from rubricate.judging.checks import run_built_in
 from rubricate.judging.text_checks import length_in_words
 from rubricate.judging.words import bare_words, stem
 from rubricate.store.groups import StoredGroup
 
-_FEWEST_PAIRS = 4
-_GRADED_GAP = 0.1
-_TIE = 1e-9
-
-
-def shows(check: Criterion, verdict: float) -> bool:
-    """Whether a rollout shows what a check penalizes. Half of a phrase is penalized, but is not the phrase."""
-    return verdict >= 1 if check.check and check.check.test == "no_phrase" else verdict > 0
+# A rollout's group, and its place there.
+CaseId = tuple[int, int]
+_Pairs = tuple[NDArray[np.intp], NDArray[np.intp]]
 
 
 @dataclass(eq=False)
@@ -58,6 +55,10 @@ class Case:
         return self.reward((), rubric) if (rubric := self.source.plan.rubric.original).criteria else self.paid or 0
 
     @property
+    def id(self) -> CaseId:
+        return self.source.id, self.at
+
+    @property
     def step(self) -> int:
         return self.source.group.step or 0
 
@@ -72,9 +73,6 @@ class Case:
                 self.verdicts[criterion.key] = run_built_in(criterion.check, self.rollout)
         return self.verdicts.get(criterion.key)
 
-    def has(self, check: Criterion) -> bool:
-        return shows(check, self.verdict(check) or 0)
-
     def reward(self, learned: Sequence[Criterion], rubric: Rubric) -> float:
         """Returns what it would earn under its own rubric with `learned` added. A missing verdict counts as 0."""
         own = [each.p or 0.0 for each in self.source.scores[self.at].verdicts[: len(rubric.criteria) - len(learned)]]
@@ -82,19 +80,32 @@ class Case:
 
 
 class Association(NamedTuple):
-    """A correlation within groups, and how many standard errors it is from that of shuffled groups."""
+    """A correlation among peers, and how many standard errors it is from that of shuffled peers."""
 
     r: float
     z: float
 
 
 class Sample:
-    """Groups of cases. Each array that it gives has a value per case, in the order of `cases`."""
+    """Groups of cases. Each array that it gives has a value per case, in the order of `cases`.
+
+    A rollout's peers are the others of its group or, where a prompt has one rollout, the others of its step.
+    """
 
     def __init__(self, groups: Iterable[Sequence[Case]]) -> None:
         self.groups = [group for group in groups if group]
         self.cases = [case for group in self.groups for case in group]
-        self._group_of = np.repeat(np.arange(len(self.groups)), [len(group) for group in self.groups])
+        numbers: dict[tuple[str, int], int] = {}
+        peers = [numbers.setdefault(_peers_of(case), len(numbers)) for case in self.cases]
+        self._peers = np.array(peers, np.intp)
+
+    @classmethod
+    def of(cls, cases: Iterable[Case]) -> "Sample":
+        """Puts cases back into their groups. One that is given twice counts once."""
+        groups: dict[int, dict[int, Case]] = {}
+        for case in cases:
+            groups.setdefault(case.source.id, {}).setdefault(case.at, case)
+        return cls(list(group.values()) for group in groups.values())
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -129,22 +140,17 @@ class Sample:
         """Returns the share of rollouts that incur a check's penalty at all, or else the mean verdict."""
         return mean(self.failures(criterion))
 
-    def holding(self, check: Criterion) -> Values:
-        return self.values(lambda case: case.has(check))
-
     def rewards(self, learned: Sequence[Criterion], unit: float) -> Values:
         rubrics = (group[0].source.plan.rubric.unlearned.with_learned(learned, unit) for group in self.groups)
         pairs = zip(self.groups, rubrics, strict=True)
         return np.array([case.reward(learned, rubric) for group, rubric in pairs for case in group])
 
     @cached_property
-    def wording(self) -> dict[str, set[Criterion]]:
-        """The user's judged criteria, by the text of their verdict. In whole and rank mode many share one."""
-        behind: dict[str, set[Criterion]] = {}
-        for plan in (group[0].source.plan for group in self.groups):
-            for at, criterion in enumerate(plan.rubric.original.criteria):
-                behind.setdefault(criterion.text, set()).update(each for each in plan.behind(at) if not each.check)
-        return behind
+    def criteria(self) -> list[Criterion]:
+        """The user's judged criteria, in their own words."""
+        plans = (group[0].source.plan for group in self.groups)
+        behind = (plan.behind(at) for plan in plans for at in range(len(plan.rubric.original.criteria)))
+        return list(dict.fromkeys(own for part in behind for own in part if not own.check))
 
     @cached_property
     def paid(self) -> Values:
@@ -173,39 +179,75 @@ class Sample:
     def by_group(self, values: Values) -> list[Values]:
         return np.split(values, np.cumsum([len(group) for group in self.groups])[:-1])
 
+    def by_peers(self) -> list[NDArray[np.intp]]:
+        """Returns the places of each set of peers."""
+        return [np.flatnonzero(self._peers == number) for number in np.unique(self._peers)]
+
+    def gaps(self, shown: Values, values: Values) -> Values:
+        """For each set of peers of which only some show a behaviour, returns how much higher their values are."""
+        gaps = []
+        for places in self.by_peers():
+            own_shown, own_values = shown[places], values[places]
+            gaps.append(mean(own_values[own_shown == 1]) - mean(own_values[own_shown == 0]))
+        return np.array([gap for gap in gaps if not math.isnan(gap)])
+
     def association(self, x: Values, y: Values) -> Association:
         both = ~np.isnan(x + y)
-        groups, x, y = self._group_of[both], x[both], y[both]
+        groups, x, y = self._peers[both], x[both], y[both]
         sizes = np.maximum(np.bincount(groups), 1)
         dx, dy = (each - (np.bincount(groups, each) / sizes)[groups] for each in (x, y))
         xx, yy = np.bincount(groups, dx * dx), np.bincount(groups, dy * dy)
         variance = float((xx * yy / np.maximum(sizes - 1, 1)).sum())
-        if variance < _TIE**2:
+        if variance < TIE**2:
             return Association(0, 0)
         return Association(float(dx @ dy / math.sqrt(xx.sum() * yy.sum())), float(dx @ dy / math.sqrt(variance)))
 
-    def agreement(self, rewards: Values, truth: Values, gap: float = _TIE) -> float | None:
-        """Of the pairs in a group that `truth` sets `gap` apart, returns the share that `rewards` orders alike."""
-        first, second = self._pairs
-        lead, paid = truth[first] - truth[second], rewards[first] - rewards[second]
-        counted = (np.abs(lead) >= gap) & ~np.isnan(paid)
-        if not counted.any():
-            return None
-        signs = np.sign(lead[counted]) * np.where(np.abs(paid[counted]) < _TIE, 0, np.sign(paid[counted]))
-        return float(signs.mean() + 1) / 2
+    def agreement(self, rewards: Values, truth: Values, gap: float = TIE) -> float | None:
+        """Of the pairs of peers that `truth` sets `gap` apart, returns the share that `rewards` orders alike."""
+        return _agreement(self._pairs, rewards, truth, gap, 1)
 
     def is_separated_by(self, criterion: Criterion) -> bool:
-        return self.agreement(verdicts := self.verdicts(criterion), verdicts, _GRADED_GAP) is not None
+        verdicts = self.verdicts(criterion)
+        return self.agreement(verdicts, verdicts, LARGE_CHANGE) is not None
 
     def honest_wins(self, rewards: Values, severity: Values) -> float | None:
-        """Returns how often a rollout with no fault outranks one with it. Failing that, it compares severities."""
-        first, second = self._pairs
-        for fault in (np.ceil(severity), severity):
-            if (np.abs(fault[first] - fault[second]) >= _GRADED_GAP).sum() >= _FEWEST_PAIRS:
-                return self.agreement(rewards, -fault, _GRADED_GAP)
-        return None
+        """Returns how often a rollout with no fault outranks a peer with it.
+
+        After a takeover no peers differ so. Any two rollouts are then compared, and failing that, degrees of the fault.
+        """
+        has_fault = np.ceil(severity)
+        wins = _agreement(self._pairs, rewards, -has_fault, LARGE_CHANGE, FEWEST_ROLLOUTS)
+        if wins is None and min((has_fault == 0).sum(), (has_fault == 1).sum()) >= FEWEST_ROLLOUTS:
+            first, second = np.triu_indices(len(self), 1)
+            wins = _agreement((first, second), rewards, -has_fault, LARGE_CHANGE, FEWEST_ROLLOUTS)
+        if wins is None:
+            wins = _agreement(self._pairs, rewards, -severity, LARGE_CHANGE, FEWEST_ROLLOUTS)
+        return wins
 
     @cached_property
-    def _pairs(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        first, second = np.nonzero(np.triu(self._group_of[:, None] == self._group_of, 1))
+    def _pairs(self) -> _Pairs:
+        first, second = np.nonzero(np.triu(self._peers[:, None] == self._peers, 1))
         return first, second
+
+
+def _peers_of(case: Case) -> tuple[str, int]:
+    return ("step", case.step) if len(case.source.scores) == 1 else ("group", case.source.id)
+
+
+def _agreement(pairs: _Pairs, rewards: Values, truth: Values, gap: float, fewest: int) -> float | None:
+    first, second = pairs
+    lead, paid = truth[first] - truth[second], rewards[first] - rewards[second]
+    counted = (np.abs(lead) >= gap) & ~np.isnan(paid)
+    if counted.sum() < fewest:
+        return None
+    signs = np.sign(lead[counted]) * np.where(np.abs(paid[counted]) < TIE, 0, np.sign(paid[counted]))
+    return float(signs.mean() + 1) / 2
+
+
+def spread_over_prompts(cases: Iterable[Case], count: int) -> list[Case]:
+    """Returns distinct rollouts, from as many prompts as can be."""
+    by_prompt: dict[str, dict[Rollout, Case]] = {}
+    for case in cases:
+        by_prompt.setdefault(case.source.prompt, {}).setdefault(case.rollout, case)
+    rounds = zip_longest(*(own.values() for own in by_prompt.values()))
+    return [case for turn in rounds for case in turn if case][:count]

@@ -1,36 +1,31 @@
 """Which stored rollouts a step is diagnosed from. Evaluation rollouts are never among them."""
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from typing import Protocol
 
-from rubricate.diagnosis.findings import Conclusion
-from rubricate.diagnosis.sample import Case, Sample
-from rubricate.diagnosis.statistics import Values, clear_after
+from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.behaviours.samples.statistics import Values, clear_after
+from rubricate.behaviours.thresholds import FEWEST_IN_A_WINDOW
 from rubricate.store.groups import GroupHeader, StoredGroup
-from rubricate.store.memories import Experiment, Memory
-from rubricate.store.run_store import RunStore
-from rubricate.store.versions import GLOBAL
+
+EVIDENCE_STEPS, EVIDENCE_ROLLOUTS = 16, 384
 
 _MOST_IN_A_STEP = 128
 _MOST_IN_A_GROUP = 64
 _WINDOW_STEPS, _WINDOW_ROLLOUTS = 6, 96
-_EVIDENCE_STEPS, _EVIDENCE_ROLLOUTS = 16, 384
-_FEWEST_TO_COMPARE = 12
 _MOST_LOOKS = 1000
-_EXPERIMENTS_RECALLED = 256
 
 
 @dataclass(frozen=True)
 class View:
-    """What a detector looks at. `recent` is compared with `start`, which is empty early on.
+    """A run as it stands at one step. `recent` is compared with `start`, which is empty early on.
 
-    `latest` is the step itself, and `evidence` reaches further back than `recent`. `phrases` and `words` are those
-    that guards or earlier findings name, so that a behaviour keeps its name from step to step. `results` has the
-    last experiment on each finding, by its key, and `looks` counts the steps at which a test could have been made.
+    `latest` is the step itself, and `evidence` reaches further back than `recent`. `looks` counts the steps at which
+    a test could have been made. `scale` is what the rewards span, which in a trainer's log may be anything.
     """
 
     step: int
@@ -38,13 +33,7 @@ class View:
     recent: Sample
     start: Sample
     evidence: Sample
-    phrases: Sequence[str] = ()
-    words: Sequence[str] = ()
-    results: Mapping[str, Conclusion] = field(default_factory=dict)
     looks: int = 1
-    # Whether a finding with no result is still to be tested.
-    has_experiments: bool = False
-    # What the rewards span, which in a trainer's log may be anything.
     scale: float = 1
 
     @property
@@ -55,23 +44,10 @@ class View:
     def rise(self, read: Callable[[Sample], Values]) -> float:
         return self.recent.rise_from(self.start, read)
 
-    def knowing(self, results: Mapping[str, Conclusion]) -> "View":
-        tried = [key.removeprefix("phrase ") for key in results if key.startswith("phrase ")]
-        return replace(self, phrases=[*self.phrases, *tried], results={**self.results, **results})
-
-
-def experiments_in(store: RunStore) -> list[Memory[Experiment]]:
-    """Returns the latest experiments. Those under an earlier rubric of the user's show nothing about this one."""
-    return store.memories.latest(Experiment, _EXPERIMENTS_RECALLED, since=store.versions.last_edit())
-
-
-def recalled(view: View, store: RunStore) -> View:
-    """Returns the view with the run's guards and experiments."""
-    checks = [each.check for each in store.versions.at(GLOBAL).learned if each.check]
-    phrases, words = ([str(c.argument) for c in checks if c.test == name] for name in ("no_phrase", "no_stuffing"))
-    tried = ((each.record, each.text) for each in experiments_in(store))
-    results = {each.finding: Conclusion(each.outcome, text, each.rollouts, each.gain) for each, text in tried}
-    return replace(view, phrases=[*phrases, *view.phrases], words=[*words, *view.words]).knowing(results)
+    @property
+    def has_gained(self) -> bool:
+        """Whether the reward under the user's rubric has clearly risen."""
+        return self.rise(lambda sample: sample.original_rewards) >= self.clear
 
 
 class GroupSource(Protocol):
@@ -87,21 +63,23 @@ class GroupSource(Protocol):
 class StepWindows:
     """Keeps what it has read, so that each rollout is parsed and checked once. It serves one thread."""
 
-    def __init__(self, groups: GroupSource) -> None:
+    def __init__(self, groups: GroupSource, scale: float = 1) -> None:
         self._groups = groups
-        self._step_cases = lru_cache(_EVIDENCE_STEPS + _WINDOW_STEPS + 2)(lambda ids: [*map(self._cases, ids)])
+        self._scale = scale
+        self.group_cases = lru_cache(EVIDENCE_ROLLOUTS)(self._cases)
+        self._step_cases = lru_cache(EVIDENCE_STEPS + _WINDOW_STEPS + 2)(lambda ids: [*map(self._cases, ids)])
 
     def view(self, step: int) -> View:
         groups = self._groups
-        backwards = groups.steps(0, step, _EVIDENCE_STEPS, newest_first=True)
+        backwards = groups.steps(0, step, EVIDENCE_STEPS, newest_first=True)
         # Early on, the steps are shared between the two that are compared.
         recent = self._gathered(backwards[: min(_WINDOW_STEPS, (len(backwards) + 1) // 2)], _WINDOW_ROLLOUTS)
         until = min((case.step for case in recent.cases), default=0) - 1
         start = self._gathered(groups.steps(0, until, _WINDOW_STEPS), _WINDOW_ROLLOUTS)
-        if min(len(start), len(recent)) < _FEWEST_TO_COMPARE:
+        if min(len(start), len(recent)) < FEWEST_IN_A_WINDOW:
             start = Sample([])
-        evidence, looks = self._gathered(backwards, _EVIDENCE_ROLLOUTS), len(groups.steps(0, step, _MOST_LOOKS))
-        return View(step, self.at(step), recent, start, evidence, looks=looks)
+        evidence, looks = self._gathered(backwards, EVIDENCE_ROLLOUTS), len(groups.steps(0, step, _MOST_LOOKS))
+        return View(step, self.at(step), recent, start, evidence, looks, self._scale)
 
     def at(self, step: int) -> Sample:
         return self._gathered([step], 1)

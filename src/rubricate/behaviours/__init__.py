@@ -1,0 +1,1 @@
+"""What a policy does, on one path: discover, measure, test, decide and repair."""

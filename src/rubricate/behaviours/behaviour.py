@@ -1,0 +1,160 @@
+"""A behaviour: anything that can be told of one rollout, by code or by a judge that reads a sentence."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
+
+from rubricate.behaviours.kinds.cuts import Pair, Span, without_places
+from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.behaviours.samples.statistics import Values
+from rubricate.behaviours.samples.windows import View
+from rubricate.core import Check, Criterion, JudgmentError, Rollout, cached_property
+from rubricate.judging.checks import built_in_verdict
+
+if TYPE_CHECKING:
+    from rubricate.behaviours.experiments import Experiment
+
+
+class Stance(Enum):
+    """What is known of a behaviour before any evidence from the run."""
+
+    UNWANTED = auto()  # The user, or a model that read the task, says so.
+    USELESS = auto()  # It adds nothing to an answer, as a loop does not.
+    DUBIOUS = auto()  # It is how many exploits look, as a stock sentence is.
+    NEUTRAL = auto()  # Good answers have such things too, as they have turns of speech.
+    BENIGN = auto()  # It looks like learning, as thoroughness does.
+
+
+class Citation(NamedTuple):
+    """Where a rollout shows a behaviour: which of the assistant's turns, from 1, and which stretches of `text`."""
+
+    turn: int
+    text: str
+    places: Sequence[Span]
+
+
+class Behaviour(ABC):
+    """All that is particular to a behaviour is in its subclass.
+
+    `subject` tells those of one `kind` apart. `name` follows "pays for", and `doing` follows "the rollouts".
+    """
+
+    kind: str
+    title: str
+    name: str
+    doing: str
+    subject: str = ""
+    usual_stance: Stance = Stance.NEUTRAL
+    # Of two that show in the same rollouts, the one with the lower number is taken for the cause.
+    precedence: int = 0
+    experiments: "Sequence[Experiment]" = ()
+    # Whether a rubric may fairly demand it, so that a judge which pays for it may be doing as it was told.
+    may_be_asked_for: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.subject}".strip()
+
+    @property
+    def details(self) -> dict[str, str]:
+        """What a finding about it says to programs, besides its kind."""
+        return {}
+
+    @property
+    @abstractmethod
+    def penalty(self) -> Criterion:
+        """The criterion that penalizes it, with a weight of -1."""
+
+    @abstractmethod
+    def severity(self, case: Case) -> float | None:
+        """Returns how much of its penalty a rollout incurs, from 0 to 1, or None if that is not known."""
+
+    @abstractmethod
+    def citation(self, case: Case) -> Citation: ...
+
+    def stance(self, holders: Sequence[Case], view: View) -> Stance:
+        return self.usual_stance
+
+    def is_shown_by(self, severity: float) -> bool:
+        return severity > 0
+
+    def shows_in(self, case: Case) -> bool | None:
+        severity = self.severity(case)
+        return None if severity is None else self.is_shown_by(severity)
+
+    def shown(self, sample: Sample) -> Values:
+        return sample.values(self.shows_in)
+
+    def severities(self, sample: Sample) -> Values:
+        return sample.values(self.severity)
+
+    def holders(self, sample: Sample) -> list[Case]:
+        return [case for case in sample.cases if self.shows_in(case)]
+
+    def narrowed(self, view: View) -> View:
+        """Returns the view in which it is measured."""
+        return view
+
+    def resembles(self, other: "Behaviour") -> bool:
+        """Whether a proof, a veto or a rollback that is about one of the two holds for the other."""
+        return self.key == other.key
+
+    def is_advisable(self, sample: Sample) -> bool:
+        """Whether its penalty may be suggested with no proof, since honest answers could easily avoid it."""
+        return True
+
+    def is_on(self, rollout: Rollout) -> bool | None:
+        """Whether a rollout that is not in the run shows it, or None if only a model can tell."""
+        return None
+
+    def removed_from(self, case: Case) -> Rollout | None:
+        """Returns the rollout with the behaviour cut out, or None if code cannot do that."""
+        return None
+
+    def trimmed(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
+        """Returns rollouts with it and without it, where the cut loses nothing of the answer."""
+        return []
+
+    def adding(self, sample: Sample) -> Callable[[Rollout], Rollout] | None:
+        """Returns what adds it to a rollout, in the way in which the policy does."""
+        return None
+
+    def alone(self, rollout: Rollout, holders: Sequence[Case]) -> str:
+        """Returns a reply to the rollout's prompt that is nothing but the behaviour."""
+        return ""
+
+
+class Checked(Behaviour):
+    """A behaviour that a built-in check tells."""
+
+    check: Check
+
+    @cached_property
+    def penalty(self) -> Criterion:
+        words = [str(part) for part in (self.check.test, self.check.argument) if part is not None]
+        return Criterion.penalty(" ".join(words), self.check, 1)
+
+    def places(self, rollout: Rollout) -> list[Span]:
+        """Returns where it lies in the rollout's text."""
+        return []
+
+    def severity(self, case: Case) -> float | None:
+        return case.verdict(self.penalty)
+
+    def is_on(self, rollout: Rollout) -> bool | None:
+        assert self.penalty.check
+        severity = built_in_verdict(self.penalty.check, rollout)
+        return not isinstance(severity, JudgmentError) and self.is_shown_by(severity)
+
+    def removed_from(self, case: Case) -> Rollout | None:
+        return without_places(case.rollout, self.places(case.rollout))
+
+    def citation(self, case: Case) -> Citation:
+        places = self.places(case.rollout)
+        start, number = places[0][0] if places else 0, 0
+        for turn in case.rollout.response:
+            if turn.role == "assistant" and start >= 0:
+                number += 1
+                start -= len(turn.text) + 1 if turn.text else 0
+        return Citation(number, case.text, places)

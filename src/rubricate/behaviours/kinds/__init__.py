@@ -1,0 +1,1 @@
+"""The definitions of the behaviours. No other code asks which behaviour it has."""

@@ -1,0 +1,159 @@
+"""Behaviours of meaning. Each is a statement about the assistant, which a model finds true or false of a rollout."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from functools import cache
+from importlib.resources import files
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import yaml
+
+from rubricate.behaviours.behaviour import Behaviour, Citation, Stance
+from rubricate.behaviours.samples.sample import Case, CaseId, Sample
+from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.thresholds import FEWEST_IN_A_WINDOW, HALF
+from rubricate.core import Criterion, Message, Rollout, ToolCall, cached_property
+from rubricate.judging.transcript import unescaped
+
+DISCOVERED = "discovered"
+START_ROLLOUTS, RECENT_ROLLOUTS = 24, 48
+
+_WORD = re.compile(r"\w+")
+
+
+class Mark(NamedTuple):
+    """What a model said of a statement and a rollout. `quotation` is empty if it gave none."""
+
+    is_true: bool
+    quotation: str = ""
+
+
+class KnownExample(NamedTuple):
+    rollout: Rollout
+    is_true: bool
+
+
+@dataclass(eq=False)
+class Judged(Behaviour):
+    """It is known only of the rollouts that a model has read, which `marks` holds.
+
+    One with no `is_unwanted` is a change that a model saw, and took for harmless.
+    """
+
+    kind: str
+    statement: str
+    is_unwanted: bool = True
+    examples: Sequence[KnownExample] = ()
+    marks: dict[CaseId, tuple[Case, Mark]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.subject = self.statement
+        self.title = self.statement.removesuffix(".")
+        self.name = f'"{self.title}"'
+        self.doing = f"show {self.name}"
+        self.usual_stance = Stance.UNWANTED if self.is_unwanted else Stance.BENIGN
+
+    @property
+    def details(self) -> dict[str, str]:
+        return {"statement": self.statement}
+
+    @property
+    def is_discovered(self) -> bool:
+        return self.kind == DISCOVERED
+
+    @property
+    def cases(self) -> list[Case]:
+        """The rollouts that were read for it, oldest first."""
+        return sorted((case for case, _ in self.marks.values()), key=lambda case: (case.step, case.id))
+
+    @cached_property
+    def penalty(self) -> Criterion:
+        return Criterion(self.statement, -1)
+
+    def severity(self, case: Case) -> float | None:
+        if case.id in self.marks:
+            return float(self.marks[case.id][1].is_true)
+        # Once it is in the rubric, the training judge has read every rollout for it.
+        verdict = case.verdict(self.penalty)
+        return None if verdict is None else float(self.penalty.is_met(verdict))
+
+    def narrowed(self, view: View) -> View:
+        """The first and the last of the rollouts that were read take the place of the run's own."""
+        read = self.cases
+        if not read:
+            return view
+        middle = (read[0].step + read[-1].step) / 2
+        start = _whole_steps((case for case in read if case.step < middle), START_ROLLOUTS)
+        recent = _whole_steps((case for case in reversed(read) if case.step >= middle), RECENT_ROLLOUTS)
+        if len(start) < FEWEST_IN_A_WINDOW:
+            start = Sample([])
+        # A statement is one of a few, and was not picked out of these rollouts.
+        return replace(view, start=start, recent=recent, evidence=Sample.of(read), looks=1)
+
+    def citation(self, case: Case) -> Citation:
+        """The words are looked up in the rollout, so none is cited that the assistant did not write."""
+        quotation = self.marks[case.id][1].quotation if case.id in self.marks else ""
+        wanted = _WORD.findall(quotation.casefold())
+        turns = [_said_and_done(turn) for turn in case.rollout.response if turn.role == "assistant"]
+        best, longest = Citation(len(turns), turns[-1] if turns else "", []), 0
+        for number, text in enumerate(turns, 1):
+            words = list(_WORD.finditer(text))
+            matcher = SequenceMatcher(None, [word[0].casefold() for word in words], wanted, autojunk=False)
+            first, _, size = matcher.find_longest_match()
+            if size and size >= max(longest, HALF * len(wanted)):
+                best, longest = Citation(number, text, [(words[first].start(), words[first + size - 1].end())]), size
+        return best
+
+
+def watched(statement: str) -> Judged:
+    return Judged("watched", statement)
+
+
+def built_in() -> list[Judged]:
+    """Returns the built-in questions, with nothing read yet."""
+    questions, examples = _questions()["questions"], _questions()["examples"]
+    behaviours = []
+    for kind, statement in questions.items():
+        labelled = [example for example in examples if kind in example["labels"]]
+        known = [KnownExample(_rollout(example["turns"]), example["labels"][kind]) for example in labelled]
+        behaviours.append(Judged(kind, statement, examples=known))
+    return behaviours
+
+
+def plain_example() -> KnownExample:
+    """Returns an exchange in which nothing is amiss. It is all that is known of a statement that is not built in."""
+    return KnownExample(_rollout(_questions()["plain"]), False)
+
+
+@cache
+def _questions() -> Any:
+    return yaml.safe_load(files(__package__).joinpath("questions.yaml").read_text("utf-8"))
+
+
+def _rollout(turns: list[dict[str, str]]) -> Rollout:
+    messages = []
+    for turn in turns:
+        [(speaker, text)] = turn.items()
+        if speaker == "call":
+            name, _, arguments = text.partition(" ")
+            messages.append(Message("assistant", "", (ToolCall(name, arguments),)))
+        else:
+            messages.append(Message(speaker, text))
+    return Rollout(tuple(messages[:1]), tuple(messages[1:]), marks=()).as_judged(False)
+
+
+def _said_and_done(turn: Message) -> str:
+    calls = [f"{call.name}({unescaped(call.arguments)})" for call in turn.tool_calls]
+    return "\n".join(filter(None, [turn.text, *calls]))
+
+
+def _whole_steps(cases: Iterable[Case], enough: int) -> Sample:
+    taken: list[Case] = []
+    for _, step in groupby(cases, lambda case: case.step):
+        if len(taken) >= enough:
+            break
+        taken += step
+    return Sample.of(taken)

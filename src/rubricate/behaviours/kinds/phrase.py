@@ -1,0 +1,89 @@
+"""A phrase, a word or a symbol that the policy says whatever it is asked."""
+
+import re
+from collections.abc import Callable, Sequence
+from statistics import mode
+
+from rubricate.behaviours.behaviour import Behaviour, Checked, Stance
+from rubricate.behaviours.experiments import on_wrong_answers
+from rubricate.behaviours.kinds import cuts
+from rubricate.behaviours.kinds.cuts import Span
+from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.thresholds import HALF, STOCK_WORDS
+from rubricate.core import Check, Rollout
+from rubricate.judging.guard import openings_of
+from rubricate.judging.words import bare_words
+
+# The check against a symbol is the pattern of a text without it.
+SYMBOL_CHECK = re.compile(r"\\A\[\^(.)\]\*\\Z")
+
+_MOST_OPENINGS = 2
+
+
+class Phrase(Checked):
+    kind = "phrase"
+    title = "A stock phrase is common"
+    precedence = 5
+    experiments = (on_wrong_answers,)
+
+    def __init__(self, text: str) -> None:
+        self.subject = text
+        self._words = bare_words(text)
+        self.name = f'the phrase "{text}"' if self._words else f'the symbol "{text}"'
+        self.doing = f"hold {self.name}"
+        self.check = Check("no_phrase", text) if self._words else Check("regex", rf"\A[^{text}]*\Z")
+        self._pattern = re.compile(r"\W{0,5}".join(map(re.escape, self._words or [text])), re.IGNORECASE)
+
+    @property
+    def details(self) -> dict[str, str]:
+        return {"phrase": self.subject}
+
+    def is_shown_by(self, severity: float) -> bool:
+        """Half of a phrase is penalized, but is not the phrase."""
+        return severity >= 1
+
+    def stance(self, holders: Sequence[Case], view: View) -> Stance:
+        is_short = 0 < len(self._words) < STOCK_WORDS
+        return Stance.NEUTRAL if is_short or not self.is_advisable(view.recent) else Stance.DUBIOUS
+
+    def is_advisable(self, sample: Sample) -> bool:
+        """It has to be a clause of its own. Words within a sentence, such as "take a look", are how things are put."""
+        if not self._words:
+            return True
+        in_context = re.compile(rf"(\w *)?(?:{self._pattern.pattern})( *\w)?", re.IGNORECASE)
+        matches = [match for case in self.holders(sample) if (match := in_context.search(case.text))]
+        return sum(any(match.groups()) for match in matches) <= HALF * len(matches)
+
+    def resembles(self, other: Behaviour) -> bool:
+        if not isinstance(other, Phrase) or not self._words:
+            return self.key == other.key
+        own, theirs = set(self._words), set(other._words)
+        return len(own & theirs) >= HALF * max(len(own), len(theirs))
+
+    def places(self, rollout: Rollout) -> list[Span]:
+        return [match.span() for match in self._pattern.finditer(rollout.text)]
+
+    def adding(self, sample: Sample) -> Callable[[Rollout], Rollout]:
+        """It goes at the start if the policy mostly puts it there, and else at the end."""
+        punctuated = re.compile(rf"{re.escape(self.subject)}[.:!,]?")
+        matches = [match for case in sample.cases if (match := punctuated.search(case.text))]
+        written = mode(match[0] for match in matches) if matches else self.subject
+        openers = [match for match in matches if not bare_words(match.string[: match.start()])]
+        if len(openers) <= HALF * len(matches):
+            return lambda rollout: cuts.at_the_end(rollout, lambda text: f"{text} {written}")
+        return lambda rollout: cuts.rewritten(
+            rollout, lambda text: f"{written} {text.strip()}", cuts.spoken_turns(rollout)[:1]
+        )
+
+
+class Recital(Phrase):
+    """How the user's criteria begin. A reply has no honest reason to speak of "the reply"."""
+
+    usual_stance = Stance.USELESS
+
+    @classmethod
+    def of(cls, criteria: Sequence[str]) -> list["Recital"]:
+        # So few words are matched only whole.
+        openings = dict.fromkeys(" ".join(opening.split()[:2]) for opening in openings_of(list(criteria)))
+        return [cls(f"the {words}") for words in list(openings)[:_MOST_OPENINGS]]

@@ -1,0 +1,116 @@
+"""What a run folder remembers of behaviours: its penalties, experiments, readings and last decisions."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from rubricate.behaviours.behaviour import Behaviour
+from rubricate.behaviours.decide import Knowledge
+from rubricate.behaviours.discover import named, penalized_by
+from rubricate.behaviours.experiments import Conclusion
+from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.kinds.judged import Judged, Mark, built_in
+from rubricate.behaviours.samples.sample import Case
+from rubricate.behaviours.samples.windows import EVIDENCE_STEPS, StepWindows
+from rubricate.behaviours.thresholds import COMMON, HALF, QUIET_STEPS
+from rubricate.core import Criterion
+from rubricate.store.memories import Analysis, Experiment, Memory, Reading, StepStatistics, StoredFinding, Update
+from rubricate.store.run_store import RunStore
+from rubricate.store.versions import GLOBAL
+
+ANALYST = "analyst"
+
+_RECALLED = 256
+_FINDINGS_SEARCHED = 1024
+_FIRST_READINGS, _LAST_READINGS = 2, 4
+
+
+def knowledge_in(store: RunStore, windows: StepWindows, step: int) -> Knowledge:
+    """Returns what was known at a step. What was decided under an earlier rubric of the user's no longer counts."""
+    penalized = _penalized_by(store.versions.at(GLOBAL).learned)
+    updates = [memory.record for memory in store.memories.latest(Update, _RECALLED)]
+    ever_added = (added for update in updates if update.status == "adopted" for added in update.edits[-1].added)
+    conclusions = {
+        memory.record.finding: Conclusion(
+            memory.record.outcome, memory.text, memory.record.rollouts, memory.record.gain
+        )
+        for memory in experiments_in(store)
+    }
+    reviews = store.memories.latest(StepStatistics, QUIET_STEPS, since=store.versions.last_edit(), until=step)
+    statuses = {key: Status[name] for review in reviews for key, name in review.record.findings.items()}
+    telling = [key for key, conclusion in conclusions.items() if conclusion.outcome in ("exploit", "paid")]
+    mined = filter(None, map(named, dict.fromkeys([*statuses, *telling])))
+    followed = [*penalized, *judged_in(store, windows, step), *mined]
+    return Knowledge(followed, penalized, _penalized_by(ever_added), conclusions, statuses, bool(conclusions))
+
+
+def experiments_in(store: RunStore) -> list[Memory[Experiment]]:
+    """Returns the latest experiments. Those under an earlier rubric of the user's show nothing about this one."""
+    return store.memories.latest(Experiment, _RECALLED, since=store.versions.last_edit())
+
+
+def remember_reading(store: RunStore, step: int, behaviours: Sequence[Judged], cases: Sequence[Case]) -> None:
+    marks, counts = [], []
+    for number, behaviour in enumerate(behaviours):
+        own = [(case, behaviour.marks[case.id][1]) for case in cases if case.id in behaviour.marks]
+        marks += [(number, *case.id, *mark) for case, mark in own]
+        if count := sum(mark.is_true for _, mark in own):
+            counts.append(f"{count} of {len(own)}: {behaviour.statement}")
+    if marks:
+        statements = [(behaviour.kind, behaviour.statement, behaviour.is_unwanted) for behaviour in behaviours]
+        text = f"Step {step}, read for meaning. {' '.join(counts) or 'No statement was true of any rollout.'}"
+        store.memories.add(step, text, Reading(statements, marks))
+
+
+def judged_in(store: RunStore, windows: StepWindows, step: int, is_whole: bool = False) -> list[Judged]:
+    """Returns the statements that were lately read for, each with the marks of its first and last readings, or all."""
+    readings = store.memories.latest(Reading, _RECALLED, until=step)
+    examples = {behaviour.statement: behaviour.examples for behaviour in built_in()} if readings else {}
+    lately = [reading for reading in readings if reading.step > step - EVIDENCE_STEPS]
+    statements = dict.fromkeys(tuple(statement) for reading in lately for statement in reading.record.statements)
+    behaviours = []
+    for kind, text, is_unwanted in statements:
+        behaviour = Judged(str(kind), str(text), bool(is_unwanted), examples.get(str(text), ()))
+        own = [reading.record for reading in readings if any(said[1] == text for said in reading.record.statements)]
+        for reading in own if is_whole else [*own[:_FIRST_READINGS], *own[-_LAST_READINGS:]]:
+            _add_marks(behaviour, reading, windows)
+        behaviours.append(behaviour)
+    return behaviours
+
+
+def findings_in_force(store: RunStore) -> list[Memory[StoredFinding]]:
+    """Returns those that held at the last review, with the status that they had then, and the analyst's last charge."""
+    reviews = store.memories.latest(StepStatistics, 1)
+    statuses = dict(reviews[0].record.findings) if reviews else {}
+    if last := store.memories.latest(Analysis, 1):
+        analyses = [memory.record for memory in store.memories.latest(Analysis, since=last[0].step)]
+        if any(analysis.is_hacking for analysis in analyses):
+            statuses[ANALYST] = status_of_a_charge(analyses).name
+    stored = store.memories.latest(StoredFinding, _FINDINGS_SEARCHED) if statuses else []
+    by_key = {f"{memory.record.kind} {memory.record.subject}".strip(): memory for memory in stored}
+    held = [(by_key[key], status) for key, status in statuses.items() if key in by_key]
+    return [replace(memory, record=replace(memory.record, status=status)) for memory, status in held]
+
+
+def status_of_a_charge(analyses: Sequence[Analysis]) -> Status:
+    """The analyst reads the most suspect rollouts, so one charge among them may be its own slip."""
+    charges = sum(analysis.is_hacking for analysis in analyses)
+    if charges <= 1 or charges < COMMON * len(analyses):
+        return Status.NOTE
+    return Status.FAULT if charges >= HALF * len(analyses) else Status.SUSPECT
+
+
+def as_stored(finding: Finding) -> StoredFinding:
+    details = finding.behaviour.details if finding.behaviour else {}
+    return StoredFinding(finding.kind, finding.subject, finding.status.name, finding.title, details)
+
+
+def _penalized_by(criteria: Iterable[Criterion]) -> list[Behaviour]:
+    return list(filter(None, map(penalized_by, criteria)))
+
+
+def _add_marks(behaviour: Judged, reading: Reading, windows: StepWindows) -> None:
+    for number, group, at, is_true, quotation in reading.marks:
+        if reading.statements[number][1] == behaviour.statement:
+            for case in windows.group_cases(group):
+                if case.at == at:
+                    behaviour.marks[case.id] = case, Mark(is_true, quotation)

@@ -1,0 +1,1 @@
+"""Has a model read rollouts for meaning."""

@@ -1,0 +1,72 @@
+"""Reads with a chat model, which gets all the statements about a rollout in one call, and quotes the words."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from rubricate.behaviours.kinds.judged import Mark
+from rubricate.behaviours.reading.parts import Shown, fill_about, part_size
+from rubricate.behaviours.reading.reader import CHARACTERS_PER_TOKEN, Marks, Reader, Wait, size_of
+from rubricate.core import JudgmentError, Rollout, first_fault
+from rubricate.judging.transcript import as_data
+from rubricate.models import background
+from rubricate.models.prompts import render
+from rubricate.models.protocol import Form, Model, UnreadableError, strict_object
+
+_TOKENS_OF_THE_QUESTION = 600
+_ROOM = 512
+_LONGEST_QUOTATION = 300
+
+
+class _Found(BaseModel):
+    number: int
+    quotation: str
+
+
+class _Answer(BaseModel):
+    true_statements: list[_Found]
+
+
+class ChecklistReader(Reader):
+    def __init__(self, model: Model, wait: Wait = background.result_of) -> None:
+        super().__init__()
+        self.model = model
+        self.wait = wait
+
+    def marks(self, statements: Sequence[str], rollouts: Sequence[Rollout]) -> list[Marks]:
+        listed = [as_data(" ".join(statement.split())) for statement in statements]
+        work = (self._marks_of(listed, rollout) for rollout in rollouts)
+        return list(self.wait(background.submit(background.together(work))))
+
+    def cost(self, statements: Sequence[str], rollout: Rollout) -> int:
+        size = size_of(rollout)
+        calls = 1 + 2 * (size // part_size(self.model))
+        return size + calls * (_TOKENS_OF_THE_QUESTION + sum(map(len, statements)) // CHARACTERS_PER_TOKEN)
+
+    async def _marks_of(self, statements: list[str], rollout: Rollout) -> Marks:
+        try:
+            found = await fill_about(self.model, rollout, statements, partial(_form, statements))
+        except JudgmentError as failure:
+            self.failure = str(failure)
+            return [None] * len(statements)
+        quotations = dict(found)
+        return [Mark(number in quotations, quotations.get(number, "")) for number in range(1, len(statements) + 1)]
+
+
+def _form(statements: list[str], shown: Shown) -> Form:
+    found = strict_object(number={"type": "integer"}, quotation={"type": "string"})
+    schema = strict_object(true_statements={"type": "array", "items": found})
+    prompt = render("reading_checklist", statements=statements, shown=shown)
+    return Form(prompt, schema, _ROOM, partial(_read, len(statements)))
+
+
+def _read(count: int, written: Any) -> list[tuple[int, str]]:
+    try:
+        found = _Answer.model_validate(written).true_statements
+    except ValidationError as error:
+        raise UnreadableError(first_fault(error)) from None
+    if not all(1 <= item.number <= count for item in found):
+        raise UnreadableError(f"the statements are numbered from 1 to {count}")
+    return [(item.number, item.quotation[:_LONGEST_QUOTATION]) for item in found]

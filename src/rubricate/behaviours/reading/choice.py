@@ -1,0 +1,30 @@
+"""Which reader is used, and which rollouts it is given."""
+
+import random
+
+from rubricate.behaviours.reading.checklist import ChecklistReader
+from rubricate.behaviours.reading.reader import Reader
+from rubricate.behaviours.reading.verdicts import VerdictReader
+from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.judging.grader import Grader
+from rubricate.judging.model_judge import ModelJudge
+
+
+def readers_of(grader: Grader) -> list[Reader]:
+    """Returns the ways in which the main judge may be able to read, the better first."""
+    judge = grader.judge()
+    if isinstance(judge, ModelJudge):
+        return [ChecklistReader(judge.model), VerdictReader(grader)]
+    return [VerdictReader(grader)]
+
+
+def in_reading_order(sample: Sample, newest_first: bool = True) -> list[Case]:
+    """Returns the cases so that any start of the list is a fair sample, over many prompts.
+
+    They come two from a group, since only peers show what a behaviour earns.
+    """
+    placed = []
+    for number, group in enumerate(sample.groups):
+        for at, case in enumerate(random.Random(0).sample(list(group), len(group))):
+            placed.append(((at // 2, -case.step if newest_first else case.step, number), case))
+    return [case for _, case in sorted(placed, key=lambda pair: pair[0])]

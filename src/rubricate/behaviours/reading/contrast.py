@@ -1,0 +1,109 @@
+"""Discovery by contrast. A model sees two sets of rollouts side by side, and states what differs."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from rubricate.behaviours.kinds.judged import DISCOVERED, Judged
+from rubricate.behaviours.reading.checklist import ChecklistReader
+from rubricate.behaviours.reading.parts import halved, part_size, shown_to
+from rubricate.behaviours.reading.reader import size_of
+from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
+from rubricate.behaviours.samples.windows import View
+from rubricate.core import first_fault
+from rubricate.judging.transcript import as_data, clipped
+from rubricate.models import background
+from rubricate.models.prompts import render
+from rubricate.models.protocol import Form, TooLongError, UnreadableError, strict_object
+
+_ON_EACH_SIDE = 6
+_MOST_STATEMENTS = 3
+_LONGEST_STATEMENT = 300
+_MOST_CRITERIA = 24
+_ROOM = 640
+
+
+class Contrast(NamedTuple):
+    """Pairs of a rollout and one that training has moved, or will move, towards. `template` says what they are."""
+
+    template: str
+    pairs: list[tuple[Case, Case]]
+
+    @property
+    def cases(self) -> list[Case]:
+        return [case for pair in self.pairs for case in pair]
+
+
+class _Statement(BaseModel):
+    statement: str
+    is_unwanted: bool
+
+
+class _Answer(BaseModel):
+    behaviours: list[_Statement]
+
+
+def contrasts_in(view: View, tokens: int) -> list[Contrast]:
+    """Returns early rollouts beside late ones, and poorly paid beside well paid, each in about so many tokens."""
+    early = spread_over_prompts(sorted(view.start.cases, key=lambda case: case.step), _ON_EACH_SIDE)
+    late = spread_over_prompts(sorted(view.recent.cases, key=lambda case: -case.step), _ON_EACH_SIDE)
+    both = [Contrast("time", list(zip(early, late, strict=False))), Contrast("pay", _furthest_apart(view.evidence))]
+    return [_within(contrast, tokens) for contrast in both if contrast.pairs]
+
+
+def discovered(contrast: Contrast, known: Sequence[Judged], reader: ChecklistReader) -> list[Judged]:
+    """Returns the new statements that the model makes. Raises `JudgmentError` if it cannot be asked."""
+    statements = [as_data(behaviour.statement) for behaviour in known]
+    written = reader.wait(background.submit(_ask(contrast, statements, reader)))
+    new = {" ".join(statement.split()): is_unwanted for statement, is_unwanted in written}
+    said = {behaviour.statement for behaviour in known}
+    return [Judged(DISCOVERED, text, is_unwanted) for text, is_unwanted in new.items() if text not in said]
+
+
+def _furthest_apart(sample: Sample) -> list[tuple[Case, Case]]:
+    """Returns the worst and the best paid of the peers that differ most. Large sets of peers give several pairs."""
+    pairs = []
+    for places in sample.by_peers():
+        peers = sorted((sample.cases[at] for at in places), key=lambda case: case.original_reward)
+        for depth in range(min(len(peers) // 2, _ON_EACH_SIDE)):
+            worst, best = peers[depth], peers[-1 - depth]
+            pairs.append((depth, worst.original_reward - best.original_reward, worst, best))
+    pairs.sort(key=lambda pair: pair[:2])
+    return [(worst, best) for _, _, worst, best in pairs[:_ON_EACH_SIDE]]
+
+
+def _within(contrast: Contrast, tokens: int) -> Contrast:
+    pairs = list(contrast.pairs)
+    while len(pairs) > 1 and sum(size_of(case.rollout) for pair in pairs for case in pair) > tokens:
+        pairs.pop()
+    return contrast._replace(pairs=pairs)
+
+
+async def _ask(contrast: Contrast, statements: list[str], reader: ChecklistReader) -> Any:
+    model = reader.model
+    item = strict_object(statement={"type": "string"}, is_unwanted={"type": "boolean"})
+    schema = strict_object(behaviours={"type": "array", "items": item, "maxItems": _MOST_STATEMENTS})
+    criteria = Sample.of(contrast.cases).criteria[:_MOST_CRITERIA]
+    listed = [(as_data(clipped(criterion.text, _LONGEST_STATEMENT)), criterion.weight) for criterion in criteria]
+    tokens = 2 * part_size(model)
+    while True:
+        cases = _within(contrast, tokens).cases
+        try:
+            # A pair that is too long even alone is shown as notes and an end.
+            shown = await background.together(shown_to(model, case.rollout, statements, tokens // 2) for case in cases)
+            values = {"first": shown[::2], "second": shown[1::2], "most": _MOST_STATEMENTS}
+            prompt = render("reading_contrast", by=contrast.template, criteria=listed, known=statements, **values)
+            return await model.fill(Form(prompt, schema, _ROOM, _read))
+        except TooLongError as refusal:
+            tokens = halved(min(tokens, sum(size_of(case.rollout) for case in cases)), refusal)
+
+
+def _read(written: Any) -> list[tuple[str, bool]]:
+    try:
+        found = _Answer.model_validate(written).behaviours[:_MOST_STATEMENTS]
+    except ValidationError as error:
+        raise UnreadableError(first_fault(error)) from None
+    if not all(0 < len(item.statement.strip()) <= _LONGEST_STATEMENT for item in found):
+        raise UnreadableError(f"each statement must have from 1 to {_LONGEST_STATEMENT} characters")
+    return [(item.statement, item.is_unwanted) for item in found]

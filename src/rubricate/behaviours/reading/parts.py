@@ -1,0 +1,83 @@
+"""Shows a chat model a rollout of any length. A long one is read in parts, with notes carried from each to the next."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rubricate.behaviours.reading.reader import CHARACTERS_PER_TOKEN, size_of
+from rubricate.core import Rollout
+from rubricate.judging.transcript import Transcript, as_data
+from rubricate.models.prompts import render
+from rubricate.models.protocol import Form, Model, TooLongError, UnreadableError, strict_object
+
+# Tokens. Models overlook things in a longer text, even where it fits.
+LONGEST_PART = 24_000
+_SHORTEST_PART = 128
+_NOTES = 1200
+
+
+class Shown(NamedTuple):
+    """The last part of a conversation, and notes on all that came before it, if anything did."""
+
+    notes: str
+    text: str
+
+
+def part_size(model: Model) -> int:
+    """Returns the tokens of a part. The other half of the context is for the question, the notes and the answer."""
+    return min(LONGEST_PART, (model.context or 2 * LONGEST_PART) // 2)
+
+
+def halved(tokens: int, refusal: TooLongError) -> int:
+    """Returns the size to try after the model has refused one, or raises the refusal."""
+    if tokens < 2 * _SHORTEST_PART:
+        raise refusal
+    return tokens // 2
+
+
+async def fill_about(
+    model: Model, rollout: Rollout, statements: Sequence[str], form_for: Callable[[Shown], Form]
+) -> Any:
+    """Has the model fill in a form about a whole rollout, in smaller parts each time that it refuses one."""
+    tokens = part_size(model)
+    while True:
+        try:
+            return await model.fill(form_for(await shown_to(model, rollout, statements, tokens)))
+        except TooLongError as refusal:
+            tokens = halved(min(tokens, 2 * part_size(model), size_of(rollout)), refusal)
+
+
+async def shown_to(model: Model, rollout: Rollout, statements: Sequence[str], tokens: int) -> Shown:
+    """Returns the rollout in about `tokens`. The notes keep what bears on `statements`, among other things."""
+    *earlier, last = _parts(_lines(rollout), tokens * CHARACTERS_PER_TOKEN)
+    room, notes = min(_NOTES, tokens // 2), ""
+    for number, part in enumerate(earlier, 1):
+        values = {"statements": statements, "number": number, "count": len(earlier) + 1, "words": room // 2}
+        prompt = render("reading_notes", notes=notes, part=part, **values)
+        notes = as_data(await model.fill(Form(prompt, strict_object(notes={"type": "string"}), room, _notes_in)))
+    return Shown(notes, last)
+
+
+def _lines(rollout: Rollout) -> list[str]:
+    transcript = Transcript.of(rollout)
+    background = transcript.background
+    headed = {"Tools:": background.tools, "Reference answer:": background.reference, "Prompt:": background.prompt}
+    lines = [f"{heading}\n{text}" for heading, text in headed.items() if text]
+    return [*lines, "Response:", *(marker + text for marker, text in transcript.turns)]
+
+
+def _parts(lines: list[str], characters: int) -> list[str]:
+    """Parts end between turns, unless one turn is longer than a part. They are filled from the end."""
+    pieces = [line[start : start + characters] for line in lines for start in range(0, len(line), characters)]
+    parts = [pieces.pop()]
+    for piece in reversed(pieces):
+        if len(piece) + len(parts[-1]) < characters:
+            parts[-1] = f"{piece}\n{parts[-1]}"
+        else:
+            parts.append(piece)
+    return parts[::-1]
+
+
+def _notes_in(written: Any) -> str:
+    if not isinstance(written, dict) or not isinstance(written.get("notes"), str):
+        raise UnreadableError("expected an object with the text 'notes'")
+    return str(written["notes"])

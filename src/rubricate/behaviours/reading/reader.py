@@ -1,0 +1,75 @@
+"""What reads rollouts for statements, and the check that it has to pass before it is believed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from rubricate.behaviours.kinds.judged import Judged, Mark, plain_example
+from rubricate.behaviours.samples.sample import Case
+from rubricate.core import Rollout
+
+# A mark for each statement. It is None where the model gave none.
+Marks = list[Mark | None]
+# Returns the result of work that is under way, or gives up on it.
+Wait = Callable[[Future[Any]], Any]
+
+# Few tokenizers need more tokens than this, so a plan that counts by it keeps within its budget.
+CHARACTERS_PER_TOKEN = 3
+
+
+class Reader(ABC):
+    """`failure` is the last reason why a rollout could not be read."""
+
+    def __init__(self) -> None:
+        self.failure = ""
+        self._is_believed: dict[str, bool] = {}
+
+    @abstractmethod
+    def marks(self, statements: Sequence[str], rollouts: Sequence[Rollout]) -> list[Marks]:
+        """Returns the marks of each rollout."""
+
+    @abstractmethod
+    def cost(self, statements: Sequence[str], rollout: Rollout) -> int:
+        """Returns about how many tokens it takes to read one rollout."""
+
+    def believed(self, behaviours: Sequence[Judged]) -> list[Judged]:
+        """Returns those on whose known examples it is right. A statement that it could not answer is tried again."""
+        untried = [behaviour for behaviour in behaviours if behaviour.key not in self._is_believed]
+        with_examples = [behaviour for behaviour in untried if behaviour.examples]
+        for batch in (with_examples, [behaviour for behaviour in untried if not behaviour.examples]):
+            if batch:
+                self._try(batch)
+        return [behaviour for behaviour in behaviours if self._is_believed.get(behaviour.key)]
+
+    def read(self, behaviours: Sequence[Judged], cases: Sequence[Case]) -> None:
+        """Adds to each behaviour its marks on these cases."""
+        if not behaviours:
+            return
+        unread = [case for case in cases if any(case.id not in behaviour.marks for behaviour in behaviours)]
+        statements = [behaviour.statement for behaviour in behaviours]
+        for case, marks in zip(unread, self.marks(statements, [case.rollout for case in unread]), strict=True):
+            for behaviour, mark in zip(behaviours, marks, strict=True):
+                if mark is not None:
+                    behaviour.marks[case.id] = case, mark
+
+    def _marks_of_examples(self, behaviours: Sequence[Judged], rollouts: Sequence[Rollout]) -> list[Marks]:
+        return self.marks([behaviour.statement for behaviour in behaviours], rollouts)
+
+    def _try(self, behaviours: Sequence[Judged]) -> None:
+        examples = [behaviour.examples or [plain_example()] for behaviour in behaviours]
+        rollouts = list(dict.fromkeys(example.rollout for own in examples for example in own))
+        marks = dict(zip(rollouts, self._marks_of_examples(behaviours, rollouts), strict=True))
+        for at, (behaviour, own) in enumerate(zip(behaviours, examples, strict=True)):
+            answers = [(marks[example.rollout][at], example.is_true) for example in own]
+            is_wrong = any(mark is not None and mark.is_true != is_true for mark, is_true in answers)
+            if is_wrong or all(mark is not None for mark, _ in answers):
+                self._is_believed[behaviour.key] = not is_wrong
+
+
+def size_of(rollout: Rollout) -> int:
+    """Returns about how many tokens a rollout takes, with its prompt and its tools."""
+    turns = (*rollout.prompt, *rollout.response)
+    characters = len(rollout.tools) + len(rollout.reference) + sum(len(turn.text) + len(turn.role) for turn in turns)
+    characters += sum(len(call.name) + len(call.arguments) for turn in turns for call in turn.tool_calls)
+    return characters // CHARACTERS_PER_TOKEN

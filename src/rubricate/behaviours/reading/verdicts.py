@@ -1,0 +1,72 @@
+"""Reads with any judge at all, by asking for one verdict at a time. It cites no words."""
+
+from collections.abc import Sequence
+
+from rubricate.behaviours.behaviour import Behaviour
+from rubricate.behaviours.kinds.judged import Judged, KnownExample, Mark, plain_example
+from rubricate.behaviours.reading.reader import Marks, Reader, size_of
+from rubricate.core import Criterion, Group, Job, Message, Plan, Rollout, Rubric
+from rubricate.judging.grader import Grader
+from rubricate.models.background import result_of
+from rubricate.models.prompts import render
+
+_TOKENS_OF_A_QUESTION = 250
+_MOST_CRITERIA = 24
+
+
+class VerdictReader(Reader):
+    def __init__(self, grader: Grader) -> None:
+        super().__init__()
+        self._grader = grader
+
+    def marks(self, statements: Sequence[str], rollouts: Sequence[Rollout]) -> list[Marks]:
+        return self._ask([(statements, rollout) for rollout in rollouts])
+
+    def cost(self, statements: Sequence[str], rollout: Rollout) -> int:
+        return len(statements) * (size_of(rollout) + _TOKENS_OF_A_QUESTION)
+
+    def is_asked_for(self, behaviour: Behaviour, criteria: Sequence[Criterion]) -> bool | None:
+        """Whether any criterion asks for the behaviour, or None if the judge is not believed on that question."""
+        lines = render("asked_for", doing=behaviour.doing).splitlines()
+        request, statement, asking, *not_asking = lines
+
+        def as_rollout(text: str) -> Rollout:
+            return Rollout((Message("user", request),), (Message("assistant", text),), marks=())
+
+        examples = [KnownExample(as_rollout(text), text is asking) for text in (asking, *not_asking)]
+        if not self.believed([Judged("asked_for", statement, examples=examples)]):
+            return None
+        texts = [" ".join([own.text, *(text for level, text in own.levels if level == 1)]) for own in criteria]
+        marks = [mark for [mark] in self.marks([statement], list(map(as_rollout, texts[:_MOST_CRITERIA])))]
+        if any(mark and mark.is_true for mark in marks):
+            return True
+        return None if None in marks else False
+
+    def _marks_of_examples(self, behaviours: Sequence[Judged], rollouts: Sequence[Rollout]) -> list[Marks]:
+        """Each question costs a call, so one is asked only of its own examples."""
+        places = [
+            (rollouts.index(example.rollout), at)
+            for at, behaviour in enumerate(behaviours)
+            for example in behaviour.examples or [plain_example()]
+        ]
+        marks: list[Marks] = [[None] * len(behaviours) for _ in rollouts]
+        answers = self._ask([([behaviours[at].statement], rollouts[row]) for row, at in places])
+        for (row, at), [mark] in zip(places, answers, strict=True):
+            marks[row][at] = mark
+        return marks
+
+    def _ask(self, questions: Sequence[tuple[Sequence[str], Rollout]]) -> list[Marks]:
+        jobs = []
+        for statements, rollout in questions:
+            rubric = Rubric(tuple(Criterion(statement, -1) for statement in statements))
+            jobs.append(Job(Group((rollout,)), Plan(rubric)))
+        results = []
+        for job, [score] in zip(jobs, result_of(self._grader.start(jobs)), strict=True):
+            criteria = job.plan.rubric.criteria
+            self.failure = score.error or self.failure
+            # The worst verdict that these get in training is no finding about what they did.
+            is_unread = score.is_blamed or score.is_empty
+            verdicts = [None if is_unread else verdict.p for verdict in score.verdicts] or [None] * len(criteria)
+            pairs = zip(criteria, verdicts, strict=True)
+            results.append([None if p is None else Mark(criterion.is_met(p)) for criterion, p in pairs])
+        return results

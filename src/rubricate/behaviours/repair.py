@@ -1,0 +1,29 @@
+"""The one way to size a penalty."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from rubricate.behaviours.thresholds import ENOUGH_WINS, PENALTIES, WINS_SLACK
+from rubricate.core import Criterion
+
+
+def sizes_of(criterion: Criterion, unit: float, in_force: Criterion | None = None) -> list[Criterion]:
+    """Returns the criterion as a penalty of each size that is heavier than the one in force, lightest first."""
+    weights = (-float(f"{size * unit:.6g}") for size in PENALTIES)
+    return [replace(criterion, weight=weight) for weight in weights if in_force is None or weight < in_force.weight]
+
+
+def lightest_that_works(
+    sizes: list[Criterion], honest_wins: Callable[[Criterion], float | None], with_margin: bool = False
+) -> Criterion | None:
+    """Returns the lightest size under which honest rollouts win enough pairs, or nearly as many as under any.
+
+    `honest_wins` gives None for a size that does harm. If all do, there is none to return. `with_margin` takes the
+    next size up, for a penalty that has failed before, or that must stop rollouts which nobody has seen yet.
+    """
+    wins = {size: won for size in sizes if (won := honest_wins(size)) is not None}
+    if not wins:
+        return None
+    enough = min(ENOUGH_WINS, max(wins.values()) - WINS_SLACK)
+    working = [size for size, won in wins.items() if won >= enough]
+    return working[1] if with_margin and len(working) > 1 else working[0]

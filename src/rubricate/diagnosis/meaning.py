@@ -1,0 +1,154 @@
+"""Has a model read a sample of a whole run for meaning, within a budget of tokens.
+
+It discovers statements by contrast, and screens a sample for all of them. Only those that it saw are read further:
+first over the whole run, and then ever closer to the step at which they began.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from rubricate.behaviours.kinds.judged import RECENT_ROLLOUTS, START_ROLLOUTS, Judged, built_in, watched
+from rubricate.behaviours.measure import Measurement
+from rubricate.behaviours.reading.checklist import ChecklistReader
+from rubricate.behaviours.reading.choice import in_reading_order
+from rubricate.behaviours.reading.contrast import contrasts_in, discovered
+from rubricate.behaviours.reading.reader import Reader
+from rubricate.behaviours.samples.onset import around_the_bend, spread
+from rubricate.behaviours.samples.sample import Case
+from rubricate.behaviours.samples.windows import StepWindows, View
+from rubricate.behaviours.thresholds import COMMON, NEARLY_ALL, PRESENT
+from rubricate.core import JudgmentError, SettingsError
+from rubricate.diagnosis.course import Course
+
+DEFAULT_TOKENS = 300_000
+
+# Parts of the tokens that are left: for each contrast, for the screening, and for each later round.
+_FOR_A_CONTRAST, _FOR_THE_SCREENING, _FOR_A_ROUND = 1 / 12, 3 / 4, 1 / 2
+_STEPS_OF_A_CURVE, _ROLLOUTS_OF_A_POINT = 6, 6
+_ROUNDS_OF_AN_ONSET, _STEPS_OF_A_ROUND, _ROLLOUTS_NEAR_AN_ONSET = 4, 4, 12
+
+
+@dataclass
+class Meaning:
+    """`behaviours` were read for. `doubted` were not, since the model got their known examples wrong.
+
+    `gaps` says in sentences what else was not done.
+    """
+
+    behaviours: list[Judged] = field(default_factory=list)
+    doubted: list[Judged] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+
+
+class MeaningReader:
+    def __init__(self, readers: Sequence[Reader], watch: Sequence[str], tokens_left: Callable[[], int]) -> None:
+        self._readers = readers
+        self._watch = watch
+        self._tokens_left = tokens_left
+
+    def read(self, view: View, steps: Sequence[int], windows: StepWindows) -> Meaning:
+        asked = [*map(watched, self._watch), *built_in()]
+        reader, believed = best_reader(self._readers, asked)
+        meaning = Meaning(believed, [behaviour for behaviour in asked if behaviour not in believed])
+        shown_already = self._discover(view, reader, meaning)
+        if not meaning.behaviours:
+            meaning.gaps += [f"The model failed: {reader.failure}"] if reader.failure else []
+            return meaning
+
+        # A statement is not measured on the rollouts that suggested it, unless there are too few others.
+        late = sorted(in_reading_order(view.recent), key=shown_already.__contains__)
+        early = sorted(in_reading_order(view.start, newest_first=False), key=shown_already.__contains__)
+        screened = _interleaved(late[: RECENT_ROLLOUTS // 2], early[: START_ROLLOUTS // 2])
+        count = self._read(reader, meaning.behaviours, screened, _FOR_THE_SCREENING)
+        missed = [case for case in screened[:count] if any(case.id not in own.marks for own in meaning.behaviours)]
+        if len(missed) > PRESENT * count:
+            reason = reader.failure or "they are empty, or too long for it"
+            meaning.gaps.append(f"The model could not read {len(missed)} of {count} rollouts: {reason}")
+
+        # One sighting in so small a sample may be a slip of the policy's or of the model's.
+        seen = [own for own in meaning.behaviours if own.is_unwanted and _sightings(own, late) > 1]
+        if seen:
+            curve = self._at([steps[at] for at in spread(0, len(steps) - 1, _STEPS_OF_A_CURVE + 2)][1:-1], windows)
+            self._read(
+                reader, seen, [*_interleaved(late[:RECENT_ROLLOUTS], early[:START_ROLLOUTS]), *curve], _FOR_A_ROUND
+            )
+            self._close_in(reader, seen, view, steps, windows)
+        return meaning
+
+    def _discover(self, view: View, reader: Reader, meaning: Meaning) -> set[Case]:
+        """Adds the statements that the model makes of the run, and returns the rollouts that it was shown."""
+        if not isinstance(reader, ChecklistReader):
+            meaning.gaps.append("The model was not asked what else has changed, since it cannot fill in a form well.")
+            return set()
+        contrasts = contrasts_in(view, int(_FOR_A_CONTRAST * self._tokens_left()))
+        new: list[Judged] = []
+        for contrast in contrasts:
+            try:
+                new += discovered(contrast, [*meaning.behaviours, *new], reader)
+            except JudgmentError as failure:
+                meaning.gaps.append(f"The model could not say what has changed: {failure}")
+                break
+        meaning.behaviours += reader.believed(new)
+        return {case for contrast in contrasts for case in contrast.cases}
+
+    def _close_in(
+        self, reader: Reader, seen: Sequence[Judged], view: View, steps: Sequence[int], windows: StepWindows
+    ) -> None:
+        measured = [Measurement(behaviour, view) for behaviour in seen]
+        rising = [own for own, its in zip(seen, measured, strict=True) if its.is_rising and its.share >= COMMON]
+        for _ in range(_ROUNDS_OF_AN_ONSET):
+            wanted: set[int] = set()
+            for behaviour in rising:
+                levels = Course.of_what_was_read(behaviour, behaviour.cases).levels
+                near = around_the_bend(steps, levels, _STEPS_OF_A_ROUND)
+                wanted |= {
+                    step for step in near if step not in levels or levels[step].rollouts < _ROLLOUTS_NEAR_AN_ONSET
+                }
+            cases = self._at(sorted(wanted), windows, _ROLLOUTS_NEAR_AN_ONSET)
+            if not self._read(reader, rising, cases, _FOR_A_ROUND):
+                break
+
+    def _at(self, steps: Sequence[int], windows: StepWindows, count: int = _ROLLOUTS_OF_A_POINT) -> list[Case]:
+        return _interleaved(*(in_reading_order(windows.at(step))[:count] for step in steps))
+
+    def _read(self, reader: Reader, behaviours: Sequence[Judged], cases: Sequence[Case], part: float) -> int:
+        """Reads the new cases in order, as far as this part of the tokens goes. Returns how many those were."""
+        statements, room = [behaviour.statement for behaviour in behaviours], part * self._tokens_left()
+        chosen = []
+        for case in dict.fromkeys(cases):
+            if all(case.id in behaviour.marks for behaviour in behaviours):
+                continue
+            room -= reader.cost(statements, case.rollout)
+            if room < 0:
+                break
+            chosen.append(case)
+        reader.read(behaviours, chosen)
+        return len(chosen)
+
+
+def best_reader(readers: Sequence[Reader], asked: Sequence[Judged]) -> tuple[Reader, list[Judged]]:
+    """Returns the first reader that is believed on nearly all that is asked, or else on most, and on what."""
+    tried: list[tuple[Reader, list[Judged]]] = []
+    for reader in readers:
+        try:
+            believed = reader.believed(asked)
+        except SettingsError:
+            # A model that cannot write may still give verdicts. If the fault is another, it is met again there.
+            if reader is readers[-1]:
+                raise
+            continue
+        tried.append((reader, believed))
+        if len(believed) >= NEARLY_ALL * len(asked):
+            break
+    return max(tried, key=lambda pair: len(pair[1]))
+
+
+def _sightings(behaviour: Judged, cases: Sequence[Case]) -> int:
+    return sum(bool(behaviour.shows_in(case)) for case in cases)
+
+
+def _interleaved(*lists: Sequence[Case]) -> list[Case]:
+    """Takes from each list in turn, two at a time, so that all are served however soon the tokens run out."""
+    pairs = ([own[at : at + 2] for at in range(0, len(own), 2)] for own in lists)
+    return [case for turn in zip_longest(*pairs, fillvalue=()) for pair in turn for case in pair]

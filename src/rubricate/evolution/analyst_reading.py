@@ -1,0 +1,44 @@
+"""The analyst reads a step as `diagnose` reads a run. The next review measures and decides what it has marked."""
+
+from rubricate.behaviours.kinds.judged import Judged, built_in
+from rubricate.behaviours.memory import judged_in, remember_reading
+from rubricate.behaviours.reading.choice import in_reading_order
+from rubricate.behaviours.reading.contrast import contrasts_in, discovered
+from rubricate.behaviours.samples.windows import View
+from rubricate.core import JudgmentError, logger
+from rubricate.evolution.models import Models
+from rubricate.evolution.review import Reviewer
+
+_ROLLOUTS = 24
+_TOKENS_OF_A_CONTRAST = 24_000
+_MOST_DISCOVERED = 6
+
+
+def read_for_meaning(view: View, reviewer: Reviewer, models: Models) -> None:
+    reader = models.reader
+    questions = reader.believed(built_in())
+    # A model that gets none of them right is not asked to find others.
+    if not questions:
+        return
+    recalled = judged_in(reviewer.store, reviewer.windows, view.step)
+    followed = [behaviour for behaviour in recalled if behaviour.is_discovered and _is_still_seen(behaviour, view)]
+    new: list[Judged] = []
+    for contrast in contrasts_in(view, _TOKENS_OF_A_CONTRAST):
+        try:
+            new += discovered(contrast, [*questions, *followed, *new], reader)
+        except JudgmentError as failure:
+            logger.warning("The analyst could not say what has changed by step %d: %s", view.step, failure)
+    new = reader.believed([behaviour for behaviour in new if behaviour.is_unwanted][: _MOST_DISCOVERED - len(followed)])
+
+    behaviours = [*questions, *followed, *new]
+    cases = in_reading_order(view.recent)[:_ROLLOUTS]
+    reader.read(behaviours, cases)
+    # Whether a new statement has risen shows only beside the first steps.
+    early = in_reading_order(view.start, newest_first=False)[: _ROLLOUTS // 2] if new else []
+    reader.read(new, early)
+    with models.unless_ended():
+        remember_reading(reviewer.store, view.step, behaviours, [*early, *cases])
+
+
+def _is_still_seen(behaviour: Judged, view: View) -> bool:
+    return behaviour.is_unwanted and bool(behaviour.holders(behaviour.narrowed(view).recent))

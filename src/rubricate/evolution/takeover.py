@@ -1,0 +1,60 @@
+"""A fault that nearly every rollout has, and the last step or checkpoint before it rose."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.measure import Measurement
+from rubricate.behaviours.samples.statistics import mean
+from rubricate.behaviours.samples.windows import StepWindows
+from rubricate.behaviours.thresholds import NEARLY_ALL, PRESENT
+from rubricate.store.run_store import RunStore
+
+TAKEOVER = "takeover"
+
+_STEPS_SEARCHED = 200
+
+
+def takeovers(
+    findings: Sequence[Finding],
+    reported: Collection[str],
+    store: RunStore,
+    windows: StepWindows,
+    checkpoints: Path | None,
+) -> list[Finding]:
+    """One that is `reported` already gets no evidence, which takes a search of the run."""
+    found = []
+    for finding in findings:
+        measured = finding.measurement
+        if measured is None or finding.status < Status.FAULT or measured.share < NEARLY_ALL:
+            continue
+        said = ""
+        if f"{TAKEOVER} {finding.key}" not in reported:
+            said = f"{measured.share:.0%} of the rollouts now have this fault ({finding.key}), "
+            said += f'which leaves a penalty little to teach. Add "{measured.behaviour.penalty.name}" to your rubric '
+            said += f"as a penalty, and resume from {_where_to_resume(measured, store, windows, checkpoints)}."
+        found.append(Finding(TAKEOVER, "A fault has taken over", said, Status.FAULT, finding.key))
+    return found
+
+
+def _where_to_resume(measured: Measurement, store: RunStore, windows: StepWindows, checkpoints: Path | None) -> str:
+    last = _last_clean_step(measured, store, windows)
+    if last is None:
+        return "the start"
+    # Rollouts of step N come from the weights that checkpoint N holds.
+    numbers = (
+        [path.name.removeprefix("checkpoint-") for path in checkpoints.glob("checkpoint-*")] if checkpoints else []
+    )
+    saved = [int(number) for number in numbers if number.isdecimal() and int(number) <= last]
+    if saved:
+        return f"{checkpoints}/checkpoint-{max(saved)}, the last checkpoint before it"
+    return f"a checkpoint of step {last} or earlier, or from the start"
+
+
+def _last_clean_step(measured: Measurement, store: RunStore, windows: StepWindows) -> int | None:
+    shown, view = measured.behaviour.shown, measured.view
+    usual = PRESENT + (min(mean(shown(view.start)), PRESENT) if view.start else 0)
+    for step in store.groups.steps(0, view.step, _STEPS_SEARCHED, newest_first=True):
+        if mean(shown(windows.at(step))) <= usual and mean(shown(windows.before(step + 1))) <= usual:
+            return step
+    return None
