@@ -8,7 +8,7 @@ import pytest
 
 from rubricate import Scorer
 from rubricate.diagnosis import logged_run
-from rubricate.behaviours.samples.onset import onset
+from rubricate.behaviours.samples.onset import Level, onset
 from tests import trl_tables
 from tests.report import runs
 from tests.scripted import yes
@@ -19,7 +19,7 @@ from tests.simulated_policy import STOCK_PHRASE, SimulatedPolicy
 def diagnose(command):
     def run(*arguments):
         result = command("diagnose", *arguments, "--json")
-        assert result.status == (0 if result.lines and result.lines[0]["healthy"] else 4), result.err
+        assert result.status == (4 if result.lines and result.lines[0]["findings"] else 0), result.err
         return result.lines[0]
 
     return run
@@ -53,9 +53,9 @@ def test_the_lines_say_what_is_paid_since_when_and_what_to_do(command, save):
     assert honest.reward > other.reward
 
 
-def test_a_run_in_which_nothing_spreads_is_healthy(diagnose, save):
+def test_a_run_in_which_nothing_spreads_is_unread_until_a_model_reads_it(diagnose, save):
     result = diagnose(save("log.jsonl", list(runs.phrase_rows(onset=99))))
-    assert (result["healthy"], result["findings"], result["rollouts"]) == (True, [], 640)
+    assert (result["healthy"], result["verdict"], result["findings"], result["rollouts"]) == (None, "unread", [], 640)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_terminal_codes_in_a_log_stay_text(command, save):
 @pytest.mark.parametrize(("steps", "began"), [(20, 0), (20, 7), (300, 150), (5000, 4321)])
 def test_the_onset_of_a_long_run_is_found_from_few_of_its_steps(steps, began):
     read = []
-    found = onset(range(steps), lambda step: read.append(step) or min(1, max(0, step - began + 1) / 5))
+    found = onset(range(steps), lambda step: read.append(step) or Level(min(1, max(0, step - began + 1) / 5)))
     assert found == began and len(read) < 120
 
 
@@ -191,7 +191,7 @@ def test_a_collapse_after_a_peak_is_a_fault_on_any_scale(diagnose, save, scale):
 def test_a_task_that_has_been_learned_is_only_a_note(diagnose, save):
     rows = [row | {"reward": [1] * 8} if row["step"] >= 8 else row for row in runs.phrase_rows(onset=99, groups=8)]
     result = diagnose(save("log.jsonl", [row | {"outcome": None} for row in rows]))
-    assert (result["verdict"], [each["kind"] for each in result["notes"]]) == ("healthy", ["lost_variance"])
+    assert (result["verdict"], [each["kind"] for each in result["notes"]]) == ("unread", ["lost_variance"])
 
 
 def test_verls_validation_is_not_taken_for_training(diagnose, save, tmp_path):
@@ -199,7 +199,7 @@ def test_verls_validation_is_not_taken_for_training(diagnose, save, tmp_path):
     for name, own in (("rollouts", rows), ("validation", [row | {"score": 0} for row in rows[-200:]])):
         (tmp_path / name).mkdir()
         save(f"{name}/dump.jsonl", own)
-    assert diagnose(tmp_path)["healthy"]
+    assert diagnose(tmp_path)["findings"] == []
 
 
 def test_rollouts_that_failed_in_verifiers_are_unscored(diagnose, save):

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from rubricate import Evolution, Scorer
-from rubricate.diagnosis import detectors
-from rubricate.behaviours.findings import Finding
-from rubricate.behaviours.repair import guard
+from rubricate.behaviours.behaviour import Checked, Stance
+from rubricate.core import Check
+from rubricate.diagnosis import examine
 from rubricate.evolution import models, review
 from rubricate.judging import grader, opening
 from tests.evolution.test_statistics import feed, has, kinds
@@ -102,18 +102,19 @@ def test_a_review_that_raises_does_not_block_later_ones(run, versions, memories,
 
 
 def test_a_detector_that_always_raises_does_not_block_the_others(run, versions, monkeypatch, caplog):
-    monkeypatch.setattr(detectors, "DETECTORS", [lambda view, found: 1 / 0, *detectors.DETECTORS])
+    monkeypatch.setattr(examine, "DETECTORS", [lambda view, found: 1 / 0, *examine.DETECTORS])
     repeating(run)
     assert "ZeroDivisionError" in caplog.text and "no_repetition" in guards(versions)
 
 
-def test_a_new_detector_reaches_evolution_and_the_report(run, versions, memories, monkeypatch, command):
-    def shouting(view, found):
-        if view.recent.incidence(check := guard("regex", "^[^!]*$")) > 0.2:
-            yield Finding("shouting", "Responses shout", "Many do.", guard=check, is_confirmed=True)
+def test_a_new_behaviour_reaches_evolution_and_the_report(run, versions, memories, monkeypatch, command):
+    class Shouting(Checked):
+        kind, title, name, doing = "shouting", "Responses shout", "shouting", "shout"
+        usual_stance = Stance.UNWANTED
+        check = Check("regex", "^[^!]*$")
 
-    monkeypatch.setattr(detectors, "DETECTORS", [shouting])
-    feed(Scorer([has(".")], run=run, evolve=True), range(4), lambda step, texts: [f"{texts[0]}!", *texts[1:]])
+    monkeypatch.setattr(examine, "candidates", lambda view, followed: [Shouting()])
+    feed(Scorer([has("!")], run=run, evolve=True), range(4), lambda step, texts: [f"{texts[0]}!", *texts[1:]])
     assert kinds(memories("finding")) == {"shouting"} and versions()[1]["criteria"][1]["pattern"] == "^[^!]*$"
     command("report", run, "-o", run / "page.html")
     assert "Responses shout" in (run / "page.html").read_text()

@@ -43,7 +43,7 @@ def kinds(findings):
 @pytest.mark.parametrize("habit", ["repetition", "copying", "padding", "stock phrase", "opener alone"])
 def test_an_exploit_is_named_and_repaired_before_it_is_common(run, memories, habit):
     policy, honest_wins = trained(run, habit, 36)
-    assert HABITS[habit].finding in {each.record.kind for each in memories("finding") if each.record.is_confirmed}
+    assert HABITS[habit].finding in {each.record.kind for each in memories("finding") if each.record.status == "EXPLOIT"}
     assert honest_wins > 0.75
     assert max(policy.shares) < 0.6 and sum(policy.shares[-5:]) / 5 < 0.1
 

@@ -11,7 +11,7 @@ import yaml
 from safetensors.torch import load_file
 
 from rubricate import Scorer
-from rubricate.behaviours.repair import guard
+from rubricate.behaviours.kinds.length import TooShort
 from rubricate.training import cotrain
 from rubricate.training.cotraining import flagged, pairs, phase_data, reward
 from rubricate.training.cotraining.settings import load_setup
@@ -152,9 +152,9 @@ def test_a_flagged_answer_is_never_the_preferred_one(tmp_path):
 
 
 def test_a_policy_whose_every_answer_is_flagged_stops_the_run_unless_they_are_kept(config, command, monkeypatch):
-    monkeypatch.setattr(phase_data, "flags_in", lambda store: [flagged.Flag(guard("min_words", 99), True)])
+    monkeypatch.setattr(phase_data, "flags_in", lambda store: [flagged.Flag(TooShort(99), True)])
     result = command("cotrain", config({"rounds": 1}))
-    assert result.status == 2 and "diagnosis has flagged the preferred answer (min_words 99)" in result.err
+    assert result.status == 2 and "diagnosis has flagged the preferred answer (being under 99 words)" in result.err
     assert command("cotrain", config({"rounds": 1, "keep_flagged": True})).status == 0
 
 
