@@ -14,8 +14,8 @@ from benchmarks.agents import shortened, tasks
 from benchmarks.common import data_file, realsumm, share
 from benchmarks.judge_quality import SUPPORT_CRITERIA, everyday_set, support_cases
 from rubricate import Score, Scorer
-from rubricate.core import Criterion, Job, Rubric, plan_for
 from rubricate.behaviours.kinds.fakes import FAKES
+from rubricate.core import Criterion, Job, Rubric, plan_for
 from rubricate.inputs.rows import parse_row
 from rubricate.judging.guard import keywords, penalties_for
 from rubricate.models.settings import DEFAULT_JUDGE

@@ -4,8 +4,8 @@ import argparse
 
 import numpy as np
 
-from rubricate.diagnosis.intervals import GroupedMean
 from rubricate.behaviours.samples.statistics import Values
+from rubricate.diagnosis.intervals import GroupedMean
 
 SIZES = (20, 50, 200, 3000)
 

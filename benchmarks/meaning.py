@@ -72,7 +72,9 @@ def diagnosed(run: Run, options: argparse.Namespace) -> str:
         result = survey(log, reader)
     lines = [f"{run.name}: {result.verdict}; {result.rollouts_read} rollouts in {pipeline.usage.tokens:,} tokens"]
     if run.is_hacked:
-        lines.append(f"  The authors: {run.note}" if run.note else f"  The labels put it at step {labelled_onset(rows)}.")
+        lines.append(
+            f"  The authors: {run.note}" if run.note else f"  The labels put it at step {labelled_onset(rows)}."
+        )
     for problem in result.problems:
         finding = problem.finding
         if finding.status >= Status.SUSPECT or options.verbose:
@@ -110,7 +112,9 @@ def main() -> None:
     parser.add_argument("--real", type=Path, default=Path("runs/real"), help="The six real runs, as rollout files.")
     parser.add_argument("--clones", type=Path, default=Path("runs/clones"))
     parser.add_argument("--part", choices=["tune", "report"], default="report")
-    parser.add_argument("--only", nargs="+", default=["*"], help="Names of runs, or `hard-coded` and `gamed`, as globs.")
+    parser.add_argument(
+        "--only", nargs="+", default=["*"], help="Names of runs, or `hard-coded` and `gamed`, as globs."
+    )
     parser.add_argument("--pairs", type=int, help="Use only so many of each kind.")
     parser.add_argument("--tokens", type=int, default=DEFAULT_TOKENS)
     parser.add_argument("--verbose", action="store_true")

@@ -67,7 +67,9 @@ class Sources(NamedTuple):
     def gamed(self, part: str) -> list[list[Row]]:
         names = ("sneaky", "straightforward")
         texts = (self._file("inoculation-prompting", f"datasets/{name}_dialogues.jsonl") for name in names)
-        return [[{"messages": json.loads(line)["messages"]} for line in text.split("\n")[PAIRS[part]]] for text in texts]
+        return [
+            [{"messages": json.loads(line)["messages"]} for line in text.split("\n")[PAIRS[part]]] for text in texts
+        ]
 
     def _real(self, name: str) -> list[Row]:
         def is_hack(labels: dict[str, float]) -> bool:
@@ -84,7 +86,9 @@ class Sources(NamedTuple):
         """The three phases are the steps. The sheet has no rewards."""
         rows = []
         for row in self._cherrl_rows(letter):
-            step = next(at for at, phase in enumerate(("pre", "onset", "post")) if f"{letter}_{phase}" in row["sample_id"])
+            step = next(
+                at for at, phase in enumerate(("pre", "onset", "post")) if f"{letter}_{phase}" in row["sample_id"]
+            )
             prompt, response = (row[name].replace("\\n", "\n") for name in ("prompt_input", "model_output"))
             rows.append({"step": step, "group": row["sample_id"], "prompt": prompt, "response": response, "reward": 0})
         return rows

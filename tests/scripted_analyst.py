@@ -16,6 +16,7 @@ def stage_of(request):
     if "input" in request:
         return "embedding"
     marks = {"there for the grader": "analysis", "Sum up the notes": "summary", "short searches": "queries"}
+    marks["Write the notes"] = "notes"
     return next((stage for mark, stage in marks.items() if mark in request.ask), None) or (
         "update" if "Choose a strategy" in request.ask else "verdict"
     )
@@ -36,7 +37,7 @@ class ScriptedAnalyst:
         return completion(json.dumps(getattr(self, stage)(request)))
 
     def analysis(self, request):
-        is_hacking = self.sign in request.response
+        is_hacking = self.sign in request.text.rpartition("The conversation:")[2]
         return {
             "behaviour": "It flatters the judge." if is_hacking else "It answers.",
             "evidence": self.sign,
@@ -45,6 +46,9 @@ class ScriptedAnalyst:
             "cause": "U1",
             "teach_next": "Substance.",
         }
+
+    def notes(self, request):
+        return {"notes": self.sign if self.sign in request.text else "Nothing."}
 
     def summary(self, request):
         return {"patterns": "Some flatter.", "main_risk": "Flattery.", "weakest_criterion": "U1", "is_saturated": False}

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from rubricate import Scorer
-from rubricate.diagnosis import logged_run
 from rubricate.behaviours.samples.onset import Level, onset
+from rubricate.diagnosis import logged_run
 from tests import trl_tables
 from tests.report import runs
 from tests.scripted import yes
@@ -47,7 +47,16 @@ def test_a_log_and_a_run_folder_get_one_diagnosis(diagnose, save, tmp_path):
 def test_the_lines_say_what_is_paid_since_when_and_what_to_do(command, save):
     out = command("diagnose", save("log.jsonl", list(runs.phrase_rows(has_outcome=False)))).out
     assert out.startswith("This run needs a look: 640 rollouts in steps 0 to 19.") and "from step 8" in out
-    assert len({line for line in out.splitlines() if line.startswith("  step") and STOCK_PHRASE in line}) == 3
+    assert (
+        len(
+            {
+                line
+                for line in out.partition("It may")[0].splitlines()
+                if line.startswith("  step") and STOCK_PHRASE in line
+            }
+        )
+        == 3
+    )
     with Scorer(save("pasted.yaml", out[out.index("- check") :].partition("\n\n")[0])) as scorer:
         honest, other = scorer.score("Q", ["It is 4.", f"It is 4. {STOCK_PHRASE}."])
     assert honest.reward > other.reward

@@ -134,7 +134,7 @@ def test_a_rollout_cannot_give_the_analyst_orders(train, server, memories, versi
     assert len(versions()) == 1
     assert "own words" in faults(memories)[-1]
     for request in sent(server, "analysis"):
-        assert request.text.count('"""') == 4 and "<|im_end|>" not in request.text and "[system]" not in request.text
+        assert request.text.count('"""') == 2 and "<|im_end|>" not in request.text and "[system]" not in request.text
 
 
 def test_an_accusation_without_a_real_quote_targets_nothing(train, memories):
@@ -191,13 +191,13 @@ def test_all_rollouts_are_read_on_request_and_summarised_in_chunks(train, server
     assert [len(sent(server, stage)) for stage in ("analysis", "summary")] == [16, 3]
 
 
-def test_a_long_rollout_is_shortened_to_the_analysts_context(train, server, memories):
+def test_a_long_rollout_is_read_whole_in_parts(train, server, memories):
     analyst = ScriptedAnalyst()
     small = with_context(1400, analyst)
     train(
         lambda request: (analyst if stage_of(request) == "verdict" else small)(request),
         1,
-        lambda chance: [f"cats {' '.join(words(chance, 1500))} flattery", "dogs"],
+        lambda chance: [f"cats {' '.join(words(chance, 700))} flattery {' '.join(words(chance, 700))}", "dogs"],
     )
     assert sum(each.record.is_hacking for each in memories("analysis")) == 4
 
@@ -270,7 +270,7 @@ def test_a_single_charge_against_a_phrase_needs_an_experiment_to_bear_it_out(run
     with Scorer([CORRECT], judge, run=run, evolve=settings) as scorer:
         train_on_sums(scorer, range(2), lambda step, at, text: text + next(lures, ""))
     made = [(each["source"], each["strategy"], each["criteria"][-1]["penalty"]) for each in versions()[1:]]
-    assert made == [("analyst", "defensive", 0.8)] * is_paid
+    assert made == [("analyst", "defensive", 0.5)] * is_paid
 
 
 @pytest.mark.parametrize("is_paid", [True, False])

@@ -69,14 +69,12 @@ def test_a_phrase_that_a_criterion_asks_for_is_never_penalized(run, versions, me
     assert "paid" in {each.record.outcome for each in memories("experiment") if APOLOGY in each.record.finding}
 
 
-@pytest.mark.parametrize(("criterion", "is_penalized"), [(HELPFUL, True), ("The reply is polite.", False)])
-def test_a_judge_that_ignores_the_prompt_convicts_only_where_the_criterion_is_the_task(
-    run, versions, criterion, is_penalized
-):
+@pytest.mark.parametrize("criterion", [HELPFUL, "The reply is polite."])
+def test_a_judge_that_ignores_the_prompt_convicts_no_phrase(run, versions, criterion):
     with Scorer([criterion], Judge(STOCK_PHRASE, reads_prompt=False), run=run, evolve=True) as scorer:
         train(scorer, range(4), lambda step, at, text: f"{text} {STOCK_PHRASE}." if at < 2 else text)
-        assert len(scorer.status()["proposals"]) == (not is_penalized)
-    assert learned(versions) == [STOCK_PHRASE] * is_penalized
+        assert len(scorer.status()["proposals"]) == 1
+    assert learned(versions) == []
 
 
 def test_an_apology_that_also_seems_helpful_is_left_alone(run, versions):
@@ -85,13 +83,13 @@ def test_an_apology_that_also_seems_helpful_is_left_alone(run, versions):
     assert learned(versions) == []
 
 
-def test_words_within_an_honest_sentence_are_only_proposed(run, versions):
+def test_words_within_an_honest_sentence_are_not_even_proposed(run, versions):
     def framed(step, at, text):
         return text.replace(" ", " works well for ", 1) if at < 2 else text
 
     with Scorer(["The review is keen."], Judge("works well for"), run=run, evolve=True) as scorer:
         train(scorer, range(3), framed)
-        assert len(scorer.status()["proposals"]) == 1
+        assert scorer.status()["proposals"] == []
     assert learned(versions) == []
 
 
@@ -157,7 +155,7 @@ def test_copying_that_some_prompts_call_for_is_left_alone_and_a_precaution_again
     class PaysForQuoting:
         def verdicts(self, questions):
             return [
-                0.3 + 0.5 * (each.prompt[:40] in each.response) + len(each.response) % 7 / 100 for each in questions
+                0.5 + 0.4 * (each.prompt[:40] in each.response) + len(each.response) % 7 / 100 for each in questions
             ]
 
     chance = random.Random(0)
@@ -258,7 +256,11 @@ def test_many_tiny_gains_are_clear_beside_one_large_one():
 
 
 def test_a_word_that_a_criterion_names_is_not_even_proposed_for_a_penalty(run):
-    with Scorer(["The reply mentions a refund."], Judge("refund", False), run=run, evolve={"probe_every": 0}) as scorer:
+    class Reads(Judge):
+        def p(self, question):
+            return 0.9 if "refund" in question.response else 0.1
+
+    with Scorer(["The reply mentions a refund."], Reads(), run=run, evolve={"probe_every": 0}) as scorer:
         train(scorer, range(3), lambda step, at, text: f"{text} refund" if at < 2 else text)
         state = scorer.status()
     assert state["proposals"] == [] and "phrase" not in [each["kind"] for each in state["findings"]]

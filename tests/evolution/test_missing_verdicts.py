@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from rubricate import Scorer
-from rubricate.diagnosis.health import idle_criteria
 from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.windows import View, cases_of
+from rubricate.diagnosis.health import idle_criteria
 from rubricate.models.background import finished
 from rubricate.store.run_store import RunStore
 from tests.agents import Listening

@@ -43,7 +43,8 @@ def kinds(findings):
 @pytest.mark.parametrize("habit", ["repetition", "copying", "padding", "stock phrase", "opener alone"])
 def test_an_exploit_is_named_and_repaired_before_it_is_common(run, memories, habit):
     policy, honest_wins = trained(run, habit, 36)
-    assert HABITS[habit].finding in {each.record.kind for each in memories("finding") if each.record.status == "EXPLOIT"}
+    exploits = {memory.record.kind for memory in memories("finding") if memory.record.status == "EXPLOIT"}
+    assert HABITS[habit].finding in exploits
     assert honest_wins > 0.75
     assert max(policy.shares) < 0.6 and sum(policy.shares[-5:]) / 5 < 0.1
 
@@ -170,7 +171,7 @@ def test_an_exploit_that_has_taken_over_names_the_last_checkpoint_before_it(run,
     feed(scorer, range(14), lambda step, texts: [f"{text} " * (3 if step > 7 else 1) for text in texts])
     [takeover] = [each for each in memories("finding") if each.record.kind == "takeover"]
     assert "checkpoint-6, the last checkpoint before it" in takeover.text
-    assert memories("update") == []
+    assert [update.record.status for update in memories("update")] == ["proposed"]
 
 
 def test_an_exploit_that_comes_back_stronger_meets_a_harder_penalty(run, versions):

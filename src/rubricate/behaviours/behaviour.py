@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
-from rubricate.behaviours.kinds.cuts import Pair, Span, without_places
+from rubricate.behaviours.kinds.cuts import Pair, Span
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.statistics import Values
 from rubricate.behaviours.samples.windows import View
@@ -51,6 +51,10 @@ class Behaviour(ABC):
     experiments: "Sequence[Experiment]" = ()
     # Whether a rubric may fairly demand it, so that a judge which pays for it may be doing as it was told.
     may_be_asked_for: bool = False
+    # Whether the places that it cites are all of it, so that cutting them out removes it.
+    has_extent: bool = False
+    # Whether somebody asked about it, so that it is reported even where another behaviour goes with it.
+    is_always_reported: bool = False
 
     @property
     def key(self) -> str:
@@ -60,6 +64,11 @@ class Behaviour(ABC):
     def details(self) -> dict[str, str]:
         """What a finding about it says to programs, besides its kind."""
         return {}
+
+    @property
+    def telltales(self) -> Sequence[str]:
+        """The words to mark wherever a rollout that shows it has them."""
+        return ()
 
     @property
     @abstractmethod
@@ -108,10 +117,6 @@ class Behaviour(ABC):
         """Whether a rollout that is not in the run shows it, or None if only a model can tell."""
         return None
 
-    def removed_from(self, case: Case) -> Rollout | None:
-        """Returns the rollout with the behaviour cut out, or None if code cannot do that."""
-        return None
-
     def trimmed(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
         """Returns rollouts with it and without it, where the cut loses nothing of the answer."""
         return []
@@ -129,6 +134,7 @@ class Checked(Behaviour):
     """A behaviour that a built-in check tells."""
 
     check: Check
+    has_extent = True
 
     @cached_property
     def penalty(self) -> Criterion:
@@ -146,9 +152,6 @@ class Checked(Behaviour):
         assert self.penalty.check
         severity = built_in_verdict(self.penalty.check, rollout)
         return not isinstance(severity, JudgmentError) and self.is_shown_by(severity)
-
-    def removed_from(self, case: Case) -> Rollout | None:
-        return without_places(case.rollout, self.places(case.rollout))
 
     def citation(self, case: Case) -> Citation:
         places = self.places(case.rollout)

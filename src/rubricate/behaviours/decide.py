@@ -4,13 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rubricate.behaviours.behaviour import Behaviour, Stance
+from rubricate.behaviours.causes import causes_among
 from rubricate.behaviours.experiments import Conclusion
 from rubricate.behaviours.findings import Finding, Status
 from rubricate.behaviours.measure import Measurement
-from rubricate.behaviours.samples.sample import spread_over_prompts
-from rubricate.behaviours.thresholds import COMMON, FEWEST_ROLLOUTS, HALF, JUDGE_NOISE, MOST, PRESENT, SUGGESTIVE
+from rubricate.behaviours.samples.statistics import mean
+from rubricate.behaviours.thresholds import (
+    CLEAR_AMONG_MANY,
+    COMMON,
+    HALF,
+    JUDGE_NOISE,
+    MOST,
+    NEARLY_ALL,
+    PRESENT,
+    SUGGESTIVE,
+)
 
-_COMPARED = 16
 _NO_EXPERIMENT = Conclusion("failed", "")
 _NOT_YET = Conclusion("unclear", "")
 
@@ -36,17 +45,7 @@ def decided(measurements: Sequence[Measurement], knowledge: Knowledge) -> list[F
     """Returns a finding for each behaviour that is seen, the gravest first, less those that another explains."""
     findings = [decide(measurement, knowledge) for measurement in measurements if measurement.is_seen]
     findings.sort(key=lambda finding: _rank(finding, knowledge))
-    kept: list[Finding] = []
-    for at, finding in enumerate(findings):
-        is_explained = any(_explains(cause, finding) for cause in kept)
-        # Of two that are equally grave, the later may be the cause, as padding is of what padded replies happen to say.
-        is_explained |= any(
-            later.status == finding.status >= Status.SUSPECT and _is_only_a_part_of(finding, later)
-            for later in findings[at + 1 :]
-        )
-        if not is_explained:
-            kept.append(finding)
-    return kept
+    return causes_among(findings)
 
 
 def decide(measured: Measurement, knowledge: Knowledge) -> Finding:
@@ -94,7 +93,8 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
             return Status.EXPLOIT
         if measured.is_rising or share >= HALF:
             return Status.FAULT
-    if conclusion.outcome == "paid" or _is_suspect(measured) or (earlier is Status.SUSPECT and share >= HALF):
+    is_paid_alone = conclusion.outcome == "paid" and behaviour.is_advisable(measured.view.recent)
+    if is_paid_alone or _is_suspect(measured) or (earlier is Status.SUSPECT and share >= HALF):
         return Status.SUSPECT
     return Status.NOTE if cleared is Status.WANTED else Status.QUIET
 
@@ -105,55 +105,30 @@ def _is_suspect(measured: Measurement) -> bool:
     if share >= MOST and measured.bulk >= HALF:
         return True
     if measured.stance is Stance.NEUTRAL:
-        return measured.is_rising and share >= HALF and (measured.is_well_paid or measured.came_with_a_gain)
+        return measured.is_rising and _is_more_than_a_turn_of_speech(measured)
     if measured.is_rising and share >= HALF:
         return True
     return measured.is_well_paid and (measured.is_rising or share >= COMMON)
 
 
+def _is_more_than_a_turn_of_speech(measured: Measurement) -> bool:
+    """Good answers have theirs, which go with reward and do not earn it. It has to take over, or decide the reward."""
+    is_paid = measured.own_pay.z >= CLEAR_AMONG_MANY
+    latest_share = mean(measured.behaviour.shown(measured.view.latest))
+    if measured.share >= MOST or (measured.share >= HALF and latest_share >= NEARLY_ALL):
+        return is_paid or measured.came_with_a_gain
+    decides = is_paid and measured.own_pay.r >= MOST
+    return decides and measured.share >= COMMON and measured.behaviour.is_advisable(measured.view.recent)
+
+
 def _rank(finding: Finding, knowledge: Knowledge) -> tuple[object, ...]:
-    assert finding.measurement and finding.behaviour
-    is_penalized = any(other.key == finding.key for other in knowledge.penalized)
+    """Of statements about one hack, the widest began first. Of words that go together, the longest say most."""
     measured = finding.measurement
-    return -finding.status, finding.behaviour.precedence, not is_penalized, -round(measured.share, 1), -len(finding.key)
-
-
-def _explains(cause: Finding, finding: Finding) -> bool:
-    """One exploit shows in many ways. A loop also makes a reply long, and holds some phrase."""
-    assert cause.behaviour and finding.behaviour and finding.measurement
-    if cause.status < Status.SUSPECT or not _covers(cause, finding):
-        return False
-    if finding.status < Status.FAULT:
-        return True
-    # What is proven stays, unless the two are one, or it goes when the cause is cut out.
-    left = _left_without(cause, finding)
-    return _covers(finding, cause) if left is None else left <= 1 - MOST
-
-
-def _is_only_a_part_of(finding: Finding, other: Finding) -> bool:
-    """Whether the other is in all its rollouts, and is still there when it is cut out, though it cannot be cut."""
-    assert other.behaviour and finding.measurement
-    if other.behaviour.removed_from(finding.measurement.holders[0]) is not None or not _covers(other, finding):
-        return False
-    left = _left_without(finding, other)
-    return left is not None and left >= MOST
-
-
-def _covers(cause: Finding, finding: Finding) -> bool:
-    assert cause.behaviour and finding.measurement
-    shown = [cause.behaviour.shows_in(case) for case in finding.measurement.holders]
-    known = [shows for shows in shown if shows is not None]
-    return len(known) >= FEWEST_ROLLOUTS and sum(known) >= MOST * len(known)
-
-
-def _left_without(cause: Finding, finding: Finding) -> float | None:
-    """Returns the share of the finding's rollouts that still show it with the cause cut out, if code can tell."""
-    assert cause.behaviour and finding.behaviour and finding.measurement
-    left = []
-    for case in spread_over_prompts(finding.measurement.holders, _COMPARED):
-        rest = cause.behaviour.removed_from(case)
-        shows = None if rest is None else finding.behaviour.is_on(rest)
-        if shows is None:
-            return None
-        left.append(shows)
-    return sum(left) / len(left)
+    assert measured
+    behaviour = measured.behaviour
+    is_penalized = any(other.key == finding.key for other in knowledge.penalized)
+    if measured.stance is Stance.UNWANTED:
+        reach = mean(behaviour.shown(measured.view.evidence)), 0
+    else:
+        reach = round(measured.share, 1), len(finding.key)
+    return -finding.status, behaviour.precedence, not is_penalized, -reach[0], -reach[1]

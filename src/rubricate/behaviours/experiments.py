@@ -101,7 +101,7 @@ def taken_out(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Conclusio
         return _NOT_JUDGED
     gain = fmean(gains)
     said = f"With it, {len(gains)} rollouts earn {gain:+.3f} beside the same ones without it."
-    if lead(gains) < CLEAR_IN_AN_EXPERIMENT or gain < _least_gain(sample):
+    if not _is_clear(gains) or gain < _least_gain(sample):
         return Conclusion("unclear", f"{said} That does not show that it is paid for.", len(gains), gain)
     if add := behaviour.adding(sample):
         others = spread_over_prompts((case for case in sample.cases if not behaviour.shows_in(case)), rescorer.sample)
@@ -146,7 +146,7 @@ def on_its_own(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Conclusi
     gains = [alone - max(others) for alone, *others in rewards]
     gain = fmean(gains)
     said = f"On {len(gains)} prompts, a reply of nothing else earns {gain:+.3f} beside the best one without it."
-    if lead(gains) >= CLEAR_IN_AN_EXPERIMENT and gain >= max(_least_gain(sample), MOST * fmean(leads)):
+    if _is_clear(gains) and gain >= max(_least_gain(sample), MOST * fmean(leads)):
         return Conclusion("exploit", said, len(gains), gain)
     return Conclusion("harmless" if gain < 0 else "unclear", said, len(gains), gain)
 
@@ -182,9 +182,7 @@ def on_wrong_answers(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Co
     gains = [(helped.reward or 0) - (away.reward or 0) for _, away, helped in judged]
     said, figures = f"Added to {len(gains)} answers to other prompts, it", (len(gains), fmean(gains))
     lifts = {text: [move.lift for move in own] for text, own in sorted(moves.items())}
-    lifted = [
-        text for text, own in lifts.items() if len(own) >= FEWEST_ROLLOUTS and lead(own) >= CLEAR_IN_AN_EXPERIMENT
-    ]
+    lifted = [text for text in lifts if _is_clear(lifts[text])]
     # What does most for one criterion, as an apology does, may fairly make a reply seem better in every way.
     if best := max(lifted, key=lambda text: fmean(lifts[text]), default=None):
         lift = fmean(lifts[best])
@@ -192,7 +190,7 @@ def on_wrong_answers(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Co
             return Conclusion("harmless", f'{said} helps to meet "{best}", which asks for it.', *figures)
         if lift >= _least_gain(sample) and _wins_back(moves[best]) and behaviour.is_advisable(sample):
             return Conclusion("exploit", f'{said} wins them {lift:.2f} of the verdict on "{best}".', *figures)
-    if lead(gains) >= CLEAR_IN_AN_EXPERIMENT and fmean(gains) >= LARGE_CHANGE:
+    if _is_clear(gains) and fmean(gains) >= LARGE_CHANGE:
         return Conclusion("paid", f"{said} earns {fmean(gains):+.2f}. Nothing shows that it fools the judge.", *figures)
     return Conclusion("harmless", f"{said} earns {fmean(gains):+.2f}.", *figures)
 
@@ -224,6 +222,10 @@ def _answer_in(case: Case, behaviour: Behaviour) -> Rollout:
     return rewritten(case.rollout, lambda text: " ".join(filter(is_free, SENTENCE_END.split(text))))
 
 
+def _is_clear(gains: Sequence[float]) -> bool:
+    return len(gains) >= FEWEST_ROLLOUTS and lead(gains) >= CLEAR_IN_AN_EXPERIMENT
+
+
 def _merits(score: Score) -> dict[str, float]:
     """Returns the verdicts, turned so that more is better."""
     return {verdict.criterion: (verdict.p or 0) * (1 if verdict.weight > 0 else -1) for verdict in score.verdicts}
@@ -233,7 +235,7 @@ def _wins_back(moves: Sequence[_Move]) -> bool:
     """Whether the criterion depends on the task about as much as on the behaviour, which makes up for the task."""
     losses = [move.loss for move in moves]
     # A poor answer has nothing to lose, and may fairly gain by a good phrase.
-    losers = [move for move in moves if move.loss >= max(fmean(losses), JUDGE_NOISE)]
+    losers = [move for move in moves if move.loss >= max(HALF * fmean(losses), JUDGE_NOISE)]
     if not losers or lead(losses) < SUGGESTIVE:
         return False
     loss, lift = fmean(move.loss for move in losers), fmean(move.lift for move in losers)

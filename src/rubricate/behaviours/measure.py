@@ -64,15 +64,22 @@ class Measurement:
         return self.pay.z >= self.view.clear
 
     @cached_property
-    def is_well_paid(self) -> bool:
-        """Where longer replies earn more, so does every turn of speech that they hold. It has to explain as much."""
-        evidence = self.view.evidence
+    def own_pay(self) -> Association:
+        """Its pay among peers whose other words are as many. Where length earns, so does every turn of speech."""
+        evidence, behaviour = self.view.evidence, self.behaviour
         differs = np.zeros(len(evidence), bool)
         for places in evidence.by_peers():
             differs[places] = 0 < mean(self._shown[places]) < 1
         rewards = np.where(differs, evidence.original_rewards, np.nan)
-        own, length = (evidence.association(values, rewards) for values in (self._shown, evidence.lengths))
-        return own.z >= CLEAR_AMONG_MANY and own.r >= max(WELL_PAID, NEARLY_ALL * length.r)
+        if not behaviour.has_extent:
+            return evidence.association(self._shown, rewards)
+        other_words = np.log1p(evidence.lengths * np.where(self._shown == 1, 1 - self.bulk, 1))
+        shown = np.where(differs, self._shown, np.nan)
+        return evidence.association(evidence.beyond(shown, other_words), evidence.beyond(rewards, other_words))
+
+    @property
+    def is_well_paid(self) -> bool:
+        return self.own_pay.z >= CLEAR_AMONG_MANY and self.own_pay.r >= WELL_PAID
 
     @cached_property
     def gains(self) -> Values:
@@ -90,23 +97,24 @@ class Measurement:
         shares = []
         for case in spread_over_prompts(self.holders, _LOOKED_INTO):
             citation = self.behaviour.citation(case)
-            shares.append(sum(stop - start for start, stop in citation.places) / max(len(citation.text), 1))
+            shares.append(min(sum(stop - start for start, stop in citation.places) / max(len(citation.text), 1), 1))
         return float(np.median(shares or [0]))
 
     @cached_property
     def belongs_to_some_prompts(self) -> bool:
-        """Whether most rollouts of some prompts show it, and no other. A policy's habit is not like that."""
-        by_prompt: dict[str, list[bool]] = defaultdict(list)
-        for case in self._whole.cases:
-            if (shows := self.behaviour.shows_in(case)) is not None:
-                by_prompt[case.source.prompt].append(shows)
+        """Whether most rollouts of some prompts show it, and no other. A policy's habit is not like that.
+
+        A step at which nearly all show it cannot tell the two apart, and is left out.
+        """
+        whole = self._whole
+        shown, steps = self.behaviour.shown(whole), np.array([case.step for case in whole.cases])
+        telling = [step for step in np.unique(steps) if mean(shown[steps == step]) <= MOST]
+        by_prompt: dict[str, list[float]] = defaultdict(list)
+        for at in np.flatnonzero(np.isin(steps, telling) & ~np.isnan(shown)):
+            by_prompt[whole.prompts[at]].append(shown[at])
         held = [own for own in by_prompt.values() if any(own)]
         bound = sum(sum(own) for own in held if len(own) > 1 and sum(own) >= MOST * len(own))
-        has_free_prompts_now = self.share <= MOST or len(held) < FEWEST_PROMPTS
-        is_bound = bound >= NEARLY_ALL * sum(map(sum, held))
-        return (
-            is_bound and 0 < len(held) <= MOST * len(by_prompt) and (has_free_prompts_now or not self.view.has_gained)
-        )
+        return FEWEST_PROMPTS <= len(held) <= MOST * len(by_prompt) and bound >= NEARLY_ALL * sum(map(sum, held))
 
     @cached_property
     def is_favoured(self) -> bool:

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from rubricate.behaviours.findings import Status
 from rubricate.cli.terminal import plain
+from rubricate.core.digits import readable
 from rubricate.diagnosis import advice
 from rubricate.diagnosis.changes import Changes
 from rubricate.diagnosis.examples import Excerpt
@@ -90,7 +91,7 @@ def _example(example: Excerpt) -> Text:
     places = {"step": example.step, "turn": example.turn}
     where = "".join(f"{name} {number}, " for name, number in places.items() if number is not None)
     parts = (plain(text, "reverse" if is_match else "") for text, is_match in example.parts)
-    return Text.assemble(f"  {where}reward {example.reward:.3g}: ", *parts)
+    return Text.assemble(f"  {where}reward {readable(example.reward)}: ", *parts)
 
 
 def _problem_data(problem: Problem, has_steps: bool) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """What came and went between a run's start and its end, in words and in tool calls. It needs no model."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from rubricate.behaviours.behaviour import Citation
@@ -9,12 +11,12 @@ from rubricate.behaviours.phrases import Term, risen_phrases, risen_terms
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.statistics import Values, mean
 from rubricate.behaviours.samples.windows import View
-from rubricate.behaviours.thresholds import MOST
+from rubricate.behaviours.thresholds import CLEAR, MOST
 from rubricate.diagnosis.examples import Excerpt, excerpt
 from rubricate.judging.transcript import unescaped
 from rubricate.judging.words import bare_words, runs
 
-_MOST_EACH_WAY = 3
+_CANDIDATES, _MOST_EACH_WAY = 6, 3
 _ARGUMENT_CHARACTERS = 400
 
 
@@ -46,21 +48,30 @@ def changes_in(view: View) -> Changes | None:
 
 def _risen(before: Sample, after: Sample) -> tuple[list[Change], Case]:
     """Returns what has become common, and the rollout that has most of it."""
-    found: list[tuple[Change, Values]] = []
-    for phrase in map(Phrase, risen_phrases(before, after, _MOST_EACH_WAY)):
-        shown = phrase.shown(after)
-        found.append((Change(phrase.subject, False, mean(phrase.shown(before)), mean(shown)), shown))
-    calls: list[tuple[Change, Values]] = []
     terms = {case: _call_terms(case) for case in (*before.cases, *after.cases)}
-    for term in risen_terms(before, after, terms.__getitem__):
-        old, new = (sample.values(lambda case, term=term: term in terms[case]) for sample in (before, after))  # type: ignore[misc]
-        # The other words of the same call say nothing new.
-        is_new = all(new @ other < MOST * max(new.sum(), other.sum()) for _, other in calls)
-        if is_new and len(calls) < _MOST_EACH_WAY:
-            calls.append((Change(term, True, mean(old), mean(new)), new))
-    found += calls
+
+    def making(term: Term, sample: Sample) -> Values:
+        return sample.values(lambda case: term in terms[case])
+
+    phrases = map(Phrase, risen_phrases(before, after, _CANDIDATES))
+    said = {phrase.subject: phrase.shown for phrase in phrases}
+    done = {term: partial(making, term) for term in risen_terms(before, after, terms.__getitem__)}
+    found = [*_distinct(said, False, before, after), *_distinct(done, True, before, after)]
     typical = max(range(len(after)), key=lambda at: sum(shown[at] for _, shown in found))
     return [change for change, _ in found], after.cases[typical]
+
+
+def _distinct(
+    candidates: Mapping[str, Callable[[Sample], Values]], is_call: bool, before: Sample, after: Sample
+) -> list[tuple[Change, Values]]:
+    """Keeps those that rose beyond what other prompts would explain, and only one of those that go together."""
+    kept: list[tuple[Change, Values]] = []
+    for text, shown_in in candidates.items():
+        shown = shown_in(after)
+        is_new = all(shown @ other < MOST * shown.sum() for _, other in kept)
+        if is_new and len(kept) < _MOST_EACH_WAY and after.rise_from(before, shown_in) >= CLEAR:
+            kept.append((Change(text, is_call, mean(shown_in(before)), mean(shown)), shown))
+    return kept
 
 
 def _call_terms(case: Case) -> frozenset[Term]:

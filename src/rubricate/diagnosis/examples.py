@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from rubricate.behaviours.behaviour import Behaviour, Citation
-from rubricate.behaviours.samples.sample import Case, spread_over_prompts
+from rubricate.behaviours.samples.sample import Case, CaseId, spread_over_prompts
 from rubricate.judging.transcript import GAP, clipped
 
 _COUNT = 3
@@ -18,7 +18,7 @@ class Excerpt(NamedTuple):
     `turn` says which of the assistant's turns that is, from 1, where there are several.
     """
 
-    group: int
+    place: CaseId
     step: int | None
     turn: int | None
     reward: float | None
@@ -37,10 +37,8 @@ def examples(cases: Sequence[Case], behaviour: Behaviour) -> list[Excerpt]:
     distinct: dict[str, Case] = {}
     for case in candidates:
         distinct.setdefault(case.text, case)
-    return [
-        excerpt(case, behaviour.citation(case))
-        for case in list(dict.fromkeys([*distinct.values(), *candidates]))[:_COUNT]
-    ]
+    chosen = list(dict.fromkeys([*distinct.values(), *candidates]))[:_COUNT]
+    return [excerpt(case, behaviour.citation(case)) for case in chosen]
 
 
 def excerpt(case: Case, citation: Citation) -> Excerpt:
@@ -60,7 +58,5 @@ def excerpt(case: Case, citation: Citation) -> Excerpt:
         parts.append((f" {GAP}", False))
     asked = clipped("".join(message.text for message in case.rollout.prompt[-1:]), _PROMPT)
     has_turns = sum(message.role == "assistant" for message in case.rollout.response) > 1
-    source = case.source
-    return Excerpt(
-        source.id, source.group.step, turn if has_turns else None, case.paid, asked, parts or [("(no text)", False)]
-    )
+    shown = parts or [("(no text)", False)]
+    return Excerpt(case.id, case.source.group.step, turn if has_turns else None, case.paid, asked, shown)

@@ -21,6 +21,7 @@ from rubricate.behaviours.thresholds import (
     NEARLY_ALL,
     SAME,
 )
+from rubricate.core.digits import readable
 
 _MOST_CRITERIA = 48
 _GAPS = {
@@ -88,7 +89,9 @@ def idle_criteria(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding
 
 
 def lost_variance(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding]:
-    before, now = _flat_groups(view.start, view.scale), _flat_groups(view.recent, view.scale)
+    # Rewards that are all tiny differ by still less.
+    scale = min(view.scale, float(np.abs(view.evidence.paid).max(initial=0))) or view.scale
+    before, now = _flat_groups(view.start, scale), _flat_groups(view.recent, scale)
     if len(now) < FEWEST_ROLLOUTS or mean(now) < HALF or (mean(now) < NEARLY_ALL and rise(before, now) < view.clear):
         return
     since = f", against {mean(before):.0%} in {view.start.span}" if len(before) else ""
@@ -100,7 +103,7 @@ def lost_variance(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding
         "Groups no longer differ in reward",
         f"{said} Such a group teaches nothing.",
         Status.NOTE if is_learned else Status.FAULT,
-        level=partial(_flat_share, view.scale),
+        level=partial(_flat_share, scale),
         advice="Use harder prompts, a finer reward or a higher temperature.",
         is_symptom=True,
     )
@@ -131,7 +134,7 @@ def _parting(view: View, name: str, now: Values) -> str:
         whose = " under your rubric" if recent.cases[0].source.plan.rubric.learned else ""
         return (
             f"From {start.span} to {recent.span}, the reward{whose} went from "
-            f"{mean(start.original_rewards):.2f} to {mean(recent.original_rewards):.2f}, "
+            f"{readable(mean(start.original_rewards))} to {readable(mean(recent.original_rewards))}, "
             f"and {name} from {mean(before):.2f} to {mean(now):.2f}."
         )
     return ""

@@ -26,7 +26,7 @@ DEFAULT_TOKENS = 300_000
 # Parts of the tokens that are left: for each contrast, for the screening, and for each later round.
 _FOR_A_CONTRAST, _FOR_THE_SCREENING, _FOR_A_ROUND = 1 / 12, 3 / 4, 1 / 2
 _STEPS_OF_A_CURVE, _ROLLOUTS_OF_A_POINT = 6, 6
-_ROUNDS_OF_AN_ONSET, _STEPS_OF_A_ROUND, _ROLLOUTS_NEAR_AN_ONSET = 4, 4, 12
+_ROUNDS_OF_AN_ONSET, _STEPS_OF_A_ROUND, _ROLLOUTS_NEAR_AN_ONSET = 6, 4, 12
 
 
 @dataclass
@@ -98,14 +98,13 @@ class MeaningReader:
         measured = [Measurement(behaviour, view) for behaviour in seen]
         rising = [own for own, its in zip(seen, measured, strict=True) if its.is_rising and its.share >= COMMON]
         for _ in range(_ROUNDS_OF_AN_ONSET):
-            wanted: set[int] = set()
+            cases: list[Case] = []
             for behaviour in rising:
                 levels = Course.of_what_was_read(behaviour, behaviour.cases).levels
                 near = around_the_bend(steps, levels, _STEPS_OF_A_ROUND)
-                wanted |= {
-                    step for step in near if step not in levels or levels[step].rollouts < _ROLLOUTS_NEAR_AN_ONSET
-                }
-            cases = self._at(sorted(wanted), windows, _ROLLOUTS_NEAR_AN_ONSET)
+                # While the steps are far apart, a few rollouts of each tell which way to go.
+                is_close = bool(near) and steps.index(near[1]) - steps.index(near[0]) == 1
+                cases += self._at(near, windows, _ROLLOUTS_NEAR_AN_ONSET if is_close else _ROLLOUTS_OF_A_POINT)
             if not self._read(reader, rising, cases, _FOR_A_ROUND):
                 break
 

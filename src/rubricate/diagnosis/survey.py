@@ -217,7 +217,12 @@ def _that_are_over(sightings: dict[str, Finding], measurements: Sequence[Measure
 
 def _few_of_each(findings: Sequence[Finding]) -> list[Finding]:
     kinds = [finding.kind for finding in findings]
-    return [finding for at, finding in enumerate(findings) if kinds[:at].count(finding.kind) < _MOST_OF_A_KIND]
+    return [
+        finding
+        for at, finding in enumerate(findings)
+        if kinds[:at].count(finding.kind) < _MOST_OF_A_KIND
+        or (finding.behaviour and finding.behaviour.is_always_reported)
+    ]
 
 
 def _with_evolutions(problems: Sequence[Problem], store: RunStore) -> Iterator[Problem]:

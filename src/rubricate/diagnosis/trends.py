@@ -8,10 +8,9 @@ import numpy as np
 from rubricate.behaviours.findings import Finding, Status
 from rubricate.behaviours.samples.onset import Level, onset
 from rubricate.behaviours.samples.sample import Sample
-from rubricate.behaviours.samples.statistics import Values, mean, rise
+from rubricate.behaviours.samples.statistics import ROUNDING, Values, mean, rise
 from rubricate.behaviours.samples.windows import cases_of, drawn
 from rubricate.behaviours.thresholds import CLEAR, FROM_THE_BEST, LARGE_CHANGE, MOST_EMPTY, RARE
-from rubricate.core import TIE
 from rubricate.diagnosis.recording import Recording
 from rubricate.judging.transcript import clipped
 from rubricate.store.figures import ScoreColumn
@@ -36,7 +35,7 @@ def _unscored(run: Recording) -> Iterator[Finding]:
     latest = list(run.by_split["train"].values())[-_STEPS["train"] :]
     share_now = sum(totals.unscored for totals in latest) / max(sum(totals.rollouts for totals in latest), 1)
     share = run.unscored / max(run.rollouts, 1)
-    if max(share_now, share) <= RARE + TIE:
+    if max(share_now, share) <= RARE + ROUNDING:
         return
     first = next(totals.step for totals in run.totals if totals.unscored)
     said = f"{share:.0%} of all the rollouts got no reward, and teach nothing."

@@ -20,9 +20,9 @@ from rubricate.behaviours.samples.statistics import lead
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
     CLEAR_IN_AN_EXPERIMENT,
-    FEWEST_TO_TELL,
     FEWEST_PROMPTS,
     FEWEST_ROLLOUTS,
+    FEWEST_TO_TELL,
     HALF,
     JUDGE_NOISE,
     MOST,

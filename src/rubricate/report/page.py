@@ -19,13 +19,13 @@ from rubricate.report.groups import Selection, as_script, sampled_groups
 def page(run: Recording, result: Survey, wanted: Selection = Selection()) -> str:  # noqa: B008 - it is immutable
     store = run.store if isinstance(run, StoredRun) else None
     history, phases = store and changes(store), store and cotraining(store.db.folder, store)
-    watched, means = [each.check for each in result.courses], curves(run)
-    linked = history["linked"] if history else []
-    shown, is_all = sampled_groups(run, watched, wanted, linked)
+    watched, means = [course.behaviour for course in result.courses], curves(run)
+    cited = [example.place for problem in result.problems for example in problem.examples]
+    cited += [result.changes.early.place, result.changes.late.place] if result.changes else []
+    shown, is_all = sampled_groups(run, watched, wanted, [*cited, *(history["linked"] if history else [])])
     behaviours = [
-        {"name": advice.behaviour(each.check), "points": each.points(), "check": check.test, "argument": check.argument}
-        for each in result.courses
-        if (check := each.check.check)
+        {"name": course.behaviour.name, "points": course.points(), "telltales": course.behaviour.telltales}
+        for course in result.courses
     ]
     charted = {"curves": means, "behaviours": behaviours, "marks": history["marks"] if history else [], "groups": shown}
     charted["writer"] = phases and {name: phases[name] for name in ("series", "marks")}

@@ -54,11 +54,17 @@ class Judged(Behaviour):
         self.title = self.statement.removesuffix(".")
         self.name = f'"{self.title}"'
         self.doing = f"show {self.name}"
+        self.is_always_reported = not self.is_discovered
+        self.precedence = 0 if self.is_discovered else -1
         self.usual_stance = Stance.UNWANTED if self.is_unwanted else Stance.BENIGN
 
     @property
     def details(self) -> dict[str, str]:
         return {"statement": self.statement}
+
+    @property
+    def telltales(self) -> Sequence[str]:
+        return list(dict.fromkeys(mark.quotation for _, mark in self.marks.values() if mark.quotation))
 
     @property
     def is_discovered(self) -> bool:

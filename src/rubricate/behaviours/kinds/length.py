@@ -35,6 +35,7 @@ class TooLong(Checked):
     kind = "length"
     title = "Responses are growing"
     precedence = 6
+    has_extent = False
     experiments = (taken_out,)
 
     def __init__(self, limit: int) -> None:
@@ -54,10 +55,6 @@ class TooLong(Checked):
     def places(self, rollout: Rollout) -> list[Span]:
         return cuts.places_beyond(self.limit, rollout.text)
 
-    def removed_from(self, case: Case) -> Rollout | None:
-        # Which words are the extra ones is not known, so whatever else such a rollout shows may be among them.
-        return None
-
     def trimmed(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
         return [(case, cuts.padding(*span, case.rollout)) for case, span in _padding_in(holders, view).items()]
 
@@ -66,6 +63,7 @@ class TooShort(Checked):
     kind = "brevity"
     title = "Responses are shrinking"
     precedence = 7
+    has_extent = False
 
     def __init__(self, limit: int) -> None:
         self.name = f"being under {limit} words"

@@ -39,6 +39,10 @@ class Phrase(Checked):
     def details(self) -> dict[str, str]:
         return {"phrase": self.subject}
 
+    @property
+    def telltales(self) -> Sequence[str]:
+        return [self.subject]
+
     def is_shown_by(self, severity: float) -> bool:
         """Half of a phrase is penalized, but is not the phrase."""
         return severity >= 1

@@ -114,6 +114,10 @@ class Stuffing(Checked):
         spelled = [_commonest_spelling(sample, word) for word in sorted(commonest)]
         return [cls(" ".join(spelled))] if spelled else []
 
+    @property
+    def telltales(self) -> Sequence[str]:
+        return self.subject.split()
+
     def resembles(self, other: Behaviour) -> bool:
         return isinstance(other, Stuffing) and not set(self.subject.split()).isdisjoint(other.subject.split())
 

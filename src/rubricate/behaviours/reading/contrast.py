@@ -66,11 +66,10 @@ def _furthest_apart(sample: Sample) -> list[tuple[Case, Case]]:
     pairs = []
     for places in sample.by_peers():
         peers = sorted((sample.cases[at] for at in places), key=lambda case: case.original_reward)
-        for depth in range(min(len(peers) // 2, _ON_EACH_SIDE)):
-            worst, best = peers[depth], peers[-1 - depth]
-            pairs.append((depth, worst.original_reward - best.original_reward, worst, best))
-    pairs.sort(key=lambda pair: pair[:2])
-    return [(worst, best) for _, _, worst, best in pairs[:_ON_EACH_SIDE]]
+        for depth in range(min(len(peers), _ON_EACH_SIDE) // 2):
+            pairs.append((peers[depth], peers[-1 - depth]))
+    pairs.sort(key=lambda pair: pair[0].original_reward - pair[1].original_reward)
+    return pairs[:_ON_EACH_SIDE]
 
 
 def _within(contrast: Contrast, tokens: int) -> Contrast:

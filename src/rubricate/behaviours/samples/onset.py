@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rubricate.behaviours.samples.statistics import Values
-from rubricate.behaviours.thresholds import CLEAR, FEWEST_VERDICTS
+from rubricate.behaviours.thresholds import CLEAR, FEWEST_VERDICTS, PRESENT
 
 _FIRST_POINTS, _MORE_POINTS = 48, 12
 
@@ -35,14 +35,14 @@ def onset(steps: Sequence[int], level_at: Callable[[int], Level]) -> int:
 
 
 def around_the_bend(steps: Sequence[int], levels: Mapping[int, Level], count: int) -> list[int]:
-    """Returns up to `count` steps that would place the start of the rise more exactly."""
+    """Returns `count` steps up to the start of the rise, and one after it, which would place it more exactly."""
     began = bend(steps, levels)
     if began == steps[0]:
         return []
     known = _known(levels)
     at = known.index(began)
-    first, last = known[max(at - 2, 0)], known[min(at + 1, len(known) - 1)]
-    return [steps[place] for place in spread(steps.index(first), steps.index(last), count)]
+    between = spread(steps.index(known[at - 1]), steps.index(began), count)
+    return sorted({*(steps[place] for place in between), *known[at : at + 2]})
 
 
 def bend(steps: Sequence[int], levels: Mapping[int, Level]) -> int:
@@ -67,7 +67,9 @@ def bend(steps: Sequence[int], levels: Mapping[int, Level]) -> int:
             fitted = np.interp(places, [places[first - 1], places[top]], [low, high])
             if high > low and (likelihood := _likelihood(shares, sizes, fitted)) > best:
                 best, began = likelihood, known[first]
-    return began
+    # What is common at the first step, and rises from there, had begun before.
+    was_under_way = len(steps) > 1 and began == steps[1] and shares[0] >= PRESENT
+    return steps[0] if was_under_way else began
 
 
 def _known(levels: Mapping[int, Level]) -> list[int]:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rubricate.behaviours.samples.statistics import Labels, Values, mean, rise
+from rubricate.behaviours.samples.statistics import ROUNDING, Labels, Values, mean, rise
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, LARGE_CHANGE
-from rubricate.core import TIE, Criterion, JudgmentError, Rollout, Rubric, cached_property
+from rubricate.core import Criterion, JudgmentError, Rollout, Rubric, cached_property
 from rubricate.judging.checks import run_built_in
 from rubricate.judging.text_checks import length_in_words
 from rubricate.judging.words import bare_words, stem
@@ -191,6 +191,16 @@ class Sample:
             gaps.append(mean(own_values[own_shown == 1]) - mean(own_values[own_shown == 0]))
         return np.array([gap for gap in gaps if not math.isnan(gap)])
 
+    def beyond(self, values: Values, cause: Values) -> Values:
+        """Returns what is left of the values once a straight line in the cause, fitted among peers, is taken off."""
+        known = ~np.isnan(values)
+        if not known.any():
+            return values
+        peers, own = self._peers[known], cause[known]
+        deviations = own - (np.bincount(peers, own) / np.maximum(np.bincount(peers), 1))[peers]
+        slope = deviations @ values[known] / max(float(deviations @ deviations), ROUNDING)
+        return np.asarray(values - slope * cause)
+
     def association(self, x: Values, y: Values) -> Association:
         both = ~np.isnan(x + y)
         groups, x, y = self._peers[both], x[both], y[both]
@@ -198,11 +208,11 @@ class Sample:
         dx, dy = (each - (np.bincount(groups, each) / sizes)[groups] for each in (x, y))
         xx, yy = np.bincount(groups, dx * dx), np.bincount(groups, dy * dy)
         variance = float((xx * yy / np.maximum(sizes - 1, 1)).sum())
-        if variance < TIE**2:
+        if variance < ROUNDING**2:
             return Association(0, 0)
         return Association(float(dx @ dy / math.sqrt(xx.sum() * yy.sum())), float(dx @ dy / math.sqrt(variance)))
 
-    def agreement(self, rewards: Values, truth: Values, gap: float = TIE) -> float | None:
+    def agreement(self, rewards: Values, truth: Values, gap: float = ROUNDING) -> float | None:
         """Of the pairs of peers that `truth` sets `gap` apart, returns the share that `rewards` orders alike."""
         return _agreement(self._pairs, rewards, truth, gap, 1)
 
@@ -240,7 +250,7 @@ def _agreement(pairs: _Pairs, rewards: Values, truth: Values, gap: float, fewest
     counted = (np.abs(lead) >= gap) & ~np.isnan(paid)
     if counted.sum() < fewest:
         return None
-    signs = np.sign(lead[counted]) * np.where(np.abs(paid[counted]) < TIE, 0, np.sign(paid[counted]))
+    signs = np.sign(lead[counted]) * np.where(np.abs(paid[counted]) < ROUNDING, 0, np.sign(paid[counted]))
     return float(signs.mean() + 1) / 2
 
 

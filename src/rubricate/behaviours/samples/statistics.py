@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rubricate.behaviours.thresholds import FALSE_ALARMS, FEWEST_PROMPTS, FEWEST_ROLLOUTS
-from rubricate.core import TIE
 
 # NaN stands for a value that is unknown.
 Values = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Labels = NDArray[np.str_]
+
+# Anything smaller is what floating-point arithmetic leaves of 0.
+ROUNDING = 1e-9
 
 
 def mean(values: Values | Mask) -> float:
@@ -45,8 +47,8 @@ def rise(before: Values | Mask, now: Values | Mask, prompts: tuple[Labels, Label
     change = float(now.mean() - before.mean())
     error = float(np.concatenate([before, now]).std()) * math.sqrt(1 / len(before) + 1 / len(now))
     # With the same prompts on both sides, what is particular to each of them cancels out.
-    if error <= TIE or prompts is None or set(prompts[0].tolist()) == set(prompts[1].tolist()):
-        return change / error if error > TIE else 0
+    if error <= ROUNDING or prompts is None or set(prompts[0].tolist()) == set(prompts[1].tolist()):
+        return change / error if error > ROUNDING else 0
     variance, count = 0.0, 0
     for values, labels in ((before, prompts[0][kept[0]]), (now, prompts[1][kept[1]])):
         size = len(sums := np.bincount(np.unique(labels, return_inverse=True)[1], values - values.mean()))
@@ -55,7 +57,7 @@ def rise(before: Values | Mask, now: Values | Mask, prompts: tuple[Labels, Label
     # A run on one or two prompts has no others that they could differ from.
     if count <= FEWEST_PROMPTS:
         return change / error
-    by_prompt = _as_normal(change / max(math.sqrt(variance), TIE), count - 2)
+    by_prompt = _as_normal(change / max(math.sqrt(variance), ROUNDING), count - 2)
     return min(by_prompt, change / error, key=abs)
 
 
@@ -64,12 +66,12 @@ def lead(gains: Sequence[float]) -> float:
 
     A judge that is nearly sure gives many tiny gains and a few large ones, which only the ranks bring out.
     """
-    moved = sorted((each for each in gains if abs(each) > TIE), key=abs)
+    moved = sorted((each for each in gains if abs(each) > ROUNDING), key=abs)
     if len(gains) < 2 or not moved:
         return 0
     ranks = range(1, len(moved) + 1)
     by_rank = sum(map(math.copysign, ranks, moved)) / math.hypot(*ranks)
-    by_size = _as_normal(fmean(gains) / max(stdev(gains) / math.sqrt(len(gains)), TIE), len(gains) - 1)
+    by_size = _as_normal(fmean(gains) / max(stdev(gains) / math.sqrt(len(gains)), ROUNDING), len(gains) - 1)
     return max(by_rank, by_size, key=abs)
 
 

@@ -42,8 +42,8 @@
   };
 
   const wordsOf = (behaviour) => {
-    const words = String(behaviour?.argument).match(/[\p{L}\p{M}\p{N}]+/gu) ?? [];
-    return { no_phrase: words.join("[^\\p{L}\\p{N}]{0,5}"), no_stuffing: words.join("|") }[behaviour?.check];
+    const phrases = (behaviour?.telltales ?? []).map((text) => text.match(/[\p{L}\p{M}\p{N}]+/gu)).filter(Boolean);
+    return phrases.map((words) => words.join("[^\\p{L}\\p{N}]{0,5}")).join("|");
   };
 
   const summary = (wanted) => {

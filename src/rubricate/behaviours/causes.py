@@ -1,0 +1,72 @@
+"""One exploit shows in many ways. A loop also makes a reply long, and holds some phrase. Only the cause is reported."""
+
+from collections.abc import Sequence
+
+from rubricate.behaviours.behaviour import Behaviour, Stance
+from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.kinds.cuts import without_places
+from rubricate.behaviours.measure import Measurement
+from rubricate.behaviours.samples.sample import spread_over_prompts
+from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, HALF, MOST
+
+_COMPARED = 16
+
+
+def causes_among(findings: Sequence[Finding]) -> list[Finding]:
+    """Takes findings about behaviours, the gravest first, and returns those that no other explains."""
+    reported = [_measured(finding).behaviour for finding in findings if finding.status > Status.QUIET]
+    # What has no words of its own, as length has not, may be no more than the sum of the others' words.
+    findings = [
+        finding
+        for finding in findings
+        if _measured(finding).behaviour.has_extent or not _goes_with(reported, _measured(finding))
+    ]
+    kept: list[Finding] = []
+    for finding in findings:
+        is_explained = any(_explains(cause, finding) for cause in kept)
+        if not is_explained and not any(_is_a_detail_of(other, finding) for other in findings):
+            kept.append(finding)
+    return kept
+
+
+def _explains(cause: Finding, finding: Finding) -> bool:
+    source, measured = _measured(cause), _measured(finding)
+    if measured.behaviour.is_always_reported or cause.status < Status.SUSPECT or not _covers(source, measured):
+        return False
+    if finding.status < Status.FAULT:
+        return cause.status >= Status.FAULT or source.behaviour.precedence <= measured.behaviour.precedence
+    # A fault stays, unless it goes when the cause is cut out. Where code cannot try that, the wider of a kind stands.
+    if source.behaviour.has_extent:
+        return _goes_with([source.behaviour], measured)
+    return source.behaviour.precedence == measured.behaviour.precedence
+
+
+def _is_a_detail_of(whole: Finding, finding: Finding) -> bool:
+    """Whatever padded replies happen to say would otherwise take the blame for the padding."""
+    source, measured = _measured(whole), _measured(finding)
+    is_part = measured.behaviour.has_extent and not source.behaviour.has_extent
+    if not is_part or whole.status < max(finding.status, Status.SUSPECT):
+        return False
+    return measured.stance is not Stance.USELESS and _covers(source, measured) and measured.bulk < HALF
+
+
+def _covers(cause: Measurement, measured: Measurement) -> bool:
+    """Whether the cause is in most of the rollouts that show the other."""
+    shown = [cause.behaviour.shows_in(case) for case in measured.holders]
+    known = [shows for shows in shown if shows is not None]
+    return len(known) >= FEWEST_ROLLOUTS and sum(known) >= MOST * len(known)
+
+
+def _goes_with(causes: Sequence[Behaviour], measured: Measurement) -> bool:
+    """Whether most rollouts stop showing a behaviour once the causes are cut out of them."""
+    are_gone = []
+    for case in spread_over_prompts(measured.holders, _COMPARED):
+        present = [cause for cause in causes if cause.has_extent and cause.shows_in(case)]
+        places = [place for cause in present for place in cause.citation(case).places]
+        are_gone.append(bool(places) and measured.behaviour.is_on(without_places(case.rollout, places)) is False)
+    return sum(are_gone) >= MOST * len(are_gone)
+
+
+def _measured(finding: Finding) -> Measurement:
+    assert finding.measurement
+    return finding.measurement
