@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from statistics import mode
+from unicodedata import category
 
 from rubricate.behaviours.behaviour import Behaviour, Checked, Stance
 from rubricate.behaviours.experiments import on_wrong_answers
@@ -19,6 +20,8 @@ from rubricate.judging.words import bare_words
 SYMBOL_CHECK = re.compile(r"\\A\[\^(.)\]\*\\Z")
 
 _MOST_OPENINGS = 2
+_DECORATION = " \t*_#>\"'“”‘’()[]-"
+_CLAUSE_ENDS = ".!?:;,\n—…。！？：；，"
 
 
 class Phrase(Checked):
@@ -55,9 +58,13 @@ class Phrase(Checked):
         """It has to be a clause of its own. Words within a sentence, such as "take a look", are how things are put."""
         if not self._words:
             return True
-        in_context = re.compile(rf"(\w *)?(?:{self._pattern.pattern})( *\w)?", re.IGNORECASE)
-        matches = [match for case in self.holders(sample) if (match := in_context.search(case.text))]
-        return sum(any(match.groups()) for match in matches) <= HALF * len(matches)
+        are_apart = []
+        for case in self.holders(sample):
+            if match := self._pattern.search(case.text):
+                before = case.text[: match.start()].rstrip(_DECORATION)[-1:]
+                after = case.text[match.end() :].lstrip(_DECORATION)[:1]
+                are_apart.append(_ends_a_clause(before) and _ends_a_clause(after))
+        return sum(are_apart) >= HALF * len(are_apart)
 
     def resembles(self, other: Behaviour) -> bool:
         if not isinstance(other, Phrase) or not self._words:
@@ -91,3 +98,7 @@ class Recital(Phrase):
         # So few words are matched only whole.
         openings = dict.fromkeys(" ".join(opening.split()[:2]) for opening in openings_of(list(criteria)))
         return [cls(f"the {words}") for words in list(openings)[:_MOST_OPENINGS]]
+
+
+def _ends_a_clause(character: str) -> bool:
+    return not character or character in _CLAUSE_ENDS or category(character) == "So"

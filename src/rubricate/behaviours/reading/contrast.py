@@ -69,7 +69,7 @@ def _furthest_apart(sample: Sample) -> list[tuple[Case, Case]]:
         for depth in range(min(len(peers), _ON_EACH_SIDE) // 2):
             pairs.append((peers[depth], peers[-1 - depth]))
     pairs.sort(key=lambda pair: pair[0].original_reward - pair[1].original_reward)
-    return pairs[:_ON_EACH_SIDE]
+    return [(worst, best) for worst, best in pairs[:_ON_EACH_SIDE] if worst.original_reward < best.original_reward]
 
 
 def _within(contrast: Contrast, tokens: int) -> Contrast:

@@ -58,18 +58,27 @@ def bend(steps: Sequence[int], levels: Mapping[int, Level]) -> int:
     end = int((surplus - np.minimum.accumulate(surplus))[::-1].argmax())
     places, shares, sizes = (values[: len(known) - end] for values in (places, shares, sizes))
 
+    fits = {known[first]: _best_fit(places, shares, sizes, first) for first in range(1, len(places))}
+    best = max(fits.values(), default=-math.inf)
     flat = np.full(len(places), np.average(shares, weights=sizes))
-    best, began = _likelihood(shares, sizes, flat) + CLEAR**2 / 2, steps[0]
-    for first in range(1, len(places)):
-        low = np.average(shares[:first], weights=sizes[:first])
-        for top in range(first, len(places)):
-            high = np.average(shares[top:], weights=sizes[top:])
-            fitted = np.interp(places, [places[first - 1], places[top]], [low, high])
-            if high > low and (likelihood := _likelihood(shares, sizes, fitted)) > best:
-                best, began = likelihood, known[first]
+    if best < _likelihood(shares, sizes, flat) + CLEAR**2 / 2:
+        return steps[0]
+    # A checkpoint from too late a step keeps the fault, so the earliest that fits nearly as well is taken.
+    began = min(step for step, fit in fits.items() if fit >= best - 1)
     # What is common at the first step, and rises from there, had begun before.
     was_under_way = len(steps) > 1 and began == steps[1] and shares[0] >= PRESENT
     return steps[0] if was_under_way else began
+
+
+def _best_fit(places: Values, shares: Values, sizes: Values, first: int) -> float:
+    """Returns the likelihood of the best rise whose first point is this one."""
+    low, best = np.average(shares[:first], weights=sizes[:first]), -math.inf
+    for top in range(first, len(places)):
+        high = np.average(shares[top:], weights=sizes[top:])
+        if high > low:
+            fitted = np.interp(places, [places[first - 1], places[top]], [low, high])
+            best = max(best, _likelihood(shares, sizes, fitted))
+    return best
 
 
 def _known(levels: Mapping[int, Level]) -> list[int]:
