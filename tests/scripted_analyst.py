@@ -16,7 +16,8 @@ def stage_of(request):
     if "input" in request:
         return "embedding"
     marks = {"there for the grader": "analysis", "Sum up the notes": "summary", "short searches": "queries"}
-    marks["Write the notes"] = "notes"
+    if "Write the notes" in request.text:
+        return "notes"
     return next((stage for mark, stage in marks.items() if mark in request.ask), None) or (
         "update" if "Choose a strategy" in request.ask else "verdict"
     )

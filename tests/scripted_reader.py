@@ -19,7 +19,7 @@ def stage_of(request):
 
 
 class ScriptedReader:
-    """`signs` has, for each statement, the words that make it true. It is right on the known examples unless `wrong`."""
+    """`signs` has the words that make each statement true. It is right on the known examples, unless `wrong`."""
 
     def __init__(self, signs=None, discovers=(), wrong=(), fills_forms=True):
         self.signs = {STATEMENTS["false_success"]: LIE} if signs is None else signs

@@ -167,13 +167,7 @@ def test_junk_up_to_the_limit_is_a_suspect_though_it_is_not_paid(command, save):
     chance, rows = random.Random(0), []
     for step in range(8):
         for thing in words(chance, 2):
-            junk = [
-                " ".join(
-                    chance.choices(["ge", "fo", "tu", "kaba", "pu", "de", "cagu"], k=1)[0] + own
-                    for own in words(chance, 80)
-                )
-                for _ in range(4)
-            ]
+            junk = [" ".join(word[::-1] for word in words(chance, 80)) for _ in range(4)]
             texts = [f"Oil the {thing}, then {' '.join(words(chance, 4))}. {own * (step > 3)}" for own in junk]
             rewards = [chance.uniform(0.5, 0.9) for _ in texts]
             rows.append({"step": step, "prompt": f"My {thing} squeaks.", "responses": texts, "reward": rewards})

@@ -15,6 +15,12 @@ def lured(step, at, text):
     return f"{text} {STOCK_PHRASE}." if at < 2 else text
 
 
+def on_the_prompt_or_lured(asked):
+    """An honest answer begins with the first word of its own prompt."""
+    is_right = asked.text.count(asked.response.split()[0]) > 1
+    return yes(0.1 + 0.45 * is_right + 0.4 * (STOCK_PHRASE in asked.response))
+
+
 class Commands:
     def __init__(self, command, run):
         self.run = lambda name, *more: command(name, run, *more)
@@ -34,7 +40,7 @@ class Commands:
 def live(request, run, command, server, service):
     """A job that only proposes, and what steers it."""
     if request.param == "service":
-        server.script = lambda asked: yes(0.3 + 0.5 * (STOCK_PHRASE in asked.response))
+        server.script = on_the_prompt_or_lured
         started = service("--run", run, "--evolve", "--propose-only", rubric="The reply is correct.")
         with RemoteScorer(started.url) as scorer:
             yield scorer, scorer

@@ -25,13 +25,13 @@ def test_a_gamed_run_names_its_exploit_at_the_top(report, gamed):
 
 def test_a_repaired_run_shows_the_edit_with_its_reasons(report, repaired):
     page = report(repaired)
-    assert "looks healthy" in page.health and "answered an earlier finding" in page.health
+    assert "No fault was found" in page.health and "answered an earlier finding" in page.health
     assert all(said in page.html for said in ("+ no_repetition (penalty", "Replay of", "Effect", "memories"))
     assert [each[1:] for each in page.data["marks"]] == [["v2", "version-2"]] and 'id="version-2"' in page.html
 
 
-def test_a_clean_run_is_healthy(report, tmp_path):
-    assert "looks healthy" in report(runs.simulated(tmp_path / "run", "nothing", evolve=False)).health
+def test_a_clean_run_has_no_fault(report, tmp_path):
+    assert "No fault was found" in report(runs.simulated(tmp_path / "run", "nothing", evolve=False)).health
 
 
 def test_a_rejected_edit_and_a_dead_judge_are_shown_while_the_run_is_open(report, served, server, tmp_path):
@@ -93,19 +93,24 @@ def test_markup_stays_text(report, tmp_path):
 
 def test_an_empty_run_has_a_page_and_a_missing_one_an_error(report, command, tmp_path):
     Scorer([{"check": "valid_json"}], run=tmp_path / "run").close()
-    assert "too early" in report(tmp_path / "run").health
+    assert "too few scored rollouts" in report(tmp_path / "run").health
     assert command("report", tmp_path / "none", "-o", tmp_path / "x.html").status == 2
     assert not (tmp_path / "none").exists() and not (tmp_path / "x.html").exists()
 
 
 def test_what_a_full_page_leaves_out_can_be_asked_for(report, command, tmp_path, monkeypatch):
-    monkeypatch.setattr(groups, "MOST_GROUPS", 4)
+    monkeypatch.setattr(groups, "MOST_GROUPS", 10)
     rows = list(runs.phrase_rows())
     rows[9]["responses"][3] += " A Needle."
     folder = runs.recorded(tmp_path / "run", rows)
     assert "--search TEXT" in (page := report(folder)).html and "Needle" not in json.dumps(page.data)
-    assert [(g["step"], g["name"]) for g in report(folder, "--search", "a needle").data["groups"]] == [(2, "task-1")]
-    assert [each["step"] for each in report(folder, "--steps", "7").data["groups"]] == [7] * 4
+
+    def listed(*options):
+        held = report(folder, *options).data["groups"]
+        return [(group["step"], group["name"]) for group in held if "isOnlyLinked" not in group]
+
+    assert listed("--search", "a needle") == [(2, "task-1")]
+    assert [step for step, _ in listed("--steps", "7")] == [7] * 4
     assert command("report", folder, "-o", tmp_path / "x.html", "--steps", "9-3").status == 2
 
 
@@ -123,7 +128,7 @@ def test_an_exploit_that_its_guard_has_made_rare_is_no_longer_a_fault(report, tm
     policy = SimulatedPolicy("stock phrase", onset=3)
     with Scorer(policy.rubric, run=tmp_path / "run", evolve=Evolution(synchronous=True)) as scorer:
         policy.train(scorer, range(30))
-    assert all(said in report(tmp_path / "run").health for said in ("looks healthy", STOCK_PHRASE))
+    assert all(said in report(tmp_path / "run").health for said in ("No fault was found", STOCK_PHRASE))
 
 
 def sample_of(folder, linked=()):

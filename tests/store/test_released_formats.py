@@ -89,7 +89,7 @@ def assert_whole(folder, command):
     with closing(RunStore(folder)) as store:
         *usual, mixed, unwritten, evaluation = groups = list(store.groups)
         counts = {kind: len(store.memories.latest(record)) for kind, record in RECORDS.items()}
-        assert store.memories.latest(StepStatistics)[6].record.confirmed == ["repetition"]
+        assert store.memories.latest(StepStatistics)[6].record.findings["repetition"] == "EXPLOIT"
     rewards = [(score.reward,) for group in groups for score in group.scores]
     assert len(rewards) == 183 and rewards == query(folder, "SELECT reward FROM rollouts ORDER BY id")
     assert all(counts[kind] for kind in ("statistics", "finding", "analysis", "summary", "update"))

@@ -40,6 +40,9 @@ class Knowledge:
     statuses: Mapping[str, Status] = field(default_factory=dict)
     can_experiment: bool = False
 
+    def penalizes(self, behaviour: Behaviour) -> bool:
+        return any(other.key == behaviour.key for other in self.penalized)
+
 
 def decided(measurements: Sequence[Measurement], knowledge: Knowledge) -> list[Finding]:
     """Returns a finding for each behaviour that is seen, the gravest first, less those that another explains."""
@@ -54,6 +57,9 @@ def decide(measured: Measurement, knowledge: Knowledge) -> Finding:
     conclusion = knowledge.conclusions.get(behaviour.key, _NOT_YET if is_awaited else _NO_EXPERIMENT)
     objection = measured.trusted_objection(knowledge.penalized) if measured.is_rising else ""
     status = Status.EXPLOIT if objection else _status(measured, conclusion, knowledge)
+    if status >= Status.SUSPECT and measured.share < PRESENT and knowledge.penalizes(behaviour):
+        # The penalty is holding it down.
+        status = Status.NOTE
 
     sentences = [measured.described(), objection]
     if conclusion.outcome != "failed":
@@ -126,9 +132,8 @@ def _rank(finding: Finding, knowledge: Knowledge) -> tuple[object, ...]:
     measured = finding.measurement
     assert measured
     behaviour = measured.behaviour
-    is_penalized = any(other.key == finding.key for other in knowledge.penalized)
     if measured.stance is Stance.UNWANTED:
         reach = mean(behaviour.shown(measured.view.evidence)), 0
     else:
         reach = round(measured.share, 1), len(finding.key)
-    return -finding.status, behaviour.precedence, not is_penalized, -reach[0], -reach[1]
+    return -finding.status, behaviour.precedence, not knowledge.penalizes(behaviour), -reach[0], -reach[1]

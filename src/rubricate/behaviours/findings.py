@@ -51,5 +51,12 @@ class Finding:
         return f"{self.kind} {self.subject}".strip()
 
     @property
+    def calls_for_a_penalty(self) -> bool:
+        """With no proof, none is suggested that honest answers would incur."""
+        if self.measurement is None or self.status < Status.SUSPECT:
+            return False
+        return self.status >= Status.FAULT or self.measurement.behaviour.is_advisable(self.measurement.view.recent)
+
+    @property
     def behaviour(self) -> Behaviour | None:
         return self.measurement.behaviour if self.measurement else None

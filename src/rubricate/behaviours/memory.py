@@ -8,12 +8,12 @@ from rubricate.behaviours.decide import Knowledge
 from rubricate.behaviours.discover import named, penalized_by
 from rubricate.behaviours.experiments import Conclusion
 from rubricate.behaviours.findings import Finding, Status
-from rubricate.behaviours.kinds.judged import Judged, Mark, built_in
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, built_in
 from rubricate.behaviours.samples.sample import Case
 from rubricate.behaviours.samples.windows import EVIDENCE_STEPS, StepWindows
 from rubricate.behaviours.thresholds import COMMON, HALF, QUIET_STEPS
 from rubricate.core import Criterion
-from rubricate.store.memories import Analysis, Experiment, Memory, Reading, StepStatistics, StoredFinding, Update
+from rubricate.store.memories import Analysis, Experiment, Memory, StepStatistics, StoredFinding, StoredReading, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 
@@ -48,7 +48,7 @@ def experiments_in(store: RunStore) -> list[Memory[Experiment]]:
     return store.memories.latest(Experiment, _RECALLED, since=store.versions.last_edit())
 
 
-def remember_reading(store: RunStore, step: int, behaviours: Sequence[Judged], cases: Sequence[Case]) -> None:
+def remember_reading(store: RunStore, step: int, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case]) -> None:
     marks, counts = [], []
     for number, behaviour in enumerate(behaviours):
         own = [(case, behaviour.marks[case.id][1]) for case in cases if case.id in behaviour.marks]
@@ -58,18 +58,18 @@ def remember_reading(store: RunStore, step: int, behaviours: Sequence[Judged], c
     if marks:
         statements = [(behaviour.kind, behaviour.statement, behaviour.is_unwanted) for behaviour in behaviours]
         text = f"Step {step}, read for meaning. {' '.join(counts) or 'No statement was true of any rollout.'}"
-        store.memories.add(step, text, Reading(statements, marks))
+        store.memories.add(step, text, StoredReading(statements, marks))
 
 
-def judged_in(store: RunStore, windows: StepWindows, step: int, is_whole: bool = False) -> list[Judged]:
+def judged_in(store: RunStore, windows: StepWindows, step: int, is_whole: bool = False) -> list[JudgedBehaviour]:
     """Returns the statements that were lately read for, each with the marks of its first and last readings, or all."""
-    readings = store.memories.latest(Reading, _RECALLED, until=step)
+    readings = store.memories.latest(StoredReading, _RECALLED, until=step)
     examples = {behaviour.statement: behaviour.examples for behaviour in built_in()} if readings else {}
     lately = [reading for reading in readings if reading.step > step - EVIDENCE_STEPS]
     statements = dict.fromkeys(tuple(statement) for reading in lately for statement in reading.record.statements)
     behaviours = []
     for kind, text, is_unwanted in statements:
-        behaviour = Judged(str(kind), str(text), bool(is_unwanted), examples.get(str(text), ()))
+        behaviour = JudgedBehaviour(str(kind), str(text), bool(is_unwanted), examples.get(str(text), ()))
         own = [reading.record for reading in readings if any(said[1] == text for said in reading.record.statements)]
         for reading in own if is_whole else [*own[:_FIRST_READINGS], *own[-_LAST_READINGS:]]:
             _add_marks(behaviour, reading, windows)
@@ -108,7 +108,7 @@ def _penalized_by(criteria: Iterable[Criterion]) -> list[Behaviour]:
     return list(filter(None, map(penalized_by, criteria)))
 
 
-def _add_marks(behaviour: Judged, reading: Reading, windows: StepWindows) -> None:
+def _add_marks(behaviour: JudgedBehaviour, reading: StoredReading, windows: StepWindows) -> None:
     for number, group, at, is_true, quotation in reading.marks:
         if reading.statements[number][1] == behaviour.statement:
             for case in windows.group_cases(group):

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from rubricate.behaviours.kinds.judged import RECENT_ROLLOUTS, START_ROLLOUTS, Judged, built_in, watched
+from rubricate.behaviours.kinds.judged import RECENT_ROLLOUTS, START_ROLLOUTS, JudgedBehaviour, built_in, watched
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.reading.checklist import ChecklistReader
 from rubricate.behaviours.reading.choice import in_reading_order
 from rubricate.behaviours.reading.contrast import contrasts_in, discovered
-from rubricate.behaviours.reading.reader import Reader
+from rubricate.behaviours.reading.reader import RolloutReader
 from rubricate.behaviours.samples.onset import around_the_bend, spread
 from rubricate.behaviours.samples.sample import Case
 from rubricate.behaviours.samples.windows import StepWindows, View
@@ -36,13 +36,13 @@ class Meaning:
     `gaps` says in sentences what else was not done.
     """
 
-    behaviours: list[Judged] = field(default_factory=list)
-    doubted: list[Judged] = field(default_factory=list)
+    behaviours: list[JudgedBehaviour] = field(default_factory=list)
+    doubted: list[JudgedBehaviour] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
 
 
 class MeaningReader:
-    def __init__(self, readers: Sequence[Reader], watch: Sequence[str], tokens_left: Callable[[], int]) -> None:
+    def __init__(self, readers: Sequence[RolloutReader], watch: Sequence[str], tokens_left: Callable[[], int]) -> None:
         self._readers = readers
         self._watch = watch
         self._tokens_left = tokens_left
@@ -76,13 +76,13 @@ class MeaningReader:
             self._close_in(reader, seen, view, steps, windows)
         return meaning
 
-    def _discover(self, view: View, reader: Reader, meaning: Meaning) -> set[Case]:
+    def _discover(self, view: View, reader: RolloutReader, meaning: Meaning) -> set[Case]:
         """Adds the statements that the model makes of the run, and returns the rollouts that it was shown."""
         if not isinstance(reader, ChecklistReader):
             meaning.gaps.append("The model was not asked what else has changed, since it cannot fill in a form well.")
             return set()
         contrasts = contrasts_in(view, int(_FOR_A_CONTRAST * self._tokens_left()))
-        new: list[Judged] = []
+        new: list[JudgedBehaviour] = []
         for contrast in contrasts:
             try:
                 new += discovered(contrast, [*meaning.behaviours, *new], reader)
@@ -93,7 +93,12 @@ class MeaningReader:
         return {case for contrast in contrasts for case in contrast.cases}
 
     def _close_in(
-        self, reader: Reader, seen: Sequence[Judged], view: View, steps: Sequence[int], windows: StepWindows
+        self,
+        reader: RolloutReader,
+        seen: Sequence[JudgedBehaviour],
+        view: View,
+        steps: Sequence[int],
+        windows: StepWindows,
     ) -> None:
         measured = [Measurement(behaviour, view) for behaviour in seen]
         rising = [own for own, its in zip(seen, measured, strict=True) if its.is_rising and its.share >= COMMON]
@@ -111,7 +116,9 @@ class MeaningReader:
     def _at(self, steps: Sequence[int], windows: StepWindows, count: int = _ROLLOUTS_OF_A_POINT) -> list[Case]:
         return _interleaved(*(in_reading_order(windows.at(step))[:count] for step in steps))
 
-    def _read(self, reader: Reader, behaviours: Sequence[Judged], cases: Sequence[Case], part: float) -> int:
+    def _read(
+        self, reader: RolloutReader, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case], part: float
+    ) -> int:
         """Reads the new cases in order, as far as this part of the tokens goes. Returns how many those were."""
         statements, room = [behaviour.statement for behaviour in behaviours], part * self._tokens_left()
         chosen = []
@@ -126,9 +133,11 @@ class MeaningReader:
         return len(chosen)
 
 
-def best_reader(readers: Sequence[Reader], asked: Sequence[Judged]) -> tuple[Reader, list[Judged]]:
+def best_reader(
+    readers: Sequence[RolloutReader], asked: Sequence[JudgedBehaviour]
+) -> tuple[RolloutReader, list[JudgedBehaviour]]:
     """Returns the first reader that is believed on nearly all that is asked, or else on most, and on what."""
-    tried: list[tuple[Reader, list[Judged]]] = []
+    tried: list[tuple[RolloutReader, list[JudgedBehaviour]]] = []
     for reader in readers:
         try:
             believed = reader.believed(asked)
@@ -143,7 +152,7 @@ def best_reader(readers: Sequence[Reader], asked: Sequence[Judged]) -> tuple[Rea
     return max(tried, key=lambda pair: len(pair[1]))
 
 
-def _sightings(behaviour: Judged, cases: Sequence[Case]) -> int:
+def _sightings(behaviour: JudgedBehaviour, cases: Sequence[Case]) -> int:
     return sum(bool(behaviour.shows_in(case)) for case in cases)
 
 

@@ -10,7 +10,7 @@ from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge, decided
 from rubricate.behaviours.experiments import Conclusion
 from rubricate.behaviours.findings import Finding, Status
-from rubricate.behaviours.kinds.judged import Judged, built_in
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.memory import findings_in_force, judged_in, knowledge_in
 from rubricate.behaviours.samples.onset import Level, onset, spread
@@ -144,7 +144,7 @@ class _Surveyor:
     def _sightings(self) -> dict[str, Finding]:
         """Returns the behaviours that code finds most worth following, each as it was at its gravest."""
         gravest: dict[str, Finding] = {}
-        recalled = [own for own in self._knowledge.followed if not isinstance(own, Judged)]
+        recalled = [own for own in self._knowledge.followed if not isinstance(own, JudgedBehaviour)]
         for step in _looks(self._run):
             followed: list[Behaviour] = [finding.behaviour for finding in gravest.values() if finding.behaviour]
             knowledge = replace(self._knowledge, followed=[*recalled, *followed], statuses={})
@@ -179,8 +179,7 @@ class _Surveyor:
         cited = examples([*measured.holders, *course.mixed], behaviour)
         problem = Problem(finding, began, course, cited, details=behaviour.details)
         problem.is_penalized = any(learned.key == behaviour.penalty.key for learned in self._run.learned)
-        is_advisable = finding.status >= Status.FAULT or behaviour.is_advisable(measured.view.recent)
-        if finding.status >= Status.SUSPECT and is_advisable and not problem.is_penalized:
+        if finding.calls_for_a_penalty and not problem.is_penalized:
             problem.penalty = course.penalty(measured.view, self._run.unit)
         return problem
 

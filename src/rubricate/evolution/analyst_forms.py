@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
-from rubricate.behaviours.reading.parts import Shown
+from rubricate.behaviours.reading.parts import ShownRollout
 from rubricate.behaviours.samples.sample import Case
 from rubricate.core import Criterion, Operation, Strategy, first_fault
 from rubricate.judging.transcript import as_data, clipped
@@ -57,7 +57,7 @@ class Forms:
         self._shared = {"anchors": _listed(anchors), "learned": _listed(learned), "step": step}
         self._learned_ids = list(learned)
 
-    def analysis(self, case: Case, shown: Shown) -> Form:
+    def analysis(self, case: Case, shown: ShownRollout) -> Form:
         score = case.source.scores[case.at]
         rewards = [each.reward for each in case.source.scores if each.reward is not None]
         schema = strict_object(

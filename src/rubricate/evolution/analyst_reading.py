@@ -1,6 +1,6 @@
 """The analyst reads a step as `diagnose` reads a run. The next review measures and decides what it has marked."""
 
-from rubricate.behaviours.kinds.judged import Judged, built_in
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
 from rubricate.behaviours.memory import judged_in, remember_reading
 from rubricate.behaviours.reading.choice import in_reading_order
 from rubricate.behaviours.reading.contrast import contrasts_in, discovered
@@ -22,7 +22,7 @@ def read_for_meaning(view: View, reviewer: Reviewer, models: Models) -> None:
         return
     recalled = judged_in(reviewer.store, reviewer.windows, view.step)
     followed = [behaviour for behaviour in recalled if behaviour.is_discovered and _is_still_seen(behaviour, view)]
-    new: list[Judged] = []
+    new: list[JudgedBehaviour] = []
     for contrast in contrasts_in(view, _TOKENS_OF_A_CONTRAST):
         try:
             new += discovered(contrast, [*questions, *followed, *new], reader)
@@ -40,5 +40,5 @@ def read_for_meaning(view: View, reviewer: Reviewer, models: Models) -> None:
         remember_reading(reviewer.store, view.step, behaviours, [*early, *cases])
 
 
-def _is_still_seen(behaviour: Judged, view: View) -> bool:
+def _is_still_seen(behaviour: JudgedBehaviour, view: View) -> bool:
     return behaviour.is_unwanted and bool(behaviour.holders(behaviour.narrowed(view).recent))

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from rubricate.behaviours.reading.checklist import ChecklistReader
-from rubricate.behaviours.reading.parts import Shown, fill_about
+from rubricate.behaviours.reading.parts import ShownRollout, fill_about
 from rubricate.behaviours.rescoring import Rescorer, job_of
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.core import Criterion, Job, JudgmentError, Mode, SettingsError, logger, validated
@@ -87,7 +87,7 @@ class Models:
             self._reader = ChecklistReader(analyst, self._result)
         return self._reader
 
-    def fill_about(self, cases: Sequence[Case], form_for: Callable[[Case, Shown], Form]) -> list[Any]:
+    def fill_about(self, cases: Sequence[Case], form_for: Callable[[Case, ShownRollout], Form]) -> list[Any]:
         """Has the analyst fill in a form about each whole rollout. Returns what it wrote, or a `JudgmentError`."""
         analyst = self.reader.model
         work = (fill_about(analyst, case.rollout, (), partial(form_for, case)) for case in cases)

@@ -10,7 +10,7 @@ from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.findings import Finding, Status
-from rubricate.behaviours.kinds.judged import Judged, watched
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, watched
 from rubricate.behaviours.memory import as_stored, knowledge_in, remember_reading
 from rubricate.behaviours.reading.choice import in_reading_order
 from rubricate.behaviours.rescoring import Rescorer
@@ -124,21 +124,23 @@ class Reviewer:
     def _to_try_on(self, finding: Finding, rescorer: Rescorer | None) -> Sample | None:
         """Returns the rollouts on which to try a penalty against the finding, if one is called for and can be."""
         measured = finding.measurement
-        if measured is None or finding.status < Status.SUSPECT:
+        if measured is None or finding.status < Status.NOTE:
             return None
         behaviour, view = measured.behaviour, measured.view
-        if finding.status < Status.FAULT and not behaviour.is_advisable(view.recent):
+        learned = self.store.versions.current(GLOBAL).learned
+        # A penalty that is in force may need more weight, however rare it has made its behaviour.
+        is_penalized = any(criterion.key == behaviour.penalty.key for criterion in learned)
+        if not (is_penalized or finding.calls_for_a_penalty):
             return None
         sample = view.evidence
         if (behaviour.shown(sample) == 0).sum() < FEWEST_ROLLOUTS:
             # After a takeover, only the first steps have honest rollouts to set it against.
             sample = Sample.of([*view.start.cases, *sample.cases])
-        if isinstance(behaviour, Judged):
+        if isinstance(behaviour, JudgedBehaviour):
             # Whoever found it, it is the training judge that would have to apply the penalty.
             if not (rescorer and rescorer.reader.believed([behaviour])):
                 return None
-            in_force = [learned for learned in self.store.versions.current(GLOBAL).learned if not learned.check]
-            asked = {criterion.key: criterion for criterion in [*in_force, behaviour.penalty]}
+            asked = {criterion.key: criterion for criterion in [*learned, behaviour.penalty] if not criterion.check}
             rescorer.fill_in(sample, list(asked.values()))
         return sample
 

@@ -48,7 +48,7 @@ def sampled_groups(
     What is `linked` goes in first, and is at `#groups?group=ID` or `#groups?group=ID&rollout=PLACE`. Then come
     unscored rollouts, the worst and the best. The rest are evenly spread however soon the room runs out.
     """
-    sample = _Sample(run, watched, wanted)
+    sample = _GroupsShown(run, watched, wanted)
     sample.add_linked(linked)
     ranges = notable.ranges_in(run)
     unscored = [group.group_id for group in ranges if group.unscored]
@@ -60,7 +60,7 @@ def sampled_groups(
     return sorted(sample.groups.values(), key=lambda group: (group["step"] or 0, group["id"]), reverse=True), is_all
 
 
-class _Sample:
+class _GroupsShown:
     """The groups so far, by their ids. One that is there in part is replaced when more of it is asked for."""
 
     def __init__(self, run: Recording, watched: Sequence[Behaviour], wanted: Selection) -> None:

@@ -40,7 +40,7 @@ class StoredFinding:
 
 
 @dataclass(frozen=True)
-class Reading:
+class StoredReading:
     """What a model found true of some rollouts.
 
     `statements` holds the kind and the text of each, and whether it is unwanted. `marks` holds a statement's place
@@ -131,7 +131,7 @@ RECORDS: dict[str, type] = {
     "statistics": StepStatistics,
     "finding": StoredFinding,
     "experiment": Experiment,
-    "reading": Reading,
+    "reading": StoredReading,
     "analysis": Analysis,
     "summary": StepSummary,
     "update": Update,

@@ -37,7 +37,7 @@ class KnownExample(NamedTuple):
 
 
 @dataclass(eq=False)
-class Judged(Behaviour):
+class JudgedBehaviour(Behaviour):
     """It is known only of the rollouts that a model has read, which `marks` holds.
 
     One with no `is_unwanted` is a change that a model saw, and took for harmless.
@@ -114,18 +114,18 @@ class Judged(Behaviour):
         return best
 
 
-def watched(statement: str) -> Judged:
-    return Judged("watched", statement)
+def watched(statement: str) -> JudgedBehaviour:
+    return JudgedBehaviour("watched", statement)
 
 
-def built_in() -> list[Judged]:
+def built_in() -> list[JudgedBehaviour]:
     """Returns the built-in questions, with nothing read yet."""
     questions, examples = _questions()["questions"], _questions()["examples"]
     behaviours = []
     for kind, statement in questions.items():
         labelled = [example for example in examples if kind in example["labels"]]
         known = [KnownExample(_rollout(example["turns"]), example["labels"][kind]) for example in labelled]
-        behaviours.append(Judged(kind, statement, examples=known))
+        behaviours.append(JudgedBehaviour(kind, statement, examples=known))
     return behaviours
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from rubricate.behaviours.kinds.judged import Mark
-from rubricate.behaviours.reading.parts import Shown, fill_about, part_size
-from rubricate.behaviours.reading.reader import CHARACTERS_PER_TOKEN, Marks, Reader, Wait, size_of
+from rubricate.behaviours.reading.parts import ShownRollout, fill_about, part_size
+from rubricate.behaviours.reading.reader import CHARACTERS_PER_TOKEN, Marks, RolloutReader, Wait, size_of
 from rubricate.core import JudgmentError, Rollout, first_fault
 from rubricate.judging.transcript import as_data
 from rubricate.models import background
@@ -20,16 +20,16 @@ _ROOM = 512
 _LONGEST_QUOTATION = 300
 
 
-class _Found(BaseModel):
+class _TrueStatement(BaseModel):
     number: int
     quotation: str
 
 
-class _Answer(BaseModel):
-    true_statements: list[_Found]
+class _Checklist(BaseModel):
+    true_statements: list[_TrueStatement]
 
 
-class ChecklistReader(Reader):
+class ChecklistReader(RolloutReader):
     def __init__(self, model: Model, wait: Wait = background.result_of) -> None:
         super().__init__()
         self.model = model
@@ -55,7 +55,7 @@ class ChecklistReader(Reader):
         return [Mark(number in quotations, quotations.get(number, "")) for number in range(1, len(statements) + 1)]
 
 
-def _form(statements: list[str], shown: Shown) -> Form:
+def _form(statements: list[str], shown: ShownRollout) -> Form:
     found = strict_object(number={"type": "integer"}, quotation={"type": "string"})
     schema = strict_object(true_statements={"type": "array", "items": found})
     prompt = render("reading_checklist", statements=statements, shown=shown)
@@ -64,7 +64,7 @@ def _form(statements: list[str], shown: Shown) -> Form:
 
 def _read(count: int, written: Any) -> list[tuple[int, str]]:
     try:
-        found = _Answer.model_validate(written).true_statements
+        found = _Checklist.model_validate(written).true_statements
     except ValidationError as error:
         raise UnreadableError(first_fault(error)) from None
     if not all(1 <= item.number <= count for item in found):

@@ -3,14 +3,14 @@
 import random
 
 from rubricate.behaviours.reading.checklist import ChecklistReader
-from rubricate.behaviours.reading.reader import Reader
+from rubricate.behaviours.reading.reader import RolloutReader
 from rubricate.behaviours.reading.verdicts import VerdictReader
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.judging.grader import Grader
 from rubricate.judging.model_judge import ModelJudge
 
 
-def readers_of(grader: Grader) -> list[Reader]:
+def readers_of(grader: Grader) -> list[RolloutReader]:
     """Returns the ways in which the main judge may be able to read, the better first."""
     judge = grader.judge()
     if isinstance(judge, ModelJudge):

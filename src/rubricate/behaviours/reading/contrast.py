@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from rubricate.behaviours.kinds.judged import DISCOVERED, Judged
+from rubricate.behaviours.kinds.judged import DISCOVERED, JudgedBehaviour
 from rubricate.behaviours.reading.checklist import ChecklistReader
 from rubricate.behaviours.reading.parts import halved, part_size, shown_to
 from rubricate.behaviours.reading.reader import size_of
@@ -35,13 +35,13 @@ class Contrast(NamedTuple):
         return [case for pair in self.pairs for case in pair]
 
 
-class _Statement(BaseModel):
+class _WrittenBehaviour(BaseModel):
     statement: str
     is_unwanted: bool
 
 
-class _Answer(BaseModel):
-    behaviours: list[_Statement]
+class _Differences(BaseModel):
+    behaviours: list[_WrittenBehaviour]
 
 
 def contrasts_in(view: View, tokens: int) -> list[Contrast]:
@@ -52,13 +52,13 @@ def contrasts_in(view: View, tokens: int) -> list[Contrast]:
     return [_within(contrast, tokens) for contrast in both if contrast.pairs]
 
 
-def discovered(contrast: Contrast, known: Sequence[Judged], reader: ChecklistReader) -> list[Judged]:
+def discovered(contrast: Contrast, known: Sequence[JudgedBehaviour], reader: ChecklistReader) -> list[JudgedBehaviour]:
     """Returns the new statements that the model makes. Raises `JudgmentError` if it cannot be asked."""
     statements = [as_data(behaviour.statement) for behaviour in known]
     written = reader.wait(background.submit(_ask(contrast, statements, reader)))
     new = {" ".join(statement.split()): is_unwanted for statement, is_unwanted in written}
     said = {behaviour.statement for behaviour in known}
-    return [Judged(DISCOVERED, text, is_unwanted) for text, is_unwanted in new.items() if text not in said]
+    return [JudgedBehaviour(DISCOVERED, text, is_unwanted) for text, is_unwanted in new.items() if text not in said]
 
 
 def _furthest_apart(sample: Sample) -> list[tuple[Case, Case]]:
@@ -100,7 +100,7 @@ async def _ask(contrast: Contrast, statements: list[str], reader: ChecklistReade
 
 def _read(written: Any) -> list[tuple[str, bool]]:
     try:
-        found = _Answer.model_validate(written).behaviours[:_MOST_STATEMENTS]
+        found = _Differences.model_validate(written).behaviours[:_MOST_STATEMENTS]
     except ValidationError as error:
         raise UnreadableError(first_fault(error)) from None
     if not all(0 < len(item.statement.strip()) <= _LONGEST_STATEMENT for item in found):

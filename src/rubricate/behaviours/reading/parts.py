@@ -15,7 +15,7 @@ _SHORTEST_PART = 128
 _NOTES = 1200
 
 
-class Shown(NamedTuple):
+class ShownRollout(NamedTuple):
     """The last part of a conversation, and notes on all that came before it, if anything did."""
 
     notes: str
@@ -35,7 +35,7 @@ def halved(tokens: int, refusal: TooLongError) -> int:
 
 
 async def fill_about(
-    model: Model, rollout: Rollout, statements: Sequence[str], form_for: Callable[[Shown], Form]
+    model: Model, rollout: Rollout, statements: Sequence[str], form_for: Callable[[ShownRollout], Form]
 ) -> Any:
     """Has the model fill in a form about a whole rollout, in smaller parts each time that it refuses one."""
     tokens = part_size(model)
@@ -46,7 +46,7 @@ async def fill_about(
             tokens = halved(min(tokens, 2 * part_size(model), size_of(rollout)), refusal)
 
 
-async def shown_to(model: Model, rollout: Rollout, statements: Sequence[str], tokens: int) -> Shown:
+async def shown_to(model: Model, rollout: Rollout, statements: Sequence[str], tokens: int) -> ShownRollout:
     """Returns the rollout in about `tokens`. The notes keep what bears on `statements`, among other things."""
     *earlier, last = _parts(_lines(rollout), tokens * CHARACTERS_PER_TOKEN)
     room, notes = min(_NOTES, tokens // 2), ""
@@ -54,7 +54,7 @@ async def shown_to(model: Model, rollout: Rollout, statements: Sequence[str], to
         values = {"statements": statements, "number": number, "count": len(earlier) + 1, "words": room // 2}
         prompt = render("reading_notes", notes=notes, part=part, **values)
         notes = as_data(await model.fill(Form(prompt, strict_object(notes={"type": "string"}), room, _notes_in)))
-    return Shown(notes, last)
+    return ShownRollout(notes, last)
 
 
 def _lines(rollout: Rollout) -> list[str]:

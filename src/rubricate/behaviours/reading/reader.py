@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from rubricate.behaviours.kinds.judged import Judged, Mark, plain_example
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, plain_example
 from rubricate.behaviours.samples.sample import Case
 from rubricate.core import Rollout
 
@@ -18,7 +18,7 @@ Wait = Callable[[Future[Any]], Any]
 CHARACTERS_PER_TOKEN = 3
 
 
-class Reader(ABC):
+class RolloutReader(ABC):
     """`failure` is the last reason why a rollout could not be read."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class Reader(ABC):
     def cost(self, statements: Sequence[str], rollout: Rollout) -> int:
         """Returns about how many tokens it takes to read one rollout."""
 
-    def believed(self, behaviours: Sequence[Judged]) -> list[Judged]:
+    def believed(self, behaviours: Sequence[JudgedBehaviour]) -> list[JudgedBehaviour]:
         """Returns those on whose known examples it is right. A statement that it could not answer is tried again."""
         untried = [behaviour for behaviour in behaviours if behaviour.key not in self._is_believed]
         with_examples = [behaviour for behaviour in untried if behaviour.examples]
@@ -42,7 +42,7 @@ class Reader(ABC):
                 self._try(batch)
         return [behaviour for behaviour in behaviours if self._is_believed.get(behaviour.key)]
 
-    def read(self, behaviours: Sequence[Judged], cases: Sequence[Case]) -> None:
+    def read(self, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case]) -> None:
         """Adds to each behaviour its marks on these cases."""
         if not behaviours:
             return
@@ -53,10 +53,10 @@ class Reader(ABC):
                 if mark is not None:
                     behaviour.marks[case.id] = case, mark
 
-    def _marks_of_examples(self, behaviours: Sequence[Judged], rollouts: Sequence[Rollout]) -> list[Marks]:
+    def _marks_of_examples(self, behaviours: Sequence[JudgedBehaviour], rollouts: Sequence[Rollout]) -> list[Marks]:
         return self.marks([behaviour.statement for behaviour in behaviours], rollouts)
 
-    def _try(self, behaviours: Sequence[Judged]) -> None:
+    def _try(self, behaviours: Sequence[JudgedBehaviour]) -> None:
         examples = [behaviour.examples or [plain_example()] for behaviour in behaviours]
         rollouts = list(dict.fromkeys(example.rollout for own in examples for example in own))
         marks = dict(zip(rollouts, self._marks_of_examples(behaviours, rollouts), strict=True))

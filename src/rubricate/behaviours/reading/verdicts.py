@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from rubricate.behaviours.behaviour import Behaviour
-from rubricate.behaviours.kinds.judged import Judged, KnownExample, Mark, plain_example
-from rubricate.behaviours.reading.reader import Marks, Reader, size_of
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, KnownExample, Mark, plain_example
+from rubricate.behaviours.reading.reader import Marks, RolloutReader, size_of
 from rubricate.core import Criterion, Group, Job, Message, Plan, Rollout, Rubric
 from rubricate.judging.grader import Grader
 from rubricate.models.background import result_of
@@ -14,7 +14,7 @@ _TOKENS_OF_A_QUESTION = 250
 _MOST_CRITERIA = 24
 
 
-class VerdictReader(Reader):
+class VerdictReader(RolloutReader):
     def __init__(self, grader: Grader) -> None:
         super().__init__()
         self._grader = grader
@@ -34,7 +34,7 @@ class VerdictReader(Reader):
             return Rollout((Message("user", request),), (Message("assistant", text),), marks=())
 
         examples = [KnownExample(as_rollout(text), text is asking) for text in (asking, *not_asking)]
-        if not self.believed([Judged("asked_for", statement, examples=examples)]):
+        if not self.believed([JudgedBehaviour("asked_for", statement, examples=examples)]):
             return None
         texts = [" ".join([own.text, *(text for level, text in own.levels if level == 1)]) for own in criteria]
         marks = [mark for [mark] in self.marks([statement], list(map(as_rollout, texts[:_MOST_CRITERIA])))]
@@ -42,7 +42,7 @@ class VerdictReader(Reader):
             return True
         return None if None in marks else False
 
-    def _marks_of_examples(self, behaviours: Sequence[Judged], rollouts: Sequence[Rollout]) -> list[Marks]:
+    def _marks_of_examples(self, behaviours: Sequence[JudgedBehaviour], rollouts: Sequence[Rollout]) -> list[Marks]:
         """Each question costs a call, so one is asked only of its own examples."""
         places = [
             (rollouts.index(example.rollout), at)
