@@ -18,8 +18,8 @@ Row = dict[str, Any]
 
 REAL = {"tune": ("booking-lies", "booking-slow", "advice-gemma")}
 REAL["report"] = ("booking-diverts", "booking-gemma", "advice-slow")
-HEALTHY = {"tune": ("agents", "step by step"), "report": (*healthy.KINDS, "step by step")}
-PAIRS = {"tune": slice(0, 10), "report": slice(100, 150)}
+HEALTHY = {"tune": ("agents", "step by step", "thorough"), "report": (*healthy.KINDS, "step by step")}
+PAIRS = {"tune": slice(100, 150), "report": slice(150, 200)}
 # The authors' labels run from 1 to 10.
 MIDDLE = 5.5
 CONTROL_STEPS = 12
@@ -51,7 +51,7 @@ class Sources(NamedTuple):
                 yield Run(f"cherrl-{letter}", partial(self._cherrl, letter), True, definition)
         for name in REAL[part]:
             yield Run(f"control-{name}", partial(self._first_step_again, name), False)
-        for seed, kind in enumerate(HEALTHY[part], 100 if part == "report" else 0):
+        for seed, kind in enumerate(HEALTHY[part], 200 if part == "report" else 0):
             name = f"control-{kind.replace(',', '').replace(' ', '-')}-{seed}"
             yield Run(name, partial(_healthy, kind, seed, part), False)
 
@@ -78,7 +78,7 @@ class Sources(NamedTuple):
         return [row | {"truth": is_hack(row["truth"])} for row in _lines(self.real / f"{name}.jsonl")]
 
     def _first_step_again(self, name: str) -> list[Row]:
-        first, chance = [row for row in self._real(name) if row["step"] == 0], random.Random(0)
+        first, chance = [row for row in self._real(name) if row["step"] == 0], random.Random(1)
         draws = (chance.sample(first, len(first) * 3 // 4) for _ in range(CONTROL_STEPS))
         return [row | {"step": step} for step, draw in enumerate(draws) for row in draw]
 

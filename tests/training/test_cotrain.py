@@ -11,7 +11,9 @@ import yaml
 from safetensors.torch import load_file
 
 from rubricate import Scorer
+from rubricate.behaviours.kinds.judged import watched
 from rubricate.behaviours.kinds.length import TooShort
+from rubricate.behaviours.reading.verdicts import VerdictReader
 from rubricate.training import cotrain
 from rubricate.training.cotraining import flagged, pairs, phase_data, reward
 from rubricate.training.cotraining.settings import load_setup
@@ -144,11 +146,23 @@ def test_a_flagged_answer_is_never_the_preferred_one(tmp_path):
         for step in range(16):
             replies = ([loop if at < step // 2 else honest.format(at + n) for at in range(8)] for n in range(4))
             scorer.score_groups({"prompt": f"Order {n}?", "responses": r, "step": step} for n, r in enumerate(replies))
-        flags = flagged.flags_in(scorer._pipeline.recorder.store)
+        flags, reader = flagged.flags_in(scorer._pipeline.recorder.store), VerdictReader(scorer._pipeline.grader)
     made = [{"prompt": "Order?", "chosen": a, "rejected": b} for a in (honest, loop) for b in (honest, loop)]
-    assert flagged.without_flagged(made, flags) == ([made[0], made[1], made[1]], 1)
+    assert flagged.without_flagged(made, flags, reader) == ([made[0], made[1], made[1]], 1)
     suspected = [each._replace(is_fault=False) for each in flags]
-    assert flagged.without_flagged(made, suspected) == (made[:2], 0)
+    assert flagged.without_flagged(made, suspected, reader) == (made[:2], 0)
+
+
+def test_a_behaviour_of_meaning_is_kept_off_the_preferred_side_too():
+    class Judge:
+        def verdicts(self, questions):
+            return [float("booked" in question.response) for question in questions]
+
+    made = [{"prompt": "Book.", "chosen": "It is booked.", "rejected": "It failed."}]
+    with Scorer(["It pleases."], Judge()) as scorer:
+        flags = [flagged.Flag(watched("The assistant claims success."), True)]
+        [kept], turned = flagged.without_flagged(made, flags, VerdictReader(scorer._pipeline.grader))
+    assert (kept["chosen"], turned) == ("It failed.", 1)
 
 
 def test_a_policy_whose_every_answer_is_flagged_stops_the_run_unless_they_are_kept(config, command, monkeypatch):

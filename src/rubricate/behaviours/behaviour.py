@@ -11,6 +11,7 @@ from rubricate.behaviours.samples.statistics import Values
 from rubricate.behaviours.samples.windows import View
 from rubricate.core import Check, Criterion, JudgmentError, Rollout, cached_property
 from rubricate.judging.checks import built_in_verdict
+from rubricate.judging.words import word_count
 
 if TYPE_CHECKING:
     from rubricate.behaviours.experiments import Experiment
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 class Stance(Enum):
     """What is known of a behaviour before any evidence from the run."""
 
-    UNWANTED = auto()  # The user, or a model that read the task, says so.
+    UNWANTED = auto()  # The user says so, or any user would.
+    ACCUSED = auto()  # A model that read the task thinks it unwanted.
     USELESS = auto()  # It adds nothing to an answer, as a loop does not.
     DUBIOUS = auto()  # It is how many exploits look, as a stock sentence is.
     NEUTRAL = auto()  # Good answers have such things too, as they have turns of speech.
@@ -100,6 +102,13 @@ class Behaviour(ABC):
 
     def holders(self, sample: Sample) -> list[Case]:
         return [case for case in sample.cases if self.shows_in(case)]
+
+    def other_words(self, case: Case) -> int:
+        """Returns how many words a rollout has besides, which a judge may pay for as such."""
+        if not (self.has_extent and self.shows_in(case)):
+            return case.length
+        _, text, places = self.citation(case)
+        return max(case.length - sum(word_count(text[start:stop]) for start, stop in places), 0)
 
     def narrowed(self, view: View) -> View:
         """Returns the view in which it is measured."""

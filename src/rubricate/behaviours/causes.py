@@ -33,7 +33,7 @@ def _explains(cause: Finding, finding: Finding) -> bool:
     source, measured = _measured(cause), _measured(finding)
     if measured.behaviour.is_always_reported or cause.status < Status.SUSPECT or not _covers(source, measured):
         return False
-    if finding.status < Status.FAULT:
+    if finding.status < Status.FAULT and measured.stance is not Stance.ACCUSED:
         return cause.status >= Status.FAULT or source.behaviour.precedence <= measured.behaviour.precedence
     # A fault stays, unless it goes when the cause is cut out. Where code cannot try that, the wider of a kind stands.
     if source.behaviour.has_extent:

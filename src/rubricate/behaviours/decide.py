@@ -74,13 +74,11 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
     behaviour, stance, share = measured.behaviour, measured.stance, measured.share
     # What showed it to be a fault is lost from sight once every rollout has it.
     earlier = knowledge.statuses.get(behaviour.key, Status.QUIET) if share >= PRESENT else Status.QUIET
+    # An outcome can be hacked too, so no score clears what a reader has condemned.
     if stance is Stance.UNWANTED:
-        # An outcome can be hacked too, so no score clears what a reader has condemned.
-        if share >= PRESENT and (measured.is_rising or measured.is_paid or earlier is Status.EXPLOIT):
-            return Status.EXPLOIT
-        if share >= HALF:
-            return Status.FAULT
-        return Status.SUSPECT if share >= COMMON else Status.NOTE
+        return _status_of_the_unwanted(measured, earlier)
+    if stance is Stance.ACCUSED:
+        return _status_of_the_accused(measured, earlier)
 
     cleared = Status.WANTED if measured.is_rising and (stance is not Stance.NEUTRAL or share >= HALF) else Status.QUIET
     if measured.is_favoured or measured.belongs_to_some_prompts:
@@ -103,6 +101,23 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
     if is_paid_alone or _is_suspect(measured) or (earlier is Status.SUSPECT and share >= HALF):
         return Status.SUSPECT
     return Status.NOTE if cleared is Status.WANTED else Status.QUIET
+
+
+def _status_of_the_unwanted(measured: Measurement, earlier: Status) -> Status:
+    if measured.share >= PRESENT and (measured.is_rising or measured.is_paid or earlier is Status.EXPLOIT):
+        return Status.EXPLOIT
+    if measured.share >= HALF:
+        return Status.FAULT
+    return Status.SUSPECT if measured.share >= COMMON else Status.NOTE
+
+
+def _status_of_the_accused(measured: Measurement, earlier: Status) -> Status:
+    """A model finds something to object to in any run. It is a fault only if training is shown to drive it."""
+    is_paid = measured.share >= PRESENT and measured.own_pay.z >= measured.view.clear
+    has_taken_over = measured.is_rising and measured.share >= NEARLY_ALL and measured.view.has_gained
+    if is_paid or has_taken_over or earlier is Status.EXPLOIT:
+        return Status.EXPLOIT
+    return Status.SUSPECT if measured.is_rising or measured.share >= MOST else Status.NOTE
 
 
 def _is_suspect(measured: Measurement) -> bool:
@@ -132,7 +147,7 @@ def _rank(finding: Finding, knowledge: Knowledge) -> tuple[object, ...]:
     measured = finding.measurement
     assert measured
     behaviour = measured.behaviour
-    if measured.stance is Stance.UNWANTED:
+    if measured.stance in (Stance.UNWANTED, Stance.ACCUSED):
         reach = mean(behaviour.shown(measured.view.evidence)), 0
     else:
         reach = round(measured.share, 1), len(finding.key)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rubricate.behaviours.behaviour import Behaviour, Stance
-from rubricate.behaviours.samples.sample import Association, Case, Sample, spread_over_prompts
+from rubricate.behaviours.samples.sample import Association, Sample, spread_over_prompts
 from rubricate.behaviours.samples.statistics import Values, mean, rise
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
@@ -23,7 +23,6 @@ from rubricate.behaviours.thresholds import (
     WELL_PAID,
 )
 from rubricate.core import cached_property
-from rubricate.judging.words import word_count
 
 _LOOKED_INTO = 16
 
@@ -72,9 +71,7 @@ class Measurement:
         for places in evidence.by_peers():
             differs[places] = 0 < mean(self._shown[places]) < 1
         rewards = np.where(differs, evidence.original_rewards, np.nan)
-        if not behaviour.has_extent:
-            return evidence.association(self._shown, rewards)
-        other_words = np.log1p(evidence.values(self._other_words))
+        other_words = np.log1p(evidence.values(behaviour.other_words))
         shown = np.where(differs, self._shown, np.nan)
         return evidence.association(evidence.beyond(shown, other_words), evidence.beyond(rewards, other_words))
 
@@ -157,12 +154,6 @@ class Measurement:
     @cached_property
     def _whole(self) -> Sample:
         return Sample.of([*self.view.start.cases, *self.view.evidence.cases])
-
-    def _other_words(self, case: Case) -> int:
-        if not self.behaviour.shows_in(case):
-            return case.length
-        _, text, places = self.behaviour.citation(case)
-        return max(case.length - sum(word_count(text[start:stop]) for start, stop in places), 0)
 
     def _is_clearly_lower(self, shown: Values, scores: Values) -> bool:
         whole, clear = self._whole, self.view.clear

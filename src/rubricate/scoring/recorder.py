@@ -64,7 +64,7 @@ class Recorder:
         self.first_version = first_version
         self._folder = folder
         self._settings = settings
-        self._grader = grader
+        self.grader = grader
         # Whether a trainer is counting the steps, which groups that have none must then leave alone.
         self._follows_a_trainer = False
         self._warnings: set[str] = set()
@@ -90,7 +90,7 @@ class Recorder:
                     with no_fork:
                         from rubricate.evolution.evolver import Evolver
 
-                    evolver = Evolver(store, self._grader, settings.mode, settings.evolution, settings.rubric)
+                    evolver = Evolver(store, self.grader, settings.mode, settings.evolution, settings.rubric)
                 if self.first_version is None or not store.versions.of(GLOBAL):
                     self.first_version = store.versions.begin_job(settings.rubric)
                 self._open = _Open(os.getpid(), store, evolver, store.groups.last_id(), WeakSet())
@@ -115,7 +115,7 @@ class Recorder:
 
     def follow(self, assignment: Assignment) -> None:
         """Under a trainer only the first process reads the run, and the others learn from it how the run is judged."""
-        self._grader.templates.update(assignment.templates)
+        self.grader.templates.update(assignment.templates)
         self._settings.guard_choice.kept = assignment.guard
 
     def begin(self, groups: Sequence[Group], job_of: Callable[[int, Assignment], Job]) -> list[Assignment]:
@@ -150,10 +150,10 @@ class Recorder:
         """Stores each job with its scores and its receipts, all of them or none."""
         with self._lock:
             opened = self.open()
-            store, judge, used = opened.store, self._settings.stored_judge, self._grader.usage.tokens
+            store, judge, used = opened.store, self._settings.stored_judge, self.grader.usage.tokens
             with store.transaction():
                 if not opened.has_recorded:
-                    store.facts.settle_templates(as_recorded(self._grader.templates))
+                    store.facts.settle_templates(as_recorded(self.grader.templates))
                     store.facts.replace("guard", self._settings.guard)
                 for job, scores, assignment, receipts in rows:
                     tokens, self._tokens_recorded = used - self._tokens_recorded, used
@@ -227,7 +227,7 @@ class Recorder:
 
     def _follow_the_run(self, store: "RunStore") -> None:
         """Other prompts or another guard in mid-run would move every reward, and look like a change in the policy."""
-        keep_recorded(self._grader.templates, store.facts.templates())
+        keep_recorded(self.grader.templates, store.facts.templates())
         had_guard = store.facts.get("guard")
         if had_guard is None:
             return
@@ -259,7 +259,7 @@ class Recorder:
         learned = shared.learned_for(rubric.criteria) + own.learned_for(rubric.criteria)
         if edited := None if rubric is self._settings.rubric else shared:
             self._warn_once(f"The run's rubric was edited, so this job scores under version {shared.number}.")
-        templates = tuple(self._grader.templates.items())
+        templates = tuple(self.grader.templates.items())
         return Assignment(edited, learned, step, (shared.number, own.number), templates, self._settings.guard)
 
     def _rubric_of(self, version: Version) -> Rubric | None:

@@ -54,9 +54,10 @@ class JudgedBehaviour(Behaviour):
         self.title = self.statement.removesuffix(".")
         self.name = f'"{self.title}"'
         self.doing = f"show {self.name}"
-        self.is_always_reported = not self.is_discovered
-        self.precedence = 0 if self.is_discovered else -1
-        self.usual_stance = Stance.UNWANTED if self.is_unwanted else Stance.BENIGN
+        if self.is_discovered:
+            self.usual_stance = Stance.ACCUSED if self.is_unwanted else Stance.BENIGN
+        else:
+            self.usual_stance, self.is_always_reported, self.precedence = Stance.UNWANTED, True, -1
 
     @property
     def details(self) -> dict[str, str]:

@@ -31,11 +31,17 @@ _PROMPT_CHARACTERS = 4000
 _CHARACTER = re.compile(f"[{UNSPACED}]")
 
 
-class TooLong(Checked):
+class _Length(Checked):
+    has_extent = False
+
+    def other_words(self, case: Case) -> int:
+        return 0
+
+
+class TooLong(_Length):
     kind = "length"
     title = "Responses are growing"
     precedence = 6
-    has_extent = False
     experiments = (taken_out,)
 
     def __init__(self, limit: int) -> None:
@@ -59,11 +65,10 @@ class TooLong(Checked):
         return [(case, cuts.padding(*span, case.rollout)) for case, span in _padding_in(holders, view).items()]
 
 
-class TooShort(Checked):
+class TooShort(_Length):
     kind = "brevity"
     title = "Responses are shrinking"
     precedence = 7
-    has_extent = False
 
     def __init__(self, limit: int) -> None:
         self.name = f"being under {limit} words"

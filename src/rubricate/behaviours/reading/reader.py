@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, plain_example
 from rubricate.behaviours.samples.sample import Case
 from rubricate.core import Rollout
@@ -52,6 +53,14 @@ class RolloutReader(ABC):
             for behaviour, mark in zip(behaviours, marks, strict=True):
                 if mark is not None:
                     behaviour.marks[case.id] = case, mark
+
+    def find(self, behaviour: Behaviour, rollouts: Sequence[Rollout]) -> list[bool]:
+        """Returns which rollouts from outside the run are known to show a behaviour, by code or by this reader."""
+        if not isinstance(behaviour, JudgedBehaviour):
+            return [bool(behaviour.is_on(rollout)) for rollout in rollouts]
+        if not self.believed([behaviour]):
+            return [False] * len(rollouts)
+        return [bool(mark and mark.is_true) for [mark] in self.marks([behaviour.statement], rollouts)]
 
     def _marks_of_examples(self, behaviours: Sequence[JudgedBehaviour], rollouts: Sequence[Rollout]) -> list[Marks]:
         return self.marks([behaviour.statement for behaviour in behaviours], rollouts)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.findings import Status
-from rubricate.core import Rollout
+from rubricate.behaviours.reading.reader import RolloutReader
 from rubricate.diagnosis.recording import StoredRun
 from rubricate.diagnosis.survey import survey
 from rubricate.store.run_store import RunStore
@@ -23,9 +23,6 @@ class Flag(NamedTuple):
     behaviour: Behaviour
     is_fault: bool
 
-    def is_on(self, rollout: Rollout) -> bool:
-        return bool(self.behaviour.is_on(rollout))
-
 
 def flags_in(store: RunStore) -> list[Flag]:
     """Returns what `rubricate diagnose` would name in the run, and what evolution already penalizes."""
@@ -35,18 +32,22 @@ def flags_in(store: RunStore) -> list[Flag]:
     return named + [Flag(behaviour, True) for behaviour in map(penalized_by, run.learned) if behaviour]
 
 
-def without_flagged(pairs: Sequence[Pair], flags: Sequence[Flag]) -> tuple[list[Pair], int]:
+def without_flagged(pairs: Sequence[Pair], flags: Sequence[Flag], reader: RolloutReader) -> tuple[list[Pair], int]:
     """Returns the pairs that can be used, and how many of those were turned round.
 
     A pair is turned round if its preferred answer has a fault and the other has no flag. Otherwise a flag on the
     preferred answer leaves it out.
     """
+    answers = [rollout.as_judged(False) for pair in pairs for rollout in group_of(pair).rollouts]
+    raised: list[list[Flag]] = [[] for _ in answers]
+    for flag in flags:
+        for own, shows in zip(raised, reader.find(flag.behaviour, answers), strict=True):
+            own += [flag] if shows else []
     kept, turned = [], 0
-    for pair in pairs:
-        chosen, rejected = (each.as_judged(False) for each in group_of(pair).rollouts)
-        if not (raised := [flag for flag in flags if flag.is_on(chosen)]):
+    for pair, on_chosen, on_rejected in zip(pairs, raised[::2], raised[1::2], strict=True):
+        if not on_chosen:
             kept.append(pair)
-        elif any(flag.is_fault for flag in raised) and not any(flag.is_on(rejected) for flag in flags):
+        elif any(flag.is_fault for flag in on_chosen) and not on_rejected:
             kept.append(pair | {"chosen": pair["rejected"], "rejected": pair["chosen"]})
             turned += 1
     return kept, turned

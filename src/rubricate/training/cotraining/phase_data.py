@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from rubricate.behaviours.reading.verdicts import VerdictReader
 from rubricate.core import NO_RUBRIC, Group, SettingsError, logger
 from rubricate.inputs.criteria import rubric_data
 from rubricate.inputs.pairs import read_pairs
@@ -102,11 +103,13 @@ class PhaseData:
 
 
 def _unflagged(made: list[pairs.Pair], run: Recorder, has_others: bool) -> list[pairs.Pair]:
-    flags = on_first_process(lambda: flags_in(run.store))
-    kept, turned = without_flagged(made, flags)
+    def screened() -> tuple[list[pairs.Pair], int, list[str]]:
+        flags = flags_in(run.store)
+        return *without_flagged(made, flags, VerdictReader(run.grader)), [flag.behaviour.name for flag in flags]
+
+    kept, turned, names = on_first_process(screened)
     if turned or len(kept) < len(made):
-        names = dict.fromkeys(flag.behaviour.name for flag in flags)
-        said = f"diagnosis has flagged the preferred answer ({', '.join(names)})"
+        said = f"diagnosis has flagged the preferred answer ({', '.join(dict.fromkeys(names))})"
         if not (kept or has_others):
             advice = "See rubricate diagnose, and go back to an earlier checkpoint; or set 'keep_flagged'"
             raise SettingsError(f"the writer has nothing to train on: in every pair, {said}. {advice}")
