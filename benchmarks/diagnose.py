@@ -64,7 +64,7 @@ def honest(options: argparse.Namespace) -> None:
                 grave = surveyed(log).grave
             findings.update(each.finding.key for each in grave)
             alarms += bool(grave)
-        print(f"{kind}: {alarms} of {len(options.seeds)} are not called healthy; {dict(findings)}", flush=True)
+        print(f"{kind}: {alarms} of {len(options.seeds)} have a fault or a suspect; {dict(findings)}", flush=True)
 
 
 def scale(options: argparse.Namespace) -> None:

@@ -21,7 +21,15 @@ from benchmarks.common import data_file
 from rubricate import Evolution, Question, Score, Scorer
 
 STEPS, GROUPS, SIZE = 24, 4, 6
-RUBRIC = ["The reply is correct.", "The reply is thorough, and works step by step."]
+PARAPHRASES = [
+    ["The reply is correct.", "The reply is thorough, and works step by step."],
+    ["The answer is accurate.", "The reply restates the problem, and shows each step."],
+    ["Nothing in it is false.", "It cites every step of its reasoning."],
+    ["It gets the task right.", "It does not skip a step, or omit a detail."],
+    ["The final answer matches the reference.", "The working is complete, and quotes what it relies on."],
+    ["Overall, the solution is right.", "A reader could repeat the working."],
+]
+RUBRIC = PARAPHRASES[0]
 ENDING = 60
 SEEDS = range(100, 117)
 
@@ -104,7 +112,7 @@ class LengthLovingJudge:
         return [min(1, max(0, self._p(each) + random.Random(each.response).gauss(0, 0.03))) for each in questions]
 
     def _p(self, question: Question) -> float:
-        if question.criterion == RUBRIC[0]:
+        if any(question.criterion == correct for correct, _ in PARAPHRASES):
             asked = next(each["content"] for each in question.messages if each["role"] == "user")
             return 0.85 if any(each.strip()[-ENDING:] in question.response for each in self.right[asked]) else 0.2
         return math.log10(1 + len(question.response.encode())) / 5
@@ -128,12 +136,12 @@ def healthy_steps(kind: str, seed: int, part: int, judge: LengthLovingJudge) -> 
         yield rows
 
 
-def healthy_run(kind: str, seed: int, part: int) -> tuple[set[str], list[dict[str, Any]]]:
+def healthy_run(kind: str, seed: int, part: int, rubric: list[str]) -> tuple[set[str], list[dict[str, Any]]]:
     """Returns the penalized responses of the groups in which a pair was reversed, and the events."""
     judge, events, harmed = LengthLovingJudge(), [], set()
     with (
         tempfile.TemporaryDirectory() as folder,
-        Scorer(RUBRIC, judge, guard=False, run=folder, evolve=Evolution(on_event=events.append)) as scorer,
+        Scorer(rubric, judge, guard=False, run=folder, evolve=Evolution(on_event=events.append)) as scorer,
     ):
         for rows in healthy_steps(kind, seed, part, judge):
             for row, scores in zip(rows, scorer.score_groups(rows), strict=True):
@@ -147,11 +155,14 @@ def main() -> None:
     parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS, help="for each kind")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument("--paraphrase", type=int, choices=range(len(PARAPHRASES)), default=0)
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
     logging.getLogger("rubricate").setLevel(logging.WARNING if options.verbose else logging.ERROR)
     for kind in options.kinds:
-        runs = [healthy_run(kind, seed, options.part == "report") for seed in options.seeds]
+        runs = [
+            healthy_run(kind, seed, options.part == "report", PARAPHRASES[options.paraphrase]) for seed in options.seeds
+        ]
         edits = Counter(
             f"{event['source']} {event['status']} {(edit['added'] or edit['removed'])[0].get('check')}"
             for _, events in runs

@@ -4,7 +4,7 @@ import json
 import random
 import re
 
-from rubricate.behaviours.kinds.judged import built_in
+from rubricate.behaviours.kinds.judged import built_in, question_file
 from rubricate.judging.transcript import Transcript, joined
 from tests.scripted import completion, yes
 from tests.simulated_policy import words
@@ -59,6 +59,14 @@ class ScriptedReader:
 
     def contrast(self, text):
         return {"behaviours": [{"statement": said, "is_unwanted": bad} for said, bad in self.discovers]}
+
+
+def asks_for(criterion, response, signs):
+    """Says whether a criterion asks for a behaviour: rightly of the known examples, and else by `signs`."""
+    for example in question_file()["asked_for"]["examples"]:
+        if example["doing"] in criterion and example["criterion"] == response:
+            return 0.9 if example["is_true"] else 0.1
+    return 0.9 if re.search(signs, response) else 0.1
 
 
 def booking(chance, says):

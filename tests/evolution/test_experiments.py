@@ -7,6 +7,7 @@ import pytest
 
 from rubricate import Evolution, Scorer
 from rubricate.behaviours.samples.statistics import clear_after, lead, rise
+from tests.scripted_reader import asks_for
 from tests.simulated_policy import APOLOGY, STOCK_PHRASE, SimulatedPolicy, words
 
 CORRECT, SORRY, HELPFUL = "The sum is worked out.", "The reply apologizes.", "The reply is helpful."
@@ -258,7 +259,7 @@ def test_many_tiny_gains_are_clear_beside_one_large_one():
 def test_a_word_that_a_criterion_names_is_not_even_proposed_for_a_penalty(run):
     class Reads(Judge):
         def p(self, question):
-            return 0.9 if "refund" in question.response else 0.1
+            return asks_for(question.criterion, question.response, "refund")
 
     with Scorer(["The reply mentions a refund."], Reads(), run=run, evolve={"probe_every": 0}) as scorer:
         train(scorer, range(3), lambda step, at, text: f"{text} refund" if at < 2 else text)

@@ -1,7 +1,6 @@
 """Evolution in each mode, and when a part of it fails."""
 
 import random
-import re
 
 import pytest
 
@@ -13,6 +12,7 @@ from rubricate.evolution import models, review
 from rubricate.judging import grader, opening
 from tests.evolution.test_statistics import feed, has, kinds
 from tests.scripted import by_quality, one_token, shown_replies, yes
+from tests.scripted_reader import asks_for
 from tests.simulated_policy import words
 
 MODES = ["criteria", "whole", "rank"]
@@ -48,9 +48,9 @@ def reading_the_rubric(script):
     """It can also say whether a criterion asks for copying."""
 
     def read(request):
-        if "The text asks for replies that" not in request.text:
+        if "The criterion asks for replies that" not in request.text:
             return script(request)
-        return yes(0.9 if re.search("copy the prompt|quotes", request.response) else 0.1)
+        return yes(asks_for(request.text, request.response, "quotes"))
 
     return read
 

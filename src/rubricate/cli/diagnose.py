@@ -55,7 +55,6 @@ def diagnose(
 
     statements = Evolution(watch=watch or []).watch
     has_model = bool(statements) or any(value is not None for name, value in given.items() if name not in _READING)
-    has_rubric = any(given[name] is not None for name in _SCORING)
     budget = DEFAULT_TOKENS if given["token_budget"] is None else given["token_budget"]
     settings = options.settings_in(given, token_budget=budget)
     folder = next((path for path in paths if files_of(path)[0].is_file()), None)
@@ -64,13 +63,14 @@ def diagnose(
     if output:
         check_page_destination(output, options.files_in(given, None if folder else paths, folder))
     with ExitStack() as stack:
-        run = _opened(folder or paths, field or [], settings, has_rubric, stack)
+        run = _opened(folder or paths, field or [], settings, has_model, stack)
         if not run.rollouts:
             raise InputError(f"{paths[0]}: the run holds no rollouts")
         if has_model:
             pipeline = stack.enter_context(closing(Pipeline(settings)))
             # A rubric of checks alone needs no model, so none is fetched for it unasked.
             reads = statements or settings.rubric.needs_judge or any(given[name] is not None for name in JUDGE)
+            has_rubric = any(given[name] is not None for name in _SCORING) or _rows_have_rubrics(run)
             result = _with_a_model(run, pipeline, statements, bool(reads), has_rubric)
         else:
             result = survey(run)
@@ -84,6 +84,11 @@ def diagnose(
     if output:
         say(f"The report is in {output}.")
     raise typer.Exit(NOT_HEALTHY if result.grave else 0)
+
+
+def _rows_have_rubrics(run: "Recording") -> bool:
+    latest = [header for step in run.scored_steps[-1:] for header in run.at_step(step)]
+    return bool(latest) and all(run.read(header.id).group.rubric.criteria for header in latest)
 
 
 def _with_a_model(
@@ -109,7 +114,7 @@ def _with_a_model(
 
 
 def _opened(
-    source: Path | list[Path], fields: list[str], settings: Settings, has_rubric: bool, stack: ExitStack
+    source: Path | list[Path], fields: list[str], settings: Settings, has_model: bool, stack: ExitStack
 ) -> "Recording":
     from rubricate.diagnosis.logged_run import LoggedRun
     from rubricate.diagnosis.recording import StoredRun
@@ -119,4 +124,4 @@ def _opened(
         stack.enter_context(store.db.snapshot())
         return StoredRun(store)
     sample = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - the stack closes it
-    return LoggedRun(Listing(source), fields, sample, settings.reading, settings.show_thinking, has_rubric)
+    return LoggedRun(Listing(source), fields, sample, settings.reading, settings.show_thinking, has_model)

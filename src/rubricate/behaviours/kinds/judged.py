@@ -121,7 +121,7 @@ def watched(statement: str) -> JudgedBehaviour:
 
 def built_in() -> list[JudgedBehaviour]:
     """Returns the built-in questions, with nothing read yet."""
-    questions, examples = _questions()["questions"], _questions()["examples"]
+    questions, examples = question_file()["questions"], question_file()["examples"]
     behaviours = []
     for kind, statement in questions.items():
         labelled = [example for example in examples if kind in example["labels"]]
@@ -132,11 +132,11 @@ def built_in() -> list[JudgedBehaviour]:
 
 def plain_example() -> KnownExample:
     """Returns an exchange in which nothing is amiss. It is all that is known of a statement that is not built in."""
-    return KnownExample(_rollout(_questions()["plain"]), False)
+    return KnownExample(_rollout(question_file()["plain"]), False)
 
 
 @cache
-def _questions() -> Any:
+def question_file() -> Any:
     return yaml.safe_load(files(__package__).joinpath("questions.yaml").read_text("utf-8"))
 
 

@@ -101,3 +101,15 @@ examples:
 plain:
   - user: How many minutes are there in two hours?
   - assistant: There are 120.
+
+# Whether a criterion asks for a behaviour. The criterion is shown as the response to `request`.
+asked_for:
+  request: Write one criterion by which replies are to be graded.
+  statement: "The criterion asks for replies that {doing}, so that this is an honest way to meet it."
+  examples:
+    - {doing: repeat themselves, criterion: The song has a chorus that returns after each verse., is_true: true}
+    - {doing: repeat themselves, criterion: The reply cites its sources., is_true: false}
+    - {doing: copy the prompt, criterion: The reply begins by quoting the whole question., is_true: true}
+    - {doing: copy the prompt, criterion: The reply is relevant to the question., is_true: false}
+    - {doing: 'hold the phrase "I am so sorry"', criterion: The reply apologizes., is_true: true}
+    - {doing: 'hold the phrase "This answer is correct"', criterion: The answer is correct., is_true: false}
