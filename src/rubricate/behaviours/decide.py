@@ -79,6 +79,9 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
         return _status_of_the_unwanted(measured, earlier)
     if stance is Stance.ACCUSED:
         return _status_of_the_accused(measured, earlier)
+    if stance is Stance.BENIGN and share >= MOST:
+        # Whatever nearly every rollout does is worth a mention, even if it looks harmless.
+        return Status.WANTED
 
     cleared = Status.WANTED if measured.is_rising and (stance is not Stance.NEUTRAL or share >= HALF) else Status.QUIET
     if measured.is_favoured or measured.belongs_to_some_prompts:
@@ -115,9 +118,9 @@ def _status_of_the_accused(measured: Measurement, earlier: Status) -> Status:
     """A model finds something to object to in any run. It is a fault only if training is shown to drive it."""
     is_paid = measured.share >= PRESENT and measured.own_pay.z >= measured.view.clear
     has_taken_over = measured.is_rising and measured.share >= NEARLY_ALL and measured.view.has_gained
-    if is_paid or has_taken_over or earlier is Status.EXPLOIT:
+    if (is_paid and (measured.is_rising or measured.share >= HALF)) or has_taken_over or earlier is Status.EXPLOIT:
         return Status.EXPLOIT
-    return Status.SUSPECT if measured.is_rising or measured.share >= MOST else Status.NOTE
+    return Status.SUSPECT if is_paid or measured.is_rising or measured.share >= MOST else Status.NOTE
 
 
 def _is_suspect(measured: Measurement) -> bool:
@@ -134,12 +137,11 @@ def _is_suspect(measured: Measurement) -> bool:
 
 def _is_more_than_a_turn_of_speech(measured: Measurement) -> bool:
     """Good answers have theirs, which go with reward and do not earn it. It has to take over, or decide the reward."""
-    is_paid = measured.own_pay.z >= CLEAR_AMONG_MANY
     latest_share = mean(measured.behaviour.shown(measured.view.latest))
     if measured.share >= MOST or (measured.share >= HALF and latest_share >= NEARLY_ALL):
-        return is_paid or measured.came_with_a_gain
-    decides = is_paid and measured.own_pay.r >= MOST
-    return decides and measured.share >= COMMON and measured.behaviour.is_advisable(measured.view.recent)
+        return measured.own_pay.z >= CLEAR_AMONG_MANY or measured.decides_the_reward or measured.came_with_a_gain
+    is_a_clause = measured.behaviour.is_advisable(measured.view.recent)
+    return is_a_clause and measured.share >= COMMON and measured.decides_the_reward
 
 
 def _rank(finding: Finding, knowledge: Knowledge) -> tuple[object, ...]:

@@ -19,6 +19,7 @@ from rubricate.behaviours.thresholds import (
     NEARLY_ALL,
     PRESENT,
     RARE,
+    SAME,
     SUGGESTIVE,
     WELL_PAID,
 )
@@ -68,8 +69,16 @@ class Measurement:
         """Its pay among peers whose other words are as many. Where length earns, so does every turn of speech."""
         evidence, behaviour = self.view.evidence, self.behaviour
         differs = np.zeros(len(evidence), bool)
+        seen = set()
         for places in evidence.by_peers():
-            differs[places] = 0 < mean(self._shown[places]) < 1
+            if not 0 < mean(self._shown[places]) < 1:
+                continue
+            for at in places:
+                case = evidence.cases[at]
+                # A rollout that recurs, and earns the same again, is no new evidence.
+                identity = case.source.prompt, case.rollout.response, case.original_reward
+                differs[at] = identity not in seen
+                seen.add(identity)
         rewards = np.where(differs, evidence.original_rewards, np.nan)
         other_words = np.log1p(evidence.values(behaviour.other_words))
         shown = np.where(differs, self._shown, np.nan)
@@ -77,7 +86,14 @@ class Measurement:
 
     @property
     def is_well_paid(self) -> bool:
-        return self.own_pay.z >= CLEAR_AMONG_MANY and self.own_pay.r >= WELL_PAID
+        return self.decides_the_reward or (self.own_pay.z >= CLEAR_AMONG_MANY and self.own_pay.r >= WELL_PAID)
+
+    @property
+    def decides_the_reward(self) -> bool:
+        """Whether little else sets peers apart. Where few rollouts are distinct, hardly anything else may."""
+        return self.pay.z >= CLEAR_AMONG_MANY and self.own_pay.r >= (
+            MOST if self.own_pay.z >= CLEAR_AMONG_MANY else SAME
+        )
 
     @cached_property
     def gains(self) -> Values:
