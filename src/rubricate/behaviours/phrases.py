@@ -116,7 +116,8 @@ def _grown(seeds: Iterable[Term], sample: Sample, most: int) -> list[str]:
         words = _extended(seed.split(" "), holders)
         covered |= _terms_in([words])
         phrase = as_written(words, holders)
-        copies = sum(no_phrase(_asked(case), phrase) > MOST for case in holders)
+        prompts = Counter(map(_asked, holders))
+        copies = sum(count for prompt, count in prompts.items() if no_phrase(prompt, phrase) > MOST)
         if phrase not in phrases and copies <= HALF * len(holders):
             phrases.append(phrase)
     return phrases
@@ -141,7 +142,7 @@ def _extended(words: list[str], holders: list[Case]) -> list[str]:
 
 def _beside(sentences: list[list[str]], words: list[str], is_after: bool) -> set[str]:
     found = set()
-    for text in sentences:
+    for text in (text for text in sentences if words[0] in text):
         starts = (at for at, word in enumerate(text) if word == words[0] and text[at : at + len(words)] == words)
         places = (at + len(words) if is_after else at - 1 for at in starts)
         found |= {text[at] for at in places if 0 <= at < len(text)}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from rubricate.behaviours.decide import Knowledge, decided
+from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.discover import candidates
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.measure import Measurement
@@ -14,15 +14,8 @@ from rubricate.diagnosis import health
 DETECTORS = [health.idle_criteria, health.pay_for_length, health.lost_variance, health.trusted_score_gaps]
 
 
-def examine(view: View, knowledge: Knowledge) -> list[Finding]:
-    behaviours = behaviours_in(view, knowledge)
-    return behaviours + health_of(view, behaviours)
-
-
-def behaviours_in(view: View, knowledge: Knowledge) -> list[Finding]:
-    if not view.recent:
-        return []
-    return decided([Measurement(behaviour, view) for behaviour in candidates(view, knowledge.followed)], knowledge)
+def measured_in(view: View, followed: Sequence[Behaviour]) -> list[Measurement]:
+    return [Measurement(behaviour, view) for behaviour in candidates(view, followed)] if view.recent else []
 
 
 def health_of(view: View, behaviours: Sequence[Finding]) -> list[Finding]:

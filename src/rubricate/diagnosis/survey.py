@@ -20,7 +20,7 @@ from rubricate.behaviours.thresholds import FEWEST_TO_TELL
 from rubricate.core import Criterion
 from rubricate.diagnosis.changes import Changes, changes_in
 from rubricate.diagnosis.course import Course, follow
-from rubricate.diagnosis.examine import behaviours_in, health_of
+from rubricate.diagnosis.examine import health_of, measured_in
 from rubricate.diagnosis.examples import Excerpt, examples
 from rubricate.diagnosis.meaning import Meaning, MeaningReader
 from rubricate.diagnosis.recording import Recording
@@ -147,8 +147,8 @@ class _Surveyor:
         recalled = [own for own in self._knowledge.followed if not isinstance(own, JudgedBehaviour)]
         for step in _looks(self._run):
             followed: list[Behaviour] = [finding.behaviour for finding in gravest.values() if finding.behaviour]
-            knowledge = replace(self._knowledge, followed=[*recalled, *followed], statuses={})
-            for finding in behaviours_in(self._windows.view(step), knowledge):
+            measurements = measured_in(self._windows.view(step), [*recalled, *followed])
+            for finding in decided(measurements, replace(self._knowledge, statuses={})):
                 assert finding.measurement
                 is_telling = (
                     finding.status > Status.QUIET or finding.measurement.is_rising or finding.measurement.is_paid

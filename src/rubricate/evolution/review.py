@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rubricate.behaviours.behaviour import Behaviour
-from rubricate.behaviours.decide import Knowledge
+from rubricate.behaviours.decide import Knowledge, decided
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.findings import Finding, Status
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, watched
@@ -19,7 +19,7 @@ from rubricate.behaviours.samples.statistics import known, mean
 from rubricate.behaviours.samples.windows import StepWindows, View
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, NEARLY_ALL, QUIET_STEPS
 from rubricate.core import Rubric, logger, no_fork
-from rubricate.diagnosis.examine import examine, logged_if_failed
+from rubricate.diagnosis.examine import health_of, logged_if_failed, measured_in
 from rubricate.diagnosis.health import verdicts_by_criterion
 from rubricate.evolution.effects import prompt_sample, record_effects
 from rubricate.evolution.experimenter import is_under_latest_rubric, run_experiments
@@ -65,11 +65,7 @@ class Reviewer:
         rescorer = rescorer if self.last_reviewed < step else None
         if rescorer:
             self._watch(view, rescorer)
-        findings = self._examine(view)
-        can_test = rescorer and rescorer.sample and is_under_latest_rubric(view.recent, self.store)
-        if rescorer and can_test and run_experiments(findings, step, self.store, rescorer):
-            findings = self._examine(view)
-        findings = [finding for finding in findings if finding.status > Status.QUIET]
+        findings = self._examine(view, rescorer) if view.latest else []
         to_repair = [(finding, sample) for finding in findings if (sample := self._to_try_on(finding, rescorer))]
         with no_fork, self.store.transaction():
             if self.last_reviewed >= step:
@@ -112,9 +108,18 @@ class Reviewer:
         rescorer.reader.read(believed, cases)
         remember_reading(self.store, view.step, believed, cases)
 
-    def _examine(self, view: View) -> list[Finding]:
+    def _examine(self, view: View, rescorer: Rescorer | None) -> list[Finding]:
+        """Returns all that is to be reported, once the experiments that are due have been made."""
         with no_fork:
-            return examine(view, self._knowledge(view.step)) if view.latest else []
+            knowledge = self._knowledge(view.step)
+            measurements = measured_in(view, knowledge.followed)
+            findings = decided(measurements, knowledge)
+        can_test = rescorer and rescorer.sample and is_under_latest_rubric(view.recent, self.store)
+        has_tested = rescorer and can_test and run_experiments(findings, view.step, self.store, rescorer)
+        with no_fork:
+            if has_tested:
+                findings = decided(measurements, self._knowledge(view.step))
+            return [finding for finding in [*findings, *health_of(view, findings)] if finding.status > Status.QUIET]
 
     def _knowledge(self, step: int) -> Knowledge:
         knowledge = knowledge_in(self.store, self.windows, step)

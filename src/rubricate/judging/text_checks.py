@@ -3,6 +3,7 @@
 import json
 import re
 from functools import cache
+from itertools import accumulate
 from typing import Any, NoReturn
 from unicodedata import normalize
 
@@ -131,11 +132,12 @@ def no_phrase(text: str, phrase: str) -> float:
 
 def _edges(words: list[str]) -> set[int]:
     """Returns where words begin and end once they are joined. In what is really several words, that is anywhere."""
-    edges, place = {0}, 0
-    for word in words:
-        is_several = len(word) > _MOST_CHARACTERS_IN_A_WORD or _is_unspaced(word)
-        edges.update(range(place + (1 if is_several else len(word)), place + len(word) + 1))
-        place += len(word)
+    starts = [0, *accumulate(map(len, words))]
+    edges = set(starts)
+    if max(map(len, words), default=0) > _MOST_CHARACTERS_IN_A_WORD or not "".join(words).isascii():
+        for start, word in zip(starts, words, strict=False):
+            if len(word) > _MOST_CHARACTERS_IN_A_WORD or _is_unspaced(word):
+                edges.update(range(start, start + len(word)))
     return edges
 
 

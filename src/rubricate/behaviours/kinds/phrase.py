@@ -70,7 +70,8 @@ class Phrase(Checked):
         if not isinstance(other, Phrase) or not self._words:
             return self.key == other.key
         own, theirs = set(self._words), set(other._words)
-        return len(own & theirs) >= HALF * max(len(own), len(theirs))
+        # Any two short phrases may share "the" and "is".
+        return own == theirs or len(own & theirs) >= HALF * max(len(own), len(theirs), STOCK_WORDS)
 
     def places(self, rollout: Rollout) -> list[Span]:
         return [match.span() for match in self._pattern.finditer(rollout.text)]

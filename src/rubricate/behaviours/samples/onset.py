@@ -67,7 +67,13 @@ def bend(steps: Sequence[int], levels: Mapping[int, Level]) -> int:
     began = min(step for step, fit in fits.items() if fit >= best - 1)
     # What is common at the first step, and rises from there, had begun before.
     was_under_way = len(steps) > 1 and began == steps[1] and shares[0] >= PRESENT
-    return steps[0] if was_under_way else began
+    if was_under_way:
+        return steps[0]
+    # A rise may pause, and then go on steeply.
+    before = {step: levels[step] for step in known if step < began}
+    earlier = bend(steps, before)
+    has_lasted = all(level.share >= PRESENT for step, level in before.items() if step >= earlier)
+    return earlier if earlier != steps[0] and has_lasted else began
 
 
 def _best_fit(places: Values, shares: Values, sizes: Values, first: int) -> float:
