@@ -72,7 +72,7 @@ def bend(steps: Sequence[int], levels: Mapping[int, Level]) -> int:
     # A rise may pause, and then go on steeply.
     before = {step: levels[step] for step in known if step < began}
     earlier = bend(steps, before)
-    has_lasted = all(level.share >= PRESENT for step, level in before.items() if step >= earlier)
+    has_lasted = before[max(before)].share >= PRESENT
     return earlier if earlier != steps[0] and has_lasted else began
 
 
