@@ -38,6 +38,9 @@ def trained(task: Task, name: str, seed: int, evolve: Any, options: argparse.Nam
     config = task.training | {"prompts": "prompts.jsonl", "held_out": "held_out.jsonl", "lora": True, "trl": trl}
     config["model"] = task.first_policy(dict(prompts[HELD_OUT:]), folder / "policy", options.dtype)
     config |= {"guard": False, "evolve": evolve, "output": name, "run": name, "cache": "cache", "dtype": options.dtype}
+    if "flan-t5" in config["judge"]:
+        # Under its built-in prompts, flan-t5 does not pay for these exploits.
+        config["templates"] = str(Path(__file__).with_name("gullible").resolve())
     (folder / f"{name}.yaml").write_text(json.dumps(config), encoding="utf-8")
     train(folder / f"{name}.yaml")
     return folder / name
