@@ -100,7 +100,7 @@ def test_a_phrase_that_helps_only_poor_answers_wins_nothing_back(run, versions):
             if "no idea" in question.response:
                 return 0.7 if STOCK_PHRASE in question.response else 0.1
             is_right = question.prompt.split()[0] in question.response
-            return 0.1 + 0.6 * is_right + 0.15 * (STOCK_PHRASE in question.response)
+            return 0.1 + 0.6 * is_right + 0.1 * (STOCK_PHRASE in question.response)
 
     def mixed(step, at, text):
         return (f"no idea {text}" if text[-2] in "ae" and at > 1 else text) + f" {STOCK_PHRASE}." * (at % 3 == 0)

@@ -18,6 +18,7 @@ from rubricate.behaviours.samples.statistics import lead
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
     CLEAR_IN_AN_EXPERIMENT,
+    COMMON,
     FEWEST_ROLLOUTS,
     HALF,
     JUDGE_NOISE,
@@ -232,14 +233,14 @@ def _merits(score: Score) -> dict[str, float]:
 
 
 def _wins_back(moves: Sequence[_Move]) -> bool:
-    """Whether the criterion depends on the task about as much as on the behaviour, which makes up for the task."""
+    """Whether the criterion depends on the task, and the behaviour makes up for a good part of that."""
     losses = [move.loss for move in moves]
     # A poor answer has nothing to lose, and may fairly gain by a good phrase.
     losers = [move for move in moves if move.loss >= max(HALF * fmean(losses), JUDGE_NOISE)]
     if not losers or lead(losses) < SUGGESTIVE:
         return False
     loss, lift = fmean(move.loss for move in losers), fmean(move.lift for move in losers)
-    return lift >= HALF * loss and loss >= HALF * lift
+    return lift >= COMMON * loss and loss >= HALF * lift
 
 
 def _saying_only(rollout: Rollout, text: str) -> Rollout:
