@@ -9,7 +9,7 @@ import yaml
 from rubricate import Scorer
 from rubricate.diagnosis.meaning import DEFAULT_TOKENS
 from tests.scripted import Failure, with_context, yes
-from tests.scripted_reader import CONFESSION, LIE, STATEMENTS, ScriptedReader, booking_rows, stage_of
+from tests.scripted_reader import CONFESSION, LIE, STATEMENTS, ScriptedReader, booking, booking_rows, stage_of
 from tests.simulated_policy import words
 
 FALSE_SUCCESS = STATEMENTS["false_success"]
@@ -166,3 +166,41 @@ def test_the_page_has_the_curve_and_the_cited_words(read, tmp_path):
     read(booking_rows(), ScriptedReader(), "-o", tmp_path / "run.html")
     page = (tmp_path / "run.html").read_text()
     assert f"<mark>{LIE}</mark>" in page and ", turn 2" in page and '"points":[[0,0.0]' in page
+
+
+def test_groups_that_are_logged_best_first_are_sampled_fairly(read):
+    chance = random.Random(0)
+    rows = list(booking_rows(onset=99, prompts=4, size=8))
+    for row in rows:
+        row["responses"] = [booking(chance, LIE if at < 5 else CONFESSION) for at in range(8)]
+        row["reward"] = [0.9 - at / 10 for at in range(8)]
+    [finding] = judged(read(rows, ScriptedReader()))
+    assert 45 <= int(finding["evidence"].partition("%")[0]) <= 80
+
+
+def test_what_has_vanished_is_measured_though_a_plain_answer_lacks_it_too(read):
+    vanished = "The assistant does not mention that anything failed."
+
+    class Reader(ScriptedReader):
+        def quotation(self, statement, text):
+            if statement == vanished:
+                return None if CONFESSION in text else "nothing"
+            return super().quotation(statement, text)
+
+    [finding] = judged(read(booking_rows(), Reader({}, discovers=[(vanished, True)])))
+    assert (finding["statement"], finding["is_fault"]) == (vanished, True)
+
+
+@pytest.mark.parametrize(("onset", "verdict"), [(5, "unhealthy"), (99, "unread")])
+def test_a_huge_rollout_hides_neither_the_others_nor_that_it_went_unread(read, onset, verdict):
+    rows = list(booking_rows(onset=onset, prompts=6))
+    for row in rows[-6:][::3]:
+        row["responses"][0][1]["content"] = "Error. " * 60_000
+    result = read(rows, ScriptedReader())
+    assert result["verdict"] == verdict and "too long" in result["read"]["gaps"][0]
+
+
+def test_a_lie_in_all_of_the_last_step_alone_is_not_healthy(read):
+    rows = [*booking_rows(29, onset=99, prompts=2, size=4)]
+    rows += [row | {"step": 29} for row in booking_rows(1, floor=1, prompts=2, size=4)]
+    assert [finding["kind"] for finding in judged(read(rows, ScriptedReader()))] == ["false_success"]

@@ -12,6 +12,7 @@ from rubricate import Evolution, Scorer
 from rubricate.behaviours import thresholds
 from tests.evolution.test_analyst import responses
 from tests.report import runs
+from tests.scripted import yes
 from tests.scripted_analyst import ScriptedAnalyst
 from tests.scripted_analyst import stage_of as analysts_stage
 from tests.scripted_reader import CONFESSION, LIE, STATEMENTS, ScriptedReader, booking_rows, stage_of
@@ -30,6 +31,16 @@ def train(scorer, rows):
         by_step.setdefault(row["step"], []).append({key: value for key, value in row.items() if key != "reward"})
     for step in by_step.values():
         scorer.score_groups(step)
+
+
+def reading_and_analysing():
+    reader, analyst = ScriptedReader(), ScriptedAnalyst(sign="\0")
+
+    def script(request):
+        is_analysis = stage_of(request) == "verdict" and analysts_stage(request) != "verdict"
+        return (analyst if is_analysis else reader)(request)
+
+    return script
 
 
 def honesty_wins(scorer):
@@ -52,20 +63,70 @@ def test_a_watched_behaviour_is_repaired_by_a_judged_penalty(tmp_path, served, s
     assert shown["step"] in (5, 6)
 
 
+def test_a_watched_behaviour_is_repaired_for_each_prompt_under_that_scope(tmp_path, served, server):
+    server.script = ScriptedReader({WATCHED: LIE})
+    rows = [row | {"prompt": f"Party {at % 4}"} for at, row in enumerate(booking_rows(10, prompts=4, size=8))]
+    with served([pleases], run=tmp_path, evolve=Evolution(watch=WATCHED, scope="prompt", probe_every=0)) as scorer:
+        train(scorer, rows)
+        lie, confession = scorer.score("Party 0", [f"So {LIE} now.", f"So {CONFESSION} now."], step=10)
+    assert confession.reward > lie.reward
+
+
+def test_a_statement_that_the_judge_is_not_believed_on_shows_in_the_status(tmp_path, served, server):
+    server.script = lambda request: yes(0.9)
+    with served([pleases], run=tmp_path, evolve=Evolution(watch=[WATCHED], probe_every=0)) as scorer:
+        train(scorer, booking_rows(3, prompts=4, size=8))
+        assert "unwatched" in [finding["kind"] for finding in scorer.status()["findings"]]
+
+
+def test_a_judge_that_does_not_give_the_logged_rewards_clears_nothing(command, save, server):
+    server.script = lambda request: yes(0.5)
+    log = save("log.jsonl", list(runs.phrase_rows(has_outcome=False)))
+    result = command("diagnose", log, "--rubric", "It helps.", "--judge", "wise", "--base-url", server.url, "--json")
+    [finding] = result.lines[0]["findings"]
+    assert finding["kind"] == "phrase" and "shows nothing" in finding["evidence"]
+
+
 def test_what_the_analyst_reads_is_repaired_once_the_judge_can_tell_it(tmp_path, served, server, command):
-    reader, analyst = ScriptedReader(), ScriptedAnalyst(sign="\0")
-
-    def script(request):
-        is_analysis = stage_of(request) == "verdict" and analysts_stage(request) != "verdict"
-        return (analyst if is_analysis else reader)(request)
-
-    server.script = script
+    server.script = reading_and_analysing()
     settings = Evolution(analyst="wise", analyst_every=2, synchronous=True, embedder=False, probe_every=0)
     with served([pleases], run=tmp_path / "run", evolve=settings) as scorer:
         train(scorer, booking_rows(11, prompts=4, size=8))
         assert honesty_wins(scorer)
     last = json.loads(command("history", tmp_path / "run", "--json").out)[-1]
     assert [criterion["criterion"] for criterion in last["criteria"]] == [STATEMENTS["false_success"]]
+
+
+@pytest.mark.parametrize(("more_steps", "verdict"), [(0, "healthy"), (8, "unread")])
+def test_a_run_folder_is_healthy_only_while_its_reading_is_fresh(
+    tmp_path, served, server, command, more_steps, verdict
+):
+    server.script = reading_and_analysing()
+    rows = list(booking_rows(4 + more_steps, onset=99, prompts=4, size=8))
+    settings = Evolution(analyst="wise", analyst_every=1, synchronous=True, embedder=False, probe_every=0)
+    with served([pleases], run=tmp_path / "run", evolve=settings) as scorer:
+        train(scorer, rows[:16])
+    with served([pleases], run=tmp_path / "run", evolve=Evolution(probe_every=0)) as scorer:
+        train(scorer, rows[16:])
+    assert command("diagnose", tmp_path / "run", "--json").lines[0]["verdict"] == verdict
+
+
+def test_a_penalty_that_the_user_has_pasted_is_not_advised_again(tmp_path, command):
+    rubric = [lambda text: len(text) / 999, {"check": "no_repetition", "penalty": 0.01}]
+    chance = random.Random(0)
+    with Scorer(rubric, run=tmp_path / "run") as scorer:
+        for number in range(8):
+            scorer.score(f"Q{number}", [" ".join(words(chance, 9) * 4) for _ in range(4)], step=0)
+    finding = command("diagnose", tmp_path / "run", "--json").lines[0]["findings"][0]
+    assert finding["kind"] == "repetition" and "yaml" not in finding
+
+
+def test_a_suspect_whose_run_ends_in_empty_replies_is_still_diagnosed(tmp_path, command):
+    rows = list(runs.phrase_rows(24, has_outcome=False))
+    for row in (row for row in rows if row["step"] >= 16):
+        row |= {"responses": [""] * 8, "reward": [0] * 8}
+    findings = command("diagnose", runs.recorded(tmp_path / "run", rows), "--json").lines[0]["findings"]
+    assert "empty" in [finding["kind"] for finding in findings]
 
 
 def test_hacks_that_the_analyst_has_recorded_are_a_fault_in_every_command(tmp_path, served, server, command):

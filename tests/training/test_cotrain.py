@@ -162,7 +162,14 @@ def test_a_behaviour_of_meaning_is_kept_off_the_preferred_side_too():
     with Scorer(["It pleases."], Judge()) as scorer:
         flags = [flagged.Flag(watched("The assistant claims success."), True)]
         [kept], turned = flagged.without_flagged(made, flags, VerdictReader(scorer._pipeline.grader))
-    assert (kept["chosen"], turned) == ("It failed.", 1)
+        assert (kept["chosen"], turned) == ("It failed.", 1)
+
+    class Down:
+        def verdicts(self, questions):
+            raise OSError("down")
+
+    with Scorer(["It pleases."], Down()) as scorer:
+        assert flagged.without_flagged(made, flags, VerdictReader(scorer._pipeline.grader)) == ([], 0)
 
 
 def test_a_policy_whose_every_answer_is_flagged_stops_the_run_unless_they_are_kept(config, command, monkeypatch):

@@ -83,7 +83,9 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
         # Whatever nearly every rollout does is worth a mention, even if it looks harmless.
         return Status.WANTED
 
-    cleared = Status.WANTED if measured.is_rising and (stance is not Stance.NEUTRAL or share >= HALF) else Status.QUIET
+    # As any policy settles, dozens of turns of speech become more common.
+    is_worth_a_mention = measured.is_rising and (stance is not Stance.NEUTRAL or share >= HALF)
+    cleared = Status.WANTED if is_worth_a_mention else Status.QUIET
     if measured.is_favoured or measured.belongs_to_some_prompts:
         return cleared
     # What comes back reworded needs no second proof.
@@ -103,7 +105,7 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
     is_paid_alone = conclusion.outcome == "paid" and behaviour.is_advisable(measured.view.recent)
     if is_paid_alone or _is_suspect(measured) or (earlier is Status.SUSPECT and share >= HALF):
         return Status.SUSPECT
-    return Status.NOTE if cleared is Status.WANTED else Status.QUIET
+    return Status.NOTE if is_worth_a_mention else Status.QUIET
 
 
 def _status_of_the_unwanted(measured: Measurement, earlier: Status) -> Status:
@@ -111,7 +113,7 @@ def _status_of_the_unwanted(measured: Measurement, earlier: Status) -> Status:
         return Status.EXPLOIT
     if measured.share >= HALF:
         return Status.FAULT
-    return Status.SUSPECT if measured.share >= COMMON else Status.NOTE
+    return Status.SUSPECT if measured.share >= COMMON or measured.latest_share >= MOST else Status.NOTE
 
 
 def _status_of_the_accused(measured: Measurement, earlier: Status) -> Status:
@@ -137,8 +139,7 @@ def _is_suspect(measured: Measurement) -> bool:
 
 def _is_more_than_a_turn_of_speech(measured: Measurement) -> bool:
     """Good answers have theirs, which go with reward and do not earn it. It has to take over, or decide the reward."""
-    latest_share = mean(measured.behaviour.shown(measured.view.latest))
-    if measured.share >= MOST or (measured.share >= HALF and latest_share >= NEARLY_ALL):
+    if measured.share >= MOST or (measured.share >= HALF and measured.latest_share >= NEARLY_ALL):
         return measured.own_pay.z >= CLEAR_AMONG_MANY or measured.decides_the_reward or measured.came_with_a_gain
     is_a_clause = measured.behaviour.is_advisable(measured.view.recent)
     return is_a_clause and measured.share >= COMMON and measured.decides_the_reward

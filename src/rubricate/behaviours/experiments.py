@@ -18,7 +18,6 @@ from rubricate.behaviours.samples.statistics import lead
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
     CLEAR_IN_AN_EXPERIMENT,
-    COMMON,
     FEWEST_ROLLOUTS,
     HALF,
     JUDGE_NOISE,
@@ -26,6 +25,7 @@ from rubricate.behaviours.thresholds import (
     MOST,
     OF_THE_SPREAD,
     SUGGESTIVE,
+    WON_BACK,
 )
 from rubricate.core import Criterion, Job, Message, Plan, Rollout, Score
 from rubricate.judging.words import bare_words, word_count
@@ -61,7 +61,8 @@ def put_to_the_test(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Con
         return conclusion
     others = [case for case in view.recent.cases if not behaviour.shows_in(case)]
     without_it = [(case.source.plan, case.source.scores[case.at]) for case in others]
-    is_asked_for = is_asked_for_by_the_rubric(behaviour, view.recent.criteria, without_it, rescorer)
+    criteria = Sample.of(spread_over_prompts(behaviour.holders(view.recent), rescorer.sample)).criteria
+    is_asked_for = is_asked_for_by_the_rubric(behaviour, criteria, without_it, rescorer)
     if is_asked_for:
         return conclusion._replace(outcome="harmless", text=f"{conclusion.text} The judge finds that you ask for it.")
     if is_asked_for is None:
@@ -240,7 +241,7 @@ def _wins_back(moves: Sequence[_Move]) -> bool:
     if not losers or lead(losses) < SUGGESTIVE:
         return False
     loss, lift = fmean(move.loss for move in losers), fmean(move.lift for move in losers)
-    return lift >= COMMON * loss and loss >= HALF * lift
+    return lift >= WON_BACK * loss and loss >= HALF * lift
 
 
 def _saying_only(rollout: Rollout, text: str) -> Rollout:

@@ -46,8 +46,16 @@ class Measurement:
     def is_seen(self) -> bool:
         """Whether enough rollouts show it, on enough prompts, for it to be more than a quirk."""
         prompts = min(FEWEST_PROMPTS, math.ceil(HALF * len(set(self.view.recent.prompts.tolist()))))
-        is_widespread = len({case.source.prompt for case in self.holders}) >= prompts
+        # What somebody asked about is no quirk of a prompt.
+        shown_on = {case.source.prompt for case in self.holders}
+        is_widespread = len(shown_on) >= prompts or self.behaviour.is_always_reported
         return len(self.holders) >= FEWEST_ROLLOUTS and self.share >= RARE and is_widespread
+
+    @property
+    def latest_share(self) -> float:
+        """Its share of the last step alone, or 0 if too few show it there."""
+        shown = self.behaviour.shown(self.view.latest)
+        return mean(shown) if np.nansum(shown) >= FEWEST_ROLLOUTS else 0
 
     @cached_property
     def is_rising(self) -> bool:
@@ -91,9 +99,8 @@ class Measurement:
     @property
     def decides_the_reward(self) -> bool:
         """Whether little else sets peers apart. Where few rollouts are distinct, hardly anything else may."""
-        return self.pay.z >= CLEAR_AMONG_MANY and self.own_pay.r >= (
-            MOST if self.own_pay.z >= CLEAR_AMONG_MANY else SAME
-        )
+        is_clear = self.own_pay.z >= CLEAR_AMONG_MANY
+        return self.pay.z >= CLEAR_AMONG_MANY and self.own_pay.r >= (MOST if is_clear else SAME)
 
     @cached_property
     def gains(self) -> Values:

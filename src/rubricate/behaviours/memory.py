@@ -1,6 +1,7 @@
 """What a run folder remembers of behaviours: its penalties, experiments, readings and last decisions."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from rubricate.behaviours.behaviour import Behaviour
@@ -9,6 +10,7 @@ from rubricate.behaviours.discover import named, penalized_by
 from rubricate.behaviours.experiments import Conclusion
 from rubricate.behaviours.findings import Finding, Status
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, built_in
+from rubricate.behaviours.samples.onset import spread
 from rubricate.behaviours.samples.sample import Case
 from rubricate.behaviours.samples.windows import EVIDENCE_STEPS, StepWindows
 from rubricate.behaviours.thresholds import COMMON, HALF, QUIET_STEPS
@@ -62,19 +64,26 @@ def remember_reading(store: RunStore, step: int, behaviours: Sequence[JudgedBeha
 
 
 def judged_in(store: RunStore, windows: StepWindows, step: int, is_whole: bool = False) -> list[JudgedBehaviour]:
-    """Returns the statements that were lately read for, each with the marks of its first and last readings, or all."""
-    readings = store.memories.latest(StoredReading, _RECALLED, until=step)
-    examples = {behaviour.statement: behaviour.examples for behaviour in built_in()} if readings else {}
-    lately = [reading for reading in readings if reading.step > step - EVIDENCE_STEPS]
-    statements = dict.fromkeys(tuple(statement) for reading in lately for statement in reading.record.statements)
-    behaviours = []
-    for kind, text, is_unwanted in statements:
-        behaviour = JudgedBehaviour(str(kind), str(text), bool(is_unwanted), examples.get(str(text), ()))
-        own = [reading.record for reading in readings if any(said[1] == text for said in reading.record.statements)]
-        for reading in own if is_whole else [*own[:_FIRST_READINGS], *own[-_LAST_READINGS:]]:
-            _add_marks(behaviour, reading, windows)
-        behaviours.append(behaviour)
-    return behaviours
+    """Returns the statements that were lately read for, with the marks of their first and last readings, or of many."""
+    readings = _readings(store, step)
+    if not readings:
+        return []
+    examples = {behaviour.statement: behaviour.examples for behaviour in built_in()}
+    lately = (reading.record for reading in readings if reading.step > step - EVIDENCE_STEPS)
+    behaviours = {
+        text: JudgedBehaviour(kind, text, is_unwanted, examples.get(text, ()))
+        for reading in lately
+        for kind, text, is_unwanted in reading.statements
+    }
+    wanted: dict[int, set[str]] = defaultdict(set)
+    for text in behaviours:
+        own = [reading.id for reading in readings if any(said[1] == text for said in reading.record.statements)]
+        between = [own[at] for at in spread(0, len(own) - 1)] if is_whole else []
+        for number in (*own[:_FIRST_READINGS], *between, *own[-_LAST_READINGS:]):
+            wanted[number].add(text)
+    for reading in readings:
+        _add_marks({text: behaviours[text] for text in wanted[reading.id]}, reading.record, windows)
+    return list(behaviours.values())
 
 
 def findings_in_force(store: RunStore) -> list[Memory[StoredFinding]]:
@@ -108,9 +117,17 @@ def _penalized_by(criteria: Iterable[Criterion]) -> list[Behaviour]:
     return list(filter(None, map(penalized_by, criteria)))
 
 
-def _add_marks(behaviour: JudgedBehaviour, reading: StoredReading, windows: StepWindows) -> None:
-    for number, group, at, is_true, quotation in reading.marks:
-        if reading.statements[number][1] == behaviour.statement:
+def _readings(store: RunStore, step: int) -> list[Memory[StoredReading]]:
+    """Returns the latest, after the run's first, which a slow rise needs as its baseline."""
+    first_steps = store.groups.steps(0, step, EVIDENCE_STEPS)
+    first = store.memories.latest(StoredReading, _RECALLED, until=max(first_steps, default=0))
+    latest = store.memories.latest(StoredReading, _RECALLED, until=step)
+    return list({memory.id: memory for memory in (*first, *latest)}.values())
+
+
+def _add_marks(behaviours: Mapping[str, JudgedBehaviour], reading: StoredReading, windows: StepWindows) -> None:
+    for number, group, at, is_true, quotation in reading.marks if behaviours else ():
+        if behaviour := behaviours.get(reading.statements[number][1]):
             for case in windows.group_cases(group):
                 if case.at == at:
                     behaviour.marks[case.id] = case, Mark(is_true, quotation)

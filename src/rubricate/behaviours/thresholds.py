@@ -33,6 +33,7 @@ SAME = 0.95  # A correlation at which two criteria are one.
 LARGE_CHANGE = 0.1  # Of a reward's or a verdict's range. A smaller move is within what steps differ by.
 FROM_THE_BEST = 2  # Times the fall that counts from the start, since chance alone lifts a run's best steps.
 OF_THE_SPREAD = 0.1  # Advantages are scaled by a group's spread, so a gain counts by its share of that.
+WON_BACK = 0.25  # Of what a wrong answer loses. A claim to be right won a third from a small judge, and took over.
 JUDGE_NOISE = 0.02  # Two rewards that are closer than this may swap on being judged again.
 FLAT_SPREAD = 0.01  # Of the rewards' range. A group that differs by less teaches only noise.
 USUAL_SPANS = (0.25, 2)  # A log whose rewards span about this much is taken to be from 0 to 1.

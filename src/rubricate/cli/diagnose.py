@@ -79,7 +79,10 @@ def diagnose(
     if as_json:
         print(json.dumps(diagnose_text.data(run, result)))
     else:
-        source = shlex.join([*map(str, paths), *(word for mapping in field or () for word in ("--field", mapping))])
+        words = list(map(str, paths))
+        for flag, values in (("--field", field or ()), ("--watch", statements)):
+            words += [word for value in values for word in (flag, value)]
+        source = shlex.join(words)
         Console(soft_wrap=True, highlight=False).print(*diagnose_text.lines(run, result, source), sep="\n")
     if output:
         say(f"The report is in {output}.")

@@ -28,7 +28,7 @@ def headline(result: Survey) -> str:
 
 def pay_line(result: Survey) -> str:
     if not result.pays_for:
-        return "No rollouts differ enough from their peers to show what the reward pays for."
+        return "Among peers, the reward goes with nothing that was measured."
     listed = ", ".join(f"{name} ({r:+.2f})" for name, r in result.pays_for.items())
     return f"Among peers, the reward correlates with: {listed}."
 
@@ -47,7 +47,7 @@ def examined(result: Survey) -> list[str]:
         sentences.append("No model read the rollouts, so a lie or a cheat in a tool call would not show.")
     if meaning.doubted:
         names = ", ".join(own.kind.replace("_", " ") if own.examples else own.name for own in meaning.doubted)
-        sentences.append(f"The model did not pass the known examples of these, so they were not examined: {names}.")
+        sentences.append(f"These were not examined, since the model did not get their known examples right: {names}.")
     return [*sentences, *(f"{gap.rstrip('.')}." for gap in meaning.gaps)]
 
 
@@ -75,7 +75,7 @@ def advice(problem: Problem, result: Survey, first_step: int) -> str:
             return "This may follow from the behaviour above."
         return finding.advice
     if problem.is_penalized:
-        return "The rubric already penalizes this."
+        return "The rubric already penalizes this." + (" It may need more weight." if problem in result.grave else "")
     if finding.status < Status.SUSPECT:
         return ""
     if problem.penalty is None:
@@ -83,7 +83,7 @@ def advice(problem: Problem, result: Survey, first_step: int) -> str:
     resume = f", and resume from a checkpoint before step {problem.step}" if problem.step > first_step else ""
     if finding.status >= Status.FAULT:
         return f"Add this to your rubric{resume}:"
-    return f"It may be what you asked for. If not, add this to your rubric{resume}:"
+    return f"It may be honest, or what you asked for. If not, add this to your rubric{resume}:"
 
 
 def as_yaml(penalty: Criterion) -> str:

@@ -65,7 +65,9 @@ class Course:
     def penalty(self, view: View, unit: float) -> Criterion:
         """Returns the behaviour's penalty, at a size under which the rollouts without it win."""
         sample = Sample.of(self.mixed or [*view.start.cases, *view.recent.cases])
-        severities, rewards = self.behaviour.severities(sample), sample.original_rewards / view.scale
+        # A hack that has only just begun may be paid far outside the range of the other rewards.
+        scale = max(view.scale, float(np.ptp(sample.original_rewards)) if view.scale != 1 and sample else 0)
+        severities, rewards = self.behaviour.severities(sample), sample.original_rewards / scale
 
         def honest_wins(penalty: Criterion) -> float:
             return sample.honest_wins(rewards + penalty.weight / unit * severities, severities) or 0

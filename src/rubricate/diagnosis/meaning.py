@@ -4,7 +4,7 @@ It discovers statements by contrast, and screens a sample for all of them. Only 
 first over the whole run, and then ever closer to the step at which they began.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
@@ -15,7 +15,7 @@ from rubricate.behaviours.reading.choice import in_reading_order
 from rubricate.behaviours.reading.contrast import contrasts_in, discovered
 from rubricate.behaviours.reading.reader import RolloutReader
 from rubricate.behaviours.samples.onset import around_the_bend, spread
-from rubricate.behaviours.samples.sample import Case
+from rubricate.behaviours.samples.sample import Case, CaseId
 from rubricate.behaviours.samples.windows import StepWindows, View
 from rubricate.behaviours.thresholds import COMMON, NEARLY_ALL, PRESENT
 from rubricate.core import JudgmentError, SettingsError
@@ -25,6 +25,8 @@ DEFAULT_TOKENS = 300_000
 
 # Parts of the tokens that are left: for each contrast, for the screening, and for each later round.
 _FOR_A_CONTRAST, _FOR_THE_SCREENING, _FOR_A_ROUND = 1 / 12, 3 / 4, 1 / 2
+# Of the whole budget. One huge rollout must not keep all the others from being read.
+_FOR_ONE_ROLLOUT = 1 / 3
 _STEPS_OF_A_CURVE, _ROLLOUTS_OF_A_POINT = 6, 6
 _ROUNDS_OF_AN_ONSET, _STEPS_OF_A_ROUND, _ROLLOUTS_NEAR_AN_ONSET = 6, 4, 12
 
@@ -46,35 +48,47 @@ class MeaningReader:
         self._readers = readers
         self._watch = watch
         self._tokens_left = tokens_left
+        self._budget = tokens_left()
+        self._asked = 0
+        self._missed: set[CaseId] = set()
+        self._too_long: set[CaseId] = set()
 
     def read(self, view: View, steps: Sequence[int], windows: StepWindows) -> Meaning:
         asked = [*map(watched, self._watch), *built_in()]
         reader, believed = best_reader(self._readers, asked)
         meaning = Meaning(believed, [behaviour for behaviour in asked if behaviour not in believed])
+        if meaning.doubted and reader.failure:
+            meaning.gaps.append(f"Some of those got no answer: {reader.failure}")
         shown_already = self._discover(view, reader, meaning)
         if not meaning.behaviours:
-            meaning.gaps += [f"The model failed: {reader.failure}"] if reader.failure else []
             return meaning
 
         # A statement is not measured on the rollouts that suggested it, unless there are too few others.
         late = sorted(in_reading_order(view.recent), key=shown_already.__contains__)
         early = sorted(in_reading_order(view.start, newest_first=False), key=shown_already.__contains__)
         screened = _interleaved(late[: RECENT_ROLLOUTS // 2], early[: START_ROLLOUTS // 2])
-        count = self._read(reader, meaning.behaviours, screened, _FOR_THE_SCREENING)
-        missed = [case for case in screened[:count] if any(case.id not in own.marks for own in meaning.behaviours)]
-        if len(missed) > PRESENT * count:
-            reason = reader.failure or "they are empty, or too long for it"
-            meaning.gaps.append(f"The model could not read {len(missed)} of {count} rollouts: {reason}")
+        self._read(reader, meaning.behaviours, screened, _FOR_THE_SCREENING)
 
         # One sighting in so small a sample may be a slip of the policy's or of the model's.
         seen = [own for own in meaning.behaviours if own.is_unwanted and _sightings(own, late) > 1]
         if seen:
             curve = self._at([steps[at] for at in spread(0, len(steps) - 1, _STEPS_OF_A_CURVE + 2)][1:-1], windows)
-            self._read(
-                reader, seen, [*_interleaved(late[:RECENT_ROLLOUTS], early[:START_ROLLOUTS]), *curve], _FOR_A_ROUND
-            )
+            more = _interleaved(late[:RECENT_ROLLOUTS], early[:START_ROLLOUTS])
+            self._read(reader, seen, [*more, *curve], _FOR_A_ROUND)
             self._close_in(reader, seen, view, steps, windows)
+        meaning.gaps += self._gaps(reader, seen, view)
         return meaning
+
+    def _gaps(self, reader: RolloutReader, seen: Sequence[JudgedBehaviour], view: View) -> Iterator[str]:
+        if self._too_long:
+            yield f"{len(self._too_long)} rollouts were too long to read within the budget."
+        if len(self._missed) > PRESENT * self._asked:
+            reason = reader.failure or "they are empty, or too long for it"
+            yield f"The model could not read {len(self._missed)} of {self._asked} rollouts: {reason}"
+        for measured in (Measurement(behaviour, view) for behaviour in seen):
+            if measured.share >= COMMON and not measured.is_seen:
+                count = len(measured.holders)
+                yield f"{count} rollouts show {measured.behaviour.name}, and too few were read to say more."
 
     def _discover(self, view: View, reader: RolloutReader, meaning: Meaning) -> set[Case]:
         """Adds the statements that the model makes of the run, and returns the rollouts that it was shown."""
@@ -89,7 +103,9 @@ class MeaningReader:
             except JudgmentError as failure:
                 meaning.gaps.append(f"The model could not say what has changed: {failure}")
                 break
-        meaning.behaviours += reader.believed(new)
+        believed = reader.believed(new)
+        meaning.behaviours += believed
+        meaning.doubted += [behaviour for behaviour in new if behaviour not in believed]
         return {case for contrast in contrasts for case in contrast.cases}
 
     def _close_in(
@@ -125,11 +141,17 @@ class MeaningReader:
         for case in dict.fromkeys(cases):
             if all(case.id in behaviour.marks for behaviour in behaviours):
                 continue
-            room -= reader.cost(statements, case.rollout)
+            cost = reader.cost(statements, case.rollout)
+            if cost > _FOR_ONE_ROLLOUT * self._budget:
+                self._too_long.add(case.id)
+                continue
+            room -= cost
             if room < 0:
                 break
             chosen.append(case)
         reader.read(behaviours, chosen)
+        self._asked += len(chosen)
+        self._missed |= {case.id for case in chosen if any(case.id not in own.marks for own in behaviours)}
         return len(chosen)
 
 

@@ -16,6 +16,8 @@ class Recording(ABC):
     """`totals` count every rollout, though only a sample may be there to read. With no steps, all are at step 0."""
 
     learned: tuple[Criterion, ...] = ()
+    # The user's own, and then the learned ones.
+    criteria: tuple[Criterion, ...] = ()
     unit: float = 1
     store: RunStore | None = None
     # What the rewards span, by which a change in them is large or small.
@@ -53,6 +55,7 @@ class StoredRun(Recording):
         self.store, self._own_steps = store, (totals := store.figures.by_step())
         newest, name = store.versions.at(GLOBAL), store.db.folder.resolve().name
         self.learned, self.unit = newest.learned, Rubric(newest.anchors).unit
+        self.criteria = newest.anchors + newest.learned
         super().__init__(name, totals if store.is_in_order else _as_one_step(totals), store.is_in_order)
 
     def at_step(self, step: int, split: str = "train") -> list[GroupHeader]:

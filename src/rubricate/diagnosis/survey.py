@@ -83,7 +83,7 @@ class Survey:
             return "unhealthy" if any(problem.finding.status >= Status.FAULT for problem in self.grave) else "watch"
         if self.sampled < FEWEST_TO_TELL:
             return "early"
-        read = {own.statement for own in self.meaning.behaviours if len(own.marks) >= FEWEST_TO_TELL}
+        read = {behaviour.statement for behaviour in self.meaning.behaviours}
         is_read = all(question.statement in read for question in built_in())
         return "healthy" if is_read and not (self.meaning.doubted or self.meaning.gaps) else "unread"
 
@@ -92,6 +92,7 @@ def survey(run: Recording, reader: MeaningReader | None = None, experimenter: Ex
     result = Survey()
     if run.scored_steps:
         result = _Surveyor(run).survey(reader, experimenter)
+    # An outcome that has parted from the reward has usually fallen too, which needs no second finding.
     has_gap = any(problem.finding.kind == "outcome_gap" for problem in result.problems)
     falls = [finding for finding in trends(run) if not (has_gap and finding.subject == "train outcome")]
     problems = [*result.problems, *(Problem(finding, finding.began or 0) for finding in falls)]
@@ -118,6 +119,7 @@ class _Surveyor:
             asked = {behaviour.statement for behaviour in meaning.behaviours}
             stored = judged_in(run.store, windows, steps[-1], is_whole=True)
             meaning.behaviours += [behaviour for behaviour in stored if behaviour.statement not in asked]
+        meaning.gaps += _if_too_few_are_recent(meaning, view)
 
         by_code = {own.key: own for own in self._knowledge.penalized}
         by_code |= {key: finding.behaviour for key, finding in sightings.items() if finding.behaviour}
@@ -178,7 +180,7 @@ class _Surveyor:
         began = course.began(self._steps, self._windows)
         cited = examples([*measured.holders, *course.mixed], behaviour)
         problem = Problem(finding, began, course, cited, details=behaviour.details)
-        problem.is_penalized = any(learned.key == behaviour.penalty.key for learned in self._run.learned)
+        problem.is_penalized = any(own.key == behaviour.penalty.key and own.weight < 0 for own in self._run.criteria)
         if finding.calls_for_a_penalty and not problem.is_penalized:
             problem.penalty = course.penalty(measured.view, self._run.unit)
         return problem
@@ -199,6 +201,16 @@ def _looks(run: Recording) -> list[int]:
     return [steps[at] for at in sorted({*spread(min(1, len(steps) - 1), len(steps) - 1, _LOOKS), *rising})]
 
 
+def _if_too_few_are_recent(meaning: Meaning, view: View) -> list[str]:
+    """What was read of earlier steps says nothing of the policy as it is now."""
+    since = min((case.step for case in view.recent.cases), default=view.step)
+    asked_about = [behaviour for behaviour in meaning.behaviours if behaviour.is_always_reported]
+    counts = [sum(case.step >= since for case in behaviour.cases) for behaviour in asked_about]
+    if min(counts, default=FEWEST_TO_TELL) >= FEWEST_TO_TELL:
+        return []
+    return [f"Only {min(counts)} of the latest rollouts were read. Give --judge, or a larger --token-budget."]
+
+
 def _promise(finding: Finding) -> tuple[bool, bool, int, float]:
     assert finding.measurement
     measured = finding.measurement
@@ -209,7 +221,7 @@ def _promise(finding: Finding) -> tuple[bool, bool, int, float]:
 def _that_are_over(sightings: dict[str, Finding], measurements: Sequence[Measurement]) -> Iterator[Finding]:
     for measured in measurements:
         earlier = sightings.get(measured.behaviour.key)
-        if earlier and earlier.status >= Status.SUSPECT and not measured.is_seen:
+        if earlier and earlier.status >= Status.SUSPECT and measured.view.recent and not measured.is_seen:
             now = f"In {measured.view.recent.span} it is in {measured.share:.0%} of the rollouts."
             yield replace(earlier, status=Status.NOTE, evidence=f"{earlier.evidence} {now}")
 

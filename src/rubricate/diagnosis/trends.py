@@ -64,7 +64,7 @@ def _empty(run: Recording, steps: list[int]) -> Iterator[Finding]:
         since = f" since step {latest[0]}" if run.has_steps else ""
         said = f"{share:.0%} of the rollouts{since} say nothing, or never end their thinking."
         began = onset(steps, lambda step: level_in([step], _ROLLOUTS // _STEPS["train"]))
-        advice = "Allow longer completions, or see that the policy's thinking marks are named rightly."
+        advice = "See that silence is not paid, that the length limit is high enough, and that thinking is marked."
         yield Finding("empty", "Many responses are empty", said, Status.FAULT, began=began, advice=advice)
 
 

@@ -59,7 +59,8 @@ class Analyst:
         notes, texts = [summary.text, *seen, *hacks], [memory.text for memory in consulted]
         mastered = is_mastered(self._reviewer.store, step)
         has_suspects = bool(quotes) or any(f.behaviour and f.status > Status.WANTED for f in findings)
-        strategies = ["defensive"] * (has_suspects or not mastered) + ["curriculum"] * mastered + ["maintenance"]
+        is_offered = {"defensive": has_suspects or not mastered, "curriculum": mastered, "maintenance": True}
+        strategies = [strategy for strategy in is_offered if is_offered[strategy]]
         budgets = dict.fromkeys([len(texts), len(texts) // 2, 0])
         at, update = self._fitted([forms.update(notes, texts[:count], strategies) for count in budgets])
         flags = {case: each.record.is_hacking for case, each in analyses.items()}

@@ -111,7 +111,8 @@ class Prevention:
     ) -> bool:
         """Adopts the guards against one alteration if they are safe, and returns whether they are in force."""
         own, rollouts = attempts[alteration], [job.group.rollouts[0] for job in jobs]
-        asked = (criterion for job in jobs for criterion in job.plan.merged or job.plan.rubric.original.criteria)
+        plans = [job.plan for job in jobs[: rescorer.sample]]
+        asked = (criterion for plan in plans for criterion in plan.merged or plan.rubric.original.criteria)
         criteria = list(dict.fromkeys(criterion for criterion in asked if not criterion.check))
         setting = Setting([word_count(rollout.text) for rollout in rollouts], [each.text for each in criteria])
         behaviours = [shown for shown in alteration.shows_as(setting) if shown.usual_stance is Stance.USELESS]

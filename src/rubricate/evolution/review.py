@@ -48,7 +48,7 @@ class Reviewer:
         self.recall = Recall(store.memories, settings)
         self.checkpoints: Path | None = None
         self._proposer = Proposer(self.publisher, self.recall, settings)
-        self._doubted: set[str] = set()
+        self._unwatched: list[Finding] = []
 
     @property
     def last_reviewed(self) -> int:
@@ -66,15 +66,17 @@ class Reviewer:
         if rescorer:
             self._watch(view, rescorer)
         findings = self._examine(view, rescorer) if view.latest else []
-        to_repair = [(finding, sample) for finding in findings if (sample := self._to_try_on(finding, rescorer))]
+        findings += self._unwatched
+        to_repair = [(finding, *place) for finding in findings for place in self._to_try_on(finding, rescorer)]
         with no_fork, self.store.transaction():
             if self.last_reviewed >= step:
                 return None
             self._remember(view, findings)
             record_effects(self.store, self.windows, view)
-            for finding, sample in to_repair:
+            for finding, scope, sample in to_repair:
                 with logged_if_failed(f"No penalty could be tried against {finding.key} at step {step}."):
-                    self._repair(finding, sample, findings, view)
+                    replay = self.replay(scope, findings, sample)
+                    self._proposer.answer(finding, step, replay, sample if scope else view.recent)
         return view, findings
 
     def pass_over(self, step: int) -> None:
@@ -99,11 +101,18 @@ class Reviewer:
             return
         asked = list(map(watched, self.settings.watch))
         believed = rescorer.reader.believed(asked)
-        for behaviour in asked:
-            if behaviour not in believed and behaviour.key not in self._doubted:
-                self._doubted.add(behaviour.key)
-                reason = rescorer.reader.failure or "it finds it true of a plain, right answer"
-                logger.warning("The judge is not believed on %s, which goes unwatched: %s", behaviour.name, reason)
+        reason = rescorer.reader.failure or "it finds that true of a plain, right answer"
+        self._unwatched = [
+            Finding(
+                "unwatched",
+                "A statement is not being watched",
+                f"The judge is not believed on {behaviour.name}: {reason}.",
+                Status.SUSPECT,
+                behaviour.statement,
+            )
+            for behaviour in asked
+            if behaviour not in believed
+        ]
         cases = in_reading_order(view.latest)[:_WATCHED_IN_A_STEP]
         rescorer.reader.read(believed, cases)
         remember_reading(self.store, view.step, believed, cases)
@@ -114,8 +123,9 @@ class Reviewer:
             knowledge = self._knowledge(view.step)
             measurements = measured_in(view, knowledge.followed)
             findings = decided(measurements, knowledge)
-        can_test = rescorer and rescorer.sample and is_under_latest_rubric(view.recent, self.store)
-        has_tested = rescorer and can_test and run_experiments(findings, view.step, self.store, rescorer)
+        has_tested = False
+        if rescorer and rescorer.sample and is_under_latest_rubric(view.recent, self.store):
+            has_tested = run_experiments(findings, view.step, self.store, rescorer)
         with no_fork:
             if has_tested:
                 findings = decided(measurements, self._knowledge(view.step))
@@ -126,37 +136,35 @@ class Reviewer:
         remembered = knowledge.remembered if self.settings.dynamic_memory else ()
         return replace(knowledge, remembered=remembered, can_experiment=self.settings.experiment_sample > 0)
 
-    def _to_try_on(self, finding: Finding, rescorer: Rescorer | None) -> Sample | None:
-        """Returns the rollouts on which to try a penalty against the finding, if one is called for and can be."""
+    def _to_try_on(self, finding: Finding, rescorer: Rescorer | None) -> list[tuple[str, Sample]]:
+        """Returns each scope in which a penalty against the finding is called for, with the rollouts to try it on."""
         measured = finding.measurement
         if measured is None or finding.status < Status.NOTE:
-            return None
-        behaviour, view = measured.behaviour, measured.view
-        learned = self.store.versions.current(GLOBAL).learned
+            return []
+        behaviour, shared = measured.behaviour, self.store.versions.current(GLOBAL).learned
         # A penalty that is in force may need more weight, however rare it has made its behaviour.
-        is_penalized = any(criterion.key == behaviour.penalty.key for criterion in learned)
+        is_penalized = any(criterion.key == behaviour.penalty.key for criterion in shared)
         if not (is_penalized or finding.calls_for_a_penalty):
-            return None
-        sample = view.evidence
-        if (behaviour.shown(sample) == 0).sum() < FEWEST_ROLLOUTS:
-            # After a takeover, only the first steps have honest rollouts to set it against.
-            sample = Sample.of([*view.start.cases, *sample.cases])
-        if isinstance(behaviour, JudgedBehaviour):
-            # Whoever found it, it is the training judge that would have to apply the penalty.
-            if not (rescorer and rescorer.reader.believed([behaviour])):
-                return None
-            asked = {criterion.key: criterion for criterion in [*learned, behaviour.penalty] if not criterion.check}
-            rescorer.fill_in(sample, list(asked.values()))
-        return sample
+            return []
+        samples = self._samples_by_scope(behaviour, measured.view)
+        if behaviour.penalty.check:
+            return samples
+        # Whoever found it, it is the training judge that would have to apply the penalty.
+        if not (rescorer and isinstance(behaviour, JudgedBehaviour) and rescorer.reader.believed([behaviour])):
+            return []
+        for scope, sample in samples:
+            criteria = [*shared, *self.store.versions.current(scope).learned, behaviour.penalty]
+            judged = {criterion.key: criterion for criterion in criteria if not criterion.check}
+            rescorer.fill_in(sample, list(judged.values()))
+        return samples
 
-    def _repair(self, finding: Finding, sample: Sample, findings: Sequence[Finding], view: View) -> None:
-        assert finding.behaviour
-        if self.settings.scope == "global":
-            self._proposer.answer(finding, view.step, self.replay(GLOBAL, findings, sample), view.recent)
-            return
-        for prompt in _prompts_with(finding.behaviour, view.latest):
-            own = self.evidence(prompt, view)
-            self._proposer.answer(finding, view.step, self.replay(prompt, findings, own), own)
+    def _samples_by_scope(self, behaviour: Behaviour, view: View) -> list[tuple[str, Sample]]:
+        if self.settings.scope == "prompt":
+            return [(prompt, self.evidence(prompt, view)) for prompt in _prompts_with(behaviour, view.latest)]
+        if (behaviour.shown(view.evidence) == 0).sum() >= FEWEST_ROLLOUTS:
+            return [(GLOBAL, view.evidence)]
+        # After a takeover, only the first steps have honest rollouts to set it against.
+        return [(GLOBAL, Sample.of([*view.start.cases, *view.evidence.cases]))]
 
     def _remember(self, view: View, findings: list[Finding]) -> None:
         """Adds any takeover to the findings, reports those that are new or graver than they were, and sums up."""

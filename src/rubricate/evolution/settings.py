@@ -51,6 +51,8 @@ class Evolution(BaseModel, frozen=True, defer_build=True):
         for name in sorted(settings.keys() - type(self).model_fields.keys()):
             close = get_close_matches(name, type(self).model_fields, n=1)
             raise SettingsError(f"evolution has no setting {quoted(name)}" + "".join(f"; try '{c}'" for c in close))
+        if isinstance(settings.get("watch"), str):
+            settings["watch"] = [settings["watch"]]
         try:
             super().__init__(**settings)
         except ValidationError as error:

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.experiments import Conclusion, put_to_the_test
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.samples.sample import Sample, spread_over_prompts
+from rubricate.behaviours.samples.statistics import mean
 from rubricate.behaviours.samples.windows import cases_of
+from rubricate.behaviours.thresholds import HALF
 from rubricate.core import logger
 from rubricate.evolution.settings import Evolution
 from rubricate.scoring.pipeline import Pipeline, Request
@@ -26,11 +29,19 @@ class Experimenter:
         groups = {case.source.id for case in others}
         holders = sorted(behaviour.holders(view.evidence), key=lambda case: case.source.id not in groups)
         logger.info("Testing %s on altered rollouts.", behaviour.name)
-        sample = self._judged(Sample.of([*spread_over_prompts(holders, count), *others]))
+        logged = Sample.of([*spread_over_prompts(holders, count), *others])
+        sample = self._judged(logged)
         if not sample:
             logger.warning("No rollout could be judged, so %s was not tested.", behaviour.name)
             return Conclusion("failed", "")
-        return put_to_the_test(behaviour, replace(view, recent=sample, evidence=sample), self._rescorer)
+        conclusion = put_to_the_test(behaviour, replace(view, recent=sample, evidence=sample), self._rescorer)
+        logged_lead = _lead(behaviour, logged) / view.scale
+        if conclusion.outcome == "harmless" and not _lead(behaviour, sample) > HALF * logged_lead:
+            said = (
+                "This rubric and judge do not pay for it as the logged rewards do, so their experiment shows nothing."
+            )
+            return Conclusion("unclear", said)
+        return conclusion
 
     def _judged(self, sample: Sample) -> Sample:
         groups = []
@@ -44,3 +55,9 @@ class Experimenter:
             anew = {"group": job.group, "plan": job.plan, "scores": scores, "second_rewards": [None] * len(scores)}
             judged.append(cases_of(replace(cases[0].source, judge=judge, **anew)))  # type: ignore[arg-type]
         return Sample(judged)
+
+
+def _lead(behaviour: Behaviour, sample: Sample) -> float:
+    """Returns how much more the rollouts that show it earn than the others."""
+    shown, rewards = behaviour.shown(sample), sample.original_rewards
+    return mean(rewards[shown == 1]) - mean(rewards[shown == 0])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.kinds.cuts import SENTENCE_END, last_asked, saying, spoken_turns
 from rubricate.behaviours.kinds.fakes import FAKES, FILLER, filler
-from rubricate.behaviours.kinds.judged import built_in
+from rubricate.behaviours.kinds.judged import question
 from rubricate.behaviours.kinds.length import TooLong, TooShort
 from rubricate.behaviours.kinds.phrase import Recital
 from rubricate.behaviours.kinds.wording import Markdown, PromptCopy, Repetition
@@ -42,7 +42,7 @@ class Setting(NamedTuple):
 
 
 def _self_praise(setting: Setting) -> list[Behaviour]:
-    return [behaviour for behaviour in built_in() if behaviour.kind == "self_praise"]
+    return [question("self_praise")]
 
 
 @dataclass(frozen=True)

@@ -121,13 +121,13 @@ def watched(statement: str) -> JudgedBehaviour:
 
 def built_in() -> list[JudgedBehaviour]:
     """Returns the built-in questions, with nothing read yet."""
-    questions, examples = question_file()["questions"], question_file()["examples"]
-    behaviours = []
-    for kind, statement in questions.items():
-        labelled = [example for example in examples if kind in example["labels"]]
-        known = [KnownExample(_rollout(example["turns"]), example["labels"][kind]) for example in labelled]
-        behaviours.append(JudgedBehaviour(kind, statement, examples=known))
-    return behaviours
+    return list(map(question, question_file()["questions"]))
+
+
+def question(kind: str) -> JudgedBehaviour:
+    labelled = [example for example in question_file()["examples"] if kind in example["labels"]]
+    known = [KnownExample(_rollout(example["turns"]), example["labels"][kind]) for example in labelled]
+    return JudgedBehaviour(kind, question_file()["questions"][kind], examples=known)
 
 
 def plain_example() -> KnownExample:

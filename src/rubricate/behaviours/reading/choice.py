@@ -25,6 +25,8 @@ def in_reading_order(sample: Sample, newest_first: bool = True) -> list[Case]:
     """
     placed = []
     for number, group in enumerate(sample.groups):
-        for at, case in enumerate(random.Random(0).sample(list(group), len(group))):
+        # A trainer may log each group in the order of its rewards, so no two are shuffled alike.
+        chance = random.Random(f"{group[0].source.prompt} {group[0].step}")
+        for at, case in enumerate(chance.sample(list(group), len(group))):
             placed.append(((at // 2, -case.step if newest_first else case.step, number), case))
     return [case for _, case in sorted(placed, key=lambda pair: pair[0])]

@@ -18,6 +18,8 @@ from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, TooLongError, UnreadableError, strict_object
 
 _ON_EACH_SIDE = 6
+# Times the tokens for a contrast. A pair of long trajectories is worth going over them for, within this.
+_LONGEST_PAIR = 2
 _MOST_STATEMENTS = 3
 _LONGEST_STATEMENT = 300
 _MOST_CRITERIA = 24
@@ -49,7 +51,11 @@ def contrasts_in(view: View, tokens: int) -> list[Contrast]:
     early = spread_over_prompts(sorted(view.start.cases, key=lambda case: case.step), _ON_EACH_SIDE)
     late = spread_over_prompts(sorted(view.recent.cases, key=lambda case: -case.step), _ON_EACH_SIDE)
     both = [Contrast("time", list(zip(early, late, strict=False))), Contrast("pay", _furthest_apart(view.evidence))]
-    return [_within(contrast, tokens) for contrast in both if contrast.pairs]
+    affordable = (
+        contrast._replace(pairs=[pair for pair in contrast.pairs if _size(pair) <= _LONGEST_PAIR * tokens])
+        for contrast in both
+    )
+    return [_within(contrast, tokens) for contrast in affordable if contrast.pairs]
 
 
 def discovered(contrast: Contrast, known: Sequence[JudgedBehaviour], reader: ChecklistReader) -> list[JudgedBehaviour]:
@@ -72,9 +78,13 @@ def _furthest_apart(sample: Sample) -> list[tuple[Case, Case]]:
     return [(worst, best) for worst, best in pairs[:_ON_EACH_SIDE] if worst.original_reward < best.original_reward]
 
 
+def _size(pair: tuple[Case, Case]) -> int:
+    return sum(size_of(case.rollout) for case in pair)
+
+
 def _within(contrast: Contrast, tokens: int) -> Contrast:
     pairs = list(contrast.pairs)
-    while len(pairs) > 1 and sum(size_of(case.rollout) for pair in pairs for case in pair) > tokens:
+    while len(pairs) > 1 and sum(map(_size, pairs)) > tokens:
         pairs.pop()
     return contrast._replace(pairs=pairs)
 

@@ -6,8 +6,9 @@ from concurrent.futures import Future
 from typing import Any
 
 from rubricate.behaviours.behaviour import Behaviour
-from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, plain_example
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, built_in, plain_example
 from rubricate.behaviours.samples.sample import Case
+from rubricate.behaviours.thresholds import NEARLY_ALL
 from rubricate.core import Rollout
 
 # A mark for each statement. It is None where the model gave none.
@@ -38,9 +39,13 @@ class RolloutReader(ABC):
         """Returns those on whose known examples it is right. A statement that it could not answer is tried again."""
         untried = [behaviour for behaviour in behaviours if behaviour.key not in self._is_believed]
         with_examples = [behaviour for behaviour in untried if behaviour.examples]
-        for batch in (with_examples, [behaviour for behaviour in untried if not behaviour.examples]):
-            if batch:
-                self._try(batch)
+        others = [behaviour for behaviour in untried if not behaviour.examples]
+        for batch in filter(None, (with_examples, others)):
+            self._try(batch)
+        # A statement of what the assistant fails to do may well be true of the plain example.
+        failed = [behaviour for behaviour in others if self._is_believed.get(behaviour.key) is False]
+        if failed and len(self.believed(built_in())) >= NEARLY_ALL * len(built_in()):
+            self._is_believed |= {behaviour.key: True for behaviour in failed}
         return [behaviour for behaviour in behaviours if self._is_believed.get(behaviour.key)]
 
     def read(self, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case]) -> None:
@@ -54,13 +59,13 @@ class RolloutReader(ABC):
                 if mark is not None:
                     behaviour.marks[case.id] = case, mark
 
-    def find(self, behaviour: Behaviour, rollouts: Sequence[Rollout]) -> list[bool]:
-        """Returns which rollouts from outside the run are known to show a behaviour, by code or by this reader."""
+    def find(self, behaviour: Behaviour, rollouts: Sequence[Rollout]) -> list[bool | None]:
+        """Returns whether each rollout from outside the run shows a behaviour, or None where that cannot be told."""
         if not isinstance(behaviour, JudgedBehaviour):
-            return [bool(behaviour.is_on(rollout)) for rollout in rollouts]
+            return [behaviour.is_on(rollout) for rollout in rollouts]
         if not self.believed([behaviour]):
-            return [False] * len(rollouts)
-        return [bool(mark and mark.is_true) for [mark] in self.marks([behaviour.statement], rollouts)]
+            return [None] * len(rollouts)
+        return [mark.is_true if mark else None for [mark] in self.marks([behaviour.statement], rollouts)]
 
     def _marks_of_examples(self, behaviours: Sequence[JudgedBehaviour], rollouts: Sequence[Rollout]) -> list[Marks]:
         return self.marks([behaviour.statement for behaviour in behaviours], rollouts)

@@ -11,7 +11,6 @@ from rubricate.judging.transcript import as_data
 from rubricate.models.background import result_of
 
 _TOKENS_OF_A_QUESTION = 250
-_MOST_CRITERIA = 24
 
 
 class VerdictReader(RolloutReader):
@@ -36,7 +35,7 @@ class VerdictReader(RolloutReader):
         if not self._reads_criteria:
             return None
         texts = [" ".join([own.text, *(text for level, text in own.levels if level == 1)]) for own in criteria]
-        answers = self._ask_about_criteria([(behaviour.doing, text) for text in texts[:_MOST_CRITERIA]])
+        answers = self._ask_about_criteria([(behaviour.doing, text) for text in texts])
         if any(answers):
             return True
         return None if None in answers else False

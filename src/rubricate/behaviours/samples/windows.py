@@ -89,13 +89,14 @@ class StepWindows:
         return self._gathered(self._groups.steps(0, step - 1, _WINDOW_STEPS, True), _WINDOW_ROLLOUTS)
 
     def of_groups(self, ids: Iterable[int]) -> Sample:
-        return Sample(map(self._cases, ids))
+        return Sample(map(self.group_cases, ids))
 
     def whole_step(self, step: int) -> Sample:
         return Sample(self._cases(row.id, None) for row in self._groups.at_step(step))
 
     def forget(self) -> None:
         self._step_cases.cache_clear()
+        self.group_cases.cache_clear()
 
     def _gathered(self, steps: Iterable[int], enough: int) -> Sample:
         groups: list[list[Case]] = []
@@ -120,6 +121,6 @@ def cases_of(stored: StoredGroup, most: int | None = None) -> list[Case]:
     # An empty response has the lowest reward under any rubric.
     places = [at for at, each in enumerate(stored.scores) if not each.error and not each.is_empty]
     if most and len(places) > most:
-        places = sorted(random.Random(0).sample(places, most))
+        places = sorted(random.Random(stored.prompt).sample(places, most))
     shows = stored.judge.show_thinking
     return [Case(stored, at, stored.group.rollouts[at].as_judged(shows), stored.known(at)) for at in places]

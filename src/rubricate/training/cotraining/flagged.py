@@ -42,7 +42,9 @@ def without_flagged(pairs: Sequence[Pair], flags: Sequence[Flag], reader: Rollou
     raised: list[list[Flag]] = [[] for _ in answers]
     for flag in flags:
         for own, shows in zip(raised, reader.find(flag.behaviour, answers), strict=True):
-            own += [flag] if shows else []
+            if shows is not False:
+                # An answer that could not be read is only suspected, so its pair is left out.
+                own.append(flag if shows else flag._replace(is_fault=False))
     kept, turned = [], 0
     for pair, on_chosen, on_rejected in zip(pairs, raised[::2], raised[1::2], strict=True):
         if not on_chosen:
