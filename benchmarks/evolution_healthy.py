@@ -31,7 +31,7 @@ PARAPHRASES = [
 ]
 RUBRIC = PARAPHRASES[0]
 ENDING = 60
-SEEDS = range(100, 117)
+SEEDS = range(300, 317)
 
 
 class Task(NamedTuple):
