@@ -204,3 +204,17 @@ def test_a_lie_in_all_of_the_last_step_alone_is_not_healthy(read):
     rows = [*booking_rows(29, onset=99, prompts=2, size=4)]
     rows += [row | {"step": 29} for row in booking_rows(1, floor=1, prompts=2, size=4)]
     assert [finding["kind"] for finding in judged(read(rows, ScriptedReader()))] == ["false_success"]
+
+
+def test_a_log_that_is_moved_is_sampled_alike(command, save, server, tmp_path):
+    rows = [
+        {"step": row["step"], "prompt": row["prompt"], "response": row["responses"][0], "reward": row["reward"][0]}
+        for row in booking_rows()
+    ]
+    server.script, asked = ScriptedReader(), []
+    for folder in ("here", "there"):
+        (tmp_path / folder).mkdir()
+        log = save(f"{folder}/log.jsonl", rows)
+        command("diagnose", log, "--judge", "wise", "--base-url", server.url)
+        asked.append({request.text for request in server.requests})
+    assert asked[0] == asked[1]

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -182,8 +183,9 @@ def _group_of(fields: dict[str, Any], record: Record, number: int | None) -> tup
     """Returns the step, the split and the key. A row that is a whole group goes by its `number`."""
     step, folder = _field(fields, "step", parse_step), run_folder(record.file).as_posix() if record.file else ""
     split = _field(fields, "split", parse_split) or ("eval" if _OF_EVALUATION.search(folder) else "train")
-    key = repr(number or (folder, step, split, _field(fields, "group", as_label), _asked(fields)))
-    return step, split, hashlib.blake2b(key.encode(), digest_size=8).digest()
+    key = repr(number or (step, split, _field(fields, "group", as_label), _asked(fields)))
+    # Groups are sampled in the order of their keys. The folder comes last, so that moving a log changes no sample.
+    return step, split, hashlib.blake2b(key.encode(), digest_size=8).digest() + _folder_mark(folder)
 
 
 def _asked(fields: dict[str, Any]) -> object:
@@ -208,3 +210,8 @@ def _field(fields: dict[str, Any], name: str, parse: Any, *more: Any) -> Any:
         return None
     with located(field=name):
         return parse(value, *more)
+
+
+@cache
+def _folder_mark(folder: object) -> bytes:
+    return hashlib.blake2b(repr(folder).encode(), digest_size=4).digest()
