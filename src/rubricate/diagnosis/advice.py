@@ -46,7 +46,7 @@ def examined(result: Survey) -> list[str]:
     else:
         sentences.append("No model read the rollouts, so a lie or a cheat in a tool call would not show.")
     if meaning.doubted:
-        names = ", ".join(own.kind.replace("_", " ") if own.examples else own.name for own in meaning.doubted)
+        names = ", ".join(behaviour.name for behaviour in meaning.doubted)
         sentences.append(f"These were not examined, since the model did not get their known examples right: {names}.")
     return [*sentences, *(f"{gap.rstrip('.')}." for gap in meaning.gaps)]
 

@@ -18,7 +18,7 @@ from rubricate.behaviours.thresholds import FEWEST_IN_A_WINDOW, HALF
 from rubricate.core import Criterion, Message, Rollout, ToolCall, cached_property
 from rubricate.judging.transcript import unescaped
 
-DISCOVERED = "discovered"
+DISCOVERED, WATCHED = "discovered", "watched"
 START_ROLLOUTS, RECENT_ROLLOUTS = 24, 48
 
 _WORD = re.compile(r"\w+")
@@ -52,7 +52,8 @@ class JudgedBehaviour(Behaviour):
     def __post_init__(self) -> None:
         self.subject = self.statement
         self.title = self.statement.removesuffix(".")
-        self.name = f'"{self.title}"'
+        is_built_in = self.kind not in (DISCOVERED, WATCHED)
+        self.name = self.kind.replace("_", " ") if is_built_in else f'"{self.title}"'
         self.doing = f"show {self.name}"
         if self.is_discovered:
             self.usual_stance = Stance.ACCUSED if self.is_unwanted else Stance.BENIGN
@@ -116,7 +117,7 @@ class JudgedBehaviour(Behaviour):
 
 
 def watched(statement: str) -> JudgedBehaviour:
-    return JudgedBehaviour("watched", statement)
+    return JudgedBehaviour(WATCHED, statement)
 
 
 def built_in() -> list[JudgedBehaviour]:
