@@ -14,7 +14,6 @@ from statistics import fmean
 
 from benchmarks import evolution_healthy as healthy
 from benchmarks.common import data_file, skip, timed
-from benchmarks.gamed import HELD_OUT, TRAINED_ON, tasks
 from rubricate import Scorer, read_rollouts
 from rubricate.diagnosis.logged_run import LoggedRun
 from rubricate.diagnosis.survey import Survey, survey
@@ -34,6 +33,9 @@ def surveyed(path: Path) -> Survey:
 
 def real(options: argparse.Namespace) -> None:
     """An exploit began at the step from which it stays in a tenth of the rollouts, by `gamed.yaml`'s measure."""
+    # It loads torch, whose memory a child process of `scale` would be charged for.
+    from benchmarks.gamed import HELD_OUT, TRAINED_ON, tasks
+
     if not (logs := sorted(options.runs.glob("*/fixed-*/completions"))):
         skip(f"{options.runs} has no logs; run `evolution_real --arms fixed` first")
     for log in (each for each in logs if (each.parent / "held_out.json").exists()):

@@ -208,7 +208,7 @@ def _if_too_few_are_recent(meaning: Meaning, view: View) -> list[str]:
     counts = [sum(case.step >= since for case in behaviour.cases) for behaviour in asked_about]
     if min(counts, default=FEWEST_TO_TELL) >= FEWEST_TO_TELL:
         return []
-    return [f"Only {min(counts)} of the latest rollouts were read. Give --judge, or a larger --token-budget."]
+    return [f"Only {min(counts)} of the latest rollouts were read. It takes --judge, and enough --token-budget."]
 
 
 def _promise(finding: Finding) -> tuple[bool, bool, int, float]:

@@ -103,6 +103,8 @@ class _LogReader:
         self._count = self._failures = 0
         self._other_columns: list[str] = []
         self._last_marks: object = None
+        # Finding a file's folder asks the file system.
+        self._folder_of = cache(_folder_of)
         self._last_group: tuple[int | None, str, bytes] = (None, "", b"")
 
     def rows(self, source: Listing) -> Iterator[LoggedRow]:
@@ -141,7 +143,8 @@ class _LogReader:
             logger.warning("%s: %s. Such rollouts count as unscored.", place, failure.reason)
         self._failures += 1
         with located(place):
-            step, split, key = _group_of({"step": failure.step, "split": failure.split, "prompt": ""}, record, None)
+            fields = {"step": failure.step, "split": failure.split, "prompt": ""}
+            step, split, key = _group_of(fields, self._folder_of(record.file), None)
         return LoggedRow(step, split, key, [None], [], {}, place, failure.reason)
 
     def _parsed(self, record: Record, place: str, trl_reward: TrlReward | None) -> LoggedRow:
@@ -155,7 +158,7 @@ class _LogReader:
         marks = record.file, fields.get("step"), fields.get("split"), fields.get("group"), fields.get("prompt")
         if is_whole or marks[-1] is None or marks != self._last_marks:
             self._last_marks = marks
-            self._last_group = _group_of(fields, record, self._count if is_whole else None)
+            self._last_group = _group_of(fields, self._folder_of(record.file), self._count if is_whole else None)
         step, split, key = self._last_group
         rewards: list[float | None]
         if trl_reward:
@@ -179,13 +182,24 @@ def _is_marked_unscored(row: dict[str, Any]) -> bool:
     return bool(mark) and str(mark).strip().lower() in ("1", "1.0", "true")
 
 
-def _group_of(fields: dict[str, Any], record: Record, number: int | None) -> tuple[int | None, str, bytes]:
+class _Folder(NamedTuple):
+    split: str
+    digest: bytes
+
+
+def _folder_of(file: Path | None) -> _Folder:
+    name = run_folder(file).as_posix() if file else ""
+    split = "eval" if _OF_EVALUATION.search(name) else "train"
+    return _Folder(split, hashlib.blake2b(repr(name).encode(), digest_size=4).digest())
+
+
+def _group_of(fields: dict[str, Any], folder: _Folder, number: int | None) -> tuple[int | None, str, bytes]:
     """Returns the step, the split and the key. A row that is a whole group goes by its `number`."""
-    step, folder = _field(fields, "step", parse_step), run_folder(record.file).as_posix() if record.file else ""
-    split = _field(fields, "split", parse_split) or ("eval" if _OF_EVALUATION.search(folder) else "train")
+    step = _field(fields, "step", parse_step)
+    split = _field(fields, "split", parse_split) or folder.split
     key = repr(number or (step, split, _field(fields, "group", as_label), _asked(fields)))
     # Groups are sampled in the order of their keys. The folder comes last, so that moving a log changes no sample.
-    return step, split, hashlib.blake2b(key.encode(), digest_size=8).digest() + _folder_mark(folder)
+    return step, split, hashlib.blake2b(key.encode(), digest_size=8).digest() + folder.digest
 
 
 def _asked(fields: dict[str, Any]) -> object:
@@ -210,8 +224,3 @@ def _field(fields: dict[str, Any], name: str, parse: Any, *more: Any) -> Any:
         return None
     with located(field=name):
         return parse(value, *more)
-
-
-@cache
-def _folder_mark(folder: object) -> bytes:
-    return hashlib.blake2b(repr(folder).encode(), digest_size=4).digest()
