@@ -3,13 +3,13 @@
 import argparse
 import asyncio
 import json
-import math
 import os
 import re
 import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -20,6 +20,7 @@ from tests.running_service import RunningService
 
 RELEASES = {"release": "aa3c03c", "last release": "24c414b"}
 ROUNDS = 5
+ROUNDS_OF_DEFAULTS = 11
 PROMPTS, ROLLOUTS = 512, 8
 # The slow ways are timed on this many prompts. Their cost for each verdict is the same.
 FEW_PROMPTS, PEER_PROMPTS = 96, 16
@@ -75,7 +76,7 @@ def verdicts(folder: Path) -> None:
 
 
 def defaults(folder: Path) -> None:
-    """The guard is a verdict more for each rollout. The ways take turns, and the least of each one's times counts."""
+    """The guard is a verdict more for each rollout. A machine's speed drifts, so ratios are taken round by round."""
     groups, usual = step_of(500, FEW_PROMPTS), {"rubric": RUBRIC, "judge": "instant"}
     ways = {
         "last release": ("last release", False, len(RUBRIC)),
@@ -83,14 +84,16 @@ def defaults(folder: Path) -> None:
         "with the guard": ("now", True, len(RUBRIC) + 1),
     }
     for route, has_batch_route in (("single requests", False), ("batch route", True)):
-        least = dict.fromkeys(ways, math.inf)
+        costs: dict[str, list[float]] = {name: [] for name in ways}
         with instant_server(has_batch_route=has_batch_route) as url:
             steps = STEPS if has_batch_route else 1
-            for name, (who, guard, count) in list(ways.items()) * ROUNDS:
+            for name, (who, guard, count) in list(ways.items()) * ROUNDS_OF_DEFAULTS:
                 cpu = measured(folder, who, groups, **usual, base_url=url, guard=guard, steps=steps)["cpu"]
-                least[name] = min(least[name], cpu / (FEW_PROMPTS * ROLLOUTS * count))
-        for name, seconds in least.items():
-            print(f"{route}, {name}: {seconds * 1e3:.4f} ms a verdict, {seconds / least['last release']:.2f} times")
+                costs[name].append(cpu / (FEW_PROMPTS * ROLLOUTS * count))
+        for name, own in costs.items():
+            ratios = sorted(cost / other for cost, other in zip(own, costs["last release"], strict=True))
+            said = f"{median(ratios):.2f} times, and from {ratios[0]:.2f} to {ratios[-1]:.2f}"
+            print(f"{route}, {name}: {median(own) * 1e3:.4f} ms a verdict, {said}", flush=True)
 
 
 async def seconds_through(port: int, rows: list[dict[str, Any]]) -> float:
