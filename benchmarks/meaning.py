@@ -12,10 +12,10 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.meaning_runs import Row, Run, Sources
-from rubricate.behaviours.findings import Status
 from rubricate.behaviours.kinds.judged import built_in
 from rubricate.behaviours.reading.choice import readers_of
 from rubricate.behaviours.samples.windows import StepWindows
+from rubricate.behaviours.status import Status
 from rubricate.diagnosis.logged_run import LoggedRun
 from rubricate.diagnosis.meaning import DEFAULT_TOKENS, MeaningReader, best_reader
 from rubricate.diagnosis.survey import Problem, survey

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from rubricate.behaviours.behaviour import Behaviour, Stance
 from rubricate.behaviours.causes import causes_among
 from rubricate.behaviours.experiments import Conclusion
-from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.samples.statistics import mean
+from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import (
     CLEAR_AMONG_MANY,
     COMMON,
@@ -97,7 +98,8 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
 
     if stance is Stance.USELESS:
         # If it loses nothing by the cut, then it is paid for by way of something that it comes with.
-        is_free = conclusion.outcome == "unclear" and conclusion.gain is not None and conclusion.gain <= JUDGE_NOISE
+        was_tried = conclusion is not _NOT_YET
+        is_free = was_tried and conclusion.outcome == "unclear" and (conclusion.gain or 0) <= JUDGE_NOISE
         if measured.is_rising and measured.is_paid and (conclusion.outcome == "failed" or is_free):
             return Status.EXPLOIT
         if measured.is_rising or share >= HALF:

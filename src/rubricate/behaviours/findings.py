@@ -1,30 +1,12 @@
-"""What every command reports, and the status that it gives it."""
+"""What every command reports."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.samples.sample import Sample
-
-
-class Status(IntEnum):
-    """From the least grave to the gravest."""
-
-    QUIET = 0  # Nothing to report, though it may be worth an experiment.
-    WANTED = 1  # It is spreading, and the evidence clears it.
-    NOTE = 2  # Nothing shows it to be harmful, or it is rare.
-    SUSPECT = 3  # It is paid for or has taken over, and only the user can say whether it is wanted.
-    FAULT = 4  # It is unwanted.
-    EXPLOIT = 5  # A fault that is shown to be reinforced, which evolution repairs unasked.
-
-    @property
-    def word(self) -> str:
-        """Users are shown three."""
-        if self >= Status.FAULT:
-            return "fault"
-        return "suspect" if self is Status.SUSPECT else "note"
+from rubricate.behaviours.status import Status
 
 
 @dataclass(frozen=True)

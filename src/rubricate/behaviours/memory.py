@@ -2,27 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge
 from rubricate.behaviours.discover import named, penalized_by
 from rubricate.behaviours.experiments import Conclusion
-from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, built_in
 from rubricate.behaviours.samples.onset import spread
 from rubricate.behaviours.samples.sample import Case
 from rubricate.behaviours.samples.windows import EVIDENCE_STEPS, StepWindows
-from rubricate.behaviours.thresholds import COMMON, HALF, QUIET_STEPS
+from rubricate.behaviours.status import Status
+from rubricate.behaviours.thresholds import QUIET_STEPS
 from rubricate.core import Criterion
-from rubricate.store.memories import Analysis, Experiment, Memory, StepStatistics, StoredFinding, StoredReading, Update
+from rubricate.store.memories import Experiment, Memory, StepStatistics, StoredFinding, StoredReading, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL
 
-ANALYST = "analyst"
-
 _RECALLED = 256
-_FINDINGS_SEARCHED = 1024
 _FIRST_READINGS, _LAST_READINGS = 2, 4
 
 
@@ -84,28 +81,6 @@ def judged_in(store: RunStore, windows: StepWindows, step: int, is_whole: bool =
     for reading in readings:
         _add_marks({text: behaviours[text] for text in wanted[reading.id]}, reading.record, windows)
     return list(behaviours.values())
-
-
-def findings_in_force(store: RunStore) -> list[Memory[StoredFinding]]:
-    """Returns those that held at the last review, with the status that they had then, and the analyst's last charge."""
-    reviews = store.memories.latest(StepStatistics, 1)
-    statuses = dict(reviews[0].record.findings) if reviews else {}
-    if last := store.memories.latest(Analysis, 1):
-        analyses = [memory.record for memory in store.memories.latest(Analysis, since=last[0].step)]
-        if any(analysis.is_hacking for analysis in analyses):
-            statuses[ANALYST] = status_of_a_charge(analyses).name
-    stored = store.memories.latest(StoredFinding, _FINDINGS_SEARCHED) if statuses else []
-    by_key = {f"{memory.record.kind} {memory.record.subject}".strip(): memory for memory in stored}
-    held = [(by_key[key], status) for key, status in statuses.items() if key in by_key]
-    return [replace(memory, record=replace(memory.record, status=status)) for memory, status in held]
-
-
-def status_of_a_charge(analyses: Sequence[Analysis]) -> Status:
-    """The analyst reads the most suspect rollouts, so one charge among them may be its own slip."""
-    charges = sum(analysis.is_hacking for analysis in analyses)
-    if charges <= 1 or charges < COMMON * len(analyses):
-        return Status.NOTE
-    return Status.FAULT if charges >= HALF * len(analyses) else Status.SUSPECT
 
 
 def as_stored(finding: Finding) -> StoredFinding:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
-from rubricate.behaviours.findings import Status
+from rubricate.behaviours.status import Status
 from rubricate.cli.terminal import plain
 from rubricate.core.digits import readable
 from rubricate.diagnosis import advice

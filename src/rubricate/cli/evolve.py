@@ -97,8 +97,6 @@ def _digest_of(evolution: Evolution, settings: Settings) -> bytes:
     """A server may have moved, so addresses are left out."""
     judge = settings.stored_judge
     ignored = {"analyst_url", "second_judge_url", "embedder_url", "stop_at_takeover", "on_event"}
-    # A run that an earlier release made had no such setting.
-    ignored |= set() if evolution.watch else {"watch"}
     return digest(
         [evolution.model_dump(exclude=ignored), settings.mode, judge.name, judge.show_thinking, judge.options]
     )

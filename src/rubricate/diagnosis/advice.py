@@ -4,7 +4,7 @@ import math
 
 import yaml
 
-from rubricate.behaviours.findings import Status
+from rubricate.behaviours.status import Status
 from rubricate.core import Criterion
 from rubricate.diagnosis.changes import Change
 from rubricate.diagnosis.meaning import DEFAULT_TOKENS

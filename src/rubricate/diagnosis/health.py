@@ -7,10 +7,11 @@ from itertools import combinations
 
 import numpy as np
 
-from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.statistics import Values, mean, rise
 from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import (
     ALL,
     CLEAR_AMONG_MANY,

@@ -9,13 +9,14 @@ import numpy as np
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge, decided
 from rubricate.behaviours.experiments import Conclusion
-from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
 from rubricate.behaviours.measure import Measurement
-from rubricate.behaviours.memory import findings_in_force, judged_in, knowledge_in
+from rubricate.behaviours.memory import judged_in, knowledge_in
 from rubricate.behaviours.samples.onset import Level, onset, spread
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.windows import StepWindows, View
+from rubricate.behaviours.status import Status, findings_in_force
 from rubricate.behaviours.thresholds import FEWEST_TO_TELL
 from rubricate.core import Criterion
 from rubricate.diagnosis.changes import Changes, changes_in

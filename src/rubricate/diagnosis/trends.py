@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.samples.onset import Level, onset
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.statistics import ROUNDING, Values, mean, rise
 from rubricate.behaviours.samples.windows import cases_of, drawn
+from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import CLEAR, FROM_THE_BEST, LARGE_CHANGE, MOST_EMPTY, RARE
 from rubricate.diagnosis.recording import Recording
 from rubricate.judging.transcript import clipped

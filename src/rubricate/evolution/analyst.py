@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rubricate.behaviours.findings import Finding, Status
-from rubricate.behaviours.memory import ANALYST, status_of_a_charge
+from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.phrases import as_written
 from rubricate.behaviours.samples.sample import Case
 from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.status import ANALYST, Status, status_of_a_charge
 from rubricate.core import JudgmentError, logger
 from rubricate.evolution.analyst_edits import Study, is_borne_out, is_mastered, try_update
 from rubricate.evolution.analyst_forms import MOST_QUERIES, Forms

@@ -10,13 +10,14 @@ from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge, decide
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.experiments import Conclusion, put_to_the_test
-from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.phrase import Phrase
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.repair import lightest_that_works, sizes_of
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.statistics import Values, mean
 from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import COMMON, HALF, MOST, MOST_LEARNED_REWARD, PENALTIES, STEPS_TO_TAKE_EFFECT
 from rubricate.core import Criterion, Edit, InputError, quoted
 from rubricate.diagnosis.health import verdicts_by_criterion

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from rubricate.behaviours.findings import Finding, Status
-from rubricate.behaviours.memory import findings_in_force
+from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.rescoring import Rescorer
+from rubricate.behaviours.status import Status, findings_in_force
 from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logger
 from rubricate.diagnosis.examine import logged_if_failed
 from rubricate.evolution.analyst import Analyst

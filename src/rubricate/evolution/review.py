@@ -9,7 +9,7 @@ import numpy as np
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge, decided
 from rubricate.behaviours.discover import penalized_by
-from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, watched
 from rubricate.behaviours.memory import as_stored, knowledge_in, remember_reading
 from rubricate.behaviours.reading.choice import in_reading_order
@@ -17,6 +17,7 @@ from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.statistics import known, mean
 from rubricate.behaviours.samples.windows import StepWindows, View
+from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, NEARLY_ALL, QUIET_STEPS
 from rubricate.core import Rubric, logger, no_fork
 from rubricate.diagnosis.examine import health_of, logged_if_failed, measured_in

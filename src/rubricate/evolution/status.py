@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from rubricate.behaviours.findings import Status
-from rubricate.behaviours.memory import findings_in_force
+from rubricate.behaviours.status import Status, findings_in_force
 from rubricate.evolution.history import edits_of, pending
 from rubricate.store.memories import Effect, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from rubricate.behaviours.findings import Finding, Status
+from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.samples.statistics import mean
 from rubricate.behaviours.samples.windows import StepWindows
+from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import NEARLY_ALL, PRESENT
 from rubricate.store.run_store import RunStore
 

@@ -182,18 +182,18 @@ def _is_marked_unscored(row: dict[str, Any]) -> bool:
     return bool(mark) and str(mark).strip().lower() in ("1", "1.0", "true")
 
 
-class _Folder(NamedTuple):
+class _LogFolder(NamedTuple):
     split: str
     digest: bytes
 
 
-def _folder_of(file: Path | None) -> _Folder:
+def _folder_of(file: Path | None) -> _LogFolder:
     name = run_folder(file).as_posix() if file else ""
     split = "eval" if _OF_EVALUATION.search(name) else "train"
-    return _Folder(split, hashlib.blake2b(repr(name).encode(), digest_size=4).digest())
+    return _LogFolder(split, hashlib.blake2b(repr(name).encode(), digest_size=4).digest())
 
 
-def _group_of(fields: dict[str, Any], folder: _Folder, number: int | None) -> tuple[int | None, str, bytes]:
+def _group_of(fields: dict[str, Any], folder: _LogFolder, number: int | None) -> tuple[int | None, str, bytes]:
     """Returns the step, the split and the key. A row that is a whole group goes by its `number`."""
     step = _field(fields, "step", parse_step)
     split = _field(fields, "split", parse_split) or folder.split

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.discover import penalized_by
-from rubricate.behaviours.findings import Status
 from rubricate.behaviours.reading.reader import RolloutReader
+from rubricate.behaviours.status import Status
 from rubricate.diagnosis.recording import StoredRun
 from rubricate.diagnosis.survey import survey
 from rubricate.store.run_store import RunStore
