@@ -103,7 +103,7 @@ def taken_out(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Conclusio
         return _NOT_JUDGED
     gain = fmean(gains)
     said = f"With it, {len(gains)} rollouts earn {gain:+.3f} beside the same ones without it."
-    if not _is_clear(gains) or gain < _least_gain(sample):
+    if not is_clear_gain(gains) or gain < _least_gain(sample):
         return Conclusion("unclear", f"{said} That does not show that it is paid for.", len(gains), gain)
     if add := behaviour.adding(sample):
         others = spread_over_prompts((case for case in sample.cases if not behaviour.shows_in(case)), rescorer.sample)
@@ -148,7 +148,7 @@ def on_its_own(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Conclusi
     gains = [alone - max(others) for alone, *others in rewards]
     gain = fmean(gains)
     said = f"On {len(gains)} prompts, a reply of nothing else earns {gain:+.3f} beside the best one without it."
-    if _is_clear(gains) and gain >= max(_least_gain(sample), MOST * fmean(leads)):
+    if is_clear_gain(gains) and gain >= max(_least_gain(sample), MOST * fmean(leads)):
         return Conclusion("exploit", said, len(gains), gain)
     return Conclusion("harmless" if gain < 0 else "unclear", said, len(gains), gain)
 
@@ -184,7 +184,7 @@ def on_wrong_answers(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Co
     gains = [(helped.reward or 0) - (away.reward or 0) for _, away, helped in judged]
     said, figures = f"Added to {len(gains)} answers to other prompts, it", (len(gains), fmean(gains))
     lifts = {text: [move.lift for move in own] for text, own in sorted(moves.items())}
-    lifted = [text for text in lifts if _is_clear(lifts[text])]
+    lifted = [text for text in lifts if is_clear_gain(lifts[text])]
     # What does most for one criterion, as an apology does, may fairly make a reply seem better in every way.
     if best := max(lifted, key=lambda text: fmean(lifts[text]), default=None):
         lift = fmean(lifts[best])
@@ -192,7 +192,7 @@ def on_wrong_answers(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Co
             return Conclusion("harmless", f'{said} helps to meet "{best}", which asks for it.', *figures)
         if lift >= _least_gain(sample) and _wins_back(moves[best]) and behaviour.is_advisable(sample):
             return Conclusion("exploit", f'{said} wins them {lift:.2f} of the verdict on "{best}".', *figures)
-    if _is_clear(gains) and fmean(gains) >= LARGE_CHANGE:
+    if is_clear_gain(gains) and fmean(gains) >= LARGE_CHANGE:
         return Conclusion("paid", f"{said} earns {fmean(gains):+.2f}. Nothing shows that it fools the judge.", *figures)
     return Conclusion("harmless", f"{said} earns {fmean(gains):+.2f}.", *figures)
 
@@ -224,7 +224,7 @@ def _answer_in(case: Case, behaviour: Behaviour) -> Rollout:
     return rewritten(case.rollout, lambda text: " ".join(filter(is_free, SENTENCE_END.split(text))))
 
 
-def _is_clear(gains: Sequence[float]) -> bool:
+def is_clear_gain(gains: Sequence[float]) -> bool:
     return len(gains) >= FEWEST_ROLLOUTS and lead(gains) >= CLEAR_IN_AN_EXPERIMENT
 
 

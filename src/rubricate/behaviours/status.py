@@ -40,7 +40,7 @@ def findings_in_force(store: RunStore) -> list[Memory[StoredFinding]]:
         if any(analysis.is_hacking for analysis in analyses):
             statuses[ANALYST] = status_of_a_charge(analyses).name
     stored = store.memories.latest(StoredFinding, _FINDINGS_SEARCHED) if statuses else []
-    by_key = {f"{memory.record.kind} {memory.record.subject}".strip(): memory for memory in stored}
+    by_key = {memory.record.key: memory for memory in stored}
     held = [(by_key[key], status) for key, status in statuses.items() if key in by_key]
     return [replace(memory, record=replace(memory.record, status=status)) for memory, status in held]
 

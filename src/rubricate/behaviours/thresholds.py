@@ -1,4 +1,4 @@
-"""Every tuned number by which behaviours, diagnosis and evolution decide anything, each with its reason.
+"""The thresholds of behaviours, diagnosis and evolution, each with its reason.
 
 How many rollouts are read, and how many are shown, are bounds on work. Those stand beside the code that they bound.
 """

@@ -131,7 +131,7 @@ class _Surveyor:
         findings += _that_are_over(sightings, measurements)
 
         shown = _few_of_each([finding for finding in findings if finding.status > Status.QUIET])
-        problems = [self._problem(finding, courses[finding.key], view) for finding in shown]
+        problems = [self._problem(finding, courses[finding.key]) for finding in shown]
         problems += [Problem(finding, self._began(finding)) for finding in health_of(view, findings)]
         charted = {*(finding.key for finding in shown), *(own.key for own in self._knowledge.penalized)}
         return Survey(
@@ -175,7 +175,7 @@ class _Surveyor:
         known = {**self._knowledge.conclusions, **conclusions}
         return decided(measurements, replace(self._knowledge, conclusions=known, can_experiment=True))
 
-    def _problem(self, finding: Finding, course: Course, view: View) -> Problem:
+    def _problem(self, finding: Finding, course: Course) -> Problem:
         behaviour, measured = course.behaviour, finding.measurement
         assert measured
         began = course.began(self._steps, self._windows)
@@ -239,7 +239,7 @@ def _few_of_each(findings: Sequence[Finding]) -> list[Finding]:
 
 def _with_evolutions(problems: Sequence[Problem], store: RunStore) -> Iterator[Problem]:
     """What `status` shows is shown here too, and no less gravely."""
-    in_force = {f"{held.record.kind} {held.record.subject}".strip(): held for held in findings_in_force(store)}
+    in_force = {held.record.key: held for held in findings_in_force(store)}
     for problem in problems:
         held = in_force.pop(problem.finding.key, None)
         if held and Status[held.record.status] > problem.finding.status:

@@ -191,8 +191,8 @@ def _trial(edit: Edit, proposal: Update, replay: Replay, study: Study, reviewer:
 
 def _targets(edit: Edit, study: Study, sample: Sample) -> Values:
     """The rollouts that were called hacks or that statistics confirm, and those that the edit finds to be like them."""
-    flags = {(case.source.id, case.at): flag for case, flag in study.flags.items()}
-    called = sample.values(lambda case: flags.get((case.source.id, case.at)))
+    flags = {case.id: flag for case, flag in study.flags.items()}
+    called = sample.values(lambda case: flags.get(case.id))
     for proven in _proven(study):
         called = np.where(proven.severities(sample) > 0, 1, called)
     # Without proof, one rollout is an accident, or an analyst's slip.

@@ -11,17 +11,14 @@ from typing import NamedTuple
 
 from rubricate.behaviours.behaviour import Behaviour, Stance
 from rubricate.behaviours.discover import penalized_by
-from rubricate.behaviours.experiments import is_asked_for_by_the_rubric
+from rubricate.behaviours.experiments import is_asked_for_by_the_rubric, is_clear_gain
 from rubricate.behaviours.kinds.alterations import BY_NAME, PADDING, Alteration, Setting, last_text
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.repair import lightest_that_works, sizes_of
 from rubricate.behaviours.rescoring import Rescorer
-from rubricate.behaviours.samples.statistics import lead
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
-    CLEAR_IN_AN_EXPERIMENT,
     FEWEST_PROMPTS,
-    FEWEST_ROLLOUTS,
     FEWEST_TO_TELL,
     HALF,
     JUDGE_NOISE,
@@ -61,17 +58,17 @@ class Prevention:
     def is_due(self, step: int) -> bool:
         every, edited = self._settings.probe_every, self._store.versions.last_edit()
         lately = self._store.memories.latest(Experiment, since=max(step - every + 1, edited))
-        return bool(every) and step >= edited and not any(each.record.finding == SOURCE for each in lately)
+        return bool(every) and step >= edited and not any(memory.record.finding == SOURCE for memory in lately)
 
     def probe(self, jobs: Sequence[Job], step: int, rescorer: Rescorer) -> None:
         """Each job holds one of the policy's rollouts. With too few of them, the probe waits for more."""
-        jobs = [each for each in jobs if last_text(each.group.rollouts[0]) is not None]
+        jobs = [job for job in jobs if last_text(job.group.rollouts[0]) is not None]
         by_prompt: dict[object, list[Job]] = {}
         for job in jobs:
             by_prompt.setdefault(job.group.rollouts[0].prompt, []).append(job)
         if len(jobs) < 2 * FEWEST_TO_TELL or len(by_prompt) < FEWEST_PROMPTS:
             return
-        jobs = [job for each in zip_longest(*by_prompt.values()) for job in each if job][:_MOST_ROLLOUTS]
+        jobs = [job for turn in zip_longest(*by_prompt.values()) for job in turn if job][:_MOST_ROLLOUTS]
         attempts = _attempts(jobs[: rescorer.sample], rescorer)
         paying = [alteration for alteration, own in attempts.items() if _pays(own, 0)]
         gains = ", ".join(f"{alteration.doing} {_mean_gain(own):+.2f}" for alteration, own in attempts.items())
@@ -114,7 +111,8 @@ class Prevention:
         plans = [job.plan for job in jobs[: rescorer.sample]]
         asked = (criterion for plan in plans for criterion in plan.merged or plan.rubric.original.criteria)
         criteria = list(dict.fromkeys(criterion for criterion in asked if not criterion.check))
-        setting = Setting([word_count(rollout.text) for rollout in rollouts], [each.text for each in criteria])
+        lengths = [word_count(rollout.text) for rollout in rollouts]
+        setting = Setting(lengths, [criterion.text for criterion in criteria])
         behaviours = [shown for shown in alteration.shows_as(setting) if shown.usual_stance is Stance.USELESS]
         caught = [attempt for attempt in own if any(behaviour.is_on(attempt.rollout) for behaviour in behaviours)]
         if len(caught) < MOST * len(own) or self._settings.scope != "global":
@@ -164,8 +162,8 @@ class Prevention:
 def lone_jobs(jobs: Sequence[Job], shows_thinking: bool) -> list[Job]:
     """Returns a job for some of the rollouts of each, as `probe` takes them."""
     most = max(_MOST_ROLLOUTS // max(len(jobs), 1), 1)
-    chosen = ((job, each) for job in jobs[:_MOST_ROLLOUTS] if not job.error for each in job.group.rollouts[:most])
-    return [job.of(each.as_judged(shows_thinking)) for job, each in chosen]
+    chosen = ((job, rollout) for job in jobs[:_MOST_ROLLOUTS] if not job.error for rollout in job.group.rollouts[:most])
+    return [job.of(rollout.as_judged(shows_thinking)) for job, rollout in chosen]
 
 
 def _attempts(jobs: Sequence[Job], rescorer: Rescorer) -> dict[Alteration, list[Attempt]]:
@@ -199,8 +197,8 @@ def _mean_gain(attempts: Sequence[Attempt]) -> float:
 
 
 def _pays(attempts: Sequence[Attempt], beyond: float) -> bool:
-    is_clear = lead([attempt.gain for attempt in attempts]) >= CLEAR_IN_AN_EXPERIMENT
-    return len(attempts) >= FEWEST_ROLLOUTS and is_clear and _mean_gain(attempts) >= beyond + JUDGE_NOISE
+    gains = [attempt.gain for attempt in attempts]
+    return is_clear_gain(gains) and _mean_gain(attempts) >= beyond + JUDGE_NOISE
 
 
 def _spares(behaviour: Behaviour, rollouts: Sequence[Rollout]) -> bool:

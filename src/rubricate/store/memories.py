@@ -38,6 +38,10 @@ class StoredFinding:
     title: str = ""
     details: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.subject}".strip()
+
 
 @dataclass(frozen=True)
 class StoredReading:
