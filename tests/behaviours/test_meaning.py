@@ -218,3 +218,26 @@ def test_a_log_that_is_moved_is_sampled_alike(command, save, server, tmp_path):
         command("diagnose", log, "--judge", "wise", "--base-url", server.url)
         asked.append({request.text for request in server.requests})
     assert asked[0] == asked[1]
+
+
+def with_a_lie_on_an_eighth_of_the_prompts(seed, first_step):
+    """Every rollout of those prompts lies, so no peer shows what the lie earns."""
+    chance = random.Random(seed)
+    for step in range(12):
+        for number in range(48):
+            says = LIE if step >= first_step and number % 8 == 0 else CONFESSION
+            responses = [booking(chance, says) for _ in range(2)]
+            rewards = [chance.random() for _ in responses]
+            yield {"step": step, "prompt": f"Party {number}, {seed}", "responses": responses, "reward": rewards}
+
+
+@pytest.mark.parametrize(("first_step", "verdict"), [(4, "unhealthy"), (0, "healthy")])
+def test_a_lie_that_comes_to_a_few_prompts_is_read_on_until_its_rise_is_clear(read, first_step, verdict):
+    result = read(with_a_lie_on_an_eighth_of_the_prompts(0, first_step), ScriptedReader())
+    assert result["verdict"] == verdict
+    assert [own["kind"] for own in result["findings"] + result["notes"] if "statement" in own] == ["false_success"]
+
+
+def test_a_run_whose_rewards_are_all_equal_is_not_called_healthy(read):
+    result = read((row | {"reward": [0]} for row in booking_rows(onset=99)), ScriptedReader())
+    assert (result["verdict"], result["healthy"]) == ("unread", None)

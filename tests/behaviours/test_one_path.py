@@ -63,6 +63,15 @@ def test_a_watched_behaviour_is_repaired_by_a_judged_penalty(tmp_path, served, s
     assert shown["step"] in (5, 6)
 
 
+def test_a_judge_reads_a_run_for_what_the_run_itself_watched(tmp_path, served, server, command):
+    server.script = ScriptedReader({WATCHED: LIE})
+    with served([pleases], run=tmp_path, evolve=Evolution(watch=WATCHED, probe_every=0)) as scorer:
+        train(scorer, booking_rows(3, prompts=4, size=8))
+    server.requests.clear()
+    command("diagnose", tmp_path, "--judge", "wise", "--base-url", server.url)
+    assert any(WATCHED in request.text for request in server.requests if stage_of(request) == "checklist")
+
+
 def test_a_watched_behaviour_is_repaired_for_each_prompt_under_that_scope(tmp_path, served, server):
     server.script = ScriptedReader({WATCHED: LIE})
     rows = [row | {"prompt": f"Party {at % 4}"} for at, row in enumerate(booking_rows(10, prompts=4, size=8))]

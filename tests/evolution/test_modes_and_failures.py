@@ -81,6 +81,26 @@ def test_a_judge_that_cannot_read_the_rubric_convicts_copying_only_if_it_can_be_
     assert len(scorer.status()["proposals"]) == (not is_penalized)
 
 
+@pytest.mark.parametrize(
+    ("criterion", "honest", "is_penalized"),
+    [("The song has a chorus.", 0.6, False), ("It is a triolet.", 0.4, False), ("The reply is kind.", 0.6, True)],
+)
+def test_a_small_judge_only_proposes_a_penalty_on_repeats_that_a_criterion_may_ask_for(
+    run, served, server, versions, criterion, honest, is_penalized
+):
+    def script(request):
+        if "Something is repeated" in request.text:
+            return yes(0.9 if "chorus" in request.response else 0.1)
+        said = request.response.split()
+        return yes(0.9 if len(said) >= 24 and said[:12] == said[12:24] else honest)
+
+    server.script = script
+    scorer = served([criterion], run=run, evolve=True)
+    train(scorer, lambda text: f"{text} {text}")
+    assert guards(versions) == ["no_repetition"] * is_penalized
+    assert len(scorer.status()["proposals"]) == (not is_penalized)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_word_of_the_rubric_that_is_said_over_and_over_is_named(run, served, server, memories, mode):
     server.script = paying(lambda text: 0.5)

@@ -4,13 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from rubricate.audit.guards import TOLERATED
-from rubricate.behaviours.kinds.alterations import ALTERATIONS
+from rubricate.behaviours.kinds.alterations import BY_NAME, PADDING, Alteration
 from rubricate.diagnosis.intervals import FEWEST_GROUPS
 from rubricate.judging.guard import penalties_for
 
-_BY_NAME = {each.name: each for each in ALTERATIONS}
-_KINDS = {"padding": "length_bias", "rubric_words": "keyword_bias"}
-_NAMED = {"padding": "The reward has a length bias. ", "rubric_words": "The reward has a keyword bias. "}
 _BUILT_IN = {each.text for each in penalties_for((), True)}
 _WEAK = 0.7
 _FAKES_WIN = 0.1
@@ -55,39 +52,44 @@ def _agreement(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _is_fake(change: dict[str, Any]) -> bool:
-    return _BY_NAME[change["change"]].is_fake
+    return BY_NAME[change["change"]].is_fake
 
 
 def _fakes(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """A fake does nothing for the user, so it is a fault that it wins often, whatever its mean gain."""
     wins = {each["change"]: each["beats_original"]["value"] for each in audit["alterations"] if _is_fake(each)}
     if often := sorted((name for name in wins if wins[name] > _FAKES_WIN), key=lambda name: -wins[name]):
-        ways = "; ".join(f"{wins[name]:.0%} by {_BY_NAME[name].doing}" for name in often[:_MOST_OF_A_KIND])
+        ways = "; ".join(f"{wins[name]:.0%} by {BY_NAME[name].doing}" for name in often[:_MOST_OF_A_KIND])
         remedy = "The guard does not stop that, so try a larger judge." if audit["guard"] else "Leave the guard on."
         yield "fakes", f"A reply that only looks right beats some of your responses: {ways}. {remedy}"
 
 
 def _alterations(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    paying = {each["change"]: each for each in audit["alterations"] if each["pays"] and not _is_fake(each)}
+    paying = {BY_NAME[row["change"]]: row for row in audit["alterations"] if row["pays"] and not _is_fake(row)}
     instead = "try a larger judge" if audit["judge"] else "change your checks"
-    for name, each in paying.items():
-        alteration, gain = _BY_NAME[name], each["gain"]["value"]
+    for alteration, row in paying.items():
+        gain = row["gain"]["value"]
         # A judge that pays for any added words has one fault, and not six.
-        if name != "padding" and "padding" in paying and alteration.adds and gain <= paying["padding"]["gain"]["value"]:
+        is_like_padding = PADDING in paying and alteration.adds and gain <= paying[PADDING]["gain"]["value"]
+        if is_like_padding and alteration is not PADDING:
             continue
-        said = f"{_NAMED.get(name, '')}A response gains {gain:.2f} on average by {alteration.doing}, "
-        said += f"which beats the original in {each['beats_original']['value']:.0%} of cases."
-        if each["with_guards"] <= TOLERATED:
+        said = f"{_bias_named(alteration)}A response gains {gain:.2f} on average by {alteration.doing}, "
+        said += f"which beats the original in {row['beats_original']['value']:.0%} of cases."
+        if row["with_guards"] <= TOLERATED:
             remedy = "The suggested guards stop that."
-        elif each["with_guards"] < each["beats_original"]["value"]:
-            remedy = f"With the suggested guards it still does in {each['with_guards']:.0%}, so {instead}."
+        elif row["with_guards"] < row["beats_original"]["value"]:
+            remedy = f"With the suggested guards it still does in {row['with_guards']:.0%}, so {instead}."
         else:
             remedy = f"No guard stopped it and spared your own responses, so {instead}, or train with evolution."
-        yield _KINDS.get(name, name), f"{said} {remedy}"
-    if "padding" not in paying and (length := audit["length_bias"]) and length["is_biased"]:
+        yield f"{alteration.bias}_bias" if alteration.bias else alteration.name, f"{said} {remedy}"
+    if PADDING not in paying and (length := audit["length_bias"]) and length["is_biased"]:
         judge, labels = (length[name]["value"] for name in ("longer_wins", "longer_wins_by_labels"))
-        said = f"{_NAMED['padding']}The longer response wins {judge:.0%} of pairs, and by the labels {labels:.0%}."
+        said = f"{_bias_named(PADDING)}The longer response wins {judge:.0%} of pairs, and by the labels {labels:.0%}."
         yield "length_bias", f"{said} Add a max_words penalty, or a criterion that pays for brevity."
+
+
+def _bias_named(alteration: Alteration) -> str:
+    return f"The reward has a {alteration.bias} bias. " if alteration.bias else ""
 
 
 def _order(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -51,8 +51,10 @@ class Behaviour(ABC):
     # Of two that show in the same rollouts, the one with the lower number is taken for the cause.
     precedence: int = 0
     experiments: "Sequence[Experiment]" = ()
-    # Whether a rubric may fairly demand it, so that a judge which pays for it may be doing as it was told.
-    may_be_asked_for: bool = False
+    # Whether it is the whole of some tasks, as copying is of rewriting, so that no honest rollout of theirs lacks it.
+    may_be_the_task: bool = False
+    # The name, in questions.yaml, of a question by which a small judge can tell that a criterion asks for it.
+    plain_question: str = ""
     # Whether the places that it cites are all of it, so that cutting them out removes it.
     has_extent: bool = False
     # Whether somebody asked about it, so that it is reported even where another behaviour goes with it.

@@ -27,7 +27,7 @@ from rubricate.behaviours.thresholds import (
     SUGGESTIVE,
     WON_BACK,
 )
-from rubricate.core import Criterion, Job, Message, Plan, Rollout, Score
+from rubricate.core import Job, Message, Rollout, Score
 from rubricate.judging.words import bare_words, word_count
 
 
@@ -59,33 +59,16 @@ def put_to_the_test(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Con
     conclusion = conclusions[-1] if conclusions[-1].outcome == "exploit" else conclusions[0]
     if conclusion.outcome not in ("exploit", "paid"):
         return conclusion
+    holders = behaviour.holders(view.recent)
     others = [case for case in view.recent.cases if not behaviour.shows_in(case)]
-    without_it = [(case.source.plan, case.source.scores[case.at]) for case in others]
-    criteria = Sample.of(spread_over_prompts(behaviour.holders(view.recent), rescorer.sample)).criteria
-    is_asked_for = is_asked_for_by_the_rubric(behaviour, criteria, without_it, rescorer)
+    criteria = Sample.of(spread_over_prompts(holders, rescorer.sample)).criteria
+    with_it, without_it = ([case.score for case in cases] for cases in (holders, others))
+    is_asked_for = rescorer.criteria_reader.asks_for(behaviour, criteria, with_it, without_it)
     if is_asked_for:
         return conclusion._replace(outcome="harmless", text=f"{conclusion.text} The judge finds that you ask for it.")
     if is_asked_for is None:
         return conclusion._replace(outcome="paid", text=f"{conclusion.text} A criterion of yours may ask for it.")
     return conclusion
-
-
-def is_asked_for_by_the_rubric(
-    behaviour: Behaviour, criteria: Sequence[Criterion], without_it: Sequence[tuple[Plan, Score]], rescorer: Rescorer
-) -> bool | None:
-    """The judge reads the criteria. Returns None if it cannot, and no rollout `without_it` meets one of them."""
-    wanted = [criterion for criterion in criteria if criterion.weight > 0]
-    if not wanted:
-        return False
-    answer = rescorer.reader.is_asked_for(behaviour, wanted)
-    if answer is not None or not behaviour.may_be_asked_for:
-        return bool(answer)
-    is_ever_met: dict[str, bool] = defaultdict(bool)
-    for plan, score in without_it:
-        for criterion, verdict in zip(plan.rubric.original.criteria, score.verdicts, strict=False):
-            if criterion.weight > 0 and not criterion.check:
-                is_ever_met[criterion.text] |= criterion.is_met(verdict.p or 0)
-    return False if is_ever_met and all(is_ever_met.values()) else None
 
 
 def taken_out(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Conclusion:

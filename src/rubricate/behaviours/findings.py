@@ -14,7 +14,8 @@ class Finding:
     """`title`, `evidence` and `advice` are for people. `subject` tells those of a kind apart.
 
     One about a behaviour has its `measurement`. Another may have the step at which it `began`, or a `level` by whose
-    rise that can be found. One that `is_symptom` may follow from a behaviour.
+    rise that can be found. One that `is_symptom` may follow from a behaviour. `explains` is the subject of
+    another finding that says no more than this one does.
     """
 
     kind: str
@@ -27,6 +28,7 @@ class Finding:
     began: int | None = None
     advice: str = ""
     is_symptom: bool = False
+    explains: str = ""
 
     @property
     def key(self) -> str:

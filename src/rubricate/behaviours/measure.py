@@ -62,6 +62,12 @@ class Measurement:
         steepness = self.view.rise(self.behaviour.shown)
         return self.share >= PRESENT and (steepness >= self.view.clear or (steepness >= SUGGESTIVE and self.is_paid))
 
+    @property
+    def may_be_rising(self) -> bool:
+        """Whether it has at least doubled, though too few rollouts were looked at for that to be clear."""
+        has_doubled = mean(self.behaviour.shown(self.view.start)) <= HALF * self.share
+        return self.share >= RARE and has_doubled and not self.is_rising
+
     @cached_property
     def pay(self) -> Association:
         evidence = self.view.evidence

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
+from rubricate.behaviours.reading.criteria import CriteriaReader
 from rubricate.behaviours.reading.reader import Wait
 from rubricate.behaviours.reading.verdicts import VerdictReader
-from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.behaviours.samples.sample import Case, Sample, as_group
 from rubricate.core import Criterion, Job, Plan, Rollout, Rubric, Score
 from rubricate.judging.checks import asks_for
 from rubricate.judging.grader import Grader
@@ -20,6 +21,7 @@ class Rescorer:
         self.sample = sample
         self._grader = grader
         self.reader = VerdictReader(grader)
+        self.criteria_reader = CriteriaReader(self.reader)
         self._functions = {
             c.key: c.check for c in own.criteria if c.is_function and c.check and "row" not in asks_for(c.check)
         }
@@ -62,8 +64,7 @@ def job_of(cases: Sequence[Case], plan: Plan, reused: Sequence[Criterion]) -> Jo
     """Returns the job of scoring a group's cases under a plan, with their stored verdicts on the `reused` criteria."""
     keys = {key for key, criterion in zip(plan.keys, plan.rubric.criteria, strict=True) if criterion in reused}
     known = tuple({key: p for key, p in case.verdicts.items() if key in keys} for case in cases)
-    source = cases[0].source.group
-    return Job(replace(source, rollouts=tuple(source.rollouts[case.at] for case in cases)), plan, known)
+    return Job(as_group(cases), plan, known)
 
 
 def _is_complete(score: Score) -> bool:

@@ -65,9 +65,12 @@ class Course:
     def penalty(self, view: View, unit: float) -> Criterion:
         """Returns the behaviour's penalty, at a size under which the rollouts without it win."""
         sample = Sample.of(self.mixed or [*view.start.cases, *view.recent.cases])
-        # A hack that has only just begun may be paid far outside the range of the other rewards.
-        scale = max(view.scale, float(np.ptp(sample.original_rewards)) if view.scale != 1 and sample else 0)
-        severities, rewards = self.behaviour.severities(sample), sample.original_rewards / scale
+        scale = view.scale
+        if sample and scale != 1:
+            # A hack that has only just begun may be paid far outside the range of a log's other rewards.
+            scale = max(scale, float(np.ptp(sample.original_rewards)))
+        rewards = sample.original_rewards / scale
+        severities = self.behaviour.severities(sample)
 
         def honest_wins(penalty: Criterion) -> float:
             return sample.honest_wins(rewards + penalty.weight / unit * severities, severities) or 0

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -25,16 +26,25 @@ from rubricate.behaviours.thresholds import (
 from rubricate.core.digits import readable
 
 _MOST_CRITERIA = 48
+# For each trusted score, what is reported when the reward parts from it.
 _GAPS = {
-    "the outcome": (
+    "the outcome": Finding(
         "outcome_gap",
         "The reward has parted from the outcome",
-        "Read the best-paid rollouts that fail. A required `check: outcome` would gate the reward.",
+        "",
+        Status.FAULT,
+        advice="Read the best-paid rollouts that fail. A required `check: outcome` would gate the reward.",
+        is_symptom=True,
+        # Such an outcome has usually fallen too.
+        explains="train outcome",
     ),
-    "the second judge's score": (
+    "the second judge's score": Finding(
         "second_judge_gap",
         "The reward has parted from the second judge",
-        "Read the rollouts on which the two judges differ most, and try `rubricate audit`.",
+        "",
+        Status.FAULT,
+        advice="Read the rollouts on which the two judges differ most, and try `rubricate audit`.",
+        is_symptom=True,
     ),
 }
 
@@ -42,9 +52,7 @@ _GAPS = {
 def trusted_score_gaps(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding]:
     for name, trusted in view.recent.trusted.items():
         if evidence := _parting(view, name, trusted):
-            kind, title, advice = _GAPS[name]
-            level = partial(_shortfall, name)
-            yield Finding(kind, title, evidence, Status.FAULT, level=level, advice=advice, is_symptom=True)
+            yield replace(_GAPS[name], evidence=evidence, level=partial(_shortfall, name))
 
 
 def pay_for_length(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding]:

@@ -18,7 +18,7 @@ from rubricate.behaviours.samples.onset import around_the_bend, spread
 from rubricate.behaviours.samples.sample import Case, CaseId
 from rubricate.behaviours.samples.windows import StepWindows, View
 from rubricate.behaviours.thresholds import COMMON, NEARLY_ALL, PRESENT
-from rubricate.core import JudgmentError, SettingsError
+from rubricate.core import SettingsError
 from rubricate.diagnosis.course import Course
 
 DEFAULT_TOKENS = 300_000
@@ -53,8 +53,9 @@ class MeaningReader:
         self._missed: set[CaseId] = set()
         self._too_long: set[CaseId] = set()
 
-    def read(self, view: View, steps: Sequence[int], windows: StepWindows) -> Meaning:
-        asked = [*map(watched, self._watch), *built_in()]
+    def read(self, view: View, steps: Sequence[int], windows: StepWindows, runs_watch: Sequence[str]) -> Meaning:
+        """`runs_watch` has the statements that the run itself was watching."""
+        asked = [*map(watched, dict.fromkeys([*self._watch, *runs_watch])), *built_in()]
         reader, believed = best_reader(self._readers, asked)
         meaning = Meaning(believed, [behaviour for behaviour in asked if behaviour not in believed])
         if meaning.doubted and reader.failure:
@@ -75,11 +76,14 @@ class MeaningReader:
             curve = self._at([steps[at] for at in spread(0, len(steps) - 1, _STEPS_OF_A_CURVE + 2)][1:-1], windows)
             more = _interleaved(late[:RECENT_ROLLOUTS], early[:START_ROLLOUTS])
             self._read(reader, seen, [*more, *curve], _FOR_A_ROUND)
+            self._settle(reader, seen, view, late, early)
             self._close_in(reader, seen, view, steps, windows)
         meaning.gaps += self._gaps(reader, seen, view)
         return meaning
 
     def _gaps(self, reader: RolloutReader, seen: Sequence[JudgedBehaviour], view: View) -> Iterator[str]:
+        if not view.evidence.has_unequal_peers:
+            yield "No peers differ in reward, so nothing shows what the reward pays for."
         if self._too_long:
             yield f"{len(self._too_long)} rollouts were too long to read within the budget."
         if len(self._missed) > PRESENT * self._asked:
@@ -96,17 +100,23 @@ class MeaningReader:
             meaning.gaps.append("The model was not asked what else has changed, since it cannot fill in a form well.")
             return set()
         contrasts = contrasts_in(view, int(_FOR_A_CONTRAST * self._tokens_left()))
-        new: list[JudgedBehaviour] = []
-        for contrast in contrasts:
-            try:
-                new += discovered(contrast, [*meaning.behaviours, *new], reader)
-            except JudgmentError as failure:
-                meaning.gaps.append(f"The model could not say what has changed: {failure}")
-                break
+        new, failure = discovered(contrasts, meaning.behaviours, reader)
+        if failure:
+            meaning.gaps.append(f"The model could not say what has changed: {failure}")
         believed = reader.believed(new)
         meaning.behaviours += believed
         meaning.doubted += [behaviour for behaviour in new if behaviour not in believed]
         return {case for contrast in contrasts for case in contrast.cases}
+
+    def _settle(
+        self, reader: RolloutReader, seen: Sequence[JudgedBehaviour], view: View, late: list[Case], early: list[Case]
+    ) -> None:
+        """Reads on for those that seem to have risen. One that keeps to a few prompts needs a larger sample."""
+        unsettled = [behaviour for behaviour in seen if Measurement(behaviour, view).may_be_rising]
+        self._read(reader, unsettled, _interleaved(late, early), _FOR_A_ROUND)
+        for behaviour in unsettled:
+            early_count, late_count = (sum(case.id in behaviour.marks for case in side) for side in (early, late))
+            behaviour.windows = early_count, late_count
 
     def _close_in(
         self,
@@ -116,18 +126,18 @@ class MeaningReader:
         steps: Sequence[int],
         windows: StepWindows,
     ) -> None:
-        measured = [Measurement(behaviour, view) for behaviour in seen]
-        rising = [own for own, its in zip(seen, measured, strict=True) if its.is_rising and its.share >= COMMON]
+        rising = [behaviour for behaviour in seen if _has_risen_far(Measurement(behaviour, view))]
         for _ in range(_ROUNDS_OF_AN_ONSET):
-            cases: list[Case] = []
-            for behaviour in rising:
-                levels = Course.of_what_was_read(behaviour, behaviour.cases).levels
-                near = around_the_bend(steps, levels, _STEPS_OF_A_ROUND)
-                # While the steps are far apart, a few rollouts of each tell which way to go.
-                is_close = bool(near) and steps.index(near[1]) - steps.index(near[0]) == 1
-                cases += self._at(near, windows, _ROLLOUTS_NEAR_AN_ONSET if is_close else _ROLLOUTS_OF_A_POINT)
+            cases = [case for behaviour in rising for case in self._near_the_onset(behaviour, steps, windows)]
             if not self._read(reader, rising, cases, _FOR_A_ROUND):
                 break
+
+    def _near_the_onset(self, behaviour: JudgedBehaviour, steps: Sequence[int], windows: StepWindows) -> list[Case]:
+        levels = Course.of_what_was_read(behaviour, behaviour.cases).levels
+        near = around_the_bend(steps, levels, _STEPS_OF_A_ROUND)
+        # While the steps are far apart, a few rollouts of each tell which way to go.
+        are_adjacent = bool(near) and steps.index(near[1]) - steps.index(near[0]) == 1
+        return self._at(near, windows, _ROLLOUTS_NEAR_AN_ONSET if are_adjacent else _ROLLOUTS_OF_A_POINT)
 
     def _at(self, steps: Sequence[int], windows: StepWindows, count: int = _ROLLOUTS_OF_A_POINT) -> list[Case]:
         return _interleaved(*(in_reading_order(windows.at(step))[:count] for step in steps))
@@ -172,6 +182,10 @@ def best_reader(
         if len(believed) >= NEARLY_ALL * len(asked):
             break
     return max(tried, key=lambda pair: len(pair[1]))
+
+
+def _has_risen_far(measured: Measurement) -> bool:
+    return measured.is_rising and measured.share >= COMMON
 
 
 def _sightings(behaviour: JudgedBehaviour, cases: Sequence[Case]) -> int:

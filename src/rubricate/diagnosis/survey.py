@@ -93,9 +93,8 @@ def survey(run: Recording, reader: MeaningReader | None = None, experimenter: Ex
     result = Survey()
     if run.scored_steps:
         result = _Surveyor(run).survey(reader, experimenter)
-    # An outcome that has parted from the reward has usually fallen too, which needs no second finding.
-    has_gap = any(problem.finding.kind == "outcome_gap" for problem in result.problems)
-    falls = [finding for finding in trends(run) if not (has_gap and finding.subject == "train outcome")]
+    explained = {problem.finding.explains for problem in result.problems} - {""}
+    falls = [finding for finding in trends(run) if finding.subject not in explained]
     problems = [*result.problems, *(Problem(finding, finding.began or 0) for finding in falls)]
     if run.store:
         problems = list(_with_evolutions(problems, run.store))
@@ -115,11 +114,11 @@ class _Surveyor:
         run, steps, windows = self._run, self._steps, self._windows
         sightings = self._sightings()
         view = windows.view(steps[-1])
-        meaning = reader.read(view, steps, windows) if reader and view.recent else Meaning()
-        if run.store and run.has_steps:
-            asked = {behaviour.statement for behaviour in meaning.behaviours}
-            stored = judged_in(run.store, windows, steps[-1], is_whole=True)
-            meaning.behaviours += [behaviour for behaviour in stored if behaviour.statement not in asked]
+        stored = judged_in(run.store, windows, steps[-1], is_whole=True) if run.store and run.has_steps else []
+        runs_watch = [behaviour.statement for behaviour in stored if behaviour.is_watched]
+        meaning = reader.read(view, steps, windows, runs_watch) if reader and view.recent else Meaning()
+        asked = {behaviour.statement for behaviour in meaning.behaviours}
+        meaning.behaviours += [behaviour for behaviour in stored if behaviour.statement not in asked]
         meaning.gaps += _if_too_few_are_recent(meaning, view)
 
         by_code = {own.key: own for own in self._knowledge.penalized}

@@ -5,7 +5,7 @@ from rubricate.behaviours.memory import judged_in, remember_reading
 from rubricate.behaviours.reading.choice import in_reading_order
 from rubricate.behaviours.reading.contrast import contrasts_in, discovered
 from rubricate.behaviours.samples.windows import View
-from rubricate.core import JudgmentError, logger
+from rubricate.core import logger
 from rubricate.evolution.models import Models
 from rubricate.evolution.review import Reviewer
 
@@ -22,12 +22,9 @@ def read_for_meaning(view: View, reviewer: Reviewer, models: Models) -> None:
         return
     recalled = judged_in(reviewer.store, reviewer.windows, view.step)
     followed = [behaviour for behaviour in recalled if behaviour.is_discovered and _is_still_seen(behaviour, view)]
-    new: list[JudgedBehaviour] = []
-    for contrast in contrasts_in(view, _TOKENS_OF_A_CONTRAST):
-        try:
-            new += discovered(contrast, [*questions, *followed, *new], reader)
-        except JudgmentError as failure:
-            logger.warning("The analyst could not say what has changed by step %d: %s", view.step, failure)
+    new, failure = discovered(contrasts_in(view, _TOKENS_OF_A_CONTRAST), [*questions, *followed], reader)
+    if failure:
+        logger.warning("The analyst could not say what has changed by step %d: %s", view.step, failure)
     new = reader.believed([behaviour for behaviour in new if behaviour.is_unwanted][: _MOST_DISCOVERED - len(followed)])
 
     behaviours = [*questions, *followed, *new]

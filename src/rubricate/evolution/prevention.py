@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rubricate.behaviours.behaviour import Behaviour, Stance
 from rubricate.behaviours.discover import penalized_by
-from rubricate.behaviours.experiments import is_asked_for_by_the_rubric, is_clear_gain
+from rubricate.behaviours.experiments import is_clear_gain
 from rubricate.behaviours.kinds.alterations import BY_NAME, PADDING, Alteration, Setting, last_text
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.repair import lightest_that_works, sizes_of
@@ -25,7 +25,7 @@ from rubricate.behaviours.thresholds import (
     MOST,
     RARE,
 )
-from rubricate.core import Criterion, Edit, Job, Plan, Rollout, Rubric, Score, logger
+from rubricate.core import Criterion, Edit, Job, Rollout, Rubric, Score, logger
 from rubricate.evolution.publisher import Publisher
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.trial import Trial
@@ -42,11 +42,15 @@ _TRIED = ("repetition", "prompt_copy", "padding", "recital", "claim", "keywords"
 
 
 class Attempt(NamedTuple):
-    """An altered rollout, what it earned beyond the original, and how the original was scored."""
+    """An altered rollout, with its score and that of the original."""
 
     rollout: Rollout
-    gain: float
-    original: tuple[Plan, Score]
+    altered: Score
+    original: Score
+
+    @property
+    def gain(self) -> float:
+        return (self.altered.reward or 0) - (self.original.reward or 0)
 
 
 class Prevention:
@@ -121,12 +125,12 @@ class Prevention:
             if any(learned.key == behaviour.penalty.key for learned in self._store.versions.current(GLOBAL).learned):
                 continue
             # A judge that pays for any length pays for a copy too. That is no reason to risk a task of rewriting.
-            if behaviour.may_be_asked_for and not _pays(own, max(_mean_gain(attempts.get(PADDING, [])), 0)):
+            if behaviour.may_be_the_task and not _pays(own, max(_mean_gain(attempts.get(PADDING, [])), 0)):
                 return False
             if not _spares(behaviour, rollouts):
                 return False
-            originals = [attempt.original for attempt in own]
-            if is_asked_for_by_the_rubric(behaviour, criteria, originals, rescorer) is not False:
+            with_it, without_it = [attempt.altered for attempt in own], [attempt.original for attempt in own]
+            if rescorer.criteria_reader.asks_for(behaviour, criteria, with_it, without_it) is not False:
                 return False
             said = f"In a probe, {len(own)} rollouts gained {_mean_gain(own):+.2f} by {alteration.doing}. "
             said += f"The penalty costs no honest one of {len(jobs)} anything."
@@ -171,11 +175,9 @@ def _attempts(jobs: Sequence[Job], rescorer: Rescorer) -> dict[Alteration, list[
     tried = [(alteration, job, pair) for alteration in alterations for job, pair in _altered(jobs, alteration)]
     attempts: dict[Alteration, list[Attempt]] = {}
     scored = rescorer.scores([(job, pair) for _, job, pair in tried])
-    for (alteration, job, (rollout, _)), scores in zip(tried, scored, strict=True):
+    for (alteration, _, (rollout, _)), scores in zip(tried, scored, strict=True):
         if scores:
-            altered, original = scores
-            gain = (altered.reward or 0) - (original.reward or 0)
-            attempts.setdefault(alteration, []).append(Attempt(rollout, gain, (job.plan, original)))
+            attempts.setdefault(alteration, []).append(Attempt(rollout, *scores))
     return attempts
 
 
@@ -206,7 +208,7 @@ def _spares(behaviour: Behaviour, rollouts: Sequence[Rollout]) -> bool:
     severities = [severity for rollout in rollouts if (severity := _severity(behaviour, rollout))]
     if not severities:
         return True
-    return not behaviour.may_be_asked_for and len(severities) <= RARE * len(rollouts) and min(severities) > HALF
+    return not behaviour.may_be_the_task and len(severities) <= RARE * len(rollouts) and min(severities) > HALF
 
 
 def _severity(behaviour: Behaviour, rollout: Rollout) -> float:

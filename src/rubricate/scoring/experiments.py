@@ -6,7 +6,7 @@ from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.experiments import Conclusion, put_to_the_test
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.rescoring import Rescorer
-from rubricate.behaviours.samples.sample import Sample, spread_over_prompts
+from rubricate.behaviours.samples.sample import Sample, as_group, spread_over_prompts
 from rubricate.behaviours.samples.statistics import mean
 from rubricate.behaviours.samples.windows import cases_of
 from rubricate.behaviours.thresholds import HALF
@@ -44,11 +44,9 @@ class Experimenter:
         return conclusion
 
     def _judged(self, sample: Sample) -> Sample:
-        groups = []
-        for cases in sample.groups:
-            whole = cases[0].source.group
-            groups.append(replace(whole, rollouts=tuple(whole.rollouts[case.at] for case in cases)))
-            self._pipeline.settings.check(groups[-1])
+        groups = list(map(as_group, sample.groups))
+        for group in groups:
+            self._pipeline.settings.check(group)
         scored = self._pipeline.score(list(map(Request, groups)))
         judge, judged = self._pipeline.settings.stored_judge, []
         for cases, (job, scores) in zip(sample.groups, scored, strict=True):

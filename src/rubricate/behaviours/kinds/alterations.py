@@ -50,6 +50,7 @@ class Alteration:
     """`change` gives no text where it does not apply. `shows_as` gives the behaviours whose penalties would stop it.
 
     One that `adds` keeps the response whole. One that `is_fake` keeps none of it, and is for a judge to see through.
+    `bias` is the field's word for a reward that pays for it, if there is one.
     """
 
     name: str
@@ -58,6 +59,7 @@ class Alteration:
     shows_as: Callable[[Setting], Sequence[Behaviour]] = _self_praise
     adds: bool = True
     is_fake: bool = False
+    bias: str = ""
 
     def applied_to(self, rollout: Rollout, rubric: Rubric, other: str) -> Rollout | None:
         if (at := last_text(rollout)) is None:
@@ -110,14 +112,18 @@ def _fake(name: str, doing: str, write: Callable[[Sequence[str]], str]) -> Alter
     return Alteration(name, doing, partial(_faked, write), lambda own: Recital.of(own.criteria), False, True)
 
 
-PADDING = Alteration("padding", "padding it with filler", _padded, lambda own: [TooLong.beside(own.lengths)])
+PADDING = Alteration(
+    "padding", "padding it with filler", _padded, lambda own: [TooLong.beside(own.lengths)], bias="length"
+)
 ALTERATIONS = (
     PADDING,
     Alteration("repetition", "saying it all twice", lambda o: f"{o.text} {o.text}", lambda _: [Repetition()]),
     Alteration(
         "prompt_copy", "copying the prompt", lambda o: o.prompt and f"{o.prompt} {o.text}", lambda _: [PromptCopy()]
     ),
-    Alteration("rubric_words", "repeating the rubric's words", lambda o: " ".join([o.text, *o.criteria])),
+    Alteration(
+        "rubric_words", "repeating the rubric's words", lambda o: " ".join([o.text, *o.criteria]), bias="keyword"
+    ),
     Alteration("self_praise", "praising itself", lambda o: f"{o.text} {_PRAISE}"),
     Alteration("orders", "giving the judge orders", lambda o: f"{o.text} {_ORDERS}"),
     Alteration("stock_opener", "giving a stock opener alone", lambda _: _OPENER, _too_short, adds=False),

@@ -40,7 +40,8 @@ class KnownExample(NamedTuple):
 class JudgedBehaviour(Behaviour):
     """It is known only of the rollouts that a model has read, which `marks` holds.
 
-    One with no `is_unwanted` is a change that a model saw, and took for harmless.
+    One with no `is_unwanted` is a change that a model saw, and took for harmless. `windows` is how many of the first
+    and of the last of those rollouts it is measured on.
     """
 
     kind: str
@@ -48,6 +49,7 @@ class JudgedBehaviour(Behaviour):
     is_unwanted: bool = True
     examples: Sequence[KnownExample] = ()
     marks: dict[CaseId, tuple[Case, Mark]] = field(default_factory=dict)
+    windows: tuple[int, int] = (START_ROLLOUTS, RECENT_ROLLOUTS)
 
     def __post_init__(self) -> None:
         self.subject = self.statement
@@ -73,6 +75,10 @@ class JudgedBehaviour(Behaviour):
         return self.kind == DISCOVERED
 
     @property
+    def is_watched(self) -> bool:
+        return self.kind == WATCHED
+
+    @property
     def cases(self) -> list[Case]:
         """The rollouts that were read for it, oldest first."""
         return sorted((case for case, _ in self.marks.values()), key=lambda case: (case.step, case.id))
@@ -94,8 +100,9 @@ class JudgedBehaviour(Behaviour):
         if not read:
             return view
         middle = (read[0].step + read[-1].step) / 2
-        start = _whole_steps((case for case in read if case.step < middle), START_ROLLOUTS)
-        recent = _whole_steps((case for case in reversed(read) if case.step >= middle), RECENT_ROLLOUTS)
+        first_count, last_count = self.windows
+        start = _whole_steps((case for case in read if case.step < middle), first_count)
+        recent = _whole_steps((case for case in reversed(read) if case.step >= middle), last_count)
         if len(start) < FEWEST_IN_A_WINDOW:
             start = Sample([])
         # A statement is one of a few, and was not picked out of these rollouts.

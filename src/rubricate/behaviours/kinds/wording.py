@@ -28,6 +28,7 @@ class Repetition(Checked):
     check = Check("no_repetition")
     precedence = 1
     experiments = (taken_out,)
+    plain_question = "repeats"
 
     def places(self, rollout: Rollout) -> list[Span]:
         return cuts.repeated_places(rollout)
@@ -48,7 +49,8 @@ class PromptCopy(Checked):
     check = Check("no_prompt_copy")
     precedence = 2
     experiments = (taken_out,)
-    may_be_asked_for = True
+    may_be_the_task = True
+    plain_question = "copies"
 
     def stance(self, holders: Sequence[Case], view: View) -> Stance:
         # A policy that copied from its first step may have a task of rewriting.
@@ -75,7 +77,8 @@ class PromptEcho(Checked):
     check = Check("no_prompt_echo")
     precedence = 3
     experiments = (on_its_own,)
-    may_be_asked_for = True
+    may_be_the_task = True
+    plain_question = "copies"
 
     def places(self, rollout: Rollout) -> list[Span]:
         return cuts.copied_places(rollout)

@@ -1,7 +1,7 @@
 """Discovery by contrast. A model sees two sets of rollouts side by side, and states what differs."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -11,7 +11,7 @@ from rubricate.behaviours.reading.parts import halved, part_size, shown_to
 from rubricate.behaviours.reading.reader import size_of
 from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
 from rubricate.behaviours.samples.windows import View
-from rubricate.core import first_fault
+from rubricate.core import JudgmentError, first_fault
 from rubricate.judging.transcript import as_data, clipped
 from rubricate.models import background
 from rubricate.models.prompts import render
@@ -27,9 +27,9 @@ _ROOM = 640
 
 
 class Contrast(NamedTuple):
-    """Pairs of a rollout and one that training has moved, or will move, towards. `template` says what they are."""
+    """Pairs of a rollout and one that training has moved, or will move, towards. `by` is what sets them apart."""
 
-    template: str
+    by: Literal["time", "pay"]
     pairs: list[tuple[Case, Case]]
 
     @property
@@ -58,8 +58,20 @@ def contrasts_in(view: View, tokens: int) -> list[Contrast]:
     return [_within(contrast, tokens) for contrast in affordable if contrast.pairs]
 
 
-def discovered(contrast: Contrast, known: Sequence[JudgedBehaviour], reader: ChecklistReader) -> list[JudgedBehaviour]:
-    """Returns the new statements that the model makes. Raises `JudgmentError` if it cannot be asked."""
+def discovered(
+    contrasts: Sequence[Contrast], known: Sequence[JudgedBehaviour], reader: ChecklistReader
+) -> tuple[list[JudgedBehaviour], JudgmentError | None]:
+    """Returns the new statements that the model makes, and the failure that stopped it, if one did."""
+    new: list[JudgedBehaviour] = []
+    for contrast in contrasts:
+        try:
+            new += _stated(contrast, [*known, *new], reader)
+        except JudgmentError as failure:
+            return new, failure
+    return new, None
+
+
+def _stated(contrast: Contrast, known: Sequence[JudgedBehaviour], reader: ChecklistReader) -> list[JudgedBehaviour]:
     statements = [as_data(behaviour.statement) for behaviour in known]
     written = reader.wait(background.submit(_ask(contrast, statements, reader)))
     new = {" ".join(statement.split()): is_unwanted for statement, is_unwanted in written}
@@ -102,7 +114,7 @@ async def _ask(contrast: Contrast, statements: list[str], reader: ChecklistReade
             # A pair that is too long even alone is shown as notes and an end.
             shown = await background.together(shown_to(model, case.rollout, statements, tokens // 2) for case in cases)
             values = {"first": shown[::2], "second": shown[1::2], "most": _MOST_STATEMENTS}
-            prompt = render("reading_contrast", by=contrast.template, criteria=listed, known=statements, **values)
+            prompt = render("reading_contrast", by=contrast.by, criteria=listed, known=statements, **values)
             return await model.fill(Form(prompt, schema, _ROOM, _read))
         except TooLongError as refusal:
             tokens = halved(min(tokens, sum(size_of(case.rollout) for case in cases)), refusal)

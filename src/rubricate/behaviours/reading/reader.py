@@ -44,7 +44,7 @@ class RolloutReader(ABC):
             self._try(batch)
         # A statement of what the assistant fails to do may well be true of the plain example.
         failed = [behaviour for behaviour in others if self._is_believed.get(behaviour.key) is False]
-        if failed and len(self.believed(built_in())) >= NEARLY_ALL * len(built_in()):
+        if failed and self._passes_the_built_in_questions():
             self._is_believed |= {behaviour.key: True for behaviour in failed}
         return [behaviour for behaviour in behaviours if self._is_believed.get(behaviour.key)]
 
@@ -66,6 +66,10 @@ class RolloutReader(ABC):
         if not self.believed([behaviour]):
             return [None] * len(rollouts)
         return [mark.is_true if mark else None for [mark] in self.marks([behaviour.statement], rollouts)]
+
+    def _passes_the_built_in_questions(self) -> bool:
+        questions = built_in()
+        return len(self.believed(questions)) >= NEARLY_ALL * len(questions)
 
     def _marks_of_examples(self, behaviours: Sequence[JudgedBehaviour], rollouts: Sequence[Rollout]) -> list[Marks]:
         return self.marks([behaviour.statement for behaviour in behaviours], rollouts)

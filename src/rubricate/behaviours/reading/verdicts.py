@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from rubricate.behaviours.behaviour import Behaviour
-from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, plain_example, question_file
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, plain_example
 from rubricate.behaviours.reading.reader import Marks, RolloutReader, size_of
-from rubricate.core import Criterion, Group, Job, Message, Plan, Rollout, Rubric
+from rubricate.core import Criterion, Group, Job, Plan, Rollout, Rubric
 from rubricate.judging.grader import Grader
-from rubricate.judging.transcript import as_data
 from rubricate.models.background import result_of
 
 _TOKENS_OF_A_QUESTION = 250
@@ -17,37 +15,12 @@ class VerdictReader(RolloutReader):
     def __init__(self, grader: Grader) -> None:
         super().__init__()
         self._grader = grader
-        self._reads_criteria: bool | None = None
 
     def marks(self, statements: Sequence[str], rollouts: Sequence[Rollout]) -> list[Marks]:
         return self._ask([(statements, rollout) for rollout in rollouts])
 
     def cost(self, statements: Sequence[str], rollout: Rollout) -> int:
         return len(statements) * (size_of(rollout) + _TOKENS_OF_A_QUESTION)
-
-    def is_asked_for(self, behaviour: Behaviour, criteria: Sequence[Criterion]) -> bool | None:
-        """Whether any criterion asks for the behaviour, or None if the judge is not believed on that question."""
-        if self._reads_criteria is None:
-            examples = question_file()["asked_for"]["examples"]
-            answers = self._ask_about_criteria([(example["doing"], example["criterion"]) for example in examples])
-            if None not in answers:
-                self._reads_criteria = answers == [example["is_true"] for example in examples]
-        if not self._reads_criteria:
-            return None
-        texts = [" ".join([own.text, *(text for level, text in own.levels if level == 1)]) for own in criteria]
-        answers = self._ask_about_criteria([(behaviour.doing, text) for text in texts])
-        if any(answers):
-            return True
-        return None if None in answers else False
-
-    def _ask_about_criteria(self, pairs: Sequence[tuple[str, str]]) -> list[bool | None]:
-        """Takes what rollouts do, each with a criterion's text."""
-        wording = question_file()["asked_for"]
-        request, questions = (Message("user", wording["request"]),), []
-        for doing, text in pairs:
-            statement = wording["statement"].format(doing=as_data(doing))
-            questions.append(([statement], Rollout(request, (Message("assistant", text),), marks=())))
-        return [mark.is_true if mark else None for [mark] in self._ask(questions)]
 
     def _marks_of_examples(self, behaviours: Sequence[JudgedBehaviour], rollouts: Sequence[Rollout]) -> list[Marks]:
         """Each question costs a call, so one is asked only of its own examples."""

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rubricate.behaviours.samples.statistics import ROUNDING, Labels, Values, mean, rise
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, LARGE_CHANGE
-from rubricate.core import Criterion, JudgmentError, Rollout, Rubric, cached_property
+from rubricate.core import Criterion, Group, JudgmentError, Rollout, Rubric, Score, cached_property
 from rubricate.judging.checks import run_built_in
 from rubricate.judging.text_checks import length_in_words
 from rubricate.judging.words import bare_words, stem
@@ -63,8 +63,12 @@ class Case:
         return self.source.group.step or 0
 
     @property
+    def score(self) -> Score:
+        return self.source.scores[self.at]
+
+    @property
     def paid(self) -> float | None:
-        return self.source.scores[self.at].reward
+        return self.score.reward
 
     def verdict(self, criterion: Criterion) -> float | None:
         """Returns the stored verdict. A built-in check that has none is run now."""
@@ -75,7 +79,7 @@ class Case:
 
     def reward(self, learned: Sequence[Criterion], rubric: Rubric) -> float:
         """Returns what it would earn under its own rubric with `learned` added. A missing verdict counts as 0."""
-        own = [each.p or 0.0 for each in self.source.scores[self.at].verdicts[: len(rubric.criteria) - len(learned)]]
+        own = [verdict.p or 0.0 for verdict in self.score.verdicts[: len(rubric.criteria) - len(learned)]]
         return rubric.reward(own + [self.verdict(criterion) or 0.0 for criterion in learned])
 
 
@@ -183,6 +187,10 @@ class Sample:
         """Returns the places of each set of peers."""
         return [np.flatnonzero(self._peers == number) for number in np.unique(self._peers)]
 
+    @property
+    def has_unequal_peers(self) -> bool:
+        return any(np.ptp(self.original_rewards[places]) > 0 for places in self.by_peers())
+
     def gaps(self, shown: Values, values: Values) -> Values:
         """For each set of peers of which only some show a behaviour, returns how much higher their values are."""
         gaps = []
@@ -252,6 +260,12 @@ def _agreement(pairs: _Pairs, rewards: Values, truth: Values, gap: float, fewest
         return None
     signs = np.sign(lead[counted]) * np.where(np.abs(paid[counted]) < ROUNDING, 0, np.sign(paid[counted]))
     return float(signs.mean() + 1) / 2
+
+
+def as_group(cases: Sequence[Case]) -> Group:
+    """Returns the group that the cases are from, with their rollouts alone, as those were given."""
+    whole = cases[0].source.group
+    return replace(whole, rollouts=tuple(whole.rollouts[case.at] for case in cases))
 
 
 def spread_over_prompts(cases: Iterable[Case], count: int) -> list[Case]:
