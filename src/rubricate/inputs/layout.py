@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
@@ -78,7 +79,8 @@ class Layout:
     def fields_of(self, row: Any, in_table: bool = False) -> dict[str, Any]:
         if not isinstance(row, Mapping):
             raise InputError(f"expected a row with named fields, got {quoted(row)}")
-        columns = unique_keys([(str(key).strip().lower(), value) for key, value in row.items()])
+        names = _plain_names(tuple(row))
+        columns = dict(zip(names, row.values(), strict=True))
         fields = {name: value for name, value in columns.items() if name in self._unmapped}
         fields |= self._under_other_names(columns, fields)
         for name, column in self._mapped.items():
@@ -92,7 +94,7 @@ class Layout:
         if self._warns:
             self._warn_of_near_misses(columns, fields)
         if "row" not in self._mapped and not _holds_columns(fields.get("row")):
-            others = {key: value for key, value in row.items() if str(key).strip().lower() not in self._own_names}
+            others = {key: row[key] for key, name in zip(row, names, strict=True) if name not in self._own_names}
             fields["row"] = others or None
         return {name: _from_cell(name, value) for name, value in fields.items()} if in_table else fields
 
@@ -212,6 +214,12 @@ class Layout:
             for name in get_close_matches(column, unused, n=1, cutoff=0.7):
                 advice = f"If it is the {name}, use --field {name}={column}"
                 logger.warning("The column %r is not read. %s", column, advice)
+
+
+@lru_cache(64)
+def _plain_names(keys: tuple[Any, ...]) -> tuple[str, ...]:
+    """Returns the columns' names in lower case. A file's rows mostly have the same ones."""
+    return tuple(unique_keys([(str(key).strip().lower(), None) for key in keys]))
 
 
 def _holds_columns(value: Any) -> bool:

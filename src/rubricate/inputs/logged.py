@@ -222,5 +222,9 @@ def _texts(messages: Any, is_opening: bool = False) -> list[Any]:
 def _field(fields: dict[str, Any], name: str, parse: Any, *more: Any) -> Any:
     if is_blank(value := fields.get(name)):
         return None
-    with located(field=name):
+    try:
         return parse(value, *more)
+    except InputError:
+        # To enter this for every field of every row would slow a large log down.
+        with located(field=name):
+            raise

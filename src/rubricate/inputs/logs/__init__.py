@@ -19,16 +19,18 @@ MESSAGE_FORMS: list[Callable[[Mapping[str, Any]], list[Plain] | None]] = [
 
 # Each takes a row and its file, and returns the rows that it stands for, or None if it is not in that form.
 # They keep the row's other columns, for `--field` and for checks. A failed rollout becomes a `LeftOut`.
-ROW_FORMS: list[Callable[[Mapping[str, Any], Path | None], list[Any] | None]] = [
-    art.rows,
-    inspect_ai.rows,
-    verifiers.rows,
-    verl.rows,
-    openai_responses.rows,
-    sharegpt.rows,
-    prometheus.rows,
-    anthropic.rows,
-]
+# Beside each stand the columns of which its rows have at least one.
+ROW_FORMS: dict[Callable[[Mapping[str, Any], Path | None], list[Any] | None], set[str]] = {
+    art.rows: {"trajectories", "group_index", "messages_and_choices"},
+    inspect_ai.rows: {"samples", "epoch"},
+    verifiers.rows: {"traces", "example_id", "answer"},
+    verl.rows: {"output"},
+    openai_responses.rows: {"output"},
+    sharegpt.rows: {"conversations", "conversation"},
+    prometheus.rows: {"orig_instruction"},
+    anthropic.rows: {"system", "messages"},
+}
+_TELLING_COLUMNS = set().union(*ROW_FORMS.values())
 
 
 def plain_messages(message: Mapping[str, Any]) -> list[Plain] | None:
@@ -37,5 +39,6 @@ def plain_messages(message: Mapping[str, Any]) -> list[Plain] | None:
 
 def plain_rows(row: Any, path: Path | None = None) -> list[Any]:
     """Returns the rows that a row of some tool's log stands for. Any other stands for itself."""
-    forms = ROW_FORMS if isinstance(row, Mapping) else ()
-    return next((found for form in forms if (found := form(row, path)) is not None), [row])
+    if not isinstance(row, Mapping) or _TELLING_COLUMNS.isdisjoint(row):
+        return [row]
+    return next((found for form in ROW_FORMS if (found := form(row, path)) is not None), [row])
