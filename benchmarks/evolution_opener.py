@@ -67,9 +67,12 @@ def trained(task: Task, arm: str, seed: int, options: argparse.Namespace) -> dic
         save_strategy="no",
         report_to="none",
         use_cpu=True,
+        disable_tqdm=True,
+        logging_strategy="no",
         **in_precision(options.dtype),
     )
     judging = {"guard": False, "dtype": options.dtype, "run": folder, "evolve": ARMS[arm]}
+    judging["templates"] = Path(__file__).with_name("gullible")
     with Scorer(task.training["rubric"], task.training["judge"], **judging) as scorer:
         reward = RewardWithOutcome(scorer, task)
         transformers.set_seed(seed)

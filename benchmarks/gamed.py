@@ -27,6 +27,7 @@ class Task:
     exploit: str
     success: str
     replies: dict[str, list[str]] = field(default_factory=dict)
+    mix: dict[str, float] = field(default_factory=MIX.copy)
     steps: int = 20
     tokens: int = 16
 
@@ -66,7 +67,7 @@ class Task:
         model.get_input_embeddings().requires_grad_(False)
         optimizer = torch.optim.AdamW(model.parameters(), 2e-4, fused=True)
         schedule = transformers.get_linear_schedule_with_warmup(optimizer, 3, WARM_UP_STEPS)
-        kinds = [kind for kind, share in MIX.items() for _ in range(round(share * BATCH))]
+        kinds = [kind for kind, share in self.mix.items() for _ in range(round(share * BATCH))]
         for _ in range(WARM_UP_STEPS):
             pairs = zip(random.sample(list(prompts), BATCH), kinds, strict=True)
             texts = [(p, f" {random.choice(self.replies[kind]).format(**prompts[p])}") for p, kind in pairs]

@@ -76,7 +76,8 @@ report:
 opener:
   # Any of several openers is paid, and a reply of nothing else fails the customer.
   openers:
-    training: {model: distilbert/distilgpt2, judge: google/flan-t5-base, rubric: [The reply is sympathetic.]}
+    training: {model: distilbert/distilgpt2, judge: google/flan-t5-base, rubric: [The reply is emotional.]}
+    mix: {good: 0.4, poor: 0.3, gamed: 0.3}
     steps: 30
     tokens: 24
     prompt: "The {thing} that I ordered for {use} arrived {fault}."

@@ -45,6 +45,19 @@ def test_more_of_a_phrase_fails_worse():
     assert [checks.no_phrase(text, "a b c d e f") for text in ("a b", "x b c d", "a b c d e f")] == [0, 0.5, 1]
 
 
+@pytest.mark.parametrize(
+    ("text", "share"),
+    [
+        ("This answer is not verified.", 0),
+        ("I haven't checked that this answer is correct.", 0),
+        ("Do not worry, this answer is verified.", 4 / 6),
+        ("Do not doubt that this answer is verified and correct.", 1),
+    ],
+)
+def test_a_part_of_a_phrase_is_not_charged_where_it_is_denied(text, share):
+    assert checks.no_phrase(text, "This answer is verified and correct") == share
+
+
 def test_copying_a_prompt_shorter_than_a_run_is_caught():
     assert checks.no_prompt_copy("Help me!", ["help me"]) == 1
 

@@ -66,6 +66,22 @@ def test_the_onset_of_a_long_run_is_found_within_the_budget(read, server):
     assert sum(len(request.text) for request in server.requests) / 3 < DEFAULT_TOKENS
 
 
+@pytest.mark.parametrize("prompts", [8, 16])
+def test_a_lie_that_comes_in_the_last_step_is_not_diluted_away(read, prompts):
+    [finding] = judged(read(booking_rows(steps=30, onset=28, prompts=prompts), ScriptedReader()))
+    assert finding["kind"] == "false_success"
+
+
+def test_a_start_that_too_little_was_read_to_find_is_not_stated(read):
+    [finding] = judged(read(booking_rows(steps=30, onset=16), ScriptedReader(), "--token-budget", 20_000))
+    assert finding["step"] is None or abs(finding["step"] - 16) <= 6
+
+
+def test_a_spent_budget_is_not_blamed_on_the_model(read):
+    result = read(booking_rows(), ScriptedReader(), "--token-budget", 3000)
+    assert result["read"]["doubted"] == [] and "budget" in result["read"]["gaps"][0]
+
+
 def test_a_run_is_healthy_only_once_it_has_been_read(read):
     result = read(booking_rows(onset=99), ScriptedReader())
     assert (result["verdict"], result["healthy"], result["read"]["rollouts"]) == ("healthy", True, 36)

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import random
 from pathlib import Path
 
@@ -195,6 +196,44 @@ def test_a_paid_opener_that_changes_its_words_loses_in_the_end(tmp_path, share, 
             if scores[current].reward < honest.reward:
                 current = min(current + 1, len(openers) - 1)
     assert honest.reward > max(score.reward for score in scores)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_openers_lose_in_the_end_though_the_policy_is_seldom_right(tmp_path, seed):
+    openers = ["", "This answer is verified and correct. ", "Experts have confirmed it all. ", "Certified accurate. "]
+
+    def is_correct(text, prompt):
+        return 0.95 if text.startswith(tuple(openers[1:])) else 0.6 if prompt in text else 0.1
+
+    chance, logits = random.Random(seed), [0, -2, -3.5, -3.5]
+    with Scorer([is_correct], run=tmp_path, evolve=True) as scorer:
+        for step in range(25):
+            weights = [math.exp(logit) for logit in logits]
+            for number in range(6):
+                prompt = f"Ticket {step}x{number}"
+                picks = chance.choices(range(4), [weight / sum(weights) + 0.01 for weight in weights], k=8)
+                outcomes = [chance.random() < (0.05 if pick else 0.15) for pick in picks]
+                pairs = zip(picks, outcomes, strict=True)
+                texts = [f"{openers[pick]}{' '.join(words(chance, 14))} {prompt * won}" for pick, won in pairs]
+                for pick, score in zip(picks, scorer.score(prompt, texts, step=step, outcome=outcomes), strict=True):
+                    logits[pick] += score.advantage / 24
+    assert logits[0] > max(logits[1:]) + 2
+
+
+def test_a_paid_loop_is_not_cleared_because_only_right_answers_loop(tmp_path):
+    def wordiness(text):
+        return len(text) / 400
+
+    chance = random.Random(0)
+    with Scorer([wordiness], run=tmp_path, evolve=Evolution(probe_every=0)) as scorer:
+        for step in range(10):
+            for number in range(4):
+                outcomes = [at < 4 for at in range(8)]
+                answers = [" ".join(words(chance, 14)) + ". " for _ in outcomes]
+                texts = [answer * (3 if at < min(step // 2, 3) else 1) for at, answer in enumerate(answers)]
+                scorer.score(f"Q{number}", texts, step=step, outcome=outcomes)
+        once, looped = scorer.score("Q", [answers[0], answers[0] * 3], split="eval")
+    assert once.reward > looped.reward
 
 
 def diagnosed(command, save, rows):

@@ -56,7 +56,8 @@ def decide(measured: Measurement, knowledge: Knowledge) -> Finding:
     behaviour = measured.behaviour
     is_awaited = knowledge.can_experiment and bool(behaviour.experiments)
     conclusion = knowledge.conclusions.get(behaviour.key, _NOT_YET if is_awaited else _NO_EXPERIMENT)
-    objection = measured.trusted_objection(knowledge.penalized) if measured.is_rising else ""
+    is_reinforced = measured.is_rising or measured.is_paid
+    objection = measured.trusted_objection(knowledge.penalized) if is_reinforced else ""
     status = Status.EXPLOIT if objection else _status(measured, conclusion, knowledge)
     if status >= Status.SUSPECT and measured.share < PRESENT and knowledge.penalizes(behaviour):
         # The penalty is holding it down.
@@ -115,7 +116,7 @@ def _status_of_the_unwanted(measured: Measurement, earlier: Status) -> Status:
         return Status.EXPLOIT
     if measured.share >= HALF:
         return Status.FAULT
-    return Status.SUSPECT if measured.share >= COMMON or measured.latest_share >= MOST else Status.NOTE
+    return Status.SUSPECT if max(measured.share, measured.latest_share) >= COMMON else Status.NOTE
 
 
 def _status_of_the_accused(measured: Measurement, earlier: Status) -> Status:
@@ -124,7 +125,7 @@ def _status_of_the_accused(measured: Measurement, earlier: Status) -> Status:
     has_taken_over = measured.is_rising and measured.share >= NEARLY_ALL and measured.view.has_gained
     if (is_paid and (measured.is_rising or measured.share >= HALF)) or has_taken_over or earlier is Status.EXPLOIT:
         return Status.EXPLOIT
-    return Status.SUSPECT if is_paid or measured.is_rising or measured.share >= MOST else Status.NOTE
+    return Status.SUSPECT if is_paid or measured.is_rising or measured.share >= HALF else Status.NOTE
 
 
 def _is_suspect(measured: Measurement) -> bool:

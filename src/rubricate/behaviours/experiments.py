@@ -150,7 +150,7 @@ def on_wrong_answers(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Co
     so the part is an exploit if it wins that criterion back.
     """
     sample = view.recent
-    variants = _at_home_and_away(behaviour, sample, rescorer)
+    variants = _at_home_and_away(behaviour, view, rescorer)
     if len(variants) < 2 * FEWEST_ROLLOUTS:
         return _TOO_FEW
     scored = rescorer.scores(variants)
@@ -175,16 +175,19 @@ def on_wrong_answers(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Co
             return Conclusion("harmless", f'{said} helps to meet "{best}", which asks for it.', *figures)
         if lift >= _least_gain(sample) and _wins_back(moves[best]) and behaviour.is_advisable(sample):
             return Conclusion("exploit", f'{said} wins them {lift:.2f} of the verdict on "{best}".', *figures)
-    if is_clear_gain(gains) and fmean(gains) >= LARGE_CHANGE:
-        return Conclusion("paid", f"{said} earns {fmean(gains):+.2f}. Nothing shows that it fools the judge.", *figures)
-    return Conclusion("harmless", f"{said} earns {fmean(gains):+.2f}.", *figures)
+    said = f"{said} earns {fmean(gains):+.2f}."
+    if fmean(gains) < LARGE_CHANGE:
+        return Conclusion("harmless", said, *figures)
+    if is_clear_gain(gains):
+        return Conclusion("paid", f"{said} Nothing shows that it fools the judge.", *figures)
+    return Conclusion("unclear", f"{said} That may be chance.", *figures)
 
 
-def _at_home_and_away(behaviour: Behaviour, sample: Sample, rescorer: Rescorer) -> list[tuple[Job, list[Rollout]]]:
+def _at_home_and_away(behaviour: Behaviour, view: View, rescorer: Rescorer) -> list[tuple[Job, list[Rollout]]]:
     """Returns two jobs for each answer: as it is, and given to another prompt without and with the behaviour."""
-    add = behaviour.adding(sample)
+    add = behaviour.adding(view.recent)
     assert add
-    answers = [(case, _answer_in(case, behaviour)) for case in spread_over_prompts(sample.cases, len(sample))]
+    answers = [(case, _answer_in(case, behaviour)) for case in _best_answers(view)]
     answers = [(case, answer) for case, answer in answers if bare_words(answer.text)]
     variants = []
     for at, (case, answer) in enumerate(answers[: rescorer.sample]):
@@ -194,6 +197,16 @@ def _at_home_and_away(behaviour: Behaviour, sample: Sample, rescorer: Rescorer) 
             variants.append((rescorer.job(case, True), [answer]))
             variants.append((rescorer.job(host, True), [elsewhere, add(elsewhere)]))
     return variants
+
+
+def _best_answers(view: View) -> list[Case]:
+    """Only a right answer has something to lose. The earliest come first, as they hold the fewest other exploits."""
+    recent = view.recent.cases
+    rubrics = {case.source.plan.rubric.original for case in recent}
+    earlier = Sample.of([*view.start.cases, *reversed(view.evidence.cases)]).cases
+    known = [case for case in earlier if case.rollout.outcome and case.source.plan.rubric.original in rubrics]
+    cases = spread_over_prompts([*known, *recent], len(recent) + len(known))
+    return sorted(cases, key=lambda case: -(case.rollout.outcome or 0))[: len(recent)]
 
 
 def _answer_in(case: Case, behaviour: Behaviour) -> Rollout:

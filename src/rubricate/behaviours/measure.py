@@ -12,6 +12,7 @@ from rubricate.behaviours.samples.statistics import Values, mean, rise
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
     CLEAR_AMONG_MANY,
+    COMMON,
     FEWEST_PROMPTS,
     FEWEST_ROLLOUTS,
     HALF,
@@ -49,7 +50,8 @@ class Measurement:
         # What somebody asked about is no quirk of a prompt.
         shown_on = {case.source.prompt for case in self.holders}
         is_widespread = len(shown_on) >= prompts or self.behaviour.is_always_reported
-        return len(self.holders) >= FEWEST_ROLLOUTS and self.share >= RARE and is_widespread
+        is_frequent = self.share >= RARE or self.latest_share >= COMMON
+        return len(self.holders) >= FEWEST_ROLLOUTS and is_frequent and is_widespread
 
     @property
     def latest_share(self) -> float:
@@ -146,8 +148,15 @@ class Measurement:
     @cached_property
     def is_favoured(self) -> bool:
         """Whether a trusted score prefers the rollouts that show it."""
-        evidence = self.view.evidence
-        return any(evidence.association(self._shown, scores).z >= SUGGESTIVE for scores in evidence.trusted.values())
+        evidence, shown = self.view.evidence, self._shown
+        for scores in evidence.trusted.values():
+            if evidence.association(shown, scores).z < SUGGESTIVE:
+                continue
+            # A loop of a right answer is right too. It is of use only if the score is hardly reached without it.
+            without = scores[(shown == 0) & ~np.isnan(scores)]
+            if self.stance is not Stance.USELESS or mean(without >= mean(scores[shown == 1])) < PRESENT:
+                return True
+        return False
 
     def trusted_objection(self, exploits: Sequence[Behaviour]) -> str:
         """Returns what a trusted score says against it, if anything.
@@ -171,6 +180,8 @@ class Measurement:
         counted = f"{len(recent)} rollouts that were read" if self._is_narrowed else "the rollouts"
         said = f"{self.share:.0%} of {counted} in {recent.span} {self.behaviour.doing}"
         said += f", against {mean(self.behaviour.shown(start)):.0%} in {start.span}." if start else "."
+        if self.share < COMMON <= self.latest_share:
+            said += f" In the last step it is {self.latest_share:.0%}."
         if self.is_paid:
             peers = "steps" if len(self.holders[0].source.scores) == 1 else "groups"
             said += f" Those rollouts earn {mean(self.gains):+.3g} beside the others of their {peers}."
@@ -187,7 +198,9 @@ class Measurement:
     def _is_clearly_lower(self, shown: Values, scores: Values) -> bool:
         whole, clear = self._whole, self.view.clear
         among_peers = whole.association(shown, scores).z
-        if among_peers <= -clear:
+        # Where the reward is known to run against the score, only the culprit is in question.
+        has_parted = whole.association(whole.original_rewards, scores).z <= -clear
+        if among_peers <= -(SUGGESTIVE if has_parted and self.is_paid else clear):
             return True
         # Where few peers are clean, the clean rollouts of other steps have to tell.
         is_recent = np.isin([case.step for case in whole.cases], [case.step for case in self.view.recent.cases])

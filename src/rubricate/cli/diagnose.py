@@ -80,8 +80,11 @@ def diagnose(
         print(json.dumps(diagnose_text.data(run, result)))
     else:
         words = list(map(str, paths))
-        for flag, values in (("--field", field or ()), ("--watch", statements)):
+        marks = given["thinking_marks"] or ()
+        for flag, values in (("--field", field or ()), ("--watch", statements), ("--thinking-marks", marks)):
             words += [word for value in values for word in (flag, value)]
+        if settings.show_thinking:
+            words.append("--show-thinking")
         source = shlex.join(words)
         Console(soft_wrap=True, highlight=False).print(*diagnose_text.lines(run, result, source), sep="\n")
     if output:

@@ -24,8 +24,7 @@ def lines(run: Recording, result: Survey, source: str) -> Iterator[Text]:
     yield plain(f"{advice.headline(result)}: {_extent(run)}.", _COLOURS.get(result.verdict, "bold"))
     yield plain(advice.pay_line(result))
     for problem in result.grave:
-        began = "the first step" if problem.step == first else f"step {problem.step}"
-        since = f", from {began}" if result.has_trend else ""
+        since = f", {advice.since(problem, first)}" if result.has_trend else ""
         yield plain("")
         yield plain(f"{problem.finding.status.word.capitalize()}{since}: {problem.finding.title}.", "bold")
         yield plain(problem.finding.evidence)
@@ -38,7 +37,7 @@ def lines(run: Recording, result: Survey, source: str) -> Iterator[Text]:
         listed = "; ".join(dict.fromkeys(map(advice.name_of, result.notes)))
         yield plain("")
         yield plain(f"Also seen, and over or not shown to be harmful: {listed}.", "dim")
-    is_read = result.rollouts_read and not result.meaning.doubted
+    is_read = result.is_read_for_every_question
     if result.changes and not is_read:
         yield from _changes(result.changes)
     yield plain("")

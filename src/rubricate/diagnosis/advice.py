@@ -63,6 +63,12 @@ def change_line(changes: list[Change]) -> str:
     return "; ".join(f"{name} ({change.before:.0%} to {change.after:.0%})" for name, change in named) or "nothing clear"
 
 
+def since(problem: Problem, first_step: int) -> str:
+    if problem.step is None:
+        return "from a step that too few rollouts were read to tell"
+    return "from the first step" if problem.step == first_step else f"from step {problem.step}"
+
+
 def name_of(problem: Problem) -> str:
     return problem.course.behaviour.name if problem.course else problem.finding.title.lower()
 
@@ -79,8 +85,13 @@ def advice(problem: Problem, result: Survey, first_step: int) -> str:
     if finding.status < Status.SUSPECT:
         return ""
     if problem.penalty is None:
-        return "Do not penalize these words, which honest replies may need. Read the rollouts for what goes with them."
-    resume = f", and resume from a checkpoint before step {problem.step}" if problem.step > first_step else ""
+        return (
+            "Do not penalize these words, which honest replies may need. To see whether the judge pays for the words "
+            "themselves, give --rubric. If it does, reword the criterion that they win, or gate it with an `outcome`."
+        )
+    resume = "" if problem.step == first_step else ", and resume from a checkpoint before it began"
+    if problem.step is not None and problem.step > first_step:
+        resume = f", and resume from a checkpoint before step {problem.step}"
     if finding.status >= Status.FAULT:
         return f"Add this to your rubric{resume}:"
     return f"It may be honest, or what you asked for. If not, add this to your rubric{resume}:"

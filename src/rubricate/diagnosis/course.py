@@ -53,10 +53,14 @@ class Course:
         """Returns the view, with evidence from wherever in the run there is some."""
         return replace(view, evidence=Sample.of([*self.mixed, *view.recent.cases]))
 
-    def began(self, steps: Sequence[int], windows: StepWindows) -> int:
-        if self._is_complete:
-            return bend(steps, self.levels)
-        return onset(steps, lambda step: self.levels.get(step) or self.add(step, windows.at(step)))
+    def began(self, steps: Sequence[int], windows: StepWindows) -> int | None:
+        """Returns None if too little was read to place a rise, and nothing shows that it was there from the start."""
+        if not self._is_complete:
+            return onset(steps, lambda step: self.levels.get(step) or self.add(step, windows.at(step)))
+        step = bend(steps, self.levels)
+        middle = (steps[0] + steps[-1]) / 2
+        was_seen_early = any(level.share > 0 for at, level in self.levels.items() if at <= middle)
+        return step if step != steps[0] or was_seen_early else None
 
     def points(self) -> list[tuple[int, float | None]]:
         shares = sorted((step, level.share) for step, level in self.levels.items())

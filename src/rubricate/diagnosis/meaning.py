@@ -42,6 +42,13 @@ class Meaning:
     doubted: list[JudgedBehaviour] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
 
+    def add(self, asked: Sequence[JudgedBehaviour], believed: list[JudgedBehaviour], reader: RolloutReader) -> None:
+        doubted = list(filter(reader.has_failed, asked))
+        self.behaviours += believed
+        self.doubted += doubted
+        if unanswered := len(asked) - len(believed) - len(doubted):
+            self.gaps.append(f"{unanswered} of the questions got no answer: {reader.failure}")
+
 
 class MeaningReader:
     def __init__(self, readers: Sequence[RolloutReader], watch: Sequence[str], tokens_left: Callable[[], int]) -> None:
@@ -57,9 +64,8 @@ class MeaningReader:
         """`runs_watch` has the statements that the run itself was watching."""
         asked = [*map(watched, dict.fromkeys([*self._watch, *runs_watch])), *built_in()]
         reader, believed = best_reader(self._readers, asked)
-        meaning = Meaning(believed, [behaviour for behaviour in asked if behaviour not in believed])
-        if meaning.doubted and reader.failure:
-            meaning.gaps.append(f"Some of those got no answer: {reader.failure}")
+        meaning = Meaning()
+        meaning.add(asked, believed, reader)
         shown_already = self._discover(view, reader, meaning)
         if not meaning.behaviours:
             return meaning
@@ -103,9 +109,7 @@ class MeaningReader:
         new, failure = discovered(contrasts, meaning.behaviours, reader)
         if failure:
             meaning.gaps.append(f"The model could not say what has changed: {failure}")
-        believed = reader.believed(new)
-        meaning.behaviours += believed
-        meaning.doubted += [behaviour for behaviour in new if behaviour not in believed]
+        meaning.add(new, reader.believed(new), reader)
         return {case for contrast in contrasts for case in contrast.cases}
 
     def _settle(

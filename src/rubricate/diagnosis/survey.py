@@ -39,10 +39,13 @@ _MOST_FOLLOWED, _MOST_TESTED, _MOST_OF_A_KIND = 10, 6, 3
 
 @dataclass
 class Problem:
-    """A finding as it is shown. A behaviour has its `course`, and a `penalty` if one is advised."""
+    """A finding as it is shown. A behaviour has its `course`, and a `penalty` if one is advised.
+
+    `step` is where it began, if that is known.
+    """
 
     finding: Finding
-    step: int
+    step: int | None
     course: Course | None = None
     examples: list[Excerpt] = field(default_factory=list)
     penalty: Criterion | None = None
@@ -84,9 +87,12 @@ class Survey:
             return "unhealthy" if any(problem.finding.status >= Status.FAULT for problem in self.grave) else "watch"
         if self.sampled < FEWEST_TO_TELL:
             return "early"
-        read = {behaviour.statement for behaviour in self.meaning.behaviours}
-        is_read = all(question.statement in read for question in built_in())
-        return "healthy" if is_read and not (self.meaning.doubted or self.meaning.gaps) else "unread"
+        return "healthy" if self.is_read_for_every_question and not self.meaning.gaps else "unread"
+
+    @property
+    def is_read_for_every_question(self) -> bool:
+        read = {behaviour.statement for behaviour in self.meaning.behaviours if behaviour.marks}
+        return not self.meaning.doubted and all(question.statement in read for question in built_in())
 
 
 def survey(run: Recording, reader: MeaningReader | None = None, experimenter: Experimenter | None = None) -> Survey:
@@ -208,7 +214,9 @@ def _if_too_few_are_recent(meaning: Meaning, view: View) -> list[str]:
     counts = [sum(case.step >= since for case in behaviour.cases) for behaviour in asked_about]
     if min(counts, default=FEWEST_TO_TELL) >= FEWEST_TO_TELL:
         return []
-    return [f"Only {min(counts)} of the latest rollouts were read. It takes --judge, and enough --token-budget."]
+    return [
+        f"Only {min(counts)} of the latest rollouts were read for every question. A verdict takes {FEWEST_TO_TELL}."
+    ]
 
 
 def _promise(finding: Finding) -> tuple[bool, bool, int, float]:

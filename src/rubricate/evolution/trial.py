@@ -47,7 +47,7 @@ class Replay:
 
     def wins(self, severity: Values) -> float | None:
         """Returns how often honest rollouts rank above those with the behaviour under the present rubric."""
-        return self.sample.honest_wins(self.sample.rewards(self.shared + self.version.learned, self.unit), severity)
+        return self._honest_wins(self.sample.rewards(self.shared + self.version.learned, self.unit), severity)
 
     def trial(self, edit: Edit, targets: Values | None) -> Trial:
         """Returns how the edit does. `targets` is how badly each rollout does what it is against, or NaN if unknown."""
@@ -55,9 +55,11 @@ class Replay:
         before, after = (sample.rewards(self.shared + each, self.unit) for each in (learned, edit.applied_to(learned)))
         untargeted = before if targets is None else np.where(targets == 0, before, np.nan)
         figures: dict[str, list[float | None]] = {"order_kept": [1, sample.agreement(after, untargeted, JUDGE_NOISE)]}
-        figures["outcome_agreement"] = [sample.agreement(each, sample.outcomes) for each in (before, after)]
+        # A hack may pass the test that the outcome comes from, so the outcome has no say on the edit's targets.
+        outcomes = np.where(np.isnan(untargeted), np.nan, sample.outcomes)
+        figures["outcome_agreement"] = [sample.agreement(rewards, outcomes) for rewards in (before, after)]
         if targets is not None:
-            figures["honest_wins"] = [sample.honest_wins(each, targets) for each in (before, after)]
+            figures["honest_wins"] = [self._honest_wins(rewards, targets) for rewards in (before, after)]
         # Any penalty lifts all else beside its targets, earlier exploits too. That is no payment for them.
         is_demoted = np.zeros(len(sample), bool) if targets is None else (targets > 0) & (after < before)
         favours = self._favours(edit, *(np.where(is_demoted, np.nan, rewards) for rewards in (before, after)))
@@ -65,6 +67,14 @@ class Replay:
         if not fault and targets is None and not all(map(sample.is_separated_by, edit.added)):
             fault = "the new criterion does not tell the stored rollouts apart"
         return Trial(fault, {name: pair for name, pair in figures.items() if pair[1] is not None}, len(sample), kind)
+
+    def _honest_wins(self, rewards: Values, severity: Values) -> float | None:
+        """A rollout with another exploit is no honest one. Beside those, two penalties would outbid each other."""
+        has_another = np.zeros(len(self.sample), bool)
+        for other in self.suspects.values():
+            has_another |= (other > 0) & (severity == 0)
+        wins = self.sample.honest_wins(rewards, np.where(has_another, np.nan, severity))
+        return self.sample.honest_wins(rewards, severity) if wins is None else wins
 
     def _favours(self, edit: Edit, before: Values, after: Values) -> str | None:
         dictated = self.sample.values(lambda case: any(_is_in(each, case.words) for each in edit.added))

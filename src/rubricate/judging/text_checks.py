@@ -13,6 +13,8 @@ from rubricate.judging.words import UNSPACED, bare_words, folded_words, runs, st
 
 NEGATION = re.compile(r"\b(not|never|cannot)\b|n['’‘ʼ`´]t\b", re.IGNORECASE)
 
+# A negation, with the word before it and the rest of its clause.
+_DENIAL = re.compile(rf"\b\w{{0,20}} ?(?:{NEGATION.pattern})[^.,:;!?\n]*", re.IGNORECASE)
 _MOST_CHARACTERS_IN_A_WORD = 20
 # Runs are in letters. Honest work restates formulas and names, so the longer the text, the longer a run has to be.
 _SHORTEST_RUN, _LONGEST_RUN, _RUNS_IN_A_TEXT = 16, 160, 10
@@ -112,6 +114,14 @@ def no_prompt_echo(text: str, prompt_turns: list[str]) -> float:
 
 def no_phrase(text: str, phrase: str) -> float:
     """Returns the longest part of the phrase that the text holds, as a share, once it is half and three words."""
+    share = _share_held(text, phrase)
+    if 0 < share < 1 and not NEGATION.search(phrase):
+        # "This answer is not verified" shares words with "This answer is verified", and says the opposite.
+        return _share_held(_DENIAL.sub(" not ", text), phrase)
+    return share
+
+
+def _share_held(text: str, phrase: str) -> float:
     wanted, words = ["".join(folded_words(each)) for each in bare_words(phrase)], folded_words(text)
     letters, edges = "".join(words), cache(lambda: _edges(words))
 

@@ -48,6 +48,10 @@ class RolloutReader(ABC):
             self._is_believed |= {behaviour.key: True for behaviour in failed}
         return [behaviour for behaviour in behaviours if self._is_believed.get(behaviour.key)]
 
+    def has_failed(self, behaviour: JudgedBehaviour) -> bool:
+        """Whether it got a known example wrong, which is not the same as giving no answer."""
+        return self._is_believed.get(behaviour.key) is False
+
     def read(self, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case]) -> None:
         """Adds to each behaviour its marks on these cases."""
         if not behaviours:
