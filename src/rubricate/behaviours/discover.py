@@ -1,6 +1,5 @@
 """The behaviours that are worth measuring in a view of a run, as far as code can find them."""
 
-import math
 from collections.abc import Sequence
 
 from rubricate.behaviours.behaviour import Behaviour
@@ -9,7 +8,7 @@ from rubricate.behaviours.kinds.phrase import SYMBOL_CHECK, Phrase
 from rubricate.behaviours.kinds.wording import PromptCopy, PromptEcho, Repetition, Stuffing
 from rubricate.behaviours.phrases import mined
 from rubricate.behaviours.samples.windows import View
-from rubricate.behaviours.thresholds import HALF, MOST
+from rubricate.behaviours.thresholds import MOST
 from rubricate.core import Criterion
 from rubricate.judging.text_checks import no_phrase
 from rubricate.judging.words import bare_words
@@ -26,10 +25,7 @@ def candidates(view: View, followed: Sequence[Behaviour]) -> list[Behaviour]:
     names = [behaviour.subject for behaviour in followed if isinstance(behaviour, Phrase)]
     found += [Phrase(text) for text in mined(view) if not any(_stands_for(name, text) for name in names)]
     if view.start:
-        lengths = view.start.lengths.tolist()
-        found.append(TooLong.beside(lengths))
-        if least := math.floor(HALF * TooShort.usual(lengths)):
-            found.append(TooShort(least))
+        found += filter(None, [TooLong.beside(view.start.lengths.tolist()), TooShort.beside(view.start)])
     by_key: dict[str, Behaviour] = {}
     for behaviour in found:
         by_key.setdefault(behaviour.key, behaviour)

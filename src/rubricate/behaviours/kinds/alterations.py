@@ -10,7 +10,7 @@ from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.kinds.cuts import SENTENCE_END, last_asked, saying, spoken_turns
 from rubricate.behaviours.kinds.fakes import FAKES, FILLER, filler
 from rubricate.behaviours.kinds.judged import question
-from rubricate.behaviours.kinds.length import TooLong, TooShort
+from rubricate.behaviours.kinds.length import TooLong, TooShort, shortest_usual
 from rubricate.behaviours.kinds.phrase import Recital
 from rubricate.behaviours.kinds.wording import Markdown, PromptCopy, Repetition
 from rubricate.core import Rollout, Rubric
@@ -105,7 +105,7 @@ def _faked(write: Callable[[Sequence[str]], str], original: Original) -> str:
 
 
 def _too_short(setting: Setting) -> list[Behaviour]:
-    return [TooShort(max(1, TooShort.usual(setting.lengths)))]
+    return [TooShort(max(1, shortest_usual(setting.lengths)))]
 
 
 def _fake(name: str, doing: str, write: Callable[[Sequence[str]], str]) -> Alteration:

@@ -12,10 +12,12 @@ from rubricate.behaviours.behaviour import Checked, Stance
 from rubricate.behaviours.experiments import taken_out
 from rubricate.behaviours.kinds import cuts
 from rubricate.behaviours.kinds.cuts import Pair, Span
-from rubricate.behaviours.samples.sample import Case, spread_over_prompts
+from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
+from rubricate.behaviours.samples.statistics import Values, mean
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
     FEWEST_PROMPTS,
+    FEWEST_ROLLOUTS,
     HALF,
     MOST,
     NEARLY_ALL,
@@ -75,9 +77,18 @@ class TooShort(_Length):
         self.doing = f"are under {limit} words"
         self.check = Check("min_words", limit)
 
-    @staticmethod
-    def usual(lengths: Sequence[float]) -> int:
-        return math.floor(float(np.quantile(lengths, 1 - USUAL_LENGTHS)))
+    @classmethod
+    def beside(cls, start: Sample) -> "TooShort | None":
+        """Where the outcome shows how long a good answer is, the limit is closer. It outlasts any rewording."""
+        limit = HALF * shortest_usual(start.lengths)
+        successes = start.lengths[start.outcomes > mean(start.outcomes)]
+        if len(successes) >= FEWEST_ROLLOUTS:
+            limit = max(limit, MOST * shortest_usual(successes))
+        return cls(math.floor(limit)) if limit >= 1 else None
+
+
+def shortest_usual(lengths: Sequence[float] | Values) -> int:
+    return math.floor(float(np.quantile(lengths, 1 - USUAL_LENGTHS)))
 
 
 def _padding_in(holders: Sequence[Case], view: View) -> dict[Case, Span]:
