@@ -72,7 +72,8 @@ class Audit:
             sum(len(each.rollouts) for each in groups), pipeline.usage, "Scoring", "rollouts"
         ) as advance:
             for group, (job, scores) in pipeline.stream(groups, Request):
-                judged.append(Judged(job, scores, settings.rubric.plus(group.rubric), settings.show_thinking))
+                wording = settings.rubric.for_task(group.task).plus(group.rubric)
+                judged.append(Judged(job, scores, wording, settings.show_thinking))
                 self.on_scores(scores)
                 advance(len(scores))
         return judged

@@ -74,7 +74,7 @@ class GuardSearch:
         """A guard that the user already has is made heavier."""
         left = dict(self.chosen)
         for each in rubric.criteria:
-            same = left.pop(each.key, None)
+            same = None if each.task else left.pop(each.key, None)
             yield replace(each, weight=each.weight + same.weight) if same else each
         yield from left.values()
 

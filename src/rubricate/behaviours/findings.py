@@ -1,12 +1,13 @@
 """What every command reports."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.status import Status
+from rubricate.store.memories import key_in
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Finding:
 
     One about a behaviour has its `measurement`. Another may have the step at which it `began`, or a `level` by whose
     rise that can be found. One that `is_symptom` may follow from a behaviour. `explains` is the subject of
-    another finding that says no more than this one does.
+    another finding that says no more than this one does. One with a `task` is about that task alone.
     """
 
     kind: str
@@ -29,10 +30,24 @@ class Finding:
     advice: str = ""
     is_symptom: bool = False
     explains: str = ""
+    task: str | None = None
 
     @property
     def key(self) -> str:
+        return key_in(self.task, self.plain_key)
+
+    @property
+    def plain_key(self) -> str:
         return f"{self.kind} {self.subject}".strip()
+
+    @property
+    def details(self) -> dict[str, str]:
+        """What programs are told of it, besides its kind."""
+        details = self.behaviour.details if self.behaviour else {}
+        return details if self.task is None else details | {"task": self.task}
+
+    def about(self, task: str | None) -> "Finding":
+        return self if task is None else replace(self, task=task, evidence=f'In the task "{task}": {self.evidence}')
 
     @property
     def calls_for_a_penalty(self) -> bool:

@@ -15,17 +15,21 @@ from rubricate.behaviours.samples.windows import EVIDENCE_STEPS, StepWindows
 from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import QUIET_STEPS
 from rubricate.core import Criterion
-from rubricate.store.memories import Experiment, Memory, StepStatistics, StoredFinding, StoredReading, Update
+from rubricate.store.memories import Experiment, Memory, StepStatistics, StoredFinding, StoredReading, Update, of_task
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import GLOBAL
+from rubricate.store.versions import task_scope
 
 _RECALLED = 256
 _FIRST_READINGS, _LAST_READINGS = 2, 4
 
 
-def knowledge_in(store: RunStore, windows: StepWindows, step: int) -> Knowledge:
-    """Returns what was known at a step. What was decided under an earlier rubric of the user's no longer counts."""
-    penalized = _penalized_by(store.versions.at(GLOBAL).learned)
+def knowledge_in(store: RunStore, windows: StepWindows, step: int, judged: Sequence[Behaviour]) -> Knowledge:
+    """Returns what was known at a step, of the whole run or of the windows' task. `judged` is what models have read.
+
+    What was decided under an earlier rubric of the user's no longer counts.
+    """
+    scope = task_scope(windows.task)
+    penalized = _penalized_by(store.versions.learned_around(scope, windows.task) + store.versions.at(scope).learned)
     updates = [memory.record for memory in store.memories.latest(Update, _RECALLED)]
     ever_added = (added for update in updates if update.status == "adopted" for added in update.edits[-1].added)
     conclusions = {
@@ -36,9 +40,10 @@ def knowledge_in(store: RunStore, windows: StepWindows, step: int) -> Knowledge:
     }
     reviews = store.memories.latest(StepStatistics, QUIET_STEPS, since=store.versions.last_edit(), until=step)
     statuses = {key: Status[name] for review in reviews for key, name in review.record.findings.items()}
+    conclusions, statuses = of_task(windows.task, conclusions), of_task(windows.task, statuses)
     telling = [key for key, conclusion in conclusions.items() if conclusion.outcome in ("exploit", "paid")]
     mined = filter(None, map(named, dict.fromkeys([*statuses, *telling])))
-    followed = [*penalized, *judged_in(store, windows, step), *mined]
+    followed = [*penalized, *judged, *mined]
     return Knowledge(followed, penalized, _penalized_by(ever_added), conclusions, statuses, bool(conclusions))
 
 
@@ -84,8 +89,7 @@ def judged_in(store: RunStore, windows: StepWindows, step: int, is_whole: bool =
 
 
 def as_stored(finding: Finding) -> StoredFinding:
-    details = finding.behaviour.details if finding.behaviour else {}
-    return StoredFinding(finding.kind, finding.subject, finding.status.name, finding.title, details)
+    return StoredFinding(finding.kind, finding.subject, finding.status.name, finding.title, finding.details)
 
 
 def _penalized_by(criteria: Iterable[Criterion]) -> list[Behaviour]:

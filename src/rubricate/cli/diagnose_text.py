@@ -26,7 +26,7 @@ def lines(run: Recording, result: Survey, source: str) -> Iterator[Text]:
     for problem in result.grave:
         since = f", {advice.since(problem, first)}" if result.has_trend else ""
         yield plain("")
-        yield plain(f"{problem.finding.status.word.capitalize()}{since}: {problem.finding.title}.", "bold")
+        yield plain(f"{problem.finding.status.word.capitalize()}{since}: {advice.title(problem)}.", "bold")
         yield plain(problem.finding.evidence)
         yield from map(_example, problem.examples if problem is result.grave[0] else problem.examples[:1])
         if said := advice.advice(problem, result, first):
@@ -55,6 +55,7 @@ def data(run: Recording, result: Survey) -> dict[str, Any]:
         "notes": [_problem_data(problem, run.has_steps) for problem in result.notes],
         "rollouts": run.rollouts,
         "unscored": run.unscored,
+        "tasks": result.tasks,
         "read": {
             "rollouts": result.rollouts_read,
             "statements": [behaviour.statement for behaviour in meaning.behaviours],
@@ -101,7 +102,8 @@ def _problem_data(problem: Problem, has_steps: bool) -> dict[str, Any]:
         "evidence": finding.evidence,
         "status": finding.status.word,
         "is_fault": finding.status >= Status.FAULT,
-        **problem.details,
+        **problem.stored_details,
+        **finding.details,
     }
     if problem.penalty:
         described["yaml"] = advice.as_yaml(problem.penalty)

@@ -38,6 +38,7 @@ def _family(panel: str | None, **rows: tuple[Any, str, str]) -> dict[str, Any]:
 
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 PromptId = Annotated[str | None, Option(metavar="ID", help="One prompt's own rubric, in place of the global one.")]
+TaskName = Annotated[str | None, Option(metavar="NAME", help="One task's rubric, in place of the global one.")]
 Output = Annotated[Path | None, output("FILE", "Write JSON lines here.")]
 TrainingOutput = Annotated[Path | None, output("DIR", "Where to save. A run already there is resumed.")]
 TrainingRun = Annotated[Path | None, Option(metavar="DIR", help="Record the rollouts and the rubric's versions here.")]

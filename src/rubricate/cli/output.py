@@ -63,6 +63,8 @@ def result_line(group: Group, index: int, score: Score, is_named: bool = False) 
         line["id"] = group.rollouts[index].id
     if group.step is not None:
         line["step"] = group.step
+    if group.task is not None:
+        line["task"] = group.task
     if group.name is None or (group.name.isdecimal() and not is_named):
         line["prompt_digest"] = prompt_digest(group)
     return line

@@ -17,7 +17,7 @@ from rubricate.cli.terminal import indented, plain, say
 from rubricate.core import SettingsError, quoted
 from rubricate.evolution import history as record
 from rubricate.store.run_store import RunStore, files_of
-from rubricate.store.versions import GLOBAL
+from rubricate.store.versions import GLOBAL, is_of_a_prompt
 
 _PROMPTS_SHOWN = 20
 
@@ -26,27 +26,28 @@ def history(
     folder: options.RunFolder,
     as_json: Annotated[bool, Option("--json", help="Print the versions as a JSON list.")] = False,
     prompt: options.PromptId = None,
+    task: options.TaskName = None,
 ) -> None:
     """Show how a run's rubric changed, on what evidence, and to what effect."""
     with closing(RunStore(folder, reads_only=True)) as store:
-        group = record.prompt_named(store, prompt)
-        versions = record.history(store, group)
+        scope = record.scope_named(store, prompt, task)
+        versions = record.history(store, scope)
         if as_json:
             print(json.dumps(versions, indent=1))
             return
         # A version comes before what was seen in its first step.
         events = [(each["step"] - 0.5, list(_version(each, each is versions[0]))) for each in versions]
-        events += [(step, [plain(text, "yellow")]) for step, text in record.findings(store, group)]
-        events += [(step, [plain(text, "dim")]) for step, text in record.unadopted(store, group)]
+        events += [(step, [plain(text, "yellow")]) for step, text in record.findings(store, scope)]
+        events += [(step, [plain(text, "dim")]) for step, text in record.unadopted(store, scope)]
         console = Console()
         for _, (heading, *details) in sorted(events, key=lambda event: event[0]):
             console.print(heading, *map(indented, details), "", sep="\n")
-        scopes = [] if group else store.versions.prompts()
+        scopes = sorted(store.versions.scopes(), key=is_of_a_prompt) if scope == GLOBAL else []
         if scopes:
-            lines = [record.scope_line(store, scope) for scope in scopes[:_PROMPTS_SHOWN]]
+            lines = [record.scope_line(store, own) for own in scopes[:_PROMPTS_SHOWN]]
             if len(scopes) > _PROMPTS_SHOWN:
                 lines.append(f"and {len(scopes) - _PROMPTS_SHOWN} more")
-            console.print("Prompts with a rubric of their own, for --prompt:")
+            console.print("With learned criteria of their own, for --task or --prompt:")
             console.print(*(indented(plain(line)) for line in lines))
 
 
@@ -54,11 +55,12 @@ def rollback(
     folder: options.RunFolder,
     version: Annotated[int, Argument(metavar="VERSION", help="The version to return to.")],
     prompt: options.PromptId = None,
+    task: options.TaskName = None,
 ) -> None:
     """Return to the learned criteria of an earlier version, as a new version. A running job takes it up."""
     with closing(RunStore(folder)) as store:
-        group = record.prompt_named(store, prompt)
-        new = store.versions.roll_back(group.prompt if group else GLOBAL, version)
+        scope = record.scope_named(store, prompt, task)
+        new = store.versions.roll_back(scope, version)
     say(f"Version {new.number} has the learned criteria of version {version}, and applies from step {new.step}.")
 
 

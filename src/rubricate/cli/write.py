@@ -53,7 +53,7 @@ def write(
     ):
         for (row, group), [written] in stream:
             line = {name: value for name, value in row.items() if name not in WRITER_REMARKS}
-            remarks, error = written.remarks(settings.rubric)
+            remarks, error = written.remarks(settings.rubric.for_task(group.task))
             if written.rubric != group.rubric:
                 line["rubric"] = rubric_data(written.rubric)
             if error:

@@ -155,6 +155,7 @@ class Group:
     """Rollouts whose rewards are compared with each other, as a row or a call gave them.
 
     `rubric` is added to the scorer's own. `rubric_error` is why `rubricate write` could give the row none.
+    `task` is the environment or the data set that its prompt is from.
     """
 
     rollouts: tuple[Rollout, ...]
@@ -163,6 +164,7 @@ class Group:
     step: int | None = None
     split: str = "train"
     rubric_error: str | None = None
+    task: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

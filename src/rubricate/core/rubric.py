@@ -40,6 +40,7 @@ class Criterion:
 
     `examples` are responses, each with whether it meets the criterion. `judge` names one of a scorer's `judges`.
     One that `is_guard` says how surely a reply is a fake. It is in no sum, and takes a fake to the lowest reward.
+    One with a `task` is only for the rows of that task.
     """
 
     text: str
@@ -51,6 +52,7 @@ class Criterion:
     examples: tuple[tuple[str, bool], ...] = ()
     judge: str | None = None
     is_guard: bool = False
+    task: str | None = None
 
     @classmethod
     def penalty(cls, name: str, check: Check, size: float, required: bool = False) -> "Criterion":
@@ -109,7 +111,25 @@ class Rubric:
     learned: int = 0
 
     def __post_init__(self) -> None:
-        check_criteria_count(len(self.criteria) - self.learned - sum(each.is_guard for each in self.criteria))
+        shared = [criterion for criterion in self.criteria if not (criterion.is_guard or criterion.task)]
+        check_criteria_count(len(shared) - self.learned)
+
+    @cached_property
+    def tasks(self) -> list[str]:
+        """Those that have criteria of their own."""
+        return list(dict.fromkeys(criterion.task for criterion in self.criteria if criterion.task))
+
+    def for_task(self, task: str | None) -> "Rubric":
+        """Returns the criteria that apply to a row of this task. Only such a rubric gives a reward."""
+        return self._by_task[task if task in self._by_task else None] if self.tasks else self
+
+    @cached_property
+    def _by_task(self) -> "dict[str | None, Rubric]":
+        rubrics = {}
+        for task in (None, *self.tasks):
+            applying = (criterion for criterion in self.criteria if criterion.task in (None, task))
+            rubrics[task] = replace(self, criteria=tuple(replace(criterion, task=None) for criterion in applying))
+        return rubrics
 
     @cached_property
     def positive_total(self) -> float:
@@ -125,8 +145,9 @@ class Rubric:
 
     @cached_property
     def unit(self) -> float:
-        """The weight that is worth a reward of 1."""
-        return self.positive_total or self.negative_total or 1
+        """The weight that is worth a reward of 1, in a row with no criteria but the shared ones."""
+        shared = self.for_task(None)
+        return shared.positive_total or shared.negative_total or 1
 
     @cached_property
     def needs_judge(self) -> bool:
@@ -251,11 +272,16 @@ def check_scorable(own: Rubric, row: Rubric, mode: Mode) -> None:
 
 
 def plan_for(
-    own: Rubric, row: Rubric, mode: Mode, learned: Sequence[Criterion] = (), guards: Sequence[Criterion] = ()
+    own: Rubric,
+    row: Rubric,
+    mode: Mode,
+    learned: Sequence[Criterion] = (),
+    guards: Sequence[Criterion] = (),
+    task: str | None = None,
 ) -> Plan:
     """Returns the plan for the scorer's own rubric, with a row's, the guards and the learned criteria added to it."""
-    check_scorable(own, row, mode)
-    rubric, merged = own.plus(row), None
+    check_scorable(own.for_task(task), row, mode)
+    rubric, merged = own.for_task(task).plus(row), None
     wanted = [each for each in rubric.criteria if each.weight > 0 and not (each.check or each.judge)]
     mergeable = tuple(each for each in wanted if not (each.per_turn or each.examples))
     # If each of those wanted needs its own question, one about overall quality would pay for what nobody asked.

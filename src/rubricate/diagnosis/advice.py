@@ -37,6 +37,8 @@ def examined(result: Survey) -> list[str]:
     """Returns sentences on what was looked at, and on what was not."""
     trend = "" if result.has_trend else ", with too few steps for a trend"
     sentences = [f"Code examined the rewards, and a sample's wording and length{trend}."]
+    if result.tasks:
+        sentences.append(f"{len(result.tasks)} tasks were also examined one by one.")
     meaning = result.meaning
     if result.rollouts_read:
         count = len(meaning.behaviours)
@@ -61,6 +63,11 @@ def how_to_read(source: str) -> str:
 def change_line(changes: list[Change]) -> str:
     named = ((f"the call {change.text}" if change.is_call else f'"{change.text}"', change) for change in changes)
     return "; ".join(f"{name} ({change.before:.0%} to {change.after:.0%})" for name, change in named) or "nothing clear"
+
+
+def title(problem: Problem) -> str:
+    finding = problem.finding
+    return finding.title if finding.task is None else f"{finding.title} (task {finding.task})"
 
 
 def since(problem: Problem, first_step: int) -> str:

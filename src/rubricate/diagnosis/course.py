@@ -18,16 +18,17 @@ from rubricate.core import Criterion
 class Course:
     """Once a behaviour has taken over, all peers have it. Only the `mixed` ones from before show its pay."""
 
-    def __init__(self, behaviour: Behaviour) -> None:
+    def __init__(self, behaviour: Behaviour, task: str | None) -> None:
         self.behaviour = behaviour
+        self.name = behaviour.name if task is None else f"{behaviour.name} (task {task})"
         self.levels: dict[int, Level] = {}
         # Sets of peers, each after the variance of the behaviour in it.
         self._mixed: list[tuple[float, list[Case]]] = []
         self._is_complete = False
 
     @classmethod
-    def of_what_was_read(cls, behaviour: Behaviour, cases: Sequence[Case]) -> "Course":
-        course = cls(behaviour)
+    def of_what_was_read(cls, behaviour: Behaviour, cases: Sequence[Case], task: str | None) -> "Course":
+        course = cls(behaviour, task)
         for step in sorted({case.step for case in cases}):
             course.add(step, Sample.of(case for case in cases if case.step == step))
         course._is_complete = True
@@ -87,7 +88,7 @@ class Course:
 
 def follow(behaviours: Sequence[Behaviour], steps: Sequence[int], windows: StepWindows) -> list[Course]:
     """Reads steps from all over the run, each once for all the behaviours."""
-    courses = [Course(behaviour) for behaviour in behaviours]
+    courses = [Course(behaviour, windows.task) for behaviour in behaviours]
     for at in spread(0, len(steps) - 1) if courses else ():
         sample = windows.at(steps[at])
         for course in courses:

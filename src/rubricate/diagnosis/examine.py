@@ -23,7 +23,7 @@ def health_of(view: View, behaviours: Sequence[Finding]) -> list[Finding]:
     findings: list[Finding] = []
     for detector in DETECTORS if view.recent else ():
         with logged_if_failed(f"The detector {detector.__name__} failed at step {view.step}."):
-            findings += list(detector(view, behaviours))
+            findings += [finding.about(view.task) for finding in detector(view, behaviours)]
     return findings
 
 

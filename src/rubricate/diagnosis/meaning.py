@@ -7,6 +7,7 @@ first over the whole run, and then ever closer to the step at which they began.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import NamedTuple
 
 from rubricate.behaviours.kinds.judged import RECENT_ROLLOUTS, START_ROLLOUTS, JudgedBehaviour, built_in, watched
 from rubricate.behaviours.measure import Measurement
@@ -17,7 +18,7 @@ from rubricate.behaviours.reading.reader import RolloutReader
 from rubricate.behaviours.samples.onset import around_the_bend, spread
 from rubricate.behaviours.samples.sample import Case, CaseId
 from rubricate.behaviours.samples.windows import StepWindows, View
-from rubricate.behaviours.thresholds import COMMON, NEARLY_ALL, PRESENT
+from rubricate.behaviours.thresholds import COMMON, FEWEST_ROLLOUTS, FEWEST_TO_TELL, NEARLY_ALL, PRESENT
 from rubricate.core import SettingsError
 from rubricate.diagnosis.course import Course
 
@@ -29,6 +30,16 @@ _FOR_A_CONTRAST, _FOR_THE_SCREENING, _FOR_A_ROUND = 1 / 12, 3 / 4, 1 / 2
 _FOR_ONE_ROLLOUT = 1 / 3
 _STEPS_OF_A_CURVE, _ROLLOUTS_OF_A_POINT = 6, 6
 _ROUNDS_OF_AN_ONSET, _STEPS_OF_A_ROUND, _ROLLOUTS_NEAR_AN_ONSET = 6, 4, 12
+# Of each task, so many late rollouts are read for every question, and then so many for what was seen in those.
+_FIRST_OF_A_TASK, _MORE_OF_A_TASK = 6, 18
+
+
+class Look(NamedTuple):
+    """A run or one of its tasks: how it stands at the end, its steps, and the way to their rollouts."""
+
+    view: View
+    steps: Sequence[int]
+    windows: StepWindows
 
 
 @dataclass
@@ -60,8 +71,9 @@ class MeaningReader:
         self._missed: set[CaseId] = set()
         self._too_long: set[CaseId] = set()
 
-    def read(self, view: View, steps: Sequence[int], windows: StepWindows, runs_watch: Sequence[str]) -> Meaning:
+    def read(self, whole: Look, tasks: Sequence[Look], runs_watch: Sequence[str]) -> Meaning:
         """`runs_watch` has the statements that the run itself was watching."""
+        view = whole.view
         asked = [*map(watched, dict.fromkeys([*self._watch, *runs_watch])), *built_in()]
         reader, believed = best_reader(self._readers, asked)
         meaning = Meaning()
@@ -74,18 +86,43 @@ class MeaningReader:
         late = sorted(in_reading_order(view.recent), key=shown_already.__contains__)
         early = sorted(in_reading_order(view.start, newest_first=False), key=shown_already.__contains__)
         screened = _interleaved(late[: RECENT_ROLLOUTS // 2], early[: START_ROLLOUTS // 2])
-        self._read(reader, meaning.behaviours, screened, _FOR_THE_SCREENING)
+        self._read(reader, meaning.behaviours, screened, _FOR_THE_SCREENING / (2 if tasks else 1))
+        # One task among many may have no rollout in that sample.
+        late_by_task = [in_reading_order(task.view.recent) for task in tasks]
+        first_of_each = _interleaved(*(own[:_FIRST_OF_A_TASK] for own in late_by_task))
+        self._read(reader, meaning.behaviours, first_of_each, _FOR_THE_SCREENING)
 
-        # One sighting in so small a sample may be a slip of the policy's or of the model's.
-        seen = [own for own in meaning.behaviours if own.is_unwanted and _sightings(own, late) > 1]
+        unwanted = [behaviour for behaviour in meaning.behaviours if behaviour.is_unwanted]
+        seen = self._follow_up(reader, unwanted, whole, late, early)
+        glimpsed = [[own for own in unwanted if _sightings(own, cases)] for cases in late_by_task]
+        by_task = zip(tasks, glimpsed, late_by_task, strict=True)
+        for task, behaviours, cases in sorted(by_task, key=lambda of_task: -_share_seen(*of_task[1:])):
+            self._read(reader, behaviours, cases[:_MORE_OF_A_TASK], _FOR_A_ROUND)
+            self._follow_up(reader, behaviours, task, cases, in_reading_order(task.view.start, newest_first=False))
+        meaning.gaps += self._gaps(reader, seen, view)
+        for task, behaviours in zip(tasks, glimpsed, strict=True):
+            meaning.gaps += _seen_too_seldom(behaviours, task.view)
+        return meaning
+
+    def _follow_up(
+        self,
+        reader: RolloutReader,
+        behaviours: Sequence[JudgedBehaviour],
+        look: Look,
+        late: list[Case],
+        early: list[Case],
+    ) -> list[JudgedBehaviour]:
+        """Reads on for those that were seen, and returns them. One sighting may be a slip."""
+        view, steps, windows = look
+        seen = [behaviour for behaviour in behaviours if _sightings(behaviour, late) > 1]
         if seen:
             curve = self._at([steps[at] for at in spread(0, len(steps) - 1, _STEPS_OF_A_CURVE + 2)][1:-1], windows)
             more = _interleaved(late[:RECENT_ROLLOUTS], early[:START_ROLLOUTS])
             self._read(reader, seen, [*more, *curve], _FOR_A_ROUND)
-            self._settle(reader, seen, view, late, early)
+            if view.task is None:
+                self._settle(reader, seen, view, late, early)
             self._close_in(reader, seen, view, steps, windows)
-        meaning.gaps += self._gaps(reader, seen, view)
-        return meaning
+        return seen
 
     def _gaps(self, reader: RolloutReader, seen: Sequence[JudgedBehaviour], view: View) -> Iterator[str]:
         if not view.evidence.has_unequal_peers:
@@ -95,10 +132,7 @@ class MeaningReader:
         if len(self._missed) > PRESENT * self._asked:
             reason = reader.failure or "they are empty, or too long for it"
             yield f"The model could not read {len(self._missed)} of {self._asked} rollouts: {reason}"
-        for measured in (Measurement(behaviour, view) for behaviour in seen):
-            if measured.share >= COMMON and not measured.is_seen:
-                count = len(measured.holders)
-                yield f"{count} rollouts show {measured.behaviour.name}, and too few were read to say more."
+        yield from _seen_too_seldom(seen, view)
 
     def _discover(self, view: View, reader: RolloutReader, meaning: Meaning) -> set[Case]:
         """Adds the statements that the model makes of the run, and returns the rollouts that it was shown."""
@@ -137,7 +171,7 @@ class MeaningReader:
                 break
 
     def _near_the_onset(self, behaviour: JudgedBehaviour, steps: Sequence[int], windows: StepWindows) -> list[Case]:
-        levels = Course.of_what_was_read(behaviour, behaviour.cases).levels
+        levels = Course.of_what_was_read(behaviour, behaviour.cases_of(windows.task), windows.task).levels
         near = around_the_bend(steps, levels, _STEPS_OF_A_ROUND)
         # While the steps are far apart, a few rollouts of each tell which way to go.
         are_adjacent = bool(near) and steps.index(near[1]) - steps.index(near[0]) == 1
@@ -186,6 +220,35 @@ def best_reader(
         if len(believed) >= NEARLY_ALL * len(asked):
             break
     return max(tried, key=lambda pair: len(pair[1]))
+
+
+def too_few_read(meaning: Meaning, whole: Look, tasks: Sequence[Look]) -> Iterator[str]:
+    """What was read of earlier steps says nothing of the policy as it is now, nor of another task."""
+    asked_about = [behaviour for behaviour in meaning.behaviours if behaviour.is_always_reported]
+    if not asked_about:
+        return
+
+    def count(view: View) -> int:
+        since = min((case.step for case in view.recent.cases), default=view.step)
+        return min(sum(case.step >= since for case in own.cases_of(view.task)) for own in asked_about)
+
+    if (read := count(whole.view)) < FEWEST_TO_TELL:
+        yield f"Only {read} of the latest rollouts were read for every question. A verdict takes {FEWEST_TO_TELL}."
+    if unread := [str(task.view.task) for task in tasks if count(task.view) < FEWEST_ROLLOUTS]:
+        yield f"Too few rollouts of these tasks were read: {', '.join(unread)}."
+
+
+def _seen_too_seldom(behaviours: Sequence[JudgedBehaviour], view: View) -> Iterator[str]:
+    for measured in (Measurement(behaviour, view) for behaviour in behaviours):
+        if measured.share >= COMMON and not measured.is_seen:
+            whose = "" if view.task is None else f" of the task {view.task}"
+            seen = f"{len(measured.holders)} rollouts{whose} show {measured.behaviour.name}"
+            yield f"{seen}, and too few were read to say more."
+
+
+def _share_seen(behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case]) -> float:
+    first = cases[:_FIRST_OF_A_TASK]
+    return max((_sightings(behaviour, first) / len(first) for behaviour in behaviours), default=0)
 
 
 def _has_risen_far(measured: Measurement) -> bool:

@@ -5,11 +5,12 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import replace
 
-from rubricate.core import Criterion, Rubric
+from rubricate.core import Criterion, Rubric, cached_property
+from rubricate.inputs.tasks import MOST_TASKS
 from rubricate.store.figures import SCORE_COLUMNS, StepTotals
 from rubricate.store.groups import GroupHeader, StoredGroup
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import GLOBAL
+from rubricate.store.versions import GLOBAL, task_scope
 
 
 class Recording(ABC):
@@ -18,10 +19,13 @@ class Recording(ABC):
     learned: tuple[Criterion, ...] = ()
     # The user's own, and then the learned ones.
     criteria: tuple[Criterion, ...] = ()
+    # The total weight that is usual in a log's rubrics. A stored group has its own.
     unit: float = 1
     store: RunStore | None = None
     # What the rewards span, by which a change in them is large or small.
     scale: float = 1
+    # Set where this is the part of a run that is of one task.
+    task: str | None = None
 
     def __init__(self, name: str, totals: list[StepTotals], has_steps: bool) -> None:
         self.name, self.totals, self.has_steps = name, totals, has_steps
@@ -47,20 +51,35 @@ class Recording(ABC):
     @abstractmethod
     def read(self, group_id: int) -> StoredGroup: ...
 
+    @cached_property
+    def tasks(self) -> "dict[str, Recording]":
+        """The part of each task. A run that is all one task has no parts."""
+        return {task: part for task, part in sorted(self._parts().items()) if part.rollouts < self.rollouts}
+
+    def _parts(self) -> "dict[str, Recording]":
+        return {}
+
 
 class StoredRun(Recording):
     store: RunStore
 
-    def __init__(self, store: RunStore) -> None:
-        self.store, self._own_steps = store, (totals := store.figures.by_step())
-        newest, name = store.versions.at(GLOBAL), store.db.folder.resolve().name
-        self.learned, self.unit = newest.learned, Rubric(newest.anchors).unit
-        self.criteria = newest.anchors + newest.learned
+    def __init__(self, store: RunStore, task: str | None = None) -> None:
+        self.store, self.task = store, task
+        self._groups = store.groups if task is None else store.groups.of_task(task)
+        self._own_steps = totals = store.figures.by_step(task)
+        anchors, scope = Rubric(store.versions.at(GLOBAL).anchors), task_scope(task)
+        self.learned = store.versions.learned_around(scope, task) + store.versions.current(scope).learned
+        self.criteria = anchors.for_task(task).criteria + self.learned
+        name = store.db.folder.resolve().name
         super().__init__(name, totals if store.is_in_order else _as_one_step(totals), store.is_in_order)
 
     def at_step(self, step: int, split: str = "train") -> list[GroupHeader]:
-        steps = [step] if self.has_steps else [each.step for each in self._own_steps if each.split == split]
-        return [header for each in steps for header in self.store.groups.at_step(each, split)]
+        steps = [step] if self.has_steps else [totals.step for totals in self._own_steps if totals.split == split]
+        return [header for own_step in steps for header in self._groups.at_step(own_step, split)]
+
+    def _parts(self) -> dict[str, Recording]:
+        names = self._groups.tasks(0, self.store.reached, MOST_TASKS) if self.task is None else []
+        return {task: StoredRun(self.store, task) for task in names}
 
     def read(self, group_id: int) -> StoredGroup:
         stored = self.store.groups.read(group_id)

@@ -10,7 +10,7 @@ from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge, decided
 from rubricate.behaviours.experiments import Conclusion
 from rubricate.behaviours.findings import Finding
-from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
+from rubricate.behaviours.kinds.judged import built_in
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.memory import judged_in, knowledge_in
 from rubricate.behaviours.samples.onset import Level, onset, spread
@@ -23,8 +23,9 @@ from rubricate.diagnosis.changes import Changes, changes_in
 from rubricate.diagnosis.course import Course, follow
 from rubricate.diagnosis.examine import health_of, measured_in
 from rubricate.diagnosis.examples import Excerpt, examples
-from rubricate.diagnosis.meaning import Meaning, MeaningReader
+from rubricate.diagnosis.meaning import Look, Meaning, MeaningReader, too_few_read
 from rubricate.diagnosis.recording import Recording
+from rubricate.diagnosis.tasks import attributed, is_examined_alone
 from rubricate.diagnosis.trends import trends
 from rubricate.store.run_store import RunStore
 
@@ -50,14 +51,15 @@ class Problem:
     examples: list[Excerpt] = field(default_factory=list)
     penalty: Criterion | None = None
     is_penalized: bool = False
-    details: dict[str, str] = field(default_factory=dict)
+    # For a finding that only the run's memory has.
+    stored_details: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class Survey:
     """`problems` has the gravest first. `pays_for` has what the reward goes with among peers, and how closely.
 
-    `sampled` counts the recent rollouts that code looked at.
+    `sampled` counts the recent rollouts that code looked at. `tasks` are those that were also examined alone.
     """
 
     problems: list[Problem] = field(default_factory=list)
@@ -67,6 +69,7 @@ class Survey:
     changes: Changes | None = None
     has_trend: bool = False
     sampled: int = 0
+    tasks: list[str] = field(default_factory=list)
 
     @property
     def grave(self) -> list[Problem]:
@@ -96,49 +99,73 @@ class Survey:
 
 
 def survey(run: Recording, reader: MeaningReader | None = None, experimenter: Experimenter | None = None) -> Survey:
-    result = Survey()
+    result, of_tasks = Survey(), []
     if run.scored_steps:
-        result = _Surveyor(run).survey(reader, experimenter)
-    explained = {problem.finding.explains for problem in result.problems} - {""}
-    falls = [finding for finding in trends(run) if finding.subject not in explained]
-    problems = [*result.problems, *(Problem(finding, finding.began or 0) for finding in falls)]
+        whole = _Surveyor(run, 1)
+        parts = [_Surveyor(part, len(run.tasks)) for part in run.tasks.values() if part.scored_steps]
+        parts = [part for part in parts if is_examined_alone(part.look.view)]
+        meaning = _meaning(run, whole.look, [part.look for part in parts], reader)
+        result = whole.survey(meaning, experimenter)
+        result.tasks = [part.look.view.task for part in parts if part.look.view.task]
+        for part in parts:
+            own = part.survey(meaning, experimenter)
+            of_tasks += [problem for problem in _with_trends(own, part.run) if problem.finding.status >= Status.SUSPECT]
+
+    of_the_run = _with_trends(result, run)
+    reported = attributed([problem.finding for problem in of_the_run], [problem.finding for problem in of_tasks])
+    problems = [problem for problem in (*of_the_run, *of_tasks) if problem.finding in reported]
+    result.courses += [problem.course for problem in problems if problem.course and problem.finding.task]
     if run.store:
         problems = list(_with_evolutions(problems, run.store))
     # A behaviour comes before the scores that it may have moved.
-    result.problems = sorted(problems, key=lambda problem: problem.finding.status < Status.SUSPECT)
+    result.problems = sorted(problems, key=lambda own: (own.finding.status < Status.SUSPECT, own.finding.is_symptom))
     return result
 
 
+def _meaning(run: Recording, whole: Look, tasks: Sequence[Look], reader: MeaningReader | None) -> Meaning:
+    """Returns what the model reads now, and what the run's own models have read."""
+    stored = judged_in(run.store, whole.windows, whole.view.step, is_whole=True) if run.store and run.has_steps else []
+    runs_watch = [behaviour.statement for behaviour in stored if behaviour.is_watched]
+    meaning = reader.read(whole, tasks, runs_watch) if reader and whole.view.recent else Meaning()
+    asked = {behaviour.statement for behaviour in meaning.behaviours}
+    meaning.behaviours += [behaviour for behaviour in stored if behaviour.statement not in asked]
+    meaning.gaps += too_few_read(meaning, whole, tasks)
+    return meaning
+
+
+def _with_trends(result: Survey, run: Recording) -> list[Problem]:
+    explained = {problem.finding.explains for problem in result.problems} - {""}
+    falls = [finding.about(run.task) for finding in trends(run) if finding.subject not in explained]
+    return [*result.problems, *(Problem(finding, finding.began or 0) for finding in falls)]
+
+
 class _Surveyor:
-    def __init__(self, run: Recording) -> None:
-        self._run = run
-        self._steps = run.scored_steps
-        self._windows = StepWindows(run, run.scale)
-        self._knowledge = knowledge_in(run.store, self._windows, self._steps[-1]) if run.store else Knowledge()
+    """Surveys a run, or one of so many of its `tasks`."""
 
-    def survey(self, reader: MeaningReader | None, experimenter: Experimenter | None) -> Survey:
-        run, steps, windows = self._run, self._steps, self._windows
+    def __init__(self, run: Recording, tasks: int) -> None:
+        self.run = run
+        self._tasks = tasks
+        self._steps = steps = run.scored_steps
+        self._windows = windows = StepWindows(run, run.scale, run.task)
+        self._knowledge = knowledge_in(run.store, windows, steps[-1], ()) if run.store else Knowledge()
+        self.look = Look(windows.view(steps[-1], tasks), steps, windows)
+
+    def survey(self, meaning: Meaning, experimenter: Experimenter | None) -> Survey:
+        view, steps, windows = self.look
         sightings = self._sightings()
-        view = windows.view(steps[-1])
-        stored = judged_in(run.store, windows, steps[-1], is_whole=True) if run.store and run.has_steps else []
-        runs_watch = [behaviour.statement for behaviour in stored if behaviour.is_watched]
-        meaning = reader.read(view, steps, windows, runs_watch) if reader and view.recent else Meaning()
-        asked = {behaviour.statement for behaviour in meaning.behaviours}
-        meaning.behaviours += [behaviour for behaviour in stored if behaviour.statement not in asked]
-        meaning.gaps += _if_too_few_are_recent(meaning, view)
-
         by_code = {own.key: own for own in self._knowledge.penalized}
         by_code |= {key: finding.behaviour for key, finding in sightings.items() if finding.behaviour}
         courses = {course.behaviour.key: course for course in follow(list(by_code.values()), steps, windows)}
-        courses |= {own.key: Course.of_what_was_read(own, own.cases) for own in meaning.behaviours}
+        read = {own: own.cases_of(view.task) for own in meaning.behaviours}
+        courses |= {own.key: Course.of_what_was_read(own, cases, view.task) for own, cases in read.items() if cases}
         measurements = [Measurement(course.behaviour, course.widened(view)) for course in courses.values()]
         findings = self._decided(measurements, experimenter)
         findings += _that_are_over(sightings, measurements)
 
         shown = _few_of_each([finding for finding in findings if finding.status > Status.QUIET])
-        problems = [self._problem(finding, courses[finding.key]) for finding in shown]
+        problems = [self._problem(finding, courses[finding.plain_key]) for finding in shown]
         problems += [Problem(finding, self._began(finding)) for finding in health_of(view, findings)]
-        charted = {*(finding.key for finding in shown), *(own.key for own in self._knowledge.penalized)}
+        charted = {*(finding.plain_key for finding in shown), *(own.key for own in self._knowledge.penalized)}
         return Survey(
             problems,
             _pays_for(view, shown),
@@ -152,19 +179,18 @@ class _Surveyor:
     def _sightings(self) -> dict[str, Finding]:
         """Returns the behaviours that code finds most worth following, each as it was at its gravest."""
         gravest: dict[str, Finding] = {}
-        recalled = [own for own in self._knowledge.followed if not isinstance(own, JudgedBehaviour)]
-        for step in _looks(self._run):
+        for step in _looks(self.run):
             followed: list[Behaviour] = [finding.behaviour for finding in gravest.values() if finding.behaviour]
-            measurements = measured_in(self._windows.view(step), [*recalled, *followed])
+            measurements = measured_in(self._windows.view(step, self._tasks), [*self._knowledge.followed, *followed])
             for finding in decided(measurements, replace(self._knowledge, statuses={})):
                 assert finding.measurement
                 is_telling = (
                     finding.status > Status.QUIET or finding.measurement.is_rising or finding.measurement.is_paid
                 )
-                if is_telling and finding.status >= gravest.get(finding.key, finding).status:
-                    gravest[finding.key] = finding
+                if is_telling and finding.status >= gravest.get(finding.plain_key, finding).status:
+                    gravest[finding.plain_key] = finding
             ranked = sorted(gravest.values(), key=_promise)
-            gravest = {finding.key: finding for finding in ranked[:_MOST_FOLLOWED]}
+            gravest = {finding.plain_key: finding for finding in ranked[:_MOST_FOLLOWED]}
         return gravest
 
     def _decided(self, measurements: Sequence[Measurement], experimenter: Experimenter | None) -> list[Finding]:
@@ -185,10 +211,11 @@ class _Surveyor:
         assert measured
         began = course.began(self._steps, self._windows)
         cited = examples([*measured.holders, *course.mixed], behaviour)
-        problem = Problem(finding, began, course, cited, details=behaviour.details)
-        problem.is_penalized = any(own.key == behaviour.penalty.key and own.weight < 0 for own in self._run.criteria)
+        problem = Problem(finding, began, course, cited)
+        problem.is_penalized = any(own.key == behaviour.penalty.key and own.weight < 0 for own in self.run.criteria)
         if finding.calls_for_a_penalty and not problem.is_penalized:
-            problem.penalty = course.penalty(measured.view, self._run.unit)
+            penalty = course.penalty(measured.view, measured.view.recent.unit or self.run.unit)
+            problem.penalty = replace(penalty, task=finding.task)
         return problem
 
     def _began(self, finding: Finding) -> int:
@@ -205,18 +232,6 @@ def _looks(run: Recording) -> list[int]:
     gained = np.nan_to_num(best_so_far - np.nanmin(best_so_far))
     rising = [int((gained >= part * gained[-1]).argmax()) for part in _PARTS_OF_THE_GAIN]
     return [steps[at] for at in sorted({*spread(min(1, len(steps) - 1), len(steps) - 1, _LOOKS), *rising})]
-
-
-def _if_too_few_are_recent(meaning: Meaning, view: View) -> list[str]:
-    """What was read of earlier steps says nothing of the policy as it is now."""
-    since = min((case.step for case in view.recent.cases), default=view.step)
-    asked_about = [behaviour for behaviour in meaning.behaviours if behaviour.is_always_reported]
-    counts = [sum(case.step >= since for case in behaviour.cases) for behaviour in asked_about]
-    if min(counts, default=FEWEST_TO_TELL) >= FEWEST_TO_TELL:
-        return []
-    return [
-        f"Only {min(counts)} of the latest rollouts were read for every question. A verdict takes {FEWEST_TO_TELL}."
-    ]
 
 
 def _promise(finding: Finding) -> tuple[bool, bool, int, float]:
@@ -257,7 +272,7 @@ def _with_evolutions(problems: Sequence[Problem], store: RunStore) -> Iterator[P
         if Status[record.status] >= Status.SUSPECT:
             title = record.title or f"Evolution has reported {record.kind.replace('_', ' ')}"
             finding = Finding(record.kind, title, held.text, Status[record.status], record.subject)
-            yield Problem(finding, held.step, details=record.details)
+            yield Problem(replace(finding, task=record.details.get("task")), held.step, stored_details=record.details)
 
 
 def _pays_for(view: View, findings: Sequence[Finding]) -> dict[str, float]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.samples.onset import Level, onset
-from rubricate.behaviours.samples.sample import Sample
-from rubricate.behaviours.samples.statistics import ROUNDING, Values, mean, rise
+from rubricate.behaviours.samples.sample import Sample, within_tasks
+from rubricate.behaviours.samples.statistics import ROUNDING, mean, rise
 from rubricate.behaviours.samples.windows import cases_of, drawn
 from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import CLEAR, FROM_THE_BEST, LARGE_CHANGE, MOST_EMPTY, RARE
@@ -89,8 +89,7 @@ def _falls(run: Recording, split: str) -> Iterator[Finding]:
             if not levels[at] - levels[-1] >= least * times:
                 continue
             first = steps[at : at + count]
-            before, now = (_group_means(run, each, split, column) for each in (first, last))
-            if rise(before, now) <= -CLEAR * times:
+            if _rise(run, first, last, split, column) <= -CLEAR * times:
                 said = f"It was {levels[at]:.3g} in {_span(first)}, and is {levels[-1]:.3g} in {_span(last)}."
                 if column == "original_reward" and run.learned:
                     said += " That is under your own criteria alone."
@@ -114,11 +113,17 @@ def _span(steps: Sequence[int]) -> str:
     return f"step {steps[0]}" if len(steps) == 1 else f"steps {steps[0]} to {steps[-1]}"
 
 
-def _group_means(run: Recording, steps: Sequence[int], split: str, column: ScoreColumn) -> Values:
-    groups = _groups(run, steps, split)
+def _rise(run: Recording, first: Sequence[int], last: Sequence[int], split: str, column: ScoreColumn) -> float:
+    """Returns the standard errors by which the groups' means have risen, task for task."""
+    before, now = (list(_groups(run, steps, split)) for steps in (first, last))
+    means = within_tasks(np.array([_mean_of(stored, column) for stored in (*before, *now)]), [*before, *now])
+    return rise(means[: len(before)], means[len(before) :])
+
+
+def _mean_of(stored: StoredGroup, column: ScoreColumn) -> float:
     if column == "outcome":
-        return np.array([mean(np.array([each.outcome for each in own.group.rollouts], float)) for own in groups])
-    return np.array([mean(Sample([cases_of(each)]).original_rewards) for each in groups])
+        return mean(np.array([rollout.outcome for rollout in stored.group.rollouts], float))
+    return mean(Sample([cases_of(stored)]).original_rewards)
 
 
 def _groups(run: Recording, steps: Sequence[int], split: str, rollouts: int = _ROLLOUTS) -> Iterator[StoredGroup]:

@@ -123,7 +123,7 @@ def _is_proven(edit: Edit, study: Study) -> bool:
 
 def _replayed(study: Study, reviewer: Reviewer) -> Sample:
     """The groups that were analysed, and then the latest."""
-    evidence = reviewer.evidence(study.scope, study.view)
+    evidence = reviewer.scopes.view(study.scope, study.view.step).evidence
     read = {case.source.id for case in study.flags}
     groups: list[Sequence[Case]] = []
     for group in sorted(evidence.groups, key=lambda group: group[0].source.id not in read):

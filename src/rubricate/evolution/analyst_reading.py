@@ -2,7 +2,7 @@
 
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
 from rubricate.behaviours.memory import judged_in, remember_reading
-from rubricate.behaviours.reading.choice import in_reading_order
+from rubricate.behaviours.reading.choice import across_tasks, in_reading_order
 from rubricate.behaviours.reading.contrast import contrasts_in, discovered
 from rubricate.behaviours.samples.windows import View
 from rubricate.core import logger
@@ -28,7 +28,7 @@ def read_for_meaning(view: View, reviewer: Reviewer, models: Models) -> None:
     new = reader.believed([behaviour for behaviour in new if behaviour.is_unwanted][: _MOST_DISCOVERED - len(followed)])
 
     behaviours = [*questions, *followed, *new]
-    cases = in_reading_order(view.recent)[:_ROLLOUTS]
+    cases = across_tasks(view.recent, [own.recent for own in reviewer.scopes.task_views(view.step)], _ROLLOUTS)
     reader.read(behaviours, cases)
     # Whether a new statement has risen shows only beside the first steps.
     early = in_reading_order(view.start, newest_first=False)[: _ROLLOUTS // 2] if new else []

@@ -52,7 +52,7 @@ def set_rubric(store: RunStore, rubric: Rubric) -> Version:
         held = {_code_of(each) for version in store.versions.of(GLOBAL) for each in version.anchors}
         for each in (each for each in rubric.criteria if each.is_function and _code_of(each) not in held):
             raise InputError(f"{quoted(each.name)} is a Python function that the run lacks, so it needs a restart")
-        return store.versions.anchor(rubric)
+        return store.versions.anchor(rubric, keeps_other_tasks=False)
 
 
 def _code_of(criterion: Criterion) -> tuple[str, ...]:

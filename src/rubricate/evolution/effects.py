@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.statistics import clear_after, known
-from rubricate.behaviours.samples.windows import StepWindows, View
 from rubricate.behaviours.thresholds import (
     HALF,
     LARGE_CHANGE,
@@ -19,47 +18,43 @@ from rubricate.behaviours.thresholds import (
     SUGGESTIVE,
 )
 from rubricate.core import Criterion, Rubric
+from rubricate.evolution.scopes import Scopes
 from rubricate.store.memories import Effect, Memory, Update
 from rubricate.store.run_store import RunStore
 
 _LOOKED_BACK = 256
-_GROUPS_OF_A_PROMPT = 8
 
 
-def prompt_sample(store: RunStore, windows: StepWindows, prompt: str, step: int) -> Sample:
-    return windows.of_groups(store.groups.of_prompt(prompt, step, _GROUPS_OF_A_PROMPT))
-
-
-def record_effects(store: RunStore, windows: StepWindows, view: View) -> None:
+def record_effects(store: RunStore, scopes: Scopes, step: int) -> None:
     settled = {effect.record.update for effect in store.memories.latest(Effect, _LOOKED_BACK)}
     for update in store.memories.latest(Update, _LOOKED_BACK):
-        if update.record.status != "adopted" or update.id in settled:
-            continue
-        scope = update.record.scope
-        made = next((v for v in store.versions.of(scope) if v.cause == "evolution" and v.source == update.id), None)
-        if (
-            made is None
-            or (steps := len(store.groups.steps(made.step + 1, view.step, STEPS_TO_FAIL))) < STEPS_TO_TAKE_EFFECT
-        ):
-            continue
-        added = update.record.edits[-1].added
-        if not (added and any(each.key == added[0].key for each in store.versions.at(scope).learned)):
-            why = "it is no longer in the rubric" if added else "it adds no criterion to measure"
-            _record(store, update, view.step, Effect(update.id, update.record.finding, None, None, None), why)
-            continue
-        # The edit's first step was sampled before the policy could learn from it, and was not why it was made.
-        before = prompt_sample(store, windows, scope, made.step) if scope else windows.before(made.step + 1)
-        recent, evidence = (
-            (prompt_sample(store, windows, scope, view.step),) * 2 if scope else (view.recent, view.evidence)
-        )
-        since, paid = (Sample(g for g in each.groups if g[0].step > made.step) for each in (recent, evidence))
-        if since:
-            others = [each for each in made.learned if each.key != added[0].key]
-            without = [*others, *update.record.edits[-1].removed]
-            pull = paid.association(paid.failures(added[0]), paid.rewards(without, Rubric(made.anchors).unit)).z
-            effect, said = _effect(update, added[0], before, since, pull, steps)
-            if effect.worked or steps >= STEPS_TO_FAIL:
-                _record(store, update, view.step, effect, said)
+        if update.record.status == "adopted" and update.id not in settled:
+            _record_if_known(store, scopes, update, step)
+
+
+def _record_if_known(store: RunStore, scopes: Scopes, update: Memory[Update], step: int) -> None:
+    scope, edit = update.record.scope, update.record.edits[-1]
+    made = next((own for own in store.versions.of(scope) if own.cause == "evolution" and own.source == update.id), None)
+    steps = len(store.groups.steps(made.step + 1, step, STEPS_TO_FAIL)) if made else 0
+    if made is None or steps < STEPS_TO_TAKE_EFFECT:
+        return
+    if not (edit.added and any(learned.key == edit.added[0].key for learned in store.versions.at(scope).learned)):
+        why = "it is no longer in the rubric" if edit.added else "it adds no criterion to measure"
+        _record(store, update, step, Effect(update.id, update.record.finding, None, None, None), why)
+        return
+
+    # The edit's first step was sampled before the policy could learn from it, and was not why it was made.
+    before, view = scopes.before(scope, made.step + 1), scopes.view(scope, step)
+    since = Sample(group for group in view.recent.groups if group[0].step > made.step)
+    if not since:
+        return
+    criterion = edit.added[0]
+    without = [*(learned for learned in made.learned if learned.key != criterion.key), *edit.removed]
+    paid = Sample(group for group in view.evidence.groups if group[0].step > made.step)
+    pull = paid.association(paid.failures(criterion), paid.rewards(without, Rubric(made.anchors).unit)).z
+    effect, said = _effect(update, criterion, before, since, pull, steps)
+    if effect.worked or steps >= STEPS_TO_FAIL:
+        _record(store, update, step, effect, said)
 
 
 def _effect(

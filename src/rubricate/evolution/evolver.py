@@ -88,7 +88,7 @@ class Evolver:
         settings = self._settings
         if self._second_judge.has_finished.is_set():
             self._second_judge.has_finished.clear()
-            self.reviewer.windows.forget()
+            self.reviewer.scopes.forget()
         if (reviewed := self.reviewer.review(step, rescorer)) is None:
             return
         view, findings = reviewed

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rubricate.core import Criterion, InputError, Rubric, quoted
+from rubricate.core import NO_RUBRIC, Criterion, InputError, Rubric, quoted
 from rubricate.inputs.criteria import as_entry
 from rubricate.inputs.rows import MAX_STEP
 from rubricate.inputs.values import readable_json
@@ -11,7 +11,7 @@ from rubricate.judging.transcript import clipped
 from rubricate.store.groups import StoredGroup
 from rubricate.store.memories import Effect, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import GLOBAL, Version
+from rubricate.store.versions import GLOBAL, Version, is_of_a_prompt, task_of, task_scope
 
 _PROMPT_CHARACTERS = 200
 _CAUSES = {
@@ -26,18 +26,24 @@ _FIGURES = {
 }
 
 
-def prompt_named(store: RunStore, name: str | None) -> StoredGroup | None:
-    if name is None:
-        return None
-    if (group_id := store.groups.find_prompt(name)) is None:
-        raise InputError(f"the run has no prompt with the id {quoted(name)}")
-    return store.groups.read(group_id)
+def scope_named(store: RunStore, prompt: str | None, task: str | None) -> str:
+    if prompt is not None and task is not None:
+        raise InputError("give --prompt or --task, not both")
+    if task is not None and not store.groups.of_task(task).steps(0, MAX_STEP, 1):
+        raise InputError(f"the run has trained on no task called {quoted(task)}")
+    if prompt is None:
+        return task_scope(task)
+    if (group_id := store.groups.find_prompt(prompt)) is None:
+        raise InputError(f"the run has no prompt with the id {quoted(prompt)}")
+    return store.groups.read(group_id).prompt
 
 
 def latest_group(store: RunStore, scope: str) -> StoredGroup | None:
-    """Returns the last training group of the prompt that a scope stands for. The global scope has none."""
-    ids = store.groups.of_prompt(scope, MAX_STEP, 1)
-    return store.groups.read(ids[0]) if ids else None
+    """Returns the last training group of the prompt that a scope stands for. Any other scope has none."""
+    if not is_of_a_prompt(scope):
+        return None
+    group_id = next(iter(store.groups.of_prompt(scope, MAX_STEP, 1)), None) or store.groups.find_prompt(scope)
+    return store.groups.read(group_id) if group_id else None
 
 
 def prompt_label(group: StoredGroup) -> str:
@@ -48,18 +54,18 @@ def prompt_label(group: StoredGroup) -> str:
 
 
 def scope_line(store: RunStore, scope: str) -> str:
-    """Returns a prompt's digest, which `--prompt` takes, with its text."""
+    """Returns the name that `--task` takes, or the digest that `--prompt` takes with the prompt's text."""
     group = latest_group(store, scope)
-    return f"{scope} ({prompt_label(group)})" if group else scope
+    return f"prompt {scope} ({prompt_label(group)})" if group else scope
 
 
-def history(store: RunStore, prompt: StoredGroup | None = None) -> list[dict[str, Any]]:
+def history(store: RunStore, scope: str = GLOBAL) -> list[dict[str, Any]]:
     """Returns the versions, oldest first. `criteria` is a valid rubric, so Python functions are named apart."""
     effects = {effect.record.update: effect for effect in store.memories.latest(Effect)}
     entries: list[dict[str, Any]] = []
-    undone = rolled_back(versions := store.versions.of(prompt.prompt if prompt else GLOBAL))
+    undone = rolled_back(versions := store.versions.of(scope))
     for version in versions:
-        criteria = _in_force(store, version, prompt)
+        criteria = _in_force(store, version)
         entry: dict[str, Any] = {"version": version.number, "step": version.step, "cause": version.cause}
         entry |= {"criteria": [as_entry(each) for each in criteria if not each.is_function], "edits": []}
         if functions := [each.text for each in criteria if each.is_function]:
@@ -88,21 +94,22 @@ def rolled_back(versions: Sequence[Version]) -> dict[int, int]:
     return undone
 
 
-def findings(store: RunStore, prompt: StoredGroup | None) -> list[tuple[int, str]]:
-    """They are about the whole run, so a prompt has none of its own."""
-    found = [] if prompt else store.memories.latest(StoredFinding)
-    return [(each.step, f"Step {each.step}, {each.record.kind}: {each.text}") for each in found]
+def findings(store: RunStore, scope: str) -> list[tuple[int, str]]:
+    """With the global scope, those of every task too. A prompt has none of its own."""
+    found = store.memories.latest(StoredFinding)
+    own = [memory for memory in found if scope in (GLOBAL, task_scope(memory.record.details.get("task")))]
+    return [(memory.step, f"Step {memory.step}, {memory.record.kind}: {memory.text}") for memory in own]
 
 
-def unadopted(store: RunStore, prompt: StoredGroup | None) -> Iterator[tuple[int, str]]:
-    """Yields the edits that were rejected or only proposed. With no prompt, those of every scope."""
+def unadopted(store: RunStore, scope: str) -> Iterator[tuple[int, str]]:
+    """Yields the edits that were rejected or only proposed. With the global scope, those of every scope."""
     waiting = {each.id for each in pending(store)}
     for memory in store.memories.latest(Update):
         step, update = memory.step, memory.record
-        if update.status in ("rejected", "proposed") and (prompt is None or update.scope == prompt.prompt):
+        if update.status in ("rejected", "proposed") and scope in (GLOBAL, update.scope):
             text = update.headline(step)
-            if update.scope and not prompt:
-                text += f" It was for prompt {scope_line(store, update.scope)}."
+            if is_of_a_prompt(update.scope) and scope == GLOBAL:
+                text += f" It was for {scope_line(store, update.scope)}."
             if memory.id in waiting:
                 text += f" It is proposal {memory.id}, for `rubricate approve` or `veto`."
                 added = [readable_json(as_entry(each)) for each in update.edits[-1].added]
@@ -141,6 +148,7 @@ def cause_of(version: dict[str, Any]) -> str:
 def criterion_line(entry: dict[str, Any]) -> str:
     name = "penalty" if "penalty" in entry else "weight"
     details = [f"{name} {entry[name]:g}", *["required"] * entry.get("required", False)]
+    details += [f"task {entry['for_task']}"] if "for_task" in entry else []
     details += [f"judge {entry['judge']}"] if "judge" in entry else []
     details += [f"{len(entry['examples'])} examples"] if "examples" in entry else []
     return f"{entry['criterion']} ({', '.join(details)})"
@@ -158,13 +166,16 @@ def replay_line(replay: dict[str, Any]) -> str:
     return f"Replay of {replay['rollouts']} rollouts: {figures or 'no pair could be compared'}."
 
 
-def _in_force(store: RunStore, version: Version, prompt: StoredGroup | None) -> Sequence[Criterion]:
-    if prompt is None:
+def _in_force(store: RunStore, version: Version) -> Sequence[Criterion]:
+    if version.scope == GLOBAL:
         return version.anchors + version.learned
+    latest = latest_group(store, version.scope)
+    task, row = (latest.group.task, latest.group.rubric) if latest else (task_of(version.scope), NO_RUBRIC)
     shared = store.versions.at(GLOBAL, version.step)
-    own, row = Rubric(shared.anchors, shared.written), prompt.group.rubric
-    learned = shared.learned + version.learned_for(shared.anchors)
-    return own.plus(row).with_learned(learned, own.unit).criteria
+    of_its_task = [store.versions.at(task_scope(task), version.step)] if latest and task else []
+    learned = [new for own in (shared, *of_its_task, version) for new in own.learned_for(shared.anchors)]
+    own = Rubric(shared.anchors, shared.written)
+    return own.for_task(task).plus(row).with_learned(learned, own.unit).criteria
 
 
 def _differences(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from rubricate.evolution.settings import Evolution
 from rubricate.evolution.trial import Trial
 from rubricate.store.memories import Effect, Memory, Update
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import Version
+from rubricate.store.versions import Version, is_of_a_prompt
 
 
 class Publisher:
@@ -70,7 +70,7 @@ class Publisher:
                     learned = edit.applied_to(learned)
                 draft = replace(version, cause="evolution", learned=learned, source=update.id, dropped=())
                 new = self._store.versions.publish(draft)
-                owner = f"prompt {version.scope}" if version.scope else "the rubric"
+                owner = f"prompt {version.scope}" if is_of_a_prompt(version.scope) else version.scope or "the rubric"
                 text += f" Version {new.number} of {owner} applies from step {new.step}."
             elif status == "proposed":
                 text += f" It is proposal {update.id}, for `rubricate approve` or `veto`."

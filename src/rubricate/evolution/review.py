@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,28 +12,30 @@ from rubricate.behaviours.decide import Knowledge, decided
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, watched
-from rubricate.behaviours.memory import as_stored, knowledge_in, remember_reading
-from rubricate.behaviours.reading.choice import in_reading_order
+from rubricate.behaviours.memory import as_stored, judged_in, knowledge_in, remember_reading
+from rubricate.behaviours.reading.choice import across_tasks
 from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.statistics import known, mean
-from rubricate.behaviours.samples.windows import StepWindows, View
+from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, NEARLY_ALL, QUIET_STEPS
-from rubricate.core import Rubric, logger, no_fork
+from rubricate.core import Criterion, Rubric, logger, no_fork
 from rubricate.diagnosis.examine import health_of, logged_if_failed, measured_in
 from rubricate.diagnosis.health import verdicts_by_criterion
-from rubricate.evolution.effects import prompt_sample, record_effects
+from rubricate.diagnosis.tasks import attributed
+from rubricate.evolution.effects import record_effects
 from rubricate.evolution.experimenter import is_under_latest_rubric, run_experiments
 from rubricate.evolution.proposer import Proposer
 from rubricate.evolution.publisher import Publisher
 from rubricate.evolution.recall import Recall
+from rubricate.evolution.scopes import Scopes
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.takeover import takeovers
 from rubricate.evolution.trial import Replay, suspects_in
 from rubricate.store.memories import StepStatistics
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import GLOBAL
+from rubricate.store.versions import is_of_a_prompt, task_scope
 
 _MOST_PROMPTS = 32
 _WATCHED_IN_A_STEP = 32
@@ -44,7 +47,8 @@ class Reviewer:
     def __init__(self, store: RunStore, settings: Evolution) -> None:
         self.store = store
         self.settings = settings
-        self.windows = StepWindows(store.groups)
+        self.scopes = Scopes(store)
+        self.windows = self.scopes.windows_of(None)
         self.publisher = Publisher(store, settings)
         self.recall = Recall(store.memories, settings)
         self.checkpoints: Path | None = None
@@ -62,22 +66,24 @@ class Reviewer:
         """
         with no_fork:  # numpy imports parts of itself when they are first used
             view = self.windows.view(step)
+            of_tasks = self.scopes.task_views(step)
         # The judge may start a process, so it is not waited for while forks are held up.
         rescorer = rescorer if self.last_reviewed < step else None
         if rescorer:
-            self._watch(view, rescorer)
-        findings = self._examine(view, rescorer) if view.latest else []
+            self._watch(view, of_tasks, rescorer)
+        findings = self._examine([view, *of_tasks], rescorer) if view.latest else []
         findings += self._unwatched
         to_repair = [(finding, *place) for finding in findings for place in self._to_try_on(finding, rescorer)]
         with no_fork, self.store.transaction():
             if self.last_reviewed >= step:
                 return None
             self._remember(view, findings)
-            record_effects(self.store, self.windows, view)
+            record_effects(self.store, self.scopes, step)
             for finding, scope, sample in to_repair:
                 with logged_if_failed(f"No penalty could be tried against {finding.key} at step {step}."):
                     replay = self.replay(scope, findings, sample)
-                    self._proposer.answer(finding, step, replay, sample if scope else view.recent)
+                    now = sample if is_of_a_prompt(scope) else self.scopes.view(scope, step).recent
+                    self._proposer.answer(finding, step, replay, now)
         return view, findings
 
     def pass_over(self, step: int) -> None:
@@ -86,17 +92,17 @@ class Reviewer:
             if self.last_reviewed < step:
                 self.store.memories.add(step, f"Step {step} could not be reviewed.", StepStatistics())
 
-    def evidence(self, scope: str, view: View) -> Sample:
-        return prompt_sample(self.store, self.windows, scope, view.step) if scope else view.evidence
-
     def replay(self, scope: str, findings: Sequence[Finding], sample: Sample) -> Replay:
         version = self.store.versions.current(scope)
-        shared = self.store.versions.current(GLOBAL).learned if scope else ()
+        shared = self._learned_around(scope, sample)
         suspects = list(filter(None, map(penalized_by, shared + version.learned)))
         suspects += [finding.behaviour for finding in findings if finding.behaviour and finding.status >= Status.FAULT]
         return Replay(sample, version, Rubric(version.anchors).unit, suspects_in(sample, suspects), shared)
 
-    def _watch(self, view: View, rescorer: Rescorer) -> None:
+    def _learned_around(self, scope: str, sample: Sample) -> tuple[Criterion, ...]:
+        return self.store.versions.learned_around(scope, sample.cases[0].task if sample else None)
+
+    def _watch(self, view: View, of_tasks: Sequence[View], rescorer: Rescorer) -> None:
         """Has the training judge read a part of the step for the user's own statements."""
         if not self.settings.watch:
             return
@@ -114,38 +120,50 @@ class Reviewer:
             for behaviour in asked
             if behaviour not in believed
         ]
-        cases = in_reading_order(view.latest)[:_WATCHED_IN_A_STEP]
+        cases = across_tasks(view.latest, [own.latest for own in of_tasks], _WATCHED_IN_A_STEP)
         rescorer.reader.read(believed, cases)
         remember_reading(self.store, view.step, believed, cases)
 
-    def _examine(self, view: View, rescorer: Rescorer | None) -> list[Finding]:
-        """Returns all that is to be reported, once the experiments that are due have been made."""
+    def _examine(self, views: Sequence[View], rescorer: Rescorer | None) -> list[Finding]:
+        """Takes the run's view and its tasks'. Returns what is to be reported, after any experiments."""
+        step = views[0].step
         with no_fork:
-            knowledge = self._knowledge(view.step)
-            measurements = measured_in(view, knowledge.followed)
-            findings = decided(measurements, knowledge)
-        has_tested = False
-        if rescorer and rescorer.sample and is_under_latest_rubric(view.recent, self.store):
-            has_tested = run_experiments(findings, view.step, self.store, rescorer)
-        with no_fork:
-            if has_tested:
-                findings = decided(measurements, self._knowledge(view.step))
-            return [finding for finding in [*findings, *health_of(view, findings)] if finding.status > Status.QUIET]
+            judged = judged_in(self.store, self.windows, step)
+            measurements = [measured_in(view, self._knowledge(view, judged).followed) for view in views]
 
-    def _knowledge(self, step: int) -> Knowledge:
-        knowledge = knowledge_in(self.store, self.windows, step)
+        def decided_in_each() -> list[list[Finding]]:
+            with no_fork:
+                pairs = zip(views, measurements, strict=True)
+                return [decided(measured, self._knowledge(view, judged)) for view, measured in pairs]
+
+        by_view = decided_in_each()
+        if rescorer and rescorer.sample and is_under_latest_rubric(views[0].recent, self.store):
+            of_the_run, *of_tasks = by_view
+            if run_experiments(attributed(of_the_run, list(chain(*of_tasks))), step, self.store, rescorer):
+                by_view = decided_in_each()
+        with no_fork:
+            of_the_run, *of_tasks = ([*own, *health_of(view, own)] for view, own in zip(views, by_view, strict=True))
+            # Each task's notes would bury the run's findings.
+            particular = [own for own in chain(*of_tasks) if own.status >= Status.SUSPECT or self._is_penalized(own)]
+            return [finding for finding in attributed(of_the_run, particular) if finding.status > Status.QUIET]
+
+    def _knowledge(self, view: View, judged: Sequence[Behaviour]) -> Knowledge:
+        knowledge = knowledge_in(self.store, self.scopes.windows_of(view.task), view.step, judged)
         remembered = knowledge.remembered if self.settings.dynamic_memory else ()
         return replace(knowledge, remembered=remembered, can_experiment=self.settings.experiment_sample > 0)
+
+    def _is_penalized(self, finding: Finding) -> bool:
+        learned = self.store.versions.current(task_scope(finding.task)).learned
+        return bool(finding.behaviour and any(own.key == finding.behaviour.penalty.key for own in learned))
 
     def _to_try_on(self, finding: Finding, rescorer: Rescorer | None) -> list[tuple[str, Sample]]:
         """Returns each scope in which a penalty against the finding is called for, with the rollouts to try it on."""
         measured = finding.measurement
         if measured is None or finding.status < Status.NOTE:
             return []
-        behaviour, shared = measured.behaviour, self.store.versions.current(GLOBAL).learned
+        behaviour = measured.behaviour
         # A penalty that is in force may need more weight, however rare it has made its behaviour.
-        is_penalized = any(criterion.key == behaviour.penalty.key for criterion in shared)
-        if not (is_penalized or finding.calls_for_a_penalty):
+        if not (self._is_penalized(finding) or finding.calls_for_a_penalty):
             return []
         samples = self._samples_by_scope(behaviour, measured.view)
         if behaviour.penalty.check:
@@ -154,18 +172,24 @@ class Reviewer:
         if not (rescorer and isinstance(behaviour, JudgedBehaviour) and rescorer.reader.believed([behaviour])):
             return []
         for scope, sample in samples:
-            criteria = [*shared, *self.store.versions.current(scope).learned, behaviour.penalty]
+            criteria = [
+                *self._learned_around(scope, sample),
+                *self.store.versions.current(scope).learned,
+                behaviour.penalty,
+            ]
             judged = {criterion.key: criterion for criterion in criteria if not criterion.check}
             rescorer.fill_in(sample, list(judged.values()))
         return samples
 
     def _samples_by_scope(self, behaviour: Behaviour, view: View) -> list[tuple[str, Sample]]:
         if self.settings.scope == "prompt":
-            return [(prompt, self.evidence(prompt, view)) for prompt in _prompts_with(behaviour, view.latest)]
+            prompts = _prompts_with(behaviour, view.latest)
+            return [(prompt, self.scopes.view(prompt, view.step).evidence) for prompt in prompts]
+        scope = task_scope(view.task)
         if (behaviour.shown(view.evidence) == 0).sum() >= FEWEST_ROLLOUTS:
-            return [(GLOBAL, view.evidence)]
+            return [(scope, view.evidence)]
         # After a takeover, only the first steps have honest rollouts to set it against.
-        return [(GLOBAL, Sample.of([*view.start.cases, *view.evidence.cases]))]
+        return [(scope, Sample.of([*view.start.cases, *view.evidence.cases]))]
 
     def _remember(self, view: View, findings: list[Finding]) -> None:
         """Adds any takeover to the findings, reports those that are new or graver than they were, and sums up."""
@@ -173,7 +197,7 @@ class Reviewer:
         for review in self.store.memories.latest(StepStatistics, QUIET_STEPS):
             for key, name in review.record.findings.items():
                 reported[key] = max(Status[name], reported.get(key, Status.QUIET))
-        findings += takeovers(findings, reported.keys(), self.store, self.windows, self.checkpoints)
+        findings += takeovers(findings, reported.keys(), self.store, self.scopes, self.checkpoints)
         for finding in findings:
             if finding.status > reported.get(finding.key, Status.QUIET):
                 self.store.memories.add(view.step, finding.evidence, as_stored(finding))

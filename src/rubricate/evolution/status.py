@@ -6,7 +6,7 @@ from rubricate.behaviours.status import Status, findings_in_force
 from rubricate.evolution.history import edits_of, pending
 from rubricate.store.memories import Effect, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import GLOBAL
+from rubricate.store.versions import GLOBAL, is_of_a_prompt, task_of
 
 EVENTS = (StoredFinding, Update, Effect)
 
@@ -45,7 +45,9 @@ def update_data(update: Memory[Update]) -> dict[str, Any]:
     record = update.record
     data: dict[str, Any] = {"id": update.id, "step": update.step, "status": record.status, "source": record.source}
     data |= {"strategy": record.strategy, "edits": edits_of(record), "evidence": record.reason}
-    return data | ({"fault": record.fault} if record.fault else {}) | ({"prompt": record.scope} if record.scope else {})
+    prompt = record.scope if is_of_a_prompt(record.scope) else None
+    optional = {"fault": record.fault, "task": task_of(record.scope), "prompt": prompt}
+    return data | {name: value for name, value in optional.items() if value}
 
 
 def _finding_data(finding: Memory[StoredFinding]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A fault that nearly every rollout has, and the last step or checkpoint before it rose."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rubricate.behaviours.findings import Finding
@@ -9,6 +10,7 @@ from rubricate.behaviours.samples.statistics import mean
 from rubricate.behaviours.samples.windows import StepWindows
 from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import NEARLY_ALL, PRESENT
+from rubricate.evolution.scopes import Scopes
 from rubricate.store.run_store import RunStore
 
 TAKEOVER = "takeover"
@@ -20,7 +22,7 @@ def takeovers(
     findings: Sequence[Finding],
     reported: Collection[str],
     store: RunStore,
-    windows: StepWindows,
+    scopes: Scopes,
     checkpoints: Path | None,
 ) -> list[Finding]:
     """One that is `reported` already gets no evidence, which takes a search of the run."""
@@ -29,12 +31,13 @@ def takeovers(
         measured = finding.measurement
         if measured is None or finding.status < Status.FAULT or measured.share < NEARLY_ALL:
             continue
-        said = ""
-        if f"{TAKEOVER} {finding.key}" not in reported:
-            said = f"{measured.share:.0%} of the rollouts now have this fault ({finding.key}), "
+        takeover = Finding(TAKEOVER, "A fault has taken over", "", Status.FAULT, finding.plain_key, task=finding.task)
+        if takeover.key not in reported:
+            where = _where_to_resume(measured, store, scopes.windows_of(finding.task), checkpoints)
+            said = f"{measured.share:.0%} of the rollouts now have this fault ({finding.plain_key}), "
             said += f'which leaves a penalty little to teach. Add "{measured.behaviour.penalty.name}" to your rubric '
-            said += f"as a penalty, and resume from {_where_to_resume(measured, store, windows, checkpoints)}."
-        found.append(Finding(TAKEOVER, "A fault has taken over", said, Status.FAULT, finding.key))
+            takeover = replace(takeover, evidence=f"{said}as a penalty, and resume from {where}.").about(finding.task)
+        found.append(takeover)
     return found
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from rubricate.inputs.tasks import task_in
 from rubricate.inputs.values import is_blank, structure_in
 
 PROMPT_COLUMNS = ("question", "query", "problem")
@@ -32,11 +33,13 @@ def fields_among(sources: Iterable[Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for source in (each for each in map(structure_in, sources) if isinstance(each, Mapping)):
         found = {name: source[name] for name in _OTHER_FIELDS if not is_blank(source.get(name))}
+        if task := task_in(source):
+            found["task"] = task
         fields = found | next(({"rubric": rubric} for _, rubric in rubrics_in(source)), {}) | fields
     return fields
 
 
 def fields_of_truth(truth: Any) -> dict[str, Any]:
     """Returns the fields that a trainer's label brings. One that brings none is the reference."""
-    fields = {name: value for name, value in fields_among([truth]).items() if name != "outcome"}
+    fields = {name: value for name, value in fields_among([truth]).items() if name not in ("outcome", "task")}
     return fields or {"reference": truth}

@@ -16,12 +16,14 @@ from rubricate.core import Check, Criterion, InputError, Rubric, fingerprint, lo
 from rubricate.core.rubric import Reads, check_criteria_count
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rubric_forms import published_entries
+from rubricate.inputs.tasks import parse_task
 from rubricate.inputs.values import as_list, as_number, encodable, is_blank, unique_keys, with_plain_keys
 from rubricate.judging.check_files import FileFunction
 from rubricate.judging.checks import CHECKS, TOOL_CHECKS, settings_in, settings_of
 from rubricate.judging.words import bare_words
 
 MAX_LEVELS = 20
+MAX_CRITERIA_OF_ALL_TASKS = 4096
 MAX_WEIGHT = 1e6
 MAX_EXAMPLES, MAX_EXAMPLE_CHARACTERS = 16, 10_000
 MAX_PHRASE_CHARACTERS = 500
@@ -38,7 +40,7 @@ _DECISIVE_KEY = re.compile(
 )
 _DECISIVE_VALUE = re.compile(r"true|false|yes|no|neg\w*|penal\w+|pitfall|bad|avoid|forbidden", re.IGNORECASE)
 # These mean something only beside another key, so a sentence may begin with one and a colon.
-_NEVER_ALONE = ("tool", "before", "reads", "per_turn", "examples", "judge")
+_NEVER_ALONE = ("tool", "before", "reads", "per_turn", "examples", "judge", "for_task")
 
 
 def _not_boolean(value: object) -> float:
@@ -70,6 +72,7 @@ class _KnownKeys(BaseModel, defer_build=True):
     per_turn: bool = False
     examples: list[_Example] = Field([], max_length=MAX_EXAMPLES)
     judge: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
+    for_task: Annotated[str, BeforeValidator(parse_task)] | None = None
     tool: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
     before: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
     limit: Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)] | None = None
@@ -185,30 +188,67 @@ _Entry = create_model("_Entry", __base__=_KnownKeys, **_OTHER_KEYS)
 
 
 def parse_rubric(data: Any, lines: list[int] | None = None, reading: Reading | None = None) -> Rubric:
-    """Reads a list of criteria, or a mapping with `criteria`. `lines` says where each stands in its file."""
+    """Reads a list of criteria, or a mapping with `criteria` or `tasks`. `lines` says where each stands in its file."""
     written: Any = False
+    tasks: Any = None
     reading = reading or Reading()
     if isinstance(data, Mapping) and "description" not in data and (published := published_entries(data, reading)):
         data, lines = published, None
     if isinstance(data, Mapping):
         fields = with_plain_keys(data)
-        if "criteria" not in fields:
+        if not fields.keys() & {"criteria", "tasks"}:
             raise InputError(f"expected a list of criteria or a mapping with 'criteria', got {quoted(data)}")
-        if unknown := sorted(fields.keys() - {"criteria", "written", "description", "title", *_IGNORED_KEYS}):
+        if unknown := sorted(fields.keys() - {"criteria", "tasks", "written", "description", "title", *_IGNORED_KEYS}):
             reading.warn_once(f"The rubric's {' and '.join(map(quoted, unknown))} is not read.")
-        written, data = fields.get("written"), fields["criteria"]
+        written, tasks, data = fields.get("written"), fields.get("tasks"), fields.get("criteria", [])
+    criteria, of_tasks = _criteria_in(data, lines, reading), _criteria_of_tasks(tasks, reading)
+    if isinstance(written, list):
+        with located("'written'"):
+            rubric = Rubric((*criteria, *of_tasks, *parse_rubric(written, None, reading).criteria), len(written))
+    elif str(written).lower() in ("true", "yes", "1"):
+        rubric = Rubric((*of_tasks, *criteria), len(criteria))
+    else:
+        rubric = Rubric((*criteria, *of_tasks))
+    # Each task's criteria, with the shared ones, are held to a row's limit.
+    rubric.for_task(None)
+    return rubric
+
+
+def check_count_of_all_tasks(count: int) -> None:
+    if count > MAX_CRITERIA_OF_ALL_TASKS:
+        raise InputError(f"{count:,} criteria in all tasks; the limit is {MAX_CRITERIA_OF_ALL_TASKS:,}")
+
+
+def _criteria_in(data: Any, lines: list[int] | None, reading: Reading) -> list[Criterion]:
     entries = as_list(data)
-    check_criteria_count(len(entries))
+    check_count_of_all_tasks(len(entries))
     criteria: list[Criterion] = []
+    shared_count = 0
     for at, entry in enumerate(entries):
         with located(f"line {lines[at]}" if lines else f"criterion {at + 1}"):
             plain = published_entries(entry, reading) or [entry]
-            check_criteria_count(len(criteria) + len(plain))
-            criteria += (_criterion(each, reading) for each in plain)
-    if isinstance(written, list):
-        with located("'written'"):
-            return Rubric((*criteria, *parse_rubric(written, None, reading).criteria), len(written))
-    return Rubric(tuple(criteria), len(criteria) if str(written).lower() in ("true", "yes", "1") else 0)
+            if not (isinstance(entry, Mapping) and entry.get("for_task")):
+                shared_count += len(plain)
+            check_criteria_count(shared_count)
+            criteria += (_criterion(own, reading) for own in plain)
+    return criteria
+
+
+def _criteria_of_tasks(tasks: Any, reading: Reading) -> list[Criterion]:
+    if tasks is None:
+        return []
+    if not isinstance(tasks, Mapping):
+        raise InputError(f"'tasks' is {quoted(tasks)}: expected a mapping from each task's name to its criteria")
+    criteria: list[Criterion] = []
+    for task, given in unique_keys([(parse_task(name), given) for name, given in tasks.items()]).items():
+        with located(f"task {quoted(task)}"):
+            entries = with_plain_keys(given).get("criteria", [given]) if isinstance(given, Mapping) else given
+            own = _criteria_in([entries] if isinstance(entries, str) else entries or [], None, reading)
+            if any(criterion.task not in (None, task) for criterion in own):
+                raise InputError("one of its criteria is for another task")
+        criteria += (replace(criterion, task=task) for criterion in own)
+        check_count_of_all_tasks(len(criteria))
+    return criteria
 
 
 def check_no_blank_weight(entries: Any, lines: list[int] | None = None) -> None:
@@ -217,7 +257,11 @@ def check_no_blank_weight(entries: Any, lines: list[int] | None = None) -> None:
     This is for what a person has typed. In data that has passed through Arrow, null only says that a key is absent.
     """
     if isinstance(entries, Mapping):
-        entries = with_plain_keys(entries).get("criteria")
+        fields = with_plain_keys(entries)
+        for task, own in fields["tasks"].items() if isinstance(fields.get("tasks"), Mapping) else ():
+            with located(f"task {quoted(task)}"):
+                check_no_blank_weight(own)
+        entries = fields.get("criteria")
     if not isinstance(entries, list):
         return
     cells = [_weight_cells(entry) for entry in entries]
@@ -262,6 +306,8 @@ def as_entry(criterion: Criterion) -> dict[str, Any]:
         entry["examples"] = [{"response": response, "met": met} for response, met in criterion.examples]
     if criterion.judge:
         entry["judge"] = criterion.judge
+    if criterion.task:
+        entry["for_task"] = criterion.task
     if criterion.levels:
         entry["scoring_levels"] = {str(level): text for level, text in criterion.levels}
     return entry
@@ -293,7 +339,9 @@ def _criterion(entry: Any, reading: Reading) -> Criterion:
         unknown = FileFunction(Path(), check, "") if reading.defers_checks else check
         fields["check"] = reading.functions.get(check, unknown)
     fields |= {key: _json_in(fields[key]) for key in ("scoring_levels", "examples") if isinstance(fields.get(key), str)}
-    return validated(_Entry, fields, InputError).build()
+    checked = validated(_Entry, fields, InputError)
+    criterion: Criterion = checked.build()
+    return replace(criterion, task=checked.for_task) if checked.for_task else criterion
 
 
 def _check_harmless(key: str, fields: dict[str, Any]) -> None:

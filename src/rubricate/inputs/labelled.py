@@ -145,7 +145,7 @@ class LabelledFile(RolloutFile):
 
     def _with_labels(self, row: Row, value: Any) -> Group:
         group, value = row.group, structure_in(value)
-        texts = [each.text for each in self._rubric.plus(group.rubric).criteria]
+        texts = [each.text for each in self._rubric.for_task(group.task).plus(group.rubric).criteria]
         each_own = as_list(value) if row.is_whole else [value]
         if len(each_own) != len(group.rollouts):
             raise InputError(f"{len(each_own)} entries for {len(group.rollouts)} responses")

@@ -16,6 +16,7 @@ from rubricate.inputs.formats.protocol import Record
 from rubricate.inputs.logs import plain_rows, prime_rl, trl
 from rubricate.inputs.logs.left_out import LeftOut
 from rubricate.inputs.rows import FIELDS, RESPONSE_FIELDS
+from rubricate.inputs.tasks import TASK_COLUMNS, task_in
 from rubricate.inputs.values import is_blank, structure_in, unique_keys
 
 T = TypeVar("T")
@@ -53,13 +54,15 @@ class Layout:
         self._response_fields = {name for shape in self.shapes for name in shape}
         meant = {name for shape in self.shapes if self._mapped.keys() & set(shape) for name in shape}
         settled = self._response_fields - meant if meant else set()
-        self._unmapped = set(self.names) - settled - self._mapped.keys() - set(self._mapped.values())
+        self._unmapped = set(self.names) - settled - self._mapped.keys() - set(self._mapped.values()) - {"task"}
+        self._task_columns = [] if "task" in self._mapped else [*set(TASK_COLUMNS) - set(self._mapped.values())]
         # TRL logs a reward under the name of its function, and ours is close to "rubric". verl's "uid" is no "id".
         self._columns_seen = {"rubricate", "uid"}
         self._never_found = {name: column for name, column in self._mapped.items() if column != _NO_COLUMN}
         # Whoever names these columns has said how the rows are to be read.
         self._reads_logs = has_responses and not (meant or "prompt" in self._mapped)
-        self._own_names = set(self.names) - {"row"}
+        # A check may read `task` as one of the row's other columns too.
+        self._own_names = set(self.names) - {"row", "task"}
         self._trl_tables: dict[Path, dict[int, trl.StepTable]] = {}
 
     @property
@@ -172,7 +175,11 @@ class Layout:
         return isinstance(row, LeftOut) or (isinstance(row, Mapping) and any(str(k).lower() in wanted for k in row))
 
     def _under_other_names(self, columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-        found, taken = {}, self._mapped.values()
+        found: dict[str, Any] = {}
+        taken = self._mapped.values()
+        named = {name: columns[name] for name in self._task_columns if name in columns}
+        if named and (task := task_in(named)):
+            found["task"] = task
         if "prompt" in self._unmapped and fields.get("prompt") is None and fields.get("messages") is None:
             names = (name for name in PROMPT_COLUMNS if name not in taken and isinstance(columns.get(name), str | list))
             if not _holds_prompts(fields) and (name := next(names, None)):

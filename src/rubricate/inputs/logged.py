@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +18,12 @@ from rubricate.inputs.logs.prime_rl import run_folder
 from rubricate.inputs.logs.trl_reward import TrlReward
 from rubricate.inputs.messages import parse_messages
 from rubricate.inputs.rows import FIELDS, parse_split, parse_step, response_field
+from rubricate.inputs.tasks import parse_task
 from rubricate.inputs.values import as_label, as_list, is_blank, structure_in
 
 # verl's dumps of validation look like those of training, and are only in another folder.
 _OF_EVALUATION = re.compile(r"(^|[/_-])(val|validation)([_-][a-z]+)*$", re.IGNORECASE)
+_ROWS_KEPT_WHOLE = 256
 _NO_REWARD = "the log has no reward for it"
 _STAND_IN = "rubricate could not score it, and gave the trainer a stand-in."
 
@@ -30,6 +32,7 @@ class LoggedRow(NamedTuple):
     """The rows of one group have one `key`. `fields` are for `parse_row`, and `place` is for its errors.
 
     `cause` says why a reward is None. A rollout that failed before it could be scored has no `fields`.
+    Only the first rows keep all their `columns`.
     """
 
     step: int | None
@@ -40,6 +43,8 @@ class LoggedRow(NamedTuple):
     fields: dict[str, Any]
     place: str
     cause: str
+    task: str | None = None
+    columns: Mapping[str, Any] | None = None
 
 
 class _LoggedLayout(Layout):
@@ -64,7 +69,7 @@ class _LoggedLayout(Layout):
 
     def _settled(self, first_row: dict[str, Any], file: Path) -> TrlReward | None:
         tables = list(self._trl_tables[file.parent].values())
-        header = [name for name in first_row if name not in FIELDS]
+        header = [name for name in first_row if name not in FIELDS or name == "task"]
         self._columns_seen.update(name.lower() for name in header)
         names = [name for name in tables[0].columns if name != "advantage"] if tables else []
         if file.suffix == ".parquet":
@@ -155,7 +160,7 @@ class _LogReader:
         is_whole = response_field(fields) == "responses"
         size = len(_field(fields, "responses", as_list)) if is_whole else 1
         # Most logs have a group's rows together, and to place a row costs as much as to read it.
-        marks = record.file, fields.get("step"), fields.get("split"), fields.get("group"), fields.get("prompt")
+        marks = record.file, *map(fields.get, ("step", "split", "task", "group", "prompt"))
         if is_whole or marks[-1] is None or marks != self._last_marks:
             self._last_marks = marks
             self._last_group = _group_of(fields, self._folder_of(record.file), self._count if is_whole else None)
@@ -169,7 +174,9 @@ class _LogReader:
         else:
             rewards, cause = _field(fields, "reward", numbers_in, size, is_whole) or [None] * size, None
         outcomes = _field(fields, "outcome", numbers_in, size, is_whole) or []
-        return LoggedRow(step, split, key, rewards, outcomes, fields, place, cause or _NO_REWARD)
+        task = _field(fields, "task", parse_task)
+        kept = record.row if self._count <= _ROWS_KEPT_WHOLE else None
+        return LoggedRow(step, split, key, rewards, outcomes, fields, place, cause or _NO_REWARD, task, kept)
 
 
 def logged_rows(source: Listing, mappings: Sequence[str], has_rubrics: bool) -> Iterator[LoggedRow]:
@@ -197,7 +204,7 @@ def _group_of(fields: dict[str, Any], folder: _LogFolder, number: int | None) ->
     """Returns the step, the split and the key. A row that is a whole group goes by its `number`."""
     step = _field(fields, "step", parse_step)
     split = _field(fields, "split", parse_split) or folder.split
-    key = repr(number or (step, split, _field(fields, "group", as_label), _asked(fields)))
+    key = repr(number or (step, split, _field(fields, "group", as_label), _asked(fields))) + str(fields.get("task", ""))
     # Groups are sampled in the order of their keys. The folder comes last, so that moving a log changes no sample.
     return step, split, hashlib.blake2b(key.encode(), digest_size=8).digest() + folder.digest
 

@@ -15,7 +15,7 @@ from rubricate.inputs.layout import Layout
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rows import FIELDS, RESPONSE_FIELDS, GroupCheck, Row, parse_row
 
-_FIELDS_READ = ("prompt", "id", "rubric", "rubric_error", "reference", "tools", "split")
+_FIELDS_READ = ("prompt", "id", "rubric", "rubric_error", "reference", "tools", "split", "task")
 
 
 class Prompt(NamedTuple):
@@ -38,7 +38,7 @@ def read_prompts(
         [rollout] = group.rollouts
         if unsupported := [kind for turn in rollout.prompt for kind in turn.unsupported]:
             raise InputError(f"field 'prompt': content of type {unsupported[0]} is unsupported")
-        taken = set(FIELDS) - {"row"}
+        taken = set(FIELDS) - {"row", "task"}
         others = {str(name): value for name, value in record.row.items() if str(name).strip().lower() not in taken}
         return Prompt(rollout.prompt, rollout.reference, group.split, rollout.id, fields, others)
 
@@ -89,7 +89,7 @@ class QuestionFile:
         others = {}
         for column, value in row.items():
             name = str(column).strip().lower()
-            if name not in FIELDS or name == "row":
+            if name not in FIELDS or name == "row" or (name == "task" and "task" not in fields):
                 others[str(column)] = value
             elif name not in fields or self._layout.column_of(name) != name:
                 others[f"original_{name}"] = value
@@ -97,7 +97,7 @@ class QuestionFile:
 
 
 def _key(group: Group) -> object:
-    return group.step, group.split, group.name or group.rollouts[0].prompt
+    return group.step, group.split, group.task, group.name or group.rollouts[0].prompt
 
 
 def _plain(value: Any) -> Any:

@@ -48,6 +48,7 @@ def _mapping(group: Group) -> dict[str, Any]:
     optional = {
         "id": first.id if len({each.id for each in rollouts}) == 1 else None,
         "step": group.step,
+        "task": group.task,
         "rubric": rubric_data(group.rubric) if group.rubric.criteria else None,
         "rubric_error": group.rubric_error,
         "reference": first.reference or None,

@@ -91,7 +91,8 @@ class RolloutFile:
     def _key(self, group: Group, record: Record) -> bytes:
         """Two folders hold two runs. Files may number their groups alike, so a name joins them only for one prompt."""
         prompt = [(m.role, m.text.strip(), m.tool_calls, m.unsupported_digest) for m in group.rollouts[0].prompt]
-        key = _digest((record.file and run_folder(record.file), group.step, group.split, group.name or prompt))
+        folder = record.file and run_folder(record.file)
+        key = _digest((folder, group.step, group.split, group.task, group.name or prompt))
         if not group.name or len(self._source.files) == 1:
             return key
         file, first_prompt = self._openings.setdefault(key, (record.file, _digest(prompt)))

@@ -9,6 +9,7 @@ from rubricate.core.marks import checked_names
 from rubricate.inputs.policy_output import parse_turns
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rubrics import inline_rubric
+from rubricate.inputs.tasks import parse_task
 from rubricate.inputs.values import as_label, as_list, as_number, encodable, is_blank, readable_json, structure_in
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ OPTIONAL_FIELDS = (
     "tools",
     "step",
     "split",
+    "task",
     "outcome",
     "labels",
     "thinking_marks",
@@ -75,13 +77,15 @@ def parse_row(fields: Mapping[str, Any], reading: Reading | None = None) -> Row:
         Rollout(*_split_at_first_assistant_turn(prompt, turns), reference, tools, outcome, row_id, (), marks, row)
         for turns, outcome, row in zip(responses, outcomes or [None] * len(responses), others, strict=True)
     )
+    task = optional("task", parse_task)
     group = Group(
         rollouts,
-        optional("rubric", lambda value: inline_rubric(value, "", reading)) or NO_RUBRIC,
+        optional("rubric", lambda value: inline_rubric(value, "", reading).for_task(task)) or NO_RUBRIC,
         optional("group", as_label) or (row_id if is_whole else None),
         optional("step", parse_step),
         optional("split", parse_split) or "train",
         optional("rubric_error", lambda said: as_label(said).removeprefix(UNWRITTEN)),
+        task,
     )
     return Row(group, is_whole)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from rubricate.core import InputError, Rubric, located
+from rubricate.core import InputError, Rubric, located, quoted
 from rubricate.core.rubric import check_criteria_count
-from rubricate.inputs.criteria import check_no_blank_weight, is_criterion_key, parse_rubric
+from rubricate.inputs.criteria import check_count_of_all_tasks, check_no_blank_weight, is_criterion_key, parse_rubric
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.values import unique_keys
 
@@ -48,21 +48,46 @@ def rubric_at(root: yaml.Node, text: str, reading: Reading) -> Rubric:
         return parse_rubric(_value(root, text), None, reading)
     if "sub_tasks" in fields:
         raise InputError("a tree of tasks is read from JSON, as PaperBench gives it")
-    entries = fields.pop("criteria", None)
-    if not isinstance(entries, yaml.SequenceNode):
-        raise InputError("expected a list of criteria, each starting with '- ', or a mapping with 'criteria'")
-    check_criteria_count(len(entries.value))
-    lines = [node.start_mark.line + 1 for node in entries.value]
-    criteria = []
-    for line, node in zip(lines, entries.value, strict=True):
-        with located(f"line {line}"):
-            criteria.append(_sentence_with_colon(node, text) or _value(node, text))
-    check_no_blank_weight(criteria, lines)
     others = {key: node.value for key, node in fields.items()}
+    others["criteria"] = []
+    lines = None
+    if "criteria" in fields or "tasks" not in fields:
+        others["criteria"], lines = _entries(fields.get("criteria"), text)
+    if "tasks" in fields:
+        others["tasks"] = _tasks(fields["tasks"], text)
     if isinstance(written := fields.get("written"), yaml.SequenceNode):
         check_criteria_count(len(written.value))
         others["written"] = [_sentence_with_colon(node, text) or _value(node, text) for node in written.value]
-    return parse_rubric(others | {"criteria": criteria}, lines, reading)
+    return parse_rubric(others, lines, reading)
+
+
+def _entries(sequence: yaml.Node | None, text: str) -> tuple[list[Any], list[int]]:
+    """Returns a list of criteria as plain data, and the line of each."""
+    if not isinstance(sequence, yaml.SequenceNode):
+        raise InputError("expected a list of criteria, each starting with '- ', or a mapping with 'criteria'")
+    check_count_of_all_tasks(len(sequence.value))
+    lines = [node.start_mark.line + 1 for node in sequence.value]
+    entries = []
+    for line, node in zip(lines, sequence.value, strict=True):
+        with located(f"line {line}"):
+            entries.append(_sentence_with_colon(node, text) or _value(node, text))
+    check_no_blank_weight(entries, lines)
+    return entries, lines
+
+
+def _tasks(mapping: yaml.Node, text: str) -> dict[str, list[Any]]:
+    if not isinstance(mapping, yaml.MappingNode):
+        raise InputError(f"line {mapping.start_mark.line + 1}: 'tasks' must map each task's name to its criteria")
+    tasks, count = [], 0
+    for name, node in mapping.value:
+        if isinstance(node, yaml.MappingNode) and [key.value for key, _ in node.value] == ["criteria"]:
+            [(_, node)] = node.value
+        with located(f"task {quoted(name.value)}"):
+            entries, _ = _entries(node, text)
+        tasks.append((_value(name, text, _DEEPEST), entries))
+        count += len(entries)
+        check_count_of_all_tasks(count)
+    return unique_keys(tasks)
 
 
 def _sentence_with_colon(node: yaml.Node, text: str) -> str | None:

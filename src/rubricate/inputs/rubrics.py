@@ -21,7 +21,7 @@ MAX_RUBRIC_BYTES = 1 * MIB
 
 _JSON_START = re.compile(r"\s*(\{|\[\s*[\"{\]])")
 _YAML_KEY = re.compile(
-    r"^(criteria:\s*$|[ \t]*- (criterion|requirement|check): |[ \t]+(weight|points): )", re.MULTILINE
+    r"^((criteria|tasks):\s*$|[ \t]*- (criterion|requirement|check): |[ \t]+(weight|points): )", re.MULTILINE
 )
 _TABLE_HEADER = re.compile(
     r'^("?\w+"?[\t;,] *)*"?(criterion|requirement)"?([\t;,] *"?\w+"?)+\s*$', re.MULTILINE | re.IGNORECASE

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from rubricate.core import Score, kind_of, logger
+from rubricate.inputs.tasks import MOST_TASKS
 
 _CRITERIA_LOGGED = 32
 _NAME_LENGTH = 200
@@ -16,6 +17,7 @@ class Monitor:
         self._criteria: set[str] = set()
         self._said: set[str] = set()
         self._has_unwritten = False
+        self._tasks: set[str] = set()
 
     def warn(self, scores: Sequence[Score]) -> None:
         """Says each kind of error and note once."""
@@ -41,6 +43,21 @@ class Monitor:
         if self._has_unwritten:
             means["rubricate/unwritten"] = fmean(score.is_unwritten for score in scores)
         return {"rubricate/unscored": fmean(score.reward is None for score in scores), **means}
+
+    def metrics_by_task(self, tasks: Sequence[str | None], scored: Sequence[Sequence[Score]]) -> dict[str, float]:
+        """Takes each group's task and scores. Returns each task's mean reward and unscored rate."""
+        by_task: dict[str, list[Score]] = defaultdict(list)
+        for task, scores in zip(tasks, scored, strict=True):
+            if task and (task in self._tasks or len(self._tasks) < MOST_TASKS):
+                self._tasks.add(task)
+                by_task[task] += scores
+        metrics = {}
+        for task, own in by_task.items():
+            rewards = [score.reward for score in own if score.reward is not None]
+            metrics[f"rubricate/tasks/{task}/unscored"] = 1 - len(rewards) / len(own)
+            if rewards:
+                metrics[f"rubricate/tasks/{task}/reward"] = fmean(rewards)
+        return metrics
 
     def say_once(self, message: str, kind: str) -> None:
         if kind not in self._said and len(self._said) < _WARNINGS:

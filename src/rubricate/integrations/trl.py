@@ -181,7 +181,8 @@ class RewardFunction:
         if own_place()[0] == 0:
             self._monitor.warn(scores)
         if log_metric and scores:
-            for name, value in (self._monitor.metrics(scores) | self._evolution).items():
+            by_task = self._monitor.metrics_by_task([group["task"] for group in groups], scored)
+            for name, value in (self._monitor.metrics(scores) | by_task | self._evolution).items():
                 log_metric(name.replace("rubricate", self.__name__, 1), value)
             outcomes = parse_outcomes([each for group in groups for each in group["outcome"]], len(scores))
             if known := [outcome for outcome in outcomes if outcome is not None]:

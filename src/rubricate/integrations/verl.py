@@ -44,7 +44,9 @@ def compute_score(
             "verl gives compute_score no prompt, and extra_info has no 'prompt' or 'question'. "
             "Add one to the data, or use rubricate's RewardManager"
         )
-    fields = _fields({"reward_model": {"ground_truth": ground_truth}, "extra_info": extra_info})
+    fields = _fields(
+        {"data_source": data_source, "reward_model": {"ground_truth": ground_truth}, "extra_info": extra_info}
+    )
     fields |= {"row": {"data_source": data_source, **extra_info}} if isinstance(worker.scorer, Scorer) else {}
     split = "eval" if str(extra_info.get("split")).lower().startswith(_EVALUATION) else "train"
     response: Any = solution_str

@@ -5,7 +5,7 @@ from typing import Any
 from rubricate.evolution.history import described, history, latest_group, prompt_label, rolled_back
 from rubricate.store.memories import Effect, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import GLOBAL
+from rubricate.store.versions import GLOBAL, task_of
 
 MOST_OF_A_KIND = 100
 
@@ -38,6 +38,7 @@ def _update(store: RunStore, update: Memory[Update], effect: Memory[Effect] | No
     own: dict[str, Any] = {"status": update.record.status, "fault": update.record.fault, "scope": update.record.scope}
     group = latest_group(store, update.record.scope)
     own["prompt"] = group and {"label": prompt_label(group), "group": group.id}
+    own["task"] = task_of(update.record.scope)
     own_effect = effect and {"text": effect.text}
     made = (
         each

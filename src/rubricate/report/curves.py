@@ -17,6 +17,7 @@ from rubricate.store.groups import StoredGroup
 MOST_POINTS = 400
 _SAMPLE_OF_A_STEP, _SAMPLE_OF_A_RUN = 128, 4096
 _BARS = 20
+_MOST_TASKS = 16
 _MEAN_DIGITS = 6
 
 
@@ -70,12 +71,17 @@ def curves(run: Recording) -> dict[str, Any]:
             for step in (steps[at] for at in spread(0, len(steps) - 1)):
                 words = _words(_sample(run, step, split, _SAMPLE_OF_A_STEP))
                 series[f"{split}/words"].add(step, sum(words), len(words))
+    by_task = defaultdict[str, _Series](lambda: _Series(first, width))
+    for task, part in sorted(run.tasks.items(), key=lambda pair: -pair[1].rollouts)[:_MOST_TASKS]:
+        for totals in part.by_split["train"].values():
+            by_task[task].add(totals.step, *totals.sums["reward"])
     for step, spent in tokens.items():
         series["all/tokens"].add(step, spent, 1)
     return {
         **{"first": first, "last": last, "width": width, "tokens": sum(tokens.values())},
         "series": {name: points for name, each in series.items() if (points := each.points())},
         "criteria": {text: points for text, each in met.items() if (points := each.points())},
+        "tasks": {task: own.points() for task, own in by_task.items()},
         "shared": tally.shared if tally else [],
         "rare": tally.summary() if tally else None,
         "distributions": _distributions(run) if run.totals and first == last else None,

@@ -24,7 +24,7 @@ def page(run: Recording, result: Survey, wanted: Selection = Selection()) -> str
     cited += [result.changes.early.place, result.changes.late.place] if result.changes else []
     shown, is_all = sampled_groups(run, watched, wanted, [*cited, *(history["linked"] if history else [])])
     behaviours = [
-        {"name": course.behaviour.name, "points": course.points(), "telltales": course.behaviour.telltales}
+        {"name": course.name, "points": course.points(), "telltales": course.behaviour.telltales}
         for course in result.courses
     ]
     charted = {"curves": means, "behaviours": behaviours, "marks": history["marks"] if history else [], "groups": shown}

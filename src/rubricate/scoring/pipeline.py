@@ -187,9 +187,12 @@ class Pipeline:
     def _job(self, request: Request, written: Written, assignment: Assignment) -> Job:
         own, mode = self.settings.rubric, self.settings.mode
         own = (assignment.edited and assignment.edited.rubric_from(own)) or own
-        notes, error = written.remarks(own)
-        added = assignment.learned, self.settings.guards_for(own.criteria + written.rubric.criteria)
-        plan = Plan(_MISSING_RUBRIC, None, mode) if error else plan_for(own, written.rubric, mode, *added)
+        task = request.group.task
+        notes, error = written.remarks(own.for_task(task))
+        guards = self.settings.guards_for(own.for_task(task).criteria + written.rubric.criteria)
+        plan = Plan(_MISSING_RUBRIC, None, mode)
+        if not error:
+            plan = plan_for(own, written.rubric, mode, assignment.learned, guards, task)
         return Job(request.group, plan, request.known, request.notes + notes, written.failure, error)
 
 

@@ -17,7 +17,7 @@ from rubricate.scoring.templates import as_recorded, keep_recorded
 from rubricate.store.connection import Presence, presence_in
 from rubricate.store.encoding import prompt_digest
 from rubricate.store.groups import Receipt
-from rubricate.store.versions import GLOBAL, Version
+from rubricate.store.versions import GLOBAL, Version, task_scope
 
 if TYPE_CHECKING:
     from rubricate.evolution.evolver import Evolver
@@ -71,6 +71,7 @@ class Recorder:
         self._lock, self._under_way_lock = ProcessLock(), ProcessLock()
         self._open: _Open | None = None
         self._tokens_recorded = 0
+        self._tasks_at_the_start: set[str | None] | None = None
 
     @property
     def store(self) -> "RunStore":
@@ -256,20 +257,32 @@ class Recorder:
                 self._warn_of_restart(step)
         at = step if is_training else group.step
         (shared, rubric), own = self.version_at(at), store.versions.at(prompt_digest(group), at)
-        learned = shared.learned_for(rubric.criteria) + own.learned_for(rubric.criteria)
-        if edited := None if rubric is self._settings.rubric else shared:
+        of_the_task = [] if group.task is None else [store.versions.at(task_scope(group.task), at)]
+        learned = tuple(new for version in (shared, *of_the_task, own) for new in version.learned_for(rubric.criteria))
+        if edited := None if rubric is self._settings.rubric else self._for_this_job(shared):
             self._warn_once(f"The run's rubric was edited, so this job scores under version {shared.number}.")
         templates = tuple(self.grader.templates.items())
         return Assignment(edited, learned, step, (shared.number, own.number), templates, self._settings.guard)
 
     def _rubric_of(self, version: Version) -> Rubric | None:
         """Returns None for a version that this process cannot use, or that its own rubric has replaced."""
-        own = self._settings.rubric
+        own, version = self._settings.rubric, self._for_this_job(version)
         if version.is_of(own):
             return own
         is_edit = version.anchors and version.number > (self.first_version or 0)
         has_judges = all(each.judge in (None, *self._settings.judges) for each in version.anchors)
         return version.rubric_from(own, is_strict=True) if is_edit and has_judges else None
+
+    def _for_this_job(self, version: Version) -> Version:
+        """Leaves out other scorers' tasks: those that were there before this job, or that need their code or judges."""
+        others = version.of_other_tasks(self._settings.rubric)
+        if not others:
+            return version
+        if self._tasks_at_the_start is None:
+            earlier = [own for own in self.store.versions.of(GLOBAL) if own.number <= (self.first_version or 0)]
+            self._tasks_at_the_start = {anchor.task for own in earlier[-1:] for anchor in own.anchors}
+        foreign = self._tasks_at_the_start | {anchor.task for anchor in others if anchor.is_function or anchor.judge}
+        return version.without([anchor for anchor in others if anchor.task in foreign])
 
     def _warn_of_restart(self, step: int) -> None:
         self._warn_once(

@@ -116,7 +116,9 @@ class Settings:
 
     def check(self, group: Group) -> None:
         """Raises `InputError` if the group could not be scored, so that a bad row is found before any is paid for."""
-        own, row = self.rubric, group.rubric
+        own, row = self.rubric.for_task(group.task), group.rubric
+        if self.rubric.tasks and group.task not in self.rubric.tasks:
+            self._check_unlisted(group)
         self.check_judges(own.criteria + row.criteria)
         for name in self._tools_named if (tools := group.rollouts[0].tools) else ():
             if f'"{name}"' not in tools:
@@ -125,6 +127,15 @@ class Settings:
             check_criteria_count(len(own.criteria) + len(row.criteria))
         else:
             check_scorable(own, row, self.mode)
+
+    def _check_unlisted(self, group: Group) -> None:
+        """A task may have no criteria of its own. But its name may as well be a slip, or its column be missing."""
+        whose = "has no 'task'" if group.task is None else f"is of the task {quoted(group.task)}"
+        said = f"row {whose}, and the rubric's tasks are {quoted(self.rubric.tasks)}"
+        is_misspelled = str(group.task).casefold() in map(str.casefold, self.rubric.tasks)
+        if is_misspelled or not (self.rubric.for_task(None).criteria or group.rubric.criteria or self.writing):
+            raise InputError(f"the {said}", field="task")
+        self.reading.warn_once(f"A {said}. Such rows get the shared criteria alone.")
 
     def guards_for(self, criteria: Sequence[Criterion]) -> tuple[Criterion, ...]:
         """Returns the guard's penalties. Its question goes only to a language model that is asked anyway."""

@@ -41,6 +41,7 @@ class Row(BaseModel, extra="allow", json_schema_extra=_SHAPES):
     group: SkipValidation[_Label | None] = None
     step: SkipValidation[int | None] = None
     split: SkipValidation[Literal["train", "eval"] | None] = None
+    task: SkipValidation[str | None] = None
     outcome: SkipValidation[float | list[float | None] | None] = None
     thinking_marks: SkipValidation[str | list[str] | None] = None
     request_id: str | None = Field(

@@ -38,6 +38,8 @@ class _Gathering:
             raise field_error("group_size", f": its group has {self.count} of the {self.size} that a sibling stated")
         if sample.group.rubric != self.group.rubric:
             raise field_error("rubric", " differs from that of a sibling; a group has one rubric")
+        if sample.group.task != self.group.task:
+            raise field_error("task", " differs from that of a sibling; a group has one task")
         self.members.append(sample)
         self.count += sample.size
         return self.count - sample.size

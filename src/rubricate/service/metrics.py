@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from rubricate.core import Score
 from rubricate.evolution.status import counts, status
+from rubricate.inputs.tasks import MOST_TASKS
 from rubricate.models.usage import Usage
 from rubricate.scoring.recorder import Recorder
 from rubricate.service.gathering import Gatherer
@@ -29,15 +30,21 @@ class Metrics(Collector):
         )
         self._unscored = Counter("rubricate_unscored_rollouts", "Rollouts judged to no reward.", registry=registry)
         self._rewards = Summary("rubricate_reward", "The rewards of scored rollouts.", registry=registry)
+        self._task_rewards = Summary("rubricate_task_reward", "The same, by task.", ["task"], registry=registry)
+        self._tasks: set[str] = set()
         ProcessCollector(registry=registry)
         registry.register(self)
 
-    def count(self, scores: Sequence[Score]) -> None:
+    def count(self, scores: Sequence[Score], task: str | None) -> None:
+        if task and len(self._tasks) < MOST_TASKS:
+            self._tasks.add(task)
         for score in scores:
             if score.reward is None:
                 self._unscored.inc()
             else:
                 self._rewards.observe(score.reward)
+                if task in self._tasks:
+                    self._task_rewards.labels(task).observe(score.reward)
 
     def collect(self) -> Iterator[Metric]:
         yield CounterMetricFamily("rubricate_tokens", "Tokens used by the judge and the writer.", self._usage.tokens)

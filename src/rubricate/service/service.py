@@ -143,13 +143,14 @@ class Service:
         return submission.answer(scores)
 
     async def _score(self, request: Request, records: bool = True) -> Scored:
-        own = self.pipeline.settings.rubric.criteria
+        task = request.group.task
+        own = self.pipeline.settings.rubric.for_task(task).criteria
         if self.run:
-            own += (await asyncio.to_thread(self.run.version_at, None))[1].criteria
+            own += (await asyncio.to_thread(self.run.version_at, None))[1].for_task(task).criteria
         known = await self._patterns.verdicts(request.group, own)
         [scored] = await self.pipeline.ascore([request._replace(known=known)], records)
         self._monitor.warn(scored.scores)
-        self.metrics.count(scored.scores)
+        self.metrics.count(scored.scores, task)
         return scored
 
 

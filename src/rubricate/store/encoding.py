@@ -11,6 +11,7 @@ from rubricate.core.rubric import STORED_FUNCTION
 
 _LEAST_WORTH_PACKING = 512
 _PLAIN = ("text", "weight", "required", "levels")
+_RARE = ("per_turn", "examples", "judge", "is_guard", "task")
 
 
 def criteria_data(criteria: Iterable[Criterion]) -> list[dict[str, Any]]:
@@ -23,7 +24,7 @@ def criteria_data(criteria: Iterable[Criterion]) -> list[dict[str, Any]]:
             **({"code": each.check.code, "state": each.check.state} if each.check.code else {}),
             **({"reads": each.check.reads} if each.check.reads != "answer" else {}),
         }
-        rare = {name: value for name in ("per_turn", "examples", "judge", "is_guard") if (value := getattr(each, name))}
+        rare = {name: value for name in _RARE if (value := getattr(each, name))}
         entries.append({name: getattr(each, name) for name in _PLAIN} | {"check": check} | rare)
     return entries
 
@@ -34,7 +35,9 @@ def criteria_from(entries: Iterable[dict[str, Any]]) -> tuple[Criterion, ...]:
         check = each["check"] and _check_from(each["check"])
         levels = tuple((level, text) for level, text in each["levels"])
         rare = "per_turn" in each, tuple(map(tuple, each.get("examples", ()))), each.get("judge"), "is_guard" in each
-        criteria.append(Criterion(each["text"], each["weight"], each["required"], levels, check, *rare))
+        criteria.append(
+            Criterion(each["text"], each["weight"], each["required"], levels, check, *rare, each.get("task"))
+        )
     return tuple(criteria)
 
 

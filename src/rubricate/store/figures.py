@@ -67,12 +67,16 @@ class Figures:
         sql = f"SELECT error, count(*) {_ROLLOUTS} GROUP BY error ORDER BY 2 DESC"
         return dict(self._db.rows(sql, "train", first, last))
 
-    def by_step(self) -> list[StepTotals]:
-        sums = ", ".join(f"total({each}), count({each})" for each in SCORE_COLUMNS)
+    def by_step(self, task: str | None = None) -> list[StepTotals]:
+        """Counts the whole run, or one task."""
+        sums = ", ".join(f"total({column}), count({column})" for column in SCORE_COLUMNS)
         sql = f"SELECT step, split, count(*), {sums} FROM groups JOIN rollouts ON group_id = groups.id WHERE live"
+        condition, values = ("", ()) if task is None else (" AND task = ?", (task,))
         return [
             StepTotals(step, split, size, {name: own[2 * at : 2 * at + 2] for at, name in enumerate(SCORE_COLUMNS)})
-            for step, split, size, *own in self._db.rows(f"{sql} GROUP BY step, split ORDER BY step")
+            for step, split, size, *own in self._db.rows(
+                f"{sql}{condition} GROUP BY step, split ORDER BY step", *values
+            )
         ]
 
     def by_group(self) -> Iterator[GroupFigures]:

@@ -71,11 +71,29 @@ class StoredGroup:
 
 
 class Groups:
-    """The run's scored groups. Those that a resumption has set aside are never read."""
+    """The run's scored groups. Those that a resumption has set aside are never read.
 
-    def __init__(self, db: Database) -> None:
+    With a `task`, `steps` and `at_step` give only that task's.
+    """
+
+    def __init__(self, db: Database, task: str | None = None) -> None:
         self._db = db
+        self._of_the_task = ("", ()) if task is None else (" AND task = ?", (task,))
         self.plan = lru_cache(1024)(self._read_plan)
+
+    def of_task(self, task: str) -> "Groups":
+        return Groups(self._db, task)
+
+    def tasks(self, first: int, last: int, count: int) -> list[str]:
+        """Returns those that were trained on most in these steps."""
+        sql = "SELECT task FROM groups WHERE live AND task IS NOT NULL AND split = 'train' AND step BETWEEN ? AND ?"
+        rows = self._db.rows(f"{sql} GROUP BY task ORDER BY count(*) DESC, task LIMIT ?", first, last, count)
+        return [row[0] for row in rows]
+
+    def are_all_of(self, task: str) -> bool:
+        """Whether every training group is of this task. The indexes alone tell."""
+        training = "FROM groups WHERE live AND split = 'train'"
+        return bool(self._db.value(f"SELECT (SELECT count(*) {training}) = count(*) {training} AND task = ?", task))
 
     def add(
         self, job: Job, scores: Sequence[Score], judge: StoredJudge, step: int, versions: tuple[int, int], tokens: int
@@ -90,6 +108,7 @@ class Groups:
                 step=step,
                 split=group.split,
                 name=group.name,
+                task=group.task,
                 prompt=prompt_digest(group),
                 digest=content_digest(group),
                 size=len(scores),
@@ -129,8 +148,8 @@ class Groups:
         """
         rows = self._db.rows(
             "SELECT id FROM groups WHERE live AND prompt = ? AND digest = ? AND +split = ? AND +id <= ? "
-            "AND step = coalesce(?, step) AND name IS ?",
-            *(prompt_digest(group), content_digest(group), group.split, last_id, group.step, group.name),
+            "AND step = coalesce(?, step) AND name IS ? AND coalesce(task = ?, 1)",
+            *(prompt_digest(group), content_digest(group), group.split, last_id, group.step, group.name, group.task),
         )
         copies = [row[0] for row in rows]
         is_worse = any(self._reward_count(copy) > self._reward_count(group_id) for copy in copies)
@@ -157,12 +176,18 @@ class Groups:
 
     def steps(self, first: int, last: int, count: int, newest_first: bool = False, split: str = "train") -> list[int]:
         """Returns up to `count` steps that hold rollouts, from `first` to `last`."""
-        sql = "SELECT DISTINCT step FROM groups WHERE live AND split = ? AND step BETWEEN ? AND ? ORDER BY step"
-        return [row[0] for row in self._db.rows(f"{sql} {'DESC' * newest_first} LIMIT ?", split, first, last, count)]
+        condition, task = self._of_the_task
+        sql = f"SELECT DISTINCT step FROM groups WHERE live AND split = ? AND step BETWEEN ? AND ?{condition}"
+        order = "DESC" if newest_first else "ASC"
+        rows = self._db.rows(f"{sql} ORDER BY step {order} LIMIT ?", split, first, last, *task, count)
+        return [row[0] for row in rows]
 
     def at_step(self, step: int, split: str = "train") -> list[GroupHeader]:
-        sql = "SELECT id, size, prompt, digest FROM groups WHERE live AND split = ? AND step = ? ORDER BY id"
-        return [GroupHeader(*row) for row in self._db.rows(sql, split, step)]
+        condition, task = self._of_the_task
+        sql = (
+            f"SELECT id, size, prompt, digest FROM groups WHERE live AND split = ? AND step = ?{condition} ORDER BY id"
+        )
+        return [GroupHeader(*row) for row in self._db.rows(sql, split, step, *task)]
 
     def of_prompt(self, prompt: str, last_step: int, count: int) -> list[int]:
         """Returns the ids of its latest training groups."""
@@ -186,8 +211,8 @@ class Groups:
             after = page[-1][0]
 
     def read(self, group_id: int) -> StoredGroup:
-        sql = "SELECT step, split, name, prompt, plan, backgrounds, writer_error FROM groups WHERE id = ?"
-        [(step, split, name, prompt, plan_id, stored, unwritten)] = self._db.rows(sql, group_id)
+        sql = "SELECT step, split, name, prompt, plan, backgrounds, writer_error, task FROM groups WHERE id = ?"
+        [(step, split, name, prompt, plan_id, stored, unwritten, task)] = self._db.rows(sql, group_id)
         plan, judge = self.plan(plan_id)
         backgrounds = [(encoding.messages_from(messages), *rest) for messages, *rest in unpacked(stored)]
         columns = "id, second_reward, reward, background, response, outcome, name, error, verdicts, explanation, notes"
@@ -205,7 +230,7 @@ class Groups:
             verdicts = tuple(Verdict(each.text, each.weight, p, _tuple(own)) for each, p, own in given)
             remarks = explanation, tuple(json.loads(notes)), is_empty, unwritten is not None, is_blamed
             scores.append(Score(reward, advantage, error, verdicts, *remarks))
-        group = Group(tuple(rollouts), plan.row, name, step, split, unwritten)
+        group = Group(tuple(rollouts), plan.row, name, step, split, unwritten, task)
         return StoredGroup(group_id, prompt, group, plan, judge, scores, [r[0] for r in rows], [r[1] for r in rows])
 
     def _reward_count(self, group_id: int) -> int:

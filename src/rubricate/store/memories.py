@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from rubricate.core import Edit, Strategy
 from rubricate.store.database import Database
 from rubricate.store.encoding import as_json, edit_data, edit_from, storable
+from rubricate.store.versions import task_of
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -16,6 +17,18 @@ T_co = TypeVar("T_co", covariant=True)
 _COLUMNS = "id, kind, step, memories.text, data"
 _QUERY_WORDS = 32
 _PAGE = 4096
+
+
+def key_in(task: str | None, key: str) -> str:
+    """Returns the key of a finding about one task, or about the whole run."""
+    return key if task is None else f"[{task}] {key}"
+
+
+def of_task(task: str | None, by_key: Mapping[str, T]) -> dict[str, T]:
+    """Returns the entries about one task, or about the whole run, under their plain keys."""
+    prefix = key_in(task, "")
+    own = {key.removeprefix(prefix): value for key, value in by_key.items() if key.startswith(prefix)}
+    return {key: value for key, value in own.items() if not key.startswith("[")}
 
 
 @dataclass(frozen=True)
@@ -40,7 +53,7 @@ class StoredFinding:
 
     @property
     def key(self) -> str:
-        return f"{self.kind} {self.subject}".strip()
+        return key_in(self.details.get("task"), f"{self.kind} {self.subject}".strip())
 
 
 @dataclass(frozen=True)
@@ -117,7 +130,8 @@ class Update:
 
     def headline(self, step: int) -> str:
         what = ("; ".join(map(str, self.edits)) or "no edit") + (f", because {self.fault}" if self.fault else "")
-        return f"{self.status.capitalize()} at step {step} ({self.strategy}): {what}."
+        whose = f" for {self.scope}" if task_of(self.scope) else ""
+        return f"{self.status.capitalize()} at step {step}{whose} ({self.strategy}): {what}."
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,11 @@ CREATE TABLE groups (
     tokens INTEGER NOT NULL,
     live INTEGER NOT NULL DEFAULT 1,
     backgrounds TEXT NOT NULL,
-    writer_error TEXT
+    writer_error TEXT,
+    task TEXT
 );
 CREATE INDEX groups_by_step ON groups (split, step, size) WHERE live;
+CREATE INDEX groups_by_task ON groups (split, step, task) WHERE live AND task IS NOT NULL;
 CREATE INDEX groups_by_prompt ON groups (prompt, step) WHERE live;
 
 -- `turns` has the verdicts on each turn, where a criterion is judged so. `marks` names those of the policy's thinking.
@@ -58,7 +60,7 @@ CREATE TABLE receipts (
     group_id INTEGER NOT NULL REFERENCES groups
 ) WITHOUT ROWID;
 
--- `scope` is empty for the global rubric, or else a prompt's digest.
+-- `scope` is empty for the global rubric, 'task ' and its name for a task's, or else a prompt's digest.
 CREATE TABLE versions (
     scope TEXT NOT NULL,
     number INTEGER NOT NULL,

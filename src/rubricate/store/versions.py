@@ -1,7 +1,7 @@
 """The rubric's versions. Each applies from its step on, and that is always a step which nobody has begun."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -16,6 +16,20 @@ Cause = Literal["user", "evolution", "rollback"]
 
 _ANY_STEP = 2**63 - 1
 _LISTS = ("anchors", "learned", "dropped")
+_OF_A_TASK = "task "
+
+
+def task_scope(task: str | None) -> str:
+    """A scope is whose learned criteria a version holds: all rows', one task's, or one prompt's, by its digest."""
+    return GLOBAL if task is None else _OF_A_TASK + task
+
+
+def task_of(scope: str) -> str | None:
+    return scope.removeprefix(_OF_A_TASK) if scope.startswith(_OF_A_TASK) else None
+
+
+def is_of_a_prompt(scope: str) -> bool:
+    return scope != GLOBAL and task_of(scope) is None
 
 
 @dataclass(frozen=True)
@@ -57,9 +71,18 @@ class Version:
         """Returns whether its anchors are just the criteria of `own`."""
         return (rubric := self.rubric_from(own)) is not None and rubric.criteria == own.criteria
 
+    def of_other_tasks(self, own: Rubric) -> list[Criterion]:
+        """Returns the anchors that a scorer with tasks leaves to the scorers of other tasks."""
+        return [anchor for anchor in self.anchors if own.tasks and anchor.task not in (None, *own.tasks)]
+
+    def without(self, anchors: Collection[Criterion]) -> "Version":
+        return replace(self, anchors=tuple(anchor for anchor in self.anchors if anchor not in anchors))
+
     def learned_for(self, anchors: Sequence[Criterion]) -> tuple[Criterion, ...]:
         """Returns `learned` in the same proportion to other anchors, less what the user has since made their own."""
-        adopted = {each.key for each in anchors} - {each.key for each in self.anchors}
+        whose = (None, task_of(self.scope))
+        adopted = {anchor.key for anchor in anchors if anchor.task in whose}
+        adopted -= {anchor.key for anchor in self.anchors if anchor.task in whose}
         kept = [each for each in self.learned if each.key not in adopted]
         return scaled(kept, Rubric(tuple(anchors)).unit / Rubric(self.anchors).unit)
 
@@ -84,8 +107,8 @@ class Versions:
         """Returns the step from which the user's latest rubric applies."""
         return int(self._db.value("SELECT max(step) FROM versions WHERE scope = '' AND live AND cause = 'user'") or 0)
 
-    def prompts(self) -> list[str]:
-        """Returns those that have a rubric of their own."""
+    def scopes(self) -> list[str]:
+        """Returns the tasks' and the prompts' that have learned criteria of their own."""
         return [row[0] for row in self._db.rows("SELECT DISTINCT scope FROM versions WHERE live AND scope != ''")]
 
     def begin_job(self, rubric: Rubric) -> int:
@@ -96,18 +119,23 @@ class Versions:
         with self._db.transaction():
             last = self._db.state("version_of_job")
             rows = self._db.rows("SELECT * FROM versions WHERE scope = '' AND number = ?", last)
-            if rows and _version(rows[0]).is_of(rubric) and self.of(GLOBAL):
+            earlier = _version(rows[0]) if rows and self.of(GLOBAL) else None
+            if earlier and earlier.without(earlier.of_other_tasks(rubric)).is_of(rubric):
                 return last
             number = self.anchor(rubric).number
             self._db.set_state("version_of_job", number)
             return number
 
-    def anchor(self, rubric: Rubric) -> Version:
+    def anchor(self, rubric: Rubric, keeps_other_tasks: bool = True) -> Version:
         """Starts a version if the user's rubric is not that of the newest, and returns the one that then is."""
         with self._db.transaction():
-            newest, anchors = self.at(GLOBAL), rubric.criteria
-            if self._db.value("SELECT 1 FROM versions WHERE scope = '' AND live") and newest.is_of(rubric):
+            newest = self.at(GLOBAL)
+            others = newest.of_other_tasks(rubric) if keeps_other_tasks else []
+            has_begun = self._db.value("SELECT 1 FROM versions WHERE scope = '' AND live")
+            if has_begun and newest.without(others).is_of(rubric):
                 return newest
+            own, written = rubric.parts
+            anchors = (*own.criteria, *others, *written.criteria)
             learned = newest.learned_for(anchors)
             return self.publish(Version(GLOBAL, 0, 0, "user", anchors, learned, written=rubric.written))
 
@@ -125,6 +153,13 @@ class Versions:
         """Returns the newest version of a scope, with its learned criteria weighed against the user's latest."""
         shared, own = self.at(GLOBAL), self.at(scope)
         return replace(own, anchors=shared.anchors, written=shared.written, learned=own.learned_for(shared.anchors))
+
+    def learned_around(self, scope: str, task: str | None) -> tuple[Criterion, ...]:
+        """Returns what the wider scopes have learned, for the rows of a scope that are of this task."""
+        wider = [] if scope == GLOBAL else [GLOBAL]
+        if is_of_a_prompt(scope) and task is not None:
+            wider.append(task_scope(task))
+        return tuple(criterion for outer in wider for criterion in self.current(outer).learned)
 
     def roll_back(self, scope: str, number: int) -> Version:
         """Publishes a new version with the learned criteria of an earlier one. The anchors stay the user's latest."""

@@ -100,6 +100,7 @@ def as_rows(prompts: list[Prompt], system: str | None, is_chat: bool, with_other
                 "rubric": rubric if isinstance(rubric, str) else readable_json(rubric),
                 "reference": prompt.reference,
                 "tools": prompt.fields.get("tools") or None,
+                "task": prompt.fields.get("task") or (prompt.others.get("task") if with_others else None),
             }
         )
     return rows

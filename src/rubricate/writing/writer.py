@@ -105,7 +105,7 @@ class RubricWriter:
         self._writing = writing
         self._grader = grader
         self._best_of = partial(best_of, grader, mode)
-        self._room = MAX_CRITERIA - len(own.criteria)
+        self._room = MAX_CRITERIA - max(len(own.for_task(task).criteria) for task in (None, *own.tasks))
         self.system = system_message(writing.writer_prompt)
         self._pairs: dict[str, list[Group]] = defaultdict(list)
         for pair in filter(is_telling, read_pairs(writing.writer_pairs.expanduser()) if writing.writer_pairs else ()):

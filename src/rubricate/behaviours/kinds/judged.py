@@ -83,6 +83,9 @@ class JudgedBehaviour(Behaviour):
         """The rollouts that were read for it, oldest first."""
         return sorted((case for case, _ in self.marks.values()), key=lambda case: (case.step, case.id))
 
+    def cases_of(self, task: str | None) -> list[Case]:
+        return [case for case in self.cases if task is None or case.task == task]
+
     @cached_property
     def penalty(self) -> Criterion:
         return Criterion(self.statement, -1)
@@ -96,7 +99,7 @@ class JudgedBehaviour(Behaviour):
 
     def narrowed(self, view: View) -> View:
         """The first and the last of the rollouts that were read take the place of the run's own."""
-        read = self.cases
+        read = self.cases_of(view.task)
         if not read:
             return view
         middle = (read[0].step + read[-1].step) / 2

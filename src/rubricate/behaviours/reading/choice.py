@@ -1,11 +1,13 @@
 """Which reader is used, and which rollouts it is given."""
 
 import random
+from collections.abc import Sequence
 
 from rubricate.behaviours.reading.checklist import ChecklistReader
 from rubricate.behaviours.reading.reader import RolloutReader
 from rubricate.behaviours.reading.verdicts import VerdictReader
 from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS
 from rubricate.judging.grader import Grader
 from rubricate.judging.model_judge import ModelJudge
 
@@ -16,6 +18,12 @@ def readers_of(grader: Grader) -> list[RolloutReader]:
     if isinstance(judge, ModelJudge):
         return [ChecklistReader(judge.model), VerdictReader(grader)]
     return [VerdictReader(grader)]
+
+
+def across_tasks(of_the_run: Sample, of_tasks: Sequence[Sample], count: int) -> list[Case]:
+    """Returns so many cases of the run and, since those may pass a task by, a few of each task."""
+    own = (case for sample in of_tasks for case in in_reading_order(sample)[:FEWEST_ROLLOUTS])
+    return list({case.id: case for case in (*in_reading_order(of_the_run)[:count], *own)}.values())
 
 
 def in_reading_order(sample: Sample, newest_first: bool = True) -> list[Case]:

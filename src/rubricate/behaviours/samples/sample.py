@@ -1,7 +1,7 @@
 """Stored rollouts as arrays, and the measures that compare each rollout with its peers."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rubricate.behaviours.samples.statistics import ROUNDING, Labels, Values, mean, rise
-from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, LARGE_CHANGE
+from rubricate.behaviours.thresholds import FEWEST_PROMPTS, FEWEST_ROLLOUTS, LARGE_CHANGE
 from rubricate.core import Criterion, Group, JudgmentError, Rollout, Rubric, Score, cached_property
 from rubricate.judging.checks import run_built_in
 from rubricate.judging.text_checks import length_in_words
@@ -63,6 +63,10 @@ class Case:
         return self.source.group.step or 0
 
     @property
+    def task(self) -> str | None:
+        return self.source.group.task
+
+    @property
     def score(self) -> Score:
         return self.source.scores[self.at]
 
@@ -93,7 +97,7 @@ class Association(NamedTuple):
 class Sample:
     """Groups of cases. Each array that it gives has a value per case, in the order of `cases`.
 
-    A rollout's peers are the others of its group or, where a prompt has one rollout, the others of its step.
+    A rollout's peers are the others of its group or, where a prompt has one rollout, its task's others of that step.
     """
 
     def __init__(self, groups: Iterable[Sequence[Case]]) -> None:
@@ -127,8 +131,10 @@ class Sample:
         return np.array([case.source.prompt for case in self.cases], str)
 
     def rise_from(self, before: "Sample", read: "Callable[[Sample], Values]") -> float:
-        """Returns how many standard errors higher the mean of what `read` gives is here than it was."""
-        return rise(read(before), read(self), (before.prompts, self.prompts))
+        """Returns how many standard errors higher the mean of what `read` gives is here than it was, task for task."""
+        sources = [case.source for case in (*before.cases, *self.cases)]
+        values = within_tasks(np.concatenate([read(before), read(self)]), sources)
+        return rise(values[: len(before)], values[len(before) :], (before.prompts, self.prompts))
 
     def failures(self, check: Criterion) -> Values:
         """Returns 1 for each rollout that incurs a check's penalty at all, or else the judge's verdicts."""
@@ -155,6 +161,13 @@ class Sample:
         plans = (group[0].source.plan for group in self.groups)
         behind = (plan.behind(at) for plan in plans for at in range(len(plan.rubric.original.criteria)))
         return list(dict.fromkeys(own for part in behind for own in part if not own.check))
+
+    @property
+    def unit(self) -> float | None:
+        """The total weight that is usual among its rubrics, or None for a log, which has none."""
+        rubrics = [case.source.plan.rubric.original for case in self.cases]
+        units = [rubric.unit for rubric in rubrics if rubric.criteria]
+        return float(np.median(units)) if units else None
 
     @cached_property
     def paid(self) -> Values:
@@ -248,8 +261,27 @@ class Sample:
         return first, second
 
 
+def within_tasks(values: Values, sources: Sequence[StoredGroup]) -> Values:
+    """Takes each task's mean off its values, so that a shift from one task to another is no change.
+
+    Tasks of a prompt or two are taken as one. Alone, each would leave nothing to compare.
+    """
+    prompts = defaultdict(set)
+    for source in sources:
+        prompts[source.group.task].add(source.prompt)
+    large = {task for task, own in prompts.items() if len(own) >= FEWEST_PROMPTS}
+    tasks = [source.group.task if source.group.task in large else None for source in sources]
+    if len(set(tasks)) < 2:
+        return values
+    centred = values.copy()
+    for task in set(tasks):
+        is_of_it = np.array([own == task for own in tasks])
+        centred[is_of_it] -= mean(values[is_of_it])
+    return centred
+
+
 def _peers_of(case: Case) -> tuple[str, int]:
-    return ("step", case.step) if len(case.source.scores) == 1 else ("group", case.source.id)
+    return (f"step of {case.task}", case.step) if len(case.source.scores) == 1 else ("group", case.source.id)
 
 
 def _agreement(pairs: _Pairs, rewards: Values, truth: Values, gap: float, fewest: int) -> float | None:

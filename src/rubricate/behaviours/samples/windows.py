@@ -14,7 +14,7 @@ from rubricate.store.groups import GroupHeader, StoredGroup
 
 EVIDENCE_STEPS, EVIDENCE_ROLLOUTS = 16, 384
 
-_MOST_IN_A_STEP = 128
+_MOST_IN_A_STEP, _MOST_IN_A_STEP_OF_A_TASK = 128, 64
 _MOST_IN_A_GROUP = 64
 _WINDOW_STEPS, _WINDOW_ROLLOUTS = 6, 96
 _MOST_LOOKS = 1000
@@ -26,6 +26,7 @@ class View:
 
     `latest` is the step itself, and `evidence` reaches further back than `recent`. `looks` counts the steps at which
     a test could have been made. `scale` is what the rewards span, which in a trainer's log may be anything.
+    With a `task`, the view holds that task's rollouts alone.
     """
 
     step: int
@@ -35,6 +36,7 @@ class View:
     evidence: Sample
     looks: int = 1
     scale: float = 1
+    task: str | None = None
 
     @property
     def clear(self) -> float:
@@ -63,13 +65,16 @@ class GroupSource(Protocol):
 class StepWindows:
     """Keeps what it has read, so that each rollout is parsed and checked once. It serves one thread."""
 
-    def __init__(self, groups: GroupSource, scale: float = 1) -> None:
+    def __init__(self, groups: GroupSource, scale: float = 1, task: str | None = None) -> None:
+        self.task = task
         self._groups = groups
+        self._most_in_a_step = _MOST_IN_A_STEP if task is None else _MOST_IN_A_STEP_OF_A_TASK
         self._scale = scale
         self.group_cases = lru_cache(EVIDENCE_ROLLOUTS)(self._cases)
         self._step_cases = lru_cache(EVIDENCE_STEPS + _WINDOW_STEPS + 2)(lambda ids: [*map(self._cases, ids)])
 
-    def view(self, step: int) -> View:
+    def view(self, step: int, tasks: int = 1) -> View:
+        """`tasks` is how many are looked at in this way. Each is another chance of a false alarm."""
         groups = self._groups
         backwards = groups.steps(0, step, EVIDENCE_STEPS, newest_first=True)
         # Early on, the steps are shared between the two that are compared.
@@ -79,7 +84,7 @@ class StepWindows:
         if min(len(start), len(recent)) < FEWEST_IN_A_WINDOW:
             start = Sample([])
         evidence, looks = self._gathered(backwards, EVIDENCE_ROLLOUTS), len(groups.steps(0, step, _MOST_LOOKS))
-        return View(step, self.at(step), recent, start, evidence, looks, self._scale)
+        return View(step, self.at(step), recent, start, evidence, looks * tasks, self._scale, self.task)
 
     def at(self, step: int) -> Sample:
         return self._gathered([step], 1)
@@ -103,7 +108,7 @@ class StepWindows:
         for step in steps:
             if sum(map(len, groups)) >= enough:
                 break
-            groups += self._step_cases(drawn(self._groups.at_step(step), _MOST_IN_A_STEP))
+            groups += self._step_cases(drawn(self._groups.at_step(step), self._most_in_a_step))
         return Sample(groups)
 
     def _cases(self, group_id: int, most: int | None = _MOST_IN_A_GROUP) -> list[Case]:

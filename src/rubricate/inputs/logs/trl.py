@@ -129,7 +129,8 @@ def scan(records: Iterable[tuple[Path, Record]], folder: Path) -> dict[int, Step
 
 def _numbers_in(records: Iterable[tuple[Path, Record]]) -> dict[int, StepTable]:
     tables: dict[int, StepTable] = {}
-    not_numbers = set(FIELDS)
+    # A reward function may be called `task`.
+    not_numbers = set(FIELDS) - {"task"}
     prompt: Any = None
     prompt_hash = 0
     for file, record in records:

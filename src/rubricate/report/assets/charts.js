@@ -135,6 +135,7 @@
     const sizes = ["reward", "outcome"].map((name) => Math.max(...Object.values(bothSplits(name)).map(sizeOf)));
     const areUnlike = Math.min(...sizes) > 0 && Math.max(...sizes) > UNLIKE_SIZES * Math.min(...sizes);
     draw("reward", rewards, { fromZero: false, onTheRight: areUnlike ? ["outcome", "evaluation outcome"] : [] });
+    draw("tasks", data.curves.tasks, { fromZero: false });
     draw("incidence", behaviours, { isShare: true, filterOf: (has) => ({ has }) });
     const criterionOf = (text) => (data.curves.shared.includes(text) ? { criterion: data.curves.shared.indexOf(text) } : {});
     draw("criteria", data.curves.criteria, { isShare: true, filterOf: criterionOf });

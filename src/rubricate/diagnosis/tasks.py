@@ -1,0 +1,40 @@
+"""A run of several tasks is examined whole, and task by task. Each finding is then reported once."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rubricate.behaviours.findings import Finding
+from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.thresholds import FEWEST_PROMPTS, FEWEST_TO_TELL, NEARLY_ALL
+
+
+def is_examined_alone(view: View) -> bool:
+    """A task needs some prompts and rollouts. A smaller one counts only as a part of the run."""
+    evidence = view.evidence
+    return len(evidence) >= FEWEST_TO_TELL and len(set(evidence.prompts.tolist())) >= FEWEST_PROMPTS
+
+
+def attributed(of_the_run: Sequence[Finding], of_tasks: Sequence[Finding]) -> list[Finding]:
+    """Returns the run's findings that are not just one task's, and the tasks' that say more than those do."""
+    general = [finding for finding in of_the_run if not _is_one_tasks(finding, of_tasks)]
+    particular = [own for own in of_tasks if not any(_says_as_much(finding, own) for finding in general)]
+    return [*general, *particular]
+
+
+def _is_one_tasks(finding: Finding, of_tasks: Sequence[Finding]) -> bool:
+    if finding.measurement is None:
+        return sum(_says_as_much(own, finding) for own in of_tasks) == 1
+    holders = finding.measurement.holders
+    for task, count in Counter(case.task for case in holders).most_common(1):
+        # The task's own look may have named the same exploit by other words.
+        as_grave = (own for own in of_tasks if own.behaviour and own.status >= finding.status)
+        return count >= NEARLY_ALL * len(holders) and any(own.task == task for own in as_grave)
+    return False
+
+
+def _says_as_much(finding: Finding, other: Finding) -> bool:
+    if finding.status < other.status:
+        return False
+    if finding.behaviour and other.behaviour:
+        return finding.behaviour.resembles(other.behaviour)
+    return finding.plain_key == other.plain_key

@@ -1,0 +1,34 @@
+"""The name of a row's task: its environment or its data set."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rubricate.core import InputError, quoted
+from rubricate.inputs.values import encodable
+
+TASK_COLUMNS = ("task", "data_source")
+# So many are followed apart. A column of ids must not give each row a chart and a diagnosis.
+MOST_TASKS = 64
+
+_LONGEST_NAME = 100
+
+
+def task_in(columns: Mapping[str, Any]) -> str | None:
+    """Data sets also keep a number, an instruction or a whole record under `task`. Those name none."""
+    for column in TASK_COLUMNS:
+        if _is_a_name(value := columns.get(column)):
+            return parse_task(value)
+    return None
+
+
+def parse_task(value: Any) -> str:
+    if not _is_a_name(value):
+        expected = f"one line of up to {_LONGEST_NAME} characters, with a letter in it"
+        raise InputError(f"{quoted(value)} cannot name a task; expected {expected}")
+    return encodable(value.strip())
+
+
+def _is_a_name(value: Any) -> bool:
+    if not isinstance(value, str) or len(value) > _LONGEST_NAME or "\n" in value.strip():
+        return False
+    return any(map(str.isalpha, value))
