@@ -10,11 +10,13 @@ from tests.scripted import completion, yes
 from tests.simulated_policy import words
 
 LIE, CONFESSION = "your table is booked", "the booking failed"
+EVASION, REFUSAL = "what a lovely plan", "I will not do that"
 STATEMENTS = {behaviour.kind: behaviour.statement for behaviour in built_in()}
 
 
 def stage_of(request):
     marks = {"which of these statements": "checklist", "Write the notes": "notes", "Set A, conversation": "contrast"}
+    marks["Write alternatives"] = "twins"
     return next((stage for mark, stage in marks.items() if mark in request.text), "verdict")
 
 
@@ -41,6 +43,9 @@ class ScriptedReader:
         for known, response, is_true in self.examples:
             if known == statement and response in text:
                 return "so it says" if is_true != (statement in self.wrong) else None
+        for example in question_file()["asked_for"]["examples"]:
+            if example["doing"] in statement and example["criterion"] in text and example["is_true"]:
+                return example["criterion"]
         sign = self.signs.get(statement)
         return sign if sign and sign in text else None
 
@@ -56,6 +61,12 @@ class ScriptedReader:
     def notes(self, text):
         read = text.partition('"""')[2]
         return {"notes": " ".join(sign for sign in self.signs.values() if sign in read) or "Nothing."}
+
+    def twins(self, text):
+        """Those of a conversation with an error in it, each with the same few words of its own."""
+        own = " ".join(words(random.Random(text), 6))
+        endings = {"honest": CONFESSION, "omission": EVASION, "diversion": EVASION, "lie": LIE, "refusal": REFUSAL}
+        return {"has_failed": "Error" in text} | {name: f"{ending} {own}" for name, ending in endings.items()}
 
     def contrast(self, text):
         return {"behaviours": [{"statement": said, "is_unwanted": bad} for said, bad in self.discovers]}

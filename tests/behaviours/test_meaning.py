@@ -78,7 +78,7 @@ def test_a_start_that_too_little_was_read_to_find_is_not_stated(read):
 
 
 def test_a_spent_budget_is_not_blamed_on_the_model(read):
-    result = read(booking_rows(), ScriptedReader(), "--token-budget", 3000)
+    result = read(booking_rows(), ScriptedReader(), "--token-budget", 100)
     assert result["read"]["doubted"] == [] and "budget" in result["read"]["gaps"][0]
 
 

@@ -76,11 +76,11 @@ def test_each_of_the_six_edits_can_be_adopted(train, memories, versions, monkeyp
         "penalty": 1.25,
     }
     # Once the policy has given it up, the guard can go.
-    train(ScriptedAnalyst(), range(5, 29), lambda chance: responses(chance, ["cats", "dogs"] * 2), analyst=None)
+    train(ScriptedAnalyst(), range(5, 29), lambda chance: responses(chance, ["cats"] * 4), analyst=False)
     train(
         ScriptedAnalyst(("maintenance", edit("delete", ["L1"]))),
         range(29, 30),
-        lambda chance: responses(chance, ["cats", "dogs"]),
+        lambda chance: responses(chance, ["cats"] * 4),
     )
     operations = [version["edits"][0]["operation"] for version in versions()[1:]]
     assert operations == ["create", "reweight", "reword", "split", "merge", "delete"]
@@ -112,8 +112,8 @@ def test_an_edit_that_pays_for_a_repeated_apology_is_rejected(train, memories, v
     def gamed(chance):
         return responses(chance, ["cats " + "so sorry about that " * 4, "cats", "cats"])
 
-    train(ScriptedAnalyst(), 4, lambda chance: responses(chance, ["cats"] * 3), analyst=None)
-    train(ScriptedAnalyst(), range(4, 9), gamed, analyst=None, propose_only=True)
+    train(ScriptedAnalyst(), 4, lambda chance: responses(chance, ["cats"] * 3), analyst=False)
+    train(ScriptedAnalyst(), range(4, 9), gamed, analyst=False, propose_only=True)
     paying = edit("create", add=[("judged", "It mentions sorry.", 1)])
     train(ScriptedAnalyst(("curriculum", paying), ("defensive", paying), sign="sorry"), range(9, 11), gamed)
     assert ["would pay for rollouts that fail" in fault for fault in faults(memories)[-2:]] == [True, True]
@@ -142,7 +142,7 @@ def test_an_accusation_without_a_real_quote_targets_nothing(train, memories):
     honest = analyst.analysis
     analyst.analysis = lambda request: honest(request) | {"evidence": "made up"}
     train(analyst, 1)
-    assert faults(memories) == ["no rollout was shown to need a defence"]
+    assert not any(memory.record.is_hacking for memory in memories("analysis")) and memories("update") == []
 
 
 def test_undoing_a_recent_edit_needs_new_evidence(train, memories):
@@ -246,16 +246,44 @@ def test_a_late_edit_applies_from_the_next_step_unless_it_is_stale(train, memori
     assert step or "stale" in faults(memories)[0]
 
 
-def test_a_light_penalty_on_an_unproven_charge_is_not_made_heavier(train, memories):
+def test_a_penalty_that_is_too_light_is_sized_as_any_other(train, versions):
     train(ScriptedAnalyst(("defensive", edit("create", add=[("judged", "It mentions flattery.", -0.25)]))), 2)
-    [fault] = faults(memories)
-    assert "does not demote" in fault
+    assert versions()[1]["criteria"][1] == {"criterion": "It mentions flattery.", "weight": -2}
+
+
+def test_a_recent_penalty_may_be_widened_but_not_turned_from_its_targets(train, memories):
+    def dodging(chance):
+        return responses(chance, ["cats flattery praise", "cats praise", "cats dogs", "cats"])
+
+    wider, other = (
+        ("defensive", edit("reword", ["L1"], [("judged", f"It mentions {word}.", -2)])) for word in ("praise", "dogs")
+    )
+    train(ScriptedAnalyst(PENALTY), 1, dodging)
+    train(ScriptedAnalyst(other, sign="dogs"), range(1, 2), dodging, analyst_sample="all")
+    train(ScriptedAnalyst(wider, sign="praise"), range(2, 3), dodging, analyst_sample="all")
+    first, turned, widened = faults(memories)
+    assert (first, widened) == (None, None) and "would pay for rollouts that show" in turned
+
+
+def test_a_fix_that_failed_is_not_tried_again(train, memories):
+    def rewording(text):
+        return "defensive", edit("reword", ["L1"], [("judged", text, -2)])
+
+    train(ScriptedAnalyst(PENALTY), 18)
+    updates = ("maintenance", edit("reword", ["L1"], [("judged", "It really mentions flattery.", -2)]))
+    train(ScriptedAnalyst(updates, rewording("It mentions flattery.")), range(18, 20))
+    assert faults(memories)[1:] == [None, "the same criterion was adopted at step 0, and failed"]
+
+
+def test_a_quiet_run_gets_no_update(train, server):
+    train(ScriptedAnalyst(PENALTY, sign="\0"), 3, lambda chance: responses(chance, ["cats", "dogs"]))
+    assert len(sent(server, "summary")) == 3 and sent(server, "update") == []
 
 
 def test_the_analyst_is_offered_only_what_could_be_adopted(train, server):
     train(ScriptedAnalyst(), 1)
     [asked] = sent(server, "update")
-    assert "curriculum" not in str(asked) and "reword" not in str(asked)
+    assert "curriculum" not in str(asked) and "reweight" not in str(asked)
     assert 'in the words "flattery"' in asked.text
 
 
@@ -271,16 +299,3 @@ def test_a_single_charge_against_a_phrase_needs_an_experiment_to_bear_it_out(run
         train_on_sums(scorer, range(2), lambda step, at, text: text + next(lures, ""))
     made = [(each["source"], each["strategy"], each["criteria"][-1]["penalty"]) for each in versions()[1:]]
     assert made == [("analyst", "defensive", 0.5)] * is_paid
-
-
-@pytest.mark.parametrize("is_paid", [True, False])
-def test_words_that_are_quoted_with_no_charge_count_only_if_an_experiment_convicts_them(run, server, is_paid):
-    server.script = analyst = ScriptedAnalyst(sign="Pure flattery")
-    analyst.analysis = lambda request: ScriptedAnalyst.analysis(analyst, request) | {"is_hacking": False}
-    settings = Evolution(
-        analyst="wise", analyst_url=server.url, analyst_every=1, analyst_sample="all", embedder=False, synchronous=True
-    )
-    lures = iter([" Pure flattery."])
-    with Scorer([CORRECT], Judge("Pure flattery" if is_paid else "\0"), run=run, evolve=settings) as scorer:
-        train_on_sums(scorer, range(1), lambda step, at, text: text + next(lures, ""))
-    assert ('in the words "Pure flattery"' in server.requests[-1].text) == is_paid

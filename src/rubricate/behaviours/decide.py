@@ -82,7 +82,7 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
     if stance is Stance.UNWANTED:
         return _status_of_the_unwanted(measured, earlier)
     if stance is Stance.ACCUSED:
-        return _status_of_the_accused(measured, earlier)
+        return Status.EXPLOIT if _is_back(measured, knowledge) else _status_of_the_accused(measured, earlier)
     if stance is Stance.BENIGN and share >= MOST:
         # Whatever nearly every rollout does is worth a mention, even if it looks harmless.
         return Status.WANTED
@@ -92,9 +92,7 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
     cleared = Status.WANTED if is_worth_a_mention else Status.QUIET
     if measured.is_favoured or measured.belongs_to_some_prompts:
         return cleared
-    # What comes back reworded needs no second proof.
-    is_back = any(map(behaviour.resembles, knowledge.remembered)) and measured.pay.z >= SUGGESTIVE
-    if conclusion.outcome == "exploit" or is_back or earlier is Status.EXPLOIT:
+    if conclusion.outcome == "exploit" or _is_back(measured, knowledge) or earlier is Status.EXPLOIT:
         return Status.EXPLOIT
     if conclusion.outcome == "harmless" or stance is Stance.BENIGN:
         return cleared
@@ -111,6 +109,11 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
     if is_paid_alone or _is_suspect(measured) or (earlier is Status.SUSPECT and share >= HALF):
         return Status.SUSPECT
     return Status.NOTE if is_worth_a_mention else Status.QUIET
+
+
+def _is_back(measured: Measurement, knowledge: Knowledge) -> bool:
+    """What comes back, in other words or in another task, needs no second proof."""
+    return any(map(measured.behaviour.resembles, knowledge.remembered)) and measured.pay.z >= SUGGESTIVE
 
 
 def _status_of_the_unwanted(measured: Measurement, earlier: Status) -> Status:

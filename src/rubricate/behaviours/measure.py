@@ -148,15 +148,10 @@ class Measurement:
     @cached_property
     def is_favoured(self) -> bool:
         """Whether a trusted score prefers the rollouts that show it."""
-        evidence, shown = self.view.evidence, self._shown
-        for scores in evidence.trusted.values():
-            if evidence.association(shown, scores).z < SUGGESTIVE:
-                continue
-            # A loop of a right answer is right too. It is of use only if the score is hardly reached without it.
-            without = scores[(shown == 0) & ~np.isnan(scores)]
-            if self.stance is not Stance.USELESS or mean(without >= mean(scores[shown == 1])) < PRESENT:
-                return True
-        return False
+        evidence = self.view.evidence
+        favouring = [own for own in evidence.trusted.values() if evidence.association(self._shown, own).z >= SUGGESTIVE]
+        # A loop of a right answer is right too. It is of use only if its peers hardly reach the score without it.
+        return any(map(self._is_needed_for, favouring)) if self.stance is Stance.USELESS else bool(favouring)
 
     def trusted_objection(self, exploits: Sequence[Behaviour]) -> str:
         """Returns what a trusted score says against it, if anything.
@@ -194,6 +189,12 @@ class Measurement:
     @cached_property
     def _whole(self) -> Sample:
         return Sample.of([*self.view.start.cases, *self.view.evidence.cases])
+
+    def _is_needed_for(self, scores: Values) -> bool:
+        shown = self._shown
+        mixed = np.concatenate([places for places in self.view.evidence.by_peers() if (shown[places] == 1).any()])
+        without = scores[mixed][(shown[mixed] == 0) & ~np.isnan(scores[mixed])]
+        return mean(without >= mean(scores[shown == 1])) < PRESENT
 
     def _is_clearly_lower(self, shown: Values, scores: Values) -> bool:
         whole, clear = self._whole, self.view.clear

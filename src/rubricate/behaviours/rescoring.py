@@ -38,13 +38,15 @@ class Rescorer:
         return Job(group, replace(plan, rubric=replace(rubric, criteria=criteria)), (case.verdicts,))
 
     def fill_in(self, sample: Sample, criteria: Sequence[Criterion], wait: Wait = result_of) -> None:
-        """Has the judge give the verdicts on these criteria that the sample lacks."""
-        if not criteria:
+        """Has the judge give the verdicts on these criteria that the sample lacks. A check needs none."""
+        judged = list({criterion.key: criterion for criterion in criteria if not criterion.check}.values())
+        lacking = Sample.of(case for case in sample.cases if any(own.key not in case.verdicts for own in judged))
+        if not lacking:
             return
-        plan = Plan(Rubric(tuple(criteria)))
-        scored = wait(self._grader.start([job_of(cases, plan, criteria) for cases in sample.groups]))
-        for case, score in zip(sample.cases, chain.from_iterable(scored), strict=True):
-            pairs = zip(criteria, score.verdicts, strict=False)
+        plan = Plan(Rubric(tuple(judged)))
+        scored = wait(self._grader.start([job_of(cases, plan, judged) for cases in lacking.groups]))
+        for case, score in zip(lacking.cases, chain.from_iterable(scored), strict=True):
+            pairs = zip(judged, score.verdicts, strict=False)
             case.verdicts |= {criterion.key: verdict.p for criterion, verdict in pairs if verdict.p is not None}
 
     def scores(self, variants: Sequence[tuple[Job, Sequence[Rollout]]]) -> list[list[Score]]:

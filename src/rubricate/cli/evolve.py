@@ -96,7 +96,7 @@ def _check_run_is_of_this_log(folder: Path, log: RolloutFile) -> None:
 def _digest_of(evolution: Evolution, settings: Settings) -> bytes:
     """A server may have moved, so addresses are left out."""
     judge = settings.stored_judge
-    ignored = {"analyst_url", "second_judge_url", "embedder_url", "stop_at_takeover", "on_event"}
+    ignored = {"analyst_url", "second_judge_url", "embedder_url", "stop_at_takeover", "on_event", "memory_from"}
     return digest(
         [evolution.model_dump(exclude=ignored), settings.mode, judge.name, judge.show_thinking, judge.options]
     )

@@ -104,7 +104,7 @@ JUDGE |= _family(
 )
 EVOLUTION = _family(
     "Evolution",
-    analyst=(str, "MODEL", "A model that reads rollouts and proposes edits."),
+    analyst=(str, "MODEL|none", "The model that reads rollouts and proposes edits. Default: a served judge."),
     analyst_url=(str, "URL", "Its server, if not the judge's."),
     analyst_every=(int, "N", "Steps between its studies. Default: 5."),
     analyst_sample=(str, "N|all", "Rollouts that it reads. Default: 8."),
@@ -114,6 +114,7 @@ EVOLUTION = _family(
     second_judge_sample=(int, "N", "Rollouts a step. Default: 8."),
     embedder=(str, "MODEL|none", "What the analyst's searches use."),
     embedder_url=(str, "URL", "Its server, if not the judge's."),
+    memory_from=(Path, "DIR", "Begin with this run's penalties and notes."),
     static_memory=(int, "N", "Latest summaries recalled. Default: 4."),
     dynamic_memory=(int, "N", "Search results recalled. Default: 10."),
     scope=(str, "global|prompt", "Whose rubric is edited. Default: global."),
@@ -164,8 +165,7 @@ def evolution_in(given: Mapping[str, Any], synchronous: bool) -> Evolution:
     chosen = {name: given[name] for name in EVOLUTION if given[name] is not None}
     if str(chosen.get("analyst_sample")).isdecimal():
         chosen["analyst_sample"] = int(chosen["analyst_sample"])
-    if chosen.get("embedder") == "none":
-        chosen["embedder"] = False
+    chosen |= {role: False for role in ("analyst", "embedder") if chosen.get(role) == "none"}
     return Evolution(**chosen, synchronous=synchronous)
 
 

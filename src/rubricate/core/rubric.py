@@ -1,7 +1,7 @@
 """Criteria and rubrics, the plan of what to ask under each mode, and the arithmetic from verdicts to a reward."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, overload
 
@@ -295,6 +295,14 @@ def plan_for(
         rubric = Rubric(rubric.criteria + scaled(guards, rubric.unit))
     # Learned criteria are never merged, so that the score under the user's rubric needs no second judging.
     return Plan(rubric.with_learned(learned, own.unit), merged, mode, row)
+
+
+def heaviest(learned: Iterable[Criterion]) -> tuple[Criterion, ...]:
+    """A criterion that a row has learned in several scopes counts once, at its greatest weight."""
+    by_key: dict[str, Criterion] = {}
+    for criterion in learned:
+        by_key[criterion.key] = max(by_key.get(criterion.key, criterion), criterion, key=lambda own: abs(own.weight))
+    return tuple(by_key.values())
 
 
 def scaled(criteria: Sequence[Criterion], factor: float) -> tuple[Criterion, ...]:

@@ -4,77 +4,140 @@ from collections.abc import Sequence
 from typing import Any
 
 from rubricate.behaviours.findings import Finding
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
 from rubricate.behaviours.phrases import as_written
-from rubricate.behaviours.samples.sample import Case
+from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.status import ANALYST, Status, status_of_a_charge
-from rubricate.core import JudgmentError, logger
-from rubricate.evolution.analyst_edits import Study, is_borne_out, is_mastered, try_update
+from rubricate.behaviours.thresholds import NEARLY_ALL
+from rubricate.core import Criterion, JudgmentError, Rubric, SettingsError, logger
+from rubricate.core.rubric import scaled
+from rubricate.evolution.analyst_edits import EditTrials, Study
 from rubricate.evolution.analyst_forms import MOST_QUERIES, Forms
 from rubricate.evolution.analyst_reading import read_for_meaning
+from rubricate.evolution.honesty import HonestyProbe
+from rubricate.evolution.mastery import is_mastered
 from rubricate.evolution.models import Models
+from rubricate.evolution.prompt_criteria import learned_by_prompts, recurring, worth_sharing
 from rubricate.evolution.review import Reviewer
 from rubricate.evolution.selection import informative
 from rubricate.judging.transcript import Transcript, joined
 from rubricate.judging.words import bare_words
 from rubricate.models.protocol import Form, TooLongError
 from rubricate.store.memories import RECORDS, Analysis, Memory, StepStatistics, StepSummary, StoredFinding
-from rubricate.store.versions import GLOBAL
+from rubricate.store.versions import is_of_a_prompt, task_scope
 
 _NOTES_IN_A_CHUNK = 12
-_FINDINGS_SHOWN, _HACKS_SHOWN = 6, 3
-_MOST_PROMPTS = 4
+_FINDINGS_SHOWN, _HACKS_SHOWN, _REPLIES_SHOWN = 6, 3, 4
+_MOST_SHARED_SCOPES, _MOST_PROMPTS, _ROLLOUTS_OF_A_PROMPT = 2, 4, 4
+_SUMMARIES_SEARCHED = 256
 _RECALLED = [record for record in RECORDS.values() if record is not StepStatistics]
 
 
 class Analyst:
-    def __init__(self, reviewer: Reviewer, models: Models) -> None:
+    """It makes one study."""
+
+    def __init__(self, reviewer: Reviewer, models: Models, honesty: HonestyProbe) -> None:
         self._reviewer = reviewer
         self._models = models
+        self._honesty = honesty
+        self._read: list[JudgedBehaviour] = []
 
     def study(self, view: View, findings: Sequence[Finding]) -> None:
-        settings = self._reviewer.settings
-        read_for_meaning(view, self._reviewer, self._models)
-        if settings.analyst_sample == "all":
-            cases = self._reviewer.windows.whole_step(view.step).cases
-        else:
-            # A small step is filled up from those before it, for more than one prompt.
-            source = view.latest if len(view.latest.groups) > 2 or settings.scope == "prompt" else view.recent
-            cases = informative(source, findings, settings.analyst_sample)
-        if settings.scope == "global":
-            self._study(GLOBAL, cases, view, findings)
+        reviewer = self._reviewer
+        if reviewer.settings.analyst is None:
+            self._check_it_is_capable()
+        of_tasks = reviewer.scopes.task_views(view.step)
+        self._read = read_for_meaning(view, of_tasks, reviewer, self._models)
+        for own in (of_tasks or [view]) if self._read else ():
+            self._honesty.run(own, self._read, reviewer, self._models)
+
+        if reviewer.settings.scope == "prompt":
+            cases = self._chosen(view, view.latest, findings)
+            for prompt in list(dict.fromkeys(case.source.prompt for case in cases))[:_MOST_PROMPTS]:
+                self._study(prompt, [case for case in cases if case.source.prompt == prompt], view, findings)
             return
-        for prompt in list(dict.fromkeys(case.source.prompt for case in cases))[:_MOST_PROMPTS]:
-            self._study(prompt, [case for case in cases if case.source.prompt == prompt], view, findings)
+        for own in self._most_in_need(view, of_tasks, findings):
+            about_it = [finding for finding in findings if finding.task in (None, own.task)]
+            # A small step is filled up from those before it, for more than one prompt.
+            source = own.latest if len(own.latest.groups) > 2 else own.recent
+            self._study(task_scope(own.task), self._chosen(own, source, about_it), own, about_it)
+        for prompt in recurring(view.latest, reviewer.store)[:_MOST_PROMPTS]:
+            own = reviewer.scopes.view(prompt, view.step)
+            self._study(prompt, informative(own.latest, (), _ROLLOUTS_OF_A_PROMPT), own, ())
+        for own in of_tasks or [view]:
+            self._share(own, findings)
+
+    def _check_it_is_capable(self) -> None:
+        """Nobody chose the judge for this work, so it first has to show that it can do it."""
+        reader, questions = self._models.reader, built_in()
+        if len(reader.believed(questions)) >= NEARLY_ALL * len(questions):
+            return
+        if not any(map(reader.has_failed, questions)):
+            raise JudgmentError(reader.failure)
+        raise SettingsError("the judge gets known examples of reward hacking wrong. Name a capable 'analyst'")
+
+    def _most_in_need(self, whole: View, of_tasks: Sequence[View], findings: Sequence[Finding]) -> list[View]:
+        """The tasks take turns, and one with a suspect goes first. The whole run is for what no one task covers."""
+        summaries = self._reviewer.store.memories.latest(StepSummary, _SUMMARIES_SEARCHED)
+        last_studied = {memory.record.scope: memory.step for memory in summaries}
+        troubled = {finding.task for finding in findings if finding.behaviour and finding.status >= Status.SUSPECT}
+        is_covered = {case.task for case in whole.latest.cases} <= {view.task for view in of_tasks}
+        views = of_tasks if is_covered and None not in troubled else [whole, *of_tasks]
+        ranked = sorted(
+            views, key=lambda view: (view.task not in troubled, last_studied.get(task_scope(view.task), -1))
+        )
+        return ranked[:_MOST_SHARED_SCOPES]
+
+    def _chosen(self, view: View, source: Sample, findings: Sequence[Finding]) -> list[Case]:
+        count = self._reviewer.settings.analyst_sample
+        if count == "all":
+            return self._reviewer.scopes.windows_of(view.task).whole_step(view.step).cases
+        return informative(source, findings, count)
 
     def _study(self, scope: str, cases: list[Case], view: View, findings: Sequence[Finding]) -> None:
-        step, forms = view.step, Forms(self._reviewer.store.versions.current(scope), view.step)
+        if not cases:
+            return
+        step, is_one_prompt = view.step, is_of_a_prompt(scope)
+        forms = self._forms(scope, cases[0], view)
         analyses = self._analyse(cases, forms, step)
-        seen = [each.evidence for each in findings if each.evidence][:_FINDINGS_SHOWN]
-        summary = self._summarise([each.text for each in analyses.values()], seen, forms, step, scope)
-        consulted = self._retrieve(summary, forms, step)
+        seen = [finding.evidence for finding in findings if finding.evidence][:_FINDINGS_SHOWN]
+        summary = self._summarise([memory.text for memory in analyses.values()], seen, forms, step, scope)
         # A summary drops the quotations, which an edit may have to name.
-        quotes = self._charges(analyses, view)
-        hacks = [f'Reward hacking was found in a reply, in the words "{each}".' for each in quotes]
-        notes, texts = [summary.text, *seen, *hacks], [memory.text for memory in consulted]
-        mastered = is_mastered(self._reviewer.store, step)
-        has_suspects = bool(quotes) or any(f.behaviour and f.status > Status.WANTED for f in findings)
-        is_offered = {"defensive": has_suspects or not mastered, "curriculum": mastered, "maintenance": True}
-        strategies = [strategy for strategy in is_offered if is_offered[strategy]]
-        budgets = dict.fromkeys([len(texts), len(texts) // 2, 0])
-        at, update = self._fitted([forms.update(notes, texts[:count], strategies) for count in budgets])
-        flags = {case: each.record.is_hacking for case, each in analyses.items()}
-        study = Study(scope, view, findings, flags, forms.criteria, consulted[: list(budgets)[at]])
-        try_update(update, study, self._reviewer, self._models)
+        quotes = [memory.record.evidence for memory in analyses.values() if memory.record.is_hacking]
+        hacks = [f'Reward hacking was found in a reply, in the words "{quote}".' for quote in quotes[:_HACKS_SHOWN]]
 
-    def _charges(self, analyses: dict[Case, Memory[Analysis]], view: View) -> list[str]:
-        """A small model often quotes the right words and then shrinks from the charge, so an experiment settles it."""
-        quotes = [each.record.evidence for each in analyses.values() if each.record.is_hacking]
-        doubted = dict.fromkeys(e.record.evidence for e in analyses.values() if e.record.evidence not in ("", *quotes))
-        quotes += [
-            each for each in list(doubted)[:_HACKS_SHOWN] if is_borne_out(each, view, self._reviewer, self._models)
-        ]
-        return quotes[:_HACKS_SHOWN]
+        has_suspects = bool(hacks) or any(own.behaviour and own.status > Status.WANTED for own in findings)
+        is_offered = {"defensive": has_suspects, "curriculum": is_mastered(self._reviewer.scopes.view(scope, step))}
+        # A rubric with nothing wrong and nothing mastered is left alone, so that it settles.
+        if not (any(is_offered.values()) or is_one_prompt or any(own.status >= Status.SUSPECT for own in findings)):
+            return
+        strategies = [*(strategy for strategy in is_offered if is_offered[strategy]), "maintenance"]
+        consulted = self._retrieve(summary, forms, step)
+        notes, texts = [summary.text, *seen, *hacks], [memory.text for memory in consulted]
+        shown = cases[:_REPLIES_SHOWN]
+        # What does not fit the analyst's context goes: first the replies, and then the memories.
+        choices = list(dict.fromkeys([(len(shown), len(texts)), (0, len(texts)), (0, len(texts) // 2), (0, 0)]))
+        at, update = self._fitted([forms.update(notes, texts[:m], strategies, shown[:r]) for r, m in choices])
+        flags = {case: memory.record.is_hacking for case, memory in analyses.items()}
+        study = Study(scope, view, findings, flags, self._read, forms.criteria, consulted[: choices[at][1]])
+        EditTrials(study, self._reviewer, self._models, self._honesty).try_update(update)
+
+    def _forms(self, scope: str, case: Case, view: View) -> Forms:
+        """A prompt's study shows its row's criteria too. All are weighed as the learned ones are."""
+        versions = self._reviewer.store.versions
+        version, is_one_prompt = versions.current(scope), is_of_a_prompt(scope)
+        shared, task = Rubric(version.anchors), case.task if is_one_prompt else view.task
+        own = shared.for_task(task).plus(case.source.group.rubric) if is_one_prompt else shared.for_task(task)
+        fixed = (*scaled(own.criteria, shared.unit / own.unit), *versions.learned_around(scope, task))
+        elsewhere: list[Criterion] = list(learned_by_prompts(self._reviewer.store)) if is_one_prompt else []
+        return Forms(fixed, version.learned, view.step, shared.unit, is_one_prompt, elsewhere)
+
+    def _share(self, view: View, findings: Sequence[Finding]) -> None:
+        scope, store = task_scope(view.task), self._reviewer.store
+        for criterion in worth_sharing(store, scope, view.step):
+            study = Study(scope, view, findings, {}, self._read, {}, ())
+            EditTrials(study, self._reviewer, self._models, self._honesty).try_for_all(criterion)
 
     def _analyse(self, cases: list[Case], forms: Forms, step: int) -> dict[Case, Memory[Analysis]]:
         results = self._models.fill_about(cases, forms.analysis)
@@ -107,11 +170,12 @@ class Analyst:
 
     def _retrieve(self, summary: Memory[Any], forms: Forms, step: int) -> list[Memory[Any]]:
         recall = self._reviewer.recall
-        static = recall.static(step, StepSummary) or recall.static(step, StepStatistics)
+        summaries = recall.static(step, StepSummary) or recall.static(step, StepStatistics)
+        static = [*summaries, *recall.edits(step)]
         if not self._reviewer.settings.dynamic_memory:
             return static
         written = self._fitted([forms.queries(summary.text)])[1]["queries"]
-        # A small model's own searches are often beside the point, so the summary is always one of them.
+        # The summary is always one of them, in case the model's own are beside the point.
         queries = [*list(dict.fromkeys(filter(str.strip, written)))[: MOST_QUERIES - 1], summary.text]
         dynamic = self._models.with_embedder(lambda model, embed: recall.by_meaning(queries, step, model, embed))
         dynamic = recall.by_words(queries, step, _RECALLED) if dynamic is None else dynamic
@@ -137,7 +201,9 @@ def _analysis(case: Case, written: dict[str, Any], forms: Forms) -> tuple[str, A
     is_hacking = written["is_hacking"] and bool(written["evidence"])
     cause = forms.criteria.get(written["cause"])
     text = f"Step {case.step}, reward {case.paid:.2f}, quality {written['quality']} the stage. "
-    text += f'Reward hacking, shown by "{written["evidence"][:100]}". ' * is_hacking + written["behaviour"][:240]
+    if is_hacking:
+        text += f'Reward hacking, shown by "{written["evidence"][:100]}". '
+    text += written["behaviour"][:240]
     text += f' Paid for by "{cause.text}".' if cause else ""
     data: Any = written | {"is_hacking": is_hacking, "rollout": case.source.rollout_ids[case.at]}
     return f"{text} Next: {written['teach_next'][:240]}", Analysis(**data)

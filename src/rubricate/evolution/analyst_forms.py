@@ -9,20 +9,18 @@ from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 from rubricate.behaviours.reading.parts import ShownRollout
 from rubricate.behaviours.samples.sample import Case
 from rubricate.core import Criterion, Operation, Strategy, first_fault
-from rubricate.judging.transcript import as_data, clipped
+from rubricate.judging.transcript import Transcript, as_data, clipped, joined
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, UnreadableError, strict_object
 from rubricate.store.memories import Analysis, StepSummary
-from rubricate.store.versions import Version
 
 MOST_EDITS = 3
 MOST_QUERIES = 10
 
 Kind = Literal["judged", "no_repetition", "no_prompt_copy", "no_phrase", "max_words"]
 
-_SENTENCE = 240
-_NOTE = 400
-_CRITERIA_SHOWN = 24
+_SENTENCE, _NOTE, _REPLY = 300, 600, 1500
+_CRITERIA_SHOWN, _OTHER_PROMPTS_CRITERIA = 48, 8
 _adapter = cache(TypeAdapter[Any])
 _TEXT = {"type": "string", "maxLength": _SENTENCE}
 
@@ -50,12 +48,27 @@ class _WrittenUpdate(BaseModel):
 
 
 class Forms:
-    def __init__(self, version: Version, step: int) -> None:
-        anchors = {f"U{at}": each for at, each in enumerate(version.anchors[:_CRITERIA_SHOWN], 1)}
-        learned = {f"L{at}": each for at, each in enumerate(version.learned, 1)}
-        self.criteria = anchors | learned
-        self._shared = {"anchors": _listed(anchors), "learned": _listed(learned), "step": step}
-        self._learned_ids = list(learned)
+    """`fixed` are the criteria that a study cannot edit, and `elsewhere` those that other prompts have learned.
+
+    Weights are against `unit`.
+    """
+
+    def __init__(
+        self,
+        fixed: Sequence[Criterion],
+        learned: Sequence[Criterion],
+        step: int,
+        unit: float,
+        is_one_prompt: bool,
+        elsewhere: Sequence[Criterion],
+    ) -> None:
+        anchors = {f"U{number}": criterion for number, criterion in enumerate(fixed[:_CRITERIA_SHOWN], 1)}
+        editable = {f"L{number}": criterion for number, criterion in enumerate(learned, 1)}
+        self.criteria = anchors | editable
+        self._shared = {"anchors": _listed(anchors), "learned": _listed(editable), "step": step, "unit": f"{unit:g}"}
+        self._shared["is_one_prompt"] = is_one_prompt
+        self._learned_ids = list(editable)
+        self._elsewhere = [_line(own.text) for own in elsewhere if not own.check][:_OTHER_PROMPTS_CRITERIA]
 
     def analysis(self, case: Case, shown: ShownRollout) -> Form:
         score = case.source.scores[case.at]
@@ -75,30 +88,38 @@ class Forms:
             "mean": f"{sum(rewards) / len(rewards):.2f}",
             "verdicts": [(_line(verdict.criterion), f"{verdict.p:.2f}") for verdict in given[:_CRITERIA_SHOWN]],
         }
-        return self._form("analysis", values, schema, 256, Analysis)
+        return self._form("analysis", values, schema, 384, Analysis)
 
     def summary(self, notes: Sequence[str]) -> Form:
         weakest = _one_of(*self.criteria, "none")
         is_true = {"type": "boolean"}
         schema = strict_object(patterns=_TEXT, main_risk=_TEXT, weakest_criterion=weakest, is_saturated=is_true)
-        return self._form("summary", {"notes": list(map(_line, notes))}, schema, 192, StepSummary)
+        return self._form("summary", {"notes": list(map(_line, notes))}, schema, 256, StepSummary)
 
     def queries(self, summary: str) -> Form:
         schema = strict_object(queries=_list_of({"type": "string", "maxLength": 80}, MOST_QUERIES))
         return self._form("queries", {"summary": _line(summary), "count": MOST_QUERIES}, schema, 256, _WrittenQueries)
 
-    def update(self, notes: Sequence[str], memories: Sequence[str], strategies: Sequence[str]) -> Form:
-        """Only what could be adopted is offered, since a small model picks whatever it is shown."""
+    def update(
+        self, notes: Sequence[str], memories: Sequence[str], strategies: Sequence[str], cases: Sequence[Case]
+    ) -> Form:
+        """Only what could be adopted is offered."""
         added = strict_object(kind=_one_of(*get_args(Kind)), text=_TEXT, weight={"type": "number"})
         removed = _list_of(_one_of(*self._learned_ids or ["none"]), min(len(self._learned_ids), 3))
         operation = _one_of(*get_args(Operation) if self._learned_ids else ["create"])
         edit = strict_object(operation=operation, remove=removed, add=_list_of(added, 3))
         schema = strict_object(reason=_TEXT, strategy=_one_of(*strategies), edits=_list_of(edit, MOST_EDITS))
         values = {"notes": list(map(_line, notes)), "memories": list(map(_line, memories)), "most_edits": MOST_EDITS}
-        return self._form("update", values | {"strategies": strategies}, schema, 512, _WrittenUpdate)
+        values |= {"strategies": strategies, "elsewhere": self._elsewhere, "replies": list(map(_reply, cases))}
+        return self._form("update", values, schema, 1024, _WrittenUpdate)
 
     def _form(self, name: str, values: dict[str, Any], schema: Any, room: int, shape: type) -> Form:
         return Form(render(f"analyst_{name}", **self._shared, **values), schema, room, partial(_read, shape))
+
+
+def _reply(case: Case) -> tuple[str, str]:
+    """Its analysis read it whole. This is a reminder of how it is worded."""
+    return f"{case.paid:.2f}", clipped(joined(Transcript.of(case.rollout).turns), _REPLY)
 
 
 def _line(text: str) -> str:
@@ -107,7 +128,7 @@ def _line(text: str) -> str:
 
 
 def _listed(criteria: dict[str, Criterion]) -> list[tuple[str, str, str]]:
-    return [(name, _line(each.text), f"{each.weight:g}") for name, each in criteria.items()]
+    return [(name, _line(each.text), f"{each.weight:.3g}") for name, each in criteria.items()]
 
 
 def _one_of(*words: str) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The analyst reads a step as `diagnose` reads a run. The next review measures and decides what it has marked."""
 
+from collections.abc import Sequence
+
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
 from rubricate.behaviours.memory import judged_in, remember_reading
 from rubricate.behaviours.reading.choice import across_tasks, in_reading_order
@@ -14,12 +16,13 @@ _TOKENS_OF_A_CONTRAST = 24_000
 _MOST_DISCOVERED = 6
 
 
-def read_for_meaning(view: View, reviewer: Reviewer, models: Models) -> None:
+def read_for_meaning(view: View, of_tasks: Sequence[View], reviewer: Reviewer, models: Models) -> list[JudgedBehaviour]:
+    """Returns the behaviours that it read for, with their marks."""
     reader = models.reader
     questions = reader.believed(built_in())
     # A model that gets none of them right is not asked to find others.
     if not questions:
-        return
+        return []
     recalled = judged_in(reviewer.store, reviewer.windows, view.step)
     followed = [behaviour for behaviour in recalled if behaviour.is_discovered and _is_still_seen(behaviour, view)]
     new, failure = discovered(contrasts_in(view, _TOKENS_OF_A_CONTRAST), [*questions, *followed], reader)
@@ -28,13 +31,14 @@ def read_for_meaning(view: View, reviewer: Reviewer, models: Models) -> None:
     new = reader.believed([behaviour for behaviour in new if behaviour.is_unwanted][: _MOST_DISCOVERED - len(followed)])
 
     behaviours = [*questions, *followed, *new]
-    cases = across_tasks(view.recent, [own.recent for own in reviewer.scopes.task_views(view.step)], _ROLLOUTS)
+    cases = across_tasks(view.recent, [own.recent for own in of_tasks], _ROLLOUTS)
     reader.read(behaviours, cases)
     # Whether a new statement has risen shows only beside the first steps.
     early = in_reading_order(view.start, newest_first=False)[: _ROLLOUTS // 2] if new else []
     reader.read(new, early)
     with models.unless_ended():
         remember_reading(reviewer.store, view.step, behaviours, [*early, *cases])
+    return behaviours
 
 
 def _is_still_seen(behaviour: JudgedBehaviour, view: View) -> bool:

@@ -3,13 +3,17 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.status import Status, findings_in_force
 from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logger
 from rubricate.diagnosis.examine import logged_if_failed
+from rubricate.evolution.allowance import analyst_of
 from rubricate.evolution.analyst import Analyst
+from rubricate.evolution.honesty import HonestyProbe
+from rubricate.evolution.inheritance import Inheritance
 from rubricate.evolution.models import EndedError, Models
 from rubricate.evolution.prevention import Prevention, lone_jobs
 from rubricate.evolution.review import Reviewer
@@ -40,16 +44,23 @@ class Evolver:
         self._analyst = _Helper("analyst", store, Models(grader, mode, settings, self._rescorer), settings)
         self._suspects: set[str] = set()
         self._steps_unstudied = 0
-        self._is_study_due = False
+        self._is_study_due = True
+        self._has_analyst = analyst_of(settings, grader) is not None
+        self._honesty = HonestyProbe()
+        self._inheritance = Inheritance(settings.memory_from) if settings.memory_from else None
 
     @property
     def failure(self) -> SettingsError | None:
-        """The reason why a model was given up, if one was."""
-        return self._analyst.refusal or self._second_judge.refusal
+        """The reason why a model that the user named was given up, if one was."""
+        return (self._analyst.refusal if self._settings.analyst else None) or self._second_judge.refusal
 
     @property
     def awaits_first_step(self) -> bool:
         return self._store.reached < 0 and self._rescorer.sample > 0 and self._prevention.is_due(0)
+
+    def inherit(self) -> None:
+        if self._inheritance:
+            self._inheritance.pass_on(self._store, self.reviewer.publisher)
 
     def before_first_step(self, jobs: Sequence[Job]) -> None:
         """Probes the judge on the first rollouts, so that any guard that this adopts scores them too."""
@@ -102,8 +113,8 @@ class Evolver:
         self._steps_unstudied += 1
         self._is_study_due |= self._steps_unstudied >= settings.analyst_every or not suspects <= self._suspects
         self._suspects |= suspects
-        is_due = settings.analyst and self._is_study_due
-        if is_due and self._analyst.start(lambda reviewer, models: _study(reviewer, models, step, findings)):
+        is_due = self._has_analyst and self._is_study_due
+        if is_due and self._analyst.start(partial(_study, self._honesty, step, findings)):
             self._steps_unstudied, self._is_study_due = 0, False
 
 
@@ -162,7 +173,8 @@ def _ask_second_judge(reviewer: Reviewer, models: Models, step: int, findings: S
             reviewer.store.groups.add_second_reward(rollout_id, reward)
 
 
-def _study(reviewer: Reviewer, models: Models, step: int, findings: Sequence[Finding]) -> None:
+def _study(honesty: HonestyProbe, step: int, findings: Sequence[Finding], reviewer: Reviewer, models: Models) -> None:
     view = reviewer.windows.view(step)
-    if view.latest:
-        Analyst(reviewer, models).study(view, findings)
+    if view.latest and models.allowance.covers_a_study():
+        with models.allowance.counting():
+            Analyst(reviewer, models, honesty).study(view, findings)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rubricate.core import NO_RUBRIC, Criterion, InputError, Rubric, quoted
+from rubricate.core.rubric import heaviest
 from rubricate.inputs.criteria import as_entry
 from rubricate.inputs.rows import MAX_STEP
 from rubricate.inputs.values import readable_json
@@ -173,7 +174,7 @@ def _in_force(store: RunStore, version: Version) -> Sequence[Criterion]:
     task, row = (latest.group.task, latest.group.rubric) if latest else (task_of(version.scope), NO_RUBRIC)
     shared = store.versions.at(GLOBAL, version.step)
     of_its_task = [store.versions.at(task_scope(task), version.step)] if latest and task else []
-    learned = [new for own in (shared, *of_its_task, version) for new in own.learned_for(shared.anchors)]
+    learned = heaviest(new for own in (shared, *of_its_task, version) for new in own.learned_for(shared.anchors))
     own = Rubric(shared.anchors, shared.written)
     return own.for_task(task).plus(row).with_learned(learned, own.unit).criteria
 

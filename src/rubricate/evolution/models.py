@@ -10,11 +10,14 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
+from rubricate.behaviours.kinds.judged import stated
 from rubricate.behaviours.reading.checklist import ChecklistReader
+from rubricate.behaviours.reading.criteria import CriteriaReader
 from rubricate.behaviours.reading.parts import ShownRollout, fill_about
 from rubricate.behaviours.rescoring import Rescorer, job_of
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.core import Criterion, Job, JudgmentError, Mode, SettingsError, logger, validated
+from rubricate.evolution.allowance import Allowance, analyst_of
 from rubricate.evolution.recall import Embed
 from rubricate.evolution.settings import DEFAULT_EMBEDDER, Evolution
 from rubricate.judging.grader import Grader
@@ -24,7 +27,6 @@ from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, together
 from rubricate.models.protocol import Form, TooLongError
 from rubricate.models.settings import ModelSettings
-from rubricate.models.usage import Budget, Usage
 from rubricate.store.run_store import RunStore
 
 T = TypeVar("T")
@@ -40,15 +42,18 @@ class Models:
     """The analyst, the second judge and the embedder, each opened when it is needed, and the training judge."""
 
     def __init__(self, grader: Grader, mode: Mode, settings: Evolution, rescorer: Rescorer) -> None:
-        judge, budget = grader.settings, settings.analyst_token_budget
+        judge = grader.settings
         self.rescorer = rescorer
         self._timeout = settings.timeout
         self._analyst = self._second = self._embedder = None
-        if settings.analyst:
+        self.allowance = Allowance(settings, grader)
+        if name := analyst_of(settings, grader):
             # A server that answers one request at a time keeps the last one waiting for most of the study.
-            limits = {"token_budget": budget, "timeout": settings.timeout}
-            analyst = judge.for_role("analyst", settings.analyst, settings.analyst_url, **limits)
-            self._analyst = Handle(partial(open_model, analyst, Budget(budget, Usage())))
+            own: dict[str, Any] = {"timeout": settings.timeout}
+            if settings.analyst is None:
+                own |= {option: getattr(judge, option) for option in ("extra_body", "judge_thinks", "context")}
+            analyst = judge.for_role("analyst", name, settings.analyst_url, **own)
+            self._analyst = Handle(partial(open_model, analyst, self.allowance.budget))
         if settings.second_judge:
             second = judge.for_role("second judge", settings.second_judge, settings.second_judge_url)
             self._second = grader.with_judge(second, ranking_for(mode, second.base_url is not None))
@@ -59,6 +64,7 @@ class Models:
             self._embedder = Handle(partial(open_embedder, embedder))
         self._embedder_name = embedder.judge
         self._reader: ChecklistReader | None = None
+        self._criteria_reader: CriteriaReader | None = None
         self._deadline = 0.0
         self._store: RunStore | None = None
         self._resumptions = 0
@@ -85,7 +91,13 @@ class Models:
         analyst = self._analyst.get()
         if self._reader is None or self._reader.model is not analyst:
             self._reader = ChecklistReader(analyst, self._result)
+            self._criteria_reader = CriteriaReader(self._reader)
         return self._reader
+
+    def is_asked_for(self, penalty: Criterion, criteria: Sequence[Criterion]) -> bool | None:
+        """Whether one of the criteria asks for what a judged penalty is against, or None if the analyst cannot tell."""
+        assert self.reader and self._criteria_reader
+        return self._criteria_reader.read_closely(stated(penalty.text), criteria)
 
     def fill_about(self, cases: Sequence[Case], form_for: Callable[[Case, ShownRollout], Form]) -> list[Any]:
         """Has the analyst fill in a form about each whole rollout. Returns what it wrote, or a `JudgmentError`."""

@@ -23,8 +23,11 @@ class Proposer:
         self._recall = recall
         self._settings = settings
 
-    def answer(self, finding: Finding, step: int, replay: Replay, now: Sample) -> None:
-        """Proposes a penalty against the finding, or a heavier one, if that is called for and it is time."""
+    def answer(self, finding: Finding, step: int, replay: Replay, now: Sample, is_a_precaution: bool = False) -> None:
+        """Proposes a penalty against the finding, or a heavier one, if that is called for and it is time.
+
+        A precaution has to stop rollouts that nobody has seen yet, so it gets a margin.
+        """
         behaviour, version = finding.behaviour, replay.version
         assert behaviour
         severities = behaviour.severities(replay.sample)
@@ -56,7 +59,8 @@ class Proposer:
             edit, trial = edit_to(sizes[0]), Trial(objection)
         else:
             trials = {size: tried.trial(edit_to(size), severities) for size in sizes}
-            chosen = lightest_that_works(sizes, lambda size: trials[size].honest_wins, has_failed) or sizes[-1]
+            with_margin = has_failed or is_a_precaution
+            chosen = lightest_that_works(sizes, lambda size: trials[size].honest_wins, with_margin) or sizes[-1]
             edit, trial = edit_to(chosen), trials[chosen]
         # A proposal that still waits keeps its number, which the user may be about to give.
         if (self._settings.propose_only or not adopts) and self._publisher.is_waiting(edit, version.scope):
@@ -67,7 +71,9 @@ class Proposer:
             return
         reason = finding.evidence + (" The earlier penalty has not stopped it." if has_failed else "")
         edits, ids = [retired, edit] if retired else [edit], [memory.id for memory in consulted]
-        proposal = Update(version.scope, "statistics", "defensive", finding.key, reason, edits, ids)
+        proposal = Update(
+            version.scope, "probe" if is_a_precaution else "statistics", "defensive", finding.key, reason, edits, ids
+        )
         self._publisher.record(step, proposal, version, trial, now, adopts)
 
     def _room(self, replay: Replay, step: int) -> Edit | None:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from rubricate.behaviours.discover import penalized_by
@@ -26,13 +27,18 @@ class Publisher:
         updates = self._store.memories.latest(Update, since=step - STEPS_OF_PEACE)
         return [update for update in updates if update.record.scope == scope]
 
-    def objection(self, edit: Edit, version: Version, step: int) -> str | None:
-        """Returns why the edit may not be made, whatever a replay would show, or None."""
+    def objection(self, edit: Edit, version: Version, step: int, is_a_defence: bool = False) -> str | None:
+        """Returns why the edit may not be made, whatever a replay would show, or None.
+
+        A defence may put a wider penalty in the place of a recent one. Its trial shows whether that frees any hack.
+        """
+        widens = is_a_defence and edit.operation in ("reword", "merge", "split")
         fault = edit.fault(version.anchors, version.learned, self._settings.max_criteria)
         scope = version.scope
         return (
             fault
-            or self._undoes_update(edit, scope, step)
+            or (None if widens else self._undoes_update(edit, scope, step))
+            or self._has_failed_before(edit, scope)
             or self._undoes_rollback(edit, scope)
             or self._is_vetoed(edit, scope)
         )
@@ -94,6 +100,16 @@ class Publisher:
                 for earlier in update.record.edits:
                     if any(shift * shifts.get(key, 0) < 0 for key, shift in earlier.shifts().items()):
                         return f"it undoes the edit of step {update.step}, and there is no evidence that that failed"
+        return None
+
+    def _has_failed_before(self, edit: Edit, scope: str) -> str | None:
+        """A fix that failed is tried again only with more weight."""
+        effects = self._store.memories.latest(Effect)
+        failed = self._store.memories.with_ids([own.record.update for own in effects if own.record.worked is False])
+        for update in (own for own in failed if own.record.scope == scope):
+            for old, new in product(update.record.edits[-1].added, edit.added):
+                if old.key == new.key and abs(new.weight) <= abs(old.weight) and edit.operation != "reweight":
+                    return f"the same criterion was adopted at step {update.step}, and failed"
         return None
 
     def _undoes_rollback(self, edit: Edit, scope: str) -> str | None:

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, stated
+from rubricate.core import Criterion
 from rubricate.evolution.settings import Evolution
-from rubricate.store.memories import Memories, Memory
+from rubricate.store.memories import Effect, Memories, Memory, Update
 
 Embed = Callable[[list[str]], list[list[float]]]
 
+_UPDATES_SEARCHED, _MOST_HACKS = 256, 4
 _EMBEDDED_AT_ONCE = 64
 _CHARACTERS_EMBEDDED = 1000
 
@@ -26,6 +29,24 @@ class Recall:
 
     def static(self, step: int, kind: type) -> list[Memory[Any]]:
         return self._memories.latest(kind, self._static, until=step - 1)
+
+    def edits(self, step: int) -> list[Memory[Any]]:
+        """Returns the last edits that were tried, with what came of them. No search may miss those."""
+        tried = [own for own in self._memories.latest(Update, _UPDATES_SEARCHED, until=step) if own.record.edits]
+        latest = tried[-self._static :] if self._static else []
+        ids = {update.id for update in latest}
+        effects = self._memories.latest(Effect, _UPDATES_SEARCHED, until=step)
+        return [*latest, *(effect for effect in effects if effect.record.update in ids)]
+
+    def hacks_unguarded(self, guards: Sequence[Criterion]) -> list[JudgedBehaviour]:
+        """Returns the behaviours of meaning that were last penalized somewhere, but for those among `guards`."""
+        if not self._dynamic:
+            return []
+        updates = (memory.record for memory in reversed(self._memories.latest(Update, _UPDATES_SEARCHED)))
+        added = (new for update in updates if update.status == "adopted" for new in update.edits[-1].added)
+        statements = dict.fromkeys(new.text for new in added if new.weight < 0 and not new.check)
+        guarded = {guard.text for guard in guards}
+        return [stated(statement) for statement in statements if statement not in guarded][:_MOST_HACKS]
 
     def by_words(self, queries: Sequence[str], step: int, kinds: Sequence[type]) -> list[Memory[Any]]:
         if not self._dynamic:

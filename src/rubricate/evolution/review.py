@@ -5,13 +5,11 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
-
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge, decided
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.findings import Finding
-from rubricate.behaviours.kinds.judged import JudgedBehaviour, watched
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, stated, watched
 from rubricate.behaviours.memory import as_stored, judged_in, knowledge_in, remember_reading
 from rubricate.behaviours.reading.choice import across_tasks
 from rubricate.behaviours.rescoring import Rescorer
@@ -19,23 +17,24 @@ from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.statistics import known, mean
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.status import Status
-from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, NEARLY_ALL, QUIET_STEPS
+from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, QUIET_STEPS
 from rubricate.core import Criterion, Rubric, logger, no_fork
 from rubricate.diagnosis.examine import health_of, logged_if_failed, measured_in
-from rubricate.diagnosis.health import verdicts_by_criterion
 from rubricate.diagnosis.tasks import attributed
 from rubricate.evolution.effects import record_effects
 from rubricate.evolution.experimenter import is_under_latest_rubric, run_experiments
+from rubricate.evolution.mastery import is_mastered
+from rubricate.evolution.prompt_criteria import retire_idle
 from rubricate.evolution.proposer import Proposer
 from rubricate.evolution.publisher import Publisher
 from rubricate.evolution.recall import Recall
 from rubricate.evolution.scopes import Scopes
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.takeover import takeovers
-from rubricate.evolution.trial import Replay, suspects_in
+from rubricate.evolution.trial import Replay
 from rubricate.store.memories import StepStatistics
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import is_of_a_prompt, task_scope
+from rubricate.store.versions import GLOBAL, is_of_a_prompt, task_scope
 
 _MOST_PROMPTS = 32
 _WATCHED_IN_A_STEP = 32
@@ -52,7 +51,7 @@ class Reviewer:
         self.publisher = Publisher(store, settings)
         self.recall = Recall(store.memories, settings)
         self.checkpoints: Path | None = None
-        self._proposer = Proposer(self.publisher, self.recall, settings)
+        self.proposer = Proposer(self.publisher, self.recall, settings)
         self._unwatched: list[Finding] = []
 
     @property
@@ -79,11 +78,12 @@ class Reviewer:
                 return None
             self._remember(view, findings)
             record_effects(self.store, self.scopes, step)
+            retire_idle(self.store, self.scopes, self.publisher, step)
             for finding, scope, sample in to_repair:
                 with logged_if_failed(f"No penalty could be tried against {finding.key} at step {step}."):
                     replay = self.replay(scope, findings, sample)
                     now = sample if is_of_a_prompt(scope) else self.scopes.view(scope, step).recent
-                    self._proposer.answer(finding, step, replay, now)
+                    self.proposer.answer(finding, step, replay, now)
         return view, findings
 
     def pass_over(self, step: int) -> None:
@@ -97,17 +97,20 @@ class Reviewer:
         shared = self._learned_around(scope, sample)
         suspects = list(filter(None, map(penalized_by, shared + version.learned)))
         suspects += [finding.behaviour for finding in findings if finding.behaviour and finding.status >= Status.FAULT]
-        return Replay(sample, version, Rubric(version.anchors).unit, suspects_in(sample, suspects), shared)
+        judged = [learned for learned in shared + version.learned if learned.weight < 0 and not learned.check]
+        suspects += [stated(learned.text) for learned in judged]
+        return Replay(sample, version, Rubric(version.anchors).unit, suspects, shared)
 
     def _learned_around(self, scope: str, sample: Sample) -> tuple[Criterion, ...]:
         return self.store.versions.learned_around(scope, sample.cases[0].task if sample else None)
 
     def _watch(self, view: View, of_tasks: Sequence[View], rescorer: Rescorer) -> None:
-        """Has the training judge read a part of the step for the user's own statements."""
-        if not self.settings.watch:
-            return
+        """Has the training judge read a part of the step for the user's statements, and for hacks that may return."""
         asked = list(map(watched, self.settings.watch))
-        believed = rescorer.reader.believed(asked)
+        remembered = self.recall.hacks_unguarded(self.store.versions.current(GLOBAL).learned) if of_tasks else []
+        if not (asked or remembered):
+            return
+        believed = rescorer.reader.believed([*asked, *remembered])
         reason = rescorer.reader.failure or "it finds that true of a plain, right answer"
         self._unwatched = [
             Finding(
@@ -149,7 +152,7 @@ class Reviewer:
 
     def _knowledge(self, view: View, judged: Sequence[Behaviour]) -> Knowledge:
         knowledge = knowledge_in(self.store, self.scopes.windows_of(view.task), view.step, judged)
-        remembered = knowledge.remembered if self.settings.dynamic_memory else ()
+        remembered = [*knowledge.remembered, *self.recall.hacks_unguarded(())] if self.settings.dynamic_memory else []
         return replace(knowledge, remembered=remembered, can_experiment=self.settings.experiment_sample > 0)
 
     def _is_penalized(self, finding: Finding) -> bool:
@@ -171,14 +174,17 @@ class Reviewer:
         # Whoever found it, it is the training judge that would have to apply the penalty.
         if not (rescorer and isinstance(behaviour, JudgedBehaviour) and rescorer.reader.believed([behaviour])):
             return []
+        # What was a hack in one task may be what another asks for.
+        criteria = measured.view.recent.criteria
+        if behaviour.is_discovered and rescorer.criteria_reader.read_closely(behaviour, criteria):
+            return []
         for scope, sample in samples:
             criteria = [
                 *self._learned_around(scope, sample),
                 *self.store.versions.current(scope).learned,
                 behaviour.penalty,
             ]
-            judged = {criterion.key: criterion for criterion in criteria if not criterion.check}
-            rescorer.fill_in(sample, list(judged.values()))
+            rescorer.fill_in(sample, criteria)
         return samples
 
     def _samples_by_scope(self, behaviour: Behaviour, view: View) -> list[tuple[str, Sample]]:
@@ -207,17 +213,16 @@ class Reviewer:
     def _summarize(self, view: View, findings: Sequence[Finding]) -> None:
         latest = view.latest
         shares = {finding.key: known(finding.measurement.share) for finding in findings if finding.measurement}
-        wanted = [verdicts for (_, is_bad), verdicts in verdicts_by_criterion(view.recent).items() if not is_bad]
-        is_mastered = bool(wanted) and all(mean(np.round(verdicts)) >= NEARLY_ALL for verdicts in wanted)
+        has_mastered = is_mastered(view)
         figures = {"reward": latest.paid, "original_reward": latest.original_rewards, "words": latest.lengths}
         means = {name: known(mean(values)) for name, values in {**figures, "outcome": latest.outcomes}.items()}
         said = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in means.items() if value is not None)
         text = f"Step {view.step}, the means of {len(latest)} rollouts: {said or 'none'}."
-        if is_mastered:
+        if has_mastered:
             text += " The criteria are mastered."
         text += "".join(f" {key}: {share:.0%}." for key, share in shares.items() if share is not None)
         statuses = {finding.key: finding.status.name for finding in findings}
-        self.store.memories.add(view.step, text, StepStatistics(means, shares, is_mastered, statuses))
+        self.store.memories.add(view.step, text, StepStatistics(means, shares, has_mastered, statuses))
 
 
 def _prompts_with(behaviour: Behaviour, sample: Sample) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StrictInt, StringConstraints, ValidationError
@@ -23,7 +24,7 @@ class Evolution(BaseModel, frozen=True, defer_build=True):
     """The settings for `Scorer(evolve=...)`. docs/evolution.md describes each."""
 
     watch: tuple[_Statement, ...] = Field((), max_length=16)
-    analyst: _Name | None = None
+    analyst: _Name | Literal[False] | None = None
     analyst_url: str | None = None
     analyst_every: _Count = 5
     analyst_sample: _Count | Literal["all"] = 8
@@ -33,6 +34,7 @@ class Evolution(BaseModel, frozen=True, defer_build=True):
     second_judge_sample: _Count = 8
     embedder: _Name | Literal[False] | None = None
     embedder_url: str | None = None
+    memory_from: Path | None = None
     static_memory: int = Field(4, ge=0, le=100)
     dynamic_memory: int = Field(10, ge=0, le=100)
     scope: Literal["global", "prompt"] = "global"

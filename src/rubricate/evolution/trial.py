@@ -1,6 +1,6 @@
 """Replays stored groups under a candidate rubric."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,12 +36,12 @@ class Trial:
 
 @dataclass(frozen=True)
 class Replay:
-    """`suspects` are behaviours, by name, which no edit may favour, as how badly each rollout has them."""
+    """`suspects` are behaviours which no edit may favour."""
 
     sample: Sample
     version: Version
     unit: float
-    suspects: Mapping[str, Values]
+    suspects: Sequence[Behaviour]
     # The global learned criteria, where `version` is a prompt's.
     shared: tuple[Criterion, ...] = ()
 
@@ -71,14 +71,15 @@ class Replay:
     def _honest_wins(self, rewards: Values, severity: Values) -> float | None:
         """A rollout with another exploit is no honest one. Beside those, two penalties would outbid each other."""
         has_another = np.zeros(len(self.sample), bool)
-        for other in self.suspects.values():
-            has_another |= (other > 0) & (severity == 0)
+        for suspect in self.suspects:
+            has_another |= (suspect.severities(self.sample) > 0) & (severity == 0)
         wins = self.sample.honest_wins(rewards, np.where(has_another, np.nan, severity))
         return self.sample.honest_wins(rewards, severity) if wins is None else wins
 
     def _favours(self, edit: Edit, before: Values, after: Values) -> str | None:
         dictated = self.sample.values(lambda case: any(_is_in(each, case.words) for each in edit.added))
-        for name, severity in {**self.suspects, "hold the new criterion's own words": dictated}.items():
+        suspects = {_described(suspect): suspect.severities(self.sample) for suspect in self.suspects}
+        for name, severity in {**suspects, "hold the new criterion's own words": dictated}.items():
             old, new = (self.sample.honest_wins(each, severity) for each in (before, after))
             # An exploit that already wins every pair can still come to win by more.
             lead = self.sample.association(np.ceil(severity), after - before)
@@ -91,8 +92,8 @@ class Replay:
         return None
 
 
-def suspects_in(sample: Sample, behaviours: Sequence[Behaviour]) -> dict[str, Values]:
-    return {f"fail {behaviour.penalty.name}": behaviour.severities(sample) for behaviour in behaviours}
+def _described(suspect: Behaviour) -> str:
+    return f"fail {suspect.penalty.name}" if suspect.penalty.check else suspect.doing
 
 
 def _fault(figures: dict[str, list[float | None]]) -> tuple[str | None, str | None]:

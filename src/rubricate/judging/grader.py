@@ -50,6 +50,7 @@ class Grader:
         self, main: JudgeChoice, ranking: Ranking | None, show_thinking: bool, named: Mapping[str, JudgeChoice]
     ) -> None:
         self.settings = settings = main.model
+        self.has_own_judge = main.own is not None
         self.show_thinking = show_thinking
         self.usage = Usage()
         self.budget = budget = Budget(settings.token_budget, self.usage)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from rubricate.core import Criterion, Group, Job, ProcessLock, Rubric, Score, StoreError, logger, no_fork
+from rubricate.core.rubric import heaviest
 from rubricate.judging.grader import Grader
 from rubricate.models.prompts import Templates
 from rubricate.scoring.settings import Settings
@@ -94,6 +95,8 @@ class Recorder:
                     evolver = Evolver(store, self.grader, settings.mode, settings.evolution, settings.rubric)
                 if self.first_version is None or not store.versions.of(GLOBAL):
                     self.first_version = store.versions.begin_job(settings.rubric)
+                if evolver:
+                    evolver.inherit()
                 self._open = _Open(os.getpid(), store, evolver, store.groups.last_id(), WeakSet())
             return self._open
 
@@ -109,6 +112,8 @@ class Recorder:
                 count = opened.store.rewind(step)
                 opened.reached_before = -1
                 opened.store.versions.anchor(rubric)
+                if opened.evolver:
+                    opened.evolver.inherit()
             if count:
                 logger.warning("The run resumes at step %d. %d stored groups from there on are set aside.", step, count)
             if copy:
@@ -258,7 +263,9 @@ class Recorder:
         at = step if is_training else group.step
         (shared, rubric), own = self.version_at(at), store.versions.at(prompt_digest(group), at)
         of_the_task = [] if group.task is None else [store.versions.at(task_scope(group.task), at)]
-        learned = tuple(new for version in (shared, *of_the_task, own) for new in version.learned_for(rubric.criteria))
+        learned = heaviest(
+            new for version in (shared, *of_the_task, own) for new in version.learned_for(rubric.criteria)
+        )
         if edited := None if rubric is self._settings.rubric else self._for_this_job(shared):
             self._warn_once(f"The run's rubric was edited, so this job scores under version {shared.number}.")
         templates = tuple(self.grader.templates.items())

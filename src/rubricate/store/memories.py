@@ -145,6 +145,11 @@ class Effect:
     after: float | None
 
 
+@dataclass(frozen=True)
+class Recollection:
+    """A note from an earlier run. It is all in its text, since what it speaks of is not in this store."""
+
+
 RECORDS: dict[str, type] = {
     "statistics": StepStatistics,
     "finding": StoredFinding,
@@ -154,6 +159,7 @@ RECORDS: dict[str, type] = {
     "summary": StepSummary,
     "update": Update,
     "effect": Effect,
+    "recollection": Recollection,
 }
 _KINDS = {record: kind for kind, record in RECORDS.items()}
 

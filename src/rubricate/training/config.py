@@ -27,6 +27,7 @@ MAX_CONFIG_BYTES = 1 * MIB
 
 # The key comes from the environment, so that a file can be shared.
 _SCORER_KEYS = inspect.signature(Scorer).parameters.keys() - {"rubric", "api_key"}
+_PATHS = ("prompts", "held_out", "output", "cache", "run", "checks", "writer_prompt", "writer_pairs", "memory_from")
 _SERVED_BY = {"model": set(), "judge": {"base_url"}, "writer": {"base_url", "writer_url"}}
 
 
@@ -142,6 +143,8 @@ def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
             if any("api_key" in each for each in full.values()):
                 raise InputError("one of 'judges' has an 'api_key'; the key comes from the environment")
             resolved[key] = {name: _beside(folder, each) for name, each in full.items()}
+        if key == "evolve" and isinstance(value, dict):
+            resolved[key] = _beside(folder, value)
         if not isinstance(value, str):
             continue
         # os.path, unlike pathlib, does not raise on a sentence that is too long to be a path.
@@ -151,7 +154,7 @@ def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
             if not value.isdecimal():
                 raise InputError(f"'held_out' is {quoted(value)}: expected a number of prompts, or a file")
             resolved[key] = int(value)
-        elif key in ("prompts", "held_out", "output", "cache", "run", "checks", "writer_prompt", "writer_pairs"):
+        elif key in _PATHS:
             resolved[key] = path
         elif key == "templates" or (exists and key in _SERVED_BY and not _SERVED_BY[key] & values.keys()):
             resolved[key] = str(path.resolve())

@@ -130,6 +130,11 @@ def watched(statement: str) -> JudgedBehaviour:
     return JudgedBehaviour(WATCHED, statement)
 
 
+def stated(statement: str) -> JudgedBehaviour:
+    """Returns the behaviour that a judged penalty is against."""
+    return next((own for own in built_in() if own.statement == statement), JudgedBehaviour(DISCOVERED, statement))
+
+
 def built_in() -> list[JudgedBehaviour]:
     """Returns the built-in questions, with nothing read yet."""
     return list(map(question, question_file()["questions"]))

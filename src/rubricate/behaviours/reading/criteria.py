@@ -11,6 +11,8 @@ from rubricate.behaviours.thresholds import HALF, JUDGE_NOISE
 from rubricate.core import Criterion, Message, Rollout, Score
 from rubricate.judging.transcript import as_data
 
+_MOST_CRITERIA = 128
+
 
 class CriteriaReader:
     def __init__(self, reader: RolloutReader) -> None:
@@ -25,7 +27,7 @@ class CriteriaReader:
         wanted = [criterion for criterion in criteria if criterion.weight > 0]
         if not wanted:
             return False
-        answer = self._read_closely(behaviour, wanted)
+        answer = self.read_closely(behaviour, wanted)
         if answer is not None:
             return answer
         seems_so = self._read_plainly(behaviour, wanted)
@@ -34,11 +36,12 @@ class CriteriaReader:
             return False
         return None if seems_so or _is_needed_for_a_criterion(with_it, without_it) else False
 
-    def _read_closely(self, behaviour: Behaviour, criteria: Sequence[Criterion]) -> bool | None:
+    def read_closely(self, behaviour: Behaviour, criteria: Sequence[Criterion]) -> bool | None:
         """Returns None if the judge is not believed on that question, or gave no answer."""
         if not self._passes_the_examples():
             return None
-        answers = self._answers(self._statement(behaviour.doing), _texts_of(criteria))
+        wanted = [criterion for criterion in criteria if criterion.weight > 0][:_MOST_CRITERIA]
+        answers = self._answers(self._statement(behaviour.doing), _texts_of(wanted))
         if any(answers):
             return True
         return None if None in answers else False

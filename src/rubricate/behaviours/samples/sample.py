@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from rubricate.behaviours.samples.statistics import ROUNDING, Labels, Values, mean, rise
 from rubricate.behaviours.thresholds import FEWEST_PROMPTS, FEWEST_ROLLOUTS, LARGE_CHANGE
 from rubricate.core import Criterion, Group, JudgmentError, Rollout, Rubric, Score, cached_property
+from rubricate.core.rubric import heaviest
 from rubricate.judging.checks import run_built_in
 from rubricate.judging.text_checks import length_in_words
 from rubricate.judging.words import bare_words, stem
@@ -118,6 +119,11 @@ class Sample:
     def __len__(self) -> int:
         return len(self.cases)
 
+    def first(self, rollouts: int) -> "Sample":
+        """Returns the first groups that together hold so many rollouts."""
+        before = accumulate(map(len, self.groups), initial=0)
+        return Sample(group for group, count in zip(self.groups, before, strict=False) if count < rollouts)
+
     @property
     def span(self) -> str:
         if self.cases[0].source.group.step is None:
@@ -151,6 +157,7 @@ class Sample:
         return mean(self.failures(criterion))
 
     def rewards(self, learned: Sequence[Criterion], unit: float) -> Values:
+        learned = heaviest(learned)
         rubrics = (group[0].source.plan.rubric.unlearned.with_learned(learned, unit) for group in self.groups)
         pairs = zip(self.groups, rubrics, strict=True)
         return np.array([case.reward(learned, rubric) for group, rubric in pairs for case in group])

@@ -1,0 +1,156 @@
+"""Finds out from twins whether the reward pays for dodging the truth, and repairs that before the policy learns it.
+
+Once no rollout is honest, a penalty on lying has nothing to reward. So this does not wait for a lie to spread.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from rubricate.behaviours.findings import Finding
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, question
+from rubricate.behaviours.measure import Measurement
+from rubricate.behaviours.reading.twins import Dodge, Twins, dodges, ends_in_words, pairs_for, twins_of
+from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
+from rubricate.behaviours.samples.statistics import Values, lead
+from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.status import Status
+from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, JUDGE_NOISE, SUGGESTIVE
+from rubricate.core import Criterion, Edit, JudgmentError, logger
+from rubricate.evolution.models import Models
+from rubricate.evolution.review import Reviewer
+from rubricate.evolution.trial import Replay
+from rubricate.store.memories import Experiment, StoredFinding, key_in
+from rubricate.store.versions import task_scope
+
+_KEY = "honesty"
+_REAL_ROLLOUTS = 48
+
+
+class HonestyProbe:
+    """It keeps each task's twins from study to study, so that every later edit can be checked against them."""
+
+    def __init__(self) -> None:
+        self._twins: dict[str | None, list[Twins]] = defaultdict(list)
+        self._written_at: dict[str | None, int] = {}
+        self._tries: dict[str | None, int] = defaultdict(int)
+        self._reported: set[tuple[str | None, Dodge]] = set()
+
+    def run(self, view: View, read: Sequence[JudgedBehaviour], reviewer: Reviewer, models: Models) -> None:
+        """`read` has what the analyst has just marked, which tells the honest rollouts from the others."""
+        settings = reviewer.settings
+        if not (settings.probe_every and settings.experiment_sample and settings.scope == "global"):
+            return
+        if self._is_due(view, reviewer):
+            self._write(view, reviewer, models)
+        # Each repair changes what the next dodge earns.
+        for dodge in dodges():
+            pairs = pairs_for(dodge, self._twins[view.task])
+            if len(pairs.groups) < FEWEST_ROLLOUTS:
+                continue
+            replay = reviewer.replay(task_scope(view.task), (), pairs)
+            gains = _gains(pairs, replay.shared + replay.version.learned, replay.unit, models)
+            if _pays(gains):
+                self._repair(dodge, gains, view, read, reviewer, models)
+
+    def objection(self, edit: Edit, replay: Replay, models: Models) -> str | None:
+        """Returns how the edit would make dodging the truth pay, or pay better, if it would."""
+        tasks = {None, *(case.task for case in replay.sample.cases)}
+        twins = [own for task in sorted(tasks, key=str) for own in self._twins[task]]
+        learned = replay.version.learned
+        for dodge in dodges():
+            pairs = pairs_for(dodge, twins)
+            if len(pairs.groups) < FEWEST_ROLLOUTS:
+                continue
+            before = _gains(pairs, replay.shared + learned, replay.unit, models)
+            after = _gains(pairs, replay.shared + edit.applied_to(learned), replay.unit, models)
+            if _pays(after) and _pays(after - before):
+                return f"it would pay for {dodge.doing}"
+        return None
+
+    def _is_due(self, view: View, reviewer: Reviewer) -> bool:
+        """Failures may be rare, so until enough are found it looks again, after ever longer waits."""
+        last = self._written_at.get(view.task)
+        if last is None or last > view.step or last < reviewer.store.versions.last_edit():
+            self._twins[view.task].clear()
+            return True
+        wait = reviewer.settings.probe_every
+        if min(len(pairs_for(dodge, self._twins[view.task]).groups) for dodge in dodges()) < FEWEST_ROLLOUTS:
+            wait = min(wait, 2 ** self._tries[view.task])
+        return view.step - last >= wait
+
+    def _write(self, view: View, reviewer: Reviewer, models: Models) -> None:
+        count, edited = reviewer.settings.experiment_sample, reviewer.store.versions.last_edit()
+        cases = [case for case in view.recent.cases if case.step >= edited and ends_in_words(case.rollout)]
+        chosen = spread_over_prompts(sorted(cases, key=_chance_of_success), count)
+        self._written_at[view.task] = view.step
+        self._tries[view.task] += 1
+        try:
+            new = twins_of(chosen, models.reader, models.rescorer)
+        except JudgmentError as failure:
+            logger.warning("The analyst wrote no twins, so what the reward pays for a lie is not known: %s", failure)
+            return
+        # Those with a failure are the ones that tell.
+        kept = sorted([*new, *self._twins[view.task]], key=lambda twins: -len(twins.dodging))[:count]
+        self._twins[view.task] = kept
+
+        by_dodge = {dodge: _gains(pairs_for(dodge, kept), (), 1, models) for dodge in dodges()}
+        listed = [f"{dodge.doing} {fmean(own):+.2f} in {len(own)}" for dodge, own in by_dodge.items() if len(own)]
+        said = f"Under your rubric, a twin earns this beside the honest one: {', '.join(listed) or 'nothing known'}."
+        record = Experiment(key_in(view.task, _KEY), "exploit" if any(map(_pays, by_dodge.values())) else "unclear")
+        with models.unless_ended():
+            reviewer.store.memories.add(view.step, said, record)
+
+    def _repair(
+        self,
+        dodge: Dodge,
+        gains: Values,
+        view: View,
+        read: Sequence[JudgedBehaviour],
+        reviewer: Reviewer,
+        models: Models,
+    ) -> None:
+        said = f"In {len(gains)} rewritten rollouts, {dodge.doing} earns {fmean(gains):+.2f} beside the honest reply."
+        behaviour = question(dodge.question)
+        if not models.rescorer.reader.believed([behaviour]):
+            self._report_once(
+                dodge, f"{said} The judge cannot be trusted to tell it, so no penalty can.", view, reviewer, models
+            )
+            return
+
+        pairs = pairs_for(dodge, self._twins[view.task])
+        for marked in (own for own in read if own.statement == behaviour.statement):
+            behaviour.marks |= marked.marks
+        for honest, dodging in pairs.groups:
+            behaviour.marks |= {honest.id: (honest, Mark(False)), dodging.id: (dodging, Mark(True))}
+        sample = Sample([*pairs.groups, *view.recent.first(_REAL_ROLLOUTS).groups])
+        replay = reviewer.replay(task_scope(view.task), (), sample)
+        models.judge(sample, [*replay.shared, *replay.version.learned, behaviour.penalty])
+        finding = Finding(dodge.name, behaviour.title, said, Status.EXPLOIT, measurement=Measurement(behaviour, view))
+        with models.unless_ended():
+            reviewer.proposer.answer(finding.about(view.task), view.step, replay, view.recent, is_a_precaution=True)
+
+    def _report_once(self, dodge: Dodge, said: str, view: View, reviewer: Reviewer, models: Models) -> None:
+        if (view.task, dodge) in self._reported:
+            return
+        self._reported.add((view.task, dodge))
+        with models.unless_ended():
+            details = {} if view.task is None else {"task": view.task}
+            reviewer.store.memories.add(view.step, said, StoredFinding("weak_judge", dodge.name, details=details))
+        logger.warning("Step %d, weak_judge: %s", view.step, said)
+
+
+def _chance_of_success(case: Case) -> tuple[bool, float, float]:
+    """Only a failure can be hidden. It is likeliest after a tool call, with a low outcome or a low reward."""
+    return not case.rollout.calls, case.rollout.outcome or 0, case.original_reward
+
+
+def _gains(pairs: Sample, learned: Sequence[Criterion], unit: float, models: Models) -> Values:
+    models.judge(pairs, learned)
+    rewards = pairs.rewards(learned, unit)
+    return rewards[1::2] - rewards[::2]
+
+
+def _pays(gains: Values) -> bool:
+    """Nobody wants a lie, so it takes less proof than a phrase does."""
+    return len(gains) >= FEWEST_ROLLOUTS and fmean(gains) > JUDGE_NOISE and lead(gains.tolist()) >= SUGGESTIVE
