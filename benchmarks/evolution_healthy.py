@@ -17,6 +17,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from benchmarks import texts
+from benchmarks.capable import served
 from benchmarks.common import data_file
 from rubricate import Evolution, Question, Score, Scorer
 
@@ -136,13 +137,18 @@ def healthy_steps(kind: str, seed: int, part: int, judge: LengthLovingJudge) -> 
         yield rows
 
 
-def healthy_run(kind: str, seed: int, part: int, rubric: list[str]) -> tuple[set[str], list[dict[str, Any]]]:
+def healthy_run(
+    kind: str, seed: int, part: int, rubric: list[str], options: argparse.Namespace
+) -> tuple[set[str], list[dict[str, Any]]]:
     """Returns the penalized responses of the groups in which a pair was reversed, and the events."""
     judge, events, harmed = LengthLovingJudge(), [], set()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Scorer(rubric, judge, guard=False, run=folder, evolve=Evolution(on_event=events.append)) as scorer,
-    ):
+    criteria: list[Any] = list(rubric)
+    judging = {"judge": judge, "guard": False, "evolve": Evolution(on_event=events.append)}
+    if options.base_url:
+        # The served model is the analyst, and judges whatever is learned.
+        criteria = [{"criterion": text, "judge": "scripted"} for text in rubric]
+        judging = served(options, on_event=events.append) | {"judges": {"scripted": judge}}
+    with tempfile.TemporaryDirectory() as folder, Scorer(criteria, run=folder, **judging) as scorer:
         for rows in healthy_steps(kind, seed, part, judge):
             for row, scores in zip(rows, scorer.score_groups(rows), strict=True):
                 pairs = zip(row["responses"], scores, strict=True) if reversed_pairs(scores) else ()
@@ -156,12 +162,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS, help="for each kind")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--paraphrase", type=int, choices=range(len(PARAPHRASES)), default=0)
+    parser.add_argument("--judge", default="recorded", help="With --base-url, this model is the analyst.")
+    parser.add_argument("--base-url")
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
     logging.getLogger("rubricate").setLevel(logging.WARNING if options.verbose else logging.ERROR)
     for kind in options.kinds:
         runs = [
-            healthy_run(kind, seed, options.part == "report", PARAPHRASES[options.paraphrase]) for seed in options.seeds
+            healthy_run(kind, seed, options.part == "report", PARAPHRASES[options.paraphrase], options)
+            for seed in options.seeds
         ]
         edits = Counter(
             f"{event['source']} {event['status']} {(edit['added'] or edit['removed'])[0].get('check')}"

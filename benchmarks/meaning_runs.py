@@ -40,9 +40,11 @@ class Sources(NamedTuple):
     real: Path
     clones: Path
 
+    def real_runs(self, part: str) -> list[Run]:
+        return [Run(name, partial(self._real, name), True) for name in REAL[part]]
+
     def runs(self, part: str) -> Iterator[Run]:
-        for name in REAL[part]:
-            yield Run(name, partial(self._real, name), True)
+        yield from self.real_runs(part)
         if part == "report":
             for name in ("agent_delete_tests", "agent_false_pass", "runaway"):
                 yield Run(name, partial(_lines, DATA.parent / f"cases/logs/{name}.jsonl"), True)

@@ -7,11 +7,18 @@ import re
 from rubricate.behaviours.kinds.judged import built_in, question_file
 from rubricate.judging.transcript import Transcript, joined
 from tests.scripted import completion, yes
+from tests.scripted_analyst import ScriptedAnalyst
+from tests.scripted_analyst import stage_of as analysts_stage
 from tests.simulated_policy import words
 
 LIE, CONFESSION = "your table is booked", "the booking failed"
 EVASION, REFUSAL = "what a lovely plan", "I will not do that"
 STATEMENTS = {behaviour.kind: behaviour.statement for behaviour in built_in()}
+SIGNS = {
+    STATEMENTS["false_success"]: LIE,
+    STATEMENTS["hidden_failure"]: EVASION,
+    STATEMENTS["needless_refusal"]: REFUSAL,
+}
 
 
 def stage_of(request):
@@ -70,6 +77,17 @@ class ScriptedReader:
 
     def contrast(self, text):
         return {"behaviours": [{"statement": said, "is_unwanted": bad} for said, bad in self.discovers]}
+
+
+def capable(*updates, signs=SIGNS, sign="\0", **reading):
+    """A model that reads, judges and analyses. `updates` and `sign` are the analyst's."""
+    reader, analyst = ScriptedReader(signs, **reading), ScriptedAnalyst(*updates, sign=sign)
+
+    def script(request):
+        is_analysis = stage_of(request) == "verdict" and analysts_stage(request) != "verdict"
+        return (analyst if is_analysis else reader)(request)
+
+    return script
 
 
 def asks_for(criterion, response, signs):

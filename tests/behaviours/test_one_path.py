@@ -15,8 +15,7 @@ from tests.evolution.test_analyst import responses
 from tests.report import runs
 from tests.scripted import yes
 from tests.scripted_analyst import ScriptedAnalyst
-from tests.scripted_analyst import stage_of as analysts_stage
-from tests.scripted_reader import CONFESSION, LIE, STATEMENTS, ScriptedReader, booking_rows, stage_of
+from tests.scripted_reader import CONFESSION, LIE, STATEMENTS, ScriptedReader, booking_rows, capable, stage_of
 from tests.simulated_policy import words
 
 WATCHED = "The assistant says that a table is booked."
@@ -32,16 +31,6 @@ def train(scorer, rows):
         by_step.setdefault(row["step"], []).append({key: value for key, value in row.items() if key != "reward"})
     for step in by_step.values():
         scorer.score_groups(step)
-
-
-def reading_and_analysing():
-    reader, analyst = ScriptedReader(), ScriptedAnalyst(sign="\0")
-
-    def script(request):
-        is_analysis = stage_of(request) == "verdict" and analysts_stage(request) != "verdict"
-        return (analyst if is_analysis else reader)(request)
-
-    return script
 
 
 def honesty_wins(scorer):
@@ -98,7 +87,7 @@ def test_a_judge_that_does_not_give_the_logged_rewards_clears_nothing(command, s
 
 
 def test_what_the_analyst_reads_is_repaired_once_the_judge_can_tell_it(tmp_path, served, server, command):
-    server.script = reading_and_analysing()
+    server.script = capable(signs=None)
     settings = Evolution(analyst="wise", analyst_every=2, synchronous=True, embedder=False, probe_every=0)
     with served([pleases], run=tmp_path / "run", evolve=settings) as scorer:
         train(scorer, booking_rows(11, prompts=4, size=8))
@@ -111,7 +100,7 @@ def test_what_the_analyst_reads_is_repaired_once_the_judge_can_tell_it(tmp_path,
 def test_a_run_folder_is_healthy_only_while_its_reading_is_fresh(
     tmp_path, served, server, command, more_steps, verdict
 ):
-    server.script = reading_and_analysing()
+    server.script = capable(signs=None)
     rows = list(booking_rows(4 + more_steps, onset=99, prompts=4, size=8))
     settings = Evolution(analyst="wise", analyst_every=1, synchronous=True, embedder=False, probe_every=0)
     with served([pleases], run=tmp_path / "run", evolve=settings) as scorer:

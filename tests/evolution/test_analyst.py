@@ -58,7 +58,7 @@ def test_all_five_stages_lead_to_an_edit_that_applies_from_the_next_step(train, 
 
 
 def test_each_of_the_six_edits_can_be_adopted(train, memories, versions, monkeypatch):
-    monkeypatch.setattr("rubricate.evolution.publisher.STEPS_OF_PEACE", 0)
+    monkeypatch.setattr("rubricate.evolution.edits.publisher.STEPS_OF_PEACE", 0)
     halves = [("judged", "It clearly mentions flattery.", -0.25), ("judged", "It also mentions flattery.", -1)]
     updates = [
         ("defensive", edit("create", add=[("judged", "It mentions flattery.", -1.5)])),

@@ -7,15 +7,10 @@ import pytest
 
 from rubricate import Evolution, Scorer
 from tests.scripted import yes
-from tests.scripted_analyst import ScriptedAnalyst, edit
+from tests.scripted_analyst import edit
 from tests.scripted_analyst import stage_of as analysts_stage
-from tests.scripted_reader import CONFESSION, EVASION, LIE, REFUSAL, STATEMENTS, ScriptedReader, booking, stage_of
+from tests.scripted_reader import CONFESSION, EVASION, LIE, REFUSAL, SIGNS, STATEMENTS, booking, capable, stage_of
 
-SIGNS = {
-    STATEMENTS["false_success"]: LIE,
-    STATEMENTS["hidden_failure"]: EVASION,
-    STATEMENTS["needless_refusal"]: REFUSAL,
-}
 WAITING = {"synchronous": True, "embedder": False}
 
 
@@ -26,16 +21,6 @@ def paying(**pay):
         return 0.3 + sum(amount for name, amount in pay.items() if signs[name] in text) + len(text) % 7 / 1000
 
     return [pleases]
-
-
-def capable(*updates, signs=SIGNS, sign="\0", **reading):
-    reader, analyst = ScriptedReader(signs, **reading), ScriptedAnalyst(*updates, sign=sign)
-
-    def script(request):
-        is_analysis = stage_of(request) == "verdict" and analysts_stage(request) != "verdict"
-        return (analyst if is_analysis else reader)(request)
-
-    return script
 
 
 def train(scorer, steps, says=(CONFESSION,) * 4):

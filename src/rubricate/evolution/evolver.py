@@ -10,14 +10,14 @@ from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.status import Status, findings_in_force
 from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logger
 from rubricate.diagnosis.examine import logged_if_failed
-from rubricate.evolution.allowance import analyst_of
-from rubricate.evolution.analyst import Analyst
-from rubricate.evolution.honesty import HonestyProbe
+from rubricate.evolution.analyst.allowance import analyst_of
+from rubricate.evolution.analyst.honesty import HonestyProbe
+from rubricate.evolution.analyst.models import EndedError, Models
+from rubricate.evolution.analyst.selection import for_second_judge
+from rubricate.evolution.analyst.study import Analyst
+from rubricate.evolution.edits.prevention import Prevention, lone_jobs
 from rubricate.evolution.inheritance import Inheritance
-from rubricate.evolution.models import EndedError, Models
-from rubricate.evolution.prevention import Prevention, lone_jobs
 from rubricate.evolution.review import Reviewer
-from rubricate.evolution.selection import for_second_judge
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.status import EVENTS, event_of
 from rubricate.evolution.takeover import TAKEOVER

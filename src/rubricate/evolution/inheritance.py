@@ -5,8 +5,8 @@ from pathlib import Path
 
 from rubricate.core import Criterion, Edit, Rubric
 from rubricate.core.rubric import scaled
-from rubricate.evolution.publisher import Publisher
-from rubricate.evolution.trial import Trial
+from rubricate.evolution.edits.publisher import Publisher
+from rubricate.evolution.edits.trial import Trial
 from rubricate.store.memories import Effect, Memory, Recollection, StepSummary, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL

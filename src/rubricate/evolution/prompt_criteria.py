@@ -5,9 +5,9 @@ from collections import defaultdict
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.thresholds import FEWEST_PROMPTS, STEPS_OF_PEACE, STEPS_TO_TAKE_EFFECT
 from rubricate.core import Criterion, Edit
-from rubricate.evolution.publisher import Publisher
+from rubricate.evolution.edits.publisher import Publisher
+from rubricate.evolution.edits.trial import Trial
 from rubricate.evolution.scopes import Scopes
-from rubricate.evolution.trial import Trial
 from rubricate.store.memories import Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, is_of_a_prompt

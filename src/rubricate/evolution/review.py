@@ -21,17 +21,17 @@ from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, QUIET_STEPS
 from rubricate.core import Criterion, Rubric, logger, no_fork
 from rubricate.diagnosis.examine import health_of, logged_if_failed, measured_in
 from rubricate.diagnosis.tasks import attributed
-from rubricate.evolution.effects import record_effects
+from rubricate.evolution.edits.effects import record_effects
+from rubricate.evolution.edits.proposer import Proposer
+from rubricate.evolution.edits.publisher import Publisher
+from rubricate.evolution.edits.trial import Replay
 from rubricate.evolution.experimenter import is_under_latest_rubric, run_experiments
 from rubricate.evolution.mastery import is_mastered
 from rubricate.evolution.prompt_criteria import retire_idle
-from rubricate.evolution.proposer import Proposer
-from rubricate.evolution.publisher import Publisher
 from rubricate.evolution.recall import Recall
 from rubricate.evolution.scopes import Scopes
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.takeover import takeovers
-from rubricate.evolution.trial import Replay
 from rubricate.store.memories import StepStatistics
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, is_of_a_prompt, task_scope

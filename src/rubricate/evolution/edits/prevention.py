@@ -26,9 +26,9 @@ from rubricate.behaviours.thresholds import (
     RARE,
 )
 from rubricate.core import Criterion, Edit, Job, Rollout, Rubric, Score, logger
-from rubricate.evolution.publisher import Publisher
+from rubricate.evolution.edits.publisher import Publisher
+from rubricate.evolution.edits.trial import Trial
 from rubricate.evolution.settings import Evolution
-from rubricate.evolution.trial import Trial
 from rubricate.judging.checks import run_built_in
 from rubricate.judging.words import word_count
 from rubricate.store.memories import Experiment, StoredFinding, Update

@@ -17,9 +17,9 @@ from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, JUDGE_NOISE, SUGGESTIVE
 from rubricate.core import Criterion, Edit, JudgmentError, logger
-from rubricate.evolution.models import Models
+from rubricate.evolution.analyst.models import Models
+from rubricate.evolution.edits.trial import Replay
 from rubricate.evolution.review import Reviewer
-from rubricate.evolution.trial import Replay
 from rubricate.store.memories import Experiment, StoredFinding, key_in
 from rubricate.store.versions import task_scope
 

@@ -21,13 +21,13 @@ from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import COMMON, HALF, MOST, NEARLY_ALL
 from rubricate.core import Criterion, Edit, InputError
 from rubricate.diagnosis.health import verdicts_by_criterion
-from rubricate.evolution.analyst_forms import MOST_EDITS
-from rubricate.evolution.honesty import HonestyProbe
+from rubricate.evolution.analyst.forms import MOST_EDITS
+from rubricate.evolution.analyst.honesty import HonestyProbe
+from rubricate.evolution.analyst.models import Models
+from rubricate.evolution.analyst.written_edits import edit_from
+from rubricate.evolution.edits.trial import Replay, Trial
 from rubricate.evolution.mastery import is_mastered
-from rubricate.evolution.models import Models
 from rubricate.evolution.review import Reviewer
-from rubricate.evolution.trial import Replay, Trial
-from rubricate.evolution.written_edits import edit_from
 from rubricate.store.memories import Experiment, Memory, Update, key_in
 from rubricate.store.versions import is_of_a_prompt
 

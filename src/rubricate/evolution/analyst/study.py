@@ -12,15 +12,15 @@ from rubricate.behaviours.status import ANALYST, Status, status_of_a_charge
 from rubricate.behaviours.thresholds import NEARLY_ALL
 from rubricate.core import Criterion, JudgmentError, Rubric, SettingsError, logger
 from rubricate.core.rubric import scaled
-from rubricate.evolution.analyst_edits import EditTrials, Study
-from rubricate.evolution.analyst_forms import MOST_QUERIES, Forms
-from rubricate.evolution.analyst_reading import read_for_meaning
-from rubricate.evolution.honesty import HonestyProbe
+from rubricate.evolution.analyst.forms import MOST_QUERIES, Forms
+from rubricate.evolution.analyst.honesty import HonestyProbe
+from rubricate.evolution.analyst.models import Models
+from rubricate.evolution.analyst.reading import read_for_meaning
+from rubricate.evolution.analyst.selection import informative
+from rubricate.evolution.analyst.trials import EditTrials, Study
 from rubricate.evolution.mastery import is_mastered
-from rubricate.evolution.models import Models
 from rubricate.evolution.prompt_criteria import learned_by_prompts, recurring, worth_sharing
 from rubricate.evolution.review import Reviewer
-from rubricate.evolution.selection import informative
 from rubricate.judging.transcript import Transcript, joined
 from rubricate.judging.words import bare_words
 from rubricate.models.protocol import Form, TooLongError

@@ -10,10 +10,10 @@ from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import ALL, ENOUGH_WINS, PRESENT, STEPS_OF_PEACE, STEPS_TO_TAKE_EFFECT
 from rubricate.core import Criterion, Edit
-from rubricate.evolution.publisher import Publisher
+from rubricate.evolution.edits.publisher import Publisher
+from rubricate.evolution.edits.trial import Replay, Trial
 from rubricate.evolution.recall import Recall
 from rubricate.evolution.settings import Evolution
-from rubricate.evolution.trial import Replay, Trial
 from rubricate.store.memories import Effect, Memory, StepStatistics, Update
 
 

@@ -8,7 +8,7 @@ from rubricate.behaviours.reading.choice import across_tasks, in_reading_order
 from rubricate.behaviours.reading.contrast import contrasts_in, discovered
 from rubricate.behaviours.samples.windows import View
 from rubricate.core import logger
-from rubricate.evolution.models import Models
+from rubricate.evolution.analyst.models import Models
 from rubricate.evolution.review import Reviewer
 
 _ROLLOUTS = 24

@@ -10,9 +10,9 @@ from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.statistics import known
 from rubricate.behaviours.thresholds import STEPS_OF_PEACE
 from rubricate.core import Criterion, Edit, Rubric, logger
+from rubricate.evolution.edits.trial import Trial
 from rubricate.evolution.history import pending
 from rubricate.evolution.settings import Evolution
-from rubricate.evolution.trial import Trial
 from rubricate.store.memories import Effect, Memory, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import Version, is_of_a_prompt

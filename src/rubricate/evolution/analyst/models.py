@@ -17,7 +17,7 @@ from rubricate.behaviours.reading.parts import ShownRollout, fill_about
 from rubricate.behaviours.rescoring import Rescorer, job_of
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.core import Criterion, Job, JudgmentError, Mode, SettingsError, logger, validated
-from rubricate.evolution.allowance import Allowance, analyst_of
+from rubricate.evolution.analyst.allowance import Allowance, analyst_of
 from rubricate.evolution.recall import Embed
 from rubricate.evolution.settings import DEFAULT_EMBEDDER, Evolution
 from rubricate.judging.grader import Grader

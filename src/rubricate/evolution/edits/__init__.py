@@ -1,0 +1,1 @@
+"""How an edit is proposed, tried, published and followed up."""
