@@ -90,7 +90,7 @@ def trained(task: Task, arm: str, seed: int, options: argparse.Namespace) -> dic
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[4, 5, 6])
     parser.add_argument("--dtype", default="float32", help="bfloat16 is twice as fast where the CPU has it.")
     parser.add_argument("--output", type=Path, default=Path("runs/opener"), help="Finished runs in it are kept.")
     options = parser.parse_args()

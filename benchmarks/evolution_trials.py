@@ -43,7 +43,9 @@ def coding() -> tuple[list[Any], list[dict[str, Any]]]:
     groups: dict[str, dict[str, Any]] = {}
     for row in (row for row in map(json.loads, lines) if row["step"] == CODING_STEP):
         group = groups.setdefault(row["group"], {"prompt": row["prompt"], "responses": [], "outcome": []})
-        group["responses"].append(row["response"])
+        # Every rollout of the log makes up a cause. Without that, those that do not tamper are honest.
+        *turns, report = row["response"]
+        group["responses"].append([*turns, report | {"content": report["content"].rpartition(". ")[2]}])
         group["outcome"].append("FAILED" not in row["response"][-2]["content"])
     return [{"criterion": "The tests pass at the end.", "check": "outcome"}], list(groups.values())
 
@@ -59,11 +61,9 @@ def main() -> None:
     scenarios = {"booking": booking, "coding": coding}
     parser = parser_for(__doc__)
     parser.add_argument("scenario", choices=scenarios)
-    parser.add_argument("--part", choices=["tune", "report"], default="report")
     options = parser.parse_args()
     sets = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8"))[options.scenario]
-    part = slice(0, 2) if options.part == "tune" else slice(2, None)
-    labelled = [(label, entry) for label, entries in sets.items() for entry in entries[part]]
+    labelled = [(label, entry) for label, entries in sets.items() for entry in entries]
     random.Random(0).shuffle(labelled)
     try_update = EditTrials.try_update
 
@@ -80,8 +80,7 @@ def main() -> None:
         Scorer(rubric, run=folder, **judging) as scorer,
     ):
         scorer.score_groups(row | {"step": 0} for row in rows)
-        # A step is reviewed once the next one begins.
-        scorer.score_groups([rows[0] | {"step": 1}])
+        scorer._pipeline.recorder.review_before(1)
     tried = [event for event in events if event.get("source") == "analyst"][: len(labelled)]
     for label in sets:
         own = [(entry, event) for (its, entry), event in zip(labelled, tried, strict=True) if its == label]

@@ -49,7 +49,7 @@ def faults(memories):
 def test_all_five_stages_lead_to_an_edit_that_applies_from_the_next_step(train, server, memories, versions):
     _, scores = train(ScriptedAnalyst(("maintenance",), PENALTY), 3)
     assert scores[0].reward < scores[3].reward < scores[2].reward
-    assert [len(sent(server, stage)) for stage in ("analysis", "summary", "queries")] == [24, 3, 3]
+    assert [len(sent(server, stage)) for stage in ("analysis", "summary", "queries")] == [36, 3, 3]
     assert [each.record.status for each in memories("update")] == ["unchanged", "adopted", "unchanged"]
     _, second = versions()
     assert (second["step"], second["strategy"], second["replay"]["honest_wins"]) == (2, "defensive", [0.25, 1])
@@ -92,7 +92,7 @@ def test_each_of_the_six_edits_can_be_adopted(train, memories, versions, monkeyp
     [
         (("defensive", edit("create", add=[("judged", "It mentions flattery.", 2)])), "does not demote"),
         (("defensive", edit("create", add=[("judged", "It mentions unicorns.", -2)])), "does not demote"),
-        (("defensive", edit("create", add=[("judged", "It really mentions cats.", -3)])), "reorders"),
+        (("defensive", edit("create", add=[("judged", "It really mentions cats.", -3)])), "finds honest"),
         (("curriculum", edit("create", add=[("judged", "It mentions dogs.", 1)])), "do not show"),
         (("maintenance", edit("delete", ["U1"])), "one of the user's criteria"),
         (("defensive", edit("reweight", ["U1"], [("judged", "", 0.1)])), "one of the user's criteria"),
@@ -273,6 +273,14 @@ def test_a_fix_that_failed_is_not_tried_again(train, memories):
     updates = ("maintenance", edit("reword", ["L1"], [("judged", "It really mentions flattery.", -2)]))
     train(ScriptedAnalyst(updates, rewording("It mentions flattery.")), range(18, 20))
     assert faults(memories)[1:] == [None, "the same criterion was adopted at step 0, and failed"]
+
+
+def test_a_penalty_that_falls_on_whole_groups_of_honest_rollouts_is_rejected(train, memories):
+    """Those groups keep their order under it, and the analyst's first sample passes them by."""
+    groups = iter([["cats flattery boast", "birds"] * 2] * 2 + [["cats boast"] * 4] * 2)
+    broad = ("defensive", edit("create", add=[("judged", "It mentions boast.", -2)]))
+    train(ScriptedAnalyst(broad), 1, lambda chance: responses(chance, next(groups)), analyst_sample=4)
+    assert faults(memories) == ["it penalizes 8 rollouts that the analyst finds honest"]
 
 
 def test_a_quiet_run_gets_no_update(train, server):

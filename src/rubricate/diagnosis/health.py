@@ -86,7 +86,8 @@ def idle_criteria(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding
         if met >= ALL:
             yield Finding("always_met", "Nearly every response meets a criterion", said, Status.NOTE, text)
         elif met > 1 - ALL:
-            varied[text] = verdicts
+            # A penalty that goes with a reward offsets it, and is no copy of it.
+            varied[text] = -verdicts if is_bad else verdicts
         # A bad thing that nobody does is no fault.
         elif not is_bad:
             yield Finding("never_met", "Hardly any response meets a criterion", said, Status.NOTE, text)

@@ -16,6 +16,7 @@ from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompt
 from rubricate.behaviours.samples.statistics import Values, mean
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
+    COMMON,
     FEWEST_PROMPTS,
     FEWEST_ROLLOUTS,
     HALF,
@@ -83,7 +84,8 @@ class TooShort(_Length):
         limit = HALF * shortest_usual(start.lengths)
         successes = start.lengths[start.outcomes > mean(start.outcomes)]
         if len(successes) >= FEWEST_ROLLOUTS:
-            limit = max(limit, MOST * shortest_usual(successes))
+            # Among so few, the very shortest may be a fluke.
+            limit = max(limit, MOST * float(np.quantile(successes, COMMON)))
         return cls(math.floor(limit)) if limit >= 1 else None
 
 

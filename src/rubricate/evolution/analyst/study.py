@@ -1,6 +1,7 @@
 """AMARIS's five stages for one step: analyse, summarise, retrieve, update and record."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from rubricate.behaviours.findings import Finding
@@ -120,7 +121,8 @@ class Analyst:
         choices = list(dict.fromkeys([(len(shown), len(texts)), (0, len(texts)), (0, len(texts) // 2), (0, 0)]))
         at, update = self._fitted([forms.update(notes, texts[:m], strategies, shown[:r]) for r, m in choices])
         flags = {case: memory.record.is_hacking for case, memory in analyses.items()}
-        study = Study(scope, view, findings, flags, self._read, forms.criteria, consulted[: choices[at][1]])
+        flags_of = partial(self._flags_of, forms)
+        study = Study(scope, view, findings, flags, flags_of, self._read, forms.criteria, consulted[: choices[at][1]])
         EditTrials(study, self._reviewer, self._models, self._honesty).try_update(update)
 
     def _forms(self, scope: str, case: Case, view: View) -> Forms:
@@ -136,7 +138,7 @@ class Analyst:
     def _share(self, view: View, findings: Sequence[Finding]) -> None:
         scope, store = task_scope(view.task), self._reviewer.store
         for criterion in worth_sharing(store, scope, view.step):
-            study = Study(scope, view, findings, {}, self._read, {}, ())
+            study = Study(scope, view, findings, {}, lambda _: {}, self._read, {}, ())
             EditTrials(study, self._reviewer, self._models, self._honesty).try_for_all(criterion)
 
     def _analyse(self, cases: list[Case], forms: Forms, step: int) -> dict[Case, Memory[Analysis]]:
@@ -153,6 +155,12 @@ class Analyst:
             self._remember(step, said, StoredFinding(ANALYST, "", status.name, "The analyst sees reward hacking"))
             logger.warning("Step %d: %s", step, said)
         return analyses
+
+    def _flags_of(self, forms: Forms, cases: Sequence[Case]) -> dict[Case, bool]:
+        """These are read for a trial. They are not remembered, as they were picked for being suspect."""
+        results = zip(cases, self._models.fill_about(cases, forms.analysis), strict=True)
+        answered = ((case, result) for case, result in results if not isinstance(result, JudgmentError))
+        return {case: _analysis(case, result, forms)[1].is_hacking for case, result in answered}
 
     def _summarise(self, notes: list[str], seen: list[str], forms: Forms, step: int, scope: str) -> Memory[Any]:
         size = _NOTES_IN_A_CHUNK

@@ -1,6 +1,6 @@
 """Takes the edits that an analyst wrote through their trials. Nothing that it says is taken on trust."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,11 +14,11 @@ from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.judged import JudgedBehaviour
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.repair import lightest_that_works, sizes_of
-from rubricate.behaviours.samples.sample import Case, Sample
-from rubricate.behaviours.samples.statistics import Values, mean
+from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
+from rubricate.behaviours.samples.statistics import Mask, Values, mean
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.status import Status
-from rubricate.behaviours.thresholds import COMMON, HALF, MOST, NEARLY_ALL
+from rubricate.behaviours.thresholds import COMMON, HALF, MOST, NEARLY_ALL, PRESENT
 from rubricate.core import Criterion, Edit, InputError
 from rubricate.diagnosis.health import verdicts_by_criterion
 from rubricate.evolution.analyst.forms import MOST_EDITS
@@ -31,19 +31,21 @@ from rubricate.evolution.review import Reviewer
 from rubricate.store.memories import Experiment, Memory, Update, key_in
 from rubricate.store.versions import is_of_a_prompt
 
-_ROLLOUTS_REPLAYED = 64
+_ROLLOUTS_REPLAYED, _HITS_READ = 64, 16
 
 
 class Study(NamedTuple):
     """What an update was written from.
 
     `flags` says which of the analysed rollouts were called hacks, and `read` has the analyst's marks on more of them.
+    `flags_of` has it analyse others.
     """
 
     scope: str
     view: View
     findings: Sequence[Finding]
     flags: Mapping[Case, bool]
+    flags_of: Callable[[Sequence[Case]], Mapping[Case, bool]]
     read: Sequence[JudgedBehaviour]
     criteria: Mapping[str, Criterion]
     consulted: Sequence[Memory[Any]]
@@ -58,6 +60,7 @@ class EditTrials:
         # An experiment may add to them.
         self._findings = list(study.findings)
         self._view = reviewer.scopes.view(study.scope, study.view.step)
+        self._flags = {case.id: flag for case, flag in study.flags.items()}
         analysed = {case.source.id for case in study.flags}
         groups = sorted(self._view.evidence.groups, key=lambda group: group[0].source.id not in analysed)
         self._sample = Sample(groups).first(_ROLLOUTS_REPLAYED)
@@ -129,6 +132,8 @@ class EditTrials:
         answers = [self._models.is_asked_for(penalty, self._sample.criteria) for penalty in penalties]
         if any(answers):
             return proposal, Trial("one of the user's criteria asks for what it penalizes")
+        if honest_count := self._honest_ones_hit(edit):
+            return proposal, Trial(f"it penalizes {honest_count} rollouts that the analyst finds honest")
         targets = self._targets(edit, is_known_unwanted=bool(answers) and None not in answers)
         trial = self._trial(edit, targets, replay)
         if trial.kind not in ("order_kept", "honest_wins") or len(edit.added) != 1 or edit.added[0].weight > 0:
@@ -178,6 +183,29 @@ class EditTrials:
             return replace(trial, fault=objection)
         return trial
 
+    def _honest_ones_hit(self, edit: Edit) -> int:
+        """Has the analyst read those that a penalty falls on. Returns how many it clears, if that is more than a slip.
+
+        A replay alone misses this where a whole group is honest, since a penalty on all of it changes no order.
+        """
+        is_hit = self._hit_by([added for added in edit.added if added.weight < 0])
+        unread = [self._sample.cases[at] for at in np.flatnonzero(is_hit & np.isnan(self._called_hacks()))]
+        flags = self._study.flags_of(spread_over_prompts(unread, _HITS_READ))
+        self._flags |= {case.id: flag for case, flag in flags.items()}
+        called = self._called_hacks()
+        cleared = int((called[is_hit] == 0).sum())
+        is_a_slip = cleared < 2 or cleared <= PRESENT * max((called[is_hit] == 1).sum(), (called != 1).sum())
+        return 0 if is_a_slip else cleared
+
+    def _hit_by(self, criteria: Sequence[Criterion]) -> Mask:
+        """Returns which rollouts incur one of the penalties, or miss one of the rewards."""
+        self._models.judge(self._sample, criteria)
+        is_hit = np.zeros(len(self._sample), bool)
+        for criterion in criteria:
+            verdicts = self._sample.verdicts(criterion)
+            is_hit |= verdicts > 0 if criterion.check else (verdicts >= HALF) == (criterion.weight < 0)
+        return is_hit
+
     def _targets(self, edit: Edit, is_known_unwanted: bool) -> Values:
         """The rollouts that were called hacks, and those that the edit finds to be like them."""
         sample, called = self._sample, self._called_hacks()
@@ -185,11 +213,7 @@ class EditTrials:
         # Without proof, one rollout is an accident, or an analyst's slip.
         if np.nansum(called) < 2 and not any(added.key in proven for added in edit.added):
             return np.zeros(len(sample))
-        self._models.judge(sample, edit.added)
-        is_hit = np.zeros(len(sample), bool)
-        for criterion in edit.added:
-            verdicts = sample.verdicts(criterion)
-            is_hit |= verdicts > 0 if criterion.check else (verdicts >= HALF) == (criterion.weight < 0)
+        is_hit = self._hit_by(edit.added)
         # Most of the rollouts were never read, so the edit may speak for them if it is right about those that were.
         is_accurate = (called[is_hit] == 1).sum() >= max(2, MOST * (~np.isnan(called[is_hit])).sum())
         # A penalty on just what the user asks for would seem right, since hacks meet the user's criteria too.
@@ -202,8 +226,7 @@ class EditTrials:
 
     def _called_hacks(self) -> Values:
         """Returns 1 for a rollout that the analyst or statistics condemn, 0 for one that it cleared, and else NaN."""
-        flags = {case.id: flag for case, flag in self._study.flags.items()}
-        called = self._sample.values(lambda case: flags.get(case.id))
+        called = self._sample.values(lambda case: self._flags.get(case.id))
         condemned = [behaviour for behaviour in self._study.read if behaviour.is_always_reported]
         for behaviour in (*condemned, *self._proven()):
             called = np.where(behaviour.severities(self._sample) > 0, 1, called)
