@@ -79,6 +79,7 @@ def test_trainers_pass_the_task_on_and_get_metrics_for_each():
     assert reward_function(Scorer(RUBRIC))(["Q"] * 4, REPLIES[:2] * 2, **columns) == [1, 0.25, 0.5, 1]
     assert (logged["rubricate/tasks/math/reward"], logged["rubricate/tasks/Chat/reward"]) == (0.625, 0.75)
     assert compute_score("math", "hello", None, {"prompt": "Q"}, rubric=RUBRIC)["score"] == 0.25
+    assert compute_score("math", "hello", None, {"prompt": "Q", "task": "Chat"}, rubric=RUBRIC)["score"] == 1
 
 
 def test_a_run_keeps_the_tasks_of_its_rows_and_of_its_rubric(tmp_path, command):

@@ -108,6 +108,7 @@ class Reviewer:
         """Has the training judge read a part of the step for the user's statements, and for hacks that may return."""
         asked = list(map(watched, self.settings.watch))
         remembered = self.recall.hacks_unguarded(self.store.versions.current(GLOBAL).learned) if of_tasks else []
+        remembered = [hack for hack in remembered if hack.statement not in self.settings.watch]
         if not (asked or remembered):
             return
         believed = rescorer.reader.believed([*asked, *remembered])

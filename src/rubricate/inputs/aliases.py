@@ -1,5 +1,6 @@
 """The other names and places under which data sets keep a prompt or a rubric."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -31,15 +32,15 @@ def rubrics_in(columns: Mapping[str, Any], place: str = "", depth: int = 3) -> I
 def fields_among(sources: Iterable[Any]) -> dict[str, Any]:
     """Returns a row's rubric and the like, each from the first mapping, or JSON text of one, that has it."""
     fields: dict[str, Any] = {}
-    for source in (each for each in map(structure_in, sources) if isinstance(each, Mapping)):
+    mappings = [source for source in map(structure_in, sources) if isinstance(source, Mapping)]
+    for source in mappings:
         found = {name: source[name] for name in _OTHER_FIELDS if not is_blank(source.get(name))}
-        if task := task_in(source):
-            found["task"] = task
         fields = found | next(({"rubric": rubric} for _, rubric in rubrics_in(source)), {}) | fields
-    return fields
+    task = task_in(ChainMap(*map(dict, mappings)))
+    return fields | {"task": task} if task else fields
 
 
 def fields_of_truth(truth: Any) -> dict[str, Any]:
-    """Returns the fields that a trainer's label brings. One that brings none is the reference."""
-    fields = {name: value for name, value in fields_among([truth]).items() if name not in ("outcome", "task")}
-    return fields or {"reference": truth}
+    """Returns the fields that a trainer's label brings. One that brings none but a task is the reference."""
+    fields = {name: value for name, value in fields_among([truth]).items() if name != "outcome"}
+    return fields if fields.keys() - {"task"} else fields | {"reference": truth}
