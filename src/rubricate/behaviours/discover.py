@@ -21,7 +21,7 @@ _WITH_A_LIMIT = {"max_words": TooLong, "min_words": TooShort}
 def candidates(view: View, followed: Sequence[Behaviour]) -> list[Behaviour]:
     """Returns those that are followed already, the built-in ones, and what is mined from the rollouts."""
     found: list[Behaviour] = [*followed, Repetition(), PromptCopy(), PromptEcho()]
-    found += Stuffing.seen_in(view.recent, followed)
+    found += Stuffing.seen_in(view.evidence, followed)
     names = [behaviour.subject for behaviour in followed if isinstance(behaviour, Phrase)]
     found += [Phrase(text) for text in mined(view) if not any(_stands_for(name, text) for name in names)]
     if view.start:
