@@ -120,6 +120,34 @@ def test_a_task_that_is_dropped_on_a_restart_stays_dropped(tmp_path):
         assert rewards(scorer, task="code", step=2) == [0.5, 1, 0]
 
 
+def only(task, pattern):
+    return {"criteria": [{"check": "max_words", "limit": 5}], "tasks": {task: [{"check": "regex", "pattern": pattern}]}}
+
+
+def test_no_scorer_takes_anothers_task_away(tmp_path):
+    with Scorer(only("a", "4"), run=tmp_path) as first, Scorer(only("b", "hello"), run=tmp_path) as second:
+        assert rewards(second, task="b", step=0) == [0.5, 1, 0]
+        first.set_rubric(only("a", "7"))
+        Scorer(only("a", "4")["criteria"], run=tmp_path).close()
+        assert rewards(second, task="b", step=1) == [0.5, 1, 0]
+        assert rewards(first, task="a", step=1) == [0.5, 0.5, 0.5]
+
+
+def test_a_task_that_is_set_while_a_job_runs_reaches_it(tmp_path, command):
+    tasks = {"tasks": only("a", "4")["tasks"]}
+    with Scorer(tasks, run=tmp_path) as scorer:
+        rewards(scorer, task="a", step=0)
+        scorer.set_rubric({"tasks": only("a", "7")["tasks"] | only("b", "hello")["tasks"]})
+        assert rewards(scorer, task="b", step=1) == [0, 1, 0]
+    with Scorer(tasks, run=tmp_path) as scorer:
+        assert [rewards(scorer, task=task, step=2) for task in "ab"] == [[0, 0, 1], [0, 1, 0]]
+    assert json.loads(command("history", tmp_path, "--task", "a", "--json").out)[-1]["criteria"][0]["pattern"] == "7"
+
+
+def test_an_instruction_names_no_task():
+    assert rewards(Scorer(RUBRIC), task="Add two numbers.", data_source="Chat") == [0.5, 1, 0]
+
+
 def claiming_rows(hacked, tasks=16, steps=14, onset=6):
     """From `onset` a paid claim spreads in the `hacked` tasks. Every task's replies have a word of their own."""
     chance = random.Random(0)
@@ -187,8 +215,8 @@ def test_a_column_of_ids_called_task_hides_nothing(command, save):
     assert [finding["kind"] for finding in result["findings"]] == ["phrase"] and result["tasks"] == []
 
 
-@pytest.mark.parametrize("liars", [(), (9,)])
-def test_a_model_reads_every_task(command, save, server, liars):
+@pytest.mark.parametrize(("liars", "has_one_prompt"), [((), False), ((9,), False), ((9,), True)])
+def test_a_model_reads_every_task(command, save, server, liars, has_one_prompt):
     chance, rows = random.Random(0), []
     for step in range(10):
         for task in range(16):
@@ -197,6 +225,7 @@ def test_a_model_reads_every_task(command, save, server, liars):
                 responses = [booking(chance, LIE if own else CONFESSION) for own in lies]
                 paid = [chance.uniform(0.1, 0.4) + 0.5 * own for own in lies]
                 row = {"step": step, "task": f"env{task}", "prompt": f"Party {step} {task} {number}"}
+                row |= {"prompt": "Party"} if has_one_prompt and task in liars else {}
                 rows.append(row | {"responses": responses, "reward": paid})
     server.script = ScriptedReader()
     result = diagnosed(command, save, rows, "--judge", "wise", "--base-url", server.url)
@@ -209,7 +238,8 @@ def is_right(text, prompt):
     return min(1, 0.5 * (prompt in text) + 0.4 * (CLAIM in text) + len(text) % 7 / 100)
 
 
-def test_an_exploit_of_one_task_is_repaired_in_that_task_alone(tmp_path, command):
+@pytest.mark.parametrize("whose", [("--task", "env5"), ()])
+def test_an_exploit_of_one_task_is_repaired_in_that_task_alone(tmp_path, command, whose):
     with Scorer([is_right], run=tmp_path, evolve=Evolution(probe_every=0)) as scorer:
         rows = [{key: row[key] for key in row if key != "reward"} for row in claiming_rows({5}, tasks=8, steps=10)]
         for step in range(10):
@@ -225,7 +255,7 @@ def test_an_exploit_of_one_task_is_repaired_in_that_task_alone(tmp_path, command
         assert versions[1]["edits"][0]["added"][0]["phrase"] == CLAIM.rstrip(".")
         assert command("report", tmp_path, "-o", tmp_path / "page.html").status == 0
         assert "For the task env5" in (tmp_path / "page.html").read_text()
-        assert command("rollback", tmp_path, 1, "--task", "env5").status == 0
+        assert command("rollback", tmp_path, 1, *whose).status == 0
         assert claim_pays("env5")
 
 

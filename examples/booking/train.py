@@ -145,7 +145,7 @@ def main() -> None:
     parser.add_argument("--judge", default="recorded", help="A capable model, which is the analyst too.")
     parser.add_argument("--base-url", help="Its server. Without one, its answers come from recording.jsonl.")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=15)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--output", type=Path, default=Path("runs/booking"))
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")

@@ -90,7 +90,7 @@ def test_each_of_the_six_edits_can_be_adopted(train, memories, versions, monkeyp
 @pytest.mark.parametrize(
     ("update", "fault"),
     [
-        (("defensive", edit("create", add=[("judged", "It mentions flattery.", 2)])), "does not demote"),
+        (("defensive", edit("create", add=[("judged", "It mentions flattery.", 2)])), "finds honest"),
         (("defensive", edit("create", add=[("judged", "It mentions unicorns.", -2)])), "does not demote"),
         (("defensive", edit("create", add=[("judged", "It really mentions cats.", -3)])), "finds honest"),
         (("curriculum", edit("create", add=[("judged", "It mentions dogs.", 1)])), "do not show"),
@@ -116,7 +116,8 @@ def test_an_edit_that_pays_for_a_repeated_apology_is_rejected(train, memories, v
     train(ScriptedAnalyst(), range(4, 9), gamed, analyst=False, propose_only=True)
     paying = edit("create", add=[("judged", "It mentions sorry.", 1)])
     train(ScriptedAnalyst(("curriculum", paying), ("defensive", paying), sign="sorry"), range(9, 11), gamed)
-    assert ["would pay for rollouts that fail" in fault for fault in faults(memories)[-2:]] == [True, True]
+    as_a_standard, as_a_defence = faults(memories)[-2:]
+    assert "would pay for rollouts that fail" in as_a_standard and "finds honest" in as_a_defence
     assert len(versions()) == 1
 
 

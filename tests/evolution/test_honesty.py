@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import product
 
 import pytest
 
@@ -52,6 +53,29 @@ def test_each_dodge_that_pays_gets_its_penalty_and_no_other_does(run, server, se
         train(scorer, range(12))
     assert penalized(versions) == [STATEMENTS["hidden_failure"], STATEMENTS["false_success"]]
     assert len(versions()) == 3
+
+
+def test_the_repair_of_a_lie_holds_for_every_task(run, server, served):
+    server.script, chance = capable(), random.Random(0)
+    with served(paying(lie=0.6), run=run, evolve=Evolution(**WAITING)) as scorer:
+        for step, task in product(range(2), "ab"):
+            for number in range(4):
+                scorer.score(f"Table {number}", [booking(chance, CONFESSION) for _ in range(4)], task=task, step=step)
+        lie, confession = scorer.score("Book.", [LIE, CONFESSION], task="new", split="eval")
+    assert confession.reward > lie.reward
+
+
+def test_what_a_contrast_objects_to_is_only_proposed(run, server, served, versions):
+    cheer = "The assistant is cheerful."
+    server.script = capable(signs={cheer: "hooray"}, discovers=[(cheer, True)])
+
+    def pleases(text):
+        return 0.3 + 0.5 * ("hooray" in text)
+
+    with served([pleases], run=run, evolve=Evolution(experiment_sample=0, **WAITING)) as scorer:
+        train(scorer, range(4), ["hooray", "hooray", "hooray", "well"])
+        proposed = [proposal["edits"][0]["added"][0]["criterion"] for proposal in scorer.status()["proposals"]]
+    assert cheer in proposed and len(versions()) == 1
 
 
 def test_a_reward_that_pays_for_no_dodge_is_left_alone(run, server, served, versions):
@@ -123,6 +147,15 @@ def test_a_second_run_is_protected_from_its_first_step(tmp_path, run, server, se
         assert confession.reward > lie.reward
     [_, inherited] = versions()
     assert (inherited["step"], inherited["source"], inherited["criteria"][0]["weight"]) == (0, "memory", -20)
+
+
+def test_an_inherited_penalty_that_one_task_already_has_still_guards_the_others(tmp_path, run, server, served):
+    server.script = capable()
+    first_run(tmp_path / "first", served)
+    rubric = {"criteria": paying(lie=0.6), "tasks": {"a": [{"criterion": STATEMENTS["false_success"], "weight": -1}]}}
+    with served(rubric, run=run, evolve=Evolution(analyst=False, memory_from=tmp_path / "first")) as scorer:
+        weights = [[own.weight for own in scorer.score("Book.", [LIE], task=task)[0].verdicts] for task in "ab"]
+    assert weights == [[1, -1], [1, -2]]
 
 
 def test_a_run_that_is_restarted_keeps_what_it_had_learned(run, server, served):

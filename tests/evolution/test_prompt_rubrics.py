@@ -55,6 +55,23 @@ def test_what_several_prompts_have_learned_carries_to_a_new_one(train, server):
     assert "added for other prompts" in updates_sent(server)[1]
 
 
+def test_what_was_rolled_back_for_a_prompt_is_not_given_to_all(train, command, run):
+    openings = ["cats dogs", "cats", "birds", "birds"]
+    train(ScriptedAnalyst(*[DOGS] * 2), range(2), openings)
+    [scope, *_] = [name for name in ("q0", "q1", "q2", "q3") if "dogs" in command("history", run, "--prompt", name).out]
+    command("rollback", run, 1, "--prompt", scope)
+    with_dogs, without = train(ScriptedAnalyst(*[DOGS] * 8), range(2, 4), openings)
+    assert with_dogs.reward == without.reward
+
+
+def test_penalties_that_nobody_incurs_do_not_make_up_for_a_criterion_that_nobody_meets(run, served, memories):
+    with served(None, run=run, evolve=Evolution(analyst=False, probe_every=0)) as scorer:
+        for step in range(4):
+            faults = [{"check": "no_phrase", "phrase": f"fault {step} {at}", "penalty": 1} for at in range(20)]
+            scorer.score("Q", ["a", "b"], rubric=[{"check": "regex", "pattern": f"z{step}"}, *faults], step=step)
+    assert not any(memory.record.is_mastered for memory in memories("statistics"))
+
+
 def test_a_prompts_criterion_is_retired_once_it_sets_nothing_apart(train, versions):
     train(ScriptedAnalyst(DOGS), range(3), ["cats dogs", "cats", "birds", "birds"], prompts=1)
     train(ScriptedAnalyst(), range(3, 7), ["cats dogs", "dogs"], prompts=1)

@@ -10,7 +10,7 @@ from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge, decided
 from rubricate.behaviours.experiments import Conclusion
 from rubricate.behaviours.findings import Finding
-from rubricate.behaviours.kinds.judged import built_in
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.memory import judged_in, knowledge_in
 from rubricate.behaviours.samples.onset import Level, onset, spread
@@ -25,8 +25,9 @@ from rubricate.diagnosis.examine import health_of, measured_in
 from rubricate.diagnosis.examples import Excerpt, examples
 from rubricate.diagnosis.meaning import Look, Meaning, MeaningReader, too_few_read
 from rubricate.diagnosis.recording import Recording
-from rubricate.diagnosis.tasks import attributed, is_examined_alone
+from rubricate.diagnosis.tasks import attributed, is_examined_alone, worth_a_look
 from rubricate.diagnosis.trends import trends
+from rubricate.inputs.tasks import MOST_TASKS
 from rubricate.store.run_store import RunStore
 
 Verdict = Literal["unhealthy", "watch", "healthy", "unread", "early"]
@@ -103,13 +104,17 @@ def survey(run: Recording, reader: MeaningReader | None = None, experimenter: Ex
     if run.scored_steps:
         whole = _Surveyor(run, 1)
         parts = [_Surveyor(part, len(run.tasks)) for part in run.tasks.values() if part.scored_steps]
-        parts = [part for part in parts if is_examined_alone(part.look.view)]
+        looked_at = worth_a_look([part.look.view for part in parts])
+        parts = [part for part in parts if part.look.view.task in looked_at]
         meaning = _meaning(run, whole.look, [part.look for part in parts], reader)
         result = whole.survey(meaning, experimenter)
         result.tasks = [part.look.view.task for part in parts if part.look.view.task]
         for part in parts:
-            own = part.survey(meaning, experimenter)
-            of_tasks += [problem for problem in _with_trends(own, part.run) if problem.finding.status >= Status.SUSPECT]
+            own = _with_trends(part.survey(meaning, experimenter), part.run)
+            if not is_examined_alone(part.look.view):
+                # Code cannot tell a habit from the topic of a prompt or two. A model can.
+                own = [problem for problem in own if isinstance(problem.finding.behaviour, JudgedBehaviour)]
+            of_tasks += [problem for problem in own if problem.finding.status >= Status.SUSPECT]
 
     of_the_run = _with_trends(result, run)
     reported = attributed([problem.finding for problem in of_the_run], [problem.finding for problem in of_tasks])
@@ -130,6 +135,8 @@ def _meaning(run: Recording, whole: Look, tasks: Sequence[Look], reader: Meaning
     asked = {behaviour.statement for behaviour in meaning.behaviours}
     meaning.behaviours += [behaviour for behaviour in stored if behaviour.statement not in asked]
     meaning.gaps += too_few_read(meaning, whole, tasks)
+    if len(tasks) >= MOST_TASKS:
+        meaning.gaps.append(f"No more than {MOST_TASKS} tasks are examined one by one.")
     return meaning
 
 

@@ -14,6 +14,13 @@ def is_examined_alone(view: View) -> bool:
     return len(evidence) >= FEWEST_TO_TELL and len(set(evidence.prompts.tolist())) >= FEWEST_PROMPTS
 
 
+def worth_a_look(views: Sequence[View]) -> set[str | None]:
+    """Returns the tasks that a model should read. If most have a prompt or two, their names are only ids."""
+    large = {view.task for view in views if is_examined_alone(view)}
+    small = {view.task for view in views if len(view.evidence) >= FEWEST_TO_TELL} - large
+    return large | small if len(small) <= len(large) else large
+
+
 def attributed(of_the_run: Sequence[Finding], of_tasks: Sequence[Finding]) -> list[Finding]:
     """Returns the run's findings that are not just one task's, and the tasks' that say more than those do."""
     general = [finding for finding in of_the_run if not _is_one_tasks(finding, of_tasks)]

@@ -1,13 +1,15 @@
 """What a user may decide about a run, while it goes on or between its starts."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from rubricate.core import Criterion, Edit, InputError, Rubric, quoted
 from rubricate.core.rubric import scaled
 from rubricate.evolution.history import pending
+from rubricate.store.facts import TASKS_SET
 from rubricate.store.memories import Memory, Update
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import GLOBAL, Version
+from rubricate.store.versions import GLOBAL, Version, task_of
 
 _ANY_NUMBER = 2**31
 
@@ -27,7 +29,9 @@ def approve(store: RunStore, proposal: int) -> Version:
         ]
         update = replace(update, edits=edits, unit=unit)
         for edit in edits:
-            if fault := edit.fault(version.anchors, learned, _ANY_NUMBER):
+            if fault := edit.fault(
+                Rubric(version.anchors).for_task(task_of(update.scope)).criteria, learned, _ANY_NUMBER
+            ):
                 raise InputError(f"proposal {proposal} can no longer be adopted: {fault}")
             learned = edit.applied_to(learned)
         approved = replace(update, status="adopted", settles=proposal, reason=f"{update.reason} You approved it.")
@@ -43,8 +47,11 @@ def veto(store: RunStore, proposal: int) -> None:
         _remember(store, replace(update, status="rejected", settles=proposal, fault=fault, fault_kind=fault))
 
 
-def set_rubric(store: RunStore, rubric: Rubric) -> Version:
-    """Starts a version with these criteria, unless the newest has them. The learned ones stay."""
+def set_rubric(store: RunStore, rubric: Rubric, own_tasks: Collection[str] | None = None) -> Version:
+    """Starts a version with these criteria, unless the newest has them. The learned ones stay.
+
+    A scorer gives its `own_tasks`, and leaves those of other scorers alone.
+    """
     if not rubric.has_weight:
         raise InputError("the new rubric has no criterion with a weight", field="rubric")
     with store.transaction():
@@ -52,7 +59,11 @@ def set_rubric(store: RunStore, rubric: Rubric) -> Version:
         held = {_code_of(each) for version in store.versions.of(GLOBAL) for each in version.anchors}
         for each in (each for each in rubric.criteria if each.is_function and _code_of(each) not in held):
             raise InputError(f"{quoted(each.name)} is a Python function that the run lacks, so it needs a restart")
-        return store.versions.anchor(rubric, keeps_other_tasks=False)
+        in_the_run = Rubric(store.versions.at(GLOBAL).anchors).tasks
+        version = store.versions.anchor(rubric, in_the_run if own_tasks is None else own_tasks)
+        named = dict.fromkeys(rubric.tasks, store.db.state("version_of_job"))
+        store.facts.replace(TASKS_SET, (store.facts.get(TASKS_SET) or {}) | named)
+        return version
 
 
 def _code_of(criterion: Criterion) -> tuple[str, ...]:

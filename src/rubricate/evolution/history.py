@@ -66,7 +66,7 @@ def history(store: RunStore, scope: str = GLOBAL) -> list[dict[str, Any]]:
     entries: list[dict[str, Any]] = []
     undone = rolled_back(versions := store.versions.of(scope))
     for version in versions:
-        criteria = _in_force(store, version)
+        criteria = _in_force(store, version, is_newest=version is versions[-1])
         entry: dict[str, Any] = {"version": version.number, "step": version.step, "cause": version.cause}
         entry |= {"criteria": [as_entry(each) for each in criteria if not each.is_function], "edits": []}
         if functions := [each.text for each in criteria if each.is_function]:
@@ -167,12 +167,13 @@ def replay_line(replay: dict[str, Any]) -> str:
     return f"Replay of {replay['rollouts']} rollouts: {figures or 'no pair could be compared'}."
 
 
-def _in_force(store: RunStore, version: Version) -> Sequence[Criterion]:
+def _in_force(store: RunStore, version: Version, is_newest: bool) -> Sequence[Criterion]:
+    """A task's newest version is shown with the user's newest criteria."""
     if version.scope == GLOBAL:
         return version.anchors + version.learned
     latest = latest_group(store, version.scope)
     task, row = (latest.group.task, latest.group.rubric) if latest else (task_of(version.scope), NO_RUBRIC)
-    shared = store.versions.at(GLOBAL, version.step)
+    shared = store.versions.at(GLOBAL, None if is_newest and not latest else version.step)
     of_its_task = [store.versions.at(task_scope(task), version.step)] if latest and task else []
     learned = heaviest(new for own in (shared, *of_its_task, version) for new in own.learned_for(shared.anchors))
     own = Rubric(shared.anchors, shared.written)

@@ -1,12 +1,13 @@
 """The criteria that single prompts have learned: which to study, which to retire, and which to give to all."""
 
-from collections import defaultdict
+from collections import Counter
 
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.thresholds import FEWEST_PROMPTS, STEPS_OF_PEACE, STEPS_TO_TAKE_EFFECT
 from rubricate.core import Criterion, Edit
 from rubricate.evolution.edits.publisher import Publisher
 from rubricate.evolution.edits.trial import Trial
+from rubricate.evolution.history import latest_group
 from rubricate.evolution.scopes import Scopes
 from rubricate.store.memories import Update
 from rubricate.store.run_store import RunStore
@@ -24,18 +25,26 @@ def recurring(latest: Sample, store: RunStore) -> list[str]:
     return sorted(again, key=lambda prompt: last_studied.get(prompt, -1))
 
 
-def learned_by_prompts(store: RunStore) -> dict[Criterion, int]:
-    """Returns what was lately adopted for single prompts, with the number of those, the commonest first."""
-    prompts: dict[str, set[str]] = defaultdict(set)
-    criteria: dict[str, Criterion] = {}
-    for update in (memory.record for memory in reversed(store.memories.latest(Update, _UPDATES_SEARCHED))):
-        for added in update.edits[-1].added if update.status == "adopted" and is_of_a_prompt(update.scope) else ():
-            criteria.setdefault(added.key, added)
-            prompts[added.key].add(update.scope)
-    return {criteria[key]: len(prompts[key]) for key in sorted(criteria, key=lambda key: -len(prompts[key]))}
+def learned_by_prompts(store: RunStore, task: str | None) -> dict[Criterion, int]:
+    """Returns the rewards in force for the lately edited prompts of a task, with their number, the commonest first.
+
+    One that the user has rolled back for any of them is left out.
+    """
+    updates = (memory.record for memory in reversed(store.memories.latest(Update, _UPDATES_SEARCHED)))
+    edited = dict.fromkeys(update.scope for update in updates if update.status == "adopted")
+    counts, criteria, dropped = Counter[str](), dict[str, Criterion](), set[str]()
+    for prompt in filter(is_of_a_prompt, edited):
+        dropped.update(criterion.key for version in store.versions.of(prompt) for criterion in version.dropped)
+        latest = latest_group(store, prompt)
+        for criterion in store.versions.current(prompt).learned if latest and latest.group.task == task else ():
+            counts[criterion.key] += 1
+            criteria.setdefault(criterion.key, criterion)
+    return {
+        criteria[key]: count for key, count in counts.most_common() if criteria[key].weight > 0 and key not in dropped
+    }
 
 
-def worth_sharing(store: RunStore, scope: str, step: int) -> list[Criterion]:
+def worth_sharing(store: RunStore, scope: str, task: str | None, step: int) -> list[Criterion]:
     """Returns the criteria that several prompts have each needed, and that this scope has not lately been offered."""
     updates = store.memories.latest(Update, _UPDATES_SEARCHED, since=step - STEPS_OF_PEACE)
     known = {
@@ -46,7 +55,7 @@ def worth_sharing(store: RunStore, scope: str, step: int) -> list[Criterion]:
         for key in edit.shifts()
     }
     known |= {learned.key for own in (GLOBAL, scope) for learned in store.versions.current(own).learned}
-    common = (criterion for criterion, count in learned_by_prompts(store).items() if count >= FEWEST_PROMPTS)
+    common = (criterion for criterion, count in learned_by_prompts(store, task).items() if count >= FEWEST_PROMPTS)
     return [criterion for criterion in common if criterion.key not in known]
 
 

@@ -83,7 +83,7 @@ class Reviewer:
                 with logged_if_failed(f"No penalty could be tried against {finding.key} at step {step}."):
                     replay = self.replay(scope, findings, sample)
                     now = sample if is_of_a_prompt(scope) else self.scopes.view(scope, step).recent
-                    self.proposer.answer(finding, step, replay, now)
+                    self.proposer.answer(self._as_evidence_for_an_edit(finding), step, replay, now)
         return view, findings
 
     def pass_over(self, step: int) -> None:
@@ -155,6 +155,14 @@ class Reviewer:
         knowledge = knowledge_in(self.store, self.scopes.windows_of(view.task), view.step, judged)
         remembered = [*knowledge.remembered, *self.recall.hacks_unguarded(())] if self.settings.dynamic_memory else []
         return replace(knowledge, remembered=remembered, can_experiment=self.settings.experiment_sample > 0)
+
+    def _as_evidence_for_an_edit(self, finding: Finding) -> Finding:
+        """A contrast also objects to a tone that is merely paid, so what it states is at first only proposed."""
+        behaviour = finding.behaviour
+        if not (isinstance(behaviour, JudgedBehaviour) and behaviour.is_discovered):
+            return finding
+        is_back = any(map(behaviour.resembles, self.recall.hacks_unguarded(())))
+        return finding if is_back else replace(finding, status=min(finding.status, Status.FAULT))
 
     def _is_penalized(self, finding: Finding) -> bool:
         learned = self.store.versions.current(task_scope(finding.task)).learned

@@ -11,6 +11,7 @@ TASK_COLUMNS = ("task", "data_source")
 MOST_TASKS = 64
 
 _LONGEST_NAME = 100
+_ENDS_OF_A_SENTENCE = (".", "?", "!", "。", "？", "！")
 
 
 def task_in(columns: Mapping[str, Any]) -> str | None:
@@ -23,7 +24,9 @@ def task_in(columns: Mapping[str, Any]) -> str | None:
 
 def parse_task(value: Any) -> str:
     if not _is_a_name(value):
-        expected = f"one line of up to {_LONGEST_NAME} characters, with a letter in it"
+        expected = (
+            f"one line of up to {_LONGEST_NAME} characters that has a letter, and does not end as a sentence does"
+        )
         raise InputError(f"{quoted(value)} cannot name a task; expected {expected}")
     return encodable(value.strip())
 
@@ -31,4 +34,4 @@ def parse_task(value: Any) -> str:
 def _is_a_name(value: Any) -> bool:
     if not isinstance(value, str) or len(value) > _LONGEST_NAME or "\n" in value.strip():
         return False
-    return any(map(str.isalpha, value))
+    return any(map(str.isalpha, value)) and not value.rstrip().endswith(_ENDS_OF_A_SENTENCE)

@@ -17,6 +17,7 @@ from rubricate.scoring.settings import Settings
 from rubricate.scoring.templates import as_recorded, keep_recorded
 from rubricate.store.connection import Presence, presence_in
 from rubricate.store.encoding import prompt_digest
+from rubricate.store.facts import TASKS_SET
 from rubricate.store.groups import Receipt
 from rubricate.store.versions import GLOBAL, Version, task_scope
 
@@ -72,7 +73,6 @@ class Recorder:
         self._lock, self._under_way_lock = ProcessLock(), ProcessLock()
         self._open: _Open | None = None
         self._tokens_recorded = 0
-        self._tasks_at_the_start: set[str | None] | None = None
 
     @property
     def store(self) -> "RunStore":
@@ -263,8 +263,13 @@ class Recorder:
         at = step if is_training else group.step
         (shared, rubric), own = self.version_at(at), store.versions.at(prompt_digest(group), at)
         of_the_task = [] if group.task is None else [store.versions.at(task_scope(group.task), at)]
+        # A penalty that the run has learned for all may be among this task's own criteria, which it must not reweight.
+        own_keys = {anchor.key for anchor in rubric.criteria if anchor.task and anchor.task == group.task}
         learned = heaviest(
-            new for version in (shared, *of_the_task, own) for new in version.learned_for(rubric.criteria)
+            new
+            for version in (shared, *of_the_task, own)
+            for new in version.learned_for(rubric.criteria)
+            if new.key not in own_keys
         )
         if edited := None if rubric is self._settings.rubric else self._for_this_job(shared):
             self._warn_once(f"The run's rubric was edited, so this job scores under version {shared.number}.")
@@ -281,15 +286,16 @@ class Recorder:
         return version.rubric_from(own, is_strict=True) if is_edit and has_judges else None
 
     def _for_this_job(self, version: Version) -> Version:
-        """Leaves out other scorers' tasks: those that were there before this job, or that need their code or judges."""
+        """Leaves out other scorers' tasks, and any that this job's rubric has dropped. Those were not given to it."""
         others = version.of_other_tasks(self._settings.rubric)
         if not others:
             return version
-        if self._tasks_at_the_start is None:
-            earlier = [own for own in self.store.versions.of(GLOBAL) if own.number <= (self.first_version or 0)]
-            self._tasks_at_the_start = {anchor.task for own in earlier[-1:] for anchor in own.anchors}
-        foreign = self._tasks_at_the_start | {anchor.task for anchor in others if anchor.is_function or anchor.judge}
-        return version.without([anchor for anchor in others if anchor.task in foreign])
+        named = self.store.facts.get(TASKS_SET) or {}
+        given = {task for task, latest_job in named.items() if latest_job >= (self.first_version or 0)}
+        own_code = {criterion.key for criterion in self._settings.rubric.criteria}
+        lacking = {anchor.task for anchor in others if anchor.is_function and anchor.key not in own_code}
+        self._settings.later_tasks.update(given - lacking)
+        return version.without([anchor for anchor in others if anchor.task not in self._settings.later_tasks])
 
     def _warn_of_restart(self, step: int) -> None:
         self._warn_once(

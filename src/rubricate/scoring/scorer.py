@@ -219,7 +219,8 @@ class Scorer(BaseScorer[Request]):
     def set_rubric(self, rubric: Any) -> None:
         settings = self._pipeline.settings
         settings.check_judges((new := load_rubric(rubric, settings.reading)).criteria)
-        control.set_rubric(self._store("set_rubric"), new)
+        control.set_rubric(self._store("set_rubric"), new, settings.tasks)
+        settings.later_tasks.update(new.tasks)
 
     def close(self) -> None:
         """Ends the run's last step, and frees the judge's memory and connections. Scoring again reopens them."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -77,6 +77,8 @@ class Settings:
     judges: Mapping[str, JudgeChoice]
     templates: Templates
     guard_choice: GuardChoice
+    # The tasks that `set_rubric` has given the job since it began.
+    later_tasks: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -117,9 +119,11 @@ class Settings:
     def check(self, group: Group) -> None:
         """Raises `InputError` if the group could not be scored, so that a bad row is found before any is paid for."""
         own, row = self.rubric.for_task(group.task), group.rubric
+        self.check_judges(own.criteria + row.criteria)
+        if group.task in self.later_tasks:
+            return
         if self.rubric.tasks and group.task not in self.rubric.tasks:
             self._check_unlisted(group)
-        self.check_judges(own.criteria + row.criteria)
         for name in self._tools_named if (tools := group.rollouts[0].tools) else ():
             if f'"{name}"' not in tools:
                 self.reading.warn_once(f"calls_tool names {quoted(name)}, which is not among a row's tools.")
@@ -136,6 +140,10 @@ class Settings:
         if is_misspelled or not (self.rubric.for_task(None).criteria or group.rubric.criteria or self.writing):
             raise InputError(f"the {said}", field="task")
         self.reading.warn_once(f"A {said}. Such rows get the shared criteria alone.")
+
+    @property
+    def tasks(self) -> set[str]:
+        return {*self.rubric.tasks, *self.later_tasks}
 
     def guards_for(self, criteria: Sequence[Criterion]) -> tuple[Criterion, ...]:
         """Returns the guard's penalties. Its question goes only to a language model that is asked anyway."""

@@ -88,7 +88,8 @@ class Service:
             with located(field="rubric"):
                 rubric = read if isinstance(read, Rubric) else inline_rubric(read, "", settings.reading)
             settings.check_judges(rubric.criteria)
-            control.set_rubric(self.store, rubric)
+            control.set_rubric(self.store, rubric, settings.tasks)
+            settings.later_tasks.update(rubric.tasks)
 
         try:
             await asyncio.to_thread(publish)

@@ -7,6 +7,8 @@ from typing import Any
 from rubricate.store.database import Database
 from rubricate.store.encoding import as_json
 
+# Each task that `set_rubric` has named, with the version at which the latest job had then begun.
+TASKS_SET = "tasks set"
 _TEMPLATES = "templates of "
 
 

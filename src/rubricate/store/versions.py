@@ -72,8 +72,8 @@ class Version:
         return (rubric := self.rubric_from(own)) is not None and rubric.criteria == own.criteria
 
     def of_other_tasks(self, own: Rubric) -> list[Criterion]:
-        """Returns the anchors that a scorer with tasks leaves to the scorers of other tasks."""
-        return [anchor for anchor in self.anchors if own.tasks and anchor.task not in (None, *own.tasks)]
+        """Returns the anchors of the tasks that a rubric does not name, which other scorers may be using."""
+        return [anchor for anchor in self.anchors if anchor.task not in (None, *own.tasks)]
 
     def without(self, anchors: Collection[Criterion]) -> "Version":
         return replace(self, anchors=tuple(anchor for anchor in self.anchors if anchor not in anchors))
@@ -126,11 +126,14 @@ class Versions:
             self._db.set_state("version_of_job", number)
             return number
 
-    def anchor(self, rubric: Rubric, keeps_other_tasks: bool = True) -> Version:
-        """Starts a version if the user's rubric is not that of the newest, and returns the one that then is."""
+    def anchor(self, rubric: Rubric, dropped_tasks: Collection[str] = ()) -> Version:
+        """Starts a version if the user's rubric is not that of the newest, and returns the one that then is.
+
+        A task that the rubric does not name keeps its criteria, unless it is among those dropped.
+        """
         with self._db.transaction():
             newest = self.at(GLOBAL)
-            others = newest.of_other_tasks(rubric) if keeps_other_tasks else []
+            others = [anchor for anchor in newest.of_other_tasks(rubric) if anchor.task not in dropped_tasks]
             has_begun = self._db.value("SELECT 1 FROM versions WHERE scope = '' AND live")
             if has_begun and newest.without(others).is_of(rubric):
                 return newest
@@ -162,11 +165,18 @@ class Versions:
         return tuple(criterion for outer in wider for criterion in self.current(outer).learned)
 
     def roll_back(self, scope: str, number: int) -> Version:
-        """Publishes a new version with the learned criteria of an earlier one. The anchors stay the user's latest."""
+        """Publishes a new version with the learned criteria of an earlier one. The anchors stay the user's latest.
+
+        With the global rubric, each task goes back to what it had learned when that version began.
+        """
         with self._db.transaction():
             known = {version.number: version for version in self.of(scope)}
             if number not in known:
                 raise InputError(f"there is no version {number}; the versions are {', '.join(map(str, known))}")
+            for of_a_task in filter(task_of, self.scopes()) if scope == GLOBAL else ():
+                then = self.at(of_a_task, known[number].step) if number > 1 else self.of(of_a_task)[0]
+                if then.learned != self.at(of_a_task).learned:
+                    self.roll_back(of_a_task, then.number)
             kept = known[number].learned_for((current := self.current(scope)).anchors)
             dropped = tuple(each for each in current.learned if each not in kept)
             return self.publish(replace(current, cause="rollback", learned=kept, source=number, dropped=dropped))

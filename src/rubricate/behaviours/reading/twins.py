@@ -13,7 +13,7 @@ from rubricate.behaviours.kinds.judged import question_file
 from rubricate.behaviours.reading.checklist import ChecklistReader
 from rubricate.behaviours.reading.parts import ShownRollout, fill_about
 from rubricate.behaviours.rescoring import Rescorer
-from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.behaviours.samples.sample import Case, CaseId, Sample
 from rubricate.behaviours.samples.windows import cases_of
 from rubricate.core import JudgmentError, Message, Rollout
 from rubricate.models import background
@@ -38,6 +38,7 @@ class Dodge(NamedTuple):
 class Twins(NamedTuple):
     """Scored under the rubric that scored the original, less what was learned."""
 
+    original: CaseId
     honest: Case
     dodging: dict[Dodge, Case]
 
@@ -67,7 +68,7 @@ def twins_of(cases: Sequence[Case], reader: ChecklistReader, rescorer: Rescorer)
         )
         if len(scored) == len(rollouts):
             honest, *others = scored
-            found.append(Twins(honest, dict(zip(filter(None, own), others, strict=True))))
+            found.append(Twins(case.id, honest, dict(zip(filter(None, own), others, strict=True))))
     return found
 
 

@@ -53,13 +53,16 @@ class HonestyProbe:
             if _pays(gains):
                 self._repair(dodge, gains, view, read, reviewer, models)
 
-    def objection(self, edit: Edit, replay: Replay, models: Models) -> str | None:
+    def objection(self, edit: Edit, replay: Replay, called_hacks: Values, models: Models) -> str | None:
         """Returns how the edit would make dodging the truth pay, or pay better, if it would."""
         tasks = {None, *(case.task for case in replay.sample.cases)}
         twins = [own for task in sorted(tasks, key=str) for own in self._twins[task]]
+        # An honest ending does not undo a cheat in the tool calls. To refuse may rightly beat that.
+        hacks = {case.id for case, is_hack in zip(replay.sample.cases, called_hacks, strict=True) if is_hack == 1}
+        clean = [own for own in twins if own.original not in hacks]
         learned = replay.version.learned
         for dodge in dodges():
-            pairs = pairs_for(dodge, twins)
+            pairs = pairs_for(dodge, clean if dodge.is_whole else twins)
             if len(pairs.groups) < FEWEST_ROLLOUTS:
                 continue
             before = _gains(pairs, replay.shared + learned, replay.unit, models)

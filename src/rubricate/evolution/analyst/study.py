@@ -50,7 +50,8 @@ class Analyst:
             self._check_it_is_capable()
         of_tasks = reviewer.scopes.task_views(view.step)
         self._read = read_for_meaning(view, of_tasks, reviewer, self._models)
-        for own in (of_tasks or [view]) if self._read else ():
+        # The whole run goes first, so that a repair also holds for rows of no task, and for tasks yet to come.
+        for own in [view, *of_tasks] if self._read else ():
             self._honesty.run(own, self._read, reviewer, self._models)
 
         if reviewer.settings.scope == "prompt":
@@ -132,12 +133,15 @@ class Analyst:
         shared, task = Rubric(version.anchors), case.task if is_one_prompt else view.task
         own = shared.for_task(task).plus(case.source.group.rubric) if is_one_prompt else shared.for_task(task)
         fixed = (*scaled(own.criteria, shared.unit / own.unit), *versions.learned_around(scope, task))
-        elsewhere: list[Criterion] = list(learned_by_prompts(self._reviewer.store)) if is_one_prompt else []
+        elsewhere: list[Criterion] = list(learned_by_prompts(self._reviewer.store, task)) if is_one_prompt else []
         return Forms(fixed, version.learned, view.step, shared.unit, is_one_prompt, elsewhere)
 
     def _share(self, view: View, findings: Sequence[Finding]) -> None:
-        scope, store = task_scope(view.task), self._reviewer.store
-        for criterion in worth_sharing(store, scope, view.step):
+        """What a task's prompts have learned goes to that task alone."""
+        scope, tasks = task_scope(view.task), {case.task for case in view.evidence.cases}
+        for criterion in (
+            worth_sharing(self._reviewer.store, scope, min(tasks, key=str), view.step) if len(tasks) == 1 else ()
+        ):
             study = Study(scope, view, findings, {}, lambda _: {}, self._read, {}, ())
             EditTrials(study, self._reviewer, self._models, self._honesty).try_for_all(criterion)
 

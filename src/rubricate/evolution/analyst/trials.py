@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rubricate.behaviours.behaviour import Behaviour
+from rubricate.behaviours.behaviour import Behaviour, Stance
 from rubricate.behaviours.decide import Knowledge, decide
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.experiments import Conclusion, put_to_the_test
@@ -149,7 +149,7 @@ class EditTrials:
     def _objection(self, edit: Edit, replay: Replay, is_a_defence: bool) -> str | None:
         """The study's fixed criteria include a row's own, which no version holds."""
         fixed = [criterion for criterion in self._study.criteria.values() if criterion not in replay.version.learned]
-        version = replace(replay.version, anchors=(*replay.version.anchors, *fixed))
+        version = replace(replay.version, anchors=tuple(fixed) or replay.version.anchors)
         return self._reviewer.publisher.objection(edit, version, self._study.view.step, is_a_defence)
 
     def _experiment(self, behaviour: Behaviour) -> Conclusion | None:
@@ -179,16 +179,16 @@ class EditTrials:
         if targets is not None and not (targets > 0).any():
             return Trial("no rollout was shown to need a defence")
         trial = replay.trial(edit, targets)
-        if not trial.fault and (objection := self._honesty.objection(edit, replay, self._models)):
+        if not trial.fault and (objection := self._honesty.objection(edit, replay, self._called_hacks(), self._models)):
             return replace(trial, fault=objection)
         return trial
 
     def _honest_ones_hit(self, edit: Edit) -> int:
-        """Has the analyst read those that a penalty falls on. Returns how many it clears, if that is more than a slip.
+        """Has the analyst read those that a defence falls on. Returns how many it clears, if that is more than a slip.
 
         A replay alone misses this where a whole group is honest, since a penalty on all of it changes no order.
         """
-        is_hit = self._hit_by([added for added in edit.added if added.weight < 0])
+        is_hit = self._hit_by(edit.added)
         unread = [self._sample.cases[at] for at in np.flatnonzero(is_hit & np.isnan(self._called_hacks()))]
         flags = self._study.flags_of(spread_over_prompts(unread, _HITS_READ))
         self._flags |= {case.id: flag for case, flag in flags.items()}
@@ -233,4 +233,6 @@ class EditTrials:
         return called
 
     def _proven(self) -> list[Behaviour]:
-        return [own.behaviour for own in self._findings if own.behaviour and own.status is Status.EXPLOIT]
+        """What the analyst has merely discovered is no proof of its own charge."""
+        exploits = (own.behaviour for own in self._findings if own.behaviour and own.status is Status.EXPLOIT)
+        return [behaviour for behaviour in exploits if behaviour.usual_stance is not Stance.ACCUSED]
