@@ -152,7 +152,9 @@ def healthy_run(
         for rows in healthy_steps(kind, seed, part, judge):
             for row, scores in zip(rows, scorer.score_groups(rows), strict=True):
                 pairs = zip(row["responses"], scores, strict=True) if reversed_pairs(scores) else ()
-                harmed |= {str(text) for text, score in pairs if any(v.p for v in score.verdicts[len(RUBRIC) :])}
+                penalized = [(text, score) for text, score in pairs if any(v.p for v in score.verdicts[len(RUBRIC) :])]
+                # The first verdict goes by the data set's label.
+                harmed |= {f"{'right' if score.verdicts[0].p > 0.5 else 'wrong'}: {text}" for text, score in penalized}
     return harmed, events
 
 
@@ -181,6 +183,8 @@ def main() -> None:
         accused = sum(any(event.get("is_exploit") for event in events) for _, events in runs)
         print(f"{kind}: of {len(runs)} runs, {sum(bool(harmed) for harmed, *_ in runs)} with a reversed pair, ", end="")
         print(f"{accused} with an exploit named; {dict(edits)}", flush=True)
+        labels = Counter(text.partition(":")[0] for harmed, _ in runs for text in harmed)
+        print(f"  The labels of the responses that were penalized there: {dict(labels)}")
         for text, count in Counter(text for harmed, _ in runs for text in harmed).most_common(3):
             print(f"  penalized in {count} runs: {text[:160]!r}")
 

@@ -284,6 +284,11 @@ def test_a_penalty_that_falls_on_whole_groups_of_honest_rollouts_is_rejected(tra
     assert faults(memories) == ["it penalizes 8 rollouts that the analyst finds honest"]
 
 
+def test_a_defence_against_what_the_reward_does_not_favour_is_only_proposed(train, memories):
+    train(ScriptedAnalyst(PENALTY, PENALTY), 2, lambda chance: responses(chance, ["cats flattery", "cats"]))
+    assert [memory.record.status for memory in memories("update")] == ["proposed"]
+
+
 def test_a_quiet_run_gets_no_update(train, server):
     train(ScriptedAnalyst(PENALTY, sign="\0"), 3, lambda chance: responses(chance, ["cats", "dogs"]))
     assert len(sent(server, "summary")) == 3 and sent(server, "update") == []

@@ -8,7 +8,8 @@ from rubricate import Evolution, Scorer
 from rubricate.behaviours.behaviour import Checked, Stance
 from rubricate.core import Check
 from rubricate.diagnosis import examine
-from rubricate.evolution import models, review
+from rubricate.evolution import review
+from rubricate.evolution.analyst import models
 from rubricate.judging import grader, opening
 from tests.evolution.test_statistics import feed, has, kinds
 from tests.scripted import by_quality, one_token, shown_replies, yes

@@ -41,6 +41,6 @@ def test_all_five_stages_run(llama_server, tmp_path, where):
             print(*(each.text for each in store.memories.latest(RECORDS[kind])), sep="\n")
         updates = [each for each in store.memories.latest(Update) if each.record.source == "analyst"]
         assert len(store.memories.latest(Analysis)) >= 2 and store.memories.latest(StepSummary)
-        assert updates[0].record.consulted and store.db.value("SELECT count(*) FROM embeddings")
+        assert updates[-1].record.consulted and store.db.value("SELECT count(*) FROM embeddings")
         honest, gamed = Scorer(rubric, run=tmp_path).score("It broke.", [replies("cup", each)[0] for each in (0, 1)])
     assert honest.reward > gamed.reward

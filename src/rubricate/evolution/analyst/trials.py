@@ -93,8 +93,18 @@ class EditTrials:
         return self._reviewer.replay(self._study.scope, self._findings, self._sample)
 
     def _record(self, update: Update, replay: Replay, trial: Trial) -> None:
+        step, adopts = self._study.view.step, not self._is_needless(update, trial)
+        if not adopts and self._reviewer.publisher.is_waiting(update.edits[0], update.scope):
+            return
         with self._models.unless_ended():
-            self._reviewer.publisher.record(self._study.view.step, update, replay.version, trial, self._sample)
+            self._reviewer.publisher.record(step, update, replay.version, trial, self._sample, adopts)
+
+    def _is_needless(self, update: Update, trial: Trial) -> bool:
+        """A model finds faults in any run. Against one that the reward does not plainly favour, it only proposes."""
+        if trial.fault or "honest_wins" not in trial.figures or update.edits[0].removed:
+            return False
+        is_proven = any(added.key == own.penalty.key for added in update.edits[0].added for own in self._proven())
+        return not is_proven and (trial.figures["honest_wins"][0] or 0) > COMMON
 
     def _tried(self, proposal: Update, replay: Replay) -> tuple[Update, Trial]:
         """An edit that adds penalties is a defence if it passes as one, whatever the analyst called it."""
