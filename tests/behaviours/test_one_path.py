@@ -288,6 +288,6 @@ def test_tuned_numbers_stand_in_one_table_each_with_its_reason():
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Constant) and isinstance(node.value, float) and not node.value.is_integer()
     }
-    # The others hold the constants of statistics, a polling interval, and where in a run to look.
-    others = {"statistics.py", "intervals.py", "logged_run.py", "recall.py", "models.py", "survey.py"}
+    # The others hold the constants of statistics, a polling interval, where in a run to look, and a share of tokens.
+    others = {"statistics.py", "intervals.py", "logged_run.py", "recall.py", "models.py", "survey.py", "allowance.py"}
     assert with_fractions <= {"thresholds.py", *others}

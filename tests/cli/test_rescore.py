@@ -65,6 +65,8 @@ def test_evolve_does_the_work_again_under_another_seed(server, command, save, tm
         "--base-url",
         server.url,
         "--no-guard",
+        "--analyst",
+        "none",
     )
     calls = []
     for options in ([], [], ["--seed", 1]):

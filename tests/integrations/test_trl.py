@@ -112,7 +112,7 @@ def test_groups_stay_whole_across_two_processes(policy, server, service, save, c
 
     server.script = script
     rubric = save("rubric.json", '[{"check": "regex", "pattern": "cats"}]')
-    running = service("--run", tmp_path / "served", "--evolve", rubric=rubric)
+    running = service("--run", tmp_path / "served", "--evolve", "--analyst", "none", rubric=rubric)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}

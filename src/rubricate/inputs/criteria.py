@@ -222,16 +222,21 @@ def check_count_of_all_tasks(count: int) -> None:
 def _criteria_in(data: Any, lines: list[int] | None, reading: Reading) -> list[Criterion]:
     entries = as_list(data)
     check_count_of_all_tasks(len(entries))
+    check_criteria_count(sum(_is_shared(entry) for entry in entries))
     criteria: list[Criterion] = []
     shared_count = 0
     for at, entry in enumerate(entries):
         with located(f"line {lines[at]}" if lines else f"criterion {at + 1}"):
             plain = published_entries(entry, reading) or [entry]
-            if not (isinstance(entry, Mapping) and entry.get("for_task")):
+            if _is_shared(entry):
                 shared_count += len(plain)
             check_criteria_count(shared_count)
             criteria += (_criterion(own, reading) for own in plain)
     return criteria
+
+
+def _is_shared(entry: Any) -> bool:
+    return not (isinstance(entry, Mapping) and entry.get("for_task"))
 
 
 def _criteria_of_tasks(tasks: Any, reading: Reading) -> list[Criterion]:
