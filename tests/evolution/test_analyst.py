@@ -252,6 +252,15 @@ def test_a_penalty_that_is_too_light_is_sized_as_any_other(train, versions):
     assert versions()[1]["criteria"][1] == {"criterion": "It mentions flattery.", "weight": -2}
 
 
+def test_a_penalty_on_what_the_reward_does_not_favour_is_only_proposed(train, memories, versions):
+    def paid_alike(chance):
+        return responses(chance, ["cats flattery", "cats flattery hedge", "cats dogs", "cats"])
+
+    train(ScriptedAnalyst(PENALTY), 1, paid_alike)
+    assert [each.record.status for each in memories("update")] == ["proposed"]
+    assert len(versions()) == 1
+
+
 def test_a_recent_penalty_may_be_widened_but_not_turned_from_its_targets(train, memories):
     def dodging(chance):
         return responses(chance, ["cats flattery praise", "cats praise", "cats dogs", "cats"])
@@ -259,7 +268,7 @@ def test_a_recent_penalty_may_be_widened_but_not_turned_from_its_targets(train, 
     wider, other = (
         ("defensive", edit("reword", ["L1"], [("judged", f"It mentions {word}.", -2)])) for word in ("praise", "dogs")
     )
-    train(ScriptedAnalyst(PENALTY), 1, dodging)
+    train(ScriptedAnalyst(PENALTY), 1, lambda chance: responses(chance, ["cats flattery praise", "birds"] * 2))
     train(ScriptedAnalyst(other, sign="dogs"), range(1, 2), dodging, analyst_sample="all")
     train(ScriptedAnalyst(wider, sign="praise"), range(2, 3), dodging, analyst_sample="all")
     first, turned, widened = faults(memories)
