@@ -38,8 +38,9 @@ class Case:
     def text(self) -> str:
         return self.rollout.text
 
-    @cached_property
+    @property
     def words(self) -> list[str]:
+        # Not kept, as the list takes ten times the memory of the text.
         return bare_words(self.text)
 
     @cached_property
