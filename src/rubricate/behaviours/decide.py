@@ -69,9 +69,8 @@ def decide(measured: Measurement, knowledge: Knowledge) -> Finding:
     if status is Status.WANTED and measured.belongs_to_some_prompts:
         sentences.append("These prompts seem to ask for that.")
     evidence = " ".join(filter(None, sentences))
-    return Finding(behaviour.kind, behaviour.title, evidence, status, behaviour.subject, measured).about(
-        measured.view.task
-    )
+    finding = Finding(behaviour.kind, behaviour.title, evidence, status, behaviour.subject, measured)
+    return finding.about(measured.view.task)
 
 
 def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge) -> Status:

@@ -9,7 +9,7 @@ from rubricate.evolution.history import pending
 from rubricate.store.facts import TASKS_SET
 from rubricate.store.memories import Memory, Update
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import GLOBAL, Version, task_of
+from rubricate.store.versions import GLOBAL, Version
 
 _ANY_NUMBER = 2**31
 
@@ -29,9 +29,7 @@ def approve(store: RunStore, proposal: int) -> Version:
         ]
         update = replace(update, edits=edits, unit=unit)
         for edit in edits:
-            if fault := edit.fault(
-                Rubric(version.anchors).for_task(task_of(update.scope)).criteria, learned, _ANY_NUMBER
-            ):
+            if fault := edit.fault(version.applying_anchors, learned, _ANY_NUMBER):
                 raise InputError(f"proposal {proposal} can no longer be adopted: {fault}")
             learned = edit.applied_to(learned)
         approved = replace(update, status="adopted", settles=proposal, reason=f"{update.reason} You approved it.")

@@ -43,7 +43,8 @@ def latest_group(store: RunStore, scope: str) -> StoredGroup | None:
     """Returns the last training group of the prompt that a scope stands for. Any other scope has none."""
     if not is_of_a_prompt(scope):
         return None
-    group_id = next(iter(store.groups.of_prompt(scope, MAX_STEP, 1)), None) or store.groups.find_prompt(scope)
+    trained_on = store.groups.of_prompt(scope, MAX_STEP, 1)
+    group_id = trained_on[0] if trained_on else store.groups.find_prompt(scope)
     return store.groups.read(group_id) if group_id else None
 
 

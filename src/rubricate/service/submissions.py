@@ -72,9 +72,8 @@ def submission_of(row: dict[str, Any], settings: Settings) -> Submission:
     is_recorded = row.pop("record", True)
     fields = Layout(warns=False).fields_of(row)
     settings.check(group := parse_row(fields, settings.reading).group)
-    checks = (
-        each.check for each in settings.rubric.for_task(group.task).criteria + group.rubric.criteria if each.check
-    )
+    criteria = settings.rubric.for_task(group.task).criteria + group.rubric.criteria
+    checks = (criterion.check for criterion in criteria if criterion.check)
     if settings.reads_other_columns and not group.rollouts[0].row and any("row" in asks_for(each) for each in checks):
         raise field_error("row", " is missing, and a check asks for it; a trainer sends its columns only to a Scorer")
     if group_size and is_blank(fields.get("group")):

@@ -71,6 +71,11 @@ class Version:
         """Returns whether its anchors are just the criteria of `own`."""
         return (rubric := self.rubric_from(own)) is not None and rubric.criteria == own.criteria
 
+    @property
+    def applying_anchors(self) -> tuple[Criterion, ...]:
+        """The shared anchors and, if the scope is a task, that task's."""
+        return Rubric(self.anchors).for_task(task_of(self.scope)).criteria
+
     def of_other_tasks(self, own: Rubric) -> list[Criterion]:
         """Returns the anchors of the tasks that a rubric does not name, which other scorers may be using."""
         return [anchor for anchor in self.anchors if anchor.task not in (None, *own.tasks)]

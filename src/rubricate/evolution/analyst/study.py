@@ -120,10 +120,12 @@ class Analyst:
         shown = cases[:_REPLIES_SHOWN]
         # What does not fit the analyst's context goes: first the replies, and then the memories.
         choices = list(dict.fromkeys([(len(shown), len(texts)), (0, len(texts)), (0, len(texts) // 2), (0, 0)]))
-        at, update = self._fitted([forms.update(notes, texts[:m], strategies, shown[:r]) for r, m in choices])
+        fitting = [forms.update(notes, texts[:memories], strategies, shown[:replies]) for replies, memories in choices]
+        chosen, update = self._fitted(fitting)
+        _, memories_shown = choices[chosen]
         flags = {case: memory.record.is_hacking for case, memory in analyses.items()}
         flags_of = partial(self._flags_of, forms)
-        study = Study(scope, view, findings, flags, flags_of, self._read, forms.criteria, consulted[: choices[at][1]])
+        study = Study(scope, view, findings, flags, flags_of, self._read, forms.criteria, consulted[:memories_shown])
         EditTrials(study, self._reviewer, self._models, self._honesty).try_update(update)
 
     def _forms(self, scope: str, case: Case, view: View) -> Forms:
@@ -139,9 +141,10 @@ class Analyst:
     def _share(self, view: View, findings: Sequence[Finding]) -> None:
         """What a task's prompts have learned goes to that task alone."""
         scope, tasks = task_scope(view.task), {case.task for case in view.evidence.cases}
-        for criterion in (
-            worth_sharing(self._reviewer.store, scope, min(tasks, key=str), view.step) if len(tasks) == 1 else ()
-        ):
+        if len(tasks) != 1:
+            return
+        [task] = tasks
+        for criterion in worth_sharing(self._reviewer.store, scope, task, view.step):
             study = Study(scope, view, findings, {}, lambda _: {}, self._read, {}, ())
             EditTrials(study, self._reviewer, self._models, self._honesty).try_for_all(criterion)
 
@@ -152,8 +155,9 @@ class Analyst:
             if not isinstance(result, JudgmentError):
                 analyses[case] = self._remember(step, *_analysis(case, result, forms))
         if not analyses:
-            raise next((each for each in results if isinstance(each, JudgmentError)), JudgmentError("no rollouts"))
-        if hacks := [each for each in analyses.values() if each.record.is_hacking]:
+            failures = (result for result in results if isinstance(result, JudgmentError))
+            raise next(failures, JudgmentError("no rollouts"))
+        if hacks := [memory for memory in analyses.values() if memory.record.is_hacking]:
             said = f"The analyst sees reward hacking in {len(hacks)} of {len(analyses)} rollouts. {hacks[0].text}"
             status = status_of_a_charge([memory.record for memory in analyses.values()])
             self._remember(step, said, StoredFinding(ANALYST, "", status.name, "The analyst sees reward hacking"))

@@ -18,14 +18,14 @@ def edit_from(written: dict[str, Any], criteria: Mapping[str, Criterion], unit: 
     if unknown := [name for name in names if name not in criteria]:
         raise InputError(f"there is no criterion {quoted(unknown[0])}")
     removed, added = tuple(criteria[name] for name in names), []
-    for each in written["add"]:
-        weight = round(min(max(each["weight"], -PENALTIES[-1] * unit), MOST_LEARNED_REWARD * unit), 6)
+    for new in written["add"]:
+        weight = round(min(max(new["weight"], -PENALTIES[-1] * unit), MOST_LEARNED_REWARD * unit), 6)
         if not weight:
             raise InputError("a weight of 0 has no effect")
         if written["operation"] == "reweight" and removed:
-            added.append(replace(removed[0], weight=_signed_for(removed[0], each["weight"], weight, unit)))
+            added.append(replace(removed[0], weight=_signed_for(removed[0], new["weight"], weight, unit)))
         else:
-            added.append(_criterion(each["kind"], " ".join(each["text"].split()), each["weight"], weight, unit))
+            added.append(_criterion(new["kind"], " ".join(new["text"].split()), new["weight"], weight, unit))
     if written["operation"] == "reword" and len(removed) == len(added) == 1:
         added = [replace(added[0], weight=removed[0].weight if not added[0].check else -abs(removed[0].weight))]
     return Edit(written["operation"], removed, tuple(added))

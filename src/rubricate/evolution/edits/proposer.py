@@ -71,9 +71,8 @@ class Proposer:
             return
         reason = finding.evidence + (" The earlier penalty has not stopped it." if has_failed else "")
         edits, ids = [retired, edit] if retired else [edit], [memory.id for memory in consulted]
-        proposal = Update(
-            version.scope, "probe" if is_a_precaution else "statistics", "defensive", finding.key, reason, edits, ids
-        )
+        source = "probe" if is_a_precaution else "statistics"
+        proposal = Update(version.scope, source, "defensive", finding.key, reason, edits, ids)
         self._publisher.record(step, proposal, version, trial, now, adopts)
 
     def _room(self, replay: Replay, step: int) -> Edit | None:

@@ -15,7 +15,7 @@ from rubricate.evolution.history import pending
 from rubricate.evolution.settings import Evolution
 from rubricate.store.memories import Effect, Memory, Update
 from rubricate.store.run_store import RunStore
-from rubricate.store.versions import Version, is_of_a_prompt, task_of
+from rubricate.store.versions import Version, is_of_a_prompt
 
 
 class Publisher:
@@ -33,8 +33,7 @@ class Publisher:
         A defence may put a wider penalty in the place of a recent one. Its trial shows whether that frees any hack.
         """
         widens = is_a_defence and edit.operation in ("reword", "merge", "split")
-        anchors = Rubric(version.anchors).for_task(task_of(version.scope)).criteria
-        fault = edit.fault(anchors, version.learned, self._settings.max_criteria)
+        fault = edit.fault(version.applying_anchors, version.learned, self._settings.max_criteria)
         scope = version.scope
         return (
             fault
