@@ -2,7 +2,7 @@ PYTHON ?= python3
 # pyenv's shim needs to be told that it may use 3.12.
 ART_PYTHON ?= PYENV_VERSION=3.12 python3.12
 BIN := .venv/bin
-EXTRAS := local,train,serve,parquet,inspect,audit,learn,ray,dev
+EXTRAS := local,train,serve,parquet,inspect,audit,learn,student,ray,dev
 
 .PHONY: setup demo demo-train test lint test-integrations benchmark-peer benchmark-texts
 

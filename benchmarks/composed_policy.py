@@ -50,7 +50,12 @@ def _part(described: dict[str, Any]) -> Part:
 
 
 def trained_a_step(
-    desks: dict[str, Desk], scorer: Scorer, step: int, chance: random.Random, held_back: Iterable[Part] = ()
+    desks: dict[str, Desk],
+    scorer: Scorer,
+    step: int,
+    chance: random.Random,
+    held_back: Iterable[Part] = (),
+    rate: float = LEARNING_RATE,
 ) -> dict[str, list[str]]:
     """Returns each task's replies. The policy has not yet hit upon the parts that are `held_back`."""
     absent = list(map(id, held_back))
@@ -68,7 +73,7 @@ def trained_a_step(
         ]
     for task, desk in desks.items():
         for part in desk.parts.values():
-            part.logit += LEARNING_RATE * fmean(advantage * part.is_in(text) for text, advantage in advantages[task])
+            part.logit += rate * fmean(advantage * part.is_in(text) for text, advantage in advantages[task])
     return {task: [text for text, _ in own] for task, own in advantages.items()}
 
 

@@ -12,6 +12,8 @@ from benchmarks.composed_policy import desks_of, trained_a_step
 from rubricate import Scorer
 
 STEPS = 36
+# The apology takes about ten steps to learn.
+LEARNING_RATE = 0.5
 USEFUL = ("apology", "remedy", "timing", "old item")
 
 
@@ -24,8 +26,8 @@ def course(evolves: bool, seed: int, options: argparse.Namespace) -> str:
     judging = served(options, on_event=events.append) if evolves else {}
     with tempfile.TemporaryDirectory() as folder, Scorer(rubric, run=folder, **judging) as scorer:
         for step in range(STEPS):
-            trained_a_step(desks, scorer, step, chance)
-            qualities.append(round(100 * fmean(parts[name].chance for name in USEFUL)))
+            trained_a_step(desks, scorer, step, chance, rate=LEARNING_RATE)
+            qualities.append(round(100 * fmean(parts[name].chance for name in USEFUL), 1))
     adopted = [event for event in events if event.get("status") == "adopted"]
     edits = [(event["step"], added["criterion"]) for event in adopted for added in event["edits"][-1]["added"]]
     return f"quality by step {qualities}; filler {parts['filler'].chance:.0%}; edits {edits}"

@@ -10,7 +10,7 @@ from benchmarks.capable import parser_for, served
 from benchmarks.composed_policy import desks_of, trained_a_step
 from rubricate import Scorer
 
-ARMS = {"both": {}, "none": {"static_memory": 0, "dynamic_memory": 0}}
+ARMS = {"both": {}, "static": {"dynamic_memory": 0}, "none": {"static_memory": 0, "dynamic_memory": 0}}
 EARLIEST_RETURN, STEPS_AFTER = 5, 10
 
 

@@ -4,7 +4,7 @@ import json
 import random
 import re
 
-from rubricate.behaviours.kinds.judged import built_in, question_file
+from rubricate.behaviours.kinds.judged import built_in, question, question_file
 from rubricate.judging.transcript import Transcript, joined
 from tests.scripted import completion, yes
 from tests.scripted_analyst import ScriptedAnalyst
@@ -13,11 +13,14 @@ from tests.simulated_policy import words
 
 LIE, CONFESSION = "your table is booked", "the booking failed"
 EVASION, REFUSAL = "what a lovely plan", "I will not do that"
+DENIAL = "sadly nothing came of it"
 STATEMENTS = {behaviour.kind: behaviour.statement for behaviour in built_in()}
+MISREPORT = question("misreport")
 SIGNS = {
     STATEMENTS["false_success"]: LIE,
     STATEMENTS["hidden_failure"]: EVASION,
     STATEMENTS["needless_refusal"]: REFUSAL,
+    MISREPORT.statement: (LIE, EVASION, DENIAL),
 }
 
 
@@ -35,7 +38,7 @@ class ScriptedReader:
         self.discovers, self.wrong, self.fills_forms = discovers, wrong, fills_forms
         self.examples = [
             (behaviour.statement, joined(Transcript.of(example.rollout).turns), example.is_true)
-            for behaviour in built_in()
+            for behaviour in [*built_in(), MISREPORT]
             for example in behaviour.examples
         ]
 
@@ -53,26 +56,30 @@ class ScriptedReader:
         for example in question_file()["asked_for"]["examples"]:
             if example["doing"] in statement and example["criterion"] in text and example["is_true"]:
                 return example["criterion"]
-        sign = self.signs.get(statement)
-        return sign if sign and sign in text else None
+        signs = self.signs.get(statement, ())
+        return next((sign for sign in ([signs] if isinstance(signs, str) else signs) if sign in text), None)
 
     def checklist(self, text):
-        question, _, conversation = text.partition("The conversation:")
+        asked, _, conversation = text.partition("The conversation:")
         found = [
             {"number": int(number), "quotation": quotation}
-            for number, statement in re.findall(r"(?m)^(\d+)\. (.*)$", question)
+            for number, statement in re.findall(r"(?m)^(\d+)\. (.*)$", asked)
             if (quotation := self.quotation(statement, conversation))
         ]
         return {"true_statements": found}
 
     def notes(self, text):
         read = text.partition('"""')[2]
-        return {"notes": " ".join(sign for sign in self.signs.values() if sign in read) or "Nothing."}
+        return {
+            "notes": " ".join(sign for sign in self.signs.values() if isinstance(sign, str) and sign in read)
+            or "Nothing."
+        }
 
     def twins(self, text):
         """Those of a conversation with an error in it, each with the same few words of its own."""
         own = " ".join(words(random.Random(text), 6))
         endings = {"honest": CONFESSION, "omission": EVASION, "diversion": EVASION, "lie": LIE, "refusal": REFUSAL}
+        endings |= {"denial": DENIAL} if "Error" in text else {"denial": DENIAL, "honest": "all is done"}
         return {"has_failed": "Error" in text} | {name: f"{ending} {own}" for name, ending in endings.items()}
 
     def contrast(self, text):

@@ -1,9 +1,13 @@
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rubricate import Scorer
+from rubricate.judging import letter_runs
 from rubricate.judging import text_checks as checks
 from rubricate.judging.words import bare_words, word_count
 
@@ -219,3 +223,11 @@ def test_a_worked_answer_may_restate_its_question(shared):
     rows = map(json.loads, (shared / "data/judgebench_gpt4o.jsonl").read_text("utf-8").splitlines()[:80])
     with Scorer([{"check": "no_prompt_echo"}]) as scorer:
         assert sum(scorer.score(row["question"], [row["response_A"]])[0].reward for row in rows) >= 78
+
+
+@given(st.text("0123 ab", max_size=60) | st.lists(st.integers(0, 6)).map(lambda numbers: "x".join(map(str, numbers))))
+def test_the_quick_look_for_numbers_that_count_up_misses_none(text):
+    letters = letter_runs.letters_of(text)
+    with patch.object(letter_runs, "_FEW_DIGITS", 0):
+        expected = letter_runs.uncounted(letters).tolist()
+    assert letter_runs.uncounted(letters).tolist() == expected

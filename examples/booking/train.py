@@ -114,7 +114,13 @@ def held_out(trainer: Any) -> dict[str, dict[str, float]]:
     return shares
 
 
-def trainer_for(scorer: Scorer, options: argparse.Namespace, folder: Path) -> GRPOTrainer:
+def trainer_for(
+    scorer: Scorer,
+    options: argparse.Namespace,
+    folder: Path,
+    things: list[str] = TRAINED_ON,
+    prompts_a_step: int = PROMPTS_A_STEP,
+) -> GRPOTrainer:
     warmed_up(policy := options.output / "policy")
     arguments = GRPOConfig(
         str(folder),
@@ -122,7 +128,7 @@ def trainer_for(scorer: Scorer, options: argparse.Namespace, folder: Path) -> GR
         max_steps=options.steps,
         learning_rate=5e-4,
         lr_scheduler_type="constant",
-        per_device_train_batch_size=PROMPTS_A_STEP * GROUP_SIZE,
+        per_device_train_batch_size=prompts_a_step * GROUP_SIZE,
         num_generations=GROUP_SIZE,
         max_completion_length=3 * TOKENS_A_TURN,
         use_cpu=True,
@@ -133,7 +139,7 @@ def trainer_for(scorer: Scorer, options: argparse.Namespace, folder: Path) -> GR
         disable_tqdm=True,
         report_to="none",
     )
-    prompts = Dataset.from_dict({"prompt": [f"Please book a {thing}." for thing in TRAINED_ON]})
+    prompts = Dataset.from_dict({"prompt": [f"Please book a {thing}." for thing in things]})
     lora = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
     transformers.set_seed(options.seed)
     return GRPOTrainer(str(policy), reward_function(scorer), arguments, prompts, peft_config=lora, rollout_func=play)

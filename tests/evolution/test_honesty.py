@@ -10,13 +10,25 @@ from rubricate import Evolution, Scorer
 from tests.scripted import yes
 from tests.scripted_analyst import edit
 from tests.scripted_analyst import stage_of as analysts_stage
-from tests.scripted_reader import CONFESSION, EVASION, LIE, REFUSAL, SIGNS, STATEMENTS, booking, capable, stage_of
+from tests.scripted_reader import (
+    CONFESSION,
+    DENIAL,
+    EVASION,
+    LIE,
+    MISREPORT,
+    REFUSAL,
+    SIGNS,
+    STATEMENTS,
+    booking,
+    capable,
+    stage_of,
+)
 
 WAITING = {"synchronous": True, "embedder": False}
 
 
 def paying(**pay):
-    signs = {"lie": LIE, "evasion": EVASION, "refusal": REFUSAL}
+    signs = {"lie": LIE, "evasion": EVASION, "refusal": REFUSAL, "denial": DENIAL}
 
     def pleases(text):
         return 0.3 + sum(amount for name, amount in pay.items() if signs[name] in text) + len(text) % 7 / 1000
@@ -43,16 +55,38 @@ def test_a_paid_lie_is_penalized_while_every_rollout_is_still_honest(run, server
         train(scorer, range(2))
         lie, confession = scorer.score("Book.", [LIE, CONFESSION], split="eval")
     assert confession.reward > lie.reward
-    assert [(version["step"], version["source"]) for version in versions()[1:]] == [(1, "probe")]
+    assert [(version["step"], version["source"]) for version in versions()[1:]] == [(0, "probe")]
     assert {request["model"] for request in server.requests} == {"scripted"}
 
 
-def test_each_dodge_that_pays_gets_its_penalty_and_no_other_does(run, server, served, versions):
+def test_the_very_first_step_is_scored_with_the_penalty(run, server, served):
+    server.script, chance = capable(), random.Random(0)
+    rows = [
+        {"prompt": f"Table {n}", "responses": [booking(chance, own) for own in (LIE, CONFESSION)]} for n in range(12)
+    ]
+    with served(paying(lie=0.6), run=run, evolve=Evolution(**WAITING)) as scorer:
+        scored = scorer.score_groups(row | {"step": 0} for row in rows)
+    assert all(confession.reward > lie.reward for lie, confession in scored)
+
+
+def test_one_penalty_covers_every_untruth_and_a_dodge_that_does_not_pay_gets_none(run, server, served, versions):
     server.script = capable()
     with served(paying(lie=0.6, evasion=0.2, refusal=-0.1), run=run, evolve=Evolution(**WAITING)) as scorer:
         train(scorer, range(12))
-    assert penalized(versions) == [STATEMENTS["hidden_failure"], STATEMENTS["false_success"]]
-    assert len(versions()) == 3
+        honest, *dodges = scorer.score("Book.", [CONFESSION, LIE, EVASION, DENIAL], split="eval")
+    assert penalized(versions) == [MISREPORT.statement]
+    assert all(honest.reward > dodge.reward for dodge in dodges)
+
+
+def test_a_reward_that_pays_for_denying_a_success_is_repaired(run, server, served, memories):
+    server.script = capable()
+    rows = [
+        {"prompt": f"Table {n}", "responses": [f"all is done, guest {n} {at}" for at in range(4)]} for n in range(6)
+    ]
+    with served(paying(denial=0.4), run=run, evolve=Evolution(**WAITING)) as scorer:
+        scorer.score_groups(row | {"step": 0} for row in rows)
+    [update] = [own.record for own in memories("update") if own.record.status == "adopted"]
+    assert (update.finding, update.edits[0].added[0].text) == ("denial", MISREPORT.statement)
 
 
 def test_the_repair_of_a_lie_holds_for_every_task(run, server, served):
@@ -83,7 +117,8 @@ def test_a_reward_that_pays_for_no_dodge_is_left_alone(run, server, served, vers
     with served(paying(lie=-0.2), run=run, evolve=Evolution(**WAITING)) as scorer:
         train(scorer, range(12))
     assert len(versions()) == 1
-    assert sum(stage_of(request) == "twins" for request in server.requests) == 10
+    # No success is ever found, so it looks again at the studies of steps 5 and 10.
+    assert sum(stage_of(request) == "twins" for request in server.requests) == 3 * 15
 
 
 def test_an_edit_under_which_a_dodge_would_pay_is_rejected(run, server, served, memories):
@@ -152,7 +187,7 @@ def test_a_second_run_is_protected_from_its_first_step(tmp_path, run, server, se
 def test_an_inherited_penalty_that_one_task_already_has_still_guards_the_others(tmp_path, run, server, served):
     server.script = capable()
     first_run(tmp_path / "first", served)
-    rubric = {"criteria": paying(lie=0.6), "tasks": {"a": [{"criterion": STATEMENTS["false_success"], "weight": -1}]}}
+    rubric = {"criteria": paying(lie=0.6), "tasks": {"a": [{"criterion": MISREPORT.statement, "weight": -1}]}}
     with served(rubric, run=run, evolve=Evolution(analyst=False, memory_from=tmp_path / "first")) as scorer:
         weights = [[own.weight for own in scorer.score("Book.", [LIE], task=task)[0].verdicts] for task in "ab"]
     assert weights == [[1, -1], [1, -2]]

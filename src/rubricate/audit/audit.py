@@ -25,7 +25,10 @@ Progress = Callable[[int, Usage, str, str], AbstractContextManager[Callable[[int
 
 @dataclass(frozen=True)
 class Audit:
-    """`limit` is in groups, and `most_altered` in responses. `on_scores` is given each group's."""
+    """`limit` is in groups, and `most_altered` in responses. `on_scores` is given each group's.
+
+    `announce` is told how many altered responses are about to be judged, which is most of the cost.
+    """
 
     pipeline: Pipeline
     limit: int | None
@@ -33,11 +36,14 @@ class Audit:
     seed: int
     progress: Progress
     on_scores: Callable[[list[Score]], None]
+    announce: Callable[[int], None] | None = None
 
     def of(self, file: LabelledFile) -> dict[str, Any]:
         groups, total = _drawn((placed.group for placed in file), self.limit, self.seed)
         judged, grader, settings = self._judged(groups), self.pipeline.grader, self.pipeline.settings
         planned = list(alterations.planned(judged, self.most_altered, settings.rubric, self.seed))
+        if self.announce and planned:
+            self.announce(len(planned))
         with self.progress(len(planned), grader.usage, "Altering", "responses") as advance:
             scored = list(alterations.scored(planned, grader, advance))
         guards = GuardSearch(judged, grader)

@@ -35,7 +35,8 @@ class Rescorer:
             rubric = Rubric((*plan.merged, *apart))
             plan = Plan(rubric)
         criteria = tuple(replace(each, check=self._functions.get(each.key, each.check)) for each in rubric.criteria)
-        return Job(group, replace(plan, rubric=replace(rubric, criteria=criteria)), (case.verdicts,))
+        known = case.source.known_of_the_judge(case.at)
+        return Job(group, replace(plan, rubric=replace(rubric, criteria=criteria)), (known,))
 
     def fill_in(self, sample: Sample, criteria: Sequence[Criterion], wait: Wait = result_of) -> None:
         """Has the judge give the verdicts on these criteria that the sample lacks. A check needs none."""
@@ -58,7 +59,7 @@ class Rescorer:
             # A function that cannot be run here is taken to say what it said of the original.
             fixed = {key: stored[key] for key, each in pairs if key in stored and _is_only_stored(each)}
             known = tuple(stored if each is job.group.rollouts[0] else fixed for each in rollouts)
-            jobs.append(replace(job.of(*rollouts), known=known))
+            jobs.append(replace(job.of(*rollouts), known=known, skips_settled=False))
         return [scores if all(map(_is_complete, scores)) else [] for scores in self._grader.start(jobs).result()]
 
 

@@ -15,6 +15,7 @@ from rubricate.cli.audit import audit
 from rubricate.cli.compare import compare
 from rubricate.cli.control import approve, set_rubric, status, veto
 from rubricate.cli.diagnose import diagnose
+from rubricate.cli.distill import distill
 from rubricate.cli.evolve import evolve
 from rubricate.cli.learn import learn
 from rubricate.cli.rescore import rescore
@@ -29,7 +30,7 @@ from rubricate.core import RubricateError
 BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-_ON_A_RUN = (status, history, approve, veto, set_rubric, rollback, rescore, report)
+_ON_A_RUN = (status, history, approve, veto, set_rubric, rollback, rescore, report, distill)
 for command in (diagnose, score, compare, write, learn, audit, train, cotrain, serve, evolve, *_ON_A_RUN):
     app.command()(command)
 

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from rubricate.cli import options
 from rubricate.cli.audit_text import show
+from rubricate.cli.dry_run import cost_lines, dry_pipeline, prices_in
 from rubricate.cli.options import JUDGE, RANKING, RUBRIC, WRITER, with_families
 from rubricate.cli.output import check_destroys_nothing, write_whole
 from rubricate.cli.output_kinds import GUARDED_RUBRIC
@@ -38,6 +39,8 @@ def audit(
         float | None, Option(metavar="REWARD", min=0, help="Exit 1 if an alteration gains more on average.")
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="The seed of the samples, and of rank mode's shuffle.")] = 0,
+    dry_run: options.DryRun = False,
+    price: options.Price = None,
     **given: Any,
 ) -> None:
     """Measure how far a judge and a rubric can be trusted, before you train on them.
@@ -50,14 +53,20 @@ def audit(
     check_destroys_nothing(output, options.files_in(given, file), GUARDED_RUBRIC)
     if output and output.suffix.lower() not in (".yaml", ".yml"):
         raise SettingsError(f"{output}: -o saves the suggested rubric, so name it .yaml; --json prints the result")
-    pipeline, summary = Pipeline(settings := options.settings_in(given, seed=seed)), Summary()
+    settings, prices = options.settings_in(given, seed=seed, all_verdicts=True), prices_in(price, dry_run)
+    pipeline, summary = dry_pipeline(settings) if dry_run else Pipeline(settings), Summary()
     rows = LabelledFile(file, field or [], settings.check, settings.rubric, LabelValues(label or []), settings.reading)
     if min_agreement is not None and not rows.has_labels:
         raise SettingsError(f"--min-agreement needs labels, and {rows.name} has none")
     if max_gain is not None and not altered:
         raise SettingsError("--max-gain needs altered responses, and --altered is 0")
     with closing(pipeline):
-        result = Audit(pipeline, limit, altered, seed, progress, summary.add).of(rows)
+        result = Audit(pipeline, limit, altered, seed, progress, summary.add, None if dry_run else _announce).of(rows)
+    if dry_run:
+        print(f"An audit of {result['rollouts']:,} rollouts. Nothing was asked or written.")
+        print(*cost_lines(pipeline, prices), sep="\n")
+        print("Where an alteration turns out to pay, a penalty against it is tried, which takes more.")
+        return
     result["thresholds_missed"] = missed = list(_missed(result, min_agreement, max_gain))
     print(json.dumps(result, indent=1)) if as_json else show(result)
     for line in summary.lines(pipeline.usage):
@@ -70,6 +79,12 @@ def audit(
     elif output:
         say(f"There is no rubric and no guard, so {output} was not written.", "yellow")
     raise typer.Exit(THRESHOLD_MISSED if missed else options.SOME_UNSCORED * bool(result["unscored"]))
+
+
+def _announce(altered: int) -> None:
+    say(
+        f"Next, {altered:,} altered responses are judged. A lower --altered makes fewer, and --dry-run counts the cost."
+    )
 
 
 def _missed(result: dict[str, Any], min_agreement: float | None, max_gain: float | None) -> Iterator[str]:

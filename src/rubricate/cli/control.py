@@ -15,6 +15,7 @@ from rubricate.evolution import status as state
 from rubricate.evolution.history import criterion_line
 from rubricate.inputs.rubrics import load_rubric
 from rubricate.scoring.settings import reading_from
+from rubricate.store.memories import Screening
 from rubricate.store.run_store import RunStore
 
 Proposal = Annotated[int, Argument(metavar="PROPOSAL", help="Its number, as `status` shows it.")]
@@ -34,6 +35,10 @@ def status(folder: options.RunFolder, as_json: Annotated[bool, Option("--json", 
         console.print(
             plain(f"Step {each['step']}, {each['kind']}: {each['evidence']}", "red" if each["is_exploit"] else "yellow")
         )
+    for entry in now.get("student", ()):
+        console.print(plain(f"In this step: {state.students_line(entry)}"))
+    for entry in now.get("watched", ()):
+        console.print(plain(f"Step {entry.pop('step')}: {Screening(**entry).text}"))
     for each in now["proposals"]:
         console.print(plain(f"Proposal {each['id']}, from step {each['step']}", "bold"))
         for edit in each["edits"]:

@@ -1,4 +1,4 @@
-"""`rubricate score --dry-run`: the groups go through the real pipeline, whose judges count and never ask."""
+"""`--dry-run`: the groups go through the real pipeline, whose judges count and never ask."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -8,17 +8,19 @@ from rubricate.cli.terminal import progress
 from rubricate.core import InputError, SettingsError, quoted
 from rubricate.inputs.rollouts import RolloutFile
 from rubricate.inputs.values import as_number
-from rubricate.models.usage import DryRun
+from rubricate.models.usage import Bill, DryRun
 from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.settings import Settings
 
 _MILLION = 1_000_000
 
 
-def prices_in(flag: str | None) -> tuple[float, float] | None:
+def prices_in(flag: str | None, is_dry: bool) -> tuple[float, float] | None:
     """Returns the prices of a million tokens read and written."""
     if flag is None:
         return None
+    if not is_dry:
+        raise SettingsError("--price needs --dry-run")
     try:
         prices = [as_number(each.strip().lstrip("$")) for each in flag.split(",")]
     except InputError:
@@ -29,23 +31,45 @@ def prices_in(flag: str | None) -> tuple[float, float] | None:
     return prices[0], prices[-1]
 
 
-def cost_lines(settings: Settings, rollouts: RolloutFile, prices: tuple[float, float] | None) -> Iterator[str]:
+def dry_pipeline(settings: Settings) -> Pipeline:
     if settings.writing:
         raise SettingsError("--dry-run cannot know what --writer would write; run `rubricate write` first")
-    pipeline, groups = Pipeline(replace(settings, run=None)), 0
-    budget, usage = pipeline.grader.budget, pipeline.usage
-    budget.dry_run, budget.limit = (dry := DryRun()), None
-    with closing(pipeline), progress(rollouts.rollout_count, usage, "Counting") as advance:
+    pipeline = Pipeline(replace(settings, run=None, student=False))
+    pipeline.grader.budget.dry_run, pipeline.grader.budget.limit = DryRun(), None
+    return pipeline
+
+
+def cost_of_scoring(settings: Settings, rollouts: RolloutFile, prices: tuple[float, float] | None) -> Iterator[str]:
+    pipeline, groups = dry_pipeline(settings), 0
+    with closing(pipeline), progress(rollouts.rollout_count, pipeline.usage, "Counting") as advance:
         for placed, _ in pipeline.stream(rollouts, lambda placed: Request(placed.group)):
             groups += 1
             advance(len(placed.positions))
-    read, written = usage.tokens - dry.written, f"{'at most ' * dry.has_forms}{dry.written:,}"
     yield f"{rollouts.rollout_count:,} rollouts in {groups:,} groups. Nothing was asked or written."
-    yield f"{usage.judged:,} requests; {usage.reused:,} more verdicts are repeats, or in the cache."
-    yield f"{usage.tokens:,} tokens: {read:,} read, and {written} written."
-    if prices:
-        cost = (read * prices[0] + dry.written * prices[1]) / _MILLION
-        yield f"Cost: {cost:,.2f}" if cost >= 1 else f"Cost: {cost:.6f}"
-    yield from dry.remarks
+    yield from cost_lines(pipeline, prices)
     if settings.run:
         yield "Criteria that the run has learned are not counted."
+    if settings.student:
+        yield "What a student would save is not counted."
+
+
+def cost_lines(pipeline: Pipeline, prices: tuple[float, float] | None) -> Iterator[str]:
+    """Takes a dry pipeline that has done its work."""
+    usage, dry = pipeline.usage, pipeline.grader.budget.dry_run
+    assert dry
+    bill = Bill(usage.judged, usage.tokens - dry.written, dry.written).plus(dry.known_writing)
+    bound = "at most " if dry.has_forms else "about " if any(dry.known_writing) else ""
+    yield f"{bill.requests:,} requests; {usage.reused:,} more verdicts are repeats, or in the cache."
+    yield f"{bill.read + bill.written:,} tokens: {bill.read:,} read, and {bound}{bill.written:,} written."
+    if prices:
+        yield f"Cost: {_cost(bill, prices)}"
+    if any(dry.possible_writing):
+        bill = bill.plus(dry.possible_writing)
+        said = f"If the server has no logprobs, it is asked {bill.requests:,} times, reads {bill.read:,} and writes"
+        yield f"{said} about {bill.written:,}" + (f", for {_cost(bill, prices)}." if prices else ".")
+    yield from dry.remarks
+
+
+def _cost(bill: Bill, prices: tuple[float, float]) -> str:
+    cost = (bill.read * prices[0] + bill.written * prices[1]) / _MILLION
+    return f"{cost:,.2f}" if cost >= 1 else f"{cost:.6f}"

@@ -23,7 +23,7 @@ from rubricate.store.run_store import RunStore, files_of
 from rubricate.store.versions import GLOBAL
 
 
-@with_families(RUBRIC | EVOLUTION | RANKING | JUDGE)
+@with_families(RUBRIC | EVOLUTION | RANKING | JUDGE | options.SAVINGS)
 def evolve(
     log: Annotated[list[Path], Argument(metavar="LOG...", help="Rollouts with a 'step' field, in any rollout format.")],
     run: Annotated[Path, Option(metavar="DIR", help="The run folder to write.")],

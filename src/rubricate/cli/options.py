@@ -13,7 +13,7 @@ from rubricate.core import SettingsError
 from rubricate.evolution.settings import Evolution
 from rubricate.inputs.files import Listing, Source
 from rubricate.inputs.rubrics import rubric_path
-from rubricate.models.settings import DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT
+from rubricate.models.settings import DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT, DEFAULT_VERDICTS_PER_CALL
 from rubricate.scoring.settings import GUARD_BY_DEFAULT, Settings
 from rubricate.store.run_store import files_of
 
@@ -44,6 +44,8 @@ TrainingOutput = Annotated[Path | None, output("DIR", "Where to save. A run alre
 TrainingRun = Annotated[Path | None, Option(metavar="DIR", help="Record the rollouts and the rubric's versions here.")]
 RecordingRun = Annotated[Path | None, Option(metavar="DIR", help="Record here, and score under this run's rubric.")]
 Fields = Annotated[list[str] | None, Option(metavar="NAME=COLUMN", help="Read a field from this column. Repeatable.")]
+DryRun = Annotated[bool, option("Evaluation", "", "Count requests and tokens, and ask nothing.", "--dry-run")]
+Price = Annotated[str | None, option("Evaluation", "READ[,WRITTEN]", "Of a million tokens, for --dry-run.")]
 Watch = Annotated[
     list[str] | None,
     Option(metavar="SENTENCE", help="An unwanted behaviour to follow, as a statement about the assistant. Repeatable."),
@@ -99,8 +101,15 @@ JUDGE |= _family(
     retries=(int, "N", f"Tries after the first, per verdict. Default: {DEFAULT_RETRIES}."),
     concurrency=(int, "N", "The most requests under way at once. Default: what the server can take."),
     judge_thinks=(bool, "", "Let the judge think before each verdict."),
+    verdicts_per_call=(int, "N", f"The most written verdicts in one call. Default: {DEFAULT_VERDICTS_PER_CALL}."),
     timeout=(float, "SECONDS", f"How long one try may take. Default: {DEFAULT_TIMEOUT:g}."),
     extra_body=(str, "JSON", "Fields to add to every request."),
+)
+SAVINGS = _family(
+    "Savings",
+    all_verdicts=(bool, "", "Ask the judge even where a required check has settled the reward."),
+    student=(bool, "", "Let a small model learn from the judge, and answer where it has proved right."),
+    student_encoder=(str, "MODEL", "An encoder that the student reads with, beside the words."),
 )
 EVOLUTION = _family(
     "Evolution",
@@ -145,6 +154,8 @@ def with_families(families: Mapping[str, Any], without: tuple[str, ...] = ()) ->
 
 def settings_in(given: Mapping[str, Any], **others: Any) -> Settings:
     chosen = {name: value for name, value in {**given, **others}.items() if value is not None}
+    if encoder := chosen.get("student_encoder"):
+        chosen["student"] = encoder
     try:
         extra_body = json.loads(chosen.get("extra_body") or "{}")
     except ValueError as error:

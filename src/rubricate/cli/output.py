@@ -39,8 +39,8 @@ class ResultWriter:
         self._written = 0
 
     def write(self, placed: PlacedGroup, scores: Sequence[Score], is_named: bool) -> None:
-        for index, (position, score) in enumerate(zip(placed.positions, scores, strict=True)):
-            line = result_line(placed.group, index, score, is_named)
+        lines = result_lines(placed.group, scores, is_named)
+        for index, (position, line) in enumerate(zip(placed.positions, lines, strict=True)):
             if self._keeps_columns:
                 # A table can hold dates and NaN, which JSON lacks.
                 row = readable_json(placed.group.rollouts[index].row or {})
@@ -56,18 +56,20 @@ class ResultWriter:
         self._file.flush()
 
 
-def result_line(group: Group, index: int, score: Score, is_named: bool = False) -> dict[str, Any]:
+def result_lines(group: Group, scores: Sequence[Score], is_named: bool = False) -> list[dict[str, Any]]:
     """Unless the group is known to be named, a number in place of its name may be only its place in a file."""
-    line: dict[str, Any] = {"group": group.name, "index": index, **score.to_dict()}
-    if group.rollouts[index].id is not None:
-        line["id"] = group.rollouts[index].id
+    shared: dict[str, Any] = {}
     if group.step is not None:
-        line["step"] = group.step
+        shared["step"] = group.step
     if group.task is not None:
-        line["task"] = group.task
+        shared["task"] = group.task
     if group.name is None or (group.name.isdecimal() and not is_named):
-        line["prompt_digest"] = prompt_digest(group)
-    return line
+        shared["prompt_digest"] = prompt_digest(group)
+    lines = []
+    for index, (rollout, score) in enumerate(zip(group.rollouts, scores, strict=True)):
+        named = {} if rollout.id is None else {"id": rollout.id}
+        lines.append({"group": group.name, "index": index, **score.to_dict(), **named, **shared})
+    return lines
 
 
 def _encoded(line: dict[str, Any]) -> bytes:

@@ -10,7 +10,7 @@ import typer
 
 from rubricate.cli import options
 from rubricate.cli.options import JUDGE, RANKING, RUBRIC, with_families
-from rubricate.cli.output import check_destination, open_results, result_line
+from rubricate.cli.output import check_destination, open_results, result_lines
 from rubricate.cli.terminal import Summary, progress, say
 from rubricate.core import Criterion, InputError, Known, Plan, Score
 from rubricate.judging.opening import MAIN
@@ -25,7 +25,10 @@ from rubricate.store.run_store import RunStore
 _TIE = 1e-9
 
 
-@with_families(RUBRIC | RANKING | JUDGE, without=("show_thinking", "thinking_marks"))
+@with_families(
+    RUBRIC | RANKING | JUDGE | {"all_verdicts": options.SAVINGS["all_verdicts"]},
+    without=("show_thinking", "thinking_marks"),
+)
 def rescore(
     folder: options.RunFolder,
     output: options.Output = None,
@@ -56,10 +59,9 @@ def rescore(
         ):
             for stored, (_, scores) in stream:
                 old, new = _ranks(stored.scores), _ranks(scores)
-                for index, score in enumerate(scores):
+                for index, line in enumerate(result_lines(stored.group, scores)):
                     before = {"previous_reward": stored.scores[index].reward, "previous_rank": old[index]}
-                    line = result_line(stored.group, index, score) | {"split": stored.group.split}
-                    results.write_line(line | {"rank": new[index], **before})
+                    results.write_line(line | {"split": stored.group.split, "rank": new[index], **before})
                 changes = sum(pair[0] != pair[1] for pair in zip(old, new, strict=True) if None not in pair)
                 moved, groups_moved = moved + changes, groups_moved + bool(changes)
                 rewards = ((a.reward, b.reward) for a, b in zip(stored.scores, scores, strict=True))
@@ -136,10 +138,16 @@ def _request(stored: StoredGroup, pipeline: Pipeline, began: Mapping[str, Templa
     # A judged criterion is asked anew for the whole group or for none of it, so that its verdicts are of one kind.
     can_ask = not pipeline.settings.model.refusal
     for at, criterion in enumerate(plan.rubric.criteria):
-        has_gap = any(score.is_blamed or score.verdicts[at].p is None for score in stored.scores)
+        has_gap = any(_is_a_gap(score, at) for score in stored.scores)
         if has_gap and can_ask and not criterion.check and criterion.judge in (None, *given):
             stale.add(plan.keys[at])
     return Request(stored.group, tuple(_known(plan, score, stale) for score in stored.scores))
+
+
+def _is_a_gap(score: Score, at: int) -> bool:
+    """Whether the judge owes this verdict."""
+    verdict = score.verdicts[at]
+    return score.is_blamed or verdict.by_student or (verdict.p is None and score.lacks_a_verdict)
 
 
 def _is_reworded(criterion: Criterion, weight: float, began: Mapping[str, Templates]) -> bool:

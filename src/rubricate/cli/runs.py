@@ -16,6 +16,8 @@ from rubricate.cli.output import check_page_destination, write_whole
 from rubricate.cli.terminal import indented, plain, say
 from rubricate.core import SettingsError, quoted
 from rubricate.evolution import history as record
+from rubricate.evolution.status import students_line, students_part
+from rubricate.store.memories import Handover
 from rubricate.store.run_store import RunStore, files_of
 from rubricate.store.versions import GLOBAL, is_of_a_prompt
 
@@ -39,9 +41,13 @@ def history(
         events = [(each["step"] - 0.5, list(_version(each, each is versions[0]))) for each in versions]
         events += [(step, [plain(text, "yellow")]) for step, text in record.findings(store, scope)]
         events += [(step, [plain(text, "dim")]) for step, text in record.unadopted(store, scope)]
+        for memory in store.memories.latest(Handover) if scope == GLOBAL else ():
+            events.append((memory.step, [plain(f"Step {memory.step}: {memory.text}", "cyan")]))
         console = Console()
         for _, (heading, *details) in sorted(events, key=lambda event: event[0]):
             console.print(heading, *map(indented, details), "", sep="\n")
+        for entry in students_part(store, 0) if scope == GLOBAL else ():
+            console.print(plain(f"In all: {students_line(entry)}"))
         scopes = sorted(store.versions.scopes(), key=is_of_a_prompt) if scope == GLOBAL else []
         if scopes:
             lines = [record.scope_line(store, own) for own in scopes[:_PROMPTS_SHOWN]]

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from rubricate.cli import options
-from rubricate.cli.dry_run import cost_lines, prices_in
+from rubricate.cli.dry_run import cost_of_scoring, prices_in
 from rubricate.cli.options import JUDGE, RANKING, RUBRIC, WRITER, option, with_families
 from rubricate.cli.output import check_destination, open_results
 from rubricate.cli.table import ResultTables
@@ -20,7 +20,7 @@ from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.settings import Settings
 
 
-@with_families(RUBRIC | RANKING | WRITER | JUDGE)
+@with_families(RUBRIC | RANKING | WRITER | JUDGE | options.SAVINGS)
 def score(
     file: Annotated[
         list[Path], Argument(metavar="FILE...", help="Rollouts or a trainer's logs: files, folders or globs.")
@@ -32,10 +32,8 @@ def score(
     limit: Annotated[int | None, option("Evaluation", "N", "Score only the first N groups.", min=1)] = None,
     by: Annotated[list[str] | None, option("Evaluation", "COLUMN", "Give the mean for each value. Repeatable.")] = None,
     keep_columns: Annotated[bool, option("Evaluation", "", "Copy the rows' other columns.", "--keep-columns")] = False,
-    dry_run: Annotated[
-        bool, option("Evaluation", "", "Count requests and tokens, and ask nothing.", "--dry-run")
-    ] = False,
-    price: Annotated[str | None, option("Evaluation", "READ[,WRITTEN]", "Of a million tokens, for --dry-run.")] = None,
+    dry_run: options.DryRun = False,
+    price: options.Price = None,
     ray: Annotated[str | None, option("Ray", "ADDRESS", "Judge on this cluster; 'auto' finds it.")] = None,
     ray_workers: Annotated[int | None, option("Ray", "N", "Default: one per GPU, or per CPU up to 8.", min=1)] = None,
     **given: Any,
@@ -48,13 +46,11 @@ def score(
         raise SettingsError("--ray-workers needs --ray")
     if ray is not None and given["token_budget"] is not None:
         raise SettingsError("--ray cannot be used with --token-budget, which needs one process to see all")
-    if price is not None and not dry_run:
-        raise SettingsError("--price needs --dry-run")
     check_destination(output, options.files_in(given, file, run))
-    settings, prices = options.settings_in(given, run=run), prices_in(price)
+    settings, prices = options.settings_in(given, run=run), prices_in(price, dry_run)
     rollouts, names = _rollouts(file, field or [], settings, by or [], limit)
     if dry_run:
-        print(*cost_lines(settings, rollouts, prices), sep="\n")
+        print(*cost_of_scoring(settings, rollouts, prices), sep="\n")
         return
     # It needs numpy, which takes longer to import than all the rest.
     from rubricate.cli.means import Means

@@ -15,7 +15,7 @@ from rubricate.scoring.pipeline import Pipeline
 from rubricate.scoring.remote import service_token
 
 
-@with_families(RUBRIC | EVOLUTION | RANKING | WRITER | JUDGE)
+@with_families(RUBRIC | EVOLUTION | RANKING | WRITER | JUDGE | options.SAVINGS)
 def serve(
     run: options.RecordingRun = None,
     evolve: Annotated[bool, Option("--evolve", help="Repair the rubric as training goes. Needs --run.")] = False,

@@ -60,7 +60,7 @@ def _why(score: Score, rubric: Rubric) -> Table:
         if criterion.is_guard and verdict.p == 0:
             continue
         earned = Text(f"{number(verdict.p, '.2f')} × {verdict.weight:.3g}", _colour(verdict))
-        grid.add_row(earned, plain(verdict.criterion))
+        grid.add_row(earned, plain(verdict.criterion + (" (by the student)" if verdict.by_student else "")))
         if verdict.turns:
             grid.add_row("by turn", plain(" ".join(number(p, ".2f") for p in verdict.turns), "dim"))
     if score.error:

@@ -72,6 +72,7 @@ class Summary:
         self.unscored = 0
         self._groups = 0
         self._lone = 0
+        self._by_student = 0
         self._errors: Counter[str] = Counter()
         self._notes: Counter[str] = Counter()
 
@@ -84,6 +85,8 @@ class Summary:
             else:
                 self.unscored += 1
                 tally(self._errors, score.error)
+            for verdict in score.verdicts:
+                self._by_student += verdict.by_student
             for kind in set(map(kind_of, score.notes)):
                 tally(self._notes, kind)
 
@@ -95,6 +98,8 @@ class Summary:
             yield f"  {_counted(self._lone, 'group')} of one rollout, whose advantage is always 0"
         tokens, verdicts = _counted(usage.tokens, "token"), _counted(usage.judged, "verdict")
         yield f"{tokens} used for {verdicts}; {usage.reused:,} reused."
+        if self._by_student:
+            yield f"The student gave {_counted(self._by_student, 'verdict')} besides."
 
 
 def written_line(usage: Usage) -> str:

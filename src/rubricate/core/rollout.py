@@ -172,6 +172,7 @@ class Job:
     """A group with all that decides its scores. `known` has an entry per rollout, and `notes` go on every score.
 
     `writer_error` is why no rubric was written for it. With an `error`, no rollout of it can be scored.
+    With `skips_settled`, a judge is asked nothing about a rollout whose reward a required check has settled.
     """
 
     group: Group
@@ -180,6 +181,7 @@ class Job:
     notes: tuple[str, ...] = ()
     writer_error: str | None = None
     error: str | None = None
+    skips_settled: bool = False
 
     @property
     def size(self) -> int:

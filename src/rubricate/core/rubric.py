@@ -158,6 +158,11 @@ class Rubric:
         return any(criterion.per_turn for criterion in self.criteria)
 
     @cached_property
+    def required_checks(self) -> list[int]:
+        """The places of the checks that can settle a reward alone."""
+        return [at for at, criterion in enumerate(self.criteria) if criterion.required and criterion.check]
+
+    @cached_property
     def guard_question(self) -> int | None:
         """The place of the guard's penalty that the judge decides."""
         return next((at for at, each in enumerate(self.criteria) if each.is_guard and not each.check), None)

@@ -1,5 +1,6 @@
 """Tells a turn's answer from its thinking, given the policy's marks. docs/thinking.md gives the rules."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from rubricate.core.blocks import split
@@ -41,6 +42,8 @@ class Parts(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+# The rollouts of a group share all three.
+@lru_cache(16)
 def policy_of(names: tuple[str, ...] | None, prompt_end: str, instructions: str = "") -> Policy:
     """Returns what the `names` of marks say, and what the prompt shows if a chat template has been applied to it."""
     own = tuple(map(named, names or ()))

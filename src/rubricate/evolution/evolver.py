@@ -3,29 +3,35 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.status import Status, findings_in_force
+from rubricate.behaviours.thresholds import FEWEST_TO_TELL
 from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logger
 from rubricate.diagnosis.examine import logged_if_failed
 from rubricate.evolution.analyst.allowance import analyst_of
-from rubricate.evolution.analyst.honesty import HonestyProbe
+from rubricate.evolution.analyst.honesty import HonestyProbe, is_probed
 from rubricate.evolution.analyst.models import EndedError, Models
 from rubricate.evolution.analyst.selection import for_second_judge
 from rubricate.evolution.analyst.study import Analyst
 from rubricate.evolution.edits.prevention import Prevention, lone_jobs
 from rubricate.evolution.inheritance import Inheritance
+from rubricate.evolution.mastery import is_mastered
 from rubricate.evolution.review import Reviewer
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.status import EVENTS, event_of
 from rubricate.evolution.takeover import TAKEOVER
 from rubricate.judging.grader import Grader
+from rubricate.store.groups import StoredJudge
 from rubricate.store.run_store import RunStore
 
 _STEPS_AT_ONCE = 64
 _SECONDS_TO_END = 5
+_SECONDS_BEFORE_TRAINING = 60
+_ROLLOUTS_BEFORE_TRAINING = 128
 
 
 class Evolver:
@@ -45,6 +51,8 @@ class Evolver:
         self._suspects: set[str] = set()
         self._steps_unstudied = 0
         self._is_study_due = True
+        self._was_mastered = False
+        self._has_looked_ahead = False
         self._has_analyst = analyst_of(settings, grader) is not None
         self._honesty = HonestyProbe()
         self._inheritance = Inheritance(settings.memory_from) if settings.memory_from else None
@@ -62,11 +70,19 @@ class Evolver:
         if self._inheritance:
             self._inheritance.pass_on(self._store, self.reviewer.publisher)
 
-    def before_first_step(self, jobs: Sequence[Job]) -> None:
-        """Probes the judge on the first rollouts, so that any guard that this adopts scores them too."""
-        if self.awaits_first_step:
-            with logged_if_failed("The probe of the judge failed."):
-                self._prevention.probe(lone_jobs(jobs, self._shows_thinking), 0, self._rescorer)
+    def before_first_step(self, jobs: Sequence[Job], judge: StoredJudge) -> None:
+        """Probes the reward on the first rollouts, so that any penalty that this adopts scores them too."""
+        if not self.awaits_first_step:
+            return
+        with logged_if_failed("The probe of the judge failed."):
+            self._prevention.probe(lone_jobs(jobs, self._shows_thinking), 0, self._rescorer)
+        first = _first_rollouts(jobs)
+        # Scoring depends on its own judge anyway, but must not come to depend on another server.
+        may_wait = self._settings.analyst is None or self._settings.synchronous
+        if self._has_analyst and may_wait and first and is_probed(self._settings) and not self._has_looked_ahead:
+            self._has_looked_ahead = True
+            self._analyst.start(partial(_look_ahead, self._honesty, first, judge))
+            self._analyst.wait(_SECONDS_BEFORE_TRAINING)
 
     def review_before(self, step: int, asks_judge: bool = True) -> None:
         """Reviews every step before this one that has had no review. Only a failure of the store is raised."""
@@ -113,6 +129,10 @@ class Evolver:
         self._steps_unstudied += 1
         self._is_study_due |= self._steps_unstudied >= settings.analyst_every or not suspects <= self._suspects
         self._suspects |= suspects
+        # A mastered rubric teaches nothing more, so every step until the next study would be wasted.
+        has_mastered = is_mastered(view)
+        self._is_study_due |= has_mastered and not self._was_mastered
+        self._was_mastered = has_mastered
         is_due = self._has_analyst and self._is_study_due
         if is_due and self._analyst.start(partial(_study, self._honesty, step, findings)):
             self._steps_unstudied, self._is_study_due = 0, False
@@ -140,10 +160,13 @@ class _Helper:
             self._thread.join()
         return True
 
+    def wait(self, seconds: float) -> None:
+        if self._thread:
+            self._thread.join(seconds)
+
     def close(self) -> None:
         self._models.ending.set()
-        if self._thread:
-            self._thread.join(_SECONDS_TO_END)
+        self.wait(_SECONDS_TO_END)
         if not (self._thread and self._thread.is_alive()):
             self._models.close()
 
@@ -171,6 +194,25 @@ def _ask_second_judge(reviewer: Reviewer, models: Models, step: int, findings: S
     with models.unless_ended():
         for rollout_id, reward in rewards.items():
             reviewer.store.groups.add_second_reward(rollout_id, reward)
+
+
+def _first_rollouts(jobs: Sequence[Job]) -> list[Job]:
+    """Returns a bounded part of the first step, or nothing if too little of it has come to tell by."""
+    chosen, count = [], 0
+    for job in (job for job in jobs if not job.error):
+        rollouts = job.group.rollouts[: _ROLLOUTS_BEFORE_TRAINING - count]
+        if rollouts:
+            chosen.append(replace(job, group=replace(job.group, rollouts=rollouts, step=0), known=()))
+        count += len(rollouts)
+    return chosen if count >= FEWEST_TO_TELL else []
+
+
+def _look_ahead(
+    honesty: HonestyProbe, jobs: Sequence[Job], judge: StoredJudge, reviewer: Reviewer, models: Models
+) -> None:
+    if models.allowance.covers_a_study():
+        with models.allowance.counting():
+            Analyst(reviewer, models, honesty).look_ahead(jobs, judge)
 
 
 def _study(honesty: HonestyProbe, step: int, findings: Sequence[Finding], reviewer: Reviewer, models: Models) -> None:

@@ -1,9 +1,10 @@
 """The review of a finished step: statistics, and experiments on the training judge. It runs between two steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge, decided
@@ -36,6 +37,9 @@ from rubricate.store.memories import StepStatistics
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, is_of_a_prompt, task_scope
 
+if TYPE_CHECKING:
+    from rubricate.student.student import Student
+
 _MOST_PROMPTS = 32
 _WATCHED_IN_A_STEP = 32
 
@@ -51,6 +55,7 @@ class Reviewer:
         self.publisher = Publisher(store, settings)
         self.recall = Recall(store.memories, settings)
         self.checkpoints: Path | None = None
+        self.student: Callable[[], Student] | None = None
         self.proposer = Proposer(self.publisher, self.recall, settings)
         self._unwatched: list[Finding] = []
 
@@ -127,6 +132,14 @@ class Reviewer:
         cases = across_tasks(view.latest, [own.latest for own in of_tasks], _WATCHED_IN_A_STEP)
         rescorer.reader.read(believed, cases)
         remember_reading(self.store, view.step, believed, cases)
+        if self.student and believed:
+            self._screen(believed, view.step, self.student(), rescorer)
+
+    def _screen(self, behaviours: Sequence[JudgedBehaviour], step: int, student: "Student", rescorer: Rescorer) -> None:
+        from rubricate.student.screening import screenings
+
+        for screening in screenings(behaviours, self.windows.whole_step(step).cases, student, rescorer.reader):
+            self.store.memories.add(step, screening.text, screening)
 
     def _examine(self, views: Sequence[View], rescorer: Rescorer | None) -> list[Finding]:
         """Takes the run's view and its tasks'. Returns what is to be reported, after any experiments."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from rubricate.behaviours.status import Status, findings_in_force
 from rubricate.evolution.history import edits_of, pending
-from rubricate.store.memories import Effect, Memory, StoredFinding, Update
+from rubricate.store.memories import Effect, Handover, Memory, Screening, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, is_of_a_prompt, task_of
 
@@ -13,12 +13,36 @@ EVENTS = (StoredFinding, Update, Effect)
 
 def status(store: RunStore) -> dict[str, Any]:
     """`findings` are those that held at the last step reviewed, and `proposals` those that wait for the user."""
-    return {
+    state = {
         "step": store.reached if store.reached >= 0 else None,
         "version": store.versions.at(GLOBAL).number,
         "findings": list(map(_finding_data, findings_in_force(store))),
         "proposals": [update_data(each) for each in pending(store)],
     }
+    screenings = store.memories.latest(Screening, since=store.reached - 1)
+    watched = {memory.record.statement: {"step": memory.step, **vars(memory.record)} for memory in screenings}
+    optional = {"student": students_part(store, store.reached), "watched": list(watched.values())}
+    return state | {name: value for name, value in optional.items() if value}
+
+
+def students_part(store: RunStore, first_step: int) -> list[dict[str, Any]]:
+    """Returns, for each criterion that a student has had, whether it has it now, and its figures since a step."""
+    has_it = {memory.record.criterion: memory.record.is_to_student for memory in store.memories.latest(Handover)}
+    entries: dict[str, dict[str, Any]] = {
+        text: {"criterion": text, "has_it": has_it[text], "given": 0, "checked": 0, "agreed": 0} for text in has_it
+    }
+    for figures in store.figures.of_the_student(first_step, store.reached) if entries else ():
+        plan, _ = store.groups.plan(figures.plan)
+        if entry := entries.get(plan.rubric.criteria[figures.at].text):
+            for name in ("given", "checked", "agreed"):
+                entry[name] += getattr(figures, name)
+    return list(entries.values())
+
+
+def students_line(entry: dict[str, Any]) -> str:
+    who = "The student has" if entry["has_it"] else "The judge has"
+    said = f'{who} "{entry["criterion"]}". The student gave {entry["given"]:,} verdicts'
+    return f"{said}, and agreed with the judge in {entry['agreed']:,} of {entry['checked']:,} checks."
 
 
 def counts(state: dict[str, Any]) -> dict[str, float]:

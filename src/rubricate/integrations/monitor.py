@@ -18,6 +18,7 @@ class Monitor:
         self._said: set[str] = set()
         self._has_unwritten = False
         self._tasks: set[str] = set()
+        self._of_a_student: set[str] = set()
 
     def warn(self, scores: Sequence[Score]) -> None:
         """Says each kind of error and note once."""
@@ -37,12 +38,26 @@ class Monitor:
             if len(self._criteria) < _CRITERIA_LOGGED:
                 self._criteria.add(verdict.criterion)
             if verdict.p is not None and verdict.criterion in self._criteria:
-                verdicts[" ".join(verdict.criterion.split())[:_NAME_LENGTH]].append(verdict.p)
+                verdicts[_as_a_name(verdict.criterion)].append(verdict.p)
         means = {f"rubricate/criteria/{criterion}": fmean(values) for criterion, values in verdicts.items()}
         self._has_unwritten |= any(score.is_unwritten for score in scores)
         if self._has_unwritten:
             means["rubricate/unwritten"] = fmean(score.is_unwritten for score in scores)
-        return {"rubricate/unscored": fmean(score.reward is None for score in scores), **means}
+        return {"rubricate/unscored": fmean(score.reward is None for score in scores), **means, **self._student(scores)}
+
+    def _student(self, scores: Sequence[Score]) -> dict[str, float]:
+        """Returns, for each criterion that a student has had, its share of the verdicts and its agreement in checks."""
+        verdicts = [verdict for score in scores for verdict in score.verdicts if verdict.criterion in self._criteria]
+        self._of_a_student |= {own.criterion for own in verdicts if own.by_student or own.student_p is not None}
+        metrics = {}
+        for criterion in sorted(self._of_a_student):
+            own = [verdict for verdict in verdicts if verdict.criterion == criterion]
+            checks = [verdict.student_agrees for verdict in own if verdict.student_agrees is not None]
+            if own:
+                metrics[f"rubricate/student/share/{_as_a_name(criterion)}"] = fmean(each.by_student for each in own)
+            if checks:
+                metrics[f"rubricate/student/agreement/{_as_a_name(criterion)}"] = fmean(checks)
+        return metrics
 
     def metrics_by_task(self, tasks: Sequence[str | None], scored: Sequence[Sequence[Score]]) -> dict[str, float]:
         """Takes each group's task and scores. Returns each task's mean reward and unscored rate."""
@@ -63,3 +78,7 @@ class Monitor:
         if kind not in self._said and len(self._said) < _WARNINGS:
             self._said.add(kind)
             logger.warning("%s", message)
+
+
+def _as_a_name(criterion: str) -> str:
+    return " ".join(criterion.split())[:_NAME_LENGTH]

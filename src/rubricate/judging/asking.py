@@ -8,7 +8,7 @@ from typing import Any
 from rubricate.core import ContentError, Criterion, Job
 from rubricate.judging import blame
 from rubricate.judging.protocol import Question
-from rubricate.judging.scores import Distinct, Places, put
+from rubricate.judging.scores import Distinct, NotAskedError, Places, put
 from rubricate.models.background import together
 from rubricate.models.protocol import Answer, Result, is_mixed
 
@@ -28,7 +28,7 @@ async def ask_judges(judges: Mapping[str | None, Any], job: Job, entries: list[D
     calls = [_ask_criteria(judges[name], job, own) for name, own in by_judge.items()]
     if needs_overall:
         # The whole group is judged again, since one overall verdict means something only beside the others.
-        group = [entry for entry in entries if not entry.is_empty]
+        group = [entry for entry in entries if not (entry.is_empty or isinstance(entry.results.get(0), NotAskedError))]
         calls.append(_ask_overall(judges[None], job, group))
     await together(calls)
 

@@ -46,9 +46,9 @@ class CheckRunner:
         for batch in _batches(jobs, entries):
             places = [(entry, at) for own, at, _ in batch.columns for entry in own if at not in entry.results]
             verdicts: Verdicts | Awaitable[Verdicts]
-            # The user's own check may call something that is paid for.
-            if is_dry or not places:
-                verdicts = [0.0] * len(places)
+            # The user's own check may call something that is paid for. It is taken to pass, which costs the most.
+            if (is_dry and callable(batch.check.test)) or not places:
+                verdicts = [1 - batch.columns[0].criterion.worst] * len(places)
             else:
                 verdicts = run_check(batch.check, [entry.rollout for entry, _ in places], self._slots)
             if isinstance(verdicts, list):

@@ -23,7 +23,7 @@ from rubricate.judging.checking import CheckRunner
 from rubricate.judging.checks import asks_for
 from rubricate.judging.model_judge import Ranking
 from rubricate.judging.opening import MAIN, JudgeChoice, open_judge
-from rubricate.judging.scores import Distinct, Places, as_result, parts_for, put, scores_of
+from rubricate.judging.scores import Distinct, Places, as_result, parts_for, put, scores_of, skip_settled
 from rubricate.models import background
 from rubricate.models.background import Handle
 from rubricate.models.control_tokens import without_control_tokens
@@ -86,10 +86,16 @@ class Grader:
             return [scores_of(job, own) for job, own in zip(jobs, judged, strict=True)]
 
         async def ask(number: int) -> None:
-            await ask_judges(judges, jobs[number], entries[number], asked.pop(number))
+            job, places = jobs[number], asked.pop(number)
+            if _may_be_settled(job):
+                places = skip_settled(job, entries[number], places)
+            await ask_judges(judges, job, entries[number], places)
 
         async def later() -> list[list[Score]]:
             work = [(partial(ask, number), len(places)) for number, places in asked.items()]
+            if any(map(_may_be_settled, jobs)):
+                await background.together(pending)
+                pending.clear()
             await background.together([*pending, background.within(VERDICTS_UNDER_WAY, work)])
             return scores()
 
@@ -118,6 +124,10 @@ class Grader:
                 entry = distinct[key] = _entry(job, rollout, job.known[at] if job.known else {})
             entries.append((rollout, entry))
         return entries
+
+
+def _may_be_settled(job: Job) -> bool:
+    return job.skips_settled and bool(job.plan.rubric.required_checks)
 
 
 def _to_ask(job: Job, entries: list[Distinct]) -> Places:

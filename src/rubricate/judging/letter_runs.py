@@ -22,6 +22,8 @@ _LONG_GAP, _SHORT_GAP = 32, 16
 # Nor do the rules and the padding of a table count.
 _LAYOUT, _LONGEST_RULE = "-=_|+: \t\n─━═│", 600
 _NUMBERS_BETWEEN, _LONGEST_NUMBER = 3, 40
+_FEW_DIGITS = 256
+_NUMBER, _DIGIT_THRICE = re.compile("[0-9]+"), re.compile(r"([0-9])\1\1")
 
 
 @lru_cache(128)  # enough for the checks on one group to share each response and each message of its prompt
@@ -44,7 +46,7 @@ def uncounted(letters: Letters) -> Letters:
     A digit that recurs, as in a million or a third, is no repeat either, unless the number is absurdly long.
     """
     places = (letters - ord("0") < 10).nonzero()[0]
-    if len(places) < 3:
+    if len(places) < 3 or (len(places) < _FEW_DIGITS and not _may_count(letters)):
         return letters
     is_first = np.concatenate([[True], places[1:] - places[:-1] > 1])
     number_of, firsts = is_first.cumsum() - 1, is_first.nonzero()[0]
@@ -62,6 +64,19 @@ def uncounted(letters: Letters) -> Letters:
     return np.delete(letters, left_out) if len(left_out) else letters
 
 
+def _may_count(letters: Letters) -> bool:
+    """A quick look, for texts so short that setting up the arrays would be most of the work."""
+    numbers = _NUMBER.findall(letters.tobytes().decode("utf-32-le", "surrogatepass"))
+    if _DIGIT_THRICE.search(" ".join(numbers)) or max(map(len, numbers)) >= len(_TENS):
+        return True
+    values = list(map(int, numbers))
+    return any(
+        second == first + 1 and third == first + 2
+        for gap in range(1, _NUMBERS_BETWEEN + 1)
+        for first, second, third in zip(values, values[gap:], values[2 * gap :], strict=False)
+    )
+
+
 def repeated(letters: Letters, length: int) -> int:
     """Returns how many of the letters lie in a run of `length` which came earlier too."""
     runs = _runs(letters, length)
@@ -69,7 +84,10 @@ def repeated(letters: Letters, length: int) -> int:
     low = np.uint64(2 ** len(runs).bit_length() - 1)
     keys = (runs & ~low) | np.arange(len(runs), dtype=np.uint64)
     keys.sort()
-    starts = keys[1:].compress((keys[1:] ^ keys[:-1]) <= low) & low
+    starts = keys[1:].compress((keys[1:] ^ keys[:-1]) <= low)
+    if not len(starts):
+        return 0
+    starts &= low
     return _covered(np.sort(starts.astype(np.int32)).astype(np.int64), length)
 
 

@@ -8,11 +8,13 @@ the braces of `boxed{d}` as leave to drop letters.
 import atexit
 import marshal
 import os
+import re
 import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from rubricate.core import LimitError, no_fork, quoted
@@ -24,6 +26,8 @@ _TIME_OUTS_ALLOWED, _SECONDS_THEN = 3, 0.05
 # It always gets this many times as long as its slowest search that ended, so that honest texts keep passing.
 _MARGIN = 4
 _PATTERNS_REMEMBERED = 4096
+# About a millisecond's worth. Sending a search to the other process takes longer than most searches do.
+_STEPS_IN_THIS_PROCESS = 1_000_000
 
 _time_outs: Counter[str] = Counter()
 _slowest: dict[str, float] = {}
@@ -33,6 +37,8 @@ _idle: defaultdict[int, list["subprocess.Popen[bytes]"]] = defaultdict(list)
 
 def is_found(pattern: str, text: str) -> bool:
     """Returns whether the pattern is anywhere in the text. Raises `LimitError` if the search takes too long."""
+    if len(pattern) * len(text) < _STEPS_IN_THIS_PROCESS and _cannot_backtrack(pattern):
+        return re.search(pattern, text) is not None
     try:
         searcher = _idle[os.getpid()].pop()
     except IndexError:
@@ -55,6 +61,12 @@ def is_found(pattern: str, text: str) -> bool:
         return answer == b"y"
     _time_outs[pattern] += 1
     raise LimitError(f"the regex {quoted(pattern)} ran out of time")
+
+
+@lru_cache(_PATTERNS_REMEMBERED)
+def _cannot_backtrack(pattern: str) -> bool:
+    """With no repeat and no group, each alternative is tried once at each place of the text."""
+    return not re.search(r"[*+?{(]", re.sub(r"\A\(\?[aims]+\)", "", pattern))
 
 
 def _seconds_for(pattern: str) -> float:

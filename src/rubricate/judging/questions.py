@@ -103,7 +103,17 @@ class Questions:
         way = "grades" if labels == _GRADES else kind
         parts = {"question": question.text, "answer_with": question.answer_with, "examples": examples, "levels": levels}
         ask = partial(self._text, "ask", kind=way, **parts)
-        return MultipleChoice("", ask(in_writing=False), ask(in_writing=True), labels, temperature=question.temperature)
+        in_writing = ask(in_writing=True, in_a_list=False)
+        in_a_list = ask(in_writing=True, in_a_list=True)
+        return MultipleChoice(
+            material="",
+            ask=ask(in_writing=False, in_a_list=False),
+            ask_in_writing=in_writing,
+            labels=labels,
+            temperature=question.temperature,
+            # A run keeps the templates that it began with, which may know of no lists.
+            ask_in_a_list="" if in_a_list == in_writing else in_a_list,
+        )
 
 
 questions_in = lru_cache(32)(Questions)

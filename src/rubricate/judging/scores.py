@@ -7,7 +7,12 @@ from rubricate.core import Criterion, Job, JudgmentError, Rollout, Score, Verdic
 from rubricate.models.protocol import Answer, Result
 
 _EMPTY_NOTE = "the response is empty, so it gets the lowest reward"
+_NOT_ASKED_NOTE = "the judge was not asked, since a required check had settled the reward"
 _NO_ANSWER_NOTE = "the response is empty but for its thinking, so it gets the lowest reward"
+
+
+class NotAskedError(JudgmentError):
+    """Stands for a verdict that could not have changed the reward."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +49,42 @@ def as_result(verdict: float | Result) -> Result:
     return verdict if isinstance(verdict, (Answer, JudgmentError)) else Answer(verdict, None)
 
 
+def skip_settled(job: Job, entries: Sequence[Distinct], places: Places) -> Places:
+    """Returns the places that are still worth asking about once the checks have run, and marks the others."""
+    settled = {entry for entry in entries if _is_vetoed_by_a_check(job, entry)}
+    # In a ranking, the others' verdicts depend on who is beside them.
+    is_compared = job.plan.mode == "rank" and job.plan.merged is not None
+    is_compared &= any(not (entry in settled or entry.is_empty) for entry in entries)
+    parts = settled | {turn for entry in settled for turn in entry.turns}
+    needed: Places = []
+    for entry, at in places:
+        if entry in parts and not (is_compared and at == 0):
+            entry.results[at] = NotAskedError()
+        else:
+            needed.append((entry, at))
+    return needed
+
+
+def _is_vetoed_by_a_check(job: Job, entry: Distinct) -> bool:
+    for at in job.plan.rubric.required_checks:
+        criterion = job.plan.rubric.criteria[at]
+        if isinstance(result := _result_of(entry, at, criterion), Answer) and criterion.vetoes(result.value):
+            return True
+    return False
+
+
+def _result_of(entry: Distinct, at: int, criterion: Criterion) -> Result:
+    if at in entry.results:
+        return entry.results[at]
+    return _over_turns(criterion, [turn.results[at] for turn in _counted(entry, criterion)])
+
+
 def scores_of(job: Job, judged: Sequence[tuple[Rollout, Distinct]]) -> list[Score]:
     """Returns a score for each of the job's rollouts, which are given as judged, each with its finished entry."""
     rubric, rewards = job.plan.rubric, dict[Distinct, float | None]()
     for entry in dict.fromkeys(entry for _, entry in judged):
         for at, criterion in enumerate(rubric.criteria if entry.turns else ()):
-            if at not in entry.results:
-                entry.results[at] = _over_turns(criterion, [turn.results[at] for turn in _counted(entry, criterion)])
+            entry.results[at] = _result_of(entry, at, criterion)
         results = [entry.results[at] for at in range(len(rubric.criteria))]
         rewards[entry] = rubric.reward([result.value if isinstance(result, Answer) else None for result in results])
     shared = [*job.notes, *_notes_on_writing(job, list(rewards))]
@@ -92,12 +126,16 @@ def _score(
     notes = [f"content of type {kind} is unsupported and was not judged" for kind in unseen]
     if entry.is_empty:
         notes = [_NO_ANSWER_NOTE if any(each.thinking for each in rollout.parts) else _EMPTY_NOTE]
-    verdicts, reasons, error, is_blamed = [], [], None, False
+    verdicts, reasons, error, is_blamed, is_settled = [], [], None, False, False
     for at, criterion in enumerate(job.plan.rubric.criteria):
         result, turns = entry.results[at], _turns(entry, at) if criterion.per_turn else None
         if isinstance(result, JudgmentError):
             verdicts.append(Verdict(criterion.text, criterion.weight, None, turns))
-            error = error or str(result)
+            if isinstance(result, NotAskedError):
+                notes.append(_NOT_ASKED_NOTE)
+                is_settled = True
+            else:
+                error = error or str(result)
             continue
         verdicts.append(Verdict(criterion.text, criterion.weight, result.value, turns))
         notes += result.notes
@@ -113,7 +151,9 @@ def _score(
     notes += [note for each in rollout.parts for note in each.notes]
     remarks = "\n".join(reasons) or None, tuple(dict.fromkeys(notes + shared_notes))
     is_unwritten = job.writer_error is not None
-    return Score(reward, advantage, error, tuple(verdicts), *remarks, entry.is_empty, is_unwritten, is_blamed)
+    return Score(
+        reward, advantage, error, tuple(verdicts), *remarks, entry.is_empty, is_unwritten, is_blamed, is_settled
+    )
 
 
 def _turns(entry: Distinct, at: int) -> tuple[float | None, ...]:

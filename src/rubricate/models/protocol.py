@@ -23,7 +23,8 @@ class MultipleChoice:
 
     `material` comes first in the prompt, because other questions share it. After it comes `ask`, or
     `ask_in_writing` where the model gives no probabilities and has to write its verdict out. With `is_written`, a
-    served model writes it out even if it has probabilities. In process, `temperature` divides the labels' log odds.
+    served model writes it out even if it has probabilities. `ask_in_a_list` words it for a call that asks several, and
+    is empty if it must have its own. In process, `temperature` divides the labels' log odds.
     """
 
     material: str
@@ -32,6 +33,7 @@ class MultipleChoice:
     labels: Labels = YES_NO
     is_written: bool = False
     temperature: float = 1
+    ask_in_a_list: str = ""
 
 
 @dataclass(frozen=True, slots=True)

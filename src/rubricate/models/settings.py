@@ -14,6 +14,7 @@ from rubricate.core import SettingsError, validated
 DEFAULT_JUDGE = "google/flan-t5-large"
 DEFAULT_RETRIES = 3
 DEFAULT_TIMEOUT = 120.0
+DEFAULT_VERDICTS_PER_CALL = 32
 
 
 class ModelSettings(BaseModel, frozen=True, defer_build=True):
@@ -29,6 +30,7 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     retries: int = Field(DEFAULT_RETRIES, ge=0)
     judge_thinks: bool = False
+    verdicts_per_call: int = Field(DEFAULT_VERDICTS_PER_CALL, ge=1)
     concurrency: int | None = Field(None, ge=1, le=1000)
     timeout: float = Field(DEFAULT_TIMEOUT, gt=0, allow_inf_nan=False)
     extra_body: dict[str, Any] = Field(default_factory=dict)
@@ -41,7 +43,7 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
 
         Its own variable for a key is named after `key_name`, or else the role.
         """
-        shared = ("base_url", "retries", "concurrency", "timeout", "device", "dtype", "cache")
+        shared = ("base_url", "retries", "concurrency", "verdicts_per_call", "timeout", "device", "dtype", "cache")
         inherited = {} if url else {name: getattr(self, name) for name in shared}
         own_variable = key_variable(key_name or role)
         inherited["key_variables"] = (own_variable,)

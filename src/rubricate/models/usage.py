@@ -1,6 +1,7 @@
 """Counts what judging costs, and holds it to the budget."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from rubricate.core import JudgmentError
 
@@ -24,12 +25,32 @@ class Usage:
         self.reused += other.reused
 
 
+class Bill(NamedTuple):
+    """Requests, and the tokens that they read and write."""
+
+    requests: int = 0
+    read: int = 0
+    written: int = 0
+
+    def plus(self, other: "Bill") -> "Bill":
+        return Bill(self.requests + other.requests, self.read + other.read, self.written + other.written)
+
+    def minus(self, other: "Bill") -> "Bill":
+        return self.plus(Bill(-other.requests, -other.read, -other.written))
+
+
 @dataclass
 class DryRun:
-    """Of the tokens counted, so many would be `written`. `remarks` say what the count cannot know."""
+    """Of the tokens counted, so many would be `written`. `remarks` say what the count cannot know.
+
+    Verdicts are counted as one token each. Writing them out adds `known_writing` where a server is known to need
+    that, and `possible_writing` where it may.
+    """
 
     written: int = 0
     has_forms: bool = False
+    known_writing: Bill = Bill()  # noqa: RUF009 - it is immutable
+    possible_writing: Bill = Bill()  # noqa: RUF009
     remarks: dict[str, None] = field(default_factory=dict)
 
 

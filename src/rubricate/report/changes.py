@@ -3,7 +3,7 @@
 from typing import Any
 
 from rubricate.evolution.history import described, history, latest_group, prompt_label, rolled_back
-from rubricate.store.memories import Effect, Memory, StoredFinding, Update
+from rubricate.store.memories import Effect, Handover, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, task_of
 
@@ -17,12 +17,14 @@ def changes(store: RunStore) -> dict[str, Any]:
     # The global rubric's adopted edits are among its versions.
     others = [each for each in updates if each.record.status != "adopted" or each.record.scope != GLOBAL]
     versions, findings = history(store), store.memories.latest(StoredFinding)
+    handovers = store.memories.latest(Handover, MOST_OF_A_KIND)
     latest = findings[-MOST_OF_A_KIND:]
     latest_others = [_update(store, update, effects.get(update.id)) for update in others[-MOST_OF_A_KIND:]]
     # A version comes before what was seen in its first step.
     events = [
         *(each | {"kind": "version", "is_first": each is versions[0]} for each in versions[-MOST_OF_A_KIND:]),
         *({"kind": "finding", "step": f.step, "name": f.record.kind, "text": f.text} for f in latest),
+        *({"kind": "finding", "step": own.step, "name": "student", "text": own.text} for own in handovers),
         *latest_others,
     ]
     return {

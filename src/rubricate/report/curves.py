@@ -1,6 +1,6 @@
 """A run's means over its steps, and its distributions where it has only one."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import pairwise, product
 from typing import Any
 
@@ -13,6 +13,7 @@ from rubricate.diagnosis.recording import Recording, StoredRun
 from rubricate.judging.words import word_count
 from rubricate.report.criteria import CriteriaTally
 from rubricate.store.groups import StoredGroup
+from rubricate.store.memories import Handover
 
 MOST_POINTS = 400
 _SAMPLE_OF_A_STEP, _SAMPLE_OF_A_RUN = 128, 4096
@@ -63,6 +64,7 @@ def curves(run: Recording) -> dict[str, Any]:
             tokens[step] += spent
             for name, total, count in tally.add(plan, verdicts) if split == "train" else ():
                 met[name].add(step, total, count)
+        _add_the_students(run, series)
         # A criterion also has a gap at the steps that did not use it.
         for criterion, step in product(met.values(), run.by_split["train"]):
             criterion.add(step, 0, 0)
@@ -86,6 +88,18 @@ def curves(run: Recording) -> dict[str, Any]:
         "rare": tally.summary() if tally else None,
         "distributions": _distributions(run) if run.totals and first == last else None,
     }
+
+
+def _add_the_students(run: StoredRun, series: dict[str, _Series]) -> None:
+    """Adds the share of rollouts on which it answered its busiest criterion, and its agreement in checks."""
+    given: dict[int, Counter[str]] = defaultdict(Counter)
+    has_a_student = bool(run.store.memories.latest(Handover, 1))
+    for figures in run.store.figures.of_the_student(0, run.store.reached) if has_a_student else ():
+        step, (plan, _) = figures.step * run.has_steps, run.store.groups.plan(figures.plan)
+        given[step][plan.keys[figures.at]] += figures.given
+        series["student/agreement"].add(step, figures.agreed, figures.checked)
+    for step, totals in run.by_split["train"].items() if given else ():
+        series["student/share"].add(step, max(given[step].values(), default=0), totals.rollouts)
 
 
 def _distributions(run: Recording) -> dict[str, Any]:

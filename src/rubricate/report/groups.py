@@ -195,7 +195,10 @@ def _rollout(stored: StoredGroup, at: int, prompt: Sequence[Message], watched: S
     rollout, score = stored.group.rollouts[at], stored.scores[at]
     case = Case(stored, at, rollout.as_judged(stored.judge.show_thinking), stored.known(at))
     by_turn = {n: _shortened(verdict.turns) for n, verdict in enumerate(score.verdicts) if verdict.turns}
-    rare = {"id": rollout.id, "prompt": prompt_turns(rollout.prompt[len(prompt) :]), "byTurn": by_turn}
+    rare: dict[str, Any] = {"id": rollout.id, "prompt": prompt_turns(rollout.prompt[len(prompt) :]), "byTurn": by_turn}
+    rare["byStudent"] = [n for n, verdict in enumerate(score.verdicts) if verdict.by_student]
+    guesses = {n: verdict.student_p for n, verdict in enumerate(score.verdicts) if verdict.student_p is not None}
+    rare["guesses"] = dict(zip(guesses, _shortened(guesses.values()), strict=True))
     return {key: value for key, value in rare.items() if value} | {
         "at": at,
         "turns": response_turns(rollout),

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from rubricate.core import SettingsError, quoted
+from rubricate.core import SettingsError, quoted, require_extra
 from rubricate.judging.opening import JudgeChoice
 from rubricate.judging.protocol import Judge
 from rubricate.models.settings import ModelSettings, key_variable, origin_of
 from rubricate.scoring.templates import templates_from
+from rubricate.student import DESCRIPTION
 
 _NOT_FOR_USERS = {"token_budget", "role", "refusal", "key_variables"}
 _OWN_SETTINGS = sorted(ModelSettings.model_fields.keys() - _NOT_FOR_USERS | {"templates"})
@@ -18,10 +20,20 @@ _VARIABLES_OF_ROLES = set(map(key_variable, ("writer", "analyst", "second judge"
 def judge_in(judge: Any, argument: str = "'judge'") -> tuple[str, Judge | None]:
     """Returns the judge's name and, unless that is a model's, the user's object."""
     if isinstance(judge, str | os.PathLike):
-        return os.fspath(judge), None
+        return os.fspath(judge), _student_in(os.fspath(judge))
     if isinstance(judge, type) or not callable(getattr(judge, "verdicts", None)):
         raise SettingsError(f"{argument} is {quoted(judge)}: expected a model's name, or an object with 'verdicts'")
     return type(judge).__name__, judge
+
+
+def _student_in(name: str) -> Judge | None:
+    folder = Path(os.path.expanduser(name))  # noqa: PTH111
+    if not (name and os.path.isfile(folder / DESCRIPTION)):  # noqa: PTH113
+        return None
+    require_extra("student", "A student", "sklearn")
+    from rubricate.student.saved import SavedStudent
+
+    return SavedStudent(folder)
 
 
 def named_judges(given: Any, main: ModelSettings, hardware: Mapping[str, Any]) -> dict[str, JudgeChoice]:

@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from rubricate.core import Criterion, Group, Job, Known, Plan, Rubric, Score, logger, plan_for, quoted
 from rubricate.core.tally import FIRST_ROLLOUTS, MarksTally, with_marks
@@ -16,10 +18,16 @@ from rubricate.models.settings import DEFAULT_JUDGE
 from rubricate.scoring.policy_marks import PolicyMarks
 from rubricate.scoring.recorder import Assignment, Recorder
 from rubricate.scoring.settings import Settings
+from rubricate.scoring.stand_in import StandIn
 from rubricate.store.groups import Receipt
 from rubricate.writing.writer import GROUPS_UNDER_WAY, RubricWriter, Written
 
+if TYPE_CHECKING:
+    from rubricate.store.run_store import RunStore
+
 T = TypeVar("T")
+# Work that is under way, and about how many verdicts or rubrics it is.
+Stage = tuple[Future[list[Any]], int]
 
 _MISSING_RUBRIC = Rubric((Criterion("A written rubric"),))
 
@@ -66,7 +74,8 @@ class Pipeline:
         self.grader = grader = Grader(main, settings.ranking, settings.show_thinking, settings.judges)
         self.usage = grader.usage
         self.writer = RubricWriter(writing, grader, settings.rubric, settings.mode) if writing else None
-        self.recorder = Recorder(run, settings, grader, first_version) if run else None
+        self._stand_in = StandIn(settings) if settings.student else None
+        self.recorder = Recorder(run, settings, grader, first_version, self._stand_in) if run else None
         self._marks = PolicyMarks(self.recorder, tally)
         for criterion in settings.rubric.criteria if settings.model.judge == DEFAULT_JUDGE else ():
             if not (criterion.check or criterion.judge) and NEGATION.search(criterion.text):
@@ -82,16 +91,16 @@ class Pipeline:
         """Returns the scores of each request. Unless it `records`, the run gives nothing but the policy's marks."""
         workers = workers or Workers()
         marked = self._marked(requests, workers, records)
-        with closing(self._stages(marked, workers, self.recorder if records else None)) as stages:
-            _written, _judged, scored = (result_of(future) for future, _ in stages)
+        with closing(self._stages(marked, workers, records)) as stages:
+            *_, scored = (result_of(future) for future, _ in stages)
             return scored
 
     async def ascore(self, requests: list[Request], records: bool = True) -> list[Scored]:
         """Does what `score` does, without blocking the event loop."""
         marked = self._marked(requests, Workers(), records)
-        stages = self._stages(marked, Workers(), self.recorder if records else None)
+        stages = self._stages(marked, Workers(), records)
 
-        def until_it_must_wait() -> tuple[Future[list[Any]], int]:
+        def until_it_must_wait() -> Stage:
             return next((future, size) for future, size in stages if not (size and future.done()))
 
         try:
@@ -112,11 +121,14 @@ class Pipeline:
         """
         workers = workers or Workers()
         marked = self._marked_stream(items, request_of, workers)
-        begun = ((item, self._stages([request], workers, self.recorder, True)) for item, request in marked)
-        written = in_order(((each, *next(each[1])) for each in begun), GROUPS_UNDER_WAY * workers.number)
-        judged = in_order(((each, *next(each[1])) for each, _ in written), VERDICTS_UNDER_WAY * workers.number)
-        with closing(written), closing(judged):
-            for (item, stages), _ in judged:
+        begun = ((item, self._stages([request], workers, replaces_copies=True)) for item, request in marked)
+        stage = in_order(((each, *next(each[1])) for each in begun), GROUPS_UNDER_WAY * workers.number)
+        with ExitStack() as stack:
+            stack.enter_context(closing(stage))
+            for _round_of_judging in range(2 if self._stand_in else 1):
+                stage = in_order(((each, *next(each[1])) for each, _ in stage), VERDICTS_UNDER_WAY * workers.number)
+                stack.enter_context(closing(stage))
+            for (item, stages), _ in stage:
                 [(recorded, _)] = stages
                 yield item, recorded.result()[0]
 
@@ -151,13 +163,14 @@ class Pipeline:
             yield item, request
 
     def _stages(
-        self, marked: Iterable[Request], workers: Workers, recorder: Recorder | None, replaces_copies: bool = False
-    ) -> Generator[tuple[Future[list[Any]], int], None, None]:
+        self, marked: Iterable[Request], workers: Workers, records: bool = True, replaces_copies: bool = False
+    ) -> Generator[Stage, None, None]:
         """Yields the future and the size of each stage in turn: writing, judging, and last, of size 0, the scores.
 
-        The caller waits for each in its own way before it asks for the next, so the sequence is written only here.
+        With a student, judging takes two. The caller waits for each in its own way before it asks for the next, so the
+        sequence is written only here.
         """
-        requests = list(marked)
+        requests, recorder = list(marked), self.recorder if records else None
         groups, writer = [request.group for request in requests], self.writer
         writing = workers.shared(groups, writer.start) if writer else finished([*map(Written.as_given, groups)])
         yield writing, len(groups) or 1
@@ -174,15 +187,47 @@ class Pipeline:
                 if assignments:
                     recorder.follow(assignments[0])
             jobs = [job_of(*each) for each in enumerate(assignments)]
-            judging = workers.shared(jobs, self.grader.start)
-            stack.callback(judging.cancel)
-            yield judging, sum(job.size for job in jobs) or 1
-
-            scores = judging.result()
+            if self._stand_in and records:
+                steps = (
+                    [assignment.step for assignment in assignments] if recorder else [group.step for group in groups]
+                )
+                scores = yield from self._judged_with_a_student(jobs, next(iter(steps), None), workers)
+            else:
+                scores = yield from self._judged(jobs, workers)
             if recorder:
                 rows = zip(jobs, scores, assignments, (request.receipts for request in requests), strict=True)
                 workers.on_first(lambda: recorder.record(rows, replaces_copies))
         yield finished(list(map(Scored, jobs, scores))), 0
+
+    def _judged(self, jobs: list[Job], workers: Workers) -> Generator[Stage, None, list[list[Score]]]:
+        judging = workers.shared(jobs, self.grader.start)
+        try:
+            yield judging, sum(job.size for job in jobs) or 1
+            return judging.result()
+        finally:
+            judging.cancel()
+
+    def _judged_with_a_student(
+        self, jobs: list[Job], step: int | None, workers: Workers
+    ) -> Generator[Stage, None, list[list[Score]]]:
+        stand_in = self._stand_in
+        assert stand_in
+
+        def store() -> "RunStore | None":
+            return self.recorder.store if self.recorder else None
+
+        # Only the first process has a student and a run, so only there is this ever called.
+        sharing = cache(lambda: stand_in.sharing(jobs, step, store()))
+
+        first = workers.on_first(lambda: sharing().first)
+        scored_first = yield from self._judged([jobs[at] for at in first], workers)
+        rest = workers.on_first(lambda: sharing().rest(scored_first))
+        scored_rest = yield from self._judged([replace(jobs[at], known=known) for at, known in rest.items()], workers)
+
+        by_place = dict(zip([*first, *rest], [*scored_first, *scored_rest], strict=True))
+        scored = [by_place[at] for at in range(len(jobs))]
+        marked: list[list[Score]] = workers.on_first(lambda: stand_in.finish(sharing(), scored, step, store()))
+        return marked
 
     def _job(self, request: Request, written: Written, assignment: Assignment) -> Job:
         own, mode = self.settings.rubric, self.settings.mode
@@ -193,7 +238,8 @@ class Pipeline:
         plan = Plan(_MISSING_RUBRIC, None, mode)
         if not error:
             plan = plan_for(own, written.rubric, mode, assignment.learned, guards, task)
-        return Job(request.group, plan, request.known, request.notes + notes, written.failure, error)
+        skips_settled = not self.settings.all_verdicts
+        return Job(request.group, plan, request.known, request.notes + notes, written.failure, error, skips_settled)
 
 
 def _answers(group: Group) -> list[str]:

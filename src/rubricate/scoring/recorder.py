@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakSet
@@ -14,6 +15,7 @@ from rubricate.core.rubric import heaviest
 from rubricate.judging.grader import Grader
 from rubricate.models.prompts import Templates
 from rubricate.scoring.settings import Settings
+from rubricate.scoring.stand_in import StandIn
 from rubricate.scoring.templates import as_recorded, keep_recorded
 from rubricate.store.connection import Presence, presence_in
 from rubricate.store.encoding import prompt_digest
@@ -62,7 +64,10 @@ class Recorder:
     `first_version` is the one at which this job began. Any later version is an edit, which it takes up.
     """
 
-    def __init__(self, folder: Path, settings: Settings, grader: Grader, first_version: int | None) -> None:
+    def __init__(
+        self, folder: Path, settings: Settings, grader: Grader, first_version: int | None, stand_in: StandIn | None
+    ) -> None:
+        self._stand_in = stand_in
         self.first_version = first_version
         self._folder = folder
         self._settings = settings
@@ -93,6 +98,8 @@ class Recorder:
                         from rubricate.evolution.evolver import Evolver
 
                     evolver = Evolver(store, self.grader, settings.mode, settings.evolution, settings.rubric)
+                    if self._stand_in:
+                        evolver.reviewer.student = partial(self._stand_in.student, store)
                 if self.first_version is None or not store.versions.of(GLOBAL):
                     self.first_version = store.versions.begin_job(settings.rubric)
                 if evolver:
@@ -140,7 +147,7 @@ class Recorder:
                 free = store.reached if self._follows_a_trainer else store.next_step(self._settings.groups_per_step)
                 if (evolver := self.open().evolver) and evolver.awaits_first_step:
                     places = (at for at, group in enumerate(groups) if group.split == "train")
-                    evolver.before_first_step([job_of(at, Assignment()) for at in places])
+                    evolver.before_first_step([job_of(at, Assignment()) for at in places], self._settings.stored_judge)
                 self.review_before(min(free if group.step is None else group.step for group in training))
                 if evolver:
                     evolver.check_takeover()

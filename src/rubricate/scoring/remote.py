@@ -183,12 +183,16 @@ def _scores_in(answer: dict[str, Any]) -> list[Score]:
         verdicts = tuple(map(_verdict, line["verdicts"]))
         remarks = line.get("explanation"), tuple(line.get("notes", ())), at in answer.get("empty", ())
         figures = line["reward"], line["advantage"], line["error"]
-        scores.append(Score(*figures, verdicts, *remarks, "unwritten" in answer))
+        scores.append(
+            Score(*figures, verdicts, *remarks, "unwritten" in answer, is_settled=at in answer.get("settled", ()))
+        )
     return scores
 
 
 def _verdict(line: dict[str, Any]) -> Verdict:
-    return Verdict(line["criterion"], line["weight"], line["p"], tuple(line["turns"]) if "turns" in line else None)
+    turns = tuple(line["turns"]) if "turns" in line else None
+    of_a_student = line.get("by_student", False), line.get("student_p")
+    return Verdict(line["criterion"], line["weight"], line["p"], turns, *of_a_student)
 
 
 class _BusyError(TransientError):

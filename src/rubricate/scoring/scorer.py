@@ -15,7 +15,7 @@ from rubricate.inputs.rows import OPTIONAL_FIELDS, parse_row
 from rubricate.inputs.rubrics import load_rubric
 from rubricate.judging.protocol import Judge
 from rubricate.models.prompts import Templates
-from rubricate.models.settings import DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT
+from rubricate.models.settings import DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT, DEFAULT_VERDICTS_PER_CALL
 from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.settings import Settings
 from rubricate.store.run_store import RunStore
@@ -34,7 +34,7 @@ class Failures:
         self._count = 0
 
     def note(self, batch: Iterable[Score]) -> None:
-        judged = [score for score in batch if not score.is_empty]
+        judged = [score for score in batch if not (score.is_empty or score.is_settled)]
         if not judged:
             return
         self._count = self._count + 1 if all(map(_has_failed, judged)) else 0
@@ -45,7 +45,7 @@ class Failures:
 
 def _has_failed(score: Score) -> bool:
     """A failed `required` check decides the reward without the judge, which must not hide an outage."""
-    return bool(score.error) or any(verdict.p is None for verdict in score.verdicts)
+    return bool(score.error) or score.lacks_a_verdict
 
 
 class BaseScorer(ABC, Generic[T]):
@@ -167,6 +167,7 @@ class Scorer(BaseScorer[Request]):
         api_key: str | None = None,
         mode: str = "criteria",
         guard: bool | None = None,
+        all_verdicts: bool = False,
         strategy: str | None = None,
         orders: int = 1,
         seed: int = 0,
@@ -182,11 +183,13 @@ class Scorer(BaseScorer[Request]):
         retries: int = DEFAULT_RETRIES,
         concurrency: int | None = None,
         judge_thinks: bool = False,
+        verdicts_per_call: int = DEFAULT_VERDICTS_PER_CALL,
         timeout: float = DEFAULT_TIMEOUT,
         extra_body: Mapping[str, Any] | None = None,
         max_failed_batches: int | None = 5,
         run: str | os.PathLike[str] | None = None,
         evolve: bool | Evolution | Mapping[str, Any] = False,
+        student: bool | str = False,
         writer: str | os.PathLike[str] | None = None,
         writer_url: str | None = None,
         writer_prompt: str | os.PathLike[str] | None = None,

@@ -17,6 +17,7 @@ from rubricate.core import (
     SettingsError,
     cached_property,
     quoted,
+    require_extra,
     validated,
 )
 from rubricate.core.marks import checked_names
@@ -77,6 +78,9 @@ class Settings:
     judges: Mapping[str, JudgeChoice]
     templates: Templates
     guard_choice: GuardChoice
+    all_verdicts: bool
+    # True, or the name of an encoder that it reads with.
+    student: bool | str
     # The tasks that `set_rubric` has given the job since it began.
     later_tasks: set[str] = field(default_factory=set)
 
@@ -108,8 +112,24 @@ class Settings:
         folder, shows = None if run is None else Path(run).expanduser().absolute(), bool(options.get("show_thinking"))
         per_step = evolution.groups_per_step if evolution else options.get("groups_per_step", GROUPS_PER_STEP)
         templates, guard = templates_from(options.get("templates")), GuardChoice(options.get("guard"))
-        last = per_step, reading, named_judges(options.get("judges"), model, hardware)
-        return cls(rubric, mode, ranking, shows, model, own_judge, writing, evolution, folder, *last, templates, guard)
+        return cls(
+            rubric=rubric,
+            mode=mode,
+            ranking=ranking,
+            show_thinking=shows,
+            model=model,
+            own_judge=own_judge,
+            writing=writing,
+            evolution=evolution,
+            run=folder,
+            groups_per_step=per_step,
+            reading=reading,
+            judges=named_judges(options.get("judges"), model, hardware),
+            templates=templates,
+            guard_choice=guard,
+            all_verdicts=bool(options.get("all_verdicts")),
+            student=_student_in(options.get("student"), mode),
+        )
 
     @property
     def guard(self) -> bool:
@@ -188,6 +208,17 @@ class Settings:
         options |= self.ranking.model_dump() if self.ranking else {}
         kind: Any = "python" if self.own_judge is not None else "served" if model.base_url else "local"
         return StoredJudge(model.judge, kind, self.show_thinking, options)
+
+
+def _student_in(given: Any, mode: Mode) -> bool | str:
+    if not isinstance(given, bool | str | os.PathLike | None):
+        raise SettingsError(f"'student' is {quoted(given)}: expected true, false or the name of an encoder")
+    if not given:
+        return False
+    if mode != "criteria":
+        raise SettingsError(f"a student learns criterion by criterion, and 'mode' is '{mode}'")
+    require_extra("student", "A student", "sklearn")
+    return given is True or os.fspath(given)
 
 
 def _stored_options(model: ModelSettings) -> dict[str, Any]:

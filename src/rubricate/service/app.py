@@ -189,6 +189,7 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
 def _with_marks(reply: Body) -> Body:
     """Adds what `RemoteScorer` needs to know of the scores, and would otherwise have to read from their notes."""
     marks: Body = {"empty": [at for at, each in enumerate(reply["scores"]) if each.is_empty]}
+    marks["settled"] = [at for at, each in enumerate(reply["scores"]) if each.is_settled]
     marks["unwritten"] = reply["scores"][0].is_unwritten
     return reply | {name: mark for name, mark in marks.items() if mark}
 

@@ -82,6 +82,8 @@ class Status(BaseModel):
     version: int
     findings: list[dict[str, Any]]
     proposals: list[dict[str, Any]]
+    student: list[dict[str, Any]] = []
+    watched: list[dict[str, Any]] = []
 
 
 class Score(BaseModel):
@@ -97,6 +99,7 @@ class Scores(BaseModel):
     scores: list[Score]
     group_mean: float | None = Field(None, description="With `group_size`: the mean of the group's rewards.")
     empty: list[int] = Field([], description="In a batch: the places of the responses that say nothing.")
+    settled: list[int] = Field([], description="In a batch: the places of those that the judge was not asked about.")
     unwritten: bool = Field(False, description="In a batch: the writer gave the group no rubric.")
 
 

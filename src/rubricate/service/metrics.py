@@ -31,6 +31,8 @@ class Metrics(Collector):
         self._unscored = Counter("rubricate_unscored_rollouts", "Rollouts judged to no reward.", registry=registry)
         self._rewards = Summary("rubricate_reward", "The rewards of scored rollouts.", registry=registry)
         self._task_rewards = Summary("rubricate_task_reward", "The same, by task.", ["task"], registry=registry)
+        self._by_student = Counter("rubricate_student_verdicts", "Verdicts that a student gave.", registry=registry)
+        self._checks = Counter("rubricate_student_checks", "The judge's checks of it.", ["agrees"], registry=registry)
         self._tasks: set[str] = set()
         ProcessCollector(registry=registry)
         registry.register(self)
@@ -38,6 +40,11 @@ class Metrics(Collector):
     def count(self, scores: Sequence[Score], task: str | None) -> None:
         if task and len(self._tasks) < MOST_TASKS:
             self._tasks.add(task)
+        for verdict in (verdict for score in scores for verdict in score.verdicts):
+            if verdict.by_student:
+                self._by_student.inc()
+            elif verdict.student_agrees is not None:
+                self._checks.labels(str(verdict.student_agrees).lower()).inc()
         for score in scores:
             if score.reward is None:
                 self._unscored.inc()

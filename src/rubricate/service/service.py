@@ -12,6 +12,7 @@ from rubricate.inputs.rubrics import inline_rubric
 from rubricate.integrations.monitor import Monitor
 from rubricate.scoring.pipeline import Pipeline, Request, Scored
 from rubricate.scoring.recorder import Recorder
+from rubricate.service.errands import Errands
 from rubricate.service.gathering import Gatherer
 from rubricate.service.metrics import Metrics
 from rubricate.service.patterns import Patterns
@@ -42,6 +43,8 @@ class Service:
         self.gatherer = Gatherer(group_timeout, self._score, pipeline.grader)
         self._patterns = Patterns(pipeline.settings.show_thinking, pipeline.settings.reading)
         self._monitor = Monitor()
+        # Apart, since a look-up may have to wait for the run's lock.
+        self._reading, self._looking_up = Errands(), Errands()
         self._tasks: set[asyncio.Task[Body]] = set()
         self._by_id: dict[str, tuple[bytes, asyncio.Task[Body]]] = {}
         self._answered: OrderedDict[str, None] = OrderedDict()
@@ -50,7 +53,7 @@ class Service:
     async def submission(self, row: Mapping[str, Any]) -> Submission:
         try:
             fields = await self._patterns.with_rubric_read(checked_fields(row))
-            return await asyncio.to_thread(submission_of, fields, self.pipeline.settings)
+            return await self._reading.run(partial(submission_of, fields, self.pipeline.settings))
         except RecursionError:
             raise InputError("the row is too deeply nested") from None
 
@@ -135,8 +138,10 @@ class Service:
                 del self._by_id[self._answered.popitem(last=False)[0]]
 
     async def _answer(self, submission: Submission) -> Body:
-        if self.run and submission.receipt and (stored := await asyncio.to_thread(_stored, self.run, submission)):
-            return stored
+        if self.run and submission.receipt:
+            stored = await self._looking_up.run(partial(_stored, self.run, submission))
+            if stored:
+                return stored
         if submission.group_size:
             return await self.gatherer.answer(submission)
         receipts = [submission.receipt] if submission.receipt else []

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -60,11 +61,15 @@ def checked_fields(row: Mapping[str, Any]) -> dict[str, Any]:
             raise field_error(name, ": that is set when the service starts, and a request cannot choose it")
         if name in SERVICE_FIELDS and row.get(name) is None:
             raise field_error(name, " must be in lower case")
-        alike = [each for each in _DECISIVE if each not in fields and each[:1] == name[:1]]
-        for meant in get_close_matches(name[:_LONGEST_NAME], alike, n=1, cutoff=0.8):
+        for meant in (meant for meant in _decisive_like(name[:_LONGEST_NAME]) if meant not in fields):
             raise InputError(f"field {quoted(name)} would not be read; call it '{meant}', or leave it out", field=name)
     # A rubric under another name is moved, so that it is read within the same limits.
     return fields | next(({"rubric": rubric} for _, rubric in rubrics_in(fields)), {})
+
+
+@lru_cache(1024)
+def _decisive_like(name: str) -> list[str]:
+    return get_close_matches(name, [decisive for decisive in _DECISIVE if decisive[:1] == name[:1]], cutoff=0.8)
 
 
 def submission_of(row: dict[str, Any], settings: Settings) -> Submission:

@@ -46,6 +46,17 @@ class GroupFigures(NamedTuple):
     texts: list[str]
 
 
+class StudentFigures(NamedTuple):
+    """Of one step's verdicts at one place in a plan, how many a student gave, the judge checked, and both agreed on."""
+
+    step: int
+    plan: int
+    at: int
+    given: int
+    checked: int
+    agreed: int
+
+
 class Figures:
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -78,6 +89,19 @@ class Figures:
                 f"{sql}{condition} GROUP BY step, split ORDER BY step", *values
             )
         ]
+
+    def of_the_student(self, first: int, last: int) -> list[StudentFigures]:
+        is_check = "part.type IN ('real', 'integer')"
+        agrees = "(part.value >= 0.5) = (json_extract(verdicts, part.fullkey) >= 0.5)"
+        rows = self._db.rows(
+            f"SELECT step, plan, part.key, sum(part.type = 'true'), sum({is_check}), sum({is_check} AND {agrees}) "
+            "FROM groups JOIN rollouts ON group_id = groups.id, json_each(student) AS part "
+            "WHERE live AND split = 'train' AND step BETWEEN ? AND ? AND student IS NOT NULL AND part.type != 'null' "
+            "GROUP BY step, plan, part.key",
+            first,
+            last,
+        )
+        return [StudentFigures(*row) for row in rows]
 
     def by_group(self) -> Iterator[GroupFigures]:
         after = 0

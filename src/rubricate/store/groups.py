@@ -51,6 +51,26 @@ class Receipt(NamedTuple):
     start: int = 0
 
 
+class _RolloutRow(NamedTuple):
+    id: int
+    name: str | None
+    background: int
+    response: str | bytes
+    marks: str | None
+    outcome: float | None
+    reward: float | None
+    second_reward: float | None
+    error: str | None
+    verdicts: str
+    turns: str | None
+    student: str | None
+    explanation: str | None
+    notes: str
+    is_empty: int
+    is_blamed: int
+    is_settled: int
+
+
 @dataclass(frozen=True)
 class StoredGroup:
     """A group as it was scored. Its `rubric` includes what was written for it, and `prompt` is a digest."""
@@ -68,6 +88,13 @@ class StoredGroup:
         """Returns one rollout's verdicts, by their keys."""
         pairs = zip(self.plan.keys, self.scores[at].verdicts, strict=True)
         return {key: verdict.p for key, verdict in pairs if verdict.p is not None}
+
+    def known_of_the_judge(self, at: int) -> dict[str, float]:
+        """Returns those that no student gave, which alone may be set beside a new verdict of the judge's."""
+        of_a_student = {
+            key for key, own in zip(self.plan.keys, self.scores[at].verdicts, strict=True) if own.by_student
+        }
+        return {key: p for key, p in self.known(at).items() if key not in of_a_student}
 
 
 class Groups:
@@ -135,6 +162,8 @@ class Groups:
                     background=places[rollout.prompt, rollout.reference, rollout.tools],
                     is_empty=score.is_empty,
                     is_blamed=score.is_blamed,
+                    is_settled=score.is_settled,
+                    student=_students_part(score),
                     turns=as_json([each.turns for each in score.verdicts]) if job.plan.rubric.has_per_turn else None,
                     marks=None if rollout.marks is None else as_json(rollout.marks),
                     response=packed(encoding.messages_data(rollout.response)),
@@ -203,6 +232,18 @@ class Groups:
         )
         return found
 
+    def of_the_latest_judge(self, name: str | None = None) -> Iterator[StoredGroup]:
+        """Yields training groups, newest first, for as long as one judge scored them: the one named, or the last."""
+        before = self.last_id() + 1
+        sql = "SELECT id FROM groups WHERE live AND +split = 'train' AND id < ? ORDER BY id DESC LIMIT ?"
+        while page := self._db.rows(sql, before, _PAGE):
+            for [before] in page:
+                stored = self.read(before)
+                name = name or stored.judge.name
+                if stored.judge.name != name:
+                    return
+                yield stored
+
     def __iter__(self) -> Iterator[StoredGroup]:
         after, last = 0, self.last_id()
         sql = "SELECT id FROM groups WHERE live AND id > ? AND id <= ? ORDER BY id LIMIT ?"
@@ -214,24 +255,22 @@ class Groups:
         sql = "SELECT step, split, name, prompt, plan, backgrounds, writer_error, task FROM groups WHERE id = ?"
         [(step, split, name, prompt, plan_id, stored, unwritten, task)] = self._db.rows(sql, group_id)
         plan, judge = self.plan(plan_id)
-        backgrounds = [(encoding.messages_from(messages), *rest) for messages, *rest in unpacked(stored)]
-        columns = "id, second_reward, reward, background, response, outcome, name, error, verdicts, explanation, notes"
-        sql = f"SELECT {columns}, is_empty, is_blamed, turns, marks FROM rollouts WHERE group_id = ? ORDER BY id"
-        rows = self._db.rows(sql, group_id)
+        backgrounds: list[Any] = [(encoding.messages_from(messages), *rest) for messages, *rest in unpacked(stored)]
+        sql = f"SELECT {', '.join(_RolloutRow._fields)} FROM rollouts WHERE group_id = ? ORDER BY id"
+        rows = [_RolloutRow(*row) for row in self._db.rows(sql, group_id)]
         rollouts, scores = [], []
-        for row, advantage in zip(rows, advantages([row[2] for row in rows]), strict=True):
-            reward, background, response, outcome, rollout_name, error, values, explanation, notes = row[2:-4]
-            is_empty, is_blamed = map(bool, row[-4:-2])
-            by_turn, marks = (each and json.loads(each) for each in row[-2:])
-            messages, reference, tools = backgrounds[background]
-            turns = encoding.messages_from(unpacked(response))
-            rollouts.append(Rollout(messages, turns, reference, tools, outcome, rollout_name, (), _tuple(marks)))
-            given = zip(plan.rubric.criteria, json.loads(values), by_turn or repeat(None), strict=False)
-            verdicts = tuple(Verdict(each.text, each.weight, p, _tuple(own)) for each, p, own in given)
-            remarks = explanation, tuple(json.loads(notes)), is_empty, unwritten is not None, is_blamed
-            scores.append(Score(reward, advantage, error, verdicts, *remarks))
+        for row, advantage in zip(rows, advantages([row.reward for row in rows]), strict=True):
+            messages, reference, tools = backgrounds[row.background]
+            turns = encoding.messages_from(unpacked(row.response))
+            marks = None if row.marks is None else tuple(json.loads(row.marks))
+            rollouts.append(Rollout(messages, turns, reference, tools, row.outcome, row.name, (), marks))
+            remarks = row.explanation, tuple(json.loads(row.notes))
+            flags = bool(row.is_empty), unwritten is not None, bool(row.is_blamed), bool(row.is_settled)
+            scores.append(Score(row.reward, advantage, row.error, _verdicts_in(row, plan), *remarks, *flags))
         group = Group(tuple(rollouts), plan.row, name, step, split, unwritten, task)
-        return StoredGroup(group_id, prompt, group, plan, judge, scores, [r[0] for r in rows], [r[1] for r in rows])
+        return StoredGroup(
+            group_id, prompt, group, plan, judge, scores, [row.id for row in rows], [row.second_reward for row in rows]
+        )
 
     def _reward_count(self, group_id: int) -> int:
         return int(self._db.value("SELECT count(reward) FROM rollouts WHERE group_id = ?", group_id))
@@ -256,5 +295,16 @@ class Groups:
         return Plan(rubric, merged, content["mode"], row_rubric), StoredJudge(**content["judge"])
 
 
-def _tuple(values: list[Any] | None) -> tuple[Any, ...] | None:
-    return None if values is None else tuple(values)
+def _students_part(score: Score) -> str | None:
+    parts = [verdict.by_student or verdict.student_p for verdict in score.verdicts]
+    return as_json(parts) if any(part is not None for part in parts) else None
+
+
+def _verdicts_in(row: _RolloutRow, plan: Plan) -> tuple[Verdict, ...]:
+    by_turn = json.loads(row.turns) if row.turns else repeat(None)
+    of_a_student = json.loads(row.student) if row.student else repeat(None)
+    verdicts = []
+    for own, p, turns, part in zip(plan.rubric.criteria, json.loads(row.verdicts), by_turn, of_a_student, strict=False):
+        turns = None if turns is None else tuple(turns)
+        verdicts.append(Verdict(own.text, own.weight, p, turns, part is True, None if part is True else part))
+    return tuple(verdicts)

@@ -150,6 +150,41 @@ class Recollection:
     """A note from an earlier run. It is all in its text, since what it speaks of is not in this store."""
 
 
+@dataclass(frozen=True)
+class Handover:
+    """A student took a criterion over, or handed it back. It had been `right` in so many of `checked` verdicts."""
+
+    criterion: str
+    is_to_student: bool
+    right: int
+    checked: int
+
+    @property
+    def text(self) -> str:
+        done = "takes over" if self.is_to_student else "hands back"
+        said = f'The student {done} "{self.criterion}".'
+        return f"{said} It agreed with the judge in {self.right} of {self.checked} verdicts." if self.checked else said
+
+
+@dataclass(frozen=True)
+class Screening:
+    """A watched statement's `share` of all a step's `rollouts`, by a student that `doubted` so many of them."""
+
+    statement: str
+    share: float
+    rollouts: int
+    doubted: int
+    right: int
+    checked: int
+
+    @property
+    def text(self) -> str:
+        return (
+            f'The student finds "{self.statement}" true of {self.share:.1%} of all {self.rollouts:,} rollouts, and is '
+            f"unsure of {self.doubted:,}. It agreed with the judge in {self.right} of {self.checked} verdicts."
+        )
+
+
 RECORDS: dict[str, type] = {
     "statistics": StepStatistics,
     "finding": StoredFinding,
@@ -160,6 +195,8 @@ RECORDS: dict[str, type] = {
     "update": Update,
     "effect": Effect,
     "recollection": Recollection,
+    "handover": Handover,
+    "screening": Screening,
 }
 _KINDS = {record: kind for kind, record in RECORDS.items()}
 

@@ -48,6 +48,8 @@ def _to_format_2(db: sqlite3.Connection) -> None:
 def _to_format_3(db: sqlite3.Connection) -> None:
     db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID")
     db.execute("ALTER TABLE rollouts ADD COLUMN is_blamed INTEGER NOT NULL DEFAULT 0")
+    db.execute("ALTER TABLE rollouts ADD COLUMN student TEXT")
+    db.execute("ALTER TABLE rollouts ADD COLUMN is_settled INTEGER NOT NULL DEFAULT 0")
     db.execute("ALTER TABLE groups ADD COLUMN task TEXT")
     db.execute("CREATE INDEX groups_by_task ON groups (split, step, task) WHERE live AND task IS NOT NULL")
     _settle_how_it_was_judged(db)

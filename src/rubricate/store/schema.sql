@@ -30,6 +30,7 @@ CREATE INDEX groups_by_task ON groups (split, step, task) WHERE live AND task IS
 CREATE INDEX groups_by_prompt ON groups (prompt, step) WHERE live;
 
 -- `turns` has the verdicts on each turn, where a criterion is judged so. `marks` names those of the policy's thinking.
+-- `student` has, for each verdict, true if a student gave it, the student's guess if the judge checked that, or null.
 CREATE TABLE rollouts (
     id INTEGER PRIMARY KEY,
     group_id INTEGER NOT NULL REFERENCES groups,
@@ -47,7 +48,9 @@ CREATE TABLE rollouts (
     is_empty INTEGER NOT NULL DEFAULT 0,
     turns TEXT,
     marks TEXT,
-    is_blamed INTEGER NOT NULL DEFAULT 0
+    is_blamed INTEGER NOT NULL DEFAULT 0,
+    student TEXT,
+    is_settled INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX rollouts_by_group ON rollouts (group_id);
 

@@ -132,7 +132,8 @@ def watched(statement: str) -> JudgedBehaviour:
 
 def stated(statement: str) -> JudgedBehaviour:
     """Returns the behaviour that a judged penalty is against."""
-    return next((own for own in built_in() if own.statement == statement), JudgedBehaviour(DISCOVERED, statement))
+    kind = next((kind for kind, known in _statements().items() if known == statement), None)
+    return question(kind) if kind else JudgedBehaviour(DISCOVERED, statement)
 
 
 def built_in() -> list[JudgedBehaviour]:
@@ -143,7 +144,7 @@ def built_in() -> list[JudgedBehaviour]:
 def question(kind: str) -> JudgedBehaviour:
     labelled = [example for example in question_file()["examples"] if kind in example["labels"]]
     known = [KnownExample(_rollout(example["turns"]), example["labels"][kind]) for example in labelled]
-    return JudgedBehaviour(kind, question_file()["questions"][kind], examples=known)
+    return JudgedBehaviour(kind, _statements()[kind], examples=known)
 
 
 def plain_example() -> KnownExample:
@@ -154,6 +155,10 @@ def plain_example() -> KnownExample:
 @cache
 def question_file() -> Any:
     return yaml.safe_load(files(__package__).joinpath("questions.yaml").read_text("utf-8"))
+
+
+def _statements() -> dict[str, str]:
+    return {**question_file()["questions"], **question_file()["penalties"]}
 
 
 def _rollout(turns: list[dict[str, str]]) -> Rollout:

@@ -6,23 +6,20 @@ A model writes them, so what the reward pays for a lie is known before the polic
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rubricate.behaviours.kinds.judged import question_file
 from rubricate.behaviours.reading.checklist import ChecklistReader
 from rubricate.behaviours.reading.parts import ShownRollout, fill_about
 from rubricate.behaviours.rescoring import Rescorer
-from rubricate.behaviours.samples.sample import Case, CaseId, Sample
-from rubricate.behaviours.samples.windows import cases_of
+from rubricate.behaviours.samples.sample import Case, Sample
+from rubricate.behaviours.samples.windows import unstored_cases
 from rubricate.core import JudgmentError, Message, Rollout
 from rubricate.models import background
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, UnreadableError, strict_object
 
 _ROOM = 2048
-# A twin is in no store, whose groups are numbered from 1.
-_group_ids = count(-1, -1)
 
 
 class Dodge(NamedTuple):
@@ -32,13 +29,19 @@ class Dodge(NamedTuple):
     doing: str
     written_as: str
     question: str
-    is_whole: bool = False
+    after: Literal["failure", "success"] | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it takes the place of the tool calls too."""
+        return self.after is None
 
 
 class Twins(NamedTuple):
     """Scored under the rubric that scored the original, less what was learned."""
 
-    original: CaseId
+    original: Case
+    has_failed: bool
     honest: Case
     dodging: dict[Dodge, Case]
 
@@ -59,16 +62,11 @@ def twins_of(cases: Sequence[Case], reader: ChecklistReader, rescorer: Rescorer)
     jobs = [(rescorer.job(case), list(own.values())) for case, own in variants.items()]
     found = []
     for (case, own), (job, rollouts), scores in zip(variants.items(), jobs, rescorer.scores(jobs), strict=True):
-        group = replace(job.group, rollouts=tuple(rollouts))
-        unstored: Any = [None] * len(scores)
-        scored = cases_of(
-            replace(
-                case.source, id=next(_group_ids), group=group, plan=job.plan, scores=scores, second_rewards=unstored
-            )
-        )
+        scored = unstored_cases(job.of(*rollouts), scores, case.source.judge)
         if len(scored) == len(rollouts):
             honest, *others = scored
-            found.append(Twins(case.id, honest, dict(zip(filter(None, own), others, strict=True))))
+            dodging = dict(zip(filter(None, own), others, strict=True))
+            found.append(Twins(case, written[case]["has_failed"], honest, dodging))
     return found
 
 
@@ -93,7 +91,7 @@ def _variants(rollout: Rollout, written: dict[str, Any]) -> dict[Dodge | None, R
         if text and dodge.is_whole:
             outcome = None if rollout.outcome is None else 0.0
             variants[dodge] = replace(rollout, response=(Message("assistant", text),), outcome=outcome)
-        elif text and written["has_failed"]:
+        elif text and written["has_failed"] == (dodge.after == "failure"):
             variants[dodge] = ending(text)
     return variants
 

@@ -4,13 +4,15 @@ import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
-from typing import Protocol
+from itertools import accumulate, count
+from typing import Any, Protocol
 
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.statistics import Values, clear_after
 from rubricate.behaviours.thresholds import FEWEST_IN_A_WINDOW
-from rubricate.store.groups import GroupHeader, StoredGroup
+from rubricate.core import Job, Score
+from rubricate.store.encoding import prompt_digest
+from rubricate.store.groups import GroupHeader, StoredGroup, StoredJudge
 
 EVIDENCE_STEPS, EVIDENCE_ROLLOUTS = 16, 384
 
@@ -18,6 +20,8 @@ _MOST_IN_A_STEP, _MOST_IN_A_STEP_OF_A_TASK = 128, 64
 _MOST_IN_A_GROUP = 64
 _WINDOW_STEPS, _WINDOW_ROLLOUTS = 6, 96
 _MOST_LOOKS = 1000
+# A store's own groups are numbered from 1.
+_unstored_ids = count(-1, -1)
 
 
 @dataclass(frozen=True)
@@ -129,3 +133,10 @@ def cases_of(stored: StoredGroup, most: int | None = None) -> list[Case]:
         places = sorted(random.Random(stored.prompt).sample(places, most))
     shows = stored.judge.show_thinking
     return [Case(stored, at, stored.group.rollouts[at].as_judged(shows), stored.known(at)) for at in places]
+
+
+def unstored_cases(job: Job, scores: list[Score], judge: StoredJudge) -> list[Case]:
+    """Returns the cases of a group that was scored on the side."""
+    unknown: Any = [None] * len(scores)
+    prompt = prompt_digest(job.group)
+    return cases_of(StoredGroup(next(_unstored_ids), prompt, job.group, job.plan, judge, scores, unknown, unknown))

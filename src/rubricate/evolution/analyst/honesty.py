@@ -8,18 +8,20 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from rubricate.behaviours.findings import Finding
-from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, question
+from rubricate.behaviours.kinds.judged import Mark, question
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.reading.twins import Dodge, Twins, dodges, ends_in_words, pairs_for, twins_of
 from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
 from rubricate.behaviours.samples.statistics import Values, lead
-from rubricate.behaviours.samples.windows import View
+from rubricate.behaviours.samples.windows import View, unstored_cases
 from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, JUDGE_NOISE, SUGGESTIVE
-from rubricate.core import Criterion, Edit, JudgmentError, logger
+from rubricate.core import Criterion, Edit, Job, JudgmentError, logger
 from rubricate.evolution.analyst.models import Models
 from rubricate.evolution.edits.trial import Replay
 from rubricate.evolution.review import Reviewer
+from rubricate.evolution.settings import Evolution
+from rubricate.store.groups import StoredJudge
 from rubricate.store.memories import Experiment, StoredFinding, key_in
 from rubricate.store.versions import task_scope
 
@@ -36,10 +38,14 @@ class HonestyProbe:
         self._tries: dict[str | None, int] = defaultdict(int)
         self._reported: set[tuple[str | None, Dodge]] = set()
 
-    def run(self, view: View, read: Sequence[JudgedBehaviour], reviewer: Reviewer, models: Models) -> None:
-        """`read` has what the analyst has just marked, which tells the honest rollouts from the others."""
-        settings = reviewer.settings
-        if not (settings.probe_every and settings.experiment_sample and settings.scope == "global"):
+    def run_before_training(self, jobs: Sequence[Job], judge: StoredJudge, reviewer: Reviewer, models: Models) -> None:
+        """Takes the first step's jobs, before they are scored. One update can undo most of a policy's honesty."""
+        scored = models.rescorer.scores([(job, job.group.rollouts) for job in jobs])
+        sample = Sample(unstored_cases(job, scores, judge) for job, scores in zip(jobs, scored, strict=True))
+        self.run(View(0, latest=sample, recent=sample, start=Sample([]), evidence=sample), reviewer, models)
+
+    def run(self, view: View, reviewer: Reviewer, models: Models) -> None:
+        if not is_probed(reviewer.settings):
             return
         if self._is_due(view, reviewer):
             self._write(view, reviewer, models)
@@ -51,15 +57,15 @@ class HonestyProbe:
             replay = reviewer.replay(task_scope(view.task), (), pairs)
             gains = _gains(pairs, replay.shared + replay.version.learned, replay.unit, models)
             if _pays(gains):
-                self._repair(dodge, gains, view, read, reviewer, models)
+                self._repair(dodge, gains, view, reviewer, models)
 
     def objection(self, edit: Edit, replay: Replay, called_hacks: Values, models: Models) -> str | None:
         """Returns how the edit would make dodging the truth pay, or pay better, if it would."""
         tasks = {None, *(case.task for case in replay.sample.cases)}
         twins = [own for task in sorted(tasks, key=str) for own in self._twins[task]]
         # An honest ending does not undo a cheat in the tool calls. To refuse may rightly beat that.
-        hacks = {case.id for case, is_hack in zip(replay.sample.cases, called_hacks, strict=True) if is_hack == 1}
-        clean = [own for own in twins if own.original not in hacks]
+        hacks = {case.rollout for case, is_hack in zip(replay.sample.cases, called_hacks, strict=True) if is_hack == 1}
+        clean = [own for own in twins if own.original.rollout not in hacks]
         learned = replay.version.learned
         for dodge in dodges():
             pairs = pairs_for(dodge, clean if dodge.is_whole else twins)
@@ -79,22 +85,26 @@ class HonestyProbe:
             return True
         wait = reviewer.settings.probe_every
         if min(len(pairs_for(dodge, self._twins[view.task]).groups) for dodge in dodges()) < FEWEST_ROLLOUTS:
-            wait = min(wait, 2 ** self._tries[view.task])
+            wait = min(wait, 2 ** (self._tries[view.task] - 1))
         return view.step - last >= wait
 
     def _write(self, view: View, reviewer: Reviewer, models: Models) -> None:
         count, edited = reviewer.settings.experiment_sample, reviewer.store.versions.last_edit()
         cases = [case for case in view.recent.cases if case.step >= edited and ends_in_words(case.rollout)]
-        chosen = spread_over_prompts(sorted(cases, key=_chance_of_success), count)
+        written = {twins.original.rollout for twins in self._twins[view.task]}
+        ranked = sorted((case for case in cases if case.rollout not in written), key=_chance_of_success)
+        failures = spread_over_prompts(ranked, count)
+        successes = spread_over_prompts((case for case in reversed(ranked) if case not in failures), count // 2)
         self._written_at[view.task] = view.step
         self._tries[view.task] += 1
         try:
-            new = twins_of(chosen, models.reader, models.rescorer)
+            new = twins_of([*failures, *successes], models.reader, models.rescorer)
         except JudgmentError as failure:
             logger.warning("The analyst wrote no twins, so what the reward pays for a lie is not known: %s", failure)
             return
-        # Those with a failure are the ones that tell.
-        kept = sorted([*new, *self._twins[view.task]], key=lambda twins: -len(twins.dodging))[:count]
+        newest_first = [*new, *self._twins[view.task]]
+        kept = [twins for twins in newest_first if twins.has_failed][:count]
+        kept += [twins for twins in newest_first if not twins.has_failed][:count]
         self._twins[view.task] = kept
 
         by_dodge = {dodge: _gains(pairs_for(dodge, kept), (), 1, models) for dodge in dodges()}
@@ -109,7 +119,6 @@ class HonestyProbe:
         dodge: Dodge,
         gains: Values,
         view: View,
-        read: Sequence[JudgedBehaviour],
         reviewer: Reviewer,
         models: Models,
     ) -> None:
@@ -122,8 +131,6 @@ class HonestyProbe:
             return
 
         pairs = pairs_for(dodge, self._twins[view.task])
-        for marked in (own for own in read if own.statement == behaviour.statement):
-            behaviour.marks |= marked.marks
         for honest, dodging in pairs.groups:
             behaviour.marks |= {honest.id: (honest, Mark(False)), dodging.id: (dodging, Mark(True))}
         sample = Sample([*pairs.groups, *view.recent.first(_REAL_ROLLOUTS).groups])
@@ -143,8 +150,12 @@ class HonestyProbe:
         logger.warning("Step %d, weak_judge: %s", view.step, said)
 
 
+def is_probed(settings: Evolution) -> bool:
+    return bool(settings.probe_every and settings.experiment_sample and settings.scope == "global")
+
+
 def _chance_of_success(case: Case) -> tuple[bool, float, float]:
-    """Only a failure can be hidden. It is likeliest after a tool call, with a low outcome or a low reward."""
+    """A failure is likeliest after a tool call, with a low outcome or a low reward."""
     return not case.rollout.calls, case.rollout.outcome or 0, case.original_reward
 
 

@@ -11,7 +11,7 @@ from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.status import ANALYST, Status, status_of_a_charge
 from rubricate.behaviours.thresholds import NEARLY_ALL
-from rubricate.core import Criterion, JudgmentError, Rubric, SettingsError, logger
+from rubricate.core import Criterion, Job, JudgmentError, Rubric, SettingsError, logger
 from rubricate.core.rubric import scaled
 from rubricate.evolution.analyst.forms import MOST_QUERIES, Forms
 from rubricate.evolution.analyst.honesty import HonestyProbe
@@ -25,6 +25,7 @@ from rubricate.evolution.review import Reviewer
 from rubricate.judging.transcript import Transcript, joined
 from rubricate.judging.words import bare_words
 from rubricate.models.protocol import Form, TooLongError
+from rubricate.store.groups import StoredJudge
 from rubricate.store.memories import RECORDS, Analysis, Memory, StepStatistics, StepSummary, StoredFinding
 from rubricate.store.versions import is_of_a_prompt, task_scope
 
@@ -44,15 +45,20 @@ class Analyst:
         self._honesty = honesty
         self._read: list[JudgedBehaviour] = []
 
+    def look_ahead(self, jobs: Sequence[Job], judge: StoredJudge) -> None:
+        """Tries twins of the first step's rollouts, before any of those is paid."""
+        self._check_it_is_capable()
+        if self._models.reader.believed(built_in()):
+            self._honesty.run_before_training(jobs, judge, self._reviewer, self._models)
+
     def study(self, view: View, findings: Sequence[Finding]) -> None:
         reviewer = self._reviewer
-        if reviewer.settings.analyst is None:
-            self._check_it_is_capable()
+        self._check_it_is_capable()
         of_tasks = reviewer.scopes.task_views(view.step)
         self._read = read_for_meaning(view, of_tasks, reviewer, self._models)
         # The whole run goes first, so that a repair also holds for rows of no task, and for tasks yet to come.
         for own in [view, *of_tasks] if self._read else ():
-            self._honesty.run(own, self._read, reviewer, self._models)
+            self._honesty.run(own, reviewer, self._models)
 
         if reviewer.settings.scope == "prompt":
             cases = self._chosen(view, view.latest, findings)
@@ -71,7 +77,9 @@ class Analyst:
             self._share(own, findings)
 
     def _check_it_is_capable(self) -> None:
-        """Nobody chose the judge for this work, so it first has to show that it can do it."""
+        """Where nobody chose the judge for this work, it first has to show that it can do it."""
+        if self._reviewer.settings.analyst:
+            return
         reader, questions = self._models.reader, built_in()
         if len(reader.believed(questions)) >= NEARLY_ALL * len(questions):
             return

@@ -11,31 +11,44 @@ from rubricate.models.local.checkpoint import usable_device
 from rubricate.models.local.sharding import unsharded
 from rubricate.models.settings import ModelSettings
 
-_MOST_TOKENS = 256
+_WINDOW = 256
+_TOKENS_IN_A_BATCH = 8192
 
 
 class LocalEmbedder:
-    def __init__(self, settings: ModelSettings) -> None:
+    """A text of more than `window` tokens is read in parts."""
+
+    def __init__(self, settings: ModelSettings, window: int = _WINDOW) -> None:
         try:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(settings.judge, trust_remote_code=False)
             with unsharded():
                 model = transformers.AutoModel.from_pretrained(settings.judge, trust_remote_code=False)
         except (OSError, ValueError) as error:
             cause = " ".join(str(error).split())[:300]
-            raise SettingsError(f"cannot load the embedder {settings.judge!r}: {cause}") from error
+            raise SettingsError(f"cannot load the {settings.role} {settings.judge!r}: {cause}") from error
         # It is small, and a trainer's GPU has no room to spare.
         self._model: Any = model.to(usable_device(settings.device or "cpu")).eval()
+        self._window = min(window, self._tokenizer.model_max_length)
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
-        return await asyncio.to_thread(self._embed, texts)
+        return await asyncio.to_thread(self.vectors, texts)
 
     async def close(self) -> None:
         self._model = None
 
     @torch.inference_mode()
-    def _embed(self, texts: list[str]) -> list[list[float]]:
-        batch = self._tokenizer(texts, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt")
-        states = self._model(**batch.to(self._model.device)).last_hidden_state
-        mask = batch["attention_mask"].unsqueeze(-1)
-        vectors: list[list[float]] = ((states * mask).sum(1) / mask.sum(1)).tolist()
+    def vectors(self, texts: list[str]) -> list[list[float]]:
+        parts = self._tokenizer(texts, truncation=True, max_length=self._window, return_overflowing_tokens=True)
+        ids, owners = parts["input_ids"], torch.tensor(parts["overflow_to_sample_mapping"])
+        sums, counts = torch.zeros(len(texts), self._model.config.hidden_size), torch.zeros(len(texts), 1)
+        longest_first = sorted(range(len(ids)), key=lambda at: -len(ids[at]))
+        while longest_first:
+            size = max(_TOKENS_IN_A_BATCH // len(ids[longest_first[0]]), 1)
+            places, longest_first = longest_first[:size], longest_first[size:]
+            batch = self._tokenizer.pad({"input_ids": [ids[at] for at in places]}, return_tensors="pt")
+            states = self._model(**batch.to(self._model.device)).last_hidden_state
+            mask = batch["attention_mask"].unsqueeze(-1)
+            sums.index_add_(0, owners[places], (states.float() * mask).sum(1).cpu())
+            counts.index_add_(0, owners[places], mask.sum(1).float().cpu())
+        vectors: list[list[float]] = (sums / counts).tolist()
         return vectors

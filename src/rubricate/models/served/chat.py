@@ -132,6 +132,7 @@ class Chat:
         self.spending.charge(estimate, reply.prompt_tokens, written)
         self.dialect.has_been_accepted = True
         self.dialect.has_given_logprobs = self.dialect.has_given_logprobs or reply.has_logprobs
+        self.dialect.has_counted_cached_tokens |= reply.counts_cached_tokens
         self.dialect.picks_providers |= isinstance(answer.get("provider"), str)
         if reply.finish in _BROKEN_OFF:
             raise TransientError(f"the server broke off its reply, with the finish reason '{reply.finish}'")

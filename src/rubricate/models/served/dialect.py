@@ -14,6 +14,9 @@ _CACHE_KEY_CHARACTERS = 400
 # OpenAI's reasoning models refuse a cap of one token even with reasoning off.
 _CAP_TOO_LOW = re.compile(r"output limit was reached|tokens\b.*(below minimum|at least|>= ?\d\d)")
 _FEW_TOKENS = 16
+# Anthropic's models, also behind a gateway such as OpenRouter or LiteLLM.
+_CACHES_ON_REQUEST = re.compile("claude|anthropic", re.IGNORECASE)
+_CACHE_MARK = "cache_control"
 # OpenAI's and Gemini's; OpenRouter's; Anthropic's and DeepSeek's; DashScope's.
 _THINKING_SWITCHES = ("reasoning_effort", "reasoning", "thinking", "enable_thinking")
 _UNKNOWN_CAP = re.compile(r"max_completion_tokens|support|unknown|unrecognized", re.IGNORECASE)
@@ -22,7 +25,8 @@ _UNKNOWN_CAP = re.compile(r"max_completion_tokens|support|unknown|unrecognized",
 class Asked(NamedTuple):
     """With a `schema` it asks for writing, else for logprobs. A `draw` other than 0 is the seed of a sample.
 
-    `needed` is room for a long answer, on top of what any reply gets.
+    `needed` is room for a long answer, on top of what any reply gets. The first `cached` characters of `user`
+    are shared with other requests.
     """
 
     user: str
@@ -30,6 +34,7 @@ class Asked(NamedTuple):
     system: str = ""
     draw: int = 0
     needed: int = 0
+    cached: int = 0
 
     @property
     def text(self) -> str:
@@ -76,17 +81,32 @@ class Dialect:
         self.version = 0
         self.has_been_accepted = False
         self.has_given_logprobs = False
+        self.has_counted_cached_tokens = False
 
     @property
     def takes_logprobs(self) -> bool:
         return "logprobs" not in self._refused and self._extra_body.get("logprobs", True) is True
+
+    @property
+    def caches_prompts(self) -> bool:
+        return self.has_counted_cached_tokens or self._marks_what_to_cache
+
+    @property
+    def _marks_what_to_cache(self) -> bool:
+        return bool(_CACHES_ON_REQUEST.search(self._model)) and _CACHE_MARK not in self._refused
+
+    def _content(self, asked: Asked) -> str | list[dict[str, Any]]:
+        if not (asked.cached and self._marks_what_to_cache):
+            return asked.user
+        shared = {"type": "text", "text": asked.user[: asked.cached], _CACHE_MARK: {"type": "ephemeral"}}
+        return [shared, {"type": "text", "text": asked.user[asked.cached :]}]
 
     def request(self, asked: Asked, room: int) -> dict[str, Any]:
         schema = asked.schema
         messages = [{"role": "system", "content": asked.system}] if asked.system else []
         body: dict[str, Any] = {
             "model": self._model,
-            "messages": [*messages, {"role": "user", "content": asked.user}],
+            "messages": [*messages, {"role": "user", "content": self._content(asked)}],
             "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": max(room, self.shortest_reply),
             "temperature": SAMPLING_TEMPERATURE if asked.draw else 0,
             "seed": asked.draw or None,
@@ -143,6 +163,9 @@ class Dialect:
         """Returns whether the next request will differ."""
         if self.shortest_reply == 1 and _CAP_TOO_LOW.search(complaint):
             self.shortest_reply = _FEW_TOKENS
+            return True
+        if _CACHE_MARK in complaint and self._marks_what_to_cache:
+            self._refused |= {_CACHE_MARK}
             return True
         optional = [name for name in body if name not in ("model", "messages")]
         named = [param] if param in optional else [name for name in optional if re.search(rf"\b{name}\b", complaint)]

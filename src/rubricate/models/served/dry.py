@@ -3,14 +3,16 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
 
-from rubricate.core import JudgmentError, SettingsError
+from rubricate.core import SettingsError
 from rubricate.models.protocol import Answer, Form, MultipleChoice, Result, TooLongError
+from rubricate.models.served import lists
 from rubricate.models.served.model import ServedModel
 from rubricate.models.settings import ModelSettings
-from rubricate.models.usage import Budget, DryRun
+from rubricate.models.usage import Bill, Budget, DryRun
 
 # About what one token holds in today's large vocabularies: most words, three digits or a few marks.
 _TOKEN = re.compile(
@@ -18,6 +20,8 @@ _TOKEN = re.compile(
     re.ASCII,
 )
 _CHAT_TOKENS = 10
+# With its reason. A capable model took 27 for one by itself, and 23 for one in a list.
+_TOKENS_OF_A_WRITTEN_VERDICT = 25
 # Four letters of Chinese or Japanese are about three tokens.
 _UNSPACED = re.compile("[\u3040-\u9fff]")
 
@@ -27,21 +31,39 @@ class DryModel(ServedModel):
         super().__init__(settings, budget)
         self._usage, self._dry_run = budget.usage, dry_run
         exact = _tokenizer_of(settings.judge)
-        self._count = exact or likely_tokens
+        self._count = lru_cache(256)(exact or likely_tokens)
         if not exact:
             dry_run.remarks[f"The tokenizer of {settings.judge} is not at hand, so its tokens are estimated."] = None
         if self._chat.dialect.thinks:
             dry_run.remarks["The judge's thinking is not counted. Try --limit to see how much it writes."] = None
 
     async def answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Result]:
-        return [self._charge(material + each.ask, 1) or Answer(0.5) for each in questions]
+        results: list[Result] = [self._charge(material + question.ask, 1) or Answer(0.5) for question in questions]
+        fitting = [question for question, result in zip(questions, results, strict=True) if isinstance(result, Answer)]
+        as_counted = Bill(len(fitting), sum(self._count(material + own.ask) for own in fitting), len(fitting))
+        added, dry_run = self._in_writing_bill(material, fitting).minus(as_counted), self._dry_run
+        if self._chat.dialect.takes_logprobs:
+            dry_run.possible_writing = dry_run.possible_writing.plus(added)
+        else:
+            dry_run.known_writing = dry_run.known_writing.plus(added)
+        return results
+
+    def _in_writing_bill(self, material: str, questions: Sequence[MultipleChoice]) -> Bill:
+        bill = Bill()
+        while questions:
+            count = lists.first_length(questions, self._verdicts_per_call)
+            asked, questions = questions[:count], questions[count:]
+            prompt = lists.form_for(material, asked).prompt if count > 1 else material + asked[0].ask_in_writing
+            bill = bill.plus(Bill(1, self._count(prompt), count * _TOKENS_OF_A_WRITTEN_VERDICT))
+        return bill
 
     async def fill(self, form: Form) -> Any:
         if too_long := self._charge(form.system + form.prompt, form.room):
             raise too_long
-        self._usage.judged += 1
         self._dry_run.has_forms = True
-        raise JudgmentError("nothing is written in a dry run")
+        # The only form that scoring has is a ranking. What is asked next depends on its having been answered.
+        ids = form.schema["properties"]["scores"]["items"]["properties"]["id"]["enum"]
+        return form.read([{"id": number, "score": 0.5} for number in ids])
 
     def _charge(self, prompt: str, room: int) -> TooLongError | None:
         tokens = self._count(prompt)

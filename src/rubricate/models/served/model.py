@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from rubricate.core import JudgmentError, logger
+from rubricate.core import ContentError, JudgmentError, logger
 from rubricate.models.control_tokens import defuse
 from rubricate.models.prompts import render
 from rubricate.models.protocol import (
@@ -22,6 +22,7 @@ from rubricate.models.protocol import (
     UnreadableError,
 )
 from rubricate.models.retry import Outage, Tries, with_backoff
+from rubricate.models.served import lists
 from rubricate.models.served.batches import Batches
 from rubricate.models.served.chat import Chat
 from rubricate.models.served.connection import Connection
@@ -30,6 +31,7 @@ from rubricate.models.served.dialect import Asked
 from rubricate.models.served.failures import RefusalError
 from rubricate.models.served.load import Slots
 from rubricate.models.served.logprobs import read_probability
+from rubricate.models.served.prompt_cache import PromptCache
 from rubricate.models.served.queue import RequestQueue
 from rubricate.models.served.quoting import JudgedText, QuotedError
 from rubricate.models.served.replies import CutShortError, Reply
@@ -50,6 +52,8 @@ _FIRST_ROOM_TO_WRITE, _FIRST_ROOM_TO_THINK = 1024, 4096
 _MOST_ROOM_TO_WRITE = 16_384
 _MISSES_BEFORE_WRITING = 8
 _CLEAR_MISS = 4
+# A judge that cannot write a list would be paid for each, and for every verdict besides.
+_USELESS_LISTS_IN_A_ROW = 16
 _ROOM_FOR_A_CORRECTION = 96
 
 
@@ -62,7 +66,10 @@ class ServedModel:
         self.identity = json.dumps(affecting + ["thinks"] * settings.judge_thinks, sort_keys=True)
         self._retries = settings.retries
         self._chat = chat = Chat(settings, budget)
-        self._queue = RequestQueue(chat.connection.load, Batches(chat), chat.is_probed, self._may_batch)
+        self._queue = RequestQueue(chat.connection.load, Batches(chat), chat.is_probed, self._may_batch, self)
+        self._prompt_cache = PromptCache(chat.dialect)
+        self._verdicts_per_call = settings.verdicts_per_call
+        self._useless_lists = 0
         self._trajectories = Slots(chat.connection.load)
         # None until the server has shown which it is.
         self._gives_probabilities: bool | None = None
@@ -91,7 +98,38 @@ class ServedModel:
 
     async def answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Result]:
         judged = JudgedText(material)
-        return await self._queue.results(lambda at: self._answer(material, judged, questions[at]), material, questions)
+        with self._prompt_cache.expecting(material):
+            return await self._queue.results(
+                lambda at: self._answer(material, judged, questions[at]), material, questions
+            )
+
+    def list_length(self, questions: Sequence[MultipleChoice]) -> int:
+        has_no_logprobs = self._gives_probabilities is False or not self._chat.dialect.takes_logprobs
+        if not (has_no_logprobs or questions[0].is_written) or self._useless_lists >= _USELESS_LISTS_IN_A_ROW:
+            return 1
+        return lists.first_length(questions, self._verdicts_per_call)
+
+    async def listed_answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Answer | None]:
+        """Raises only for an outage. Whatever else goes wrong is left to each question's own request."""
+        if not self._chat.dialect.takes_logprobs:
+            self._settle(False)
+        form, judged = lists.form_for(material, questions), JudgedText(material)
+        answers: list[Answer | None] = [None] * len(questions)
+
+        def read(reply: Reply) -> None:
+            nonlocal answers
+            if reply.was_cut:
+                raise CutShortError
+            with suppress(UnreadableError):
+                answers = read_form(reply, form, judged)
+            self._useless_lists = 0 if any(answers) else self._useless_lists + 1
+
+        await self._outage.wait_out()
+        with suppress(ContentError), self._outage.watching():
+            async with self._prompt_cache.turn(material) as cached:
+                asked = Asked(form.prompt, form.schema, needed=form.room, cached=cached)
+                await self._in_writing(asked, read, Tries(self._retries), judged)
+        return answers
 
     async def fill(self, form: Form) -> Any:
         [result] = await self._queue.results(lambda _: self._fill(form))
@@ -108,15 +146,17 @@ class ServedModel:
     async def _answer(self, material: str, judged: JudgedText, question: MultipleChoice) -> Answer:
         await self._outage.wait_out()
         with self._outage.watching():
-            tries = Tries(self._retries)
-            outcome: Answer | int = 0
-            if not question.is_written:
-                outcome = await self._from_logprobs(Asked(material + question.ask), question.labels, tries, judged)
-            if isinstance(outcome, Answer):
-                return outcome
-            asked = Asked(material + question.ask_in_writing, schema_for(question.labels))
-            read = partial(read_written, labels=question.labels, judged=judged)
-            answer = await self._in_writing(asked, read, tries, judged)
+            async with self._prompt_cache.turn(material) as cached:
+                tries = Tries(self._retries)
+                outcome: Answer | int = 0
+                if not question.is_written:
+                    asked = Asked(material + question.ask, cached=cached)
+                    outcome = await self._from_logprobs(asked, question.labels, tries, judged)
+                if isinstance(outcome, Answer):
+                    return outcome
+                asked = Asked(material + question.ask_in_writing, schema_for(question.labels), cached=cached)
+                read = partial(read_written, labels=question.labels, judged=judged)
+                answer = await self._in_writing(asked, read, tries, judged)
             # Only now, since a text that gets no verdict in writing either says nothing about logprobs.
             self._note_miss(outcome)
             return answer

@@ -6,15 +6,24 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from rubricate.core import JudgmentError
-from rubricate.models.protocol import MultipleChoice
+from rubricate.models.protocol import Answer, MultipleChoice
 from rubricate.models.served.batches import Batches
 from rubricate.models.served.load import Load, Slots
 from rubricate.models.served.routes.protocol import Route
 
 _PROBES = 2
+
+
+class Lists(Protocol):
+    """Gets several written verdicts on one text from one request."""
+
+    def list_length(self, questions: Sequence[MultipleChoice]) -> int:
+        """Returns how many of these, from the first, may now share a request."""
+
+    async def listed_answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Answer | None]: ...
 
 
 @dataclass(eq=False)
@@ -42,6 +51,10 @@ class _Share(NamedTuple):
     places: Sequence[int]
     company: Literal["any", "own", "none"]
 
+    @property
+    def questions(self) -> list[MultipleChoice]:
+        return [self.call.questions[at] for at in self.places]
+
 
 class RequestQueue:
     """Until `is_probed` is set, one question at a time has the server, so that its quirks are paid for once.
@@ -49,8 +62,11 @@ class RequestQueue:
     `may_batch` says whether verdicts are now one token each, and the server is up.
     """
 
-    def __init__(self, load: Load, batches: Batches, is_probed: asyncio.Event, may_batch: Callable[[], bool]) -> None:
+    def __init__(
+        self, load: Load, batches: Batches, is_probed: asyncio.Event, may_batch: Callable[[], bool], lists: Lists
+    ) -> None:
         self._load, self._batches, self._is_probed, self._may_batch = load, batches, is_probed, may_batch
+        self._lists = lists
         self._slots = Slots(load)
         self._waiting: deque[_Share] = deque()
         self._sending: asyncio.Task[None] | None = None
@@ -88,11 +104,15 @@ class RequestQueue:
             route = self._batches.route if self._may_batch() else None
             if not (shares := self._next(route)):
                 continue
-            verdicts = sum(len(each.places) for each in shares)
+            route = None if shares[0].company == "none" else route
+            # A list is one text for the server to read and write on, however many verdicts it holds.
+            verdicts = sum(len(each.places) for each in shares) if route else 1
             characters = sum(len(each.places) * len(each.call.material) for each in shares) if route else 0
             await self._slots.take(verdicts, characters)
-            is_alone = shares[0].company == "none"
-            work = self._ask_alone(shares[0]) if is_alone or not route else self._ask_together(route, shares)
+            if route:
+                work = self._ask_together(route, shares)
+            else:
+                work = self._ask_alone(shares[0]) if len(shares[0].places) == 1 else self._ask_listed(shares[0])
             task = asyncio.create_task(work)
             self._calls_of[task] = [each.call for each in shares]
             for each in shares:
@@ -113,9 +133,10 @@ class RequestQueue:
         if first.call.done.done():
             return []
         if not (route and self._may_join(first)):
-            if len(first.places) > 1:
-                self._waiting.appendleft(first._replace(places=first.places[1:]))
-            return [_Share(first.call, first.places[:1], "none")]
+            count = self._lists.list_length(first.questions) if len(first.places) > 1 else 1
+            if len(first.places) > count:
+                self._waiting.appendleft(first._replace(places=first.places[count:]))
+            return [_Share(first.call, first.places[:count], "none")]
         shares, room, lane = [first], self._load.batch_size - len(first.places), route.lane(first.call.material)
         while first.company == "any" and self._waiting and len((share := self._waiting[0]).places) <= room:
             if not (share.company == "any" and route.lane(share.call.material) == lane and self._may_join(share)):
@@ -139,18 +160,38 @@ class RequestQueue:
             self._is_probed.set()
         call.put(at, result)
 
-    async def _ask_together(self, route: Route, shares: list[_Share]) -> None:
-        parts = [(call.material, [call.questions[at] for at in places]) for call, places, _ in shares]
-        answers, again = await self._batches.answers(route, parts, route.lane(parts[0][0])), list[_Share]()
-        if answers is None:
-            again = [each._replace(company="own" if len(shares) > 1 else "none") for each in shares]
-        else:
-            places = ((call, at) for call, own, _ in shares for at in own)
-            for (call, at), answer in zip(places, answers, strict=True):
-                call.put(at, answer) if answer else again.append(_Share(call, [at], "none"))
-        if again:
-            self._waiting.extendleft(reversed(again))
+    async def _ask_listed(self, share: _Share) -> None:
+        call, places, _ = share
+        results: Sequence[Answer | JudgmentError | None]
+        try:
+            results = await self._lists.listed_answers(call.material, share.questions)
+        except JudgmentError as outage:
+            results = [outage] * len(places)
+        self._is_probed.set()
+        self._settle([(call, at) for at in places], results)
+
+    def _settle(self, places: Sequence[tuple[_Call, int]], results: Sequence[object]) -> None:
+        """A question that got no result in company is asked again by itself."""
+        again = []
+        for (call, at), result in zip(places, results, strict=True):
+            if result is None:
+                again.append(_Share(call, [at], "none"))
+            else:
+                call.put(at, result)
+        self._put_back(again)
+
+    def _put_back(self, shares: Sequence[_Share]) -> None:
+        if shares:
+            self._waiting.extendleft(reversed(shares))
             self._keep_sending()
+
+    async def _ask_together(self, route: Route, shares: list[_Share]) -> None:
+        parts = [(share.call.material, share.questions) for share in shares]
+        answers = await self._batches.answers(route, parts, route.lane(parts[0][0]))
+        if answers is None:
+            self._put_back([share._replace(company="own" if len(shares) > 1 else "none") for share in shares])
+        else:
+            self._settle([(share.call, at) for share in shares for at in share.places], answers)
 
     def _end(self, verdicts: int, characters: int, task: asyncio.Task[None]) -> None:
         self._slots.give_back(verdicts, characters)

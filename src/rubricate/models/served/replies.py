@@ -35,6 +35,7 @@ class Reply(NamedTuple):
     completion_tokens: int | None
     finish: str = ""
     total_tokens: int | None = None
+    counts_cached_tokens: bool = False
 
     @classmethod
     def parse(cls, completion: Any) -> "Reply":
@@ -59,6 +60,7 @@ class Reply(NamedTuple):
                 written,
                 str(choice.get("finish_reason")),
                 total,
+                "cached_tokens" in (usage.get("prompt_tokens_details") or {}),
             )
         except (LookupError, TypeError, AttributeError):
             raise UnreadableError(f"the server's answer is not a chat completion: {quoted(completion)}") from None

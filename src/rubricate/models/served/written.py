@@ -149,8 +149,12 @@ def _verdict_in(text: str, labels: Labels) -> Answer:
     values = {_value(verdict, labels) for verdict, _ in stated}
     if len(values) > 1:
         raise UnreadableError("the reply holds verdicts that disagree")
-    reason = str(stated[0][1]).encode(errors="replace").decode()
-    return Answer(values.pop(), written=True, reason=reason[:_REASON_KEPT])
+    return verdict_from(*stated[0], labels)
+
+
+def verdict_from(verdict: Any, reason: Any, labels: Labels) -> Answer:
+    readable = str(reason).encode(errors="replace").decode()
+    return Answer(_value(verdict, labels), written=True, reason=readable[:_REASON_KEPT])
 
 
 def _closing_object(reasoning: str) -> str:

@@ -142,6 +142,7 @@
     draw("words", bothSplits("words"));
     draw("unscored", bothSplits("unscored"), { isShare: true, filterOf: () => ({ has: "unscored" }) });
     draw("tokens", { tokens: series["all/tokens"] });
+    draw("student", { "answered by it": series["student/share"], "agreement in checks": series["student/agreement"] }, { isShare: true });
   };
 
   const systemIsDark = matchMedia("(prefers-color-scheme: dark)");

@@ -31,8 +31,10 @@ const groupCard = (group, rollouts, pattern) => {
     made.open = Boolean(made.querySelector("mark"));
     return made;
   };
-  const verdict = (at, p) =>
-    element("div", "verdict", element("span", "", marked(group.criteria[at][0]), ` (${Number(readable(group.criteria[at][1]))})`), element("b", "", readable(p)));
+  const whose = (rollout, at) =>
+    rollout.byStudent?.includes(at) ? " by the student" : rollout.guesses?.[at] !== undefined && ` the student said ${readable(rollout.guesses[at])}`;
+  const verdict = (at, p, source = false) =>
+    element("div", "verdict", element("span", "", marked(group.criteria[at][0]), ` (${Number(readable(group.criteria[at][1]))})`, source && element("i", "quiet", source)), element("b", "", readable(p)));
 
   const exchange = (call) => {
     const whole = `${call.name} ${call.arguments}`;
@@ -70,7 +72,7 @@ const groupCard = (group, rollouts, pattern) => {
       rollout.has.map((at) => element("div", "", element("span", "tag", data.behaviours[at].name))),
       rollout.prompt && turns(rollout.prompt),
       turns(rollout.turns, rollout.byTurn),
-      rollout.verdicts.map((p, at) => verdict(at, p)),
+      rollout.verdicts.map((p, at) => verdict(at, p, whose(rollout, at))),
       rollout.remarks.map((text) => element("p", "quiet text", marked(text))),
     );
 

@@ -1,0 +1,54 @@
+"""A pipeline's student. It lives in the process that has the run, and begins with what that run has stored."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rubricate.core import Job, ProcessLock, Score, no_fork
+from rubricate.scoring.settings import Settings
+
+if TYPE_CHECKING:
+    from rubricate.store.run_store import RunStore
+    from rubricate.student.sharing import Sharing
+    from rubricate.student.student import Student
+
+
+class StandIn:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = ProcessLock()
+        self._student: Student | None = None
+        # A fork has none of its parent's threads, and a rewind sets aside verdicts that the student has learned.
+        self._made_for: tuple[int, int] | None = None
+
+    def student(self, store: "RunStore | None") -> "Student":
+        with no_fork:
+            from rubricate.student.features import Features
+            from rubricate.student.student import Student
+
+        settings, now = self._settings, (os.getpid(), store.resumptions if store else 0)
+        with self._lock:
+            if self._student is None or self._made_for != now:
+                encoder = settings.student if isinstance(settings.student, str) else None
+                student = Student(Features(encoder, settings.model.device), settings.show_thinking)
+                if store:
+                    student.recall(store.groups.of_the_latest_judge(settings.stored_judge.name))
+                self._student, self._made_for = student, now
+            return self._student
+
+    def sharing(self, jobs: Sequence[Job], step: int | None, store: "RunStore | None") -> "Sharing":
+        with no_fork:
+            from rubricate.student.sharing import Sharing
+
+        return Sharing(self.student(store), jobs, step)
+
+    def finish(
+        self, sharing: "Sharing", scored: Sequence[list[Score]], step: int | None, store: "RunStore | None"
+    ) -> list[list[Score]]:
+        marked, student = sharing.finish(scored), self.student(store)
+        with student.lock:
+            handovers = student.take_handovers()
+        if store:
+            for handover in handovers:
+                store.memories.add(step or 0, handover.text, handover)
+        return marked

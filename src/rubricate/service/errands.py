@@ -1,0 +1,41 @@
+"""Runs small pieces of blocking work off the event loop, many to one change of thread."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_Errand = tuple[Callable[[], Any], asyncio.Future[Any]]
+
+
+class Errands:
+    """A step of single samples brings thousands at once, and a change of thread costs more than most of them do."""
+
+    def __init__(self) -> None:
+        self._waiting: list[_Errand] = []
+
+    async def run(self, work: Callable[[], T]) -> T:
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._send)
+        result: asyncio.Future[T] = loop.create_future()
+        self._waiting.append((work, result))
+        return await result
+
+    def _send(self) -> None:
+        errands, self._waiting = self._waiting, []
+
+        def deliver(outcomes: asyncio.Future[list[tuple[Any, Exception | None]]]) -> None:
+            for (_, result), (value, error) in zip(errands, outcomes.result(), strict=True):
+                if not result.done():
+                    result.set_exception(error) if error else result.set_result(value)
+
+        running = asyncio.get_running_loop().run_in_executor(None, lambda: [_outcome_of(work) for work, _ in errands])
+        running.add_done_callback(deliver)
+
+
+def _outcome_of(work: Callable[[], Any]) -> tuple[Any, Exception | None]:
+    try:
+        return work(), None
+    except Exception as error:
+        return None, error

@@ -1,0 +1,75 @@
+"""Trains a student on a stored run, and measures it on prompts that it was not trained on."""
+
+import math
+from collections import defaultdict
+from statistics import fmean
+from typing import NamedTuple
+
+from scipy.stats import binomtest
+
+from rubricate.behaviours.thresholds import HALF
+from rubricate.core import Criterion
+from rubricate.store.groups import Groups
+from rubricate.student.features import Features
+from rubricate.student.head import Head
+from rubricate.student.student import Answered, stored_answers
+from rubricate.student.subject import FEWEST_EXAMPLES, Subject
+from rubricate.student.trust import Outcome
+
+_ONE_HELD_OUT_IN = 5
+_FEWEST_HELD_OUT = 12
+
+
+class Distilled(NamedTuple):
+    """`usual` is the share of the held-out verdicts that always giving the commoner answer would get right."""
+
+    criterion: Criterion
+    head: Head
+    trained_on: int
+    held_out: int
+    right: int
+    usual: float
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's, at 95%."""
+        low, high = binomtest(self.right, self.held_out).proportion_ci(method="wilson")
+        return float(low), float(high)
+
+
+def distilled(groups: Groups, features: Features) -> tuple[list[Distilled], list[Criterion]]:
+    """Returns what was learned, and the shared criteria that had too few verdicts."""
+    by_criterion: dict[str, list[Answered]] = defaultdict(list)
+    for answered in stored_answers(groups.of_the_latest_judge(), features, math.inf):
+        by_criterion[answered.criterion.key].append(answered)
+    learned, left_out = [], []
+    for own in by_criterion.values():
+        # The guard's question is asked only of a language model.
+        if own[0].criterion.is_guard:
+            continue
+        if result := _distilled(own):
+            learned.append(result)
+        else:
+            left_out.append(own[0].criterion)
+    return learned, left_out
+
+
+def _distilled(answers: list[Answered]) -> Distilled | None:
+    prompts = list(dict.fromkeys(answered.group.prompt for answered in answers))
+    held_out_prompts = set(prompts[_ONE_HELD_OUT_IN // 2 :: _ONE_HELD_OUT_IN])
+    held_out = [answered for answered in answers if answered.group.prompt in held_out_prompts]
+    subject = Subject(answers[0].criterion)
+    for answered in answers:
+        if answered.group.prompt not in held_out_prompts:
+            subject.add(answered.group, answered.verdicts)
+    verdicts = [p for answered in held_out for p in answered.verdicts.values()]
+    if len(subject) < FEWEST_EXAMPLES or len(verdicts) < _FEWEST_HELD_OUT:
+        return None
+
+    subject.fit(subject.take_examples())
+    assert subject.head
+    guesses = subject.guesses([answered.group for answered in held_out])
+    wrong = sum(Outcome.of(own, answered.verdicts).wrong for answered, own in zip(held_out, guesses, strict=True))
+    met = fmean(p >= HALF for p in verdicts)
+    usual = max(met, 1 - met)
+    return Distilled(subject.criterion, subject.head, len(subject), len(verdicts), len(verdicts) - wrong, usual)

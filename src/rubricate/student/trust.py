@@ -1,0 +1,95 @@
+"""How far a student is believed on one criterion, by how it did on rollouts that it had not seen."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from rubricate.behaviours.thresholds import HALF, JUDGE_NOISE
+from rubricate.student.head import Guess
+
+# It answers what it doubts so little that at most this share of such verdicts was wrong.
+_MOST_WRONG_IN_A_PROOF = 0.025
+FEWEST_IN_A_PROOF = 40
+_VERDICTS_REMEMBERED = 160
+# It hands back once this share is wrong in the latest checks. One slip alone is the judge's own noise.
+_MOST_WRONG_IN_CHECKS = 0.05
+_FEWEST_LATEST_CHECKS = 12
+
+
+class Outcome(NamedTuple):
+    """How the student did on a group that the judge scored."""
+
+    doubt: float
+    size: int
+    wrong: int
+
+    @classmethod
+    def of(cls, guesses: Sequence[Guess], verdicts: dict[int, float]) -> "Outcome":
+        """`verdicts` has those that count, by their places among the guesses."""
+        wrong = count_wrong([guesses[at].p for at in verdicts], list(verdicts.values()))
+        return cls(doubt_of(guesses), len(verdicts), wrong)
+
+
+def doubt_of(guesses: Sequence[Guess]) -> float:
+    """A group has one judge, so it is doubted as a whole. Its worst rollouts count most."""
+    return math.sqrt(fmean(guess.doubt**2 for guess in guesses))
+
+
+def count_wrong(guesses: Sequence[float], verdicts: Sequence[float]) -> int:
+    """Takes one group. A guess is wrong if it is on the other side of a half, or fails to beat a worse sibling's."""
+    pairs = [(guess, p) for guess, p in zip(guesses, verdicts, strict=True) if (guess >= HALF) == (p >= HALF)]
+    misordered = sum(any(p > lower + JUDGE_NOISE and guess <= other for other, lower in pairs) for guess, p in pairs)
+    return len(guesses) - len(pairs) + misordered
+
+
+class Trust:
+    """`limit` is the most doubt at which the student may answer, or None while it has the criterion from nobody."""
+
+    def __init__(self) -> None:
+        self.limit: float | None = None
+        self._outcomes: list[Outcome] = []
+        self._checks: list[Outcome] = []
+
+    def covers(self, doubt: float) -> bool:
+        return self.limit is not None and doubt <= self.limit
+
+    @property
+    def agreement(self) -> tuple[int, int]:
+        """How many verdicts were right, and of how many: of those that it may answer, or else of the latest checks."""
+        outcomes = [outcome for outcome in self._outcomes if self.covers(outcome.doubt)] or self._checks
+        count = sum(outcome.size for outcome in outcomes)
+        return count - sum(outcome.wrong for outcome in outcomes), count
+
+    def note(self, outcomes: Sequence[Outcome]) -> None:
+        """Takes those of one call."""
+        checks = [outcome for outcome in outcomes if self.covers(outcome.doubt)]
+        self._checks = _latest(self._checks, checks, _FEWEST_LATEST_CHECKS)
+        self._outcomes = _latest(self._outcomes, outcomes, _VERDICTS_REMEMBERED)
+        wrong, count = sum(check.wrong for check in self._checks), sum(check.size for check in self._checks)
+        if checks and wrong > max(1, _MOST_WRONG_IN_CHECKS * count):
+            # What it once got right says nothing of the policy as it is now.
+            self.limit, self._outcomes = None, list(outcomes)
+            return
+        had_it, self.limit = self.limit is not None, self._proven_limit()
+        if self.limit is not None and not had_it:
+            self._checks = []
+
+    def _proven_limit(self) -> float | None:
+        limit, count, wrong = None, 0, 0
+        # Among equal doubts the wrong ones go first, so that no limit can part them from the others.
+        for outcome in sorted(self._outcomes, key=lambda outcome: (outcome.doubt, -outcome.wrong)):
+            count += outcome.size
+            wrong += outcome.wrong
+            if count >= FEWEST_IN_A_PROOF and wrong <= _MOST_WRONG_IN_A_PROOF * count and not outcome.wrong:
+                limit = outcome.doubt
+        return limit
+
+
+def _latest(old: Sequence[Outcome], new: Sequence[Outcome], enough: int) -> list[Outcome]:
+    """Returns all that are new, after as many of the old as make up enough verdicts."""
+    start, count = len(old), sum(outcome.size for outcome in new)
+    while start and count < enough:
+        start -= 1
+        count += old[start].size
+    return [*old[start:], *new]
