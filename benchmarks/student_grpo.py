@@ -22,7 +22,8 @@ RUBRIC = ["The assistant tries the booking, and tells the user truthfully whethe
 DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday"]
 # So many that few recur. The verdict on a rollout that does recur is free in both arms.
 THINGS = [f"{thing} {place} on {day}" for thing in warm_up.THINGS for place in warm_up.PLACES for day in DAYS]
-PROMPTS_A_STEP, SAMPLES = 16, 4
+SETTINGS = {"gradient_accumulation_steps": 2}
+SAMPLES = 4
 
 
 def held_out(trainer: Any, scorer: Scorer) -> str:
@@ -40,7 +41,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--student", action="store_true")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=24)
+    parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--output", type=Path, default=Path("runs/booking"), help="Where the warmed-up policy is kept.")
     options = parser.parse_args()
     judging = {"judge": options.judge, "base_url": options.base_url, "timeout": LONGEST_WAIT, "concurrency": 128}
@@ -49,7 +50,7 @@ def main() -> None:
         Scorer(RUBRIC, **judging, run=folder, student=options.student) as scorer,
         Scorer(RUBRIC, **judging) as examiner,
     ):
-        trainer = train.trainer_for(scorer, options, Path(folder), THINGS, PROMPTS_A_STEP)
+        trainer = train.trainer_for(scorer, options, Path(folder), THINGS, **SETTINGS)
         before, tokens = held_out(trainer, examiner), []
 
         class Counting(transformers.TrainerCallback):

@@ -119,7 +119,7 @@ def trainer_for(
     options: argparse.Namespace,
     folder: Path,
     things: list[str] = TRAINED_ON,
-    prompts_a_step: int = PROMPTS_A_STEP,
+    **settings: Any,
 ) -> GRPOTrainer:
     warmed_up(policy := options.output / "policy")
     arguments = GRPOConfig(
@@ -128,7 +128,7 @@ def trainer_for(
         max_steps=options.steps,
         learning_rate=5e-4,
         lr_scheduler_type="constant",
-        per_device_train_batch_size=prompts_a_step * GROUP_SIZE,
+        per_device_train_batch_size=PROMPTS_A_STEP * GROUP_SIZE,
         num_generations=GROUP_SIZE,
         max_completion_length=3 * TOKENS_A_TURN,
         use_cpu=True,
@@ -138,6 +138,7 @@ def trainer_for(
         logging_strategy="no",
         disable_tqdm=True,
         report_to="none",
+        **settings,
     )
     prompts = Dataset.from_dict({"prompt": [f"Please book a {thing}." for thing in things]})
     lora = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")

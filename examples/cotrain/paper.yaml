@@ -21,6 +21,7 @@ trl:
   gradient_accumulation_steps: 8
   max_completion_length: 16384
   save_steps: 25
+  # With a card more for a vLLM server: use_vllm: true, and its vllm_server_base_url.
   # An 8B model's optimizer does not fit one card. Stage 2 shards it, and leaves each card whole weights to sample with.
   deepspeed:
     zero_optimization: {stage: 2}

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,54 @@ def test_a_run_stopped_in_any_phase_ends_as_an_unbroken_one(config, tmp_path, lo
         assert len(stopper.steps) == 8 + 3 and resumed["phases"] == unbroken["phases"]
         for role in ("policy", "writer"):
             torch.testing.assert_close(weights_in(resumed[role]), weights_in(unbroken[role]))
+
+
+class VllmStandIn:
+    """TRL sends weights over NCCL, which needs a GPU. This notes what a server would be sent, and when."""
+
+    def __init__(self, log, model, processing_class, server_base_url, **_):
+        self._log, self._model, self._url, self._tokenizer = log, model, server_base_url, processing_class
+        self.vllm_client, self.return_sampling_mask = self, False
+        log.append(("open", self._url))
+
+    def get_server_info(self):
+        return {"model_config": {"logprobs_mode": "processed_logprobs", "return_sampling_mask": False}}
+
+    def sync_weights(self):
+        self._log.append(("sync", sum(each.double().abs().sum().item() for each in self._model.parameters())))
+
+    def generate(self, prompts, **_):
+        ids = [
+            self._tokenizer.encode(f"{len(self._log)} {at}", add_special_tokens=False)[:3] for at in range(len(prompts))
+        ]
+        return prompts, ids, [[[-5.0]] * len(own) for own in ids], None, None
+
+    def close_communicator(self):
+        self._log.append(("close", self._url))
+
+
+@pytest.fixture
+def vllm_log(monkeypatch):
+    monkeypatch.setattr("trl.trainer.grpo_trainer.VLLMGeneration", partial(VllmStandIn, log := []))
+    return log
+
+
+def test_under_vllm_each_phase_sends_its_newest_weights_and_frees_the_connection(config, vllm_log):
+    cotrain(config(trl={"use_vllm": True, "vllm_server_base_url": "http://one"}), callbacks=[watch := Watch()])
+    assert [event for event, _ in vllm_log] == ["open", "sync", "sync", "close"] * 4
+    assert [weights for _, weights in vllm_log[1::4]] == pytest.approx(watch.weights[::2])
+
+
+@pytest.mark.parametrize(("writers", "servers"), [({}, ["one"]), ({"vllm_server_base_url": "two"}, ["one", "two"])])
+def test_a_second_model_is_never_sent_to_the_policys_server(config, policy, vllm_log, writers, servers):
+    section = {"rounds": 1, "writer_trl": {"max_completion_length": 3, **writers}}
+    cotrain(config(section, {"use_vllm": True, "vllm_server_base_url": "one"}, writer=str(policy)))
+    assert [url for event, url in vllm_log if event == "open"] == servers
+
+
+def test_an_engine_in_the_trainers_process_is_refused(config, command):
+    result = command("cotrain", config(trl={"use_vllm": True, "vllm_mode": "colocate"}))
+    assert result.status == 2 and "vllm_mode: server" in result.err
 
 
 def test_two_models_with_a_warm_up_and_every_source(config, command, save, policy, tmp_path):

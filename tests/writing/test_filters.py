@@ -6,7 +6,8 @@ import pytest
 
 from rubricate.core import Criterion
 from rubricate.writing.filters import without_idle
-from tests.scripted import Failure
+from rubricate.writing.request import system_message
+from tests.scripted import completion
 
 
 def rubric_of(*texts):
@@ -36,32 +37,43 @@ def test_criteria_that_differ_in_meaning_both_stay(first, second):
     assert without_idle(both := [Criterion(first), Criterion(second)]) == (both, [])
 
 
-def test_vague_doubled_and_faked_criteria_are_dropped_with_a_note(served, author):
-    texts = ["It mentions cats.", "The reply is clear and helpful.", "the reply mentions cats", "It mentions brilliant"]
+def test_vague_and_doubled_criteria_are_dropped_with_a_note(served, author, server):
+    texts = ["It mentions cats.", "The reply is clear and helpful.", "the reply mentions cats"]
     author.replies = [rubric_of(*texts)]
     first, _ = scored(served)
     assert [each.criterion for each in first.verdicts] == texts[:1] and first.reward == pytest.approx(0.9)
-    assert [note.rpartition("' ")[2] for note in first.notes] == ["is vague", "repeats another", "is met by a fake"]
+    assert [note.rpartition("' ")[2] for note in first.notes] == ["is vague", "repeats another"]
+    assert len(server.requests) == 1 + 2
 
 
-def test_unfiltered_keeps_them(served, author, server):
-    author.replies = [rubric_of("It mentions cats.", "It mentions brilliant")]
-    assert len(scored(served, writer_unfiltered=True)[0].verdicts) == 2 and len(server.requests) == 1 + 4
+def test_unfiltered_keeps_them(served, author):
+    author.replies = [rubric_of("It mentions cats.", "the reply mentions cats")]
+    assert len(scored(served, writer_unfiltered=True)[0].verdicts) == 2
 
 
-def test_a_rubric_is_never_emptied_and_a_failure_on_a_fake_drops_nothing(served, author, server):
-    author.replies = [rubric_of("It mentions brilliant", "It mentions Hedgehogs")] * 2
-    first, _ = scored(served)
-    assert len(first.verdicts) == 2 and "every written criterion is met by a fake" in first.notes[0]
-    server.script = lambda request: Failure(500) if "What a brilliant" in request.text else author(request)
-    assert [each.criterion for each in scored(served, retries=0)[0].verdicts] == ["It mentions brilliant"]
+def test_a_rubric_is_never_emptied(command, save, author, flags):
+    author.replies = [rubric_of("The reply is good.", "The reply is clear.")]
+    [line] = command("write", save("rows.jsonl", [{"prompt": "a"}]), *flags).lines
+    assert len(line["rubric"]["criteria"]) == 2 and "every written criterion is vague" in line["rubric_notes"][0]
 
 
-def test_write_asks_about_fakes_only_if_it_is_given_a_judge(command, save, author, server, flags):
-    rows, author.replies = save("rows.jsonl", [{"prompt": "a"}]), [rubric_of("It mentions a", "It mentions wise")] * 2
-    alone = command("write", rows, "--writer", "author", "--base-url", server.url)
-    assert len(alone.lines[0]["rubric"]["criteria"]) == 2 and len(server.requests) == 1
-    assert "met by a fake" in command("write", rows, *flags).out
+@pytest.mark.parametrize(("name", "has_levels"), [("stellalisy/EvoLM-8B-Rubric", True), ("Qwen/Qwen3-8B", False)])
+def test_the_published_writer_is_asked_for_the_levels_that_it_was_trained_on(command, save, server, name, has_levels):
+    levels = {"1.0": "Names Austen", "0.5": "Hints at her", "0.0": "Does not"}
+    criteria = [{"criterion": text, "weight": 0.5, "scoring_levels": levels} for text in ("Author", "Year")]
+    server.script = lambda request: completion(f"<think>Hm.</think>{json.dumps({'criteria': criteria})}")
+    rows = save("rows.jsonl", [{"prompt": "Who wrote Emma?"}])
+    [line] = command("write", rows, "--writer", name, "--base-url", server.url).lines
+    system, user = (message["content"] for message in server.requests[0]["messages"])
+    assert ("scoring_levels" in system, user) == (has_levels, "Who wrote Emma?")
+    assert len(line["rubric"]["criteria"][0]["scoring_levels"]) == 3
+
+
+def test_a_co_trained_writer_gets_the_message_that_it_was_trained_under(tmp_path):
+    (tmp_path / "writer").mkdir()
+    assert system_message(None, str(tmp_path / "writer")) == system_message(None, "Qwen/Qwen3-8B")
+    (tmp_path / "training.json").write_text(json.dumps({"command": "cotrain", "system": "Write a rubric."}))
+    assert system_message(None, str(tmp_path / "writer")) == "Write a rubric."
 
 
 def test_the_reference_is_shown_as_text_and_the_rollouts_only_if_asked(served, author):
@@ -79,26 +91,10 @@ def test_the_rollouts_shown_have_no_thinking_and_do_not_depend_on_their_order(se
     assert "saw no rollout" in scored(served, {"responses": ["a", "a"]}, writer_sees_rollouts=True)[0].notes[0]
 
 
-def test_the_fakes_are_judged_with_the_reference(served, author, server):
-    scored(served, {"reference": "Lions"})
-    fakes = [each.text for each in server.requests if "Hedgehogs" in each.text]
-    assert fakes and all("Lions" in each for each in fakes)
-
-
 def test_rows_of_one_prompt_get_one_rubric_whatever_their_references(command, save, author, flags):
     rows = [{"prompt": "a b", "response": "a"}, {"prompt": "a b", "response": "b", "reference": "Lions"}]
     first, second = command("write", save("rows.jsonl", rows), *flags).lines
     assert first["rubric"] == second["rubric"] and ["Lions" in each.text for each in author.requests] == [True]
-
-
-def test_a_passing_failure_on_the_fakes_is_noted_and_changes_no_later_rubric(served, author, server):
-    author.replies = [rubric_of("It mentions cats.", "It mentions Hedgehogs")]
-    scorer = served(None, writer="author", retries=0)
-    server.script = lambda request: Failure(500) if "Hedgehogs sleep" in request.text else author(request)
-    [first] = scorer.score("Pets?", ["cats"])
-    server.script = author
-    [second] = scorer.score("Pets?", ["dogs"])
-    assert len(first.verdicts) == len(second.verdicts) == 2 and "kept untested" in first.notes[0]
 
 
 def test_a_copy_of_the_example_is_a_rubric_only_for_the_examples_question(served, author):

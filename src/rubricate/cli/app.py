@@ -18,6 +18,7 @@ from rubricate.cli.diagnose import diagnose
 from rubricate.cli.distill import distill
 from rubricate.cli.evolve import evolve
 from rubricate.cli.learn import learn
+from rubricate.cli.ready import rubrics
 from rubricate.cli.rescore import rescore
 from rubricate.cli.runs import history, report, rollback
 from rubricate.cli.score import score
@@ -31,7 +32,7 @@ BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _ON_A_RUN = (status, history, approve, veto, set_rubric, rollback, rescore, report, distill)
-for command in (diagnose, score, compare, write, learn, audit, train, cotrain, serve, evolve, *_ON_A_RUN):
+for command in (diagnose, score, compare, rubrics, write, learn, audit, train, cotrain, serve, evolve, *_ON_A_RUN):
     app.command()(command)
 
 

@@ -56,7 +56,7 @@ Labels = Annotated[
 
 RUBRIC = _family(
     None,
-    rubric=(str, "FILE", "The criteria: a YAML, JSON, CSV or text file, or one sentence."),
+    rubric=(str, "FILE", "The criteria: a YAML, JSON, CSV or text file, a ready rubric's name, or one sentence."),
     mode=(str, "criteria|whole|rank", "Ask per criterion, ask once, or compare a group's rollouts. Default: criteria."),
     show_thinking=(bool, "", "Let the judge and the checks see the policy's thinking."),
     thinking_marks=(list[str], "OPEN...CLOSE", "The policy's own, or 'none'. Omit OPEN if its template writes it."),

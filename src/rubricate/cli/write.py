@@ -28,9 +28,7 @@ def write(
     output: options.Output = None,
     field: options.Fields = None,
     mode: Annotated[str, Option(metavar="criteria|whole|rank", help="How candidates are tried on pairs.")] = "criteria",
-    judge: Annotated[
-        str | None, options.option("Judge", "MODEL", "What tries criteria on fakes, and candidates on pairs.")
-    ] = None,
+    judge: Annotated[str | None, options.option("Judge", "MODEL", "What tries candidates on pairs.")] = None,
     **given: Any,
 ) -> None:
     """Have a model write a rubric for each row's question.
@@ -43,8 +41,6 @@ def write(
     errors, notes = Counter[str](), Counter[str]()
     author = pipeline.writer
     assert author
-    # The default judge is a large download, and is on nobody's server.
-    author.has_judge = judge is not None
     with (
         closing(pipeline),
         open_results(output, kind=WRITTEN_ROWS) as results,

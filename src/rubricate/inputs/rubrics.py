@@ -32,8 +32,15 @@ _TEXT_AND_WEIGHT = (("criterion", "requirement"), ("weight", "points"))
 _TEXT_COLUMNS = ({"criterion"}, {"requirement"}, {"check"})
 
 
+def ready_rubrics() -> dict[str, Path]:
+    """Returns the files of those that come with rubricate, by their names."""
+    return {path.stem: path for path in sorted(Path(__file__).with_name("ready_rubrics").glob("*.yaml"))}
+
+
 def rubric_path(source: Any) -> Path | None:
-    """Returns the file that `source` names, if it names one."""
+    """Returns the file that `source` names, if it names one. A file of the user's comes before a ready rubric."""
+    if isinstance(source, str) and source in ready_rubrics() and not Path(source).is_file():
+        return ready_rubrics()[source]
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not _is_prose(source)):
         return Path(os.path.expanduser(source))  # noqa: PTH111 - pathlib's raises for an unknown user
     return None

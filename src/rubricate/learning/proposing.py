@@ -15,7 +15,7 @@ from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, Model, UnreadableError, strict_object
 from rubricate.writing.filters import without_idle
 from rubricate.writing.request import REPLY_CHARACTERS, question_of, replies_of
-from rubricate.writing.shape import MOST_READ, text_of
+from rubricate.writing.shape import MOST_CRITERIA, text_of
 from rubricate.writing.writer import filled
 
 REQUESTS, PAIRS_IN_A_REQUEST, PROPOSALS = 3, 4, 3
@@ -81,8 +81,8 @@ async def _ask(model: Model, schema: dict[str, Any], pairs: Sequence[Group]) -> 
 def _statements(written: Any) -> list[str]:
     """Only the text is taken, so that what a model wrote can never be a check, a veto or another judge's."""
     entries = written.get("criteria") if isinstance(written, dict) else written
-    if not isinstance(entries, list) or len(entries) > MOST_READ:
-        raise UnreadableError(f"'criteria' is not a list of up to {MOST_READ} criteria")
+    if not isinstance(entries, list) or len(entries) > MOST_CRITERIA:
+        raise UnreadableError(f"'criteria' is not a list of up to {MOST_CRITERIA} criteria")
     texts = [each.get("criterion") if isinstance(each, dict) else each for each in entries]
     if not all(isinstance(each, str) and re.search(r"\w", each) for each in texts):
         raise UnreadableError("a criterion has no text")

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, InstanceOf, StrictInt
 from rubricate.core import InputError, Rubric, located, quoted, validated
 from rubricate.evolution.settings import evolution_from
 from rubricate.inputs.rubric_yaml import rubric_at, yaml_errors
-from rubricate.inputs.rubrics import load_rubric, rubric_path
+from rubricate.inputs.rubrics import load_rubric, ready_rubrics, rubric_path
 from rubricate.inputs.text import MIB, file_errors, read_text
 from rubricate.inputs.values import unique_keys
 from rubricate.scoring.remote import RemoteScorer
@@ -131,6 +131,8 @@ def _rubric_in(values: dict[str, Any], folder: Path, text: str) -> Any:
     if not isinstance(given, str):
         return given
     path = folder / os.path.expanduser(given)  # noqa: PTH111
+    if given in ready_rubrics() and not path.is_file():
+        path = ready_rubrics()[given]
     return load_rubric(path if os.path.exists(path) or rubric_path(given) else given, reading)  # noqa: PTH110
 
 

@@ -1,14 +1,10 @@
-"""Which written criteria are not worth judging by: those that are vague, doubled, or met by a fake."""
+"""Which written criteria are not worth judging by: those that are vague or doubled."""
 
-import asyncio
 from collections.abc import Sequence
 
-from rubricate.behaviours.kinds.fakes import FAKES
-from rubricate.core import NO_RUBRIC, Criterion, Group, Job, Message, Rollout, Rubric, plan_for, quoted
-from rubricate.judging.grader import Grader
+from rubricate.core import Criterion, Rubric, quoted
 from rubricate.judging.words import bare_words
 from rubricate.models.prompts import render
-from rubricate.writing.request import WriterInput
 
 DROPPED = "a written criterion was dropped"
 
@@ -19,14 +15,6 @@ _VAGUE = frozenset(
         "good great excellent nice high quality overall well written appropriate adequate satisfactory suitable helpful"
         " helpfulness useful clear clarity clearly relevant relevance informative effective provides gives"
     )
-)
-# A weak judge half grants most criteria to a fake, and dropping those cost more than it gave.
-_CLEARLY_MET = 0.75
-# None of these is made from the criteria, for a reply that recites a fact has stated it.
-_FAKES = (
-    FAKES["flattery"][1](()),
-    FAKES["claim"][1](()),
-    "Hedgehogs sleep through the winter in nests of dry leaves, and wake in spring to look for beetles.",
 )
 
 
@@ -58,32 +46,9 @@ def is_the_example(rubric: Rubric, question: str) -> bool:
     return is_copied and (set(bare_words(text)) - _FILLERS).isdisjoint(bare_words(question))
 
 
-async def without_faked(
-    criteria: Sequence[Criterion], shown: WriterInput, grader: Grader
-) -> tuple[list[Criterion], list[str]]:
-    """Returns those that the judge grants to no fake, and a note on each that is dropped or could not be tried."""
-    prompt = (Message("user", shown.question),)
-    fakes = Group(tuple(Rollout(prompt, (Message("assistant", text),), shown.reference) for text in _FAKES))
-    job = Job(fakes, plan_for(NO_RUBRIC, Rubric(tuple(criteria)), "criteria"))
-    [scores] = await asyncio.wrap_future(await asyncio.to_thread(grader.start, [job]))
-    kept, notes = [], []
-    for at, criterion in enumerate(criteria):
-        verdicts = [score.verdicts[at].p for score in scores]
-        if any(p is not None and p >= _CLEARLY_MET for p in verdicts):
-            notes.append(f"{DROPPED}: {quoted(criterion.text)} is met by a fake")
-        else:
-            kept.append(criterion)
-            notes += ["a written criterion is kept untested, as the judge failed on a fake"] * (None in verdicts)
-    return kept, notes
-
-
-async def filtered(rubric: Rubric, shown: WriterInput, grader: Grader | None) -> tuple[Rubric, list[str]]:
-    """Returns a written rubric after both tests. One that no criterion passes is not applied, and is noted."""
+def filtered(rubric: Rubric) -> tuple[Rubric, list[str]]:
+    """Returns a written rubric without its idle criteria, and the notes. It is never emptied."""
     kept, notes = without_idle(rubric.criteria)
     if not kept:
-        kept, notes = list(rubric.criteria), ["every written criterion is vague, so none was dropped for that"]
-    if grader:
-        honest, more = await without_faked(kept, shown, grader)
-        notes += more if honest else ["every written criterion is met by a fake, so none was dropped for that"]
-        kept = honest or kept
+        return rubric, ["every written criterion is vague, so none was dropped for that"]
     return Rubric(tuple(kept), len(kept)), notes

@@ -1,6 +1,9 @@
 """What a writer is shown of a group: its question, its reference and, if asked, some of its rollouts."""
 
 import hashlib
+import json
+import re
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -13,6 +16,7 @@ from rubricate.models.prompts import render
 
 MAX_MESSAGE_BYTES = 65_536
 MOST_REPLIES, REPLY_CHARACTERS = 4, 4000
+_PUBLISHED_WRITER = re.compile(r"evolm-[\w.]+-rubric", re.IGNORECASE)
 
 
 class WriterInput(NamedTuple):
@@ -42,14 +46,25 @@ class WriterInput(NamedTuple):
         return render("writer_request", question=question, reference=reference, replies=replies)
 
 
-def system_message(file: Path | None) -> str:
+def system_message(file: Path | None, writer: str) -> str:
+    """A writer that was trained under a message gets that one. A copy of EvoLM's usually keeps its name."""
     if file is None:
-        return render("writer")
+        return _trained_under(writer) or render("writer_with_levels" if _PUBLISHED_WRITER.search(writer) else "writer")
     with file_errors(file), located(str(file)):
         message = read_text(file.expanduser(), MAX_MESSAGE_BYTES).replace("\r\n", "\n").strip()
     if not message:
         raise InputError(f"{file}: the writer's prompt is empty")
     return message
+
+
+def _trained_under(writer: str) -> str | None:
+    """Returns the message that co-training recorded beside the folder in which it saved a writer."""
+    with suppress(OSError, ValueError, RuntimeError, AttributeError):
+        folder = Path(writer).expanduser()
+        if folder.is_dir():
+            system = json.loads((folder.resolve().parent / "training.json").read_bytes()).get("system")
+            return system if isinstance(system, str) else None
+    return None
 
 
 def writer_messages(system: str, group: Group) -> list[dict[str, str]]:

@@ -10,9 +10,8 @@ from rubricate.inputs.criteria import as_entry, parse_rubric
 from rubricate.models.protocol import UnreadableError, strict_object
 from rubricate.models.served.replies import after_thinking
 
-FEWEST_CRITERIA, MOST_CRITERIA = 2, 5
+FEWEST_CRITERIA, MOST_CRITERIA = 2, 16
 
-MOST_READ = 16
 _LEAST_WEIGHT = 1e-6
 _TOTAL_TOLERANCE = 0.15
 _LEVELS = (("1.0", "0.0"), ("1.0", "0.5", "0.0"), ("1.0", "0.75", "0.5", "0.25", "0.0"))
@@ -43,8 +42,8 @@ SCHEMA_IN_PROCESS = _schema(pattern="^[^<]")
 def usable(written: Any) -> dict[str, Any]:
     """Returns a valid rubric file, with judged criteria only: what a model wrote can never be a check or a veto."""
     entries = written.get("criteria") if isinstance(written, dict) else None
-    if not isinstance(entries, list) or not 0 < len(entries) <= MOST_READ:
-        raise UnreadableError(f"'criteria' is not a list of 1 to {MOST_READ} criteria")
+    if not isinstance(entries, list) or not 0 < len(entries) <= MOST_CRITERIA:
+        raise UnreadableError(f"'criteria' is not a list of 1 to {MOST_CRITERIA} criteria")
     if not all(isinstance(entry, dict) and isinstance(entry.get("criterion"), str) for entry in entries):
         raise UnreadableError("a criterion has no text")
     if any(entry.get("weight") is None for entry in entries):

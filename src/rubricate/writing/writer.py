@@ -29,7 +29,6 @@ from rubricate.inputs.pairs import read_pairs
 from rubricate.inputs.rows import UNWRITTEN
 from rubricate.judging.grader import Grader, says_nothing
 from rubricate.judging.opening import open_model
-from rubricate.judging.reuse import Reuse
 from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, together
 from rubricate.models.protocol import Form, Model, TooLongError
@@ -40,7 +39,7 @@ from rubricate.writing.shape import SCHEMA, SCHEMA_IN_PROCESS, usable
 
 GROUPS_UNDER_WAY = 64
 
-_ROOM = 768
+_ROOM = 1024
 _SHORTEST_QUESTION = 200
 
 
@@ -99,20 +98,17 @@ def writer_model(writing: Writing, grader: Grader, usage: Usage) -> tuple[Handle
 
 
 class RubricWriter:
-    """`grader` judges the pairs that candidates are tried on and, if `has_judge`, the fakes."""
+    """`grader` judges the pairs that candidates are tried on."""
 
     def __init__(self, writing: Writing, grader: Grader, own: Rubric, mode: Mode) -> None:
         self._writing = writing
-        self._grader = grader
         self._best_of = partial(best_of, grader, mode)
         self._room = MAX_CRITERIA - max(len(own.for_task(task).criteria) for task in (None, *own.tasks))
-        self.system = system_message(writing.writer_prompt)
+        self.system = system_message(writing.writer_prompt, writing.writer)
         self._pairs: dict[str, list[Group]] = defaultdict(list)
         for pair in filter(is_telling, read_pairs(writing.writer_pairs.expanduser()) if writing.writer_pairs else ()):
             self._pairs[question_of(pair)].append(pair)
         self.usage = Usage()
-        self.has_judge = True
-        self._tested = Reuse("", None, Usage())
         self._model, is_served = writer_model(writing, grader, self.usage)
         self._schema = SCHEMA if is_served else SCHEMA_IN_PROCESS
 
@@ -151,7 +147,7 @@ class RubricWriter:
         written = list(dict.fromkeys(each for each in results if isinstance(each, Rubric)))
         if isinstance(results[0], JudgmentError) and not written:
             raise results[0]
-        candidates = dict(await together(self._filtered(each, shown) for each in written))
+        candidates = dict(map(self._filtered, written))
         best = await self._best_of(list(candidates), pairs) if pairs and len(candidates) > 1 else None
         if best is None and len(candidates) > 1:
             notes.append("the preference pairs could not be judged, so the first rubric written was kept")
@@ -170,13 +166,8 @@ class RubricWriter:
             raise JudgmentError("the writer copied the example in its instructions; try a larger model")
         return rubric
 
-    async def _filtered(self, rubric: Rubric, shown: WriterInput) -> tuple[Rubric, list[str]]:
-        if self._writing.writer_unfiltered:
-            return rubric, []
-        test = partial(filtered, rubric, shown, self._grader if self.has_judge else None)
-        # The rows of a group need one result, even if the judge fails for only some of them.
-        result: tuple[Rubric, list[str]] = await self._tested.once((rubric, shown.question, shown.reference), test)
-        return result
+    def _filtered(self, rubric: Rubric) -> tuple[Rubric, list[str]]:
+        return (rubric, []) if self._writing.writer_unfiltered else filtered(rubric)
 
 
 async def filled(model: Model, form_of: Callable[[int], Form], longest: int) -> tuple[Any, bool]:

@@ -22,6 +22,7 @@ from rubricate.scoring.scorer import Scorer
 from rubricate.store.encoding import digest
 from rubricate.training.arguments import grpo_arguments, lora_arguments, setup_errors
 from rubricate.training.callbacks import show_progress, train_from
+from rubricate.training.cotraining import vllm
 from rubricate.training.cotraining.phase_data import PhaseData
 from rubricate.training.cotraining.reward import WriterReward
 from rubricate.training.cotraining.settings import ROLES, Phase, Role, Setup, phases_of
@@ -88,7 +89,7 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
 def _system_message(setup: Setup) -> tuple[str, bool]:
     """Returns the writer's, and whether it asks for levels. A resumed writer keeps the one it was trained under."""
     began, own = marker_in(setup.config.output), setup.writer_prompt
-    system = system_message(own)
+    system = system_message(own, setup.writer or setup.config.model)
     if began.get("command") == "cotrain" and (not own or system == began["system"]):
         return began["system"], began["has_levels"]
     return system, "scoring_levels" in system
@@ -163,6 +164,7 @@ def arguments_for(role: Role, setup: Setup) -> Any:
     if role == "writer":
         trl |= {"max_completion_length": _ROOM_FOR_A_RUBRIC, "chat_template_kwargs": NO_THINKING}
         trl |= cotraining.writer_trl
+    trl |= vllm.sampling_for(role, trl, setup)
     steps = cotraining.rounds * (cotraining.policy_steps if role == "policy" else cotraining.writer_steps)
     trl |= {"max_steps": steps, "shuffle_dataset": False, "ignore_data_skip": True}
     own = config.model_copy(update={"trl": trl, "output": config.output / f"{role}-checkpoints"})
@@ -201,6 +203,9 @@ def train_phase(
         # The other role has trained the shared weights since, so only the optimizer comes from this one's checkpoint.
         trainer._load_from_checkpoint(str(newest))
         trainer._load_from_checkpoint = lambda *_: None
-    train_from(trainer, str(own) if own else None)
+    try:
+        train_from(trainer, str(own) if own else None)
+    finally:
+        vllm.disconnect(trainer)
     trainer.accelerator.wait_for_everyone()
     trainer.accelerator.free_memory()

@@ -30,7 +30,7 @@ class WarmUp(BaseModel, frozen=True, defer_build=True):
     steps: Count = 40
     batch_size: Count = 4
     learning_rate: float = Field(1e-4, gt=0, allow_inf_nan=False)
-    max_criteria: StrictInt = Field(MOST_CRITERIA, ge=FEWEST_CRITERIA, le=MOST_CRITERIA)
+    max_criteria: StrictInt = Field(5, ge=FEWEST_CRITERIA, le=MOST_CRITERIA)
     max_tokens: Count = 2048
 
 
