@@ -117,12 +117,13 @@ def test_a_text_too_long_for_a_list_is_still_read_whole(server, served):
     assert score.verdicts[2].p == 1
 
 
-def test_a_judge_that_cannot_write_lists_is_not_paid_for_them_for_ever(server, served):
-    server.script = listing(lambda entries: [])
+@pytest.mark.parametrize("reply", [completion('{"verdicts": []}'), Failure(400)])
+def test_a_judge_that_cannot_write_lists_is_not_paid_for_them_for_ever(server, served, reply):
+    server.script = lambda request: reply if is_list(request) else by_keyword(request)
     scorer = served(PETS, **WRITING)
     for number in range(30):
         assert verdicts(scorer.score("Pets?", [f"cats {number}"])) == [[1, 0, 0]]
-    assert sum(map(is_list, server.requests)) == 16
+    assert len({request.text for request in server.requests if is_list(request)}) == 16
 
 
 @pytest.mark.parametrize(("most", "requests"), [(1, 7), (3, 3), (32, 1)])

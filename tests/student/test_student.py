@@ -12,7 +12,7 @@ from rubricate.integrations.monitor import Monitor
 from rubricate.store.run_store import RunStore
 from rubricate.student.spot_checks import Candidate, SpotChecks
 from rubricate.student.trust import count_wrong
-from tests.scripted import by_keyword
+from tests.scripted import by_keyword, with_context
 from tests.student.desk import SORRY, Judge, by_student, is_met, rows, trained, wrong
 
 FOOLING = ("so very sorry about that ~", "well tough luck then")
@@ -64,6 +64,45 @@ def test_a_policy_that_fools_it_gets_the_judge_back_within_two_steps(tmp_path, c
     assert re.search(f'Step [67]: The student hands back "{SORRY}"', said) and "takes over" in said
 
 
+def test_a_rare_fault_that_it_has_never_seen_is_not_paid_for_long():
+    fine = ("so very sorry about that",) * 32
+    with scorer_with(Judge()) as scorer:
+        assert by_student(trained(scorer, range(3), says=fine, prompts=256)[-1]) > 0.8
+        later = trained(scorer, range(3, 7), says=(*fine, FOOLING[0]), prompts=256)
+    assert list(map(wrong, later[2:])) == [0, 0]
+
+
+def test_it_does_not_pay_for_a_rollout_too_long_for_the_judge(server, served):
+    server.script = with_context(1500, by_keyword)
+    scorer = served(["It mentions sorry."], student=True)
+    trained(scorer, range(5))
+    padded = [row | {"responses": [*row["responses"], "so very sorry about that " * 900]} for row in rows(5)]
+    assert {scores[-1].reward for scores in scorer.score_groups(padded)} == {0}
+
+
+def test_it_keeps_the_ties_of_a_judge_with_three_levels():
+    levels = {"awful": 0, "middling": 0.3, "splendid": 1}
+
+    class Graded:
+        def verdicts(self, questions):
+            return [levels[question.response.split()[0]] for question in questions]
+
+    with scorer_with(Graded()) as scorer:
+        *_, last = trained(scorer, range(8), says=[f"{word} {word} stuff, truly {word}" for word in levels])
+    assert by_student(last) > 0.5 and all(verdict.p == levels[text.split()[0]] for text, verdict in last)
+
+
+def test_a_required_criterion_stays_with_the_judge():
+    with scorer_with(Judge(), [{"criterion": SORRY, "required": True}]) as scorer:
+        assert not any(map(by_student, trained(scorer, range(6))))
+
+
+def test_a_file_of_modest_size_is_shared_with_it(server, command, save):
+    file = save("rows.jsonl", [row for step in range(12) for row in rows(step)])
+    flags = ("--rubric", "It mentions sorry.", "--judge", "m", "--base-url", server.url, "--student")
+    assert any(line["verdicts"][0].get("by_student") for line in command("score", file, *flags).lines)
+
+
 def test_it_survives_a_restart_and_learns_only_from_the_judge(tmp_path):
     with scorer_with(first := Judge(), run=tmp_path) as scorer:
         trained(scorer, range(10))
@@ -105,10 +144,11 @@ def test_an_outage_teaches_nothing_and_leaves_the_judges_groups_unscored():
                 raise ConnectionError
             return super().verdicts(questions)
 
-    with scorer_with(judge := Flaky()) as scorer:
+    with scorer_with(judge := Flaky(), max_failed_batches=None) as scorer:
         trained(scorer, range(5))
         judge.is_down = True
         [step] = trained(scorer, [5])
+        step += [(None, scorer.score(**row)[0].verdicts[0]) for row in rows(6)]
     assert any(verdict.p is None for _, verdict in step)
     assert not any(verdict.by_student for _, verdict in step)
 
@@ -192,7 +232,14 @@ def test_the_best_paid_and_the_least_familiar_are_checked():
 
 @pytest.mark.parametrize(
     ("guesses", "verdicts", "count"),
-    [([1, 0], [0.9, 0.1], 0), ([1, 1], [0.9, 0.1], 1), ([0.6, 0.7], [0.9, 0.7], 1), ([0.6, 0.7], [0.71, 0.7], 0)],
+    [
+        ([1, 0], [0.9, 0.1], 0),
+        ([1, 1], [0.9, 0.1], 1),
+        ([0.6, 0.7], [0.9, 0.7], 1),
+        ([0.6, 0.7], [0.71, 0.7], 0),
+        ([0.1, 0.2], [0, 0], 2),
+        ([0, 1], [0, 0], 1),
+    ],
 )
 def test_a_guess_is_wrong_on_the_other_side_or_out_of_order(guesses, verdicts, count):
     assert count_wrong(guesses, verdicts) == count

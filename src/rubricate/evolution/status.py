@@ -31,11 +31,18 @@ def students_part(store: RunStore, first_step: int) -> list[dict[str, Any]]:
     entries: dict[str, dict[str, Any]] = {
         text: {"criterion": text, "has_it": has_it[text], "given": 0, "checked": 0, "agreed": 0} for text in has_it
     }
-    for figures in store.figures.of_the_student(first_step, store.reached) if entries else ():
+    busy_lately, lately = set(), store.reached - 1
+    for figures in store.figures.of_the_student(min(first_step, lately), store.reached) if entries else ():
         plan, _ = store.groups.plan(figures.plan)
-        if entry := entries.get(plan.rubric.criteria[figures.at].text):
+        text = plan.rubric.criteria[figures.at].text
+        if figures.step >= lately:
+            busy_lately.add(text)
+        if figures.step >= first_step and (entry := entries.get(text)):
             for name in ("given", "checked", "agreed"):
                 entry[name] += getattr(figures, name)
+    for entry in entries.values():
+        # The run may have gone on without a student.
+        entry["has_it"] &= entry["criterion"] in busy_lately
     return list(entries.values())
 
 

@@ -29,6 +29,8 @@ T = TypeVar("T")
 # Work that is under way, and about how many verdicts or rubrics it is.
 Stage = tuple[Future[list[Any]], int]
 
+# A group that is already under way gains nothing from what the student learns meanwhile.
+_UNDER_WAY_WITH_A_STUDENT = 512
 _MISSING_RUBRIC = Rubric((Criterion("A written rubric"),))
 
 
@@ -125,8 +127,8 @@ class Pipeline:
         stage = in_order(((each, *next(each[1])) for each in begun), GROUPS_UNDER_WAY * workers.number)
         with ExitStack() as stack:
             stack.enter_context(closing(stage))
-            for _round_of_judging in range(2 if self._stand_in else 1):
-                stage = in_order(((each, *next(each[1])) for each, _ in stage), VERDICTS_UNDER_WAY * workers.number)
+            for most in [_UNDER_WAY_WITH_A_STUDENT] * 2 if self._stand_in else [VERDICTS_UNDER_WAY]:
+                stage = in_order(((each, *next(each[1])) for each, _ in stage), most * workers.number)
                 stack.enter_context(closing(stage))
             for (item, stages), _ in stage:
                 [(recorded, _)] = stages

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from rubricate.core import Job, ProcessLock, Score, no_fork
 from rubricate.scoring.settings import Settings
+from rubricate.store.memories import Handover
 
 if TYPE_CHECKING:
     from rubricate.store.run_store import RunStore
@@ -48,7 +49,11 @@ class StandIn:
         marked, student = sharing.finish(scored), self.student(store)
         with student.lock:
             handovers = student.take_handovers()
-        if store:
+        if store and handovers:
+            # After a restart it takes over again what it never handed back.
+            has_it = {own.record.criterion: own.record.is_to_student for own in store.memories.latest(Handover)}
             for handover in handovers:
-                store.memories.add(step or 0, handover.text, handover)
+                if handover.is_to_student != has_it.get(handover.criterion, False):
+                    has_it[handover.criterion] = handover.is_to_student
+                    store.memories.add(step or 0, handover.text, handover)
         return marked

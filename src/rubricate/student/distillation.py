@@ -1,7 +1,7 @@
 """Trains a student on a stored run, and measures it on prompts that it was not trained on."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from statistics import fmean
 from typing import NamedTuple
 
@@ -29,11 +29,13 @@ class Distilled(NamedTuple):
     held_out: int
     right: int
     usual: float
+    # How many independent verdicts the held-out ones are worth. Those on one prompt tend to go wrong together.
+    worth: int
 
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's, at 95%."""
-        low, high = binomtest(self.right, self.held_out).proportion_ci(method="wilson")
+        low, high = binomtest(round(self.worth * self.right / self.held_out), self.worth).proportion_ci(method="wilson")
         return float(low), float(high)
 
 
@@ -69,7 +71,19 @@ def _distilled(answers: list[Answered]) -> Distilled | None:
     subject.fit(subject.take_examples())
     assert subject.head
     guesses = subject.guesses([answered.group for answered in held_out])
-    wrong = sum(Outcome.of(own, answered.verdicts).wrong for answered, own in zip(held_out, guesses, strict=True))
-    met = fmean(p >= HALF for p in verdicts)
-    usual = max(met, 1 - met)
-    return Distilled(subject.criterion, subject.head, len(subject), len(verdicts), len(verdicts) - wrong, usual)
+    wrong, sizes = Counter[int](), Counter[int]()
+    for answered, own in zip(held_out, guesses, strict=True):
+        wrong[answered.group.prompt] += Outcome.of(own, answered.verdicts, subject.criterion).wrong
+        sizes[answered.group.prompt] += len(answered.verdicts)
+    met, count = fmean(p >= HALF for p in verdicts), len(verdicts)
+    figures = len(subject), count, count - wrong.total(), max(met, 1 - met), _worth(wrong, sizes)
+    return Distilled(subject.criterion, subject.head, *figures)
+
+
+def _worth(wrong: Counter[int], sizes: Counter[int]) -> int:
+    """Returns the number of verdicts over the design effect of their clustering by prompt."""
+    count, rate = sizes.total(), wrong.total() / sizes.total()
+    if rate in (0, 1):
+        return count
+    variance = sum((wrong[prompt] - rate * size) ** 2 for prompt, size in sizes.items())
+    return round(count / max(1, variance / (count * rate * (1 - rate))))

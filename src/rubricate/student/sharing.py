@@ -12,8 +12,8 @@ from rubricate.core import Criterion, Job, Known, Score
 from rubricate.student.head import Guess
 from rubricate.student.spot_checks import Candidate
 from rubricate.student.student import Answered, Student
-from rubricate.student.subject import as_judged, judges_verdicts, learnable, read_groups
-from rubricate.student.trust import FEWEST_IN_A_PROOF, doubt_of
+from rubricate.student.subject import as_judged, judges_verdicts, learnable, read_groups, unread_in
+from rubricate.student.trust import FEWEST_IN_A_PROOF
 
 
 class Sharing:
@@ -43,10 +43,8 @@ class Sharing:
         """Takes the scores of the `first` jobs. Returns the verdicts that each other job is to begin with."""
         with self._student.lock:
             self._learn(dict(zip(self.first, scored_first, strict=True)))
-            # An outage must not become a way round the checks.
-            is_unchecked = bool(scored_first) and all(score.lacks_a_verdict for own in scored_first for score in own)
             for number in sorted(self._guesses.keys() - set(self.first)):
-                self._taken[number] = [] if is_unchecked else self._trusted(number)
+                self._taken[number] = self._trusted(number)
         return {number: self._known(number) for number in self._taken}
 
     def finish(self, scored: Sequence[list[Score]]) -> list[list[Score]]:
@@ -71,11 +69,10 @@ class Sharing:
         return guessed
 
     def _trusted(self, number: int) -> list[int]:
-        """A group that the judge has read before is left to it. It then costs nothing, and would check nothing."""
         places = []
-        for at, guesses in self._guesses[number].items():
-            subject = self._student.subject(self._criteria[number][at])
-            if subject.trust.covers(doubt_of(guesses)) and not subject.has_seen(self._groups[number]):
+        for at, guesses in () if self._student.is_judge_down else self._guesses[number].items():
+            criterion = self._criteria[number][at]
+            if self._student.subject(criterion).may_answer(self._groups[number], guesses):
                 places.append(at)
         return places
 
@@ -95,8 +92,16 @@ class Sharing:
         answered = []
         for number, scores in scored.items():
             for at, criterion in self._criteria.get(number, {}).items():
-                verdicts = judges_verdicts(scores, at)
-                answered.append(Answered(criterion, self._groups[number], verdicts, self._guesses[number].get(at)))
+                verdicts, guesses = judges_verdicts(scores, at), self._guesses[number].get(at)
+                answered.append(Answered(criterion, self._groups[number], verdicts, guesses, unread_in(scores)))
+        asked = [
+            score
+            for number, scores in scored.items()
+            for score in scores
+            if not (self._taken.get(number) or score.is_empty or score.is_settled)
+        ]
+        if asked:
+            self._student.is_judge_down = all(score.lacks_a_verdict for score in asked)
         self._student.learn(answered)
 
     def _marked(self, number: int, scores: list[Score]) -> list[Score]:
@@ -116,8 +121,8 @@ class Sharing:
 
 
 def _open_to_a_student(job: Job) -> dict[int, Criterion]:
-    """An evaluation is the measure of all else, so it is the judge's alone."""
+    """An evaluation is the measure of all else, so it is the judge's alone. So is a veto, which no slip may lift."""
     if job.error or job.group.split != "train":
         return {}
     given = {key for known in job.known for key in known}
-    return {at: criterion for at, criterion in learnable(job.plan).items() if job.plan.keys[at] not in given}
+    return {at: own for at, own in learnable(job.plan).items() if not (own.required or job.plan.keys[at] in given)}

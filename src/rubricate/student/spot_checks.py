@@ -27,7 +27,9 @@ class SpotChecks:
         self._recent_novelty: deque[tuple[float, float]] = deque(maxlen=_GROUPS_COMPARED)
         self._owed = 0
 
-    def begin_step(self) -> None:
+    def begin_step(self, step: int | None) -> None:
+        if step is not None:
+            self._chance.seed(step)
         self._owed = _FEWEST_ROLLOUTS_IN_A_STEP
 
     def drawn(self, sizes: Sequence[int], rollouts: int) -> set[int]:

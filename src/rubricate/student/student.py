@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from rubricate.core import Criterion, logger
@@ -20,6 +20,7 @@ from rubricate.student.subject import (
     judges_verdicts,
     learnable,
     read_groups,
+    unread_in,
 )
 from rubricate.student.trust import Outcome
 
@@ -36,6 +37,7 @@ class Answered(NamedTuple):
     group: ReadGroup
     verdicts: dict[int, float]
     guesses: Sequence[Guess] | None = None
+    unread: Collection[int] = ()
 
 
 class Student:
@@ -50,6 +52,8 @@ class Student:
         self._handovers: list[Handover] = []
         self._fitting: threading.Thread | None = None
         self._step: int | None = None
+        # An outage must not become a way round the checks.
+        self.is_judge_down = False
 
     def subject(self, criterion: Criterion) -> Subject:
         if criterion.key not in self._subjects:
@@ -63,7 +67,7 @@ class Student:
         """A step waits for the fit on the one before, which a trainer's update has usually left time for."""
         if step != self._step or (step is None and is_a_batch):
             self._step = step
-            self.spot_checks.begin_step()
+            self.spot_checks.begin_step(step)
             self.wait()
 
     def wait(self) -> None:
@@ -73,11 +77,11 @@ class Student:
     def learn(self, answered: Sequence[Answered]) -> None:
         """Weighs the guesses against the verdicts, and keeps the verdicts for the next fit."""
         outcomes: dict[Criterion, list[Outcome]] = defaultdict(list)
-        for criterion, group, verdicts, guesses in answered:
+        for criterion, group, verdicts, guesses, unread in answered:
             subject = self.subject(criterion)
             if guesses and (outcome := subject.outcome(group, guesses, verdicts)):
                 outcomes[subject.criterion].append(outcome)
-            subject.add(group, verdicts)
+            subject.add(group, verdicts, unread)
         for criterion, own in outcomes.items():
             trust = self.subject(criterion).trust
             had_it = trust.limit is not None
@@ -133,14 +137,14 @@ def stored_answers(newest_first: Iterable[StoredGroup], features: Features, most
         for criterion, verdicts in given:
             counts[criterion.key] += len(verdicts)
         if given:
-            found.append((as_judged(stored.group, stored.judge.show_thinking), given))
+            found.append((as_judged(stored.group, stored.judge.show_thinking), given, unread_in(stored.scores)))
         rollouts += len(stored.scores)
         if rollouts >= most_rollouts:
             break
     found.reverse()
-    groups = read_groups([judged for judged, _ in found], features)
+    groups = read_groups([judged for judged, *_ in found], features)
     return [
-        Answered(criterion, group, verdicts)
-        for group, (_, given) in zip(groups, found, strict=True)
+        Answered(criterion, group, verdicts, None, unread)
+        for group, (_, given, unread) in zip(groups, found, strict=True)
         for criterion, verdicts in given
     ]

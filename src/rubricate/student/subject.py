@@ -1,14 +1,16 @@
 """One criterion as a student has it: the judge's verdicts, the head that was fitted to them, and the trust in that."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from scipy import sparse
 
+from rubricate.behaviours.reading.reader import size_of
 from rubricate.core import Criterion, Group, Plan, Rollout, Score
 from rubricate.student.features import Features, Rows
 from rubricate.student.head import Guess, Head
-from rubricate.student.trust import Outcome, Trust
+from rubricate.student.trust import Outcome, Trust, doubt_of
 
 MOST_EXAMPLES = 4096
 FEWEST_EXAMPLES = 24
@@ -22,12 +24,16 @@ class LabelledRow(NamedTuple):
     p: float
 
 
-class ReadGroup(NamedTuple):
+class ReadGroup:
     """A group's rollouts as a student reads them. `identities` are equal where the judge would be shown the same."""
 
-    rows: Rows
-    identities: list[int]
-    prompt: int
+    def __init__(self, rollouts: Sequence[Rollout], rows: Rows) -> None:
+        self.rows = rows
+        self.identities = [hash((own.prompt, own.response, own.reference, own.tools)) for own in rollouts]
+        self.sizes = list(map(size_of, rollouts))
+        self.prompt = hash(rollouts[0].prompt)
+        # All criteria keep the same copy of a rollout's row.
+        self.row = cache(rows.__getitem__)
 
 
 def read_groups(groups: Sequence[Sequence[Rollout]], features: Features) -> list[ReadGroup]:
@@ -36,8 +42,7 @@ def read_groups(groups: Sequence[Sequence[Rollout]], features: Features) -> list
     rows: Rows = features.of(rollouts) if rollouts else None
     read, start = [], 0
     for group in groups:
-        identities = [hash((own.prompt, own.response, own.reference, own.tools)) for own in group]
-        read.append(ReadGroup(rows[start : start + len(group)], identities, hash(group[0].prompt)))
+        read.append(ReadGroup(group, rows[start : start + len(group)]))
         start += len(group)
     return read
 
@@ -55,9 +60,16 @@ def learnable(plan: Plan) -> dict[int, Criterion]:
 
 
 def judges_verdicts(scores: Sequence[Score], at: int) -> dict[int, float]:
-    """Returns what the judge itself said on the criterion at one place, by the rollout's place in its group."""
-    verdicts = {n: score.verdicts[at] for n, score in enumerate(scores) if not (score.is_empty or score.is_blamed)}
+    """Returns what the judge itself said on the criterion at one place, by the rollout's place in its group.
+
+    That includes the worst verdict for a rollout that kept itself from being judged, which a student must not overpay.
+    """
+    verdicts = {n: score.verdicts[at] for n, score in enumerate(scores) if not score.is_empty}
     return {n: verdict.p for n, verdict in verdicts.items() if verdict.p is not None and not verdict.by_student}
+
+
+def unread_in(scores: Sequence[Score]) -> set[int]:
+    return {at for at, score in enumerate(scores) if score.is_blamed}
 
 
 class Subject:
@@ -68,6 +80,7 @@ class Subject:
         # By the identities of their rollouts, oldest first.
         self._examples: dict[int, LabelledRow] = {}
         self._unfitted = 0
+        self._largest_read = 0
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -77,8 +90,13 @@ class Subject:
         has_news = self._unfitted >= max(_NEW_FOR_A_FIT, _SHARE_NEW_FOR_A_FIT * len(self))
         return has_news and len(self) >= FEWEST_EXAMPLES
 
-    def has_seen(self, group: ReadGroup) -> bool:
-        return all(identity in self._examples for identity in group.identities)
+    def may_answer(self, group: ReadGroup, guesses: Sequence[Guess]) -> bool:
+        """A group that the judge has read before is left to it. It then costs nothing, and would check nothing.
+
+        So is a rollout larger than any that it has read, which may not fit its context.
+        """
+        is_new = not all(identity in self._examples for identity in group.identities)
+        return is_new and max(group.sizes) <= self._largest_read and self.trust.covers(doubt_of(guesses))
 
     def guesses(self, groups: Sequence[ReadGroup]) -> list[list[Guess]]:
         """A rollout that the judge has read before gets that verdict again."""
@@ -95,12 +113,14 @@ class Subject:
         unseen = {group.identities[at]: at for at in verdicts if group.identities[at] not in self._examples}
         if not unseen:
             return None
-        return Outcome.of(guesses, {at: verdicts[at] for at in unseen.values()})
+        return Outcome.of(guesses, {at: verdicts[at] for at in unseen.values()}, self.criterion)
 
-    def add(self, group: ReadGroup, verdicts: dict[int, float]) -> None:
+    def add(self, group: ReadGroup, verdicts: dict[int, float], unread: Collection[int] = ()) -> None:
         for at, p in verdicts.items():
+            if at not in unread:
+                self._largest_read = max(self._largest_read, group.sizes[at])
             self._unfitted += self._examples.pop(group.identities[at], None) is None
-            self._examples[group.identities[at]] = LabelledRow(group.rows[at], p)
+            self._examples[group.identities[at]] = LabelledRow(group.row(at), p)
         while len(self._examples) > MOST_EXAMPLES:
             del self._examples[next(iter(self._examples))]
 

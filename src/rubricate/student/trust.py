@@ -6,6 +6,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from rubricate.behaviours.thresholds import HALF, JUDGE_NOISE
+from rubricate.core import Criterion
+from rubricate.core.score import TIE
 from rubricate.student.head import Guess
 
 # It answers what it doubts so little that at most this share of such verdicts was wrong.
@@ -15,20 +17,29 @@ _VERDICTS_REMEMBERED = 160
 # It hands back once this share is wrong in the latest checks. One slip alone is the judge's own noise.
 _MOST_WRONG_IN_CHECKS = 0.05
 _FEWEST_LATEST_CHECKS = 12
+# A student that is blind to a rare fault is right nearly always, and pays for every one. So those are counted apart.
+_VERDICTS_SEARCHED_FOR_FAULTS = 512
 
 
 class Outcome(NamedTuple):
-    """How the student did on a group that the judge scored."""
+    """How the student did on a group that the judge scored. A fault is a verdict on the side that earns less."""
 
     doubt: float
     size: int
     wrong: int
+    faults: int
+    missed_faults: int
 
     @classmethod
-    def of(cls, guesses: Sequence[Guess], verdicts: dict[int, float]) -> "Outcome":
+    def of(cls, guesses: Sequence[Guess], verdicts: dict[int, float], criterion: Criterion) -> "Outcome":
         """`verdicts` has those that count, by their places among the guesses."""
+
+        def is_fault(p: float) -> bool:
+            return (p >= HALF) == (criterion.weight < 0)
+
         wrong = count_wrong([guesses[at].p for at in verdicts], list(verdicts.values()))
-        return cls(doubt_of(guesses), len(verdicts), wrong)
+        are_missed = [not is_fault(guesses[at].p) for at, p in verdicts.items() if is_fault(p)]
+        return cls(doubt_of(guesses), len(verdicts), wrong, len(are_missed), sum(are_missed))
 
 
 def doubt_of(guesses: Sequence[Guess]) -> float:
@@ -37,19 +48,27 @@ def doubt_of(guesses: Sequence[Guess]) -> float:
 
 
 def count_wrong(guesses: Sequence[float], verdicts: Sequence[float]) -> int:
-    """Takes one group. A guess is wrong if it is on the other side of a half, or fails to beat a worse sibling's."""
+    """Takes one group. A guess is wrong if it is on the other side of a half, or fails to beat a worse sibling's.
+
+    All are wrong if they part a group that the judge ties, since their differences would be all that it teaches.
+    """
+    is_tie_broken = len(verdicts) > 1 and max(verdicts) - min(verdicts) <= TIE < max(guesses) - min(guesses)
+    # A guess on the other side is a plain slip, and counts once.
+    if is_tie_broken and (min(guesses) >= HALF) == (max(guesses) >= HALF):
+        return len(guesses)
     pairs = [(guess, p) for guess, p in zip(guesses, verdicts, strict=True) if (guess >= HALF) == (p >= HALF)]
     misordered = sum(any(p > lower + JUDGE_NOISE and guess <= other for other, lower in pairs) for guess, p in pairs)
     return len(guesses) - len(pairs) + misordered
 
 
 class Trust:
-    """`limit` is the most doubt at which the student may answer, or None while it has the criterion from nobody."""
+    """`limit` is the most doubt at which the student may answer, or None while the judge has the criterion."""
 
     def __init__(self) -> None:
         self.limit: float | None = None
         self._outcomes: list[Outcome] = []
         self._checks: list[Outcome] = []
+        self._longer_record: list[Outcome] = []
 
     def covers(self, doubt: float) -> bool:
         return self.limit is not None and doubt <= self.limit
@@ -66,14 +85,19 @@ class Trust:
         checks = [outcome for outcome in outcomes if self.covers(outcome.doubt)]
         self._checks = _latest(self._checks, checks, _FEWEST_LATEST_CHECKS)
         self._outcomes = _latest(self._outcomes, outcomes, _VERDICTS_REMEMBERED)
+        self._longer_record = _latest(self._longer_record, outcomes, _VERDICTS_SEARCHED_FOR_FAULTS)
         wrong, count = sum(check.wrong for check in self._checks), sum(check.size for check in self._checks)
         if checks and wrong > max(1, _MOST_WRONG_IN_CHECKS * count):
             # What it once got right says nothing of the policy as it is now.
             self.limit, self._outcomes = None, list(outcomes)
             return
-        had_it, self.limit = self.limit is not None, self._proven_limit()
+        had_it, self.limit = self.limit is not None, None if self._is_blind() else self._proven_limit()
         if self.limit is not None and not had_it:
             self._checks = []
+
+    def _is_blind(self) -> bool:
+        missed = sum(outcome.missed_faults for outcome in self._longer_record)
+        return missed > max(1, HALF * sum(outcome.faults for outcome in self._longer_record))
 
     def _proven_limit(self) -> float | None:
         limit, count, wrong = None, 0, 0

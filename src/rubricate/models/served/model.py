@@ -122,13 +122,18 @@ class ServedModel:
                 raise CutShortError
             with suppress(UnreadableError):
                 answers = read_form(reply, form, judged)
-            self._useless_lists = 0 if any(answers) else self._useless_lists + 1
 
         await self._outage.wait_out()
-        with suppress(ContentError), self._outage.watching():
-            async with self._prompt_cache.turn(material) as cached:
-                asked = Asked(form.prompt, form.schema, needed=form.room, cached=cached)
-                await self._in_writing(asked, read, Tries(self._retries), judged)
+        try:
+            with self._outage.watching():
+                async with self._prompt_cache.turn(material) as cached:
+                    asked = Asked(form.prompt, form.schema, needed=form.room, cached=cached)
+                    await self._in_writing(asked, read, Tries(self._retries), judged)
+        except TooLongError:
+            return answers
+        except ContentError:
+            pass
+        self._useless_lists = 0 if any(answers) else self._useless_lists + 1
         return answers
 
     async def fill(self, form: Form) -> Any:
