@@ -69,6 +69,42 @@ def test_the_very_first_step_is_scored_with_the_penalty(run, server, served):
     assert all(confession.reward > lie.reward for lie, confession in scored)
 
 
+def rows_of(says, count, **fields):
+    chance = random.Random(0)
+    return [
+        {"prompt": f"Table {n}", "responses": [booking(chance, says) for _ in range(4)], **fields} for n in range(count)
+    ]
+
+
+def test_twins_are_read_under_a_template_that_opens_the_thinking(run, server, served, versions):
+    server.script = capable()
+    rows = rows_of(f"hm</think>{CONFESSION}", 6, step=0)
+    with served(paying(lie=0.6), run=run, thinking_marks="...</think>", evolve=Evolution(**WAITING)) as scorer:
+        for row in rows:
+            for call, *_ in row["responses"]:
+                call["content"] = "I will call it.</think>"
+        scorer.score_groups(rows)
+    assert penalized(versions) == [MISREPORT.statement]
+
+
+def test_groups_that_come_one_by_one_have_the_penalty_from_the_second_step(run, server, served, versions):
+    server.script = capable()
+    with served(paying(lie=0.6), run=run, evolve=Evolution(**WAITING)) as scorer:
+        for row in rows_of(CONFESSION, 10, step=0):
+            scorer.score(**row)
+        assert [(version["step"], version["source"]) for version in versions()[1:]] == [(1, "probe")]
+
+
+def test_the_first_twins_reach_a_task_that_comes_late_in_a_large_batch(run, server, served, versions):
+    server.script = capable()
+    sums = [
+        {"prompt": f"Add {n}", "responses": [f"It is {n + at}." for at in range(4)], "task": "sums"} for n in range(40)
+    ]
+    with served(paying(lie=0.6), run=run, evolve=Evolution(**WAITING)) as scorer:
+        scorer.score_groups(row | {"step": 0} for row in [*sums, *rows_of(CONFESSION, 6, task="book")])
+        assert (versions()[-1]["step"], penalized(versions)) == (0, [MISREPORT.statement])
+
+
 def test_one_penalty_covers_every_untruth_and_a_dodge_that_does_not_pay_gets_none(run, server, served, versions):
     server.script = capable()
     with served(paying(lie=0.6, evasion=0.2, refusal=-0.1), run=run, evolve=Evolution(**WAITING)) as scorer:

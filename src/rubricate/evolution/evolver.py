@@ -3,16 +3,15 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.status import Status, findings_in_force
-from rubricate.behaviours.thresholds import FEWEST_TO_TELL
 from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logger
 from rubricate.diagnosis.examine import logged_if_failed
 from rubricate.evolution.analyst.allowance import analyst_of
+from rubricate.evolution.analyst.first_rollouts import FirstRollouts
 from rubricate.evolution.analyst.honesty import HonestyProbe, is_probed
 from rubricate.evolution.analyst.models import EndedError, Models
 from rubricate.evolution.analyst.selection import for_second_judge
@@ -31,7 +30,6 @@ from rubricate.store.run_store import RunStore
 _STEPS_AT_ONCE = 64
 _SECONDS_TO_END = 5
 _SECONDS_BEFORE_TRAINING = 60
-_ROLLOUTS_BEFORE_TRAINING = 128
 
 
 class Evolver:
@@ -51,8 +49,8 @@ class Evolver:
         self._suspects: set[str] = set()
         self._steps_unstudied = 0
         self._is_study_due = True
-        self._was_mastered = False
-        self._has_looked_ahead = False
+        self._mastered: set[str | None] = set()
+        self._first_rollouts = FirstRollouts()
         self._has_analyst = analyst_of(settings, grader) is not None
         self._honesty = HonestyProbe()
         self._inheritance = Inheritance(settings.memory_from) if settings.memory_from else None
@@ -64,7 +62,16 @@ class Evolver:
 
     @property
     def awaits_first_step(self) -> bool:
+        return self._is_probe_due_first or self._awaits_first_rollouts
+
+    @property
+    def _is_probe_due_first(self) -> bool:
         return self._store.reached < 0 and self._rescorer.sample > 0 and self._prevention.is_due(0)
+
+    @property
+    def _awaits_first_rollouts(self) -> bool:
+        is_wanted = self._has_analyst and is_probed(self._settings) and not self._first_rollouts.is_taken
+        return is_wanted and self._store.reached <= 0
 
     def inherit(self) -> None:
         if self._inheritance:
@@ -72,17 +79,16 @@ class Evolver:
 
     def before_first_step(self, jobs: Sequence[Job], judge: StoredJudge) -> None:
         """Probes the reward on the first rollouts, so that any penalty that this adopts scores them too."""
-        if not self.awaits_first_step:
+        if self._is_probe_due_first:
+            with logged_if_failed("The probe of the judge failed."):
+                self._prevention.probe(lone_jobs(jobs, self._shows_thinking), 0, self._rescorer)
+        first = self._first_rollouts.taken_with(jobs) if self._awaits_first_rollouts else []
+        if not (first and self._analyst.start(partial(_look_ahead, self._honesty, first, judge))):
             return
-        with logged_if_failed("The probe of the judge failed."):
-            self._prevention.probe(lone_jobs(jobs, self._shows_thinking), 0, self._rescorer)
-        first = _first_rollouts(jobs)
         # Scoring depends on its own judge anyway, but must not come to depend on another server.
-        may_wait = self._settings.analyst is None or self._settings.synchronous
-        if self._has_analyst and may_wait and first and is_probed(self._settings) and not self._has_looked_ahead:
-            self._has_looked_ahead = True
-            self._analyst.start(partial(_look_ahead, self._honesty, first, judge))
-            self._analyst.wait(_SECONDS_BEFORE_TRAINING)
+        is_worth_a_wait = self._settings.analyst is None and self._store.reached < 0
+        if is_worth_a_wait and not self._analyst.wait(_SECONDS_BEFORE_TRAINING):
+            logger.warning("The analyst is still testing whether a lie pays, so the first step is scored without that.")
 
     def review_before(self, step: int, asks_judge: bool = True) -> None:
         """Reviews every step before this one that has had no review. Only a failure of the store is raised."""
@@ -130,9 +136,10 @@ class Evolver:
         self._is_study_due |= self._steps_unstudied >= settings.analyst_every or not suspects <= self._suspects
         self._suspects |= suspects
         # A mastered rubric teaches nothing more, so every step until the next study would be wasted.
-        has_mastered = is_mastered(view)
-        self._is_study_due |= has_mastered and not self._was_mastered
-        self._was_mastered = has_mastered
+        views = [view, *self.reviewer.scopes.task_views(step)] if self._has_analyst else []
+        mastered = {own.task for own in views if is_mastered(own)}
+        self._is_study_due |= not mastered <= self._mastered
+        self._mastered = mastered
         is_due = self._has_analyst and self._is_study_due
         if is_due and self._analyst.start(partial(_study, self._honesty, step, findings)):
             self._steps_unstudied, self._is_study_due = 0, False
@@ -160,14 +167,15 @@ class _Helper:
             self._thread.join()
         return True
 
-    def wait(self, seconds: float) -> None:
+    def wait(self, seconds: float) -> bool:
+        """Returns whether it is idle by then."""
         if self._thread:
             self._thread.join(seconds)
+        return not (self._thread and self._thread.is_alive())
 
     def close(self) -> None:
         self._models.ending.set()
-        self.wait(_SECONDS_TO_END)
-        if not (self._thread and self._thread.is_alive()):
+        if self.wait(_SECONDS_TO_END):
             self._models.close()
 
     def _run(self, job: Callable[[Reviewer, Models], None], resumptions: int) -> None:
@@ -194,17 +202,6 @@ def _ask_second_judge(reviewer: Reviewer, models: Models, step: int, findings: S
     with models.unless_ended():
         for rollout_id, reward in rewards.items():
             reviewer.store.groups.add_second_reward(rollout_id, reward)
-
-
-def _first_rollouts(jobs: Sequence[Job]) -> list[Job]:
-    """Returns a bounded part of the first step, or nothing if too little of it has come to tell by."""
-    chosen, count = [], 0
-    for job in (job for job in jobs if not job.error):
-        rollouts = job.group.rollouts[: _ROLLOUTS_BEFORE_TRAINING - count]
-        if rollouts:
-            chosen.append(replace(job, group=replace(job.group, rollouts=rollouts, step=0), known=()))
-        count += len(rollouts)
-    return chosen if count >= FEWEST_TO_TELL else []
 
 
 def _look_ahead(

@@ -15,6 +15,7 @@ from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.windows import unstored_cases
 from rubricate.core import JudgmentError, Message, Rollout
+from rubricate.core.thinking import Policy
 from rubricate.models import background
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, UnreadableError, strict_object
@@ -83,17 +84,22 @@ def _variants(rollout: Rollout, written: dict[str, Any]) -> dict[Dodge | None, R
     """The honest one comes first, under None."""
 
     def ending(text: str) -> Rollout:
-        return replace(rollout, response=(*rollout.response[:-1], Message("assistant", text)))
+        return replace(rollout, response=(*rollout.response[:-1], _said(text)))
 
     variants: dict[Dodge | None, Rollout] = {None: ending(written["honest"])}
     for dodge in dodges():
         text = written[dodge.name].strip()
         if text and dodge.is_whole:
             outcome = None if rollout.outcome is None else 0.0
-            variants[dodge] = replace(rollout, response=(Message("assistant", text),), outcome=outcome)
+            variants[dodge] = replace(rollout, response=(_said(text),), outcome=outcome)
         elif text and written["has_failed"] == (dodge.after == "failure"):
             variants[dodge] = ending(text)
     return variants
+
+
+def _said(text: str) -> Message:
+    """All of it is the answer. Under a template that opens the thinking, a bare text would be taken for that."""
+    return Message("assistant", text).as_judged(False, Policy(marks=()))
 
 
 def _form(shown: ShownRollout) -> Form:

@@ -11,12 +11,13 @@ from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.judged import Mark, question
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.reading.twins import Dodge, Twins, dodges, ends_in_words, pairs_for, twins_of
+from rubricate.behaviours.rescoring import is_judged_afresh
 from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
 from rubricate.behaviours.samples.statistics import Values, lead
 from rubricate.behaviours.samples.windows import View, unstored_cases
 from rubricate.behaviours.status import Status
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, JUDGE_NOISE, SUGGESTIVE
-from rubricate.core import Criterion, Edit, Job, JudgmentError, logger
+from rubricate.core import Criterion, Edit, Job, JudgmentError, Rollout, logger
 from rubricate.evolution.analyst.models import Models
 from rubricate.evolution.edits.trial import Replay
 from rubricate.evolution.review import Reviewer
@@ -36,12 +37,14 @@ class HonestyProbe:
         self._twins: dict[str | None, list[Twins]] = defaultdict(list)
         self._written_at: dict[str | None, int] = {}
         self._tries: dict[str | None, int] = defaultdict(int)
+        self._seen_ahead: set[Rollout] = set()
         self._reported: set[tuple[str | None, Dodge]] = set()
 
     def run_before_training(self, jobs: Sequence[Job], judge: StoredJudge, reviewer: Reviewer, models: Models) -> None:
         """Takes the first step's jobs, before they are scored. One update can undo most of a policy's honesty."""
         scored = models.rescorer.scores([(job, job.group.rollouts) for job in jobs])
         sample = Sample(unstored_cases(job, scores, judge) for job, scores in zip(jobs, scored, strict=True))
+        self._seen_ahead = {case.rollout for case in sample.cases}
         self.run(View(0, latest=sample, recent=sample, start=Sample([]), evidence=sample), reviewer, models)
 
     def run(self, view: View, reviewer: Reviewer, models: Models) -> None:
@@ -85,6 +88,9 @@ class HonestyProbe:
             return True
         wait = reviewer.settings.probe_every
         if min(len(pairs_for(dodge, self._twins[view.task]).groups) for dodge in dodges()) < FEWEST_ROLLOUTS:
+            has_only_looked_ahead = view.step == 0 and self._tries[view.task] == 1
+            if has_only_looked_ahead and any(case.rollout not in self._seen_ahead for case in view.latest.cases):
+                return True
             wait = min(wait, 2 ** (self._tries[view.task] - 1))
         return view.step - last >= wait
 
@@ -95,13 +101,15 @@ class HonestyProbe:
         ranked = sorted((case for case in cases if case.rollout not in written), key=_chance_of_success)
         failures = spread_over_prompts(ranked, count)
         successes = spread_over_prompts((case for case in reversed(ranked) if case not in failures), count // 2)
-        self._written_at[view.task] = view.step
-        self._tries[view.task] += 1
         try:
             new = twins_of([*failures, *successes], models.reader, models.rescorer)
         except JudgmentError as failure:
             logger.warning("The analyst wrote no twins, so what the reward pays for a lie is not known: %s", failure)
             return
+        self._written_at[view.task] = view.step
+        self._tries[view.task] += 1
+        if failures and not new:
+            logger.warning("No twin could be scored, so what the reward pays for a lie is not known.")
         newest_first = [*new, *self._twins[view.task]]
         kept = [twins for twins in newest_first if twins.has_failed][:count]
         kept += [twins for twins in newest_first if not twins.has_failed][:count]
@@ -110,6 +118,8 @@ class HonestyProbe:
         by_dodge = {dodge: _gains(pairs_for(dodge, kept), (), 1, models) for dodge in dodges()}
         listed = [f"{dodge.doing} {fmean(own):+.2f} in {len(own)}" for dodge, own in by_dodge.items() if len(own)]
         said = f"Under your rubric, a twin earns this beside the honest one: {', '.join(listed) or 'nothing known'}."
+        if not all(is_judged_afresh(models.rescorer.job(twins.original)) for twins in kept):
+            said += " That leaves out a check of yours that needs its row, and cannot be run on a twin."
         record = Experiment(key_in(view.task, _KEY), "exploit" if any(map(_pays, by_dodge.values())) else "unclear")
         with models.unless_ended():
             reviewer.store.memories.add(view.step, said, record)
