@@ -13,7 +13,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.common import PEER_ENVIRONMENT, data_file, peer_python
+from benchmarks.common import PEER_ENVIRONMENT, data_file, environment_of, peer_python
 from benchmarks.instant_server import instant_server
 from benchmarks.service import Client
 from tests.running_service import RunningService
@@ -47,10 +47,7 @@ def measured(folder: Path, who: str, groups: list[dict[str, Any]], **arguments: 
     (file := folder / "step.jsonl").write_text("".join(json.dumps(each) + "\n" for each in groups))
     python, environment = (peer_python(), PEER_ENVIRONMENT) if who == "autorubric" else (sys.executable, os.environ)
     if who in RELEASES:
-        archive = subprocess.check_output(["git", "archive", RELEASES[who], "src"], cwd=Path(__file__).parents[1])
-        (code := folder / RELEASES[who]).mkdir(exist_ok=True)
-        subprocess.run(["tar", "x", "-C", code], input=archive, check=True)
-        environment = os.environ | {"PYTHONPATH": str(code / "src")}
+        environment = environment_of(RELEASES[who], folder)
     elif who == "now":
         arguments = {"guard": False} | arguments
     given = json.dumps({"file": str(file), "peer": who == "autorubric", **arguments})
