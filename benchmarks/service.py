@@ -99,7 +99,8 @@ class Client:
 
     async def rewards(self, row: dict[str, Any]) -> Rewards:
         body = json.dumps(row | {"request_id": str(next(NUMBERS))}).encode()
-        head = f"POST /v1/score HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        head = "POST /v1/score HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json"
+        head += f"\r\nContent-Length: {len(body)}"
         self._writer.write(f"{head}\r\n\r\n".encode() + body)
         answer = await self._reader.readuntil(b"\r\n\r\n")
         self.statuses[answer.split()[1]] += 1

@@ -1,6 +1,7 @@
 """The socket, and the course of the process from start to SIGTERM."""
 
 import asyncio
+import gc
 import ipaddress
 import resource
 import signal
@@ -18,6 +19,8 @@ _BACKLOG = 4096
 _IDLE_SECONDS = 75
 # For a client that stalls in the middle of its body, or does not read its answer.
 _SECONDS_FOR_CONNECTIONS = 10
+# Each waiting request holds hundreds of objects. At Python's usual 700, the collector walks them again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def listen(host: str, port: int, token: str) -> socket.socket:
@@ -51,6 +54,7 @@ def serve_until_stopped(service: Service, listener: socket.socket, host: str, ma
     # uvicorn raises the signal again once it has stopped, and the run must still be closed.
     for each in (signal.SIGTERM, signal.SIGINT):
         signal.signal(each, server.handle_exit)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     logger.info("Serving on http://%s:%d", address, port)
     server.run([listener])
 
