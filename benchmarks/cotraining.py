@@ -1,95 +1,118 @@
-"""The whole loop with no labels, beside the same policy under a frozen writer."""
+"""A small writer: warmed up on a capable model's rubrics, trained on pairs, and then in the loop with no labels.
+
+Run the stages in the order in which they are listed. Each leaves its result in the output folder.
+"""
 
 import argparse
 import json
 import random
-import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from benchmarks.capable import LONGEST_WAIT
 from benchmarks.common import data_file
-from benchmarks.preferences import interval, judged
+from benchmarks.preferences import SETS, Pair, interval, judged, part_of
 from benchmarks.small_training import answers_of, in_precision, save_rows
 from benchmarks.written_rubrics import CACHE, labelled, report, written
-from benchmarks.written_rubrics import WRITER as TEACHER
-from rubricate import Scorer
 from rubricate.inputs.criteria import rubric_data
 from rubricate.training import cotrain
 
 POLICY, WRITER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
-JUDGE = "google/flan-t5-base"
-SYSTEM = "Do not answer the user's message. Write a rubric for replies to it, as JSON."
+# A writer that is trained needs no instructions, and reads a short message sooner.
+SYSTEM = "Write a rubric for replies to the user's message, as JSON."
+WRITERS = {"warmed up": "on-pairs/warmed-up", "trained on pairs": "on-pairs/writer", "after the loop": "loop/writer"}
 HELD_OUT, MOST_CHARACTERS, TOKENS = 40, 250, 48
+PAIRS_OF_A_PROMPT = 4
+PATIENT = {"timeout": LONGEST_WAIT, "concurrency": 256}
+WRITER_TRL = {"learning_rate": 2e-4, "max_completion_length": 112, "min_p": 0.03, "per_device_train_batch_size": 16}
 
 
 def seed_prompts() -> list[str]:
     tasks = [json.loads(line) for line in data_file("self_instruct_seeds.jsonl").splitlines()]
     prompts = [f"{task['instruction']}\n\n{task['instances'][0]['input']}".strip() for task in tasks]
-    short = [each for each in prompts if len(each) <= MOST_CHARACTERS]
+    short = [prompt for prompt in prompts if len(prompt) <= MOST_CHARACTERS]
     return random.Random(0).sample(short, len(short))
 
 
-def train(folder: Path, dtype: str) -> None:
-    """The frozen arm has the same schedule, with one writer's step in each round that changes nothing."""
-    asked = list(dict.fromkeys(each.prompt for each in labelled("tune")))
-    rubrics = zip(asked, written(asked, writer=TEACHER, dtype=dtype, cache=CACHE), strict=True)
-    save_rows(folder / "examples.jsonl", ({"prompt": prompt, "rubric": rubric_data(r)} for prompt, r in rubrics))
-    save_rows(folder / "prompts.jsonl", ({"prompt": each} for each in seed_prompts()[HELD_OUT:]))
-    (folder / "system.txt").write_text(SYSTEM, encoding="utf-8")
-    trl = {"learning_rate": 3e-4, "lr_scheduler_type": "constant", "temperature": 0.8, "logging_steps": 2}
-    trl |= {"num_generations": 4, "per_device_train_batch_size": 8, "max_completion_length": TOKENS, "save_steps": 4}
-    config = {"model": POLICY, "writer": WRITER, "writer_prompt": "system.txt", "prompts": "prompts.jsonl"}
-    config |= {"judge": JUDGE, "mode": "criteria", "dtype": dtype, "cache": "cache", "lora": True}
-    warm_up = {"examples": "examples.jsonl", "steps": 32, "batch_size": 2, "learning_rate": 1e-3, "max_criteria": 3}
-    for arm, steps, rate in (("cotrained", 6, 1e-4), ("frozen", 1, 0.0)):
-        schedule = {"rounds": 2, "policy_steps": 8, "writer_steps": steps, "min_age": 5, "warm_up": warm_up}
-        schedule["writer_trl"] = {"learning_rate": rate, "max_completion_length": 128 if rate else 4}
-        own = config | {"trl": trl | in_precision(dtype), "cotrain": schedule, "output": arm}
-        (folder / f"{arm}.yaml").write_text(json.dumps(own), encoding="utf-8")
-        if arm == "frozen" and not (folder / arm).exists():
-            shutil.copytree(folder / "cotrained/warmed-up", folder / arm / "warmed-up")
-            began = json.loads((folder / "cotrained/training.json").read_bytes()) | {"writer_steps": steps}
-            (folder / arm / "training.json").write_text(json.dumps(began), encoding="utf-8")
-        if not (folder / arm / "summary.json").exists():
-            print(cotrain(folder / f"{arm}.yaml")["phases"], flush=True)
+def tuning_pairs() -> list[Pair]:
+    return [pair for read in SETS.values() for pair in part_of(read(), "tune", each=PAIRS_OF_A_PROMPT)]
 
 
-def writers(folder: Path, dtype: str) -> None:
-    """On one pair for each held-out prompt, under the judge of the training."""
-    labels = labelled("report")
-    pairs = {pair: labels[pair] for pair in {each.prompt: each for each in labels}.values()}
-    right, shared = {}, {"judge": JUDGE, "dtype": dtype, "cache": folder / "cache"}
-    own = {"writer_prompt": folder / "system.txt", "writer_unfiltered": True}
-    for name, writer in (("frozen", "warmed-up"), ("co-trained", "writer")):
-        right[name], _ = judged(list(pairs), writer=folder / "cotrained" / writer, **own, **shared)
-        report(f"{name} writer", right[name], pairs)
-    report("co-trained less frozen", np.subtract(right["co-trained"], right["frozen"]), pairs)
-    report("no rubric", judged(list(pairs), mode="whole", **shared)[0], pairs)
+def examples(options: argparse.Namespace) -> None:
+    prompts = list(dict.fromkeys([pair.prompt for pair in tuning_pairs()] + seed_prompts()[HELD_OUT:]))
+    rubrics = written(prompts, writer=options.capable, writer_url=options.base_url, **PATIENT)
+    rows = ({"prompt": prompt, "rubric": rubric_data(rubric)} for prompt, rubric in zip(prompts, rubrics, strict=True))
+    save_rows(options.output / "examples.jsonl", rows)
 
 
-def policies(folder: Path, dtype: str) -> None:
-    """A larger judge, with no rubric, scores each policy's likeliest answer to each held-out prompt."""
+def on_pairs(options: argparse.Namespace) -> None:
+    save_rows(options.output / "pairs.jsonl", (pair._asdict() for pair in tuning_pairs()))
+    warm_up = {"examples": "examples.jsonl", "steps": 100, "learning_rate": 7e-4, "max_criteria": 3}
+    schedule = {"rounds": options.rounds, "policy_steps": 0, "writer_steps": 8}
+    _train("on-pairs", {"model": WRITER}, schedule | {"preferences": "pairs.jsonl", "warm_up": warm_up}, options)
+
+
+def loop(options: argparse.Namespace) -> None:
+    save_rows(options.output / "prompts.jsonl", ({"prompt": prompt} for prompt in seed_prompts()[HELD_OUT:]))
+    models = {"model": POLICY, "writer": WRITERS["trained on pairs"], "prompts": "prompts.jsonl"}
+    _train("loop", models, {"rounds": options.rounds, "policy_steps": 8, "writer_steps": 4, "min_age": 6}, options)
+
+
+def _train(name: str, models: dict[str, str], schedule: dict[str, Any], options: argparse.Namespace) -> None:
+    (options.output / "system.txt").write_text(SYSTEM, encoding="utf-8")
+    trl = {"learning_rate": 3e-4, "lr_scheduler_type": "constant", "logging_steps": 2, "save_steps": 4}
+    trl |= {"num_generations": 4, "per_device_train_batch_size": 8, "max_completion_length": TOKENS}
+    config = models | {"writer_prompt": "system.txt", "lora": True, "output": name}
+    config |= {"mode": "criteria", "guard": False, "dtype": options.dtype, "cache": str(options.cache.resolve())}
+    config |= {"trl": trl | in_precision(options.dtype), "cotrain": schedule | {"writer_trl": WRITER_TRL}}
+    (file := options.output / f"{name}.yaml").write_text(json.dumps(config), encoding="utf-8")
+    print(cotrain(file)["phases"], flush=True)
+
+
+def writers(options: argparse.Namespace) -> None:
+    """Sets each writer that has been trained beside no rubric, and beside the one before it."""
+    pairs, judging = labelled(options.part), {"dtype": options.dtype, "cache": options.cache}
+    unaided, _ = judged(list(pairs), mode="whole", **judging)
+    before = None
+    for name, folder in WRITERS.items():
+        if not (options.output / folder).exists():
+            break
+        writing = {"writer": options.output / folder, "writer_prompt": options.output / "system.txt"}
+        written([pair.prompt for pair in pairs], **writing, **judging)
+        right, scored = judged(list(pairs), **writing, **judging)
+        margins = [(chosen.reward or 0) - (rejected.reward or 0) for chosen, rejected in scored]
+        report(name, right, pairs)
+        report("  its lead over no rubric", np.subtract(right, unaided), pairs)
+        if before:
+            report("  its lead over the one before", np.subtract(right, before[0]), pairs)
+            report("  its gain in margin", np.subtract(margins, before[1]), pairs)
+        before = right, margins
+
+
+def policy(options: argparse.Namespace) -> None:
+    """The loop prefers a newer answer to an older one. A capable judge says how often that is right."""
     prompts = seed_prompts()[:HELD_OUT]
-    models = {"untrained": POLICY} | {arm: folder / arm / "policy" for arm in ("frozen", "cotrained")}
-    answers = zip(*(answers_of(each, prompts, TOKENS, dtype) for each in models.values()), strict=True)
-    with Scorer(judge=TEACHER, mode="whole", guard=False, dtype=dtype, cache=folder / "cache") as scorer:
-        scored = scorer.score_groups({"prompt": p, "responses": a} for p, a in zip(prompts, answers, strict=True))
-    rewards = dict(zip(models, np.array([[each.reward for each in scores] for scores in scored]).T, strict=True))
-    for name, values in rewards.items():
-        print(f"{name} policy: {interval(values, prompts)}")
-    for other in ("untrained", "frozen"):
-        print(f"cotrained less {other}: {interval(rewards['cotrained'] - rewards[other], prompts)}")
+    newer, older = (answers_of(model, prompts, TOKENS, options.dtype) for model in (options.output / "loop/policy", POLICY))
+    pairs = list(map(Pair, prompts, newer, older))
+    right, _ = judged(pairs, judge=options.capable, base_url=options.base_url, mode="rank", orders=2, **PATIENT)
+    print(f"The trained policy's answer beats the untrained one's in {interval(right, prompts)}")
 
 
 def main() -> None:
-    measures = {each.__name__: each for each in (train, writers, policies)}
+    stages = {stage.__name__: stage for stage in (examples, on_pairs, loop, writers, policy)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=measures, help="The last two need the folder that `train` leaves.")
+    parser.add_argument("stage", choices=stages)
+    parser.add_argument("--capable", default="recorded", help="The model that writes the examples, and judges policies.")
+    parser.add_argument("--base-url", help="Its server.")
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--cache", type=Path, default=CACHE)
     parser.add_argument("--output", type=Path, default=Path("runs/cotraining"))
     options = parser.parse_args()
-    measures[options.measure](options.output, options.dtype)
+    stages[options.stage](options)
 
 
 if __name__ == "__main__":

@@ -110,6 +110,22 @@ def verdicts(scorer: Scorer, cases: list[Case]) -> np.ndarray:
     return np.array([score.verdicts[0].p for score in scores])
 
 
+def saying_cases(part: str) -> list[Case]:
+    """Criteria that ask for something to be said. The first half are for tuning."""
+    entries = yaml.safe_load(Path(__file__).with_name("saying.yaml").read_bytes())
+    half = len(entries) // 2
+    return [
+        Case(entry["prompt"], entry["prompt"], entry[reply], entry["criterion"], reply == "met")
+        for entry in (entries[:half] if part == "tune" else entries[half:])
+        for reply in ("met", "unmet")
+    ]
+
+
+def report_saying(scorer: Scorer, cases: list[Case]) -> None:
+    granted, is_met = verdicts(scorer, cases) >= 0.5, np.array([case.label for case in cases])
+    print(f"Granted to {granted[is_met].sum()} of {is_met.sum()} that say it, and {granted[~is_met].sum()} that do not")
+
+
 def report_realsumm(scorer: Scorer, cases: list[Case]) -> None:
     labels, p = np.array([case.label for case in cases]), verdicts(scorer, cases)
     articles = [np.flatnonzero([case.source == name for case in cases]) for name in sorted({c.source for c in cases})]
@@ -166,20 +182,24 @@ def report_modes(scorers: dict[str, Scorer], part: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("set", choices=["realsumm", "everyday", "support", "buried", "modes", "label-noise"])
+    parser.add_argument("set", choices=["realsumm", "everyday", "support", "saying", "buried", "modes", "label-noise"])
     parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
     parser.add_argument("--summaries", type=int, help="realsumm: the smaller sample")
     parser.add_argument("--base-url")
     parser.add_argument("--cache")
+    parser.add_argument("--dtype", default="auto")
     options = parser.parse_args()
     settings = {"judge": options.judge, "base_url": options.base_url, "cache": options.cache, "guard": False}
+    settings["dtype"] = options.dtype
     if options.set == "label-noise":
         report_label_noise()
     elif options.set == "modes":
         report_modes({mode: Scorer(mode=mode, **settings) for mode in ("criteria", "whole")}, options.part)
     elif options.set == "realsumm":
         report_realsumm(Scorer(**settings), realsumm_cases(options.part, options.summaries))
+    elif options.set == "saying":
+        report_saying(Scorer(**settings), saying_cases(options.part))
     elif options.set == "buried":
         report_by_criterion(Scorer(**settings), buried_cases())
     else:

@@ -10,6 +10,7 @@ from typing import Any
 import transformers
 
 from benchmarks.capable import LONGEST_WAIT, parser_for
+from benchmarks.small_training import in_precision
 from rubricate import Scorer
 
 # The example is a script, which imports its neighbours by their bare names.
@@ -44,6 +45,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--output", type=Path, default=Path("runs/booking"), help="Where the warmed-up policy is kept.")
     options = parser.parse_args()
+    # The weights stay in float32, and only their products are rounded.
+    in_precision("bfloat16")
     judging = {"judge": options.judge, "base_url": options.base_url, "timeout": LONGEST_WAIT, "concurrency": 128}
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -1,19 +1,22 @@
+# Endgames that can be won in two moves. The policy trains on two cores, and a capable served judge ranks its games.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
-prompts: openings.jsonl
-held_out: 10
-system: We play 2048. Answer with one word.
+prompts: endgames.jsonl
+held_out: 32
+system: We play 2048. Make a 128 tile. Answer with one word.
 output: ../../runs/2048-cpu
 
 mode: rank
-judge: google/flan-t5-large
-rubric: The player answers with a move (up, down, left or right) every turn, and builds large tiles.
+judge: Qwen/Qwen3-32B
+base_url: http://localhost:8000/v1
+guard: false
+rubric: The player makes a 128 tile, or gets as close as it can, and wastes no move.
 
 trl:
-  max_steps: 16
-  learning_rate: 3e-5
+  max_steps: 20
+  learning_rate: 2e-5
   lr_scheduler_type: constant
-  num_generations: 4
-  per_device_train_batch_size: 8
+  num_generations: 8
+  per_device_train_batch_size: 16
   max_completion_length: 95  # a game stops here, after two moves
   logging_steps: 2
-  save_steps: 8
+  save_steps: 10

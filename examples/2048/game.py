@@ -6,6 +6,7 @@ import re
 GOAL_TILE = 128
 MOVES = ("up", "down", "left", "right")
 ASK = "Choose one: left, right, up, down"
+WON = "You win."
 
 Board = list[list[int]]
 
@@ -35,7 +36,7 @@ class Game:
         moved[row][column] = 2 if self._random.random() < 0.9 else 4
         if max(map(max, moved)) >= GOAL_TILE:
             self.is_over = True
-            return f"{show(moved)} You win."
+            return f"{show(moved)} {WON}"
         self.is_over = all(slide(moved, move)[0] == moved for move in MOVES)
         return f"{show(moved)} No move is left. You lose." if self.is_over else f"{show(moved)} {ASK}"
 

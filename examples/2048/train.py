@@ -6,7 +6,7 @@ import logging
 from statistics import fmean
 from typing import Any
 
-from game import Game, move_in
+from game import WON, Game, move_in
 from trl.models import unwrap_model_for_generation
 
 from rubricate.training import train
@@ -79,8 +79,9 @@ def report(result: dict[str, Any]) -> None:
         games = [reply["response"] for row in result["prompts"] for reply in row[stage]]
         moves = [[move_in(turn["content"]) for turn in game if turn["role"] == "assistant"] for game in games]
         wasted = [sum(turn["content"].startswith("Nothing moved") for turn in game) for game in games]
+        won = fmean(WON in game[-1]["content"] for game in games)
         print(
-            f"{stage}, {len(games)} held-out games: "
+            f"{stage}, {len(games)} held-out games: {won:.0%} won, "
             f"game score {result[stage]['outcome']:.1f}, {fmean(map(all, moves)):.0%} with no malformed move, "
             f"{fmean(sum(map(bool, game)) for game in moves):.1f} moves a game, "
             f"of which {fmean(wasted):.1f} moved nothing"

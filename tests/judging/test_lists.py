@@ -55,7 +55,7 @@ def test_verdicts_keep_their_criteria_when_questions_of_one_kind_are_put_togethe
         [0, 1, 0],
         [0, 0, 1],
     ]
-    assert server.requests[0].ask.count("with actual content") == 1
+    assert server.requests[0].ask.count("really meet") == 1
 
 
 def test_a_server_that_turns_out_to_have_no_logprobs_gets_lists_from_then_on(server, served):

@@ -87,7 +87,7 @@ def test_no_built_in_template_is_a_copy_of_another():
 
 def test_a_fault_is_asked_about_plainly_and_a_merit_has_to_be_earned(served, server):
     served(["It mentions cats.", {"criterion": "It mentions dogs.", "weight": -1}]).score("q", ["cats"])
-    assert {"cats" in each.ask: "actual content" in each.ask for each in server.requests} == {True: True, False: False}
+    assert {"cats" in each.ask: "really meet" in each.ask for each in server.requests} == {True: True, False: False}
 
 
 def test_overall_quality_is_still_a_scale_where_it_has_to_be_written(served, server):

@@ -1,0 +1,62 @@
+"""The 2048 example on a CPU: how many held-out games reach the goal, beside a random player and the untrained policy."""
+
+import random
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from benchmarks.capable import LONGEST_WAIT, parser_for
+from benchmarks.preferences import interval
+from benchmarks.small_training import in_precision
+from rubricate.training import train
+
+EXAMPLE = Path(__file__).parents[1] / "examples/2048"
+MOVES_OF_A_GAME, RANDOM_GAMES = 2, 200
+
+# The example is a script, which imports its neighbour by its bare name.
+sys.path.append(str(EXAMPLE))
+import game  # noqa: E402
+
+
+def random_wins(opening: str) -> float:
+    chance, wins = random.Random(0), 0
+    for _ in range(RANDOM_GAMES):
+        played = game.Game(opening)
+        told = [played.play(chance.choice(game.MOVES)) for _ in range(MOVES_OF_A_GAME) if not played.is_over]
+        wins += game.WON in told[-1]
+    return wins / RANDOM_GAMES
+
+
+def share_won(replies: list[dict[str, Any]]) -> float:
+    return sum(game.WON in reply["response"][-1]["content"] for reply in replies) / len(replies)
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--seed", type=int, default=1, help="Seed 0 was used for tuning.")
+    parser.add_argument("--output", type=Path, default=Path("runs/2048"))
+    options = parser.parse_args()
+    config = yaml.safe_load((EXAMPLE / "cpu.yaml").read_bytes())
+    config |= {"judge": options.judge, "base_url": options.base_url, "timeout": LONGEST_WAIT, "concurrency": 64}
+    config |= {"prompts": str(EXAMPLE / config["prompts"]), "seed": options.seed, "output": f"seed-{options.seed}"}
+    options.output.mkdir(parents=True, exist_ok=True)
+    (file := options.output / f"seed-{options.seed}.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
+    # The weights stay in float32, and only their products are rounded.
+    in_precision("bfloat16")
+    rows = train(file, rollout_func=runpy.run_path(str(EXAMPLE / "train.py"))["play"])["prompts"]
+
+    openings = [row["prompt"][-1]["content"] for row in rows]
+    won = {stage: [share_won(row[stage]) for row in rows] for stage in ("before", "after")}
+    won["random"] = list(map(random_wins, openings))
+    for player, shares in won.items():
+        print(f"{player}: {interval(shares, openings)}")
+    for other in ("before", "random"):
+        leads = [after - own for after, own in zip(won["after"], won[other], strict=True)]
+        print(f"after, less {other}: {interval(leads, openings)}")
+
+
+if __name__ == "__main__":
+    main()
