@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.capable import LONGEST_WAIT
 from benchmarks.preferences import Pair, interval, judged, pandalm, part_of
-from benchmarks.written_rubrics import WRITER
 from rubricate.cli.app import app
 from rubricate.learning.fitting import selected
 from rubricate.models.settings import DEFAULT_JUDGE
@@ -97,9 +97,10 @@ def people(options: argparse.Namespace) -> None:
     given, unseen = part_of(pandalm(), "tune"), part_of(pandalm(), "report", options.prompts)
     prompts = [each.prompt for each in unseen]
     print(f"{len(given)} pairs to learn from, and {len(unseen)} of {len(set(prompts))} other prompts", flush=True)
-    result = learn(given, options.output / "writer", "--writer", options.writer, "--rounds", options.rounds, *flags)
+    writing = ["--writer", options.writer, "--writer-url", options.writer_url, "--timeout", LONGEST_WAIT]
+    result = learn(given, options.output / "writer", *writing, "--rounds", options.rounds, *flags)
     print(json.dumps(result), flush=True)
-    (options.output / "both.json").write_text(json.dumps(result["rubric"]["criteria"][:4] + CHECKS), "utf-8")
+    (options.output / "both.json").write_text(json.dumps(result["rubric"]["criteria"] + CHECKS), "utf-8")
     print(
         json.dumps(learn(given, options.output / "both", "--rubric", options.output / "both.json", *flags)), flush=True
     )
@@ -118,7 +119,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=RUNS)
     parser.add_argument("--prompts", type=int, default=40, help="Of PandaLM's, to report on.")
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--writer", default=WRITER)
+    parser.add_argument("--writer", default="recorded")
+    parser.add_argument("--writer-url", help="Its server.")
     parser.add_argument("--judge", default=DEFAULT_JUDGE)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--output", type=Path, default=Path("runs/learning"))

@@ -19,7 +19,6 @@ from rubricate.models.settings import DEFAULT_JUDGE
 from rubricate.scoring.pipeline import Pipeline
 from rubricate.scoring.settings import Settings
 
-WRITER = "HuggingFaceTB/SmolLM3-3B"
 CACHE = Path("runs/written-rubrics")
 # How many prompts of each set. PandaLM has several pairs for each.
 PROMPTS = {"tune": (20, 12, 20), "report": (60, 40, 66)}
