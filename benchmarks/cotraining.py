@@ -49,7 +49,7 @@ def examples(options: argparse.Namespace) -> None:
 
 def on_pairs(options: argparse.Namespace) -> None:
     save_rows(options.output / "pairs.jsonl", (pair._asdict() for pair in tuning_pairs()))
-    warm_up = {"examples": "examples.jsonl", "steps": 100, "learning_rate": 7e-4, "max_criteria": 3}
+    warm_up = {"examples": "examples.jsonl", "steps": 80, "learning_rate": 7e-4, "max_criteria": 3}
     schedule = {"rounds": options.rounds, "policy_steps": 0, "writer_steps": 8}
     _train("on-pairs", {"model": WRITER}, schedule | {"preferences": "pairs.jsonl", "warm_up": warm_up}, options)
 
@@ -94,7 +94,9 @@ def writers(options: argparse.Namespace) -> None:
 def policy(options: argparse.Namespace) -> None:
     """The loop prefers a newer answer to an older one. A capable judge says how often that is right."""
     prompts = seed_prompts()[:HELD_OUT]
-    newer, older = (answers_of(model, prompts, TOKENS, options.dtype) for model in (options.output / "loop/policy", POLICY))
+    newer, older = (
+        answers_of(model, prompts, TOKENS, options.dtype) for model in (options.output / "loop/policy", POLICY)
+    )
     pairs = list(map(Pair, prompts, newer, older))
     right, _ = judged(pairs, judge=options.capable, base_url=options.base_url, mode="rank", orders=2, **PATIENT)
     print(f"The trained policy's answer beats the untrained one's in {interval(right, prompts)}")
@@ -104,9 +106,11 @@ def main() -> None:
     stages = {stage.__name__: stage for stage in (examples, on_pairs, loop, writers, policy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stage", choices=stages)
-    parser.add_argument("--capable", default="recorded", help="The model that writes the examples, and judges policies.")
+    parser.add_argument(
+        "--capable", default="recorded", help="The model that writes the examples, and judges policies."
+    )
     parser.add_argument("--base-url", help="Its server.")
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--cache", type=Path, default=CACHE)

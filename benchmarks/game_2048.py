@@ -1,4 +1,4 @@
-"""The 2048 example on a CPU: how many held-out games reach the goal, beside a random player and the untrained policy."""
+"""The 2048 example on a CPU: the held-out games that are won, beside a random player and the untrained policy."""
 
 import random
 import runpy

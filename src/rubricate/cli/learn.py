@@ -109,6 +109,8 @@ def _check(settings: Settings, output: Path, max_criteria: int) -> None:
         raise SettingsError(f"{output}: -o saves a rubric, so name it .yaml or .json")
     if settings.rubric.tasks:
         raise SettingsError("`learn` fits one rubric, and yours has 'tasks'; run it on each task's pairs and criteria")
+    if settings.rubric.conditions:
+        raise SettingsError("`learn` fits criteria that always apply, and one of yours has 'applies_if'")
     if not (own or settings.writing):
         raise SettingsError("give --writer, a model that proposes criteria, or --rubric, whose weights are fitted")
     if settings.writing and len(own) >= max_criteria:

@@ -61,6 +61,8 @@ RUBRIC = _family(
     show_thinking=(bool, "", "Let the judge and the checks see the policy's thinking."),
     thinking_marks=(list[str], "OPEN...CLOSE", "The policy's own, or 'none'. Omit OPEN if its template writes it."),
     checks=(Path, "FILE.py", "Let rubrics name this file's functions as checks."),
+    images_from=(list[str], "DIR|URL", "Let rows name images in this folder, or under this URL. Repeatable."),
+    ignore_images=(bool, "", "The text is enough: judge without the images."),
 )
 _GUARD_DEFAULT = "on" if GUARD_BY_DEFAULT else "off"
 _GUARD_HELP = f"Penalize replies that only look right. Default: as a run that has begun has it, else {_GUARD_DEFAULT}."

@@ -17,6 +17,7 @@ from rubricate.judging.opening import MAIN
 from rubricate.judging.protocol import Question
 from rubricate.judging.questions import questions_in
 from rubricate.models.prompts import Templates
+from rubricate.scoring.conditions import Conditions
 from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.templates import from_recorded
 from rubricate.store.groups import StoredGroup
@@ -141,7 +142,8 @@ def _request(stored: StoredGroup, pipeline: Pipeline, began: Mapping[str, Templa
         has_gap = any(_is_a_gap(score, at) for score in stored.scores)
         if has_gap and can_ask and not criterion.check and criterion.judge in (None, *given):
             stale.add(plan.keys[at])
-    return Request(stored.group, tuple(_known(plan, score, stale) for score in stored.scores))
+    known = tuple(_known(plan, score, stale) for score in stored.scores)
+    return Request(stored.group, known, conditions=Conditions(plan.decided if is_same else {}))
 
 
 def _is_a_gap(score: Score, at: int) -> bool:

@@ -99,10 +99,8 @@ def report(
     search: Annotated[str, Option(metavar="TEXT", help="List only the groups that hold this text or id.")] = "",
 ) -> None:
     """Show a run, finished or in progress, as one page that works offline."""
-    from rubricate.diagnosis.recording import StoredRun
-    from rubricate.diagnosis.survey import survey
     from rubricate.report.groups import Selection
-    from rubricate.report.page import page
+    from rubricate.report.page import report_of
 
     check_page_destination(output, files_of(folder))
     if folder.is_file():
@@ -114,11 +112,5 @@ def report(
         if not (span := re.fullmatch(r"(\d{1,13})(?:-(\d{1,13}))?", steps)) or int(span[1]) > int(span[2] or span[1]):
             raise SettingsError(f"--steps is {quoted(steps)}: expected a step, or a range such as 20-30")
         wanted = wanted._replace(first=int(span[1]), last=int(span[2] or span[1]))
-    # The run may go on meanwhile: the page is of the moment at which it was begun.
-    with closing(RunStore(folder, reads_only=True)) as store, store.db.snapshot():
-        run = StoredRun(store)
-        if steps is not None and not any(wanted.has_step(totals.step) for totals in run.totals):
-            raise SettingsError(f"--steps is {steps}, and the run has no such step")
-        text = page(run, survey(run), wanted)
-    write_whole(output, text)
+    write_whole(output, report_of(folder, wanted))
     say(f"The report is in {output}.")

@@ -23,6 +23,7 @@ from rubricate.core.errors import (
 )
 from rubricate.core.fingerprint import fingerprint
 from rubricate.core.forking import ProcessLock, cached_property, no_fork
+from rubricate.core.images import Image
 from rubricate.core.rollout import MAX_GROUP_SIZE, Group, Job, Known, Message, Rollout, ToolCall
 from rubricate.core.rubric import NO_RUBRIC, Check, Criterion, Mode, Plan, Rubric, plan_for
 from rubricate.core.score import TIE, Score, Verdict, advantages, kind_of

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rubricate.core.errors import JudgmentError
+from rubricate.core.images import Image
 from rubricate.core.marks import THINK
 from rubricate.core.padding import LEAST_PADDING, without_end_tokens
 from rubricate.core.rubric import NO_RUBRIC, Plan, Rubric
@@ -28,9 +29,10 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One chat turn. `unsupported` names the kinds of content, such as images, that it also held.
+    """One chat turn. `unsupported` names the kinds of content, such as audio, that it also held.
 
     A tool's result has the call that it `answers`. An assistant's turn has its `parts` once it is as judged.
+    Each of its `images` comes with its place in the text.
     """
 
     role: str
@@ -41,10 +43,23 @@ class Message:
     unsupported_digest: str = ""
     answers: ToolCall | None = None
     parts: Parts | None = field(default=None, compare=False, repr=False)
+    images: tuple[tuple[int, Image], ...] = ()
+
+    @property
+    def pieces(self) -> list[str | Image]:
+        """Its stretches of text and its images, in order."""
+        pieces: list[str | Image] = []
+        start = 0
+        for end, image in self.images:
+            pieces += [self.text[start:end].removeprefix("\n" if start else ""), image]
+            start = end
+        pieces.append(self.text[start:].removeprefix("\n" if start else ""))
+        return [piece for piece in pieces if piece]
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the turn in OpenAI's chat format."""
-        message: dict[str, Any] = {"role": self.role, "content": self.text}
+        content = list(map(_as_a_part, self.pieces)) if self.images else self.text
+        message: dict[str, Any] = {"role": self.role, "content": content}
         if self.tool_calls:
             message["tool_calls"] = [
                 {"type": "function", "function": {"name": call.name, "arguments": call.arguments}}
@@ -69,7 +84,14 @@ class Message:
         if taken_out and parts.thinking != taken_out:
             parts = Parts(text, self.thinking, f"{THINK.opening}{self.thinking}{THINK.closing}\n{text}")
         shown, parts = (parts.raw, Parts(*parts[:3])) if show_thinking else (parts.answer, parts)
-        return Message("assistant", shown, self.tool_calls, "", self.unsupported, self.unsupported_digest, None, parts)
+        unseen = self.unsupported, self.unsupported_digest
+        return Message("assistant", shown, self.tool_calls, "", *unseen, None, parts, self.images)
+
+
+def _as_a_part(piece: str | Image) -> dict[str, Any]:
+    if isinstance(piece, Image):
+        return {"type": "image_url", "image_url": {"url": piece.url}}
+    return {"type": "text", "text": piece}
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +142,12 @@ class Rollout:
 
     @property
     def has_more_than_text(self) -> bool:
-        return any(turn.tool_calls or turn.unsupported for turn in self.response if turn.role == "assistant")
+        own = (turn for turn in self.response if turn.role == "assistant")
+        return any(turn.tool_calls or turn.unsupported or turn.images for turn in own)
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for turn in self.prompt + self.response for _, image in turn.images]
 
     @property
     def policy(self) -> Policy:

@@ -1,8 +1,8 @@
 """Criteria and rubrics, the plan of what to ask under each mode, and the arithmetic from verdicts to a reward."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, overload
 
 from rubricate.core.errors import InputError, field_error
@@ -16,6 +16,7 @@ MAX_CRITERIA = 256
 STORED_FUNCTION = "function"
 
 _PENALTY_PREFIX = "fails: "
+_IN_A_KEY = ("examples", "judge", "is_guard", "is_condition")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Criterion:
 
     `examples` are responses, each with whether it meets the criterion. `judge` names one of a scorer's `judges`.
     One that `is_guard` says how surely a reply is a fake. It is in no sum, and takes a fake to the lowest reward.
-    One with a `task` is only for the rows of that task.
+    One with a `task` is only for the rows of that task, and one with `applies_if` for the prompts of which that is
+    true. One that `is_condition` is such a statement, put to the judge with no response.
     """
 
     text: str
@@ -53,6 +55,8 @@ class Criterion:
     judge: str | None = None
     is_guard: bool = False
     task: str | None = None
+    applies_if: str | None = None
+    is_condition: bool = False
 
     @classmethod
     def penalty(cls, name: str, check: Check, size: float, required: bool = False) -> "Criterion":
@@ -82,7 +86,7 @@ class Criterion:
         """All that decides its verdict, which the size of its weight does not. Criteria with one key share it."""
         rare = ["worst turn" if self.weight < 0 else "mean turn"] * self.per_turn
         if self.check is None:
-            own = {name: value for name in ("examples", "judge", "is_guard") if (value := getattr(self, name))}
+            own = {name: value for name in _IN_A_KEY if (value := getattr(self, name))}
             return json.dumps([self.text, self.levels, *rare, *[own] * bool(own)])
         rare += [self.check.reads] * (self.check.reads != "answer")
         if self.is_function:
@@ -130,6 +134,18 @@ class Rubric:
             applying = (criterion for criterion in self.criteria if criterion.task in (None, task))
             rubrics[task] = replace(self, criteria=tuple(replace(criterion, task=None) for criterion in applying))
         return rubrics
+
+    @cached_property
+    def conditions(self) -> list[str]:
+        """The statements about a prompt on which some of its criteria depend."""
+        return list(dict.fromkeys(criterion.applies_if for criterion in self.criteria if criterion.applies_if))
+
+    def where(self, decided: Mapping[str, bool]) -> "Rubric":
+        """Returns the criteria that apply, given whether each of its conditions holds. No written one has any."""
+        if not self.conditions:
+            return self
+        applying = (own for own in self.criteria if own.applies_if is None or decided[own.applies_if])
+        return replace(self, criteria=tuple(applying))
 
     @cached_property
     def positive_total(self) -> float:
@@ -244,12 +260,14 @@ class Plan:
     """What is asked about a group. `rubric` has a criterion per verdict, and `row` is the part that the row brought.
 
     In whole and rank mode the first criterion stands for all those in `merged`, which are judged together.
+    `decided` says whether each statement of an `applies_if` holds. `rubric` has only the criteria that then apply.
     """
 
     rubric: Rubric
     merged: tuple[Criterion, ...] | None = None
     mode: Mode = "criteria"
     row: Rubric = NO_RUBRIC
+    decided: Mapping[str, bool] = field(default_factory=dict, hash=False)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -283,10 +301,12 @@ def plan_for(
     learned: Sequence[Criterion] = (),
     guards: Sequence[Criterion] = (),
     task: str | None = None,
+    decided: Mapping[str, bool] | None = None,
 ) -> Plan:
     """Returns the plan for the scorer's own rubric, with a row's, the guards and the learned criteria added to it."""
     check_scorable(own.for_task(task), row, mode)
-    rubric, merged = own.for_task(task).plus(row), None
+    decided = decided or {}
+    rubric, merged = own.for_task(task).where(decided).plus(row.where(decided)), None
     wanted = [each for each in rubric.criteria if each.weight > 0 and not (each.check or each.judge)]
     mergeable = tuple(each for each in wanted if not (each.per_turn or each.examples))
     # If each of those wanted needs its own question, one about overall quality would pay for what nobody asked.
@@ -299,7 +319,7 @@ def plan_for(
     if guards:
         rubric = Rubric(rubric.criteria + scaled(guards, rubric.unit))
     # Learned criteria are never merged, so that the score under the user's rubric needs no second judging.
-    return Plan(rubric.with_learned(learned, own.unit), merged, mode, row)
+    return Plan(rubric.with_learned(learned, own.unit), merged, mode, row, decided)
 
 
 def heaviest(learned: Iterable[Criterion]) -> tuple[Criterion, ...]:

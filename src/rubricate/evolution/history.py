@@ -151,6 +151,7 @@ def criterion_line(entry: dict[str, Any]) -> str:
     name = "penalty" if "penalty" in entry else "weight"
     details = [f"{name} {entry[name]:g}", *["required"] * entry.get("required", False)]
     details += [f"task {entry['for_task']}"] if "for_task" in entry else []
+    details += [f"if: {entry['applies_if']}"] if "applies_if" in entry else []
     details += [f"judge {entry['judge']}"] if "judge" in entry else []
     details += [f"{len(entry['examples'])} examples"] if "examples" in entry else []
     return f"{entry['criterion']} ({', '.join(details)})"

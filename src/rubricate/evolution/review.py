@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge, decided
-from rubricate.behaviours.discover import penalized_by
+from rubricate.behaviours.discover import named, penalized_by
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, stated, watched
 from rubricate.behaviours.memory import as_stored, judged_in, knowledge_in, remember_reading
@@ -58,6 +58,7 @@ class Reviewer:
         self.student: Callable[[], Student] | None = None
         self.proposer = Proposer(self.publisher, self.recall, settings)
         self._unwatched: list[Finding] = []
+        self._shares: dict[str, float | None] = {}
 
     @property
     def last_reviewed(self) -> int:
@@ -147,6 +148,10 @@ class Reviewer:
         with no_fork:
             judged = judged_in(self.store, self.windows, step)
             measurements = [measured_in(view, self._knowledge(view, judged).followed) for view in views]
+
+            # Each step has other phrases, and a chart for every one would bury the rest.
+            followed = (own for own in measurements[0] if named(own.behaviour.key) is None)
+            self._shares = {own.behaviour.key: known(own.share) for own in followed}
 
         def decided_in_each() -> list[list[Finding]]:
             with no_fork:
@@ -244,7 +249,7 @@ class Reviewer:
             text += " The criteria are mastered."
         text += "".join(f" {key}: {share:.0%}." for key, share in shares.items() if share is not None)
         statuses = {finding.key: finding.status.name for finding in findings}
-        self.store.memories.add(view.step, text, StepStatistics(means, shares, has_mastered, statuses))
+        self.store.memories.add(view.step, text, StepStatistics(means, shares, has_mastered, statuses, self._shares))
 
 
 def _prompts_with(behaviour: Behaviour, sample: Sample) -> list[str]:

@@ -1,14 +1,19 @@
 """What a run's evolution has found and proposed, as plain data for programs."""
 
+import re
 from typing import Any
 
 from rubricate.behaviours.status import Status, findings_in_force
 from rubricate.evolution.history import edits_of, pending
-from rubricate.store.memories import Effect, Handover, Memory, Screening, StoredFinding, Update
+from rubricate.store.memories import Effect, Handover, Memory, Screening, StepStatistics, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, is_of_a_prompt, task_of
 
 EVENTS = (StoredFinding, Update, Effect)
+
+_GRAVITY = {"note": 1, "suspect": 2, "fault": 3}
+_NOT_IN_A_NAME = re.compile(r"[^\w\- /]|/(?=\W*/)")
+_LONGEST_NAME = 200
 
 
 def status(store: RunStore) -> dict[str, Any]:
@@ -21,8 +26,18 @@ def status(store: RunStore) -> dict[str, Any]:
     }
     screenings = store.memories.latest(Screening, since=store.reached - 1)
     watched = {memory.record.statement: {"step": memory.step, **vars(memory.record)} for memory in screenings}
-    optional = {"student": students_part(store, store.reached), "watched": list(watched.values())}
+    optional: dict[str, Any] = {"student": students_part(store, store.reached), "watched": list(watched.values())}
+    optional["behaviours"] = _shares(store)
     return state | {name: value for name, value in optional.items() if value}
+
+
+def _shares(store: RunStore) -> dict[str, float]:
+    """Returns the share of recent rollouts that show each behaviour, as of the last review."""
+    reviews = store.memories.latest(StepStatistics, 1)
+    shares = {
+        key: share for review in reviews for key, share in (review.record.followed | review.record.shares).items()
+    }
+    return {key: share for key, share in shares.items() if share is not None}
 
 
 def students_part(store: RunStore, first_step: int) -> list[dict[str, Any]]:
@@ -56,6 +71,21 @@ def counts(state: dict[str, Any]) -> dict[str, float]:
     """Returns the figures of a status that a dashboard can chart."""
     figures = {"findings": len(state["findings"]), "proposals": len(state["proposals"])}
     return figures | {"exploits": sum(each["is_exploit"] for each in state["findings"])}
+
+
+def metrics_in(state: dict[str, Any]) -> dict[str, float]:
+    """Returns a status as numbers for a trainer's logger. A finding that holds is 1 for a note, and 3 for a fault."""
+    metrics = counts(state) | {"version": state["version"]}
+    for finding in state["findings"]:
+        name = f"finding/{finding['kind']}"
+        metrics[name] = max(metrics.get(name, 0), _GRAVITY[finding["status"]])
+    metrics |= {f"behaviours/{key}": share for key, share in state.get("behaviours", {}).items()}
+    return {f"rubricate/{metric_name(name)}": value for name, value in metrics.items()}
+
+
+def metric_name(text: str) -> str:
+    """MLflow refuses a name with most punctuation in it, and one of more than 250 characters."""
+    return " ".join(_NOT_IN_A_NAME.sub(" ", text).split())[:_LONGEST_NAME].strip("/ ")
 
 
 def event_of(memory: Memory[Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from rubricate.inputs.images import IMAGE_COLUMNS
 from rubricate.inputs.tasks import task_in
 from rubricate.inputs.values import is_blank, structure_in
 
@@ -29,12 +30,18 @@ def rubrics_in(columns: Mapping[str, Any], place: str = "", depth: int = 3) -> I
             yield from rubrics_in(held, f"{place}{name}.", depth - 1)
 
 
+def images_in(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the field `images`, from a trainer's column of either name."""
+    return next(({"images": columns[name]} for name in IMAGE_COLUMNS if columns.get(name) is not None), {})
+
+
 def fields_among(sources: Iterable[Any]) -> dict[str, Any]:
     """Returns a row's rubric and the like, each from the first mapping, or JSON text of one, that has it."""
     fields: dict[str, Any] = {}
     mappings = [source for source in map(structure_in, sources) if isinstance(source, Mapping)]
     for source in mappings:
         found = {name: source[name] for name in _OTHER_FIELDS if not is_blank(source.get(name))}
+        found |= images_in(source)
         fields = found | next(({"rubric": rubric} for _, rubric in rubrics_in(source)), {}) | fields
     task = task_in(ChainMap(*map(dict, mappings)))
     return fields | {"task": task} if task else fields

@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 from unicodedata import normalize
 
-from pydantic import BaseModel, BeforeValidator, Field, create_model, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StrictStr,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from rubricate.core import Check, Criterion, InputError, Rubric, fingerprint, located, quoted, validated
 from rubricate.core.rubric import Reads, check_criteria_count
@@ -40,7 +49,14 @@ _DECISIVE_KEY = re.compile(
 )
 _DECISIVE_VALUE = re.compile(r"true|false|yes|no|neg\w*|penal\w+|pitfall|bad|avoid|forbidden", re.IGNORECASE)
 # These mean something only beside another key, so a sentence may begin with one and a colon.
-_NEVER_ALONE = ("tool", "before", "reads", "per_turn", "examples", "judge", "for_task")
+_NEVER_ALONE = ("tool", "before", "reads", "per_turn", "examples", "judge", "for_task", "applies_if")
+
+
+def _sentence(text: str) -> str:
+    if not text.strip():
+        raise InputError("the criterion is empty")
+    # Word processors and web pages put in no-break spaces and split accents unasked.
+    return normalize("NFC", encodable(text.strip().replace("\u00a0", " ")))
 
 
 def _not_boolean(value: object) -> float:
@@ -73,6 +89,7 @@ class _KnownKeys(BaseModel, defer_build=True):
     examples: list[_Example] = Field([], max_length=MAX_EXAMPLES)
     judge: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
     for_task: Annotated[str, BeforeValidator(parse_task)] | None = None
+    applies_if: Annotated[StrictStr, AfterValidator(_sentence)] | None = None
     tool: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
     before: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
     limit: Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)] | None = None
@@ -209,6 +226,8 @@ def parse_rubric(data: Any, lines: list[int] | None = None, reading: Reading | N
         rubric = Rubric((*of_tasks, *criteria), len(criteria))
     else:
         rubric = Rubric((*criteria, *of_tasks))
+    if rubric.parts[1].conditions:
+        raise InputError("a written criterion has no 'applies_if'")
     # Each task's criteria, with the shared ones, are held to a row's limit.
     rubric.for_task(None)
     return rubric
@@ -313,6 +332,8 @@ def as_entry(criterion: Criterion) -> dict[str, Any]:
         entry["judge"] = criterion.judge
     if criterion.task:
         entry["for_task"] = criterion.task
+    if criterion.applies_if:
+        entry["applies_if"] = criterion.applies_if
     if criterion.levels:
         entry["scoring_levels"] = {str(level): text for level, text in criterion.levels}
     return entry
@@ -344,9 +365,12 @@ def _criterion(entry: Any, reading: Reading) -> Criterion:
         unknown = FileFunction(Path(), check, "") if reading.defers_checks else check
         fields["check"] = reading.functions.get(check, unknown)
     fields |= {key: _json_in(fields[key]) for key in ("scoring_levels", "examples") if isinstance(fields.get(key), str)}
+    # In a table, the criteria that always apply have a blank cell.
+    if is_blank(fields.get("applies_if")):
+        fields.pop("applies_if", None)
     checked = validated(_Entry, fields, InputError)
     criterion: Criterion = checked.build()
-    return replace(criterion, task=checked.for_task) if checked.for_task else criterion
+    return replace(criterion, task=checked.for_task, applies_if=checked.applies_if)
 
 
 def _check_harmless(key: str, fields: dict[str, Any]) -> None:
@@ -375,13 +399,6 @@ def _json_in(cell: str) -> Any:
         return json.loads(cell, object_pairs_hook=unique_keys)
     except json.JSONDecodeError:
         return cell
-
-
-def _sentence(text: str) -> str:
-    if not text.strip():
-        raise InputError("the criterion is empty")
-    # Word processors and web pages put in no-break spaces and split accents unasked.
-    return normalize("NFC", encodable(text.strip().replace("\u00a0", " ")))
 
 
 def _tidy(weight: float) -> float:

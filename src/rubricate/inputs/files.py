@@ -10,7 +10,7 @@ from rubricate.core import InputError
 
 Source = Path | Sequence[Path]
 
-_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".eval")
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".eval", ".traj")
 
 
 class Listing:
@@ -45,7 +45,11 @@ def _files_at(paths: Sequence[Path]) -> dict[Path, bool]:
 
 
 def _in_folder(folder: Path) -> dict[Path, bool]:
-    files = (each for each in folder.rglob("*") if each.suffix.lower() in _SUFFIXES and each.is_file())
+    files = (
+        each
+        for each in folder.rglob("*")
+        if each.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and each.is_file()
+    )
     shown = (each for each in files if not any(part.startswith(".") for part in each.relative_to(folder).parts))
     return dict.fromkeys(sorted(shown, key=_natural), False)
 

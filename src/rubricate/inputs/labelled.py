@@ -1,13 +1,16 @@
 """A rollout file with its labels: per criterion, as an outcome, or as a preference between responses."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from rubricate.core import Group, InputError, Rollout, Rubric, SettingsError, located, logger, quoted
+from rubricate.inputs import pair_forms
 from rubricate.inputs.files import Source
 from rubricate.inputs.formats.protocol import Record
 from rubricate.inputs.layout import Layout
@@ -19,6 +22,8 @@ from rubricate.inputs.values import as_label, as_list, as_number, is_blank, stru
 _RANKED, _SIDES = ("chosen", "rejected"), ("response_a", "response_b")
 # The outcome of the first response.
 _WINNERS = {"a": 1.0, "b": 0.0, "tie": 0.5}
+# Arena's words.
+_OTHER_WORDS = {"model_a": "a", "model_b": "b", "tie (bothbad)": "tie", "both_bad": "tie", "draw": "tie"}
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _UNKNOWN = "none"
 
@@ -27,6 +32,13 @@ class _LabelledLayout(Layout):
     names = (*FIELDS, *_RANKED, *_SIDES, "winner")
     shapes = (*Layout.shapes, _RANKED, _SIDES)
     joinable = ("prompt", "winner")
+
+    @property
+    def headers(self) -> list[set[str]]:
+        return super().headers + (pair_forms.HEADERS if self._reads_logs else [])
+
+    def _rows_in(self, row: Any, file: Path) -> list[Any]:
+        return list(map(pair_forms.as_a_pair, super()._rows_in(row, file)))
 
     def fields_of(self, row: Any, in_table: bool = False) -> dict[str, Any]:
         fields = super().fields_of(row, in_table)
@@ -55,15 +67,17 @@ class LabelValues:
         except InputError:
             if meaning in self._meanings.values():
                 raise InputError(f"--label makes {quoted(value)} mean {meaning!r}, and a number is needed") from None
-            raise InputError(f"{quoted(value)} is no number; say what it means, as in --label '{meaning}=1'") from None
+            raise InputError(
+                f"{quoted(value)} is no number; say what it means, with {_hint(meaning, '1', '0')}"
+            ) from None
 
     def winner(self, value: Any) -> float | None:
         """Returns the first response's outcome. Of several votes, it takes the one that most gave."""
         votes = value if isinstance(value, list) else [value]
-        meanings = [meaning for meaning in map(self._meaning, votes) if meaning is not None]
+        meanings = [_OTHER_WORDS.get(word, word) for word in map(self._meaning, votes) if word is not None]
         for meaning in meanings:
             if meaning not in _WINNERS:
-                raise InputError(f"{quoted(meaning)} is not a, b or tie; say which, as in --label '{meaning}=a'")
+                raise InputError(f"{quoted(meaning)} is not a, b or tie; say which, with {_hint(meaning, *_WINNERS)}")
         counts = Counter(meanings).most_common(1)
         return _WINNERS[counts[0][0]] if counts and counts[0][1] > len(meanings) / 2 else None
 
@@ -163,8 +177,15 @@ class LabelledFile(RolloutFile):
         if len(labels) != len(texts):
             raise InputError(f"{len(labels)} labels for {len(texts)} criteria: those of --rubric, and then the row's")
         if wrong := [label for label in labels if label is not None and not 0 <= label <= 1]:
-            raise InputError(f"{wrong[0]:g} is not from 0 to 1; say what it means, as in --label {wrong[0]:g}=1")
+            raise InputError(
+                f"{wrong[0]:g} is not from 0 to 1; say what it means, with {_hint(f'{wrong[0]:g}', '1', '0')}"
+            )
         return labels
+
+
+def _hint(value: str, *meanings: str) -> str:
+    """Only the user knows what a label means, so every choice is named."""
+    return " or ".join(f"--label {shlex.quote(f'{value}={meaning}')}" for meaning in meanings)
 
 
 def _after_shared_turns(rollouts: Sequence[Rollout]) -> tuple[Rollout, ...]:

@@ -1,6 +1,7 @@
 """Finds rubricate's fields among a row's columns."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
@@ -15,7 +16,8 @@ from rubricate.inputs.formats import read_records
 from rubricate.inputs.formats.protocol import Record
 from rubricate.inputs.logs import plain_rows, prime_rl, trl
 from rubricate.inputs.logs.left_out import LeftOut
-from rubricate.inputs.rows import FIELDS, RESPONSE_FIELDS
+from rubricate.inputs.reading import Reading
+from rubricate.inputs.rows import FIELDS, OPTIONAL_FIELDS, RESPONSE_FIELDS, parse_row
 from rubricate.inputs.tasks import TASK_COLUMNS, task_in
 from rubricate.inputs.values import is_blank, structure_in, unique_keys
 
@@ -61,8 +63,8 @@ class Layout:
         self._never_found = {name: column for name, column in self._mapped.items() if column != _NO_COLUMN}
         # Whoever names these columns has said how the rows are to be read.
         self._reads_logs = has_responses and not (meant or "prompt" in self._mapped)
-        # A check may read `task` as one of the row's other columns too.
-        self._own_names = set(self.names) - {"row", "task"}
+        # A check may read these as the row's other columns too.
+        self._own_names = set(self.names) - {"row", "task", "images"}
         self._trl_tables: dict[Path, dict[int, trl.StepTable]] = {}
 
     @property
@@ -160,7 +162,7 @@ class Layout:
         is_first = not is_named
         for record in read_records(file, headers, PROMPT_COLUMNS if "prompt" in self._unmapped else ()):
             with located(f"{file}: {record.place}"):
-                rows = plain_rows(record.row, file) if self._reads_logs else [record.row]
+                rows = self._rows_in(record.row, file) if self._reads_logs else [record.row]
             if is_first and rows and not self._may_be_a_row(rows[0]):
                 if not is_again:
                     logger.warning("%s is left out, as it does not begin with a rollout.", file)
@@ -168,6 +170,9 @@ class Layout:
             is_first = False
             for row in rows:
                 yield Record(record.place, row, record.in_table, file)
+
+    def _rows_in(self, row: Any, file: Path) -> list[Any]:
+        return plain_rows(row, file)
 
     def _may_be_a_row(self, row: Any) -> bool:
         wanted = {re.split("[.+]", self.column_of(name))[0] for name in ("prompt", *self._response_fields)}
@@ -184,6 +189,8 @@ class Layout:
             names = (name for name in PROMPT_COLUMNS if name not in taken and isinstance(columns.get(name), str | list))
             if not _holds_prompts(fields) and (name := next(names, None)):
                 found["prompt"] = columns[name]
+        if "images" in self._unmapped and fields.get("images") is None and "image" in columns and "image" not in taken:
+            found["images"] = columns["image"]
         rubrics = [each for each in rubrics_in(columns) if each[0] not in taken] if "rubric" in self._unmapped else []
         if rubrics:
             (first, found["rubric"]), *others = rubrics
@@ -219,8 +226,22 @@ class Layout:
                 name for name in self._own_names - self._response_fields - {"thinking_marks"} if name not in fields
             ]
             for name in get_close_matches(column, unused, n=1, cutoff=0.7):
-                advice = f"If it is the {name}, use --field {name}={column}"
-                logger.warning("The column %r is not read. %s", column, advice)
+                if _could_be(name, columns[column]):
+                    advice = f"If it is the {name}, use --field {shlex.quote(f'{name}={column}')}"
+                    logger.warning("The column %r is not read. %s", column, advice)
+
+
+def _could_be(name: str, cell: Any) -> bool:
+    """Whether a field could be read from this cell, so that a hint to do so would work."""
+    if name not in OPTIONAL_FIELDS:
+        return True
+    try:
+        value = _from_cell(name, cell)
+        count = len(value) if name == "outcome" and isinstance(value, list) else 1
+        parse_row({"prompt": "", "responses": [""] * count, name: value}, Reading(defers_checks=True))
+    except InputError:
+        return False
+    return True
 
 
 @lru_cache(64)

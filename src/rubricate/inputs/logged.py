@@ -160,7 +160,7 @@ class _LogReader:
         is_whole = response_field(fields) == "responses"
         size = len(_field(fields, "responses", as_list)) if is_whole else 1
         # Most logs have a group's rows together, and to place a row costs as much as to read it.
-        marks = record.file, *map(fields.get, ("step", "split", "task", "group", "prompt"))
+        marks = record.file, *map(fields.get, ("step", "split", "task", "group", "images", "prompt"))
         if is_whole or marks[-1] is None or marks != self._last_marks:
             self._last_marks = marks
             self._last_group = _group_of(fields, self._folder_of(record.file), self._count if is_whole else None)
@@ -205,6 +205,7 @@ def _group_of(fields: dict[str, Any], folder: _LogFolder, number: int | None) ->
     step = _field(fields, "step", parse_step)
     split = _field(fields, "split", parse_split) or folder.split
     key = repr(number or (step, split, _field(fields, "group", as_label), _asked(fields))) + str(fields.get("task", ""))
+    key += str(fields.get("images") or "")
     # Groups are sampled in the order of their keys. The folder comes last, so that moving a log changes no sample.
     return step, split, hashlib.blake2b(key.encode(), digest_size=8).digest() + folder.digest
 

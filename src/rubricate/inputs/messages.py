@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rubricate.core import InputError, Message, ToolCall, located, quoted
+from rubricate.core import Image, InputError, Message, ToolCall, located, quoted
+from rubricate.inputs.images import IMAGE_PARTS, image_in
 from rubricate.inputs.logs import plain_messages
 from rubricate.inputs.logs.anthropic import BLOCKS
 from rubricate.inputs.logs.openai_responses import PIECE
@@ -25,7 +26,7 @@ def parse_messages(value: Any, role: str) -> tuple[Message, ...]:
     if not (is_one or hasattr(value, "__len__")):
         raise InputError(f"expected text or chat messages, got {quoted(value)}")
     items, conversation = list(map(_plain, [value] if is_one else as_list(value))), _Conversation()
-    if items and all(isinstance(each, Mapping) and "role" not in each and each.get("type") in BLOCKS for each in items):
+    if items and all(map(_is_a_part, items)):
         items = [{"role": role, "content": items}]
     for number, item in enumerate(items, 1):
         with located("" if is_one else f"message {number}"):
@@ -35,6 +36,10 @@ def parse_messages(value: Any, role: str) -> tuple[Message, ...]:
             for each in [item] if plain is None else plain:
                 conversation.add(each)
     return tuple(conversation.turns)
+
+
+def _is_a_part(item: Any) -> bool:
+    return isinstance(item, Mapping) and "role" not in item and item.get("type") in (*BLOCKS, *IMAGE_PARTS)
 
 
 class _Conversation:
@@ -77,7 +82,8 @@ def _joined(first: Message, second: Message) -> Message:
         "\n".join(filter(None, (getattr(first, key), getattr(second, key)))) for key in ("text", "thinking")
     )
     unseen = first.unsupported + second.unsupported, first.unsupported_digest + second.unsupported_digest
-    return Message("assistant", text, first.tool_calls + second.tool_calls, thinking, *unseen)
+    images = first.images + tuple((len(text) - len(second.text) + at, image) for at, image in second.images)
+    return Message("assistant", text, first.tool_calls + second.tool_calls, thinking, *unseen, images=images)
 
 
 def _plain(item: Any) -> Any:
@@ -111,6 +117,8 @@ def _message(item: Any) -> Message:
     if role == "tool" and not isinstance(content, str) and not _is_list_of_parts(content):
         content = readable_json(content)
     texts, unsupported, digest = [], [], hashlib.sha256()
+    images: list[tuple[int, Image]] = []
+    failed = "(failed) " if role == "tool" and fields.get("is_error") else ""
     with located("'content'"):
         for part in [content] if isinstance(content, str) else as_list(content):
             kind, text = _part(part)
@@ -118,17 +126,18 @@ def _message(item: Any) -> Message:
                 texts.append(_unescaped(text) if role == "tool" else text)
             elif kind in _THINKING_KEYS:
                 thoughts.append(text)
+            elif kind in IMAGE_PARTS:
+                images.append((len(failed + "\n".join(texts)), image_in(part)))
             else:
                 unsupported.append(kind)
                 digest.update(repr(part).encode())
     text, thinking = (encodable("\n".join(parts)) for parts in (texts, thoughts))
-    text = f"(failed) {text}" if role == "tool" and fields.get("is_error") else text
     unseen = tuple(unsupported), digest.hexdigest() if unsupported else ""
-    return Message(role, text, tuple(map(_tool_call, calls)), thinking, *unseen)
+    return Message(role, failed + text, tuple(map(_tool_call, calls)), thinking, *unseen, images=tuple(images))
 
 
 def _is_list_of_parts(content: Any) -> bool:
-    kinds = (*_TEXT_PARTS, "image_url", "image", "input_image", "input_audio", "file", "input_file", "document")
+    kinds = (*_TEXT_PARTS, *IMAGE_PARTS, "input_audio", "file", "input_file", "document")
     return isinstance(content, list) and all(isinstance(p, Mapping) and p.get("type") in kinds for p in content)
 
 

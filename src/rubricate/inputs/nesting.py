@@ -36,5 +36,9 @@ def leaves(value: Any) -> Iterator[Any]:
             waiting += reversed(parts)
 
 
+def characters_in(value: Any) -> int:
+    return sum(len(leaf) for leaf in leaves(value) if isinstance(leaf, str))
+
+
 def _key(key: Any) -> str:
     return key if isinstance(key, str) else str(encodable_data(key))

@@ -15,7 +15,7 @@ from rubricate.inputs.layout import Layout
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rows import FIELDS, RESPONSE_FIELDS, GroupCheck, Row, parse_row
 
-_FIELDS_READ = ("prompt", "id", "rubric", "rubric_error", "reference", "tools", "split", "task")
+_FIELDS_READ = ("prompt", "id", "rubric", "rubric_error", "reference", "tools", "split", "task", "images")
 
 
 class Prompt(NamedTuple):
@@ -38,7 +38,9 @@ def read_prompts(
         [rollout] = group.rollouts
         if unsupported := [kind for turn in rollout.prompt for kind in turn.unsupported]:
             raise InputError(f"field 'prompt': content of type {unsupported[0]} is unsupported")
-        taken = set(FIELDS) - {"row", "task"}
+        if rollout.images:
+            raise InputError("this command trains on text; for images, use `attach` in a TRL script of your own")
+        taken = set(FIELDS) - {"row", "task", "images"}
         others = {str(name): value for name, value in record.row.items() if str(name).strip().lower() not in taken}
         return Prompt(rollout.prompt, rollout.reference, group.split, rollout.id, fields, others)
 
@@ -46,7 +48,7 @@ def read_prompts(
 
 
 def _checked(row: Row, check_group: GroupCheck) -> Row:
-    if not any(turn.text.strip() for rollout in row.group.rollouts for turn in rollout.prompt):
+    if not any(turn.text.strip() or turn.images for rollout in row.group.rollouts for turn in rollout.prompt):
         raise InputError("field 'prompt' is empty")
     check_group(row.group)
     return row

@@ -70,5 +70,6 @@ def _message(turn: Message) -> dict[str, Any]:
     message = turn.to_dict() | ({"reasoning_content": turn.thinking} if turn.thinking else {})
     if turn.unsupported:
         unseen = [{"type": kind, "digest": turn.unsupported_digest} for kind in turn.unsupported]
-        message["content"] = [{"type": "text", "text": turn.text}, *unseen]
+        seen = message["content"] if turn.images else [{"type": "text", "text": turn.text}]
+        message["content"] = [*seen, *unseen]
     return message

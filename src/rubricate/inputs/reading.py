@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rubricate.core import logger
+from rubricate.core import Message, logger
+from rubricate.inputs.image_sources import ImageSources
+from rubricate.inputs.images import without_images
 
 _MOST_WARNINGS = 50
 
@@ -19,7 +21,15 @@ class Reading:
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     marks: tuple[str, ...] | None = None
     defers_checks: bool = False
+    images_from: ImageSources = field(default_factory=ImageSources)
+    ignores_images: bool = False
     _said: set[str] = field(default_factory=set, compare=False, repr=False)
+
+    def with_images(self, turns: tuple[Message, ...]) -> tuple[Message, ...]:
+        """Returns the turns with their images loaded where that is allowed, or left out if the text is enough."""
+        if not any(turn.images for turn in turns):
+            return turns
+        return without_images(turns) if self.ignores_images else self.images_from.loaded(turns)
 
     def warn_once(self, message: str) -> None:
         """Every row may have the same fault, and a file is read twice."""

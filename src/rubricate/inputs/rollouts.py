@@ -90,7 +90,10 @@ class RolloutFile:
 
     def _key(self, group: Group, record: Record) -> bytes:
         """Two folders hold two runs. Files may number their groups alike, so a name joins them only for one prompt."""
-        prompt = [(m.role, m.text.strip(), m.tool_calls, m.unsupported_digest) for m in group.rollouts[0].prompt]
+        turns = group.rollouts[0].prompt
+        prompt = [
+            (turn.role, turn.text.strip(), turn.tool_calls, turn.unsupported_digest, turn.images) for turn in turns
+        ]
         folder = record.file and run_folder(record.file)
         key = _digest((folder, group.step, group.split, group.task, group.name or prompt))
         if not group.name or len(self._source.files) == 1:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rubricate.core import MAX_GROUP_SIZE, NO_RUBRIC, Group, InputError, Message, Rollout, field_error, located, quoted
 from rubricate.core.marks import checked_names
+from rubricate.inputs.images import with_column
 from rubricate.inputs.policy_output import parse_turns
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rubrics import inline_rubric
@@ -13,6 +14,8 @@ from rubricate.inputs.tasks import parse_task
 from rubricate.inputs.values import as_label, as_list, as_number, encodable, is_blank, readable_json, structure_in
 
 T = TypeVar("T")
+# A prompt and a response.
+Conversation = tuple[tuple[Message, ...], tuple[Message, ...]]
 
 RESPONSE_FIELDS = ("responses", "response", "completion", "messages")
 OPTIONAL_FIELDS = (
@@ -21,6 +24,7 @@ OPTIONAL_FIELDS = (
     "rubric",
     "reference",
     "tools",
+    "images",
     "step",
     "split",
     "task",
@@ -73,9 +77,13 @@ def parse_row(fields: Mapping[str, Any], reading: Reading | None = None) -> Row:
     reference = optional("reference", _reference) or ""
     tools = optional("tools", _tools) or ""
     row_id = optional("id", as_label)
+    conversations = [_split_at_first_assistant_turn(prompt, turns) for turns in responses]
+    if fields.get("images") is not None or any(turn.images for turns in (prompt, *responses) for turn in turns):
+        with located(field="images"):
+            conversations = _with_images(conversations, fields.get("images"), reading)
     rollouts = tuple(
-        Rollout(*_split_at_first_assistant_turn(prompt, turns), reference, tools, outcome, row_id, (), marks, row)
-        for turns, outcome, row in zip(responses, outcomes or [None] * len(responses), others, strict=True)
+        Rollout(*conversation, reference, tools, outcome, row_id, (), marks, row)
+        for conversation, outcome, row in zip(conversations, outcomes or [None] * len(responses), others, strict=True)
     )
     task = optional("task", parse_task)
     group = Group(
@@ -124,9 +132,14 @@ def _responses(value: Any, reading: Reading) -> list[tuple[Message, ...]]:
     return responses
 
 
-def _split_at_first_assistant_turn(
-    prompt: tuple[Message, ...], turns: tuple[Message, ...]
-) -> tuple[tuple[Message, ...], tuple[Message, ...]]:
+def _with_images(conversations: list[Conversation], column: Any, reading: Reading) -> list[Conversation]:
+    """A prompt that the responses share has its images loaded once."""
+    distinct = {prompt for prompt, _ in conversations}
+    prompts = {prompt: reading.with_images(with_column(prompt, column)) for prompt in distinct}
+    return [(prompts[prompt], reading.with_images(response)) for prompt, response in conversations]
+
+
+def _split_at_first_assistant_turn(prompt: tuple[Message, ...], turns: tuple[Message, ...]) -> Conversation:
     if turns and turns[0].role == "assistant":
         return prompt, turns
     # Logs often give the prompt both alone and within the whole conversation, where a system turn may join it.

@@ -51,6 +51,24 @@ def prompt_messages(prompt: str) -> tuple[list[dict[str, str]], list[str] | None
     return [{"role": "assistant" if role == "model" else role, "content": text} for role, text in turns if text], names
 
 
+def turns_between(text: str, has_history: bool = False) -> list[dict[str, Any]]:
+    """Returns what an environment wrote between two of the policy's turns, from text with the template's tokens.
+
+    With `has_history`, the text is the whole conversation so far, and only what follows the policy's last turn is new.
+    """
+    pieces = ["user", *_TURN.split(text)]
+    turns: list[dict[str, Any]] = []
+    for role, said in zip(pieces[::2], pieces[1::2], strict=True):
+        words = without_control_tokens(said).strip()
+        if role in ("assistant", "model"):
+            turns = [] if has_history and words else turns
+        elif "<tool_response>" in said:
+            turns += results_in(said)
+        elif words:
+            turns.append({"role": "user", "content": words})
+    return turns
+
+
 def spoken_without_tokens(response: str) -> list[str]:
     """Returns the turns of a ChatML response that was decoded without special tokens, the policy's at even places."""
     turns, start = list[str](), 0

@@ -1,8 +1,11 @@
 """Bytes on disk to text, within the stated size limits."""
 
+import gzip
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, cast
 
 from rubricate.core import InputError
 
@@ -10,6 +13,7 @@ MIB = 1024 * 1024
 MAX_ROW_CHARACTERS = 16 * MIB
 MAX_UNSTREAMED_BYTES = 1024 * MIB
 ROW_TOO_LARGE = f"the row is over the limit of {MAX_ROW_CHARACTERS:,} characters"
+_GZIP = b"\x1f\x8b"
 UNICODE = ("utf_8", "utf_16")
 _NOT_TEXT = "not text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252; save the file as UTF-8"
 
@@ -21,11 +25,30 @@ def file_errors(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+    except (EOFError, zlib.error) as error:
+        raise InputError(f"{path}: its gzip data is damaged or cut short ({error})") from None
 
 
-def check_size(path: Path, limit: int = MAX_UNSTREAMED_BYTES) -> None:
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file for reading, through gzip if it begins as such a file does."""
+    with path.open("rb") as opened:
+        # A rubric may come through a pipe, which can be opened only once.
+        is_packed = opened.peek(len(_GZIP)).startswith(_GZIP)
+        yield cast(IO[bytes], gzip.GzipFile(fileobj=opened)) if is_packed else opened
+
+
+def read_bytes(path: Path, limit: int = MAX_UNSTREAMED_BYTES) -> bytes:
+    too_large = InputError(f"the file is over the limit of {limit // MIB:,} MiB for its format")
     if path.stat().st_size > limit:
-        raise InputError(f"the file is over the limit of {limit // MIB:,} MiB for its format")
+        raise too_large
+    with open_bytes(path) as opened:
+        data = bytearray()
+        while chunk := opened.read(MIB):
+            data += chunk
+            if len(data) > limit:
+                raise too_large
+    return bytes(data)
 
 
 def encoding_of(data: bytes, candidates: Sequence[str] = (*UNICODE, "cp1252")) -> str:
@@ -40,8 +63,7 @@ def encoding_of(data: bytes, candidates: Sequence[str] = (*UNICODE, "cp1252")) -
 
 def read_text(path: Path, limit: int = MAX_UNSTREAMED_BYTES) -> str:
     """Returns the text of a table or rubric that was saved as UTF-8, UTF-16 or Windows-1252."""
-    check_size(path, limit)
-    data = path.read_bytes()
+    data = read_bytes(path, limit)
     try:
         text = data.decode(encoding_of(data))
     except UnicodeError:

@@ -59,6 +59,13 @@ def as_list(value: Any) -> list[Any]:
     return list(value.tolist())
 
 
+def as_mappings(value: Any, name: str) -> list[Mapping[str, Any]]:
+    """Returns the entries of a log's list, which may be null."""
+    if value is not None and not (isinstance(value, list) and all(isinstance(entry, Mapping) for entry in value)):
+        raise InputError(f"'{name}' is {quoted(value)}; expected a list of objects")
+    return value or []
+
+
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Returns a mapping, unless that would silently drop one of two values."""
     mapping = dict(pairs)

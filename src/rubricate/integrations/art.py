@@ -1,5 +1,6 @@
 """ART's `ruler` and `ruler_score_group`, with LiteLLM's model names. docs/art.md describes them."""
 
+import asyncio
 import json
 import os
 import re
@@ -11,9 +12,9 @@ from pydantic import BaseModel
 
 from rubricate.core import Score, SettingsError, UnscoredError, logger
 from rubricate.inputs.branches import all_tools
+from rubricate.integrations.adapter import adapter_of
 from rubricate.integrations.art_histories import sample_of
 from rubricate.integrations.batches import group_of
-from rubricate.integrations.monitor import Monitor
 from rubricate.models.served.keys import is_openai
 from rubricate.scoring.scorer import BaseScorer, Scorer
 
@@ -23,7 +24,6 @@ __all__ = ["TrajectoryScore", "UnscoredError", "ruler", "ruler_score_group"]
 # ART scores each group in a call of its own, and many at once, so a short outage fails several.
 _MOST_FAILED_GROUPS = 16
 
-_monitor = Monitor()
 _OPENAI = "https://api.openai.com/v1"
 _OPENAI_MODEL = re.compile(r"gpt-|chatgpt-|o\d")
 # LiteLLM's prefixes for servers that speak OpenAI's protocol.
@@ -51,7 +51,7 @@ async def ruler(
 ) -> list[TrajectoryScore]:
     """Ranks the conversations, and returns a score for each, in order. Raises `UnscoredError` if any has none."""
     row = {"prompt": [], "responses": list(message_lists), "tools": tools}
-    scores = await _scores(row, judge_model, extra_litellm_params, rubric, debug)
+    scores, _ = await _scores(row, judge_model, extra_litellm_params, rubric, debug)
     results = []
     for number, score in enumerate(scores, 1):
         if score.reward is None:
@@ -71,7 +71,7 @@ async def ruler_score_group(
 ) -> Any:
     """Returns a new `TrajectoryGroup` with the scores as rewards. Unscored trajectories are left out of it."""
     try:
-        scores = await _scores(_row(group.trajectories), judge_model, extra_litellm_params, rubric, debug)
+        scores, of_the_run = await _scores(_row(group.trajectories), judge_model, extra_litellm_params, rubric, debug)
         if scores and all(score.reward is None for score in scores):
             raise UnscoredError(f"no trajectory was scored: {scores[0].error}")
     except (UnscoredError, ValueError) as error:
@@ -85,7 +85,7 @@ async def ruler_score_group(
         [_rewarded(trajectory, score) for trajectory, score in pairs if score.reward is not None],
         exceptions=list(group.exceptions),
         metadata=dict(group.metadata),
-        metrics=dict(group.metrics),
+        metrics={**group.metrics, **of_the_run},
         logs=[*group.logs, *(f"A trajectory was left out, unscored: {each.error}" for each in scores if each.error)],
     )
 
@@ -116,20 +116,22 @@ async def _scores(
     params: Mapping[str, Any] | None,
     rubric: Any,
     debug: bool,
-) -> list[Score]:
+) -> tuple[list[Score], dict[str, float]]:
+    """Returns the scores, and the metrics of the run. ART can leave a trajectory out, so none needs a stand-in."""
     if not row["responses"]:
-        return []
+        return [], {}
     if isinstance(rubric, str):
         # ART's rubric is free text, so it reaches the judge whole, and is never taken for a path or a list.
         rubric = [{"criterion": rubric}] if rubric.strip() else None
     if not isinstance(model, BaseScorer):
         model = _scorer(json.dumps(scorer_arguments(model, params or {}), sort_keys=True, default=str))
     scores = await model.ascore(**row, rubric=rubric)
-    _monitor.warn(scores)
+    adapter = adapter_of(model)
+    await asyncio.to_thread(adapter.report, [scores], [None])
     if debug:
         for number, score in enumerate(scores, 1):
             print(f"Trajectory {number}: {score.reward} {score.error or _why(score)}")
-    return scores
+    return scores, adapter.run_metrics
 
 
 @lru_cache(16)

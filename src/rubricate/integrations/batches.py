@@ -5,7 +5,7 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from rubricate.core import SettingsError
-from rubricate.inputs.aliases import rubrics_in
+from rubricate.inputs.aliases import images_in, rubrics_in
 from rubricate.inputs.tasks import task_in
 from rubricate.inputs.values import is_blank
 
@@ -33,7 +33,7 @@ def samples_in(
         row = {name: each[at] for name, each in lists.items()}
         sample = {"prompt": prompt, "response": row.pop(_STANDS_FOR_COMPLETION, None) or completion}
         sample |= {name: row.pop(name) for name in (*_ROW_FIELDS, "id", "outcome") if name in row}
-        sample["task"] = task_in(row)
+        sample |= {"task": task_in(row), **images_in(row)}
         if is_blank(sample.get("rubric")):
             sample |= next(({"rubric": rubric} for _, rubric in rubrics_in(row)), {})
         samples.append(sample | {"row": row} if with_others else sample)
@@ -51,12 +51,12 @@ def groups_in(samples: Sequence[Completion], size: int | None, is_certain: bool)
 
 
 def _question(sample: Completion) -> list[Any]:
-    return [sample.get(name) for name in ("prompt", "task", *_ROW_FIELDS)]
+    return [sample.get(name) for name in ("prompt", "task", "images", *_ROW_FIELDS)]
 
 
 def group_of(samples: Sequence[Completion]) -> dict[str, Any]:
     first = samples[0]
-    group = {name: first.get(name) for name in ("prompt", "task", *_ROW_FIELDS)}
+    group = {name: first.get(name) for name in ("prompt", "task", "images", *_ROW_FIELDS)}
     if any(sample.get(name) != group[name] for sample in samples for name in _ROW_FIELDS):
         raise SettingsError("the completions of one group have different rubrics, references, tools or marks")
     group["responses"] = [sample["response"] for sample in samples]

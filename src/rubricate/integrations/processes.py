@@ -41,10 +41,10 @@ def score_together(
     if not isinstance(scorer, Scorer):
         return shared_out([row if is_recorded else {**row, "record": False} for row in rows], scorer.score_groups)
     ranks = Workers(lambda jobs, start: finished(shared_out(jobs, lambda own: result_of(start(own)))), on_first_process)
-    scored = [each.scores for each in scorer._pipeline.score(scorer._groups(rows), ranks, is_recorded)]
+    scored = scorer.score_among(ranks, rows, is_recorded)
     # Each process has a judge of its own, which may be down while the others work.
     rank, count = own_place()
-    _on_each_process(lambda: scorer._failures.note(score for scores in scored[rank::count] for score in scores))
+    _on_each_process(lambda: scorer.check_not_down(scored[rank::count]))
     return scored
 
 

@@ -79,10 +79,10 @@ class _Pool:
     """Gives each piece of work to the actor that has the least."""
 
     def __init__(self, actors: list[Any], pipeline: Pipeline) -> None:
-        self._under_way, self._pipeline = dict.fromkeys(actors, 0), pipeline
+        self._under_way, self._scoring = dict.fromkeys(actors, 0), pipeline
 
     def start(self, items: list[Any], local_start: Any) -> Future[list[Any]]:
-        return background.submit(self._work(local_start.__self__ is self._pipeline.writer, pickle.dumps(items)))
+        return background.submit(self._work(local_start.__self__ is self._scoring.writer, pickle.dumps(items)))
 
     async def _work(self, is_writing: bool, items: bytes) -> list[Any]:
         actor = min(self._under_way, key=self._under_way.__getitem__)
@@ -94,9 +94,9 @@ class _Pool:
         if isinstance(answer, RubricateError):
             raise answer
         results, judging, writing = answer
-        self._pipeline.usage.add(judging)
-        if self._pipeline.writer:
-            self._pipeline.writer.usage.add(writing)
+        self._scoring.usage.add(judging)
+        if self._scoring.writer:
+            self._scoring.writer.usage.add(writing)
         return list(results)
 
 
@@ -108,10 +108,10 @@ class _Actor:
         with suppress(OSError):
             os.chdir(folder)
         _adopt(keys)
-        self._pipeline: Pipeline = pickle.loads(pipeline)
+        self._scoring: Pipeline = pickle.loads(pipeline)
 
     async def work(self, is_writing: bool, items: bytes) -> bytes:
-        stage: Any = self._pipeline.writer if is_writing else self._pipeline.grader
+        stage: Any = self._scoring.writer if is_writing else self._scoring.grader
         try:
             results = await asyncio.wrap_future(stage.start(pickle.loads(items)))
         except RubricateError as error:
@@ -120,5 +120,5 @@ class _Actor:
 
     async def _usage_taken(self) -> tuple[Usage, Usage]:
         """This runs on the thread that does the counting, so that no count is lost."""
-        writer = self._pipeline.writer
-        return self._pipeline.usage.taken(), writer.usage.taken() if writer else Usage()
+        writer = self._scoring.writer
+        return self._scoring.usage.taken(), writer.usage.taken() if writer else Usage()

@@ -8,15 +8,15 @@ from statistics import fmean
 from typing import Any
 
 from rubricate.core import Score, SettingsError, quoted
-from rubricate.evolution.status import counts
 from rubricate.inputs.rows import parse_outcomes
+from rubricate.integrations.adapter import Adapter
 from rubricate.integrations.batches import Completion, groups_in, samples_in
-from rubricate.integrations.monitor import Monitor
 from rubricate.integrations.processes import gathered, on_first_process, own_place, score_together
+from rubricate.integrations.stand_ins import with_the_mean
 from rubricate.integrations.trl_async import AsyncLoop, loop_that_calls
 from rubricate.integrations.trl_thinking import tokens_of, with_marks
 from rubricate.integrations.trl_turns import with_tools, with_turns_decoded
-from rubricate.scoring.scorer import BaseScorer, Scorer
+from rubricate.scoring.scorer import BaseScorer
 
 __all__ = ["attach", "reward_function"]
 
@@ -58,8 +58,7 @@ def reward_function(
 
 class RewardFunction:
     def __init__(self, scorer: BaseScorer[Any], group_size: int | None = None, fill_unscored: bool = False) -> None:
-        if not isinstance(scorer, BaseScorer):
-            raise SettingsError(f"expected a Scorer or a RemoteScorer, got {quoted(scorer)}")
+        self._monitor = Adapter(scorer).monitor
         self.__name__ = "rubricate"
         self.scorer = scorer
         # Told of each batch's groups and their scores, from all processes.
@@ -69,7 +68,6 @@ class RewardFunction:
         self._trainer: Any = None
         self._loop: AsyncLoop | None = None
         self._is_first_call = True
-        self._monitor = Monitor()
         self._unscored: list[int] = []
         self._last_step: int | None = None
         self._evolution: dict[str, float] = {}
@@ -81,7 +79,7 @@ class RewardFunction:
     @property
     def reads_other_columns(self) -> bool:
         """They go to every process, and may hold images, so they are passed on only for a check that asks."""
-        return isinstance(self.scorer, Scorer) and self.scorer._pipeline.settings.reads_other_columns
+        return self.scorer.reads_other_columns
 
     def join(self, trainer: Any) -> None:
         """TRL gives zero advantage only to a row that no function scored, so an unscored row loses its others."""
@@ -150,18 +148,15 @@ class RewardFunction:
             return score_together(self.scorer, groups)
         step, arguments = trainer.state.global_step, trainer.args
         if self._last_step is None or step < self._last_step:
-            on_first_process(lambda: self.scorer._rewind(step, Path(arguments.output_dir)))
+            on_first_process(lambda: self.scorer.begin_training(step, Path(arguments.output_dir)))
         self._last_step = step
         scored = score_together(self.scorer, groups)
-        run = self.scorer._pipeline.recorder if isinstance(self.scorer, Scorer) else None
-        if isinstance(self.scorer, Scorer) and self.scorer._pipeline.settings.evolution:
-            state = on_first_process(self.scorer.status)
-            self._evolution = {
-                f"rubricate/{name}": n for name, n in (counts(state) | {"version": state["version"]}).items()
-            }
+        # A service that is away would keep the trainer waiting once more.
+        if any(score.reward is not None for scores in scored for score in scores):
+            self._evolution = on_first_process(self.scorer.metrics)
         # This batch is the whole step, so it can be reviewed while the trainer updates and generates.
-        if run and arguments.steps_per_generation >= arguments.gradient_accumulation_steps:
-            on_first_process(lambda: run.review_soon(step + 1))
+        if arguments.steps_per_generation >= arguments.gradient_accumulation_steps:
+            on_first_process(lambda: self.scorer.end_step(step))
         return scored
 
     def _groups(self, samples: list[Completion], caller: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:
@@ -196,7 +191,4 @@ def _is_grpo_trainer(trainer: Any) -> bool:
 
 
 def _rewards(scores: Sequence[Score], fills: bool) -> list[float | None]:
-    """With its group's mean, an unscored rollout is pushed neither way by this reward."""
-    known = [score.reward for score in scores if score.reward is not None]
-    filler = fmean(known) if fills and known else None
-    return [filler if score.reward is None else score.reward for score in scores]
+    return with_the_mean(scores) if fills else [score.reward for score in scores]

@@ -1,18 +1,17 @@
 """Rewards for the environments of verifiers. docs/verifiers.md describes them."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rubricate.core import UnscoredError
 from rubricate.inputs.aliases import fields_among
 from rubricate.inputs.branches import Entry, all_tools, conversation_of
+from rubricate.integrations.adapter import adapter_of
 from rubricate.integrations.batches import group_of
-from rubricate.integrations.monitor import Monitor
 from rubricate.scoring.scorer import BaseScorer
 
 __all__ = ["reward", "score_episode"]
-
-_monitor = Monitor()
 
 
 async def reward(scorer: BaseScorer[Any], trace: Any, **fields: Any) -> float:
@@ -33,7 +32,10 @@ async def score_episode(
 async def _rewards(scorer: BaseScorer[Any], traces: Sequence[Any], fields: dict[str, Any]) -> list[float]:
     tools = all_tools([tool.model_dump(exclude_none=True) for tool in trace.tools] for trace in traces)
     [scores] = await scorer.ascore_groups([group_of(list(map(_sample, traces))) | {"tools": tools} | fields])
-    _monitor.warn(scores)
+    adapter = adapter_of(scorer)
+    await asyncio.to_thread(adapter.report, [scores], [None])
+    for trace in traces:
+        trace.metrics.update(adapter.run_metrics)
     for score in scores:
         if score.reward is None:
             raise UnscoredError(f"a trace is unscored: {score.error}")

@@ -12,7 +12,7 @@ from rubricate.judging.reuse import Reuse
 from rubricate.judging.transcript import Transcript, joined
 from rubricate.judging.windows import windows_of
 from rubricate.models.background import or_failure, together
-from rubricate.models.protocol import Answer, Result, TooLongError
+from rubricate.models.protocol import Answer, Result, TooLongError, cannot_see
 from rubricate.models.usage import Budget
 
 if TYPE_CHECKING:
@@ -29,9 +29,10 @@ class ClassifierJudge:
         self._entailment = next((at for at, label in enumerate(model.labels) if label.startswith("entail")), None)
 
     async def verdicts(self, questions: list[Question]) -> list[Result]:
+        self._refuse_images([each.rollout for each in questions if not each.asked.is_guard])
         settled = [self._settled(each.asked) for each in questions]
         sound = [each for each, result in zip(questions, settled, strict=True) if result is None]
-        turns = {id(each.rollout): joined(Transcript.of(each.rollout).turns) for each in sound}
+        turns = {id(each.rollout): _text_for(each) for each in sound}
         results = await self._ask([(turns[id(each.rollout)], each.asked) for each in sound])
         long = [at for at, each in enumerate(results) if isinstance(each, TooLongError)]
         for at, result in zip(
@@ -46,6 +47,7 @@ class ClassifierJudge:
         if criteria:
             verdicts, count = await self.verdicts([Question(r, c) for r in rollouts for c in criteria]), len(criteria)
             return [_weighted(verdicts[at : at + count], criteria) for at in range(0, len(verdicts), count)]
+        self._refuse_images(rollouts)
         if not self._model.is_reward_model:
             said = f"{self._model.name} is no reward model, and cannot rate overall quality; use criteria mode"
             return [JudgmentError(said)] * len(rollouts)
@@ -57,6 +59,10 @@ class ClassifierJudge:
     async def close(self) -> None:
         await self._model.close()
         self._reuse.close()
+
+    def _refuse_images(self, rollouts: Sequence[Rollout]) -> None:
+        if any(rollout.images for rollout in rollouts):
+            raise cannot_see(self._model.name, "It is a classifier of text")
 
     def _settled(self, criterion: Criterion) -> Result | None:
         """Returns the result for a criterion that this model cannot be asked about."""
@@ -97,7 +103,7 @@ class ClassifierJudge:
         size = model.context - model.measure(criterion.text) - _SPECIAL_TOKENS
         if size < _LEAST_WINDOW:
             raise NoRoomError
-        windows = windows_of(joined(Transcript.of(question.rollout).turns), size, model.measure)
+        windows = windows_of(_text_for(question), size, model.measure)
         results = await self._ask([(window, criterion) for window in windows])
         return worst_of(results, (_IN_WINDOWS,), is_fault=criterion.weight < 0)
 
@@ -123,3 +129,8 @@ def _weighted(results: Sequence[Result], criteria: tuple[Criterion, ...]) -> Res
     earned = sum(criterion.weight * answer.value for criterion, answer in zip(criteria, answers, strict=True))
     notes = tuple(note for answer in answers for note in answer.notes)
     return Answer(earned / sum(each.weight for each in criteria), None, notes=notes)
+
+
+def _text_for(question: Question) -> str:
+    transcript = Transcript.of(question.rollout)
+    return transcript.background.prompt if question.asked.is_condition else joined(transcript.turns)

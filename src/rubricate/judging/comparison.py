@@ -19,9 +19,9 @@ class Comparison:
         tools, reference = (_shared([getattr(each, name) for each in rollouts]) for name in ("tools", "reference"))
         conversations = [(*_own_background(r, tools, reference), *r.prompt, *r.response) for r in rollouts]
         shared = _shared_length(conversations, rollouts)
-        start = joined(turns_of(conversations[0][:shared], "user"))
+        start = joined(turns_of(conversations[0][:shared], "user", shows_images=True))
         self.background = Background(as_data(tools), start, as_data(reference.strip()))
-        remainders = [turns_of(conversation[shared:], "assistant") for conversation in conversations]
+        remainders = [turns_of(own[shared:], "assistant", shows_images=True) for own in conversations]
         distinct = dict.fromkeys(remainders)
         place_of = {turns: place for place, turns in enumerate(distinct)}
         self.places = [place_of[turns] for turns in remainders]
@@ -53,7 +53,7 @@ def _own_background(rollout: Rollout, tools: str, reference: str) -> tuple[Messa
 
 def _shared_length(conversations: Sequence[tuple[Message, ...]], rollouts: Sequence[Rollout]) -> int:
     """How many leading messages are sent once. Each rollout keeps its last assistant turn, to be judged by."""
-    seen = [[turns_of((message,), "") for message in conversation] for conversation in conversations]
+    seen = [[turns_of((message,), "", shows_images=True) for message in own] for own in conversations]
     alike = len(list(takewhile(lambda column: len(set(column)) == 1, zip(*seen, strict=False))))
     if all(turns == seen[0] for turns in seen):
         return len(conversations[0]) - len(rollouts[0].response)

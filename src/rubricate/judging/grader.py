@@ -160,6 +160,8 @@ def _entry(job: Job, rollout: Rollout, known: Known) -> Distinct:
     rubric = job.plan.rubric
     if job.error:
         return Distinct(rollout, dict.fromkeys(range(len(rubric.criteria)), JudgmentError(job.error)))
+    if rubric.criteria[0].is_condition:
+        return Distinct(rollout, {})
     if says_nothing(rollout) if rubric.needs_judge else not (rollout.text.strip() or rollout.has_more_than_text):
         # An empty reply is no fake.
         lowest = [0.0 if criterion.is_guard else criterion.worst for criterion in rubric.criteria]
@@ -177,7 +179,8 @@ def _entry(job: Job, rollout: Rollout, known: Known) -> Distinct:
 
 
 def _has_request(rollout: Rollout) -> bool:
-    return any(each.role != "assistant" and each.text.strip() for each in (*rollout.prompt, *rollout.response))
+    others = (turn for turn in rollout.prompt + rollout.response if turn.role != "assistant")
+    return any(turn.text.strip() or turn.images for turn in others)
 
 
 def _turn(turn: Rollout, whole: Rollout, rubric: Rubric) -> Distinct:

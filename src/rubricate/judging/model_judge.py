@@ -70,7 +70,8 @@ class ModelJudge:
         results: dict[int, Result] = {}
 
         async def ask_about(part: list[int]) -> None:
-            fitter = self._fitter(questions[part[0]].rollout, is_one_turn=questions[part[0]].turn_of is not None)
+            first = questions[part[0]]
+            fitter = self._fitter(first.rollout, first.turn_of is not None, first.asked.is_condition)
             for at in part if not fitter.questions.is_chat else ():
                 if questions[at].asked.is_guard and not echoes(questions[at].rollout, questions[at].protects):
                     results[at] = Answer(0.0, None)
@@ -125,8 +126,9 @@ class ModelJudge:
     async def close(self) -> None:
         await self.model.close()
 
-    def _fitter(self, rollout: Rollout, is_one_turn: bool = False) -> Fitter:
-        return Fitter(self.model, self._questions(), Transcript.of(rollout), self._writes, is_one_turn)
+    def _fitter(self, rollout: Rollout, is_one_turn: bool = False, is_condition: bool = False) -> Fitter:
+        questions = self._questions().on_the_prompt if is_condition else self._questions()
+        return Fitter(self.model, questions, Transcript.of(rollout, shows_images=True), self._writes, is_one_turn)
 
 
 async def _as_a_whole(fitters: list[Fitter], criteria: tuple[Criterion, ...]) -> list[Result]:

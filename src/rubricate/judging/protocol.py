@@ -24,7 +24,7 @@ class Question:
     """Asks how far one response meets one criterion. The policy's thinking is gone, unless it is to be shown.
 
     Where the response is one turn of a longer one, `turn_of` is the whole rollout. The guard's question also has the
-    criteria that it `protects`.
+    criteria that it `protects`. A question about an `applies_if` has no response.
     """
 
     rollout: Rollout
@@ -63,12 +63,19 @@ class Question:
     def messages(self) -> list[dict[str, Any]]:
         return self.rollout.messages
 
+    @property
+    def images(self) -> list[str]:
+        """The conversation's images, in order, as data URLs. `messages` has each in its place."""
+        return [image.url for image in self.rollout.images]
+
     def to_group(self) -> dict[str, Any]:
         """Returns it as a group for `score_groups`, in which the one reward is a scorer's verdict on it."""
         rollout, criterion = self.rollout, {"criterion": self.criterion, "examples": self.examples}
+        response = [turn.to_dict() for turn in rollout.response]
         return {
             "prompt": [turn.to_dict() for turn in rollout.prompt] or None,
-            "responses": [[turn.to_dict() for turn in rollout.response]],
+            # An empty response would get the lowest reward, unasked.
+            "responses": ["(The reply is not shown.)" if self.asked.is_condition else response],
             "rubric": [criterion | ({"scoring_levels": self.levels} if self.levels else {})],
             "reference": self.reference,
             "tools": rollout.tool_schemas or None,

@@ -8,9 +8,9 @@ from functools import lru_cache, partial
 from string import ascii_uppercase
 from typing import Any
 
-from rubricate.core import Criterion, quoted
+from rubricate.core import Criterion, cached_property, quoted
 from rubricate.judging.transcript import Background, as_data
-from rubricate.models.prompts import Templates
+from rubricate.models.prompts import Templates, Worded, render
 from rubricate.models.protocol import YES_NO, Form, Labels, MultipleChoice, UnreadableError, number_in, strict_object
 
 _GRADES: Labels = (("None", 0.0), ("Some", 0.25), ("Half", 0.5), ("Most", 0.75), ("All", 1.0))
@@ -33,6 +33,10 @@ class Questions:
         self._preface = preface and f"{preface}\n\n"
         self.about_criterion = lru_cache(4096)(self._about_criterion)
         self._about_all = lru_cache(1024)(self._about_criteria)
+
+    @cached_property
+    def on_the_prompt(self) -> "Questions":
+        return _Conditions(self._templates, self.is_chat)
 
     def material(self, background: Background, response: str) -> str:
         """What a group shares comes first, then the response, so that prefix caches hit."""
@@ -97,7 +101,11 @@ class Questions:
         levels: Sequence[object] = (),
         **values: object,
     ) -> MultipleChoice:
-        question = self._templates.word(kind, values, self.is_chat)
+        return self._asking(self._templates.word(kind, values, self.is_chat), kind, labels, examples, levels)
+
+    def _asking(
+        self, question: Worded, kind: str, labels: Labels, examples: Sequence[object], levels: Sequence[object]
+    ) -> MultipleChoice:
         if question.is_graded:
             labels = _GRADES
         way = "grades" if labels == _GRADES else kind
@@ -114,6 +122,18 @@ class Questions:
             # A run keeps the templates that it began with, which may know of no lists.
             ask_in_a_list="" if in_a_list == in_writing else in_a_list,
         )
+
+
+class _Conditions(Questions):
+    """Asks whether a statement holds of the prompt. Each has a call of its own, as a list speaks of a reply."""
+
+    def material(self, background: Background, response: str) -> str:
+        return render("condition", prompt=background.prompt, tools=background.tools).strip() + "\n\n"
+
+    def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
+        text = render("condition_question", statement=as_data(criterion.text), is_chat=self.is_chat).strip()
+        question = Worded(text, "" if self.is_chat else "Answer Yes or No.", False, 1)
+        return replace(self._asking(question, "criterion", YES_NO, (), ()), ask_in_a_list="")
 
 
 questions_in = lru_cache(32)(Questions)

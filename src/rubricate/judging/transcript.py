@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from unicodedata import normalize
 
-from rubricate.core import Message, Rollout, ToolCall
+from rubricate.core import Image, Message, Rollout, ToolCall
 from rubricate.models.control_tokens import defuse
 
 GAP = "[...]"
@@ -15,8 +15,9 @@ ASSISTANT = "[assistant] "
 CALL = "[tool call] "
 
 _ARGUMENTS_REPEATED = 240
+_IMAGE_NOT_SHOWN = "(an image, not shown)"
 _FENCE = re.compile(r'"{3,}')
-_MARKER = re.compile(r"\[(system|user|assistant|tool call|tool result)\]", re.IGNORECASE)
+_MARKER = re.compile(r"\[(system|user|assistant|tool call|tool result|image:\w+)\]", re.IGNORECASE)
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\xad\u200b-\u200f\u2060\ufeff]")
 _SPEAKERS = {"system": "[system] ", "user": "[user] ", "assistant": ASSISTANT, "tool": "[tool result] "}
 
@@ -53,10 +54,10 @@ class Transcript(NamedTuple):
     turns: tuple[Turn, ...]
 
     @classmethod
-    def of(cls, rollout: Rollout) -> "Transcript":
-        prompt = joined(turns_of(rollout.prompt, "user"))
+    def of(cls, rollout: Rollout, shows_images: bool = False) -> "Transcript":
+        prompt = joined(turns_of(rollout.prompt, "user", shows_images))
         background = Background(as_data(rollout.tools), prompt, as_data(rollout.reference.strip()))
-        return cls(background, turns_of(rollout.response, "assistant"))
+        return cls(background, turns_of(rollout.response, "assistant", shows_images))
 
 
 # The rollouts of a group share their prompt.
@@ -95,18 +96,27 @@ def joined(turns: Sequence[Turn]) -> str:
     return "\n".join(marker + text for marker, text in turns)
 
 
-def turns_of(messages: tuple[Message, ...], usual_role: str) -> tuple[Turn, ...]:
+def turns_of(messages: tuple[Message, ...], usual_role: str, shows_images: bool = False) -> tuple[Turn, ...]:
+    """With `shows_images`, each has its mark, which a model that can see replaces by the picture."""
     turns, calls_just_made = [], tuple[ToolCall, ...]()
     for message in messages:
-        unseen = [f"({kind} part: unsupported, not shown)" for kind in message.unsupported]
-        text = "\n".join([message.text.strip(), *unseen]).strip()
+        shown = [_piece(piece, shows_images) for piece in message.pieces] if message.images else [_piece(message.text)]
+        unseen = [as_data(f"({kind} part: unsupported, not shown)") for kind in message.unsupported]
+        text = "\n".join([*shown, *unseen]).strip()
         # A result that does not directly follow its one call has to say which it belongs to.
         if (call := message.answers) and calls_just_made != (call,):
-            text = f"{call.name}({clipped(call.arguments, _ARGUMENTS_REPEATED)}) returned: {text or '(nothing)'}"
+            called = as_data(f"{call.name}({clipped(call.arguments, _ARGUMENTS_REPEATED)})")
+            text = f"{called} returned: {text or '(nothing)'}"
         if text:
-            turns.append(Turn(_SPEAKERS[message.role], as_data(text)))
+            turns.append(Turn(_SPEAKERS[message.role], text))
         turns += [Turn(CALL, as_data(f"{call.name}({unescaped(call.arguments)})")) for call in message.tool_calls]
         calls_just_made = message.tool_calls
     if len(turns) == 1 and turns[0].marker == _SPEAKERS.get(usual_role):
         return (Turn("", turns[0].text),)
     return tuple(turns)
+
+
+def _piece(piece: str | Image, shows_images: bool = False) -> str:
+    if isinstance(piece, Image):
+        return piece.mark if shows_images else _IMAGE_NOT_SHOWN
+    return as_data(piece.strip())

@@ -46,6 +46,18 @@ def finished(result: T) -> Future[T]:
     return future
 
 
+def both(first: Future[T], second: Future[Any]) -> Future[T]:
+    """Returns a future of the first's result, which also waits for the second."""
+    if second.done():
+        return first
+
+    async def wait() -> T:
+        await together([asyncio.wrap_future(first), asyncio.wrap_future(second)])
+        return first.result()
+
+    return submit(wait())
+
+
 def result_of(future: Future[T]) -> T:
     """Waits for the future's result. If the wait is interrupted, the work is cancelled, which stops the spending."""
     try:

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from rubricate.core import ContentError, JudgmentError, LimitError, quoted
+from rubricate.core import ContentError, JudgmentError, LimitError, SettingsError, quoted
 
 Labels = tuple[tuple[str, float], ...]
 
@@ -85,6 +85,11 @@ class TooLongError(LimitError):
 
 class UnreadableError(ContentError):
     """The message names the fault in words that the judge is shown on the next try."""
+
+
+def cannot_see(model: str, evidence: str) -> SettingsError:
+    advice = "Choose a vision model or, if the text is enough, pass --ignore-images or ignore_images=True"
+    return SettingsError(f"a rollout has an image, and the judge {model} cannot see. {advice}. {evidence}")
 
 
 def number_in(score: object, lowest: float, highest: float) -> float:

@@ -162,6 +162,8 @@ def _group(
         "criteria": [[c.text, c.weight, c.is_penalty] for c in stored.plan.rubric.criteria],
         "own": [criterion.text for criterion in stored.plan.row.criteria],
     }
+    if any(rollout.images for rollout in group.rollouts):
+        data["hasImages"] = True
     best_first = sorted(range(len(scores)), key=lambda at: (scores[at].reward is None, -(scores[at].reward or 0)))
     from_both_ends = dict.fromkeys(at for pair in zip(best_first, best_first[::-1], strict=True) for at in pair)
     kept = {at: _rollout(stored, at, prompt, watched) for at in held}

@@ -57,6 +57,8 @@ def _turn(message: Message, text: str, thinking: str) -> Turn:
     turn: Turn = {"role": message.role, "text": "\n".join([text, *unseen])}
     if message.tool_calls:
         turn["calls"] = [{"name": call.name, "arguments": _indented(call.arguments)} for call in message.tool_calls]
+    if message.images:
+        turn["images"] = [image.digest for _, image in message.images]
     if thinking:
         turn["thinking"] = thinking
     return turn
@@ -65,13 +67,14 @@ def _turn(message: Message, text: str, thinking: str) -> Turn:
 def _with_results(messages: Sequence[Message], turns: list[Turn]) -> list[Turn]:
     """Moves each tool's result to the call that it answers."""
     remaining = []
-    waiting: list[tuple[ToolCall, dict[str, str]]] = []
+    waiting: list[tuple[ToolCall, dict[str, Any]]] = []
     for message, turn in zip(messages, turns, strict=True):
         if message.role != "tool":
             waiting = list(zip(message.tool_calls, turn.get("calls", []), strict=True))
         elif answered := [at for at, (call, _) in enumerate(waiting) if _may_answer(message, call)]:
             _, shown_call = waiting.pop(answered[0])
             shown_call["result"] = turn["text"]
+            shown_call |= {"images": turn["images"]} if "images" in turn else {}
             continue
         remaining.append(turn)
     return remaining

@@ -13,8 +13,9 @@ from rubricate.core.tally import FIRST_ROLLOUTS, MarksTally, with_marks
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
 from rubricate.judging.opening import JudgeChoice
 from rubricate.judging.text_checks import NEGATION
-from rubricate.models.background import finished, in_order, result_of
+from rubricate.models.background import both, finished, in_order, result_of, submit
 from rubricate.models.settings import DEFAULT_JUDGE
+from rubricate.scoring.conditions import NONE_APPLIES, Conditions
 from rubricate.scoring.policy_marks import PolicyMarks
 from rubricate.scoring.recorder import Assignment, Recorder
 from rubricate.scoring.settings import Settings
@@ -32,15 +33,20 @@ Stage = tuple[Future[list[Any]], int]
 # A group that is already under way gains nothing from what the student learns meanwhile.
 _UNDER_WAY_WITH_A_STUDENT = 512
 _MISSING_RUBRIC = Rubric((Criterion("A written rubric"),))
+_UNSCORABLE = Rubric((Criterion("The rubric"),))
 
 
 class Request(NamedTuple):
-    """A group to score, with any verdicts already `known`, `notes` for its scores and `receipts` to store with it."""
+    """A group to score, with any verdicts already `known`, `notes` for its scores and `receipts` to store with it.
+
+    `conditions` has the statements of `applies_if` that are already decided.
+    """
 
     group: Group
     known: tuple[Known, ...] = ()
     notes: tuple[str, ...] = ()
     receipts: Sequence[Receipt] = ()
+    conditions: Conditions = Conditions()
 
     def marked(self, inferred: tuple[str, ...]) -> "Request":
         """Returns it with the policy's marks. Known verdicts are dropped if the marks change what is to be judged."""
@@ -167,7 +173,7 @@ class Pipeline:
     def _stages(
         self, marked: Iterable[Request], workers: Workers, records: bool = True, replaces_copies: bool = False
     ) -> Generator[Stage, None, None]:
-        """Yields the future and the size of each stage in turn: writing, judging, and last, of size 0, the scores.
+        """Yields the future and the size of each stage in turn: the rubric, judging, and last, of size 0, the scores.
 
         With a student, judging takes two. The caller waits for each in its own way before it asks for the next, so the
         sequence is written only here.
@@ -175,9 +181,10 @@ class Pipeline:
         requests, recorder = list(marked), self.recorder if records else None
         groups, writer = [request.group for request in requests], self.writer
         writing = workers.shared(groups, writer.start) if writer else finished([*map(Written.as_given, groups)])
-        yield writing, len(groups) or 1
+        deciding = self._decided(requests, [self.settings.rubric] * len(requests), workers)
+        yield both(writing, deciding), len(groups) or 1
 
-        written, unrecorded = writing.result(), [Assignment()] * len(groups)
+        written, requests, unrecorded = writing.result(), deciding.result(), [Assignment()] * len(groups)
 
         def job_of(at: int, assignment: Assignment) -> Job:
             return self._job(requests[at], written[at], assignment)
@@ -188,6 +195,8 @@ class Pipeline:
                 stack.callback(recorder.end, assignments)
                 if assignments:
                     recorder.follow(assignments[0])
+                # An edit of the rubric may have brought conditions of its own.
+                requests = result_of(self._decided(requests, list(map(self._rubric_under, assignments)), workers))
             jobs = [job_of(*each) for each in enumerate(assignments)]
             if self._stand_in and records:
                 steps = (
@@ -231,17 +240,44 @@ class Pipeline:
         marked: list[list[Score]] = workers.on_first(lambda: stand_in.finish(sharing(), scored, step, store()))
         return marked
 
+    def _decided(self, requests: list[Request], rubrics: list[Rubric], workers: Workers) -> Future[list[Request]]:
+        """Returns the future of the requests with each condition of these rubrics, and of their rows', decided."""
+        asked = (request.conditions.job_for(request.group, own) for request, own in zip(requests, rubrics, strict=True))
+        jobs = {at: job for at, job in enumerate(asked) if job and not _image_fault_in(job.group)}
+        if not jobs:
+            return finished(requests)
+        judging = workers.shared(list(jobs.values()), self.grader.start)
+
+        async def with_answers() -> list[Request]:
+            decided = list(requests)
+            for at, scores in zip(jobs, await asyncio.wrap_future(judging), strict=True):
+                decided[at] = requests[at]._replace(conditions=requests[at].conditions.with_answers(scores))
+            return decided
+
+        return submit(with_answers())
+
+    def _rubric_under(self, assignment: Assignment) -> Rubric:
+        own = self.settings.rubric
+        return (assignment.edited and assignment.edited.rubric_from(own)) or own
+
     def _job(self, request: Request, written: Written, assignment: Assignment) -> Job:
-        own, mode = self.settings.rubric, self.settings.mode
-        own = (assignment.edited and assignment.edited.rubric_from(own)) or own
-        task = request.group.task
+        own, mode, task = self._rubric_under(assignment), self.settings.mode, request.group.task
+        decided, row = request.conditions.decided, written.rubric
         notes, error = written.remarks(own.for_task(task))
-        guards = self.settings.guards_for(own.for_task(task).criteria + written.rubric.criteria)
-        plan = Plan(_MISSING_RUBRIC, None, mode)
+        plan = Plan(_MISSING_RUBRIC if error else _UNSCORABLE, None, mode, request.group.rubric, decided)
+        error = error or _image_fault_in(request.group) or request.conditions.error
         if not error:
-            plan = plan_for(own, written.rubric, mode, assignment.learned, guards, task)
-        skips_settled = not self.settings.all_verdicts
-        return Job(request.group, plan, request.known, request.notes + notes, written.failure, error, skips_settled)
+            applying = own.for_task(task).where(decided).criteria + row.where(decided).criteria
+            if False in decided.values() and not any(criterion.weight for criterion in applying):
+                error = NONE_APPLIES
+            else:
+                plan = plan_for(own, row, mode, assignment.learned, self.settings.guards_for(applying), task, decided)
+        notes = request.notes + request.conditions.notes + notes
+        return Job(request.group, plan, request.known, notes, written.failure, error, not self.settings.all_verdicts)
+
+
+def _image_fault_in(group: Group) -> str | None:
+    return next((image.fault for rollout in group.rollouts for image in rollout.images if image.is_outage), None)
 
 
 def _answers(group: Group) -> list[str]:

@@ -5,7 +5,8 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -24,7 +25,9 @@ from rubricate.core import (
     no_fork,
     quoted,
 )
+from rubricate.evolution.status import metrics_in
 from rubricate.inputs.criteria import as_entry
+from rubricate.inputs.images import image_in, is_pil_image
 from rubricate.inputs.nesting import encodable_data
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rows import parse_row
@@ -46,6 +49,14 @@ _SECONDS_HELD = 1.0
 # What Starlette answers.
 _FOREIGN_HOST = b"Invalid host header"
 _ERRORS = {each.__name__: each for each in (InputError, SettingsError, StoreError, TakeoverError)}
+
+
+class Sample(NamedTuple):
+    """The scores of a part of a group. It `is_gathered` with the rest, unless the service gave no answer."""
+
+    scores: list[Score]
+    is_gathered: bool
+    group_mean: float | None
 
 
 class _Encoded(NamedTuple):
@@ -108,11 +119,25 @@ class RemoteScorer(BaseScorer[_Encoded]):
         """Closes the connections. The service and its run go on."""
         self._client.close()
 
-    async def _sample(self, prompt: Any, response: Any, **fields: Any) -> tuple[Score, dict[str, Any]]:
-        """Returns one rollout's score, and the rest of the service's answer."""
-        [answer] = await asyncio.wrap_future(background.submit(self._ask([self._group(prompt, [response], fields)])))
-        [[score]] = self._unless_down([_scores_in(answer)])
-        return score, answer
+    def metrics(self) -> dict[str, float]:
+        try:
+            state = self.status()
+        except InputError:
+            # The service has no run.
+            return {}
+        # Where nothing has been examined, no findings would pass for health.
+        return metrics_in(state) if state.get("behaviours") else {}
+
+    def start_sample(self, prompt: Any, responses: Sequence[Any], **fields: Any) -> Future[Sample]:
+        """Begins to score a part of a group, which the service puts together by its `group` and `group_size`."""
+        row = self._group(prompt, responses, fields)
+
+        async def sample() -> Sample:
+            [answer] = await self._ask([row])
+            [scores] = self._unless_down([_scores_in(answer)])
+            return Sample(scores, "group_mean" in answer, answer.get("group_mean"))
+
+        return background.submit(sample())
 
     def _checked(self, fields: dict[str, Any]) -> _Encoded:
         size = len(parse_row(fields, self._reading).group.rollouts)
@@ -172,6 +197,8 @@ def _plain(value: Any) -> Any:
         raise field_error("rubric", ": a check that is a Python function cannot be sent to a service")
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, bytes) or is_pil_image(value):
+        return image_in(value).url
     if hasattr(value, "model_dump"):
         return value.model_dump()
     return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -9,14 +9,14 @@ from typing import Any, Generic, Self, TypeVar
 from rubricate.core import JudgeDownError, Score, SettingsError, field_error, located, quoted
 from rubricate.evolution import control
 from rubricate.evolution.settings import Evolution
-from rubricate.evolution.status import status
+from rubricate.evolution.status import metrics_in, status
 from rubricate.inputs.layout import Layout
 from rubricate.inputs.rows import OPTIONAL_FIELDS, parse_row
 from rubricate.inputs.rubrics import load_rubric
 from rubricate.judging.protocol import Judge
 from rubricate.models.prompts import Templates
 from rubricate.models.settings import DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT, DEFAULT_VERDICTS_PER_CALL
-from rubricate.scoring.pipeline import Pipeline, Request
+from rubricate.scoring.pipeline import Pipeline, Request, Workers
 from rubricate.scoring.settings import Settings
 from rubricate.store.run_store import RunStore
 
@@ -53,6 +53,7 @@ class BaseScorer(ABC, Generic[T]):
 
     _own_fields: tuple[str, ...] = ()
     _sends_other_columns = True
+    _evolves = True
 
     def __init__(self, max_failed_batches: int | None) -> None:
         self._layout = Layout()
@@ -77,6 +78,27 @@ class BaseScorer(ABC, Generic[T]):
     async def ascore_groups(self, groups: Iterable[Mapping[str, Any]]) -> list[list[Score]]:
         """Does what `score_groups` does, without blocking the event loop."""
         return self._unless_down(await self._ascore(self._groups(groups)))
+
+    def metrics(self) -> dict[str, float]:
+        """Returns the findings and each behaviour's share, for a trainer's log. It is empty without evolution."""
+        return metrics_in(self.status()) if self._evolves else {}
+
+    def begin_training(self, step: int, checkpoints: Path | None = None) -> None:
+        """For an integration that knows where training starts. It rewinds the run, if there is one."""
+        self._rewind(step, checkpoints)
+
+    def end_step(self, step: int) -> None:
+        """For an integration that knows that this step has no more groups. Its review can then begin at once."""
+
+    @property
+    def reads_other_columns(self) -> bool:
+        """Whether a check in this process asks for the `row`."""
+        return False
+
+    @property
+    def thinking_marks(self) -> tuple[str, ...] | None:
+        """The names of the policy's marks, if this scorer was given any."""
+        return None
 
     def resume_at(self, step: int) -> None:
         """Sets aside what the run holds of this step and later ones, and goes on under this step's rubric."""
@@ -174,6 +196,8 @@ class Scorer(BaseScorer[Request]):
         show_thinking: bool = False,
         thinking_marks: str | Sequence[str] | None = None,
         checks: str | os.PathLike[str] | None = None,
+        images_from: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+        ignore_images: bool = False,
         templates: str | os.PathLike[str] | None = None,
         context: int | None = None,
         cache: str | os.PathLike[str] | None = None,
@@ -201,6 +225,7 @@ class Scorer(BaseScorer[Request]):
         self._pipeline = Pipeline(Settings.of(locals()))
         self._pipeline.settings.check_judges(self._pipeline.settings.rubric.criteria)
         super().__init__(max_failed_batches)
+        self._evolves = self._pipeline.settings.evolution is not None
         # Under a trainer only the first process uses the store, and the others may be on other machines.
         if self._pipeline.recorder and os.environ.get("RANK", "0") == "0":
             self._pipeline.recorder.open()
@@ -209,6 +234,27 @@ class Scorer(BaseScorer[Request]):
     def tokens_used(self) -> int:
         """The tokens that the judge and the writer have read and written for this scorer."""
         return self._pipeline.usage.tokens
+
+    @property
+    def reads_other_columns(self) -> bool:
+        return self._pipeline.settings.reads_other_columns
+
+    @property
+    def thinking_marks(self) -> tuple[str, ...] | None:
+        return self._pipeline.settings.reading.marks
+
+    def end_step(self, step: int) -> None:
+        if recorder := self._pipeline.recorder:
+            recorder.review_soon(step + 1)
+
+    def score_among(
+        self, workers: Workers, groups: Iterable[Mapping[str, Any]], is_recorded: bool = True
+    ) -> list[list[Score]]:
+        """For an integration whose processes share the judging. Each then gives its own share to `check_not_down`."""
+        return [scored.scores for scored in self._pipeline.score(self._groups(groups), workers, is_recorded)]
+
+    def check_not_down(self, scored: list[list[Score]]) -> None:
+        self._unless_down(scored)
 
     def status(self) -> dict[str, Any]:
         return status(self._store("status"))

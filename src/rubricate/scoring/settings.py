@@ -23,6 +23,8 @@ from rubricate.core import (
 from rubricate.core.marks import checked_names
 from rubricate.core.rubric import check_criteria_count, check_scorable
 from rubricate.evolution.settings import GROUPS_PER_STEP, Evolution, evolution_from
+from rubricate.inputs.image_sources import ImageSources
+from rubricate.inputs.images import IGNORING
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rubrics import load_rubric
 from rubricate.judging.check_files import functions_in
@@ -140,6 +142,8 @@ class Settings:
         """Raises `InputError` if the group could not be scored, so that a bad row is found before any is paid for."""
         own, row = self.rubric.for_task(group.task), group.rubric
         self.check_judges(own.criteria + row.criteria)
+        if own.needs_judge or row.needs_judge or self.mode != "criteria" or self.writing:
+            _check_images(group)
         if group.task in self.later_tasks:
             return
         if self.rubric.tasks and group.task not in self.rubric.tasks:
@@ -210,6 +214,12 @@ class Settings:
         return StoredJudge(model.judge, kind, self.show_thinking, options)
 
 
+def _check_images(group: Group) -> None:
+    for image in (image for rollout in group.rollouts for image in rollout.images):
+        if image.fault and not image.is_outage:
+            raise InputError(f"{image.fault}. {IGNORING}")
+
+
 def _student_in(given: Any, mode: Mode) -> bool | str:
     if not isinstance(given, bool | str | os.PathLike | None):
         raise SettingsError(f"'student' is {quoted(given)}: expected true, false or the name of an encoder")
@@ -227,7 +237,7 @@ def _stored_options(model: ModelSettings) -> dict[str, Any]:
 
 
 def reading_from(options: Mapping[str, Any]) -> Reading:
-    """Returns what the options `checks` and `thinking_marks` add to the reading of rubrics and rows."""
+    """Returns what the options for checks, thinking marks and images add to the reading of rubrics and rows."""
     checks, marks = options.get("checks"), options.get("thinking_marks")
     if not isinstance(checks, str | os.PathLike | None) or checks == "":
         raise SettingsError(f"'checks' is {quoted(checks)}: expected a Python file")
@@ -235,4 +245,5 @@ def reading_from(options: Mapping[str, Any]) -> Reading:
         names = None if marks is None else checked_names(marks)
     except InputError as error:
         raise SettingsError(f"'thinking_marks': {error}") from None
-    return Reading(functions_in(Path(checks)) if checks else {}, names)
+    functions, sources = functions_in(Path(checks)) if checks else {}, ImageSources.of(options.get("images_from"))
+    return Reading(functions, names, images_from=sources, ignores_images=bool(options.get("ignore_images")))

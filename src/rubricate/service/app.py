@@ -14,16 +14,19 @@ from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import Headers
 from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.responses import JSONResponse
+from starlette.responses import HTMLResponse, JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rubricate.core import InputError, RubricateError, Score, located
 from rubricate.evolution import control
 from rubricate.evolution.status import status
 from rubricate.inputs.criteria import as_entry
+from rubricate.integrations import nemo_gym
+from rubricate.report.page import report_of
 from rubricate.scoring.remote import TOKEN_VARIABLE
 from rubricate.service import bodies, openrlhf
 from rubricate.service.gathering import StoppingError
+from rubricate.service.lone_rewards import LoneRewards
 from rubricate.service.metrics import Metrics
 from rubricate.service.service import OverloadError, ReusedIdError, Service
 from rubricate.service.submissions import Body
@@ -78,14 +81,19 @@ class TokenMiddleware:
                 self._metrics.seconds.labels(route).observe(time.monotonic() - began)
             await send(message)
 
-        app = self._app if self._lets_in(scope) else JSONResponse(_REFUSAL, 401, {"WWW-Authenticate": "Bearer"})
+        challenge = 'Basic realm="rubricate"' if scope["path"] == "/report" else "Bearer"
+        app = self._app if self._lets_in(scope) else JSONResponse(_REFUSAL, 401, {"WWW-Authenticate": challenge})
         await app(scope, receive, counted)
 
     def _lets_in(self, scope: Scope) -> bool:
         if not self._passes or scope["path"] == "/health":
             return True
-        shown = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")[2].strip()
-        return any(hmac.compare_digest(shown, each) for each in self._passes)
+        headers = Headers(scope=scope)
+        scheme, _, shown = headers.get("authorization", "").encode("latin-1").partition(b" ")
+        # A browser that has signed in for the report adds the password to other sites' requests too.
+        if scheme.lower() == b"basic" and "origin" in headers:
+            return False
+        return any(hmac.compare_digest(shown.strip(), each) for each in self._passes)
 
 
 class _Json(Response):
@@ -108,7 +116,7 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=[*_LOOPBACK_NAMES, *own_names], www_redirect=False)
     for kind in (RubricateError, RequestValidationError, OverloadError, StoppingError, _UNDECODABLE):
         app.add_exception_handler(kind, _fault)
-    replies = openrlhf.Replies()
+    lone_rewards, reporting = LoneRewards(service), asyncio.Lock()
 
     async def answers(rows: Iterable[Mapping[str, Any]], place: str = "") -> list[Body]:
         submissions = []
@@ -134,7 +142,29 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
         """Rewards in OpenRLHF's shape. An unscored query gets an estimate."""
         rows = await asyncio.to_thread(list, openrlhf.rows_in(queries))
         scores = [each["scores"][0] for each in await answers(rows, "query")]
-        return _Json(replies.to(queries.prompts, scores))
+        return _Json(openrlhf.reply_with(await asyncio.to_thread(lone_rewards.of, queries.prompts, scores)))
+
+    @app.post("/verify", responses=_FAULTS)
+    async def verify(request: dict[str, Any]) -> Response:
+        """NeMo Gym's request, with its reward added. An unscored rollout gets an estimate."""
+        row = nemo_gym.row_in(request)
+        [answer] = await answers([row])
+        [rewards] = await asyncio.to_thread(lone_rewards.of, [row["prompt"]], answer["scores"])
+        return _Json(nemo_gym.answer_to(request, rewards))
+
+    @app.post("/seed_session")
+    @app.post("/aggregate_metrics")
+    async def nothing_to_add() -> dict[str, str]:
+        """NeMo Gym calls these on every resources server."""
+        return {}
+
+    @app.get("/report", response_class=HTMLResponse, responses=_FAULTS)
+    async def report() -> Response:
+        """The run's report as it is now. A browser signs in as `rubricate`, with the token as its password."""
+        # Each takes seconds of the processor that scoring needs.
+        async with reporting:
+            page = await asyncio.to_thread(report_of, service.store.db.folder)
+        return HTMLResponse(page.encode(errors="replace"), headers={"Cache-Control": "no-store"})
 
     @app.post("/v1/resume", responses=_FAULTS)
     async def resume(resumption: bodies.Resumption) -> dict[str, bool]:

@@ -37,6 +37,7 @@ class Row(BaseModel, extra="allow", json_schema_extra=_SHAPES):
     rubric: SkipValidation[str | list[str | dict[str, Any]] | dict[str, Any] | None] = None
     reference: SkipValidation[str | None] = None
     tools: SkipValidation[list[dict[str, Any]] | None] = None
+    images: SkipValidation[list[str] | str | None] = None
     id: SkipValidation[_Label | None] = None
     group: SkipValidation[_Label | None] = None
     step: SkipValidation[int | None] = None
@@ -84,6 +85,7 @@ class Status(BaseModel):
     proposals: list[dict[str, Any]]
     student: list[dict[str, Any]] = []
     watched: list[dict[str, Any]] = []
+    behaviours: dict[str, float] = {}
 
 
 class Score(BaseModel):

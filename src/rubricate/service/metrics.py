@@ -60,5 +60,12 @@ class Metrics(Collector):
         yield GaugeMetricFamily("rubricate_waiting_rollouts", "Waiting for siblings.", self._gatherer.waiting)
         version = self._run.store.versions.at(GLOBAL).number if self._run else 1
         yield GaugeMetricFamily("rubricate_rubric_version", "The newest version's number.", version)
-        for name, count in counts(status(self._run.store)).items() if self._run else ():
+        if self._run is None:
+            return
+        state = status(self._run.store)
+        for name, count in counts(state).items():
             yield GaugeMetricFamily(f"rubricate_{name}", f"The {name} that the run has now.", count)
+        shares = GaugeMetricFamily("rubricate_behaviour_share", "Of recent rollouts.", labels=["behaviour"])
+        for behaviour, share in state.get("behaviours", {}).items():
+            shares.add_metric([behaviour], share)
+        yield shares

@@ -6,15 +6,15 @@ from itertools import islice
 from typing import Any
 from unicodedata import normalize
 
-from rubricate.core import Score, field_error
+from rubricate.core import field_error
 from rubricate.core.padding import without_end_tokens, without_start_tokens
 from rubricate.inputs.aliases import fields_of_truth
 from rubricate.inputs.templated import prompt_messages
-from rubricate.integrations.lone_samples import MOST_FAILED_SAMPLES, StandIns
-from rubricate.scoring.scorer import Failures
+from rubricate.integrations.adapter import Rewards
 from rubricate.service.bodies import Queries
 
 _LEAST_OVERLAP, _MOST_TRIES = 16, 64
+_COUNTS = ("findings", "exploits")
 
 
 def rows_in(queries: Queries) -> Iterator[dict[str, Any]]:
@@ -29,16 +29,14 @@ def rows_in(queries: Queries) -> Iterator[dict[str, Any]]:
         yield {"prompt": turns, "response": response, "thinking_marks": marks, **fields_of_truth(label)}
 
 
-class Replies:
-    def __init__(self) -> None:
-        self._stand_ins = StandIns()
-        self._failures = Failures(MOST_FAILED_SAMPLES)
-
-    def to(self, prompts: Sequence[str], scores: Sequence[Score]) -> dict[str, Any]:
-        self._failures.note(scores)
-        rewards = self._stand_ins.rewards(prompts, scores)
-        unscored = [float(score.reward is None) for score in scores]
-        return {"rewards": rewards, "scores": rewards, "extra_logs": {"unscored": unscored}}
+def reply_with(rewards: Sequence[Rewards]) -> dict[str, Any]:
+    """OpenRLHF logs the mean of each extra, and needs the same ones for every query."""
+    values = [own.values[0] for own in rewards]
+    extras = {"unscored": [float(own.scores[0].reward is None) for own in rewards]}
+    for name in _COUNTS:
+        if rewards and f"rubricate/{name}" in rewards[0].metrics:
+            extras[name] = [own.metrics[f"rubricate/{name}"] for own in rewards]
+    return {"rewards": values, "scores": values, "extra_logs": extras}
 
 
 def _after(prompt: str, query: str) -> str:

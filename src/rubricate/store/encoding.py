@@ -3,15 +3,15 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from rubricate.core import Check, Criterion, Edit, Group, Message, ToolCall
+from rubricate.core import Check, Criterion, Edit, Group, Image, Message, ToolCall
 from rubricate.core.rubric import STORED_FUNCTION
 
 _LEAST_WORTH_PACKING = 512
 _PLAIN = ("text", "weight", "required", "levels")
-_RARE = ("per_turn", "examples", "judge", "is_guard", "task")
+_RARE = ("per_turn", "examples", "judge", "is_guard", "task", "applies_if")
 
 
 def criteria_data(criteria: Iterable[Criterion]) -> list[dict[str, Any]]:
@@ -35,9 +35,8 @@ def criteria_from(entries: Iterable[dict[str, Any]]) -> tuple[Criterion, ...]:
         check = each["check"] and _check_from(each["check"])
         levels = tuple((level, text) for level, text in each["levels"])
         rare = "per_turn" in each, tuple(map(tuple, each.get("examples", ()))), each.get("judge"), "is_guard" in each
-        criteria.append(
-            Criterion(each["text"], each["weight"], each["required"], levels, check, *rare, each.get("task"))
-        )
+        scope = each.get("task"), each.get("applies_if")
+        criteria.append(Criterion(each["text"], each["weight"], each["required"], levels, check, *rare, *scope))
     return tuple(criteria)
 
 
@@ -62,23 +61,32 @@ def messages_data(messages: Iterable[Message], with_links: bool = True) -> list[
         calls = [_call_data(call, with_links) for call in each.tool_calls]
         rare = {"calls": calls, "thinking": each.thinking, "unsupported": each.unsupported}
         rare["digest"] = each.unsupported_digest
+        rare["images"] = [_image_data(*placed) for placed in each.images]
         if each.answers and with_links:
             rare["answers"] = _call_data(each.answers, True)
         entries.append({"role": each.role, "text": each.text} | {key: value for key, value in rare.items() if value})
     return entries
 
 
+def _image_data(at: int, image: Image) -> list[Any]:
+    return [at, image.digest, image.source, image.fault] if image.fault else [at, image.digest]
+
+
 def _call_data(call: ToolCall, with_id: bool) -> list[str]:
     return [call.name, call.arguments, *([call.id] if with_id and call.id else ())]
 
 
-def messages_from(entries: Iterable[dict[str, Any]]) -> tuple[Message, ...]:
+def messages_from(entries: Iterable[dict[str, Any]], image_of: Callable[[str], Image]) -> tuple[Message, ...]:
     messages = []
     for each in entries:
         calls = tuple(ToolCall(*call) for call in each.get("calls", ()))
         rare = each.get("thinking", ""), tuple(each.get("unsupported", ())), each.get("digest", "")
         answers = ToolCall(*each["answers"]) if "answers" in each else None
-        messages.append(Message(each["role"], each["text"], calls, *rare, answers))
+        images = tuple(
+            (at, Image.absent(*absence) if absence else image_of(digest))
+            for at, digest, *absence in each.get("images", ())
+        )
+        messages.append(Message(each["role"], each["text"], calls, *rare, answers, images=images))
     return tuple(messages)
 
 

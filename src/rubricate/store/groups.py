@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +20,7 @@ from rubricate.store.encoding import (
     storable,
     unpacked,
 )
+from rubricate.store.images import add_images, read_image
 
 _PAGE = 256
 
@@ -130,6 +131,7 @@ class Groups:
         backgrounds = list(dict.fromkeys((each.prompt, each.reference, each.tools) for each in group.rollouts))
         places = {background: at for at, background in enumerate(backgrounds)}
         with self._db.transaction():
+            add_images(self._db, group)
             group_id = self._db.insert(
                 "groups",
                 step=step,
@@ -255,13 +257,14 @@ class Groups:
         sql = "SELECT step, split, name, prompt, plan, backgrounds, writer_error, task FROM groups WHERE id = ?"
         [(step, split, name, prompt, plan_id, stored, unwritten, task)] = self._db.rows(sql, group_id)
         plan, judge = self.plan(plan_id)
-        backgrounds: list[Any] = [(encoding.messages_from(messages), *rest) for messages, *rest in unpacked(stored)]
+        messages_from = partial(encoding.messages_from, image_of=partial(read_image, self._db))
+        backgrounds: list[Any] = [(messages_from(messages), *rest) for messages, *rest in unpacked(stored)]
         sql = f"SELECT {', '.join(_RolloutRow._fields)} FROM rollouts WHERE group_id = ? ORDER BY id"
         rows = [_RolloutRow(*row) for row in self._db.rows(sql, group_id)]
         rollouts, scores = [], []
         for row, advantage in zip(rows, advantages([row.reward for row in rows]), strict=True):
             messages, reference, tools = backgrounds[row.background]
-            turns = encoding.messages_from(unpacked(row.response))
+            turns = messages_from(unpacked(row.response))
             marks = None if row.marks is None else tuple(json.loads(row.marks))
             rollouts.append(Rollout(messages, turns, reference, tools, row.outcome, row.name, (), marks))
             remarks = row.explanation, tuple(json.loads(row.notes))
@@ -284,6 +287,8 @@ class Groups:
             "row": {"criteria": criteria_data(plan.row.criteria), "written": plan.row.written},
             "judge": judge._asdict(),
         }
+        if plan.decided:
+            content["decided"] = plan.decided
         known = self._db.value("SELECT id FROM plans WHERE digest = ?", key := encoding.digest(content))
         return known or self._db.insert("plans", digest=key, content=as_json(content))
 
@@ -292,7 +297,9 @@ class Groups:
         rubric, row = Rubric(criteria_from(content["criteria"]), learned=content["learned"]), content["row"]
         merged = None if content["merged"] is None else criteria_from(content["merged"])
         row_rubric = Rubric(criteria_from(row["criteria"]), row["written"])
-        return Plan(rubric, merged, content["mode"], row_rubric), StoredJudge(**content["judge"])
+        return Plan(rubric, merged, content["mode"], row_rubric, content.get("decided", {})), StoredJudge(
+            **content["judge"]
+        )
 
 
 def _students_part(score: Score) -> str | None:

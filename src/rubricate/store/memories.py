@@ -33,12 +33,16 @@ def of_task(task: str | None, by_key: Mapping[str, T]) -> dict[str, T]:
 
 @dataclass(frozen=True)
 class StepStatistics:
-    """The summary of a reviewed step. `shares`, and the statuses in `findings`, go by the keys of its findings."""
+    """The summary of a reviewed step. `shares`, and the statuses in `findings`, go by the keys of its findings.
+
+    `followed` has the shares of the behaviours that are always measured, and of those that a model has read for.
+    """
 
     means: dict[str, float | None] = field(default_factory=dict)
     shares: dict[str, float | None] = field(default_factory=dict)
     is_mastered: bool = False
     findings: dict[str, str] = field(default_factory=dict)
+    followed: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

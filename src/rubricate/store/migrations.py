@@ -47,6 +47,7 @@ def _to_format_2(db: sqlite3.Connection) -> None:
 
 def _to_format_3(db: sqlite3.Connection) -> None:
     db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID")
+    db.execute("CREATE TABLE images (digest TEXT PRIMARY KEY, media_type TEXT NOT NULL, content BLOB NOT NULL)")
     db.execute("ALTER TABLE rollouts ADD COLUMN is_blamed INTEGER NOT NULL DEFAULT 0")
     db.execute("ALTER TABLE rollouts ADD COLUMN student TEXT")
     db.execute("ALTER TABLE rollouts ADD COLUMN is_settled INTEGER NOT NULL DEFAULT 0")

@@ -54,6 +54,9 @@ CREATE TABLE rollouts (
 );
 CREATE INDEX rollouts_by_group ON rollouts (group_id);
 
+-- Each picture once. A message has its digest, and its place in the text.
+CREATE TABLE images (digest TEXT PRIMARY KEY, media_type TEXT NOT NULL, content BLOB NOT NULL);
+
 -- The service's request ids. Each was answered by `size` of a group's rollouts, from `start` on.
 CREATE TABLE receipts (
     id TEXT PRIMARY KEY,

@@ -122,7 +122,8 @@ class Sharing:
 
 def _open_to_a_student(job: Job) -> dict[int, Criterion]:
     """An evaluation is the measure of all else, so it is the judge's alone. So is a veto, which no slip may lift."""
-    if job.error or job.group.split != "train":
+    # It reads words alone.
+    if job.error or job.group.split != "train" or any(rollout.images for rollout in job.group.rollouts):
         return {}
     given = {key for known in job.known for key in known}
     return {at: own for at, own in learnable(job.plan).items() if not (own.required or job.plan.keys[at] in given)}

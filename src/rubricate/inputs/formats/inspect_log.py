@@ -9,7 +9,7 @@ from typing import Any
 
 from rubricate.core import InputError, require_extra
 from rubricate.inputs.formats.protocol import InputFile, Record
-from rubricate.inputs.text import MAX_UNSTREAMED_BYTES, MIB, check_size
+from rubricate.inputs.text import MAX_UNSTREAMED_BYTES, MIB, read_bytes
 
 _ZSTANDARD = 93
 
@@ -37,8 +37,7 @@ def records(file: InputFile) -> Iterator[Record]:
 
 
 def _in_document(file: InputFile) -> Iterator[tuple[str, Any]]:
-    check_size(file.path)
-    log = json.loads(file.path.read_bytes())
+    log = json.loads(read_bytes(file.path))
     return ((log["eval"].get("task"), sample) for sample in log.get("samples") or ())
 
 

@@ -1,12 +1,13 @@
 """A JSON array of rows, or indented rows one after another."""
 
+import io
 import re
 from collections.abc import Iterator
 
 from rubricate.core import InputError
 from rubricate.inputs.formats.json_lines import decoded, not_unicode
 from rubricate.inputs.formats.protocol import InputFile, Record
-from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE, check_size
+from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE, read_bytes
 
 _SPACE = re.compile(r"\s*")
 
@@ -17,11 +18,7 @@ def matches(file: InputFile) -> bool:
 
 def records(file: InputFile) -> Iterator[Record]:
     """Decoding row by row gives each its line."""
-    check_size(file.path)
-    try:
-        text = file.path.read_text(file.encoding).strip("\ufeff").rstrip()
-    except UnicodeError:
-        raise not_unicode(file) from None
+    text = whole_text(file)
     at = _skip_space(text, 0)
     in_array = text[at] == "["
     at = _skip_space(text, at + in_array)
@@ -38,6 +35,13 @@ def records(file: InputFile) -> Iterator[Record]:
         elif in_array and text[end : end + 2] != "]":
             raise InputError(f"line {line}: not valid JSON (expected ',' or the final ']' after row {count})")
         line, at = line + text.count("\n", at, end), end
+
+
+def whole_text(file: InputFile) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(file.path)), file.encoding).read().strip("\ufeff").rstrip()
+    except UnicodeError:
+        raise not_unicode(file) from None
 
 
 def _skip_space(text: str, at: int) -> int:

@@ -1,25 +1,26 @@
 """JSONL: a JSON row on each line. It is streamed."""
 
+import io
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from rubricate.core import InputError
 from rubricate.inputs.formats.protocol import InputFile, Record
-from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE, check_is_text
+from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE, check_is_text, open_bytes
 from rubricate.inputs.values import unique_keys
 
 _DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
 
 
 def matches(file: InputFile) -> bool:
-    return file.opening.startswith("{") or file.path.suffix.lower() in (".jsonl", ".ndjson", ".json")
+    return file.opening.startswith("{") or file.name.endswith((".jsonl", ".ndjson", ".json"))
 
 
 def records(file: InputFile) -> Iterator[Record]:
     check_is_text(file.opening)
     try:
-        with file.path.open(encoding=file.encoding) as lines:
+        with open_bytes(file.path) as opened, io.TextIOWrapper(opened, file.encoding) as lines:
             for number, line in enumerate(iter(lambda: lines.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
                 if len(line) > MAX_ROW_CHARACTERS:
                     raise InputError(f"line {number}: {ROW_TOO_LARGE}")
@@ -47,7 +48,7 @@ def decoded(text: str, at: int, line: int) -> tuple[Any, int]:
 
 
 def not_unicode(file: InputFile) -> InputError:
-    with file.path.open(encoding=file.encoding, errors="replace") as lines:
+    with open_bytes(file.path) as opened, io.TextIOWrapper(opened, file.encoding, "replace") as lines:
         line = next((number for number, text in enumerate(lines, 1) if "\ufffd" in text), 1)
     name = file.encoding.upper().replace("_", "-")
     return InputError(f"line {line}: not valid {name}, which JSON has to be; save the file as UTF-8")

@@ -4,7 +4,23 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rubricate.inputs.logs import anthropic, art, inspect_ai, openai_responses, prometheus, sharegpt, verifiers, verl
+from rubricate.inputs.logs import (
+    anthropic,
+    art,
+    atif,
+    inspect_ai,
+    llama_factory,
+    ms_swift,
+    nemo_gym,
+    openai_responses,
+    openhands,
+    prometheus,
+    sharegpt,
+    swe_agent,
+    ultrafeedback,
+    verifiers,
+    verl,
+)
 
 Plain = dict[str, Any]
 
@@ -13,6 +29,9 @@ MESSAGE_FORMS: list[Callable[[Mapping[str, Any]], list[Plain] | None]] = [
     art.messages,
     openai_responses.messages,
     sharegpt.messages,
+    swe_agent.messages,
+    ms_swift.messages,
+    llama_factory.messages,
     anthropic.messages,
     inspect_ai.messages,
 ]
@@ -21,6 +40,11 @@ MESSAGE_FORMS: list[Callable[[Mapping[str, Any]], list[Plain] | None]] = [
 # They keep the row's other columns, for `--field` and for checks. A failed rollout becomes a `LeftOut`.
 # Beside each stand the columns of which its rows have at least one.
 ROW_FORMS: dict[Callable[[Mapping[str, Any], Path | None], list[Any] | None], set[str]] = {
+    nemo_gym.rows: {"responses_create_params"},
+    atif.rows: {"schema_version"},
+    swe_agent.rows: {"history", "trajectory_format"},
+    openhands.rows: {"history", "events"},
+    ultrafeedback.rows: {"completions"},
     art.rows: {"trajectories", "group_index", "messages_and_choices"},
     inspect_ai.rows: {"samples", "epoch"},
     verifiers.rows: {"traces", "example_id", "answer"},

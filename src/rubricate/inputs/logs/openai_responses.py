@@ -47,9 +47,13 @@ def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
         return None
     if row.get("error") or row.get("status") in ("failed", "cancelled"):
         return [LeftOut("the request failed", row.get("step"), row.get("split"))]
-    system = [{"role": "system", "content": row["instructions"]}] if row.get("instructions") else []
-    asked = [{"role": "user", "content": given}] if isinstance(given, str) else given
-    return [{**row, "prompt": system + asked, "response": output}]
+    return [{**row, "prompt": prompt_of(row), "response": output}]
+
+
+def prompt_of(request: Mapping[str, Any]) -> list[Any]:
+    system = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
+    given = request["input"]
+    return system + ([{"role": "user", "content": given}] if isinstance(given, str) else given)
 
 
 def _as_messages(item: Any) -> list[Any]:

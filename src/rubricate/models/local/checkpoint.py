@@ -43,6 +43,10 @@ class Checkpoint:
         with self._loading():
             return transformers.AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
 
+    def processor(self) -> Any:
+        with self._loading():
+            return transformers.AutoProcessor.from_pretrained(self.name, trust_remote_code=False)
+
     def load_weights(self) -> Any:
         if self.weights is not None:
             return self.weights
@@ -55,6 +59,10 @@ class Checkpoint:
             # Such as Mistral 3, which reads images too.
             is_multimodal = type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
             loader = transformers.AutoModelForImageTextToText if is_multimodal else loader
+        self.weights = self.load_as(loader)
+        return self.weights
+
+    def load_as(self, loader: Any) -> Any:
         with self._loading(), unsharded():
             model, report = loader.from_pretrained(
                 self.name, dtype=getattr(torch, self._dtype), trust_remote_code=False, output_loading_info=True
@@ -63,7 +71,6 @@ class Checkpoint:
         # transformers fills in missing weights at random, and the verdicts would be noise.
         if missing := min(report["missing_keys"], default=None):
             raise SettingsError(f"the {self._role} {self.name} is not a complete model: it has no {missing}")
-        self.weights = model
         return model
 
     @contextmanager

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from rubricate.core import SettingsError
+from rubricate.core import SettingsError, cached_property
 from rubricate.core.marks import HARMONY, MUSE, THINK, marks_in
 from rubricate.core.thinking import policy_of
 from rubricate.models import control_tokens
@@ -60,8 +60,8 @@ class Encoding:
         """Returns text that holds none of the tokenizer's control tokens."""
         return control_tokens.defuse(text, self._control_tokens)
 
-    def chat(self, messages: list[dict[str, str]], **options: Any) -> str:
-        options |= {"chat_template": self._template, "tokenize": False, "date_string": "1 Jan 2025"}
+    def chat(self, messages: list[Any], chat_template: str | None = None, **options: Any) -> str:
+        options |= {"chat_template": chat_template or self._template, "tokenize": False, "date_string": "1 Jan 2025"}
         return str(self._tokenizer.apply_chat_template(messages, **options))
 
     def encode(self, question: MultipleChoice) -> list[int]:
@@ -76,11 +76,23 @@ class Encoding:
         if not self._template:
             return self._ids(f"{system}\n\n" * bool(system) + f"{text}\nAnswer:", add_special_tokens=True)
         messages = [*[{"role": "system", "content": system}] * bool(system), {"role": "user", "content": text}]
-        chat = self.chat(messages, add_generation_prompt=True, enable_thinking=False, thinking=False)
+        if self._needs_parts:
+            return self._ids(self.before_the_answer([_in_parts(message) for message in messages]))
+        return self._ids(self.before_the_answer(messages))
+
+    def before_the_answer(self, messages: list[Any], processor: Any = None) -> str:
+        """A vision model's `processor` may have a template of its own."""
+        options: dict[str, Any] = {"add_generation_prompt": True, "enable_thinking": False, "thinking": False}
+        chat = self.chat(messages, chat_template=processor and processor.chat_template, **options)
         # Templates with no switch for thinking open the block themselves.
         if opened := policy_of(None, chat).opened:
             chat += "\n</think>\n\n" if opened == THINK else opened.closing
-        return self._ids(chat + self._answer_channel * chat.endswith("<|start|>assistant"))
+        return chat + self._answer_channel if chat.endswith("<|start|>assistant") else chat
+
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Some vision models' templates leave out a message that is plain text."""
+        return "A question." not in self.chat([{"role": "user", "content": "A question."}])
 
     def lost_characters(self, text: str) -> str:
         """Returns the first few characters of `text` that reach the model as its unknown token."""
@@ -108,3 +120,7 @@ class Encoding:
     def _ids(self, text: str, add_special_tokens: bool = False) -> list[int]:
         ids: list[int] = self._tokenizer(text, add_special_tokens=add_special_tokens, verbose=False)["input_ids"]
         return ids
+
+
+def _in_parts(message: dict[str, str]) -> dict[str, Any]:
+    return {"role": message["role"], "content": [{"type": "text", "text": message["content"]}]}

@@ -8,16 +8,19 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 
 from rubricate.core import ContentError, SettingsError, logger
+from rubricate.core.images import has_marks
 from rubricate.models.background import or_failure, together
 from rubricate.models.local.checkpoint import Checkpoint
 from rubricate.models.local.encoding import LOSS_NOTE, Encoding, LabelTokens
 from rubricate.models.local.forms import FormQueue
 from rubricate.models.local.readers import DryReader, Finished, Reader, reader_for
+from rubricate.models.local.sight import Sight
 from rubricate.models.protocol import MOST_FOR_A_RIVAL, RIVAL_NOTE, Answer, Form, MultipleChoice, Result, TooLongError
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
@@ -50,6 +53,7 @@ class LocalModel:
         self.identity = f"{self._checkpoint.identity} {self.context}"
         self._budget = budget
         self._reader: Reader | None = None
+        self._sight: Sight | None = None
         self._forms = FormQueue(self._checkpoint, self._on_worker, budget, settings.retries)
         self._waiting: deque[_Pending] = deque()
         self._worker = ThreadPoolExecutor(1, "rubricate-judge")
@@ -71,12 +75,28 @@ class LocalModel:
         is_huge = len(question.material) > self.context * _MOST_CHARACTERS_PER_TOKEN
         if is_huge or len(ids := self._encoding.encode(question)) > self.context:
             raise TooLongError(self.context)
+        if has_marks(question.material):
+            return self._answer_from(question, await self._on_worker(partial(self._look_at, question)))
         label_tokens = [self._encoding.tokens_of(label) for label, _ in question.labels]
         request = _Pending(question, ids, label_tokens, asyncio.get_running_loop().create_future())
         self._waiting.append(request)
         if self._working is None or self._working.done():
             self._working = asyncio.create_task(self._work())
         return self._answer_from(question, await request.log_probabilities)
+
+    def _look_at(self, question: MultipleChoice) -> list[float]:
+        self._sight = self._sight or Sight(self._checkpoint, self._encoding)
+        inputs = self._sight.inputs(question.material + question.ask)
+        tokens = inputs["input_ids"].shape[1]
+        if tokens > self.context:
+            raise TooLongError(self.context)
+        if not self._budget.allows(tokens):
+            raise self._budget.refusal()
+        self._budget.usage.tokens += tokens
+        if self._budget.dry_run:
+            return [0.0] * len(question.labels) + [-math.inf]
+        spellings = [self._encoding.tokens_of(label) for label, _ in question.labels]
+        return _log_probabilities(self._sight.next_token(inputs), spellings)
 
     async def fill(self, form: Form) -> Any:
         if self._checkpoint.config.is_encoder_decoder:
@@ -91,7 +111,7 @@ class LocalModel:
             await self._working
         await self._forms.close()
         self._worker.shutdown(wait=False)
-        self._reader = self._checkpoint.weights = None
+        self._reader = self._sight = self._checkpoint.weights = None
 
     async def _on_worker(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._worker.submit(work))

@@ -4,13 +4,14 @@ import time
 from collections.abc import Sequence
 
 from rubricate.core import JudgmentError, logger
+from rubricate.core.images import has_marks
 from rubricate.models.protocol import Answer, MultipleChoice
 from rubricate.models.retry import Tries, with_backoff
 from rubricate.models.served.chat import Chat
 from rubricate.models.served.context import estimate_prompt_tokens, estimate_tokens
 from rubricate.models.served.failures import FilteredError, RefusalError
 from rubricate.models.served.logprobs import answer_among
-from rubricate.models.served.routes import ROUTES, find_route, owner_of
+from rubricate.models.served.routes import ROUTES, find_route
 from rubricate.models.served.routes.protocol import Route
 
 # A response's material, and some questions about it.
@@ -39,7 +40,7 @@ class Batches:
         """Asks the server whether it has a route. That is done again only if it did not say, or the route stops."""
         connection, lost = self._chat.connection, self._chat.connection.looks_lost
         if self._owner == "":
-            self._owner = await owner_of(self._chat)
+            self._owner = await connection.owner()
         if self._owner not in ROUTES and waiting < _WORTH_A_TRY:
             return
         had_one, self.route = self._failures > 0, await find_route(self._chat, self._owner)
@@ -50,7 +51,9 @@ class Batches:
             logger.info("Verdicts are asked for in batches, on the route of %s.", self.route.name)
 
     def suits(self, material: str, questions: Sequence[MultipleChoice]) -> bool:
-        """One prompt that is too long would fail its whole batch."""
+        """One prompt that is too long would fail its whole batch. The routes take only text."""
+        if has_marks(material):
+            return False
         limit, spending = self._chat.context.limit, self._chat.spending
         if limit is None and not spending.is_limited:
             return True

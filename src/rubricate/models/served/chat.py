@@ -15,6 +15,7 @@ from rubricate.models.served.context import Context, estimate_prompt_tokens, est
 from rubricate.models.served.dialect import Asked, Dialect
 from rubricate.models.served.failures import FilteredError, ForbiddenError, RefusalError
 from rubricate.models.served.replies import Reply
+from rubricate.models.served.sight import Sight
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 
@@ -33,6 +34,7 @@ class Chat:
         # Until it is set, one question has the server to itself, so that its quirks are paid for once.
         self.is_probed = asyncio.Event()
         self.connection = Connection(settings)
+        self._sight = Sight(self.connection, settings.judge, self._post)
         self.spending = Spending(budget)
         self._guesses = 0
         self._awaits_thinking = self.dialect.thinks
@@ -92,7 +94,7 @@ class Chat:
             try:
                 async with self.spending.allowance(estimate := estimate_prompt_tokens(prompt), room) as allowed:
                     version, body = dialect.version, dialect.request(asked, allowed)
-                    return self._read(await self._post(body), estimate, dialect)
+                    return self._read(await self._sight.post(body), estimate, dialect)
             except RefusalError as refusal:
                 if self.context.learn_from_refusal(str(refusal), refusal.body):
                     room = self.context.room_after_refusal(prompt, room, asked.needed)

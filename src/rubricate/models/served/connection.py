@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_json
@@ -12,6 +13,7 @@ from pydantic_core import to_json
 from rubricate.core import JudgmentError, SettingsError, logger
 from rubricate.models.http import HttpClient
 from rubricate.models.retry import CrowdedError, TransientError
+from rubricate.models.served import responses_api
 from rubricate.models.served.context import is_about_length
 from rubricate.models.served.failures import Complaint, FilteredError, ForbiddenError, RefusalError
 from rubricate.models.served.keys import credentials_for
@@ -22,6 +24,7 @@ LONGEST_RETRY_AFTER = 600
 SILENCE_WORTH_SAYING = 45.0
 _WAIT_WORTH_SAYING = 10
 _SECONDS_FOR_A_LOOK = 30
+_CHAT = "/chat/completions"
 _ABOUT_THE_REQUEST = (400, 403, 413, 422)
 
 
@@ -34,7 +37,8 @@ class Connection:
             raise SettingsError("the API key holds a character that cannot be sent; copy it again")
         self._settings = settings
         base, _, self._query = str(settings.base_url).partition("?")
-        self._base = base.rstrip("/").removesuffix("/chat/completions")
+        self._takes_responses = base.rstrip("/").endswith(responses_api.ROUTE)
+        self._base = base.rstrip("/").removesuffix(_CHAT).removesuffix(responses_api.ROUTE)
         self._headers = account_headers | {"Authorization": f"Bearer {self._key or 'none'}"}
         if "api-version=" in self._query:
             self._headers["api-key"] = self._key  # Azure's
@@ -52,7 +56,7 @@ class Connection:
     async def post(
         self,
         body: dict[str, Any],
-        route: str = "/chat/completions",
+        route: str = _CHAT,
         verdicts: int = 1,
         decode: Callable[[bytes], Any] = json.loads,
     ) -> Any:
@@ -61,12 +65,29 @@ class Connection:
         try:
             while (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
+            if route == _CHAT:
+                return await self._chat(body, verdicts)
             return await self._try(to_json(body), self._url(route), verdicts, decode)
         finally:
             self._slots.give_back(verdicts)
 
+    async def _chat(self, body: dict[str, Any], verdicts: int) -> Any:
+        """Some models are served only on the Responses API, and their first refusal says so."""
+        if not self._takes_responses:
+            try:
+                return await self._try(to_json(body), self._url(_CHAT), verdicts, json.loads)
+            except (JudgmentError, SettingsError) as refusal:
+                if not (self._takes_responses or (responses_api.is_pointed_to(str(refusal)) and not self.has_answered)):
+                    raise
+                self._takes_responses = True
+        request, url = to_json(responses_api.request_for(body)), self._url(responses_api.ROUTE)
+        return await self._try(request, url, verdicts, lambda content: responses_api.as_chat(json.loads(content)))
+
     async def look(self, route: str, body: dict[str, Any] | None = None) -> Any:
         """Returns what a route that the server may not have answers, or None. Nothing is learned from a failure."""
+        # The batch routes are those of chat completions.
+        if self._takes_responses and body is not None:
+            return None
         # A server may drop the connection of a request that it does not know, so this has one of its own.
         client = HttpClient(self._base, self._headers)
         try:
@@ -79,6 +100,12 @@ class Connection:
             return None
         finally:
             await client.close()
+
+    async def owner(self) -> str | None:
+        """Returns who the server says its models are owned by, which for most is its own name."""
+        with suppress(LookupError, TypeError):
+            return str((await self.look("/models"))["data"][0]["owned_by"])
+        return None
 
     async def close(self) -> None:
         self._stop_watching()

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from rubricate.core import SettingsError
+from rubricate.core.images import has_marks
 from rubricate.models.protocol import Answer, Form, MultipleChoice, Result, TooLongError
 from rubricate.models.served import lists
 from rubricate.models.served.model import ServedModel
@@ -66,6 +67,8 @@ class DryModel(ServedModel):
         return form.read([{"id": number, "score": 0.5} for number in ids])
 
     def _charge(self, prompt: str, room: int) -> TooLongError | None:
+        if has_marks(prompt):
+            self._dry_run.remarks["Images are not counted. Try --limit to see what they cost."] = None
         tokens = self._count(prompt)
         if self.context and tokens + self._chat.context.least_room(room) > self.context:
             return TooLongError(self.context)

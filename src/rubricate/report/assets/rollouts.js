@@ -36,11 +36,18 @@ const groupCard = (group, rollouts, pattern) => {
   const verdict = (at, p, source = false) =>
     element("div", "verdict", element("span", "", marked(group.criteria[at][0]), ` (${Number(readable(group.criteria[at][1]))})`, source && element("i", "quiet", source)), element("b", "", readable(p)));
 
+  const pictures = (digests = []) =>
+    digests.map((digest) =>
+      data.images[digest]
+        ? Object.assign(element("img", "picture"), { src: data.images[digest], alt: "An image in the conversation" })
+        : element("i", "quiet", "(an image that this page does not hold)"),
+    );
+
   const exchange = (call) => {
     const whole = `${call.name} ${call.arguments}`;
     return element("div", "exchange",
       element("pre", "call scrolls", holdsMatch(whole) ? marked(whole) : [element("b", "", call.name), " ", call.arguments]),
-      element("pre", "result scrolls", call.result === undefined ? element("i", "quiet", "no result") : marked(call.result)),
+      element("pre", "result scrolls", call.result === undefined ? element("i", "quiet", "no result") : marked(call.result), pictures(call.images)),
     );
   };
 
@@ -51,10 +58,11 @@ const groupCard = (group, rollouts, pattern) => {
     const own = all.filter((turn) => turn.role === "assistant");
     return element("div", "turns scrolls", all.map((turn) =>
       turn.role === "system"
-        ? folded("system", turn.text)
+        ? [folded("system", turn.text), pictures(turn.images)]
         : element("div", "turn",
             all.length > 1 && element("div", "role", turn.role === "tool" ? "tool result" : turn.role),
             turn.thinking && folded("thinking", turn.thinking),
+            pictures(turn.images),
             turn.text && element("p", "text", marked(turn.text)),
             matchesOnlyAsLogged(turn) && folded("as logged", asLogged(turn)),
             (turn.calls ?? []).map(exchange),

@@ -19,9 +19,3 @@ async def find_route(chat: Chat, owner: str | None) -> Route | None:
         with suppress(LookupError, TypeError, ValueError, AttributeError):
             return await kind.opened(chat)
     return None
-
-
-async def owner_of(chat: Chat) -> str | None:
-    with suppress(LookupError, TypeError):
-        return str((await chat.connection.look("/models"))["data"][0]["owned_by"])
-    return None

@@ -1,0 +1,56 @@
+"""Files in which a line or an item is not a row: it is a single turn, or a whole table."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from rubricate.core import InputError, located
+from rubricate.inputs.formats.protocol import Record
+from rubricate.inputs.logs import ms_swift, openhands
+from rubricate.inputs.nesting import characters_in
+from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE
+
+_OF_A_ROW = ("prompt", "response", "responses", "completion", "messages")
+
+
+def as_rows(records: Iterator[Record]) -> Iterator[Record]:
+    if (first := next(records, None)) is None:
+        return
+    if not first.in_table and _is_a_turn(first.row):
+        yield Record(first.place, _conversation(_all_turns(chain([first], records))))
+        return
+    for record in chain([first], records):
+        if isinstance(record.row, list) and record.row and _is_a_turn(record.row[0]):
+            yield record._replace(row=_conversation(record.row))
+        elif isinstance(record.row, dict) and "advantages" in record.row:
+            yield from _of_a_table(record)
+        else:
+            yield record
+
+
+def _is_a_turn(value: Any) -> bool:
+    if not isinstance(value, Mapping) or any(name in value for name in _OF_A_ROW):
+        return False
+    return ("role" in value and "content" in value) or openhands.is_event(value)
+
+
+def _all_turns(records: Iterator[Record]) -> list[Any]:
+    turns, size = [], 0
+    for record in records:
+        turns.append(record.row)
+        size += characters_in(record.row)
+        if size > MAX_ROW_CHARACTERS:
+            raise InputError(f"{record.place}: the file's turns are one conversation, and {ROW_TOO_LARGE}")
+    return turns
+
+
+def _conversation(turns: list[Any]) -> dict[str, Any]:
+    return {"events" if openhands.is_event(turns[0]) else "messages": turns}
+
+
+def _of_a_table(record: Record) -> list[Record]:
+    with located(record.place):
+        rows = ms_swift.table_rows(record.row)
+    if rows is None:
+        return [record]
+    return [Record(f"{record.place}, rollout {number}", row) for number, row in enumerate(rows, 1)]

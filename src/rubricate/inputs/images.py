@@ -1,0 +1,131 @@
+"""The images in a message's parts and in a row's column, in the forms that APIs, data sets and trainers give them."""
+
+import base64
+import binascii
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import filetype
+
+from rubricate.core import Image, InputError, Message, quoted
+from rubricate.inputs.text import MIB
+from rubricate.inputs.values import structure_in
+
+IMAGE_PARTS = ("image", "image_url", "input_image", "image_pil")
+IMAGE_COLUMNS = ("images", "image")
+MAX_IMAGE_BYTES = 20 * MIB
+TOO_LARGE = f"an image is over the limit of {MAX_IMAGE_BYTES // MIB} MiB"
+IGNORING = "If the text is enough, pass --ignore-images or ignore_images=True"
+
+# A data set's image has its bytes beside the path that it once had, so the bytes come first.
+_KEYS = ("bytes", "data", "base64", "image_url", "image", "image_pil", "source", "url", "path", "value")
+_PLACEHOLDER = "<image>"
+_DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,")
+_NAMES_AN_IMAGE = re.compile(r"^(data:|https?://|file://)|\.(png|jpe?g|gif|webp|bmp|tiff?)$", re.IGNORECASE)
+_ENOUGH_TO_TELL = 512
+_EMPTY = Image.absent("", "an image part holds no picture, and the row's 'images' has none for it")
+
+
+def image_in(value: Any) -> Image:
+    """Reads no file and fetches nothing. A path or a URL gives an absent image, which `ImageSources` may load."""
+    if isinstance(value, Mapping):
+        return image_in(next((value[key] for key in _KEYS if value.get(key) is not None), None))
+    if isinstance(value, bytes | bytearray):
+        return image_from_bytes(bytes(value))
+    if is_pil_image(value):
+        # Any other mode, such as CMYK, has no PNG.
+        picture = value if value.mode in ("RGB", "RGBA", "L", "P") else value.convert("RGB")
+        picture.save(saved := io.BytesIO(), "PNG", compress_level=1)
+        return image_from_bytes(saved.getvalue())
+    return _in_text(value) if isinstance(value, str) and value else _EMPTY
+
+
+def is_pil_image(value: Any) -> bool:
+    return hasattr(value, "save") and hasattr(value, "getpixel")
+
+
+def image_from_bytes(content: bytes, source: str = "") -> Image:
+    if len(content) > MAX_IMAGE_BYTES:
+        return Image.absent(source, TOO_LARGE)
+    if kind := filetype.image_match(content):
+        return Image.of(content, kind.mime)
+    return Image.absent(source, f"{quoted(source or content[:20])} is given as an image, and is none")
+
+
+def _in_text(text: str) -> Image:
+    declared = _DATA_URL.match(text)
+    media_type = declared[1] if declared else _type_of_base64(text)
+    if not (media_type or text.startswith("data:")):
+        return Image.absent(text, f"the image {quoted(text)} is not in the row. Allow its place with --images-from")
+    if len(text) * 3 // 4 > MAX_IMAGE_BYTES + _ENOUGH_TO_TELL:
+        return Image.absent("", TOO_LARGE)
+    try:
+        content = base64.b64decode(text[declared.end() :] if declared else text)
+    except ValueError:
+        content = b""
+    if not (content and media_type):
+        return Image.absent(text[:_ENOUGH_TO_TELL], f"{quoted(text)} is not the base64 of an image")
+    return Image.of(content, media_type, text)
+
+
+def _type_of_base64(text: str) -> str:
+    try:
+        kind = filetype.image_match(base64.b64decode(text[:_ENOUGH_TO_TELL], validate=True))
+    except (binascii.Error, ValueError):
+        return ""
+    return kind.mime if kind else ""
+
+
+def with_column(prompt: tuple[Message, ...], column: Any) -> tuple[Message, ...]:
+    """Puts the images of a row's column where the prompt has placeholders, or else before the user's first words."""
+    column = structure_in(column)
+    values = list(column) if isinstance(column, list | tuple) or getattr(column, "ndim", 0) == 1 else [column]
+    values = [value for value in values if value is not None]
+    # A trainer may have put them into the prompt already.
+    if not values or any(image != _EMPTY for turn in prompt for _, image in turn.images):
+        return prompt
+    places = sum(len(turn.images) or turn.text.count(_PLACEHOLDER) for turn in prompt)
+    if places and places != len(values):
+        raise InputError(f"{len(values)} images for {places} placeholders in the prompt")
+    if places:
+        images = map(image_in, values)
+        return tuple(_filled(turn, images) for turn in prompt)
+    first = next((at for at, turn in enumerate(prompt) if turn.role == "user"), None)
+    if first is None or not all(map(_looks_like_an_image, values)):
+        return prompt
+    opening = replace(prompt[first], images=tuple((0, image_in(value)) for value in values))
+    return (*prompt[:first], opening, *prompt[first + 1 :])
+
+
+def _looks_like_an_image(value: Any) -> bool:
+    """A coding task's `image` is that of its container."""
+    if isinstance(value, str):
+        return bool(_NAMES_AN_IMAGE.search(value[:_ENOUGH_TO_TELL]) or _type_of_base64(value))
+    if isinstance(value, Mapping):
+        return any(_looks_like_an_image(value.get(key)) for key in _KEYS)
+    return isinstance(value, bytes | bytearray) or is_pil_image(value)
+
+
+def _filled(turn: Message, images: Iterator[Image]) -> Message:
+    if turn.images:
+        return replace(turn, images=tuple((at, next(images)) for at, _ in turn.images))
+    text, *later = turn.text.split(_PLACEHOLDER)
+    placed = []
+    for piece in later:
+        placed.append((len(text), next(images)))
+        text += piece
+    return replace(turn, text=text, images=tuple(placed))
+
+
+def without_images(turns: Sequence[Message]) -> tuple[Message, ...]:
+    """The judge is told that there was an image, and each score has a note on it."""
+    return tuple(_without_images(turn) if turn.images else turn for turn in turns)
+
+
+def _without_images(turn: Message) -> Message:
+    kinds = turn.unsupported + ("image",) * len(turn.images)
+    digest = turn.unsupported_digest + "".join(image.digest for _, image in turn.images)
+    return replace(turn, images=(), unsupported=kinds, unsupported_digest=digest)

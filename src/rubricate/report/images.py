@@ -1,0 +1,48 @@
+"""The images of a page: each once, made small where Pillow is there to do that, within a bound on their size."""
+
+import io
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from rubricate.core import Image
+from rubricate.diagnosis.recording import Recording
+
+MOST_BYTES_OF_IMAGES = 12_000_000
+_LONGEST_SIDE = 512
+# An SVG may hold a script.
+_SHOWN_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def images_for(run: Recording, groups: Iterable[dict[str, Any]]) -> dict[str, str]:
+    """Returns data URLs by digest, for the first groups' images until the room runs out."""
+    urls: dict[str, str] = {}
+    room = MOST_BYTES_OF_IMAGES
+    for image in _images_in(run, groups):
+        if image.digest not in urls and image.media_type in _SHOWN_TYPES:
+            url = _small(image).url
+            room -= len(url)
+            if room < 0:
+                break
+            urls[image.digest] = url
+    return urls
+
+
+def _images_in(run: Recording, groups: Iterable[dict[str, Any]]) -> Iterator[Image]:
+    for group in groups:
+        for rollout in run.read(group["id"]).group.rollouts if group.get("hasImages") else ():
+            yield from rollout.images
+
+
+def _small(image: Image) -> Image:
+    if not find_spec("PIL"):
+        return image
+    import PIL.Image
+
+    try:
+        with PIL.Image.open(io.BytesIO(image.content)) as picture:
+            picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+            picture.save(saved := io.BytesIO(), "WEBP", exif=picture.getexif())
+    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError):
+        return image
+    return Image.of(saved.getvalue(), "image/webp") if saved.tell() < len(image.content) else image

@@ -1,0 +1,36 @@
+"""Decides, from a group's prompt alone, which of its criteria apply. See `applies_if` in docs/rubrics.md."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rubricate.core import Criterion, Group, Job, Plan, Rollout, Rubric, Score
+from rubricate.judging.transcript import joined, turns_of
+
+NONE_APPLIES = "no criterion applies to this prompt"
+
+
+class Conditions(NamedTuple):
+    """Whether each statement holds of a prompt. With an `error`, one could not be decided."""
+
+    decided: Mapping[str, bool] = {}
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def job_for(self, group: Group, own: Rubric) -> Job | None:
+        """Returns the job that decides the statements which are still open under this rubric, if any are."""
+        statements = dict.fromkeys(own.for_task(group.task).conditions + group.rubric.conditions)
+        still_open = [statement for statement in statements if statement not in self.decided]
+        if self.error or not still_open:
+            return None
+        # Where an environment opened each rollout differently, the choice must not depend on their order.
+        first = min(group.rollouts, key=lambda rollout: joined(turns_of(rollout.prompt, "user")))
+        asked = Rollout(first.prompt, (), tools=first.tools, marks=first.marks)
+        return Job(Group((asked,)), Plan(Rubric(tuple(Criterion(text, is_condition=True) for text in still_open))))
+
+    def with_answers(self, scores: Sequence[Score]) -> "Conditions":
+        [score] = scores
+        if score.error or score.is_blamed:
+            cause = score.error or " ".join(score.notes)
+            return self._replace(error=f"it could not be decided whether a criterion applies: {cause}")
+        answers = {verdict.criterion: (verdict.p or 0) >= 0.5 for verdict in score.verdicts}
+        return Conditions({**self.decided, **answers}, None, self.notes + score.notes)
