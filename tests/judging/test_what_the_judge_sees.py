@@ -52,12 +52,12 @@ def test_history_in_the_prompt_is_not_part_of_the_response(shown):
     assert "[assistant] Earlier" in request.text
 
 
-def test_an_image_is_named_as_unsupported(shown):
-    parts = [{"type": "text", "text": "What is it?"}, {"type": "image_url", "image_url": {"url": "data:AAAA"}}]
+def test_audio_is_named_as_unsupported(shown):
+    parts = [{"type": "text", "text": "What is it?"}, {"type": "input_audio", "input_audio": {"data": "AAAA"}}]
     request = shown("cats", [{"role": "user", "content": parts}])
-    assert "image_url part: unsupported" in request.text
+    assert "input_audio part: unsupported" in request.text
     assert "AAAA" not in request.text
-    assert "image_url is unsupported" in shown.score.notes[0]
+    assert "input_audio is unsupported" in shown.score.notes[0]
 
 
 @pytest.mark.parametrize(

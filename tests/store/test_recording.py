@@ -24,7 +24,7 @@ def stored(folder):
 def test_a_group_comes_back_as_it_was_scored(tmp_path, served, server):
     server.script = lambda request: Failure(503) if "refused" in request.response else by_keyword(request)
     call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}
-    thought = {"role": "assistant", "content": [{"type": "image_url"}, "猫 cats \0"], "reasoning": "Hm."}
+    thought = {"role": "assistant", "content": [{"type": "input_audio"}, "猫 cats \0"], "reasoning": "Hm."}
     row = {
         "prompt": "Q",
         "responses": [[call, {"role": "tool", "content": "ok"}, thought], "refused", ""],

@@ -1,6 +1,5 @@
 """What a run's evolution has found and proposed, as plain data for programs."""
 
-import re
 from typing import Any
 
 from rubricate.behaviours.status import Status, findings_in_force
@@ -12,8 +11,6 @@ from rubricate.store.versions import GLOBAL, is_of_a_prompt, task_of
 EVENTS = (StoredFinding, Update, Effect)
 
 _GRAVITY = {"note": 1, "suspect": 2, "fault": 3}
-_NOT_IN_A_NAME = re.compile(r"[^\w\- /]|/(?=\W*/)")
-_LONGEST_NAME = 200
 
 
 def status(store: RunStore) -> dict[str, Any]:
@@ -80,12 +77,7 @@ def metrics_in(state: dict[str, Any]) -> dict[str, float]:
         name = f"finding/{finding['kind']}"
         metrics[name] = max(metrics.get(name, 0), _GRAVITY[finding["status"]])
     metrics |= {f"behaviours/{key}": share for key, share in state.get("behaviours", {}).items()}
-    return {f"rubricate/{metric_name(name)}": value for name, value in metrics.items()}
-
-
-def metric_name(text: str) -> str:
-    """MLflow refuses a name with most punctuation in it, and one of more than 250 characters."""
-    return " ".join(_NOT_IN_A_NAME.sub(" ", text).split())[:_LONGEST_NAME].strip("/ ")
+    return {f"rubricate/{name}": value for name, value in metrics.items()}
 
 
 def event_of(memory: Memory[Any]) -> dict[str, Any]:

@@ -77,5 +77,10 @@ def group_of(samples: Sequence[Completion]) -> dict[str, Any]:
     return group
 
 
+def arguments_for(samples: Sequence[Completion]) -> dict[str, Any]:
+    """Returns one group's samples as the arguments of `Scorer.score`."""
+    return {name: value for name, value in group_of(samples).items() if value is not None}
+
+
 def _messages(value: Any, role: str) -> list[Any]:
     return [{"role": role, "content": value}] if isinstance(value, str) else list(value)

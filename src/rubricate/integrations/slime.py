@@ -14,7 +14,7 @@ from rubricate.core.thinking import policy_of
 from rubricate.inputs.aliases import fields_among, fields_of_truth
 from rubricate.inputs.templated import prompt_messages, turns_between, with_calls_read, with_final_calls_read
 from rubricate.integrations.adapter import Adapter, check_scores_alone
-from rubricate.integrations.batches import group_of
+from rubricate.integrations.batches import arguments_for
 from rubricate.models.background import together
 
 __all__ = ["log", "reward"]
@@ -48,7 +48,7 @@ def log(rollout_id: int, args: Any, samples: Sequence[Any], metrics: dict[str, A
 
 
 async def _rewards(args: Any, samples: Sequence[Any], gathering: dict[str, Any]) -> list[float]:
-    group = group_of([_sample(args, sample) for sample in samples])
+    group = arguments_for([_sample(args, sample) for sample in samples])
     # Only training's samples are numbered by their group.
     number = samples[0].group_index
     when = {"split": "eval"} if number is None else {"step": number // args.rollout_batch_size}

@@ -6,7 +6,7 @@ from typing import Any
 
 from rubricate.inputs.templated import prompt_messages, turns_between
 from rubricate.integrations.adapter import adapter_of
-from rubricate.integrations.batches import group_of
+from rubricate.integrations.batches import arguments_for
 from rubricate.scoring.scorer import BaseScorer
 
 __all__ = ["group_rewards"]
@@ -24,8 +24,7 @@ async def group_rewards(
     samples = [_sample(trajectory, renderer) for trajectory in trajectory_group]
     if "prompt" in fields:
         samples = [{"prompt": fields["prompt"], "response": sample["response"]} for sample in samples]
-    group = {name: value for name, value in group_of(samples).items() if value is not None} | fields
-    rewards = await adapter_of(scorer).arewards(**group)
+    rewards = await adapter_of(scorer).arewards(**arguments_for(samples) | fields)
     return [(value, dict(rewards.metrics)) for value in rewards.values]
 
 

@@ -42,7 +42,7 @@ def open_judge(choice: JudgeChoice, ranking: Ranking | None, budget: Budget, tem
             from rubricate.models.local.classifier import Classifier
         if (checkpoint := Checkpoint(settings.judge, settings.device, settings.dtype, settings.role)).is_classifier:
             return ClassifierJudge(Classifier(checkpoint, settings.context, budget), settings.cache, budget)
-        is_chat = not checkpoint.config.is_encoder_decoder
+        is_chat = not checkpoint.needs_short_prompts
     return ModelJudge(open_model(settings, budget), ranking, lambda: questions_in(templates(), is_chat))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 
 class InputFile(NamedTuple):
-    """A file to be read. `start` is its first 4,096 bytes, unpacked if need be, and `opening` their text less any leading space.
+    """A file to be read. `start` is its first 4,096 bytes, once unpacked, and `opening` their text, stripped.
 
     `headers` has the sets of column names by which a table's header row is known. In them, any of the
     `prompt_aliases` may stand for "prompt".

@@ -51,7 +51,8 @@ def _of_the_sdk(event: Mapping[str, Any]) -> list[Plain]:
     if kind not in _RESULT_KINDS or event.get("tool_name") == "finish":
         return []
     result = event.get(_RESULT_KINDS[kind])
-    content = _parts(result["content"]) if isinstance(_mapping(result).get("content"), list) else result
+    shown = _mapping(result).get("content")
+    content = _parts(shown) if isinstance(shown, list) else result
     is_error = kind != "ObservationEvent" or _mapping(result).get("is_error")
     return [{"role": "tool", "tool_call_id": event.get("tool_call_id"), "content": content or "", "is_error": is_error}]
 
@@ -93,7 +94,7 @@ def _calling(call: Plain, words: list[Any], last_words: str | None) -> Plain:
 
 
 def _parts(content: Any) -> list[Any]:
-    parts = []
+    parts: list[Any] = []
     for part in content if isinstance(content, list) else [content or ""]:
         if isinstance(urls := _mapping(part).get("image_urls"), list):
             parts += [{"type": "image_url", "image_url": url} for url in urls]

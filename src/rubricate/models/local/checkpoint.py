@@ -11,6 +11,9 @@ import transformers
 from rubricate.core import SettingsError, cached_property, logger
 from rubricate.models.local.sharding import unsharded
 
+# The width of a language model of about half a billion parameters.
+_NARROW = 1024
+
 
 class Checkpoint:
     """The small files load at once. The weights wait until a verdict is needed, which a cache may spare."""
@@ -37,6 +40,12 @@ class Checkpoint:
         else:
             revision = config_file.parent.name  # the hub keeps each commit in a folder named by its hash
         self.identity = f"{self.name} {revision} {dtype}"
+
+    @property
+    def needs_short_prompts(self) -> bool:
+        """Under a preface and triple quotes, flan-t5 misreads a reply, and the smallest vision models miss the image."""
+        sees = type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        return bool(self.config.is_encoder_decoder or (sees and self.config.get_text_config().hidden_size < _NARROW))
 
     @cached_property
     def tokenizer(self) -> Any:
