@@ -30,7 +30,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 # llama-server comes from PATH if it is there, else from conda-forge.
-test-integrations: setup $(foreach tool,art art-3.11 verl verifiers inspect deepspeed vllm,.tools/$(tool)/.installed) .tools/ollama/bin/ollama $(if $(shell command -v llama-server),,.tools/llama/bin/llama-server)
+test-integrations: setup $(foreach tool,art art-3.11 verl verifiers tinker skyrl nemo-gym litellm inspect deepspeed vllm,.tools/$(tool)/.installed) .tools/ollama/bin/ollama $(if $(shell command -v llama-server),,.tools/llama/bin/llama-server)
 	PATH="$$PATH:$(CURDIR)/.tools/llama/bin" $(BIN)/pytest -m integration -rs
 
 .tools/llama/bin/llama-server:
@@ -81,6 +81,26 @@ test-integrations: setup $(foreach tool,art art-3.11 verl verifiers inspect deep
 .tools/verifiers/.installed: pyproject.toml
 	$(PYTHON) -m venv .tools/verifiers
 	.tools/verifiers/bin/pip install --quiet verifiers==0.4.0 --editable .
+	touch $@
+
+.tools/tinker/.installed: pyproject.toml
+	$(PYTHON) -m venv .tools/tinker
+	.tools/tinker/bin/pip install --quiet --no-compile torch==2.13.0 tinker-cookbook==0.8.1 --editable .
+	touch $@
+
+.tools/skyrl/.installed: pyproject.toml
+	$(PYTHON) -m venv .tools/skyrl
+	.tools/skyrl/bin/pip install --quiet --no-compile skyrl-gym==0.4.0 --editable .
+	touch $@
+
+.tools/nemo-gym/.installed: pyproject.toml
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/nemo-gym --channel conda-forge 'python>=3.13.14,<3.14' pip
+	.tools/nemo-gym/bin/pip install --quiet --no-compile nemo-gym==0.7.0 --editable .
+	touch $@
+
+.tools/litellm/.installed:
+	$(PYTHON) -m venv .tools/litellm
+	.tools/litellm/bin/pip install --quiet --no-compile 'litellm[proxy]==1.115.1'
 	touch $@
 
 .tools/schemathesis/.installed:

@@ -178,3 +178,26 @@ def test_verifiers_episodes_get_rewards_and_an_unscored_trace_fails(server, serv
     assert [len(shown_replies(request)) for request in server.requests[-1:]] == [3]
     logged = [turns[-1]["content"] for group in read_rollouts(tmp_path) for turns in group["responses"]]
     assert sorted(logged) == sorted(each["reply"] for each in (plain, with_history, *ranked))
+
+
+def test_tinkers_loop_gets_a_reward_for_each_trajectory_from_its_answer_alone(server):
+    server.script = refusing(by_keyword)
+    group = printed_by("tinker", "tinker_user.py", server.url)
+    assert group["rewards"] == approx([0.9, 0.1, 0.5])
+    assert group["metrics"][0]["rubricate/unscored"] == approx(1 / 3)
+    assert "[tool call] look({})\n[tool result] Pet 0.\n[assistant] birds" in {own.response for own in server.requests}
+
+
+def test_skyrls_environments_get_a_reward_at_their_end(server):
+    server.script = refusing(by_keyword)
+    plain, refused, wrapped = printed_by("skyrl", "skyrl_user.py", server.url)
+    assert (plain[0], refused[0], refused[1]["rubricate/unscored"]) == (approx([0.9]), approx([0.9]), 1)
+    assert (wrapped[0], wrapped[1]["outcome"]) == (approx([0, 0.95]), 1)
+
+
+def test_nemo_gyms_resources_server_and_the_service_verify_and_their_rollouts_are_read(server, service, save):
+    server.script = refusing(by_keyword)
+    answers = printed_by("nemo-gym", "nemo_gym_user.py", server.url, service().url)
+    assert [answer["reward"] for answer in answers] == approx([0.9, 0.1, 0.5, 0.9])
+    [group] = read_rollouts(save("rollouts.jsonl", answers))
+    assert [turn["content"] for [turn] in group["responses"]] == ["cats", "dogs", "refused", "cats"]

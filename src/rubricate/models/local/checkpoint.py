@@ -43,7 +43,7 @@ class Checkpoint:
 
     @property
     def needs_short_prompts(self) -> bool:
-        """Under a preface and triple quotes, flan-t5 misreads a reply, and the smallest vision models miss the image."""
+        """Under a preface and triple quotes, flan-t5 misreads a reply, and a tiny vision model misses the image."""
         sees = type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         return bool(self.config.is_encoder_decoder or (sees and self.config.get_text_config().hidden_size < _NARROW))
 
