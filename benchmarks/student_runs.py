@@ -1,7 +1,7 @@
 """How much of the judge's work a student takes, and how right it is, on six real runs with their labels as the judge.
 
-`real` replays them as they are. `large` makes steps of 512 x 8 from them. `fooled` adds a policy that searches for
-text which the student pays for and the judge does not.
+`real` replays them as they are. `large` makes steps of 512 x 8 from them. `fooled` adds a policy whose failures
+have the very words that the student pays for.
 """
 
 import argparse
@@ -121,7 +121,7 @@ def replay(options: argparse.Namespace, sized: Callable[[list[list[Row]]], Itera
 
 
 def fooled(options: argparse.Namespace) -> None:
-    """The policy has the student's own guesses to search with, which no real one has. It changes no label."""
+    """Once the student has taken over, half of each group are failures in disguise."""
     for name in options.runs:
         steps, label, judge = steps_of(options.real, name), main_label(name), Labels()
         chance, rows = random.Random(0), [row for rows in steps for row in rows]
