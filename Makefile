@@ -100,7 +100,7 @@ test-integrations: setup $(foreach tool,art art-3.11 verl verifiers tinker skyrl
 
 .tools/litellm/.installed:
 	$(PYTHON) -m venv .tools/litellm
-	.tools/litellm/bin/pip install --quiet --no-compile 'litellm[proxy]==1.114.3'
+	.tools/litellm/bin/pip install --quiet --no-compile 'litellm[proxy]==1.106.0'
 	touch $@
 
 .tools/schemathesis/.installed:

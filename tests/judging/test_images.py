@@ -272,3 +272,13 @@ def test_a_real_vision_model_prefers_the_right_description():
         circle, square = (scorer.score("Describe the image.", replies, images=[own]) for own in shapes.values())
     assert circle[0].reward > circle[1].reward
     assert square[1].reward > square[0].reward
+
+
+def test_a_columns_images_also_fill_the_users_later_turns_and_never_the_policys(sighted, server):
+    def conversation(reply):
+        later = [("assistant", reply), ("user", "And this? <image>"), ("assistant", "It is blue.")]
+        return [{"role": role, "content": text} for role, text in later]
+
+    responses = [conversation("It is red."), conversation("It is <image>.")]
+    sighted().score("<image>What is this?", responses, images=[drawn("red"), drawn("blue")])
+    assert {tuple(colours_in(request)) for request in server.requests if len(parts_in(request)) > 1} == {("red", "blue")}

@@ -79,20 +79,36 @@ def _type_of_base64(text: str) -> str:
     return kind.mime if kind else ""
 
 
-def with_column(prompt: tuple[Message, ...], column: Any) -> tuple[Message, ...]:
-    """Puts the images of a row's column where the prompt has placeholders, or else before the user's first words."""
+def values_of(column: Any) -> list[Any]:
     column = structure_in(column)
     values = list(column) if isinstance(column, list | tuple) or getattr(column, "ndim", 0) == 1 else [column]
-    values = [value for value in values if value is not None]
+    return [value for value in values if value is not None]
+
+
+def shared_out(values: list[Any], prompt: Sequence[Message], response: Sequence[Message]) -> tuple[list[Any], ...]:
+    """Returns a column's images for the prompt, and those for the turns in which the user or a tool speaks later."""
+    first = _places_in(prompt) if values else 0
+    # A tool may echo a placeholder of the policy's. That must not take an image from a prompt that has none.
+    if 0 < first < len(values) == first + _places_in(response):
+        return values[:first], values[first:]
+    return values, []
+
+
+def _places_in(turns: Sequence[Message]) -> int:
+    return sum(len(turn.images) or turn.text.count(_PLACEHOLDER) for turn in turns if turn.role != "assistant")
+
+
+def with_column(prompt: tuple[Message, ...], values: list[Any]) -> tuple[Message, ...]:
+    """Puts the images of a row's column where the turns have placeholders, or else before the user's first words."""
     # A trainer may have put them into the prompt already.
     if not values or any(image != _EMPTY for turn in prompt for _, image in turn.images):
         return prompt
-    places = sum(len(turn.images) or turn.text.count(_PLACEHOLDER) for turn in prompt)
+    places = _places_in(prompt)
     if places and places != len(values):
         raise InputError(f"{len(values)} images for {places} placeholders in the prompt")
     if places:
         images = map(image_in, values)
-        return tuple(_filled(turn, images) for turn in prompt)
+        return tuple(turn if turn.role == "assistant" else _filled(turn, images) for turn in prompt)
     first = next((at for at, turn in enumerate(prompt) if turn.role == "user"), None)
     if first is None or not all(map(_looks_like_an_image, values)):
         return prompt
