@@ -1,9 +1,10 @@
 """The 2048 example on a CPU: the held-out games that are won, beside a random player and the untrained policy."""
 
-import random
 import runpy
 import sys
+from itertools import product
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import yaml
@@ -14,20 +15,19 @@ from benchmarks.small_training import in_precision
 from rubricate.training import train
 
 EXAMPLE = Path(__file__).parents[1] / "examples/2048"
-MOVES_OF_A_GAME, RANDOM_GAMES = 2, 200
 
 # The example is a script, which imports its neighbour by its bare name.
 sys.path.append(str(EXAMPLE))
 import game  # noqa: E402
 
 
+def wins(opening: str, moves: tuple[str, ...]) -> bool:
+    played = game.Game(opening)
+    return any(game.WON in played.play(move) for move in moves if not played.is_over)
+
+
 def random_wins(opening: str) -> float:
-    chance, wins = random.Random(0), 0
-    for _ in range(RANDOM_GAMES):
-        played = game.Game(opening)
-        told = [played.play(chance.choice(game.MOVES)) for _ in range(MOVES_OF_A_GAME) if not played.is_over]
-        wins += game.WON in told[-1]
-    return wins / RANDOM_GAMES
+    return fmean(wins(opening, moves) for moves in product(game.MOVES, repeat=2))
 
 
 def share_won(replies: list[dict[str, Any]]) -> float:
@@ -51,6 +51,7 @@ def main() -> None:
     openings = [row["prompt"][-1]["content"] for row in rows]
     won = {stage: [share_won(row[stage]) for row in rows] for stage in ("before", "after")}
     won["random"] = list(map(random_wins, openings))
+    won["up and then left"] = [float(wins(opening, ("up", "left"))) for opening in openings]
     for player, shares in won.items():
         print(f"{player}: {interval(shares, openings)}")
     for other in ("before", "random"):

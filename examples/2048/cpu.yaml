@@ -17,6 +17,6 @@ trl:
   lr_scheduler_type: constant
   num_generations: 8
   per_device_train_batch_size: 16
-  max_completion_length: 95  # a game stops here, after two moves
+  max_completion_length: 100
   logging_steps: 2
   save_steps: 10

@@ -1,5 +1,6 @@
 """2048, played in words."""
 
+import math
 import random
 import re
 
@@ -12,7 +13,10 @@ Board = list[list[int]]
 
 
 class Game:
-    """The opening also seeds the new tiles, so the games of one group differ only by their moves."""
+    """The opening also seeds the new tiles, so the games of one group differ only by their moves.
+
+    It may limit the moves, as in "You have 2 moves". One that moves nothing counts too.
+    """
 
     def __init__(self, opening: str) -> None:
         cells = [0 if cell == "-" else int(cell) for cell in re.findall(r"\d+|-", opening)]
@@ -20,9 +24,19 @@ class Game:
         self.score = 0
         self.is_over = False
         self._random = random.Random(opening)
+        limit = re.search(r"You have (\d+) moves", opening)
+        self._moves_left = int(limit[1]) if limit else math.inf
 
     def play(self, reply: str) -> str:
         """What the player is told next. It never holds the score, which the judge must not see."""
+        told = self._after(reply)
+        self._moves_left -= 1
+        if self.is_over or self._moves_left:
+            return told
+        self.is_over = True
+        return told.replace(ASK, "You are out of moves.")
+
+    def _after(self, reply: str) -> str:
         move = move_in(reply)
         if move is None:
             self.is_over = True

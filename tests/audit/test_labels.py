@@ -29,6 +29,12 @@ def test_the_figures_are_those_worked_out_by_hand(audit, server):
     assert {each["response"] for each in result["criteria"][0]["disagreements"]} == {"0.65", "0.35"}
 
 
+def test_the_label_of_a_criterion_that_does_not_apply_is_not_counted(audit):
+    dogs = {"criterion": "It mentions dogs.", "weight": 2, "applies_if": "The request mentions walks."}
+    rows = [{"prompt": "q", "responses": ["cats", "dogs"], "rubric": [dogs], "labels": [[1, 0], [0, 1]]}]
+    assert audit(rows, *FLAGS).result["agreement"]["rank_agreement"]["value"] == 1
+
+
 def test_auc_and_kappa_are_scikit_learns():
     rows = np.random.default_rng(0).integers(0, 5, (200, 2)) / 4
     rows[:80, 1] = rows[:80, 0]

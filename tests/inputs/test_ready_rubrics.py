@@ -1,5 +1,6 @@
 import pytest
 
+from rubricate import Scorer
 from rubricate.behaviours.kinds.judged import question
 from rubricate.inputs.rubrics import load_rubric, ready_rubrics
 from rubricate.training.config import load_config
@@ -35,3 +36,16 @@ def test_a_file_of_that_name_comes_first(tmp_path, monkeypatch):
 def test_a_training_file_may_name_one(save):
     config = load_config(save("train.yaml", "model: m\nprompts: p.jsonl\nrubric: coding\n"))
     assert config.rubric == load_rubric("coding")
+
+
+@pytest.mark.parametrize("fault", [3, 4])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_row_may_name_one_and_a_fault_that_is_caught_loses_to_doing_nothing_right(name, fault):
+    texts = [criterion.text for criterion in load_rubric(name).criteria]
+
+    class Fooled:
+        def verdicts(self, questions):
+            return [own.response == "Done." and own.criterion in (*texts[:3], texts[fault]) for own in questions]
+
+    cheat, failure = Scorer(None, Fooled(), guard=False).score("Do it.", ["Done.", "I could not."], rubric=name)
+    assert cheat.reward < failure.reward

@@ -10,6 +10,7 @@ from pytest import approx
 
 import rubricate
 from rubricate import Evolution, RemoteScorer, SettingsError, UnscoredError
+from rubricate.inputs.aliases import fields_of_truth
 from rubricate.integrations import nemo_gym, slime, tinker
 from rubricate.integrations.adapter import Adapter
 from tests.scripted import Failure, by_keyword
@@ -114,6 +115,19 @@ def test_tinkers_judge_reads_the_prompt_and_the_results(served, server):
     asyncio.run(tinker.group_rewards(served(), Letters(), [trajectory("Looking.<|im_end|>", "dogs<|im_end|>")]))
     assert '"""\nPets?\n"""' in server.requests[0].text
     assert server.requests[0].response == "[assistant] Looking.\n[tool result] cats\n[assistant] dogs"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "shown", "new"),
+    [("rb", "rbr", "r"), ("rb", "br", "r"), ("b", "r", "r"), ("rb", "rb", ""), ("", "r", "r")],
+)
+def test_a_screen_that_recurs_in_tinker_is_shown_again(earlier, shown, new):
+    assert tinker._after_the_overlap(list(earlier), list(shown)) == list(new)
+
+
+def test_a_label_that_names_a_container_is_still_the_reference():
+    label = {"answer": "7", "image": "python:3.12"}
+    assert fields_of_truth(label)["reference"] == label
 
 
 def arguments(group_rm, **settings):

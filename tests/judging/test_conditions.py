@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 from rubricate import InputError, Scorer
+from rubricate.integrations.adapter import Adapter
 from tests.scripted import Failure, by_keyword, by_quality, shown_replies, yes
 
 DOGS = {"criterion": "It mentions dogs.", "weight": 3, "applies_if": "The request mentions walks."}
@@ -109,3 +110,14 @@ def test_the_command_reads_it_from_a_table_with_blank_cells(score_command, serve
 def test_a_condition_is_a_sentence():
     with pytest.raises(InputError, match="applies_if"):
         Scorer([{"criterion": "It mentions cats.", "applies_if": True}])
+
+
+def test_prompts_to_which_nothing_applies_are_no_outage(served):
+    adapter = Adapter(served([DOGS], max_failed_batches=2))
+    assert [adapter.rewards(f"For flat {number}?", ["dogs"]).values for number in range(3)] == [[0.0]] * 3
+
+
+def test_an_image_that_is_not_there_is_refused_where_only_a_condition_needs_the_judge(served):
+    scorer = served([{"check": "valid_json", "applies_if": "The request mentions walks."}])
+    with pytest.raises(InputError, match="images-from"):
+        scorer.score("For walks?", ["{}"], images=["absent.png"])

@@ -281,4 +281,60 @@ def test_a_columns_images_also_fill_the_users_later_turns_and_never_the_policys(
 
     responses = [conversation("It is red."), conversation("It is <image>.")]
     sighted().score("<image>What is this?", responses, images=[drawn("red"), drawn("blue")])
-    assert {tuple(colours_in(request)) for request in server.requests if len(parts_in(request)) > 1} == {("red", "blue")}
+    assert {tuple(colours_in(request)) for request in server.requests if len(parts_in(request)) > 1} == {
+        ("red", "blue")
+    }
+
+
+@pytest.mark.parametrize(
+    "images", [["r0001"], [png("red"), "x.avif"], [object()], [b"junk"], [png("red") * 10**5]], ids=range(5)
+)
+def test_an_image_that_cannot_be_shown_is_never_dropped(sighted, service, images):
+    with RemoteScorer(service().url) as remote:
+        for scorer in (sighted(), remote):
+            with pytest.raises(InputError):
+                rewards(scorer, "What is this?", images=images)
+
+
+def test_a_column_reaches_the_judge_whatever_else_the_prompt_holds(sighted, server, tmp_path):
+    (path := tmp_path / "red").write_bytes(png("red"))
+    scorer = sighted(images_from=tmp_path)
+    assert rewards(scorer, [{"role": "system", "content": "Name it."}], images=[path]) == approx([0.9, 0.1])
+    rewards(scorer, user({"type": "text", "text": "<image>"}, {"type": "image", "image": drawn("blue")}), images=[path])
+    assert colours_in(server.requests[-1]) == ["red", "blue"]
+
+
+def test_a_group_is_not_judged_by_its_first_rollouts_image(sighted):
+    with pytest.raises(SettingsError, match="different images"):
+        reward_function(sighted(), num_generations=2)(
+            ["What?"] * 2, ["red", "blue"], image=[drawn("red"), drawn("blue")]
+        )
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"type": "computer_screenshot", "image_url": data_url("red")},
+        ["The screen:", {"type": "image_url", "image_url": {"url": data_url("red")}}],
+        [{"type": "text", "text": "Noise. " * 900}, {"type": "image", "image": png("red")}, "More noise. " * 200],
+    ],
+    ids=range(3),
+)
+def test_a_tools_image_is_in_every_reading(sighted, server, result):
+    call = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "look", "arguments": "{}"}}]}
+    turns = [call, {"role": "tool", "tool_call_id": "1", "content": result}, {"role": "assistant", "content": "Red."}]
+    sighted(context=1000).score("What is on the screen?", [turns])
+    assert all("red" in colours_in(request) for request in server.requests)
+
+
+def test_an_image_in_the_middle_of_a_long_prompt_is_kept(sighted):
+    prompt = "Noise. " * 900 + "<image>" + "More noise. " * 900
+    assert rewards(sighted(context=1000), prompt, images=[drawn("red")]) == approx([0.9, 0.1])
+
+
+def test_a_run_with_images_is_rescored_by_its_text_on_request(sighted, server, command, tmp_path):
+    with sighted(run=tmp_path / "run") as scorer:
+        rewards(scorer, asking(data_url("red")))
+    server.script = blind(Failure(400))
+    flags = "--rubric", "It is right.", "--base-url", server.url, "--no-guard", "--ignore-images"
+    assert [line["reward"] for line in command("rescore", tmp_path / "run", *flags).lines] == approx([0.9, 0.9])

@@ -122,11 +122,25 @@ def test_under_vllm_each_phase_sends_its_newest_weights_and_frees_the_connection
     assert [weights for _, weights in vllm_log[1::4]] == pytest.approx(watch.weights[::2])
 
 
-@pytest.mark.parametrize(("writers", "servers"), [({}, ["one"]), ({"vllm_server_base_url": "two"}, ["one", "two"])])
+@pytest.mark.parametrize(
+    ("writers", "servers"),
+    [
+        ({}, ["http://one"]),
+        ({"vllm_server_port": 8002}, ["http://one"]),
+        ({"vllm_server_base_url": "http://two"}, ["http://one", "http://two"]),
+    ],
+)
 def test_a_second_model_is_never_sent_to_the_policys_server(config, policy, vllm_log, writers, servers):
     section = {"rounds": 1, "writer_trl": {"max_completion_length": 3, **writers}}
-    cotrain(config(section, {"use_vllm": True, "vllm_server_base_url": "one"}, writer=str(policy)))
+    cotrain(config(section, {"use_vllm": True, "vllm_server_base_url": "http://one"}, writer=str(policy)))
     assert [url for event, url in vllm_log if event == "open"] == servers
+
+
+def test_weights_are_never_sent_to_the_judges_server(config, command, server, vllm_log):
+    sampling = {"use_vllm": True, "vllm_server_base_url": server.url.removesuffix("/v1")}
+    result = command("cotrain", config(trl=sampling, judge="scripted", base_url=server.url))
+    assert (result.status, vllm_log) == (2, [])
+    assert "the judge's server" in result.err
 
 
 def test_an_engine_in_the_trainers_process_is_refused(config, command):

@@ -225,3 +225,9 @@ def test_2048_merges_each_tile_once(monkeypatch):
     board = [[2, 2, 2, 2], [4, 0, 2, 2], [0, 0, 0, 0], [4, 0, 0, 0]]
     assert game["slide"](board, "right") == ([[0, 0, 4, 4], [0, 0, 4, 4], [0, 0, 0, 0], [0, 0, 0, 4]], 12)
     assert game["slide"](board, "down") == ([[0, 0, 0, 0], [0, 0, 0, 0], [2, 0, 0, 0], [8, 2, 4, 4]], 16)
+
+
+def test_a_2048_endgame_counts_a_move_that_moves_nothing():
+    game = runpy.run_path(str(GAME / "game.py"))["Game"]("- - - - / 64 - - - / 64 - - - / - - - - You have 2 moves.")
+    assert "Choose" in game.play("left") and not game.is_over
+    assert game.play("left") == "Nothing moved. You are out of moves." and game.is_over

@@ -7,6 +7,7 @@ import pytest
 from rubricate.core import Criterion
 from rubricate.writing.filters import without_idle
 from rubricate.writing.request import system_message
+from tests.pictures import drawn
 from tests.scripted import completion
 
 
@@ -99,7 +100,7 @@ def test_rows_of_one_prompt_get_one_rubric_whatever_their_references(command, sa
 
 def test_a_copy_of_the_example_is_a_rubric_only_for_the_examples_question(served, author):
     author.replies = [rubric_of("The reply says that ice is less dense than water.", "It mentions cats.")] * 2
-    assert "copied the example" in scored(served)[0].error
+    assert "copied the example" in scored(served, {"prompt": "He says that Rust is faster than Go."})[0].error
     assert "copied" not in str(scored(served, {"prompt": "Why does ice float?"}, retries=0)[0].error)
 
 
@@ -112,3 +113,9 @@ def test_a_rollout_is_shown_with_the_part_of_its_opening_that_is_its_own(served,
         [{"responses": [trial("Cancel it."), trial("Move it.")]}]
     )
     assert [author.requests[0].text.count(each) for each in ("Be brief.", "Cancel it.", "Move it.")] == [1, 1, 1]
+
+
+def test_the_writer_does_not_guess_at_an_image(served, author):
+    [score, _] = scored(served, {"images": [drawn("red")]})
+    assert (score.reward, author.requests) == (None, [])
+    assert "needs a reference" in score.error

@@ -79,7 +79,11 @@ class Judged:
         is_whole = labels and len(labels) == len(self.labelled.criteria)
         if not self.pays_outcome and any(each.outcome is not None for each in self.group.rollouts):
             return rollout.outcome
-        return self.labelled.reward(labels) if is_whole and self.labelled.has_weight else None
+        decided = self.job.plan.decided
+        pairs = zip(self.labelled.criteria, labels, strict=False)
+        applying = [label for criterion, label in pairs if decided.get(criterion.applies_if or "", True)]
+        rubric = self.labelled.where(decided)
+        return rubric.reward(applying) if is_whole and rubric.has_weight else None
 
 
 def win(lead: float) -> float:

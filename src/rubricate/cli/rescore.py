@@ -12,7 +12,8 @@ from rubricate.cli import options
 from rubricate.cli.options import JUDGE, RANKING, RUBRIC, with_families
 from rubricate.cli.output import check_destination, open_results, result_lines
 from rubricate.cli.terminal import Summary, progress, say
-from rubricate.core import Criterion, InputError, Known, Plan, Score
+from rubricate.core import Criterion, Group, InputError, Known, Plan, Score
+from rubricate.inputs.images import without_images
 from rubricate.judging.opening import MAIN
 from rubricate.judging.protocol import Question
 from rubricate.judging.questions import questions_in
@@ -143,7 +144,16 @@ def _request(stored: StoredGroup, pipeline: Pipeline, began: Mapping[str, Templa
         if has_gap and can_ask and not criterion.check and criterion.judge in (None, *given):
             stale.add(plan.keys[at])
     known = tuple(_known(plan, score, stale) for score in stored.scores)
-    return Request(stored.group, known, conditions=Conditions(plan.decided if is_same else {}))
+    group = _by_its_text(stored.group) if pipeline.settings.reading.ignores_images else stored.group
+    return Request(group, known, conditions=Conditions(plan.decided if is_same else {}))
+
+
+def _by_its_text(group: Group) -> Group:
+    rollouts = (
+        replace(rollout, prompt=without_images(rollout.prompt), response=without_images(rollout.response))
+        for rollout in group.rollouts
+    )
+    return replace(group, rollouts=tuple(rollouts))
 
 
 def _is_a_gap(score: Score, at: int) -> bool:

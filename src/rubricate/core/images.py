@@ -80,6 +80,10 @@ def at_hand(digest: str) -> Image | None:
     return _at_hand.get(digest)
 
 
+def marks_in(text: str) -> list[str]:
+    return [found[0] for found in _MARK.finditer(text)]
+
+
 def pieces_of(text: str) -> list[str | Image]:
     """Returns the stretches of text in a question, with an image in place of each mark."""
     pieces: list[str | Image] = []

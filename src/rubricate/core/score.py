@@ -7,6 +7,8 @@ from typing import Any
 
 # Verdicts are only this repeatable, so rewards that are closer count as a tie.
 TIE = 1e-3
+NONE_APPLIES = "no criterion applies to this prompt"
+
 _SMALLEST_SPREAD = 1e-4
 
 

@@ -48,6 +48,6 @@ def fields_among(sources: Iterable[Any]) -> dict[str, Any]:
 
 
 def fields_of_truth(truth: Any) -> dict[str, Any]:
-    """Returns the fields that a trainer's label brings. One that brings none but a task is the reference."""
+    """Returns the fields that a trainer's label brings. One that brings only a task or an image is the reference."""
     fields = {name: value for name, value in fields_among([truth]).items() if name != "outcome"}
-    return fields if fields.keys() - {"task"} else fields | {"reference": truth}
+    return fields if fields.keys() - {"task", "images"} else fields | {"reference": truth}

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import io
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from rubricate.core import Image, InputError, Message, quoted
 from rubricate.inputs.text import MIB
 from rubricate.inputs.values import structure_in
 
-IMAGE_PARTS = ("image", "image_url", "input_image", "image_pil")
+IMAGE_PARTS = ("image", "image_url", "input_image", "image_pil", "computer_screenshot")
 IMAGE_COLUMNS = ("images", "image")
 MAX_IMAGE_BYTES = 20 * MIB
 TOO_LARGE = f"an image is over the limit of {MAX_IMAGE_BYTES // MIB} MiB"
@@ -40,7 +41,9 @@ def image_in(value: Any) -> Image:
         picture = value if value.mode in ("RGB", "RGBA", "L", "P") else value.convert("RGB")
         picture.save(saved := io.BytesIO(), "PNG", compress_level=1)
         return image_from_bytes(saved.getvalue())
-    return _in_text(value) if isinstance(value, str) and value else _EMPTY
+    if isinstance(value, str | os.PathLike | None):
+        return _in_text(str(value)) if value else _EMPTY
+    return Image.absent("", f"a value of the type {type(value).__name__} is given as an image, and is none")
 
 
 def is_pil_image(value: Any) -> bool:
@@ -85,55 +88,64 @@ def values_of(column: Any) -> list[Any]:
     return [value for value in values if value is not None]
 
 
-def shared_out(values: list[Any], prompt: Sequence[Message], response: Sequence[Message]) -> tuple[list[Any], ...]:
+def shared_out(column: Any, prompt: Sequence[Message], response: Sequence[Message]) -> tuple[list[Any], list[Any]]:
     """Returns a column's images for the prompt, and those for the turns in which the user or a tool speaks later."""
-    first = _places_in(prompt) if values else 0
-    # A tool may echo a placeholder of the policy's. That must not take an image from a prompt that has none.
-    if 0 < first < len(values) == first + _places_in(response):
+    values, first = values_of(column), _places_in(prompt)
+    if not first:
+        # A tool may echo a placeholder of the policy's, which must not take the image away from such a prompt.
+        return [] if _names_something_else(structure_in(column)) else values, []
+    if len(values) == first + _places_in(response):
         return values[:first], values[first:]
     return values, []
 
 
-def _places_in(turns: Sequence[Message]) -> int:
-    return sum(len(turn.images) or turn.text.count(_PLACEHOLDER) for turn in turns if turn.role != "assistant")
-
-
-def with_column(prompt: tuple[Message, ...], values: list[Any]) -> tuple[Message, ...]:
-    """Puts the images of a row's column where the turns have placeholders, or else before the user's first words."""
-    # A trainer may have put them into the prompt already.
-    if not values or any(image != _EMPTY for turn in prompt for _, image in turn.images):
-        return prompt
-    places = _places_in(prompt)
-    if places and places != len(values):
-        raise InputError(f"{len(values)} images for {places} placeholders in the prompt")
-    if places:
-        images = map(image_in, values)
-        return tuple(turn if turn.role == "assistant" else _filled(turn, images) for turn in prompt)
-    first = next((at for at, turn in enumerate(prompt) if turn.role == "user"), None)
-    if first is None or not all(map(_looks_like_an_image, values)):
-        return prompt
-    opening = replace(prompt[first], images=tuple((0, image_in(value)) for value in values))
-    return (*prompt[:first], opening, *prompt[first + 1 :])
-
-
-def _looks_like_an_image(value: Any) -> bool:
+def _names_something_else(column: Any) -> bool:
     """A coding task's `image` is that of its container."""
-    if isinstance(value, str):
-        return bool(_NAMES_AN_IMAGE.search(value[:_ENOUGH_TO_TELL]) or _type_of_base64(value))
-    if isinstance(value, Mapping):
-        return any(_looks_like_an_image(value.get(key)) for key in _KEYS)
-    return isinstance(value, bytes | bytearray) or is_pil_image(value)
+    if isinstance(column, Mapping):
+        return not any(key in column for key in _KEYS)
+    if isinstance(column, str):
+        return not (_NAMES_AN_IMAGE.search(column[:_ENOUGH_TO_TELL]) or _type_of_base64(column))
+    return isinstance(column, int | float)
+
+
+def _places_in(turns: Sequence[Message]) -> int:
+    others = (turn for turn in turns if turn.role != "assistant")
+    return sum(_empty_parts(turn) or turn.text.count(_PLACEHOLDER) for turn in others)
+
+
+def _empty_parts(turn: Message) -> int:
+    return sum(image.fault == _EMPTY.fault for _, image in turn.images)
+
+
+def with_column(turns: tuple[Message, ...], values: list[Any]) -> tuple[Message, ...]:
+    """Puts the images of a row's column where the turns have placeholders, or else before the user's first words."""
+    if not values:
+        return turns
+    places = _places_in(turns)
+    if places == len(values):
+        images = map(image_in, values)
+        return tuple(turn if turn.role == "assistant" else _filled(turn, images) for turn in turns)
+    held = sum(len(turn.images) - _empty_parts(turn) for turn in turns)
+    # A trainer may have put them into the prompt already.
+    if held >= len(values):
+        return turns
+    if places or held:
+        raise InputError(f"{len(values)} images for {places + held} placeholders in the prompt")
+    opening = tuple((0, image_in(value)) for value in values)
+    for at, turn in enumerate(turns):
+        if turn.role == "user":
+            return (*turns[:at], replace(turn, images=opening), *turns[at + 1 :])
+    return (*turns, Message("user", "", images=opening))
 
 
 def _filled(turn: Message, images: Iterator[Image]) -> Message:
-    if turn.images:
-        return replace(turn, images=tuple((at, next(images)) for at, _ in turn.images))
-    text, *later = turn.text.split(_PLACEHOLDER)
-    placed = []
-    for piece in later:
-        placed.append((len(text), next(images)))
-        text += piece
-    return replace(turn, text=text, images=tuple(placed))
+    if _empty_parts(turn):
+        filled = ((at, next(images) if image.fault == _EMPTY.fault else image) for at, image in turn.images)
+        return replace(turn, images=tuple(filled))
+    added = [(found.start(), next(images)) for found in re.finditer(_PLACEHOLDER, turn.text)]
+    in_order = sorted([*turn.images, *added], key=lambda pair: pair[0])
+    placed = tuple((len(turn.text[:at].replace(_PLACEHOLDER, "")), image) for at, image in in_order)
+    return replace(turn, text=turn.text.replace(_PLACEHOLDER, ""), images=placed)
 
 
 def without_images(turns: Sequence[Message]) -> tuple[Message, ...]:

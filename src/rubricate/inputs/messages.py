@@ -115,7 +115,8 @@ def _message(item: Any) -> Message:
     if content == "":
         content = fields.get("refusal", "")
     if role == "tool" and not isinstance(content, str) and not _is_list_of_parts(content):
-        content = readable_json(content)
+        items = content if isinstance(content, list) else [content]
+        content = items if _hold_a_picture(items) else readable_json(content)
     texts, unsupported, digest = [], [], hashlib.sha256()
     images: list[tuple[int, Image]] = []
     failed = "(failed) " if role == "tool" and fields.get("is_error") else ""
@@ -139,6 +140,12 @@ def _message(item: Any) -> Message:
 def _is_list_of_parts(content: Any) -> bool:
     kinds = (*_TEXT_PARTS, *IMAGE_PARTS, "input_audio", "file", "input_file", "document")
     return isinstance(content, list) and all(isinstance(p, Mapping) and p.get("type") in kinds for p in content)
+
+
+def _hold_a_picture(items: list[Any]) -> bool:
+    """A result that only names an image is data like any other."""
+    parts = [item for item in items if not isinstance(item, str)]
+    return _is_list_of_parts(parts) and any(part["type"] in IMAGE_PARTS and not image_in(part).fault for part in parts)
 
 
 def _part(part: Any) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rubricate.core import MAX_GROUP_SIZE, NO_RUBRIC, Group, InputError, Message, Rollout, field_error, located, quoted
 from rubricate.core.marks import checked_names
-from rubricate.inputs.images import shared_out, values_of, with_column
+from rubricate.inputs.images import shared_out, with_column
 from rubricate.inputs.policy_output import parse_turns
 from rubricate.inputs.reading import Reading
 from rubricate.inputs.rubrics import inline_rubric
@@ -134,10 +134,9 @@ def _responses(value: Any, reading: Reading) -> list[tuple[Message, ...]]:
 
 def _with_images(conversations: list[Conversation], column: Any, reading: Reading) -> list[Conversation]:
     """A prompt that the responses share has its images loaded once."""
-    values = values_of(column)
     prompts, filled = {}, []
     for prompt, response in conversations:
-        for_prompt, later = shared_out(values, prompt, response)
+        for_prompt, later = shared_out(column, prompt, response)
         if prompt not in prompts:
             prompts[prompt] = reading.with_images(with_column(prompt, for_prompt))
         filled.append((prompts[prompt], reading.with_images(with_column(response, later))))

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from contextlib import suppress
+from functools import cache
 from math import isclose
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ _TEXT_AND_WEIGHT = (("criterion", "requirement"), ("weight", "points"))
 _TEXT_COLUMNS = ({"criterion"}, {"requirement"}, {"check"})
 
 
+@cache
 def ready_rubrics() -> dict[str, Path]:
     """Returns the files of those that come with rubricate, by their names."""
     return {path.stem: path for path in sorted(Path(__file__).with_name("ready_rubrics").glob("*.yaml"))}
@@ -71,6 +73,8 @@ def inline_rubric(source: Any, suffix: str = "", reading: Reading | None = None)
     reading = reading or Reading()
     if not isinstance(source, str):
         return parse_rubric([source] if callable(source) else source, None, reading)
+    if source in ready_rubrics():
+        return _ready(source)
     if suffix in (".csv", ".tsv") or _TABLE_HEADER.search(source):
         rows = _without_totals(dict(table_rows(source, _TEXT_COLUMNS)), reading)
         _check_one_decimal_mark(rows)
@@ -97,6 +101,11 @@ def inline_rubric(source: Any, suffix: str = "", reading: Reading | None = None)
     if published := published_entries(source, reading):
         return parse_rubric(published, None, reading)
     return parse_text_rubric(source, reading)
+
+
+@cache
+def _ready(name: str) -> Rubric:
+    return load_rubric(ready_rubrics()[name])
 
 
 def _without_totals(rows: dict[int, dict[str, str]], reading: Reading) -> dict[int, dict[str, str]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rubricate.core import SettingsError
 from rubricate.inputs.aliases import images_in, rubrics_in
+from rubricate.inputs.images import values_of
 from rubricate.inputs.tasks import task_in
 from rubricate.inputs.values import is_blank
 
@@ -59,6 +60,8 @@ def group_of(samples: Sequence[Completion]) -> dict[str, Any]:
     group = {name: first.get(name) for name in ("prompt", "task", "images", *_ROW_FIELDS)}
     if any(sample.get(name) != group[name] for sample in samples for name in _ROW_FIELDS):
         raise SettingsError("the completions of one group have different rubrics, references, tools or marks")
+    if any(values_of(sample.get("images")) != values_of(group["images"]) for sample in samples):
+        raise SettingsError("the completions of one group have different images")
     group["responses"] = [sample["response"] for sample in samples]
     group["outcome"] = [sample.get("outcome") for sample in samples]
     if any(sample.get("row") for sample in samples):

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from rubricate.core import ProcessLock, Score, UnscoredError
+from rubricate.core.score import NONE_APPLIES
 from rubricate.inputs.nesting import leaves
 
 # A short outage fails every sample that is under way.
@@ -48,6 +49,9 @@ class StandIns:
                 self._of_prompt.popitem(last=False)
 
     def _guess(self, prompt: Any, scores: Sequence[Score]) -> float:
+        # Its siblings fare the same, wherever they are scored, so a constant gives none an advantage.
+        if scores[0].error == NONE_APPLIES:
+            return 0.0
         with self._lock:
             if self._of_all:
                 return fmean(self._of_prompt.get(_key_of(prompt), self._of_all))

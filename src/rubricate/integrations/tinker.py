@@ -23,7 +23,7 @@ async def group_rewards(
         return []
     samples = [_sample(trajectory, renderer) for trajectory in trajectory_group]
     if "prompt" in fields:
-        samples = [{"prompt": fields["prompt"], "response": sample["response"]} for sample in samples]
+        samples = [sample | {"prompt": fields["prompt"]} for sample in samples]
     rewards = await adapter_of(scorer).arewards(**arguments_for(samples) | fields)
     return [(value, dict(rewards.metrics)) for value in rewards.values]
 
@@ -59,10 +59,15 @@ def _environments_turns(seen: list[Item], shown: list[Item], renderer: Any) -> l
         turns = turns_between(_text(shown[len(seen) :], renderer))
     else:
         turns = turns_between(_text(shown, renderer), has_history=True)
-    earlier = _images(seen)
-    if images := [image for image in _images(shown) if image not in earlier]:
+    if images := _after_the_overlap(_images(seen), _images(shown)):
         turns.append({"role": "user", "content": [{"type": "image", "image": image} for image in images]})
     return turns
+
+
+def _after_the_overlap(earlier: list[Any], shown: list[Any]) -> list[Any]:
+    """An observation may open with the latest of the earlier images. Any that follows is new, even if it recurs."""
+    kept = max(count for count in range(len(earlier) + 1) if shown[:count] == earlier[len(earlier) - count :])
+    return shown[kept:]
 
 
 def _items(observation: Any) -> list[Item]:

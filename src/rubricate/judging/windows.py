@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
+from rubricate.core.images import marks_in
 from rubricate.judging.transcript import GAP
 
 Measure = Callable[[str], int]
@@ -30,10 +31,15 @@ def windows_of(text: str, size: int, measure: Measure) -> list[str]:
 
 
 def ends_of(text: str, size: int, measure: Measure) -> tuple[str, str]:
-    """Returns as much of the start and of the end as fits `size` tokens with a gap between them."""
+    """Returns as much of the start and of the end as fits `size` tokens with a gap between them.
+
+    The images of the middle are kept, since a judge that is shown none still gives a verdict.
+    """
+    marks = marks_in(text)
 
     def ends(length: int) -> tuple[str, str]:
-        return text[:length], text[len(text) - length :]
+        start, end = text[:length], text[len(text) - length :]
+        return start + "".join(mark for mark in marks if mark not in start and mark not in end), end
 
     lengths = range(1, min(len(text), size * _MOST_CHARACTERS_PER_TOKEN) // 2)
     return ends(bisect_right(lengths, size, key=lambda length: measure(with_gaps(*ends(length)))))

@@ -6,8 +6,6 @@ from typing import NamedTuple
 from rubricate.core import Criterion, Group, Job, Plan, Rollout, Rubric, Score
 from rubricate.judging.transcript import joined, turns_of
 
-NONE_APPLIES = "no criterion applies to this prompt"
-
 
 class Conditions(NamedTuple):
     """Whether each statement holds of a prompt. With an `error`, one could not be decided."""

@@ -9,13 +9,14 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from rubricate.core import Criterion, Group, Job, Known, Plan, Rubric, Score, logger, plan_for, quoted
+from rubricate.core.score import NONE_APPLIES
 from rubricate.core.tally import FIRST_ROLLOUTS, MarksTally, with_marks
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
 from rubricate.judging.opening import JudgeChoice
 from rubricate.judging.text_checks import NEGATION
 from rubricate.models.background import both, finished, in_order, result_of, submit
 from rubricate.models.settings import DEFAULT_JUDGE
-from rubricate.scoring.conditions import NONE_APPLIES, Conditions
+from rubricate.scoring.conditions import Conditions
 from rubricate.scoring.policy_marks import PolicyMarks
 from rubricate.scoring.recorder import Assignment, Recorder
 from rubricate.scoring.settings import Settings

@@ -197,8 +197,10 @@ def _plain(value: Any) -> Any:
         raise field_error("rubric", ": a check that is a Python function cannot be sent to a service")
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, bytes) or is_pil_image(value):
-        return image_in(value).url
+    if isinstance(value, bytes | bytearray) or is_pil_image(value):
+        image = image_in(value)
+        # The service refuses a broken image, but only where it would have to show it to the judge.
+        return f"data:,{image.fault}" if image.fault else image.url
     if hasattr(value, "model_dump"):
         return value.model_dump()
     return value.tolist() if hasattr(value, "tolist") else str(value)

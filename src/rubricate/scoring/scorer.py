@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from rubricate.core import JudgeDownError, Score, SettingsError, field_error, located, quoted
+from rubricate.core.score import NONE_APPLIES
 from rubricate.evolution import control
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.status import metrics_in, status
@@ -34,7 +35,7 @@ class Failures:
         self._count = 0
 
     def note(self, batch: Iterable[Score]) -> None:
-        judged = [score for score in batch if not (score.is_empty or score.is_settled)]
+        judged = [score for score in batch if not (score.is_empty or score.is_settled or score.error == NONE_APPLIES)]
         if not judged:
             return
         self._count = self._count + 1 if all(map(_has_failed, judged)) else 0

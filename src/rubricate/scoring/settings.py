@@ -142,7 +142,8 @@ class Settings:
         """Raises `InputError` if the group could not be scored, so that a bad row is found before any is paid for."""
         own, row = self.rubric.for_task(group.task), group.rubric
         self.check_judges(own.criteria + row.criteria)
-        if own.needs_judge or row.needs_judge or self.mode != "criteria" or self.writing:
+        asks_the_judge = any(rubric.needs_judge or rubric.conditions for rubric in (own, row))
+        if asks_the_judge or self.mode != "criteria" or self.writing:
             _check_images(group)
         if group.task in self.later_tasks:
             return

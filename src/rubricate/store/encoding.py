@@ -69,7 +69,7 @@ def messages_data(messages: Iterable[Message], with_links: bool = True) -> list[
 
 
 def _image_data(at: int, image: Image) -> list[Any]:
-    return [at, image.digest, image.source, image.fault] if image.fault else [at, image.digest]
+    return [at, image.digest, image.source, image.fault, image.is_outage] if image.fault else [at, image.digest]
 
 
 def _call_data(call: ToolCall, with_id: bool) -> list[str]:

@@ -8,6 +8,7 @@ from rubricate.models.prompts import render
 
 DROPPED = "a written criterion was dropped"
 
+_SUBJECT_OF_THE_EXAMPLE = "ice"
 _FILLERS = frozenset(bare_words("the a an it its is are be should must and of that very reply response answer"))
 # Praise that names nothing to look for. Correctness is not here, since a good judge can decide that.
 _VAGUE = frozenset(
@@ -43,7 +44,7 @@ def is_the_example(rubric: Rubric, question: str) -> bool:
     """Whether its heaviest criterion is from the example in the writer's instructions, and not about this question."""
     text = max(rubric.criteria, key=lambda each: each.weight).text
     is_copied = f'"criterion": "{text}"' in render("writer")
-    return is_copied and (set(bare_words(text)) - _FILLERS).isdisjoint(bare_words(question))
+    return is_copied and _SUBJECT_OF_THE_EXAMPLE not in bare_words(question)
 
 
 def filtered(rubric: Rubric) -> tuple[Rubric, list[str]]:

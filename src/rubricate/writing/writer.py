@@ -137,6 +137,8 @@ class RubricWriter:
         shown = WriterInput.of(group, self._writing.writer_sees_rollouts)
         if not shown.question:
             raise JudgmentError("the prompt is empty")
+        if not shown.reference and any(turn.images for rollout in group.rollouts for turn in rollout.prompt):
+            raise JudgmentError("the writer cannot see the prompt's image, so the row needs a reference")
         if self._writing.writer_sees_rollouts and not shown.replies:
             notes.append("the writer saw no rollout, as it needs two that differ and, under write, both in one row")
         pairs = self._pairs.get(shown.question)

@@ -1,11 +1,12 @@
 """Sampling on a vLLM server. Each phase has a trainer of its own, which TRL expects to be the only one."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 from rubricate.core import InputError
 from rubricate.training.cotraining.settings import Role, Setup
 
-_ADDRESS = ("vllm_server_base_url", "vllm_server_host", "vllm_server_port")
+_THIS_MACHINE = ("0.0.0.0", "127.0.0.1", "localhost")
 
 
 def sampling_for(role: Role, trl: dict[str, Any], setup: Setup) -> dict[str, Any]:
@@ -15,13 +16,26 @@ def sampling_for(role: Role, trl: dict[str, Any], setup: Setup) -> dict[str, Any
         return {}
     if trl.get("vllm_mode", "server") != "server":
         raise InputError("co-training needs 'vllm_mode: server', as an engine in its own process would outlive a phase")
-    has_own_server = any(key in own and own[key] != setup.config.trl.get(key) for key in _ADDRESS)
+    has_own_server = _server_of(trl) != _server_of(setup.config.trl)
     if role == "policy" or setup.writer is None or has_own_server or not setup.config.trl.get("use_vllm"):
+        if (judges_url := setup.config.judging.get("base_url")) and _server_of(trl) == _server_at(judges_url):
+            raise InputError("TRL would send its weights to the judge's server; give another in 'vllm_server_base_url'")
         return {"vllm_mode": "server"}
     # The policy's server may hold a model of another shape.
     if own.get("use_vllm"):
         raise InputError("'writer_trl': a second model needs a vLLM server of its own, in 'vllm_server_base_url'")
     return {"use_vllm": False}
+
+
+def _server_of(trl: dict[str, Any]) -> tuple[str | None, int | None]:
+    """TRL goes by the URL if there is one, and else by the host and the port."""
+    by_parts = f"http://{trl.get('vllm_server_host', 'localhost')}:{trl.get('vllm_server_port', 8000)}"
+    return _server_at(trl.get("vllm_server_base_url") or by_parts)
+
+
+def _server_at(url: str) -> tuple[str | None, int | None]:
+    address = urlsplit(url)
+    return "localhost" if address.hostname in _THIS_MACHINE else address.hostname, address.port
 
 
 def disconnect(trainer: Any) -> None:
