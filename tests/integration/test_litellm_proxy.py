@@ -5,7 +5,7 @@ import json
 import pytest
 from pytest import approx
 
-from rubricate import Scorer, SettingsError
+from rubricate import Scorer
 from tests.integration.conftest import TOOLS, free_port
 from tests.judging.test_images import as_text, colours_in, seeing
 from tests.pictures import asking, data_url
@@ -24,7 +24,7 @@ def as_openai_answers(request):
     return reply | {"id": "0", "object": "chat.completion", "created": 0, "model": "local"}
 
 
-def test_probabilities_and_images_pass_through_and_a_wrong_key_is_named(started, server, tmp_path):
+def test_probabilities_and_images_pass_through_and_a_wrong_key_earns_nothing(started, server, tmp_path):
     if not (litellm := TOOLS / "litellm/bin/litellm").exists():
         pytest.skip("LiteLLM is not installed; run `make test-integrations`")
     server.script = as_openai_answers
@@ -44,5 +44,5 @@ def test_probabilities_and_images_pass_through_and_a_wrong_key_is_named(started,
     assert rewards("Pets?", ["cats", "dogs"]) == approx([0.9, 0.1])
     assert rewards(asking(data_url("red")), ["red", "blue"]) == approx([0.9, 0.1])
     assert {request.authorization for request in server.requests} == {"Bearer of-the-server"}
-    with pytest.raises(SettingsError, match="key"):
-        rewards("Pets?", ["cats"], api_key="sk-of-another")
+    # With no database of keys, the proxy answers a wrong one as it would a bad request.
+    assert rewards("Pets?", ["cats", "dogs"], api_key="sk-of-another") == [None, None]
