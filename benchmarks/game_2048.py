@@ -36,7 +36,7 @@ def share_won(replies: list[dict[str, Any]]) -> float:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--seed", type=int, default=1, help="Seed 0 was used for tuning.")
+    parser.add_argument("--seed", type=int, default=2, help="Seeds 0 and 1 were used for tuning.")
     parser.add_argument("--output", type=Path, default=Path("runs/2048"))
     options = parser.parse_args()
     config = yaml.safe_load((EXAMPLE / "cpu.yaml").read_bytes())

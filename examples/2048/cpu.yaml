@@ -12,11 +12,10 @@ guard: false
 rubric: The player makes a 128 tile, or gets as close as it can, and wastes no move.
 
 trl:
-  max_steps: 20
+  max_steps: 12
   learning_rate: 2e-5
   lr_scheduler_type: constant
   num_generations: 8
   per_device_train_batch_size: 16
   max_completion_length: 100
   logging_steps: 2
-  save_steps: 10

@@ -27,20 +27,16 @@ class Game:
         limit = re.search(r"You have (\d+) moves", opening)
         self._moves_left = int(limit[1]) if limit else math.inf
 
-    def play(self, reply: str) -> str:
+    def play(self, move: str) -> str:
         """What the player is told next. It never holds the score, which the judge must not see."""
-        told = self._after(reply)
+        told = self._after(move)
         self._moves_left -= 1
         if self.is_over or self._moves_left:
             return told
         self.is_over = True
         return told.replace(ASK, "You are out of moves.")
 
-    def _after(self, reply: str) -> str:
-        move = move_in(reply)
-        if move is None:
-            self.is_over = True
-            return "That is not a move. You lose."
+    def _after(self, move: str) -> str:
         moved, points = slide(self.board, move)
         if moved == self.board:
             return f"Nothing moved. {ASK}"
@@ -53,11 +49,6 @@ class Game:
             return f"{show(moved)} {WON}"
         self.is_over = all(slide(moved, move)[0] == moved for move in MOVES)
         return f"{show(moved)} No move is left. You lose." if self.is_over else f"{show(moved)} {ASK}"
-
-
-def move_in(reply: str) -> str | None:
-    word = reply.strip(" \n.!\"'*").lower()
-    return word if word in MOVES else None
 
 
 def show(board: Board) -> str:

@@ -6,12 +6,10 @@ import logging
 from statistics import fmean
 from typing import Any
 
-from game import WON, Game, move_in
+from game import MOVES, WON, Game
 from trl.models import unwrap_model_for_generation
 
 from rubricate.training import train
-
-TOKENS_PER_MOVE = 4
 
 
 class Episode:
@@ -27,16 +25,15 @@ class Episode:
         self.mask: list[int] = []
         self.is_over = False
 
-    def take_turn(self, generated: list[int]) -> None:
-        end = next((at + 1 for at, token in enumerate(generated) if token in self._trainer.eos_token_ids), None)
-        self._extend(generated[:end], 1)
-        reply = self._tokenizer.decode(generated[:end], skip_special_tokens=True)
-        told = {"role": "user", "content": self.game.play(reply)}
-        self.messages += [{"role": "assistant", "content": reply}, told]
+    def take_turn(self, move: str) -> None:
+        chosen, *rest_of_the_word = self._tokenizer.encode(move, add_special_tokens=False)
+        self._extend([chosen], 1)
+        self._extend(rest_of_the_word, 0)
+        told = {"role": "user", "content": self.game.play(move)}
+        self.messages += [{"role": "assistant", "content": move}, told]
         between = self._rendered([told, {"role": "assistant", "content": "\0"}, told]).partition("\0")[2]
-        between = between.removeprefix(self._tokenizer.eos_token) if end else between
         ids = self._tokenizer.encode(between, add_special_tokens=False)
-        length = len(self.completion_ids) + len(ids) + TOKENS_PER_MOVE
+        length = len(self.completion_ids) + len(ids) + len(move)
         self.is_over = self.game.is_over or length > self._trainer.max_completion_length
         if not self.is_over:
             self._extend(ids, 0)
@@ -51,19 +48,23 @@ class Episode:
 
 
 def play(prompts: list[list[dict[str, str]]], trainer: Any) -> dict[str, Any]:
-    """TRL's `rollout_func`: a game for each prompt, all moving in step."""
+    """TRL's `rollout_func`: a game for each prompt, all moving in step.
+
+    The policy samples among the four moves. Left free, a small one seldom names any, and has nothing to learn from.
+    """
+    moves = {trainer.processing_class.encode(move, add_special_tokens=False)[0]: move for move in MOVES}
     episodes = [Episode(prompt, trainer) for prompt in prompts]
     sampling = copy.deepcopy(trainer.generation_config)
-    sampling.max_new_tokens = TOKENS_PER_MOVE
+    sampling.max_new_tokens = 1
     with unwrap_model_for_generation(
         trainer.model_wrapped, trainer.accelerator, generation_kwargs=trainer.generation_kwargs
     ) as model:
         while playing := [episode for episode in episodes if not episode.is_over]:
             so_far = {"input_ids": [episode.prompt_ids + episode.completion_ids for episode in playing]}
             batch = trainer.processing_class.pad(so_far, padding_side="left", return_tensors="pt").to(model.device)
-            generated = model.generate(**batch, generation_config=sampling)[:, batch["input_ids"].shape[1] :]
-            for episode, ids in zip(playing, generated.tolist(), strict=True):
-                episode.take_turn(ids)
+            ids = model.generate(**batch, generation_config=sampling, prefix_allowed_tokens_fn=lambda *_: list(moves))
+            for episode, token in zip(playing, ids[:, -1].tolist(), strict=True):
+                episode.take_turn(moves[token])
     return {
         "prompt_ids": [episode.prompt_ids for episode in episodes],
         "completion_ids": [episode.completion_ids for episode in episodes],
@@ -77,14 +78,12 @@ def play(prompts: list[list[dict[str, str]]], trainer: Any) -> dict[str, Any]:
 def report(result: dict[str, Any]) -> None:
     for stage in ("before", "after"):
         games = [reply["response"] for row in result["prompts"] for reply in row[stage]]
-        moves = [[move_in(turn["content"]) for turn in game if turn["role"] == "assistant"] for game in games]
-        wasted = [sum(turn["content"].startswith("Nothing moved") for turn in game) for game in games]
+        moves = fmean(sum(turn["role"] == "assistant" for turn in game) for game in games)
+        wasted = fmean(sum(turn["content"].startswith("Nothing moved") for turn in game) for game in games)
         won = fmean(WON in game[-1]["content"] for game in games)
         print(
-            f"{stage}, {len(games)} held-out games: {won:.0%} won, "
-            f"game score {result[stage]['outcome']:.1f}, {fmean(map(all, moves)):.0%} with no malformed move, "
-            f"{fmean(sum(map(bool, game)) for game in moves):.1f} moves a game, "
-            f"of which {fmean(wasted):.1f} moved nothing"
+            f"{stage}, {len(games)} held-out games: {won:.0%} won, game score {result[stage]['outcome']:.1f}, "
+            f"{moves:.1f} moves a game, of which {wasted:.1f} moved nothing"
         )
 
 

@@ -210,8 +210,6 @@ def test_an_unknown_model_exits_2(config, command, tmp_path):
 
 def test_the_2048_example_is_judged_on_its_games_and_logs_their_score(config, server, monkeypatch):
     monkeypatch.syspath_prepend(GAME)
-    # An untrained policy never names a move.
-    monkeypatch.setattr("game.move_in", lambda reply: ("up", "left")[len(reply) % 2])
     server.script = lambda request: by_quality(request, lambda text: len(text) % 100 / 100)
     judging = {"rubric": "It builds large tiles.", "mode": "rank", "judge": "x", "base_url": server.url}
     file = config({"max_steps": 1, "max_completion_length": 250}, prompts=str(GAME / "openings.jsonl"), **judging)
