@@ -26,7 +26,7 @@ EXAMPLES = [
     if line.startswith("rubricate ")
 ]
 # The flags of other programs, and of the benchmarks.
-FOREIGN_PAGES = {"benchmarks.md", "deployment.md", "openrlhf.md", "verifiers.md"}
+FOREIGN_PAGES = {"benchmarks.md", "deployment.md", "openrlhf.md", "trainers.md", "verifiers.md"}
 
 
 def flags_of(name):
@@ -55,6 +55,7 @@ def folder(tmp_path, monkeypatch, save):
     shutil.copytree(ROOT / "examples", "examples")
     save("checks.py", re.search(r"```python\n(# checks.py.*?)```", PAGES[ROOT / "docs/rubrics.md"], re.DOTALL)[1])
     save("rubric.yaml", re.search(r"```yaml\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL)[1])
+    Path("pictures").mkdir()
     Path("templates").mkdir()
     save("templates/preface.jinja", re.search(r"```jinja\n(.*?)```", PAGES[ROOT / "docs/templates.md"], re.DOTALL)[1])
     for name in ("FILE", "rollouts.jsonl", "games.jsonl", "prompts.jsonl"):
@@ -70,15 +71,15 @@ def folder(tmp_path, monkeypatch, save):
 @pytest.mark.parametrize("line", EXAMPLES)
 def test_a_command_in_the_docs_runs(line, folder, server, command):
     """A scripted server stands in for each model. Of two values for an option, the later one counts."""
-    name, *arguments = shlex.split(line, comments=True)[1:]
+    name, *arguments = shlex.split(line.partition(" > ")[0], comments=True)[1:]
     server.script = lambda request: about_support(request) if name == "learn" else answer(request)
     has_judge = "--judge" in flags_of(name) and (name != "diagnose" or "--rubric" in arguments)
     arguments += ["--judge", "scripted", "--base-url", server.url] * has_judge
     if name == "serve":
         with RunningService(*arguments, "--host", "127.0.0.1", "--run", "runs/served") as running:
             assert len(rewards_in(running.score(responses=["Sorry.", "No."]))) == 2
-    elif name in ("train", "cotrain") or "--ray" in arguments:
-        # These take minutes, and have tests of their own. Here they are only parsed.
+    elif name in ("train", "cotrain", "distill") or "--ray" in arguments:
+        # These take minutes or a long run, and have tests of their own. Here they are only parsed.
         assert COMMANDS[name].make_context(name, arguments).params
     else:
         result = command(name, *arguments)

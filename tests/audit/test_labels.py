@@ -73,7 +73,7 @@ def test_every_form_of_label_gives_the_same_order(audit, row, flags):
 @pytest.mark.parametrize(
     ("row", "complaint"),
     [
-        ({"response_a": "x", "response_b": "y", "winner": 1}, "as in --label '1=a'"),
+        ({"response_a": "x", "response_b": "y", "winner": 1}, "--label 1=a or --label 1=b or --label 1=tie"),
         ({"response_a": "x", "response_b": "y"}, "'winner' is missing"),
         ({"responses": ["x", "y"], "chosen": "A", "rejected": "B"}, "are both given"),
         (

@@ -14,7 +14,8 @@ from tests.scripted import Failure
 
 
 def test_it_has_every_public_member_of_scorer():
-    assert {name for name in dir(Scorer) if name[0] != "_"} == {name for name in dir(RemoteScorer) if name[0] != "_"}
+    for_integrations = {"score_among", "check_not_down", "start_sample"}
+    assert {name for name in {*dir(Scorer)} ^ {*dir(RemoteScorer)} if name[0] != "_"} == for_integrations
 
 
 def test_its_scores_are_those_of_a_local_scorer(plain_service, served):

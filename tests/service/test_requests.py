@@ -120,7 +120,7 @@ def test_a_regex_that_never_ends_fails_its_rollout_and_holds_up_nothing_else(pla
 
 def test_the_document_lists_every_route(plain_service):
     routes = {"/v1/score", "/v1/batch", "/v1/openrlhf", "/v1/resume", "/v1/rubric", "/health", "/metrics"}
-    routes |= {"/v1/status", "/v1/approve", "/v1/veto"}
+    routes |= {"/v1/status", "/v1/approve", "/v1/veto", "/report", "/verify", "/seed_session", "/aggregate_metrics"}
     assert set(plain_service.http.get("/openapi.json").json()["paths"]) == routes
     assert plain_service.http.get("/v1/rubric").json()["criteria"] == [{"criterion": "It mentions cats.", "weight": 1}]
 

@@ -18,7 +18,7 @@ from rubricate.judging.opening import MAIN
 from rubricate.judging.protocol import Question
 from rubricate.judging.questions import questions_in
 from rubricate.models.prompts import Templates
-from rubricate.scoring.conditions import Conditions
+from rubricate.scoring.conditions import Decisions
 from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.templates import from_recorded
 from rubricate.store.groups import StoredGroup
@@ -145,7 +145,7 @@ def _request(stored: StoredGroup, pipeline: Pipeline, began: Mapping[str, Templa
             stale.add(plan.keys[at])
     known = tuple(_known(plan, score, stale) for score in stored.scores)
     group = _by_its_text(stored.group) if pipeline.settings.reading.ignores_images else stored.group
-    return Request(group, known, conditions=Conditions(plan.decided if is_same else {}))
+    return Request(group, known, conditions=Decisions(plan.decided if is_same else {}))
 
 
 def _by_its_text(group: Group) -> Group:

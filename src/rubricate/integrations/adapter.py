@@ -13,7 +13,7 @@ from rubricate.core import ProcessLock, RubricateError, Score, SettingsError, qu
 from rubricate.integrations.monitor import Monitor
 from rubricate.integrations.stand_ins import MOST_FAILED_SAMPLES, StandIns
 from rubricate.models.background import result_of
-from rubricate.scoring.remote import RemoteScorer, Sample
+from rubricate.scoring.remote import RemoteScorer, ScoredSample
 from rubricate.scoring.scorer import BaseScorer, Scorer, Text
 
 __all__ = ["Adapter", "Rewards"]
@@ -88,7 +88,7 @@ class Adapter:
             with suppress(RubricateError):
                 self._of_the_run = self.scorer.metrics()
 
-    def _of_a_sample(self, prompt: Any, sample: Sample, task: str | None) -> Rewards:
+    def _of_a_sample(self, prompt: Any, sample: ScoredSample, task: str | None) -> Rewards:
         if not sample.is_gathered:
             return self.of_scores(prompt, sample.scores, task)
         # With no mean, every sibling is unscored and gets this same number, so none has an advantage.

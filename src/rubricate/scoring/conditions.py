@@ -7,7 +7,7 @@ from rubricate.core import Criterion, Group, Job, Plan, Rollout, Rubric, Score
 from rubricate.judging.transcript import joined, turns_of
 
 
-class Conditions(NamedTuple):
+class Decisions(NamedTuple):
     """Whether each statement holds of a prompt. With an `error`, one could not be decided."""
 
     decided: Mapping[str, bool] = {}
@@ -25,10 +25,10 @@ class Conditions(NamedTuple):
         asked = Rollout(first.prompt, (), tools=first.tools, marks=first.marks)
         return Job(Group((asked,)), Plan(Rubric(tuple(Criterion(text, is_condition=True) for text in still_open))))
 
-    def with_answers(self, scores: Sequence[Score]) -> "Conditions":
+    def with_answers(self, scores: Sequence[Score]) -> "Decisions":
         [score] = scores
         if score.error or score.is_blamed:
             cause = score.error or " ".join(score.notes)
             return self._replace(error=f"it could not be decided whether a criterion applies: {cause}")
         answers = {verdict.criterion: (verdict.p or 0) >= 0.5 for verdict in score.verdicts}
-        return Conditions({**self.decided, **answers}, None, self.notes + score.notes)
+        return Decisions({**self.decided, **answers}, None, self.notes + score.notes)

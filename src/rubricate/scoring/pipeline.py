@@ -16,7 +16,7 @@ from rubricate.judging.opening import JudgeChoice
 from rubricate.judging.text_checks import NEGATION
 from rubricate.models.background import both, finished, in_order, result_of, submit
 from rubricate.models.settings import DEFAULT_JUDGE
-from rubricate.scoring.conditions import Conditions
+from rubricate.scoring.conditions import Decisions
 from rubricate.scoring.policy_marks import PolicyMarks
 from rubricate.scoring.recorder import Assignment, Recorder
 from rubricate.scoring.settings import Settings
@@ -47,7 +47,7 @@ class Request(NamedTuple):
     known: tuple[Known, ...] = ()
     notes: tuple[str, ...] = ()
     receipts: Sequence[Receipt] = ()
-    conditions: Conditions = Conditions()
+    conditions: Decisions = Decisions()
 
     def marked(self, inferred: tuple[str, ...]) -> "Request":
         """Returns it with the policy's marks. Known verdicts are dropped if the marks change what is to be judged."""

@@ -51,7 +51,7 @@ _FOREIGN_HOST = b"Invalid host header"
 _ERRORS = {each.__name__: each for each in (InputError, SettingsError, StoreError, TakeoverError)}
 
 
-class Sample(NamedTuple):
+class ScoredSample(NamedTuple):
     """The scores of a part of a group. It `is_gathered` with the rest, unless the service gave no answer."""
 
     scores: list[Score]
@@ -128,14 +128,14 @@ class RemoteScorer(BaseScorer[_Encoded]):
         # Where nothing has been examined, no findings would pass for health.
         return metrics_in(state) if state.get("behaviours") else {}
 
-    def start_sample(self, prompt: Any, responses: Sequence[Any], **fields: Any) -> Future[Sample]:
+    def start_sample(self, prompt: Any, responses: Sequence[Any], **fields: Any) -> Future[ScoredSample]:
         """Begins to score a part of a group, which the service puts together by its `group` and `group_size`."""
         row = self._group(prompt, responses, fields)
 
-        async def sample() -> Sample:
+        async def sample() -> ScoredSample:
             [answer] = await self._ask([row])
             [scores] = self._unless_down([_scores_in(answer)])
-            return Sample(scores, "group_mean" in answer, answer.get("group_mean"))
+            return ScoredSample(scores, "group_mean" in answer, answer.get("group_mean"))
 
         return background.submit(sample())
 

@@ -15,7 +15,7 @@ from rubricate.models.served.context import Context, estimate_prompt_tokens, est
 from rubricate.models.served.dialect import Asked, Dialect
 from rubricate.models.served.failures import FilteredError, ForbiddenError, RefusalError
 from rubricate.models.served.replies import Reply
-from rubricate.models.served.sight import Sight
+from rubricate.models.served.sight import ServedSight
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 
@@ -34,7 +34,7 @@ class Chat:
         # Until it is set, one question has the server to itself, so that its quirks are paid for once.
         self.is_probed = asyncio.Event()
         self.connection = Connection(settings)
-        self._sight = Sight(self.connection, settings.judge, self._post)
+        self._sight = ServedSight(self.connection, settings.judge, self._post)
         self.spending = Spending(budget)
         self._guesses = 0
         self._awaits_thinking = self.dialect.thinks

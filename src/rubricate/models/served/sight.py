@@ -30,7 +30,7 @@ _SQUARE = (
 )
 
 
-class Sight:
+class ServedSight:
     """vLLM keeps an image under the `uuid` that it came with, so later requests need only name it."""
 
     def __init__(self, connection: Connection, model: str, send: Callable[[Body], Awaitable[Any]]) -> None:
