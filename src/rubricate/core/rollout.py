@@ -46,6 +46,11 @@ class Message:
     images: tuple[tuple[int, Image], ...] = ()
 
     @property
+    def has_content(self) -> bool:
+        """Whether it has any words or an image."""
+        return bool(self.text.strip() or self.images)
+
+    @property
     def pieces(self) -> list[str | Image]:
         """Its stretches of text and its images, in order."""
         pieces: list[str | Image] = []

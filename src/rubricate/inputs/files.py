@@ -46,9 +46,9 @@ def _files_at(paths: Sequence[Path]) -> dict[Path, bool]:
 
 def _in_folder(folder: Path) -> dict[Path, bool]:
     files = (
-        each
-        for each in folder.rglob("*")
-        if each.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and each.is_file()
+        file
+        for file in folder.rglob("*")
+        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and file.is_file()
     )
     shown = (each for each in files if not any(part.startswith(".") for part in each.relative_to(folder).parts))
     return dict.fromkeys(sorted(shown, key=_natural), False)

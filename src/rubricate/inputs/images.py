@@ -90,12 +90,13 @@ def values_of(column: Any) -> list[Any]:
 
 def shared_out(column: Any, prompt: Sequence[Message], response: Sequence[Message]) -> tuple[list[Any], list[Any]]:
     """Returns a column's images for the prompt, and those for the turns in which the user or a tool speaks later."""
-    values, first = values_of(column), _places_in(prompt)
-    if not first:
-        # A tool may echo a placeholder of the policy's, which must not take the image away from such a prompt.
-        return [] if _names_something_else(structure_in(column)) else values, []
-    if len(values) == first + _places_in(response):
-        return values[:first], values[first:]
+    values = values_of(column)
+    prompt_places = _places_in(prompt)
+    if prompt_places and len(values) == prompt_places + _places_in(response):
+        return values[:prompt_places], values[prompt_places:]
+    if not prompt_places and _names_something_else(structure_in(column)):
+        return [], []
+    # A prompt with no placeholder keeps them all, since a tool may echo a placeholder of the policy's.
     return values, []
 
 

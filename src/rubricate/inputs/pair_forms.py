@@ -59,12 +59,7 @@ def _arena_table(row: Row) -> Row | None:
     asked, *sides = (_rounds(row[name]) for name in ("prompt", "response_a", "response_b"))
     if any(len(answers) != len(asked) for answers in sides):
         raise InputError(f"the prompt has {len(asked)} rounds, and the responses {len(sides[0])} and {len(sides[1])}")
-    conversations = (
-        _turns(
-            [piece for pair in zip(asked, answers, strict=True) for piece in ("User", pair[0], "Assistant", pair[1])]
-        )
-        for answers in sides
-    )
+    conversations = [_in_turn(asked, answers) for answers in sides]
     winner = next((vote for name, vote in _ARENA_VOTES.items() if _number(row, name)), None)
     return _sides(row, *conversations, prompt=None, winner=winner)
 
@@ -125,6 +120,13 @@ def _turns(pieces: list[Any]) -> list[dict[str, Any]]:
     """Takes speakers and their texts, in turn."""
     roles = ("assistant" if speaker == "Assistant" else "user" for speaker in pieces[::2])
     return [{"role": role, "content": text} for role, text in zip(roles, pieces[1::2], strict=True)]
+
+
+def _in_turn(questions: list[Any], answers: list[Any]) -> list[dict[str, Any]]:
+    turns = []
+    for question, answer in zip(questions, answers, strict=True):
+        turns += _turns(["User", question, "Assistant", answer])
+    return turns
 
 
 def _rounds(cell: Any) -> list[Any]:

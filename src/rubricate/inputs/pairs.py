@@ -63,7 +63,7 @@ def is_tie(first: Rollout, second: Rollout, lead: float) -> bool:
 
 
 def check_has_prompt(group: Group) -> None:
-    if not any(turn.text.strip() or turn.images for rollout in group.rollouts for turn in rollout.prompt):
+    if not any(turn.has_content for rollout in group.rollouts for turn in rollout.prompt):
         raise InputError("field 'prompt' is missing or empty")
 
 

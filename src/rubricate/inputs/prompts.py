@@ -48,7 +48,7 @@ def read_prompts(
 
 
 def _checked(row: Row, check_group: GroupCheck) -> Row:
-    if not any(turn.text.strip() or turn.images for rollout in row.group.rollouts for turn in rollout.prompt):
+    if not any(turn.has_content for rollout in row.group.rollouts for turn in rollout.prompt):
         raise InputError("field 'prompt' is empty")
     check_group(row.group)
     return row

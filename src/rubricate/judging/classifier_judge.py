@@ -29,10 +29,10 @@ class ClassifierJudge:
         self._entailment = next((at for at, label in enumerate(model.labels) if label.startswith("entail")), None)
 
     async def verdicts(self, questions: list[Question]) -> list[Result]:
-        self._refuse_images([each.rollout for each in questions if not each.asked.is_guard])
+        self._refuse_images([question.rollout for question in questions if not question.asked.is_guard])
         settled = [self._settled(each.asked) for each in questions]
         sound = [each for each, result in zip(questions, settled, strict=True) if result is None]
-        turns = {id(each.rollout): _text_for(each) for each in sound}
+        turns = {id(question.rollout): _text_for(question) for question in sound}
         results = await self._ask([(turns[id(each.rollout)], each.asked) for each in sound])
         long = [at for at, each in enumerate(results) if isinstance(each, TooLongError)]
         for at, result in zip(

@@ -180,7 +180,7 @@ def _entry(job: Job, rollout: Rollout, known: Known) -> Distinct:
 
 def _has_request(rollout: Rollout) -> bool:
     others = (turn for turn in rollout.prompt + rollout.response if turn.role != "assistant")
-    return any(turn.text.strip() or turn.images for turn in others)
+    return any(turn.has_content for turn in others)
 
 
 def _turn(turn: Rollout, whole: Rollout, rubric: Rubric) -> Distinct:

@@ -93,7 +93,7 @@ class TokenMiddleware:
         # A browser that has signed in for the report adds the password to other sites' requests too.
         if scheme.lower() == b"basic" and "origin" in headers:
             return False
-        return any(hmac.compare_digest(shown.strip(), each) for each in self._passes)
+        return any(hmac.compare_digest(shown.strip(), accepted) for accepted in self._passes)
 
 
 class _Json(Response):

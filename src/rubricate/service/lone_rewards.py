@@ -22,12 +22,9 @@ class LoneRewards:
         self._failures.note(scores)
         evolves = self._service.pipeline.settings.evolution is not None
         of_the_run = metrics_in(status(self._service.store)) if evolves else {}
-        rollouts = list(zip(prompts, scores, strict=True))
-        # Those that are scored can stand in for the others of this request.
-        by_place = {
-            at: self._stand_ins.rewards(prompt, [score])
-            for at, (prompt, score) in sorted(enumerate(rollouts), key=lambda entry: entry[1][1].reward is None)
-        }
+        # Those that are scored go first, so that they can stand in for the others of this request.
+        scored_first = sorted(range(len(scores)), key=lambda at: scores[at].reward is None)
+        by_place = {at: self._stand_ins.rewards(prompts[at], [scores[at]]) for at in scored_first}
         return [
             Rewards(by_place[at], [score], {"rubricate/unscored": float(score.reward is None), **of_the_run})
             for at, score in enumerate(scores)

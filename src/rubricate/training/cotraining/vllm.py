@@ -17,8 +17,11 @@ def sampling_for(role: Role, trl: dict[str, Any], setup: Setup) -> dict[str, Any
     if trl.get("vllm_mode", "server") != "server":
         raise InputError("co-training needs 'vllm_mode: server', as an engine in its own process would outlive a phase")
     has_own_server = _server_of(trl) != _server_of(setup.config.trl)
-    if role == "policy" or setup.writer is None or has_own_server or not setup.config.trl.get("use_vllm"):
-        if (judges_url := setup.config.judging.get("base_url")) and _server_of(trl) == _server_at(judges_url):
+    is_second_model = role != "policy" and setup.writer is not None
+    would_share_a_server = is_second_model and setup.config.trl.get("use_vllm") and not has_own_server
+    if not would_share_a_server:
+        judges_url = setup.config.judging.get("base_url")
+        if judges_url and _server_of(trl) == _server_at(judges_url):
             raise InputError("TRL would send its weights to the judge's server; give another in 'vllm_server_base_url'")
         return {"vllm_mode": "server"}
     # The policy's server may hold a model of another shape.
