@@ -121,3 +121,11 @@ def test_an_image_that_is_not_there_is_refused_where_only_a_condition_needs_the_
     scorer = served([{"check": "valid_json", "applies_if": "The request mentions walks."}])
     with pytest.raises(InputError, match="images-from"):
         scorer.score("For walks?", ["{}"], images=["absent.png"])
+
+
+def test_a_condition_is_not_decided_on_a_prompt_that_has_lost_its_middle(served):
+    prompt = "Noise. " * 900 + "A pet for walks? " + "More noise. " * 900
+    [score] = served(RUBRIC, context=1000).score(prompt, ["cats"])
+    assert score.reward is None
+    assert "whether a criterion applies" in score.error
+    assert "context" in score.error

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from rubricate.core import Criterion, JudgmentError, Rollout, quoted
 from rubricate.judging.fitting import NoRoomError, worst_of
 from rubricate.judging.protocol import Question
+from rubricate.judging.readings import THE_CONTEXT
 from rubricate.judging.reuse import Reuse
 from rubricate.judging.transcript import Transcript, joined
 from rubricate.judging.windows import windows_of
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from rubricate.models.local.classifier import Classifier, Input
 
 _SPECIAL_TOKENS, _LEAST_WINDOW = 16, 48
-_IN_WINDOWS = "the response is too long for the judge's context, so its worst window decided"
+_IN_WINDOWS = f"the response is too long for {THE_CONTEXT}, so its worst window decided"
 
 
 class ClassifierJudge:

@@ -14,7 +14,9 @@ from rubricate.judging.windows import Measure, ends_of, fair_shares, windows_of,
 
 _MOST_READINGS = 16
 _LEAST_SHARE_FOR_OTHERS = 1 / 4
-_IN_PARTS = "the prompt or the tools' results were read in parts to fit the judge's context, and the worst part decided"
+# Every note on a text that was not read whole has these words.
+THE_CONTEXT = "the judge's context"
+_IN_PARTS = f"the prompt or the tools' results were read in parts to fit {THE_CONTEXT}, and the worst part decided"
 
 
 class OverlongError(LimitError):
@@ -67,7 +69,7 @@ def readings_within(
 def _cut(whole: Background, room: int, measure: Measure) -> tuple[Background, list[str]]:
     short = Background(*_Others(whole, room, measure).usual)
     names = [name for name, before, after in zip(whole._fields, whole, short, strict=True) if before != after]
-    return short, [f"the middle of the {name} was left out to fit the judge's context" for name in names]
+    return short, [f"the middle of the {name} was left out to fit {THE_CONTEXT}" for name in names]
 
 
 def _parts(room: int, background: Background, responses: Sequence[Sequence[Turn]], measure: Measure) -> list[Shown]:

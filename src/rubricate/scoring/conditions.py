@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rubricate.core import Criterion, Group, Job, Plan, Rollout, Rubric, Score
+from rubricate.judging.readings import THE_CONTEXT
 from rubricate.judging.transcript import joined, turns_of
 
 
@@ -27,7 +28,9 @@ class Decisions(NamedTuple):
 
     def with_answers(self, scores: Sequence[Score]) -> "Decisions":
         [score] = scores
-        if score.error or score.is_blamed:
+        # What decides a statement may be in any part of the prompt, so a verdict on less than all of it is a guess.
+        was_shortened = any(THE_CONTEXT in note for note in score.notes)
+        if score.error or score.is_blamed or was_shortened:
             cause = score.error or " ".join(score.notes)
             return self._replace(error=f"it could not be decided whether a criterion applies: {cause}")
         answers = {verdict.criterion: (verdict.p or 0) >= 0.5 for verdict in score.verdicts}
