@@ -5,7 +5,7 @@ import random
 import re
 
 from rubricate.behaviours.kinds.judged import built_in, question, question_file
-from rubricate.judging.transcript import Transcript, joined
+from rubricate.judging.material.transcript import Transcript, joined
 from tests.scripted import completion, yes
 from tests.scripted_analyst import ScriptedAnalyst
 from tests.scripted_analyst import stage_of as analysts_stage

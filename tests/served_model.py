@@ -3,7 +3,7 @@
 import asyncio
 
 from rubricate.core import JudgmentError
-from rubricate.judging.opening import open_model
+from rubricate.judging.judges.opening import open_model
 from rubricate.models.protocol import Form, MultipleChoice, strict_object
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget, Usage

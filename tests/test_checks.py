@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rubricate import Scorer
-from rubricate.judging import letter_runs
-from rubricate.judging import text_checks as checks
-from rubricate.judging.words import bare_words, word_count
+from rubricate.judging.checks import letter_runs
+from rubricate.judging.checks import text_checks as checks
+from rubricate.judging.checks.words import bare_words, word_count
 
 PROMPT = "My order of three blue mugs arrived late and two of them were broken."
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from rubricate import JudgeDownError, Scorer, SettingsError
-from rubricate.judging.spot_check import AGREEMENTS_NEEDED
+from rubricate.judging.judges.spot_check import AGREEMENTS_NEEDED
 from rubricate.store.run_store import RunStore
 
 RUBRIC = ["It apologizes.", {"criterion": "It is brief.", "weight": 3}]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rubricate import Scorer
 from rubricate.core.marks import FAMILIES
 from rubricate.core.tally import FIRST_ROLLOUTS
-from rubricate.inputs.rows import parse_row
+from rubricate.inputs.rows.parsing import parse_row
 from rubricate.scoring.pipeline import Request, Workers
 from rubricate.store.run_store import RunStore
 from tests.agents import Listening, called, said, user

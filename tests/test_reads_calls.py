@@ -6,8 +6,8 @@ import pytest
 
 from rubricate import InputError, RemoteScorer, Scorer
 from rubricate.core import Message, Rollout, ToolCall
-from rubricate.inputs.criteria import parse_rubric, rubric_data
-from rubricate.judging.checks import calls_text
+from rubricate.inputs.rubrics.criteria import parse_rubric, rubric_data
+from rubricate.judging.checks.catalog import calls_text
 from rubricate.store.encoding import criteria_data, criteria_from
 from tests.agents import called, said, user
 from tests.scripted import by_quality, yes

@@ -6,8 +6,8 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from rubricate.audit.agreement import _measures
 from rubricate.core.rubric import Rubric
-from rubricate.inputs.labelled import LabelledFile, LabelValues
-from rubricate.inputs.pairs import Preferences
+from rubricate.inputs.labels.labelled import LabelledFile, LabelValues
+from rubricate.inputs.labels.pairs import Preferences
 from tests.scripted import yes
 
 FLAGS = ("--rubric", "It mentions cats.", "--altered", 0, "--json")

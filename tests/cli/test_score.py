@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 from pytest import approx
 
-from rubricate.judging.spot_check import AGREEMENTS_NEEDED
+from rubricate.judging.judges.spot_check import AGREEMENTS_NEEDED
 from tests.scripted import DROP, Failure, by_keyword
 
 ROWS = [{"id": "pets", "prompt": "q", "responses": ["cats", "dogs"]}]

@@ -10,7 +10,8 @@ from rubricate.core import Check
 from rubricate.diagnosis import examine
 from rubricate.evolution import review
 from rubricate.evolution.analyst import models
-from rubricate.judging import grader, opening
+from rubricate.judging import grader
+from rubricate.judging.judges import opening
 from tests.evolution.test_statistics import feed, has, kinds
 from tests.scripted import by_quality, one_token, shown_replies, yes
 from tests.scripted_reader import asks_for

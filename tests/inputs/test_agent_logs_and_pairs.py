@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 from rubricate import InputError, read_rollouts
-from rubricate.inputs.pairs import read_pairs
+from rubricate.inputs.labels.pairs import read_pairs
 
 CALL = {"name": "bash", "arguments": {"command": "ls notes"}}
 TURNS = [{"role": "user", "content": "Count the notes."}, {"role": "assistant", "content": "Two."}]

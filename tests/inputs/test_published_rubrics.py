@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from rubricate import InputError, read_rollouts
-from rubricate.inputs.rubrics import inline_rubric, load_rubric
+from rubricate.inputs.rubrics.loading import inline_rubric, load_rubric
 from tests.scripted import yes
 
 SCORES = {f"score{n}_description": f"Level {n}." for n in range(1, 6)}

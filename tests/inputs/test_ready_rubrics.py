@@ -2,7 +2,7 @@ import pytest
 
 from rubricate import Scorer
 from rubricate.behaviours.kinds.judged import question
-from rubricate.inputs.rubrics import load_rubric, ready_rubrics
+from rubricate.inputs.rubrics.loading import load_rubric, ready_rubrics
 from rubricate.training.config import load_config
 
 NAMES = ["coding", "customer-support", "document-processing", "research", "web-navigation"]

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from rubricate import InputError, SettingsError
 from rubricate.inputs.formats import read_records
-from rubricate.inputs.layout import Layout
-from rubricate.inputs.rollouts import RolloutFile
-from rubricate.inputs.rubrics import inline_rubric
+from rubricate.inputs.rows.layout import Layout
+from rubricate.inputs.rows.rollout_file import RolloutFile
+from rubricate.inputs.rubrics.loading import inline_rubric
 
 PAIRS = [("Où; est?", 'Café, "ici"\n€5 – voilà'), ("Où; est?", "007")]
 ROWS = [{"prompt": prompt, "response": response} for prompt, response in PAIRS]

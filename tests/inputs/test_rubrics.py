@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rubricate import InputError
-from rubricate.inputs.rubrics import inline_rubric, load_rubric
+from rubricate.inputs.rubrics.loading import inline_rubric, load_rubric
 
 TWO = [("It names the café.", 1), ("It says that: x is 010", 1)]
 YAML = "criteria:\n  - It names the café.  # a comment\n  - It says that: x is 010\n"

@@ -9,7 +9,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from rubricate import read_rollouts
 from rubricate.inputs.files import Listing
-from rubricate.inputs.logged import logged_rows
+from rubricate.inputs.rewards.logged import logged_rows
 from tests.agents import said, user
 
 TYPES = {"order": "integer", "code": "string", "whole": "boolean", "items": "array"}

@@ -11,7 +11,7 @@ from pytest import approx
 
 from rubricate import InputError, read_rollouts
 from rubricate.inputs.files import Listing
-from rubricate.inputs.logged import logged_rows
+from rubricate.inputs.rewards.logged import logged_rows
 from tests.trl_tables import run, table, write_folder
 
 SETTINGS = ["group", "batch", "none", "normalize_then_sum"]

@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx
 
-from benchmarks import tokens_computed
+from benchmarks.cost import tokens_computed
 from rubricate import Scorer
 from rubricate.models.served.batches import Batches
 

@@ -10,7 +10,7 @@ from pytest import approx
 
 import rubricate
 from rubricate import Evolution, RemoteScorer, SettingsError, UnscoredError
-from rubricate.inputs.aliases import fields_of_truth
+from rubricate.inputs.rows.aliases import fields_of_truth
 from rubricate.integrations import nemo_gym, slime, tinker
 from rubricate.integrations.adapter import Adapter
 from tests.scripted import Failure, by_keyword

@@ -9,7 +9,7 @@ import pytest
 from rubricate import Scorer, SettingsError
 from rubricate.integrations import verifiers
 from rubricate.integrations.art import ruler_score_group
-from rubricate.judging.transcript import joined, turns_of
+from rubricate.judging.material.transcript import joined, turns_of
 from tests.agents import Listening, called, said, user
 from tests.integrations.verl_samples import manager_of, output_of, result_of
 from tests.scripted import yes

@@ -8,7 +8,7 @@ import pytest
 
 from rubricate.integrations.art import scorer_arguments
 from rubricate.integrations.ray import _Actor
-from rubricate.models.served.keys import keys_in_environment
+from rubricate.models.served.transport.keys import keys_in_environment
 
 URL = "http://127.0.0.1:1/v1"
 

@@ -6,8 +6,8 @@ import pytest
 
 from rubricate import Scorer, read_rollouts
 from rubricate.core.thinking import parts_of, policy_of
-from rubricate.integrations.tokens import Tokens
 from rubricate.integrations.trl import reward_function
+from rubricate.integrations.turns.tokens import Tokens
 from tests.agents import Listening, said, user
 from tests.tiny_policy import save_tiny_policy, scripted_trainer, tokenizer_with
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from rubricate import Scorer
-from rubricate.judging import patterns
+from rubricate.judging.checks import patterns
 from rubricate.writing.writer import margin
 from tests.scripted import Failure, completion, listed, one_token, shown_replies, with_context, written, yes
 

@@ -90,7 +90,7 @@ def test_images_keep_their_places_also_in_a_tools_result(sighted, server):
 
 
 def test_a_response_cannot_summon_an_image_by_its_mark(sighted, server):
-    from rubricate.inputs.images import image_in
+    from rubricate.inputs.conversations.image_parts import image_in
 
     held = image_in(data_url("red"))
     sighted().score("What is this?", [f"It is red. {held.mark}"])

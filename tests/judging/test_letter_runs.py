@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rubricate.judging.letter_runs import copied, letters_of, repeated, uncounted
-from rubricate.judging.words import bare_words, folded_words
+from rubricate.judging.checks.letter_runs import copied, letters_of, repeated, uncounted
+from rubricate.judging.checks.words import bare_words, folded_words
 
 PIECES = ["a ", "b ", "A, ", "ab", "ß", "İ", "Σ", "e\u0301", "語", "・", "\u200b", "\xa0", "\ud83d", "_", "\0", "1"]
 texts = st.lists(st.sampled_from(PIECES) | st.sampled_from(["a b a b ", "b a "]), max_size=40).map("".join)

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from rubricate.core import ContentError
-from rubricate.judging.readings import readings_within
-from rubricate.judging.transcript import Background, Turn
-from rubricate.judging.windows import ends_of, fair_shares, windows_of, with_gaps
+from rubricate.judging.material.readings import readings_within
+from rubricate.judging.material.token_cuts import ends_of, fair_shares, windows_of, with_gaps
+from rubricate.judging.material.transcript import Background, Turn
 from tests.scripted import Failure, by_keyword
 
 FILLER = [f"Sentence number {n} is about the weather." for n in range(300)]

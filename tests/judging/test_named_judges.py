@@ -11,9 +11,9 @@ import yaml
 from pytest import approx
 
 from rubricate import InputError, Scorer, SettingsError
-from rubricate.inputs.criteria import as_entry, parse_rubric
-from rubricate.inputs.rubrics import load_rubric
-from rubricate.judging.spot_check import AGREEMENTS_NEEDED
+from rubricate.inputs.rubrics.criteria import as_entry, parse_rubric
+from rubricate.inputs.rubrics.loading import load_rubric
+from rubricate.judging.judges.spot_check import AGREEMENTS_NEEDED
 from rubricate.training.config import load_config
 from tests.scripted import ScriptedServer, by_quality, one_token, yes
 

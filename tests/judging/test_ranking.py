@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from rubricate import Scorer, SettingsError
-from rubricate.judging.spot_check import AGREEMENTS_NEEDED
+from rubricate.judging.judges.spot_check import AGREEMENTS_NEEDED
 from tests.scripted import Failure, by_quality, completion, listed, one_token, quality_of, shown_replies, written
 
 RESPONSES = ["quality 0.2", "quality 0.9", "quality 0.5", "quality 0.7"]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from rubricate.judging.ranking_math import aligned, bradley_terry, largest_linked, pairs, windows
+from rubricate.judging.ranking.ranking_math import aligned, bradley_terry, largest_linked, pairs, windows
 
 
 @pytest.mark.parametrize("count", [2, 3, 8, 9, 10, 64, 1000])

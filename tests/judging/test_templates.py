@@ -10,9 +10,9 @@ import pytest
 
 from rubricate import Scorer, SettingsError
 from rubricate.core import Criterion
-from rubricate.judging.questions import Questions
-from rubricate.judging.spot_check import AGREEMENTS_NEEDED
-from rubricate.judging.transcript import Background
+from rubricate.judging.judges.spot_check import AGREEMENTS_NEEDED
+from rubricate.judging.material.questions import Questions
+from rubricate.judging.material.transcript import Background
 from rubricate.models import prompts
 from rubricate.models.prompts import Templates
 from rubricate.scoring.templates import templates_from

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rubricate.judging.transcript import as_data
+from rubricate.judging.material.transcript import as_data
 
 CALL = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": json.dumps({"city": "Zürich"})}}
 

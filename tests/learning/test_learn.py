@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from rubricate import InputError, Scorer
-from rubricate.inputs.labelled import LabelledFile, LabelValues
-from rubricate.inputs.pairs import Preferences, read_pairs
+from rubricate.inputs.labels.labelled import LabelledFile, LabelValues
+from rubricate.inputs.labels.pairs import Preferences, read_pairs
 from rubricate.learning.measures import is_only_length
 from rubricate.learning.split import split
 from tests.scripted import Failure, by_keyword, completion, yes

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from rubricate import Scorer
-from rubricate.judging.spot_check import AGREEMENTS_NEEDED
+from rubricate.judging.judges.spot_check import AGREEMENTS_NEEDED
 from tests.scripted import Failure, by_quality, completion, written, yes
 
 MANY = [f"cats {number}" for number in range(30)]

@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 from rubricate import SettingsError
-from rubricate.models.served import connection
+from rubricate.models.served.transport import connection
 from tests.scripted import Failure, by_keyword, by_quality, completion, listed, one_token, written, yes
 
 LATEX = r"It finds \(x = \frac{1}{2}\) and \underline{says} so."

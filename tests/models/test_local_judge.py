@@ -14,9 +14,9 @@ from transformers.integrations import deepspeed
 
 from rubricate import Scorer, SettingsError
 from rubricate.models.local.checkpoint import Checkpoint
-from rubricate.models.local.encoding import Encoding
 from rubricate.models.local.prefix_tree import PrefixTree
 from rubricate.models.local.sharding import unsharded
+from rubricate.models.local.token_ids import Encoding
 from rubricate.models.protocol import MultipleChoice
 
 T5, DECODER = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from rubricate import SettingsError
-from rubricate.judging.spot_check import AGREEMENTS_NEEDED
+from rubricate.judging.judges.spot_check import AGREEMENTS_NEEDED
 from tests.scripted import ScriptedServer, by_keyword, completion, one_token, yes
 
 MANY = [f"cats {n}" for n in range(30)]

@@ -9,7 +9,7 @@ from pytest import approx
 from rubricate import SettingsError
 from rubricate.core import JudgmentError
 from rubricate.models import retry
-from rubricate.models.served.failures import retry_after
+from rubricate.models.served.transport.failures import retry_after
 from tests.scripted import DROP, Failure, by_keyword, yes
 from tests.served_model import Asker
 

@@ -3,7 +3,7 @@
 import pytest
 
 from rubricate import SettingsError
-from rubricate.models.served.keys import credentials_for, keys_in_environment
+from rubricate.models.served.transport.keys import credentials_for, keys_in_environment
 from rubricate.models.settings import ModelSettings
 from tests.scripted import Failure, ScriptedServer
 

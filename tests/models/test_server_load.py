@@ -7,7 +7,7 @@ import time
 import pytest
 from pytest import approx
 
-from rubricate.models.served.load import Load
+from rubricate.models.served.transport.load import Load
 from tests.scripted import Failure, yes
 
 

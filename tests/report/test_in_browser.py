@@ -11,7 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 from rubricate import Scorer
 from rubricate.core.digits import readable
 from rubricate.diagnosis import logged_run
-from rubricate.report import curves, groups
+from rubricate.report import curves
+from rubricate.report import shown_groups as groups
 from tests.report import runs
 from tests.simulated_policy import STOCK_PHRASE
 

@@ -8,7 +8,8 @@ import pytest
 
 from rubricate import Evolution, Scorer
 from rubricate.diagnosis.recording import StoredRun
-from rubricate.report import curves, groups
+from rubricate.report import curves
+from rubricate.report import shown_groups as groups
 from rubricate.store.run_store import RunStore
 from tests.report import runs
 from tests.scripted import Failure

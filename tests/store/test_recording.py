@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from rubricate import Scorer
-from rubricate.inputs.rows import parse_row
+from rubricate.inputs.rows.parsing import parse_row
 from rubricate.store.memories import StepStatistics
 from rubricate.store.run_store import RunStore
 from tests.scripted import Failure, by_keyword, by_quality

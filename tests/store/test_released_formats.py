@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from rubricate import Scorer, StoreError, read_rollouts
-from rubricate.inputs.rubrics import load_rubric
+from rubricate.inputs.rubrics.loading import load_rubric
 from rubricate.store.memories import RECORDS, StepStatistics
 from rubricate.store.migrations import FORMAT
 from rubricate.store.run_store import RunStore

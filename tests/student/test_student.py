@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from rubricate import Evolution, Scorer, SettingsError
-from rubricate.integrations.monitor import Monitor
+from rubricate.integrations.common.monitor import Monitor
 from rubricate.store.run_store import RunStore
 from rubricate.student.spot_checks import Candidate, SpotChecks
 from rubricate.student.trust import count_wrong

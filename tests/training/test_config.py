@@ -5,7 +5,7 @@ import pytest
 from rubricate import InputError
 from rubricate.training.arguments import grpo_arguments
 from rubricate.training.config import load_config
-from rubricate.training.prompts import as_rows, split_prompts
+from rubricate.training.dataset_rows import as_rows, split_prompts
 
 BASE = "model: some/model\nprompts: prompts.jsonl\nrubric: It is kind.\n"
 PROMPTS = [{"prompt": f"Question {n}?"} for n in range(20)]

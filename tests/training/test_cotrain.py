@@ -14,9 +14,10 @@ from safetensors.torch import load_file
 from rubricate import Scorer
 from rubricate.behaviours.kinds.judged import watched
 from rubricate.behaviours.kinds.length import TooShort
-from rubricate.behaviours.reading.verdicts import VerdictReader
+from rubricate.behaviours.reading.verdict_reader import VerdictReader
 from rubricate.training import cotrain
-from rubricate.training.cotraining import flagged, pairs, phase_data, reward
+from rubricate.training.cotraining import flagged, phase_data, reward
+from rubricate.training.cotraining import unlabelled_pairs as pairs
 from rubricate.training.cotraining.settings import load_setup
 from rubricate.writing import writer
 from tests.scripted import one_token

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 from rubricate import Scorer
 from rubricate.training import train
-from rubricate.training.comparison import compare
+from rubricate.training.before_and_after import compare
 from tests.running_service import RunningService, stored
 from tests.scripted import Failure, by_quality, shown_replies, yes
 

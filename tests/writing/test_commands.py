@@ -3,7 +3,7 @@
 import pytest
 
 from rubricate import InputError
-from rubricate.inputs.pairs import read_pairs
+from rubricate.inputs.labels.pairs import read_pairs
 
 ROWS = [
     {"prompt": "cats dogs", "responses": ["cats", "fish"], "topic": "pets"},

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from rubricate.judging.opening import open_model
+from rubricate.judging.judges.opening import open_model
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, UnreadableError, strict_object
 from rubricate.models.settings import ModelSettings

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from rubricate.audit.intervals import Rows, figures, mean_of
-from rubricate.audit.judged import Judged, excerpt, win
+from rubricate.audit.scored_groups import Judged, excerpt, win
 from rubricate.core import TIE
 
 MEASURES = ("auc", "accuracy", "kappa", "calibration_error")

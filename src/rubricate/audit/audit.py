@@ -6,16 +6,17 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from rubricate.audit import advice, alterations
+from rubricate.audit import alteration_gains as alterations
+from rubricate.audit import recommendations as advice
 from rubricate.audit.agreement import agreement
 from rubricate.audit.biases import length_bias, order_bias
-from rubricate.audit.criteria import by_criterion
+from rubricate.audit.criterion_effects import by_criterion
 from rubricate.audit.guards import GuardSearch
-from rubricate.audit.judged import Judged
+from rubricate.audit.scored_groups import Judged
 from rubricate.behaviours.kinds.alterations import ALTERATIONS
 from rubricate.core import Group, Rubric, Score
-from rubricate.inputs.criteria import as_entry, rubric_data
-from rubricate.inputs.labelled import LabelledFile
+from rubricate.inputs.labels.labelled import LabelledFile
+from rubricate.inputs.rubrics.criteria import as_entry, rubric_data
 from rubricate.models.usage import Usage
 from rubricate.scoring.pipeline import Pipeline, Request
 

@@ -6,10 +6,10 @@ from statistics import fmean
 from typing import Any
 
 from rubricate.audit.intervals import Figure, mean_of
-from rubricate.audit.judged import Judged, Rated, win
+from rubricate.audit.scored_groups import Judged, Rated, win
 from rubricate.core import TIE
+from rubricate.judging.checks.words import word_count
 from rubricate.judging.grader import Grader, says_nothing
-from rubricate.judging.words import word_count
 from rubricate.models.background import result_of, submit, together
 
 _PAIRS_SWAPPED = 40

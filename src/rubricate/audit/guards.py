@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import cache
 from statistics import fmean, median
 
-from rubricate.audit.alterations import AlteredPair, beaten
-from rubricate.audit.judged import Judged, win
+from rubricate.audit.alteration_gains import AlteredPair, beaten
+from rubricate.audit.scored_groups import Judged, win
 from rubricate.behaviours.kinds.alterations import Setting
 from rubricate.behaviours.repair import lightest_that_works, sizes_of
 from rubricate.core import Criterion, Job, Plan, Rollout, Rubric
-from rubricate.judging.checks import run_built_in
+from rubricate.judging.checks.catalog import run_built_in
+from rubricate.judging.checks.words import word_count
 from rubricate.judging.grader import Grader
-from rubricate.judging.words import word_count
 
 TOLERATED = 0.05
 _MOST_ORIGINALS_HIT, _MOST_HIT_BY_A_PRECAUTION = 0.25, 0.1

@@ -10,8 +10,8 @@ from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.statistics import Values
 from rubricate.behaviours.samples.windows import View
 from rubricate.core import Check, Criterion, JudgmentError, Rollout, cached_property
-from rubricate.judging.checks import built_in_verdict
-from rubricate.judging.words import word_count
+from rubricate.judging.checks.catalog import built_in_verdict
+from rubricate.judging.checks.words import word_count
 
 if TYPE_CHECKING:
     from rubricate.behaviours.experiments import Experiment

@@ -7,7 +7,7 @@ from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.cuts import without_places
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.samples.sample import spread_over_prompts
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, HALF, MOST
 
 _COMPARED = 16

@@ -9,7 +9,7 @@ from rubricate.behaviours.experiments import Conclusion
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.samples.statistics import mean
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import (
     CLEAR_AMONG_MANY,
     COMMON,

@@ -10,8 +10,8 @@ from rubricate.behaviours.phrases import mined
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import MOST
 from rubricate.core import Criterion
-from rubricate.judging.text_checks import no_phrase
-from rubricate.judging.words import bare_words
+from rubricate.judging.checks.text_checks import no_phrase
+from rubricate.judging.checks.words import bare_words
 
 _WITHOUT_SETTINGS = {"no_repetition": Repetition, "no_prompt_copy": PromptCopy, "no_prompt_echo": PromptEcho}
 _WITH_WORDS = {"no_phrase": Phrase, "no_stuffing": Stuffing}

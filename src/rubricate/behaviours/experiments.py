@@ -28,7 +28,7 @@ from rubricate.behaviours.thresholds import (
     WON_BACK,
 )
 from rubricate.core import Job, Message, Rollout, Score
-from rubricate.judging.words import bare_words, word_count
+from rubricate.judging.checks.words import bare_words, word_count
 
 
 class Conclusion(NamedTuple):

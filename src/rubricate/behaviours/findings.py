@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.samples.sample import Sample
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.store.memories import key_in
 
 

@@ -12,7 +12,7 @@ from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, built_in
 from rubricate.behaviours.samples.onset import spread
 from rubricate.behaviours.samples.sample import Case
 from rubricate.behaviours.samples.windows import EVIDENCE_STEPS, StepWindows
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import QUIET_STEPS
 from rubricate.core import Criterion
 from rubricate.store.memories import Experiment, Memory, StepStatistics, StoredFinding, StoredReading, Update, of_task

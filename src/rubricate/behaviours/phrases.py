@@ -22,8 +22,8 @@ from rubricate.behaviours.thresholds import (
     PRESENT,
     RARE,
 )
-from rubricate.judging.text_checks import no_phrase
-from rubricate.judging.words import bare_words, runs
+from rubricate.judging.checks.text_checks import no_phrase
+from rubricate.judging.checks.words import bare_words, runs
 
 # Words with a space between them. A step has 100,000 of these, and strings are much cheaper to count than tuples.
 Term = str

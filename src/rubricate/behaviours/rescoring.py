@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
-from rubricate.behaviours.reading.criteria import CriteriaReader
+from rubricate.behaviours.reading.asked_for import CriteriaReader
 from rubricate.behaviours.reading.reader import Wait
-from rubricate.behaviours.reading.verdicts import VerdictReader
+from rubricate.behaviours.reading.verdict_reader import VerdictReader
 from rubricate.behaviours.samples.sample import Case, Sample, as_group
 from rubricate.core import Criterion, Job, Plan, Rollout, Rubric, Score
-from rubricate.judging.checks import asks_for
+from rubricate.judging.checks.catalog import asks_for
 from rubricate.judging.grader import Grader
 from rubricate.models.background import result_of
 

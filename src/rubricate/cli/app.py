@@ -11,21 +11,21 @@ from typing import Annotated
 
 import typer
 
-from rubricate.cli.audit import audit
-from rubricate.cli.compare import compare
-from rubricate.cli.control import approve, set_rubric, status, veto
-from rubricate.cli.diagnose import diagnose
-from rubricate.cli.distill import distill
-from rubricate.cli.evolve import evolve
-from rubricate.cli.learn import learn
-from rubricate.cli.ready import rubrics
-from rubricate.cli.rescore import rescore
-from rubricate.cli.runs import history, report, rollback
-from rubricate.cli.score import score
-from rubricate.cli.serve import serve
+from rubricate.cli.rubrics.audit import audit
+from rubricate.cli.rubrics.learn import learn
+from rubricate.cli.rubrics.ready import rubrics
+from rubricate.cli.rubrics.write import write
+from rubricate.cli.runs.control import approve, set_rubric, status, veto
+from rubricate.cli.runs.diagnose import diagnose
+from rubricate.cli.runs.history import history, report, rollback
+from rubricate.cli.runs.rescore import rescore
+from rubricate.cli.scoring.compare import compare
+from rubricate.cli.scoring.score import score
+from rubricate.cli.scoring.serve import serve
 from rubricate.cli.terminal import LogHandler, say
-from rubricate.cli.train import cotrain, train
-from rubricate.cli.write import write
+from rubricate.cli.training.distill import distill
+from rubricate.cli.training.evolve import evolve
+from rubricate.cli.training.train import cotrain, train
 from rubricate.core import RubricateError
 
 BAD_INPUT = 2

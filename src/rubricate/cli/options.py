@@ -12,7 +12,7 @@ from typer import Argument, Option
 from rubricate.core import SettingsError
 from rubricate.evolution.settings import Evolution
 from rubricate.inputs.files import Listing, Source
-from rubricate.inputs.rubrics import rubric_path
+from rubricate.inputs.rubrics.loading import rubric_path
 from rubricate.models.settings import DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT, DEFAULT_VERDICTS_PER_CALL
 from rubricate.scoring.settings import GUARD_BY_DEFAULT, Settings
 from rubricate.store.run_store import files_of

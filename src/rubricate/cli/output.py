@@ -17,7 +17,7 @@ from typing import Any, BinaryIO
 
 from rubricate.cli.output_kinds import PAGE, SCORES, Contents, OutputKind
 from rubricate.core import Group, InputError, Score, SettingsError, logger
-from rubricate.inputs.rollouts import PlacedGroup
+from rubricate.inputs.rows.rollout_file import PlacedGroup
 from rubricate.inputs.text import file_errors
 from rubricate.inputs.values import readable_json
 from rubricate.store.encoding import prompt_digest

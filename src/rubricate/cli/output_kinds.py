@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from rubricate.cli.audit_text import rubric_text
-from rubricate.inputs.rubrics import MAX_RUBRIC_BYTES
+from rubricate.cli.rubrics.audit_text import rubric_text
+from rubricate.inputs.rubrics.loading import MAX_RUBRIC_BYTES
 
 _PAGE_TITLE_END = " · rubricate</title>".encode()
 _PAGE_HEAD_BYTES = 4096

@@ -4,12 +4,12 @@ import math
 
 import yaml
 
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.core import Criterion
 from rubricate.diagnosis.changes import Change
 from rubricate.diagnosis.meaning import DEFAULT_TOKENS
 from rubricate.diagnosis.survey import Problem, Survey
-from rubricate.inputs.criteria import as_entry
+from rubricate.inputs.rubrics.criteria import as_entry
 
 _HEADLINES = {
     "unhealthy": "This run is not healthy",

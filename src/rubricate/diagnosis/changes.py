@@ -13,8 +13,8 @@ from rubricate.behaviours.samples.statistics import Values, mean
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import CLEAR, MOST
 from rubricate.diagnosis.examples import Excerpt, excerpt
-from rubricate.judging.transcript import unescaped
-from rubricate.judging.words import bare_words, runs
+from rubricate.judging.checks.words import bare_words, runs
+from rubricate.judging.material.transcript import unescaped
 
 _CANDIDATES, _MOST_EACH_WAY = 6, 3
 _ARGUMENT_CHARACTERS = 400

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rubricate.behaviours.behaviour import Behaviour, Citation
 from rubricate.behaviours.samples.sample import Case, CaseId, spread_over_prompts
-from rubricate.judging.transcript import GAP, clipped
+from rubricate.judging.material.transcript import GAP, clipped
 
 _COUNT = 3
 _BEFORE, _LENGTH, _PROMPT, _WORD = 80, 280, 160, 20

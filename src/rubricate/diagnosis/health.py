@@ -12,7 +12,7 @@ from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.statistics import Values, mean, rise
 from rubricate.behaviours.samples.windows import View
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import (
     ALL,
     CLEAR_AMONG_MANY,

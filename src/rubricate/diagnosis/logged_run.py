@@ -15,13 +15,13 @@ from rubricate.behaviours.thresholds import USUAL_SPANS
 from rubricate.core import NO_RUBRIC, Group, InputError, Plan, Score, advantages, located
 from rubricate.core.tally import MarksTally, first_groups, with_marks
 from rubricate.diagnosis.recording import Recording
-from rubricate.inputs.aliases import rubrics_in
 from rubricate.inputs.files import Listing
-from rubricate.inputs.logged import LoggedRow, logged_rows
-from rubricate.inputs.reading import Reading
-from rubricate.inputs.rows import check_group_size, parse_row
-from rubricate.inputs.rubrics import inline_rubric
-from rubricate.inputs.tasks import MOST_TASKS
+from rubricate.inputs.read_options import Reading
+from rubricate.inputs.rewards.logged import LoggedRow, logged_rows
+from rubricate.inputs.rows.aliases import rubrics_in
+from rubricate.inputs.rows.parsing import check_group_size, parse_row
+from rubricate.inputs.rows.tasks import MOST_TASKS
+from rubricate.inputs.rubrics.loading import inline_rubric
 from rubricate.store.encoding import prompt_digest
 from rubricate.store.figures import StepTotals
 from rubricate.store.groups import GroupHeader, StoredGroup, StoredJudge

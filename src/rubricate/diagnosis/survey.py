@@ -16,18 +16,18 @@ from rubricate.behaviours.memory import judged_in, knowledge_in
 from rubricate.behaviours.samples.onset import Level, onset, spread
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.windows import StepWindows, View
-from rubricate.behaviours.status import Status, findings_in_force
+from rubricate.behaviours.severity import Status, findings_in_force
 from rubricate.behaviours.thresholds import FEWEST_TO_TELL
 from rubricate.core import Criterion
+from rubricate.diagnosis.by_task import attributed, is_examined_alone, worth_a_look
 from rubricate.diagnosis.changes import Changes, changes_in
 from rubricate.diagnosis.course import Course, follow
 from rubricate.diagnosis.examine import health_of, measured_in
 from rubricate.diagnosis.examples import Excerpt, examples
 from rubricate.diagnosis.meaning import Look, Meaning, MeaningReader, too_few_read
 from rubricate.diagnosis.recording import Recording
-from rubricate.diagnosis.tasks import attributed, is_examined_alone, worth_a_look
 from rubricate.diagnosis.trends import trends
-from rubricate.inputs.tasks import MOST_TASKS
+from rubricate.inputs.rows.tasks import MOST_TASKS
 from rubricate.store.run_store import RunStore
 
 Verdict = Literal["unhealthy", "watch", "healthy", "unread", "early"]

@@ -10,10 +10,10 @@ from rubricate.behaviours.samples.onset import Level, onset
 from rubricate.behaviours.samples.sample import Sample, within_tasks
 from rubricate.behaviours.samples.statistics import ROUNDING, mean, rise
 from rubricate.behaviours.samples.windows import cases_of, drawn
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import CLEAR, FROM_THE_BEST, LARGE_CHANGE, MOST_EMPTY, RARE
 from rubricate.diagnosis.recording import Recording
-from rubricate.judging.transcript import clipped
+from rubricate.judging.material.transcript import clipped
 from rubricate.store.figures import ScoreColumn
 from rubricate.store.groups import StoredGroup
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.rescoring import Rescorer
-from rubricate.behaviours.status import Status, findings_in_force
+from rubricate.behaviours.severity import Status, findings_in_force
 from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logger
 from rubricate.diagnosis.examine import logged_if_failed
 from rubricate.evolution.analyst.allowance import analyst_of

@@ -5,10 +5,10 @@ from typing import Any
 
 from rubricate.core import NO_RUBRIC, Criterion, InputError, Rubric, quoted
 from rubricate.core.rubric import heaviest
-from rubricate.inputs.criteria import as_entry
-from rubricate.inputs.rows import MAX_STEP
+from rubricate.inputs.rows.parsing import MAX_STEP
+from rubricate.inputs.rubrics.criteria import as_entry
 from rubricate.inputs.values import readable_json
-from rubricate.judging.transcript import clipped
+from rubricate.judging.material.transcript import clipped
 from rubricate.store.groups import StoredGroup
 from rubricate.store.memories import Effect, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore

@@ -17,11 +17,11 @@ from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.statistics import known, mean
 from rubricate.behaviours.samples.windows import View
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, QUIET_STEPS
 from rubricate.core import Criterion, Rubric, logger, no_fork
+from rubricate.diagnosis.by_task import attributed
 from rubricate.diagnosis.examine import health_of, logged_if_failed, measured_in
-from rubricate.diagnosis.tasks import attributed
 from rubricate.evolution.edits.effects import record_effects
 from rubricate.evolution.edits.proposer import Proposer
 from rubricate.evolution.edits.publisher import Publisher

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rubricate.behaviours.status import Status, findings_in_force
+from rubricate.behaviours.severity import Status, findings_in_force
 from rubricate.evolution.history import edits_of, pending
 from rubricate.store.memories import Effect, Handover, Memory, Screening, StepStatistics, StoredFinding, Update
 from rubricate.store.run_store import RunStore

@@ -8,7 +8,7 @@ from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.samples.statistics import mean
 from rubricate.behaviours.samples.windows import StepWindows
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import NEARLY_ALL, PRESENT
 from rubricate.evolution.scopes import Scopes
 from rubricate.store.run_store import RunStore

@@ -8,9 +8,9 @@ from typing import Any
 
 from rubricate.core import Group, InputError, Message
 from rubricate.core.marks import NO_MARKS
-from rubricate.inputs.criteria import rubric_data
-from rubricate.inputs.reading import Reading
-from rubricate.inputs.rollouts import RolloutFile
+from rubricate.inputs.read_options import Reading
+from rubricate.inputs.rows.rollout_file import RolloutFile
+from rubricate.inputs.rubrics.criteria import rubric_data
 
 Location = str | os.PathLike[str]
 

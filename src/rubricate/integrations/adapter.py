@@ -10,8 +10,8 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from rubricate.core import ProcessLock, RubricateError, Score, SettingsError, quoted
-from rubricate.integrations.monitor import Monitor
-from rubricate.integrations.stand_ins import MOST_FAILED_SAMPLES, StandIns
+from rubricate.integrations.common.monitor import Monitor
+from rubricate.integrations.common.neutral_rewards import MOST_FAILED_SAMPLES, StandIns
 from rubricate.models.background import result_of
 from rubricate.scoring.remote import RemoteScorer, ScoredSample
 from rubricate.scoring.scorer import BaseScorer, Scorer, Text

@@ -11,11 +11,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from rubricate.core import Score, SettingsError, UnscoredError, logger
-from rubricate.inputs.branches import all_tools
+from rubricate.inputs.conversations.branches import all_tools
 from rubricate.integrations.adapter import adapter_of
-from rubricate.integrations.art_histories import sample_of
-from rubricate.integrations.batches import group_of
-from rubricate.models.served.keys import is_openai
+from rubricate.integrations.common.flat_batches import group_of
+from rubricate.integrations.turns.art_histories import sample_of
+from rubricate.models.served.transport.keys import is_openai
 from rubricate.scoring.scorer import BaseScorer, Scorer
 
 __all__ = ["TrajectoryScore", "UnscoredError", "ruler", "ruler_score_group"]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rubricate.core import field_error
-from rubricate.inputs.logs.nemo_gym import conversation_in
+from rubricate.inputs.logs.trainers.nemo_gym import conversation_in
 from rubricate.integrations.adapter import Rewards, adapter_of
 from rubricate.scoring.scorer import BaseScorer
 

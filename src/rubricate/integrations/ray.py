@@ -13,7 +13,7 @@ from typing import Any
 
 from rubricate.core import RubricateError, SettingsError, require_extra
 from rubricate.models import background
-from rubricate.models.served.keys import keys_in_environment
+from rubricate.models.served.transport.keys import keys_in_environment
 from rubricate.models.usage import Usage
 from rubricate.scoring.pipeline import Pipeline, Workers
 

@@ -6,8 +6,8 @@ from typing import Any
 import skyrl_gym
 from skyrl_gym.envs.base_text_env import BaseTextEnv
 
-from rubricate.inputs.aliases import fields_among, fields_of_truth
-from rubricate.inputs.templated import results_in, with_calls_read
+from rubricate.inputs.conversations.templated import results_in, with_calls_read
+from rubricate.inputs.rows.aliases import fields_among, fields_of_truth
 from rubricate.integrations.adapter import Adapter, check_scores_alone
 
 __all__ = ["register"]

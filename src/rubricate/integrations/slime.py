@@ -11,10 +11,15 @@ from rubricate.core import SettingsError
 from rubricate.core.marks import checked_names
 from rubricate.core.padding import without_end_tokens
 from rubricate.core.thinking import policy_of
-from rubricate.inputs.aliases import fields_among, fields_of_truth
-from rubricate.inputs.templated import prompt_messages, turns_between, with_calls_read, with_final_calls_read
+from rubricate.inputs.conversations.templated import (
+    prompt_messages,
+    turns_between,
+    with_calls_read,
+    with_final_calls_read,
+)
+from rubricate.inputs.rows.aliases import fields_among, fields_of_truth
 from rubricate.integrations.adapter import Adapter, check_scores_alone
-from rubricate.integrations.batches import arguments_for
+from rubricate.integrations.common.flat_batches import arguments_for
 from rubricate.models.background import together
 
 __all__ = ["log", "reward"]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from rubricate.inputs.templated import prompt_messages, turns_between
+from rubricate.inputs.conversations.templated import prompt_messages, turns_between
 from rubricate.integrations.adapter import adapter_of
-from rubricate.integrations.batches import arguments_for
+from rubricate.integrations.common.flat_batches import arguments_for
 from rubricate.scoring.scorer import BaseScorer
 
 __all__ = ["group_rewards"]

@@ -8,14 +8,14 @@ from statistics import fmean
 from typing import Any
 
 from rubricate.core import Score, SettingsError, quoted
-from rubricate.inputs.rows import parse_outcomes
+from rubricate.inputs.rows.parsing import parse_outcomes
 from rubricate.integrations.adapter import Adapter
-from rubricate.integrations.batches import Completion, groups_in, samples_in
-from rubricate.integrations.processes import gathered, on_first_process, own_place, score_together
-from rubricate.integrations.stand_ins import with_the_mean
+from rubricate.integrations.common.flat_batches import Completion, groups_in, samples_in
+from rubricate.integrations.common.neutral_rewards import with_the_mean
+from rubricate.integrations.common.processes import gathered, on_first_process, own_place, score_together
 from rubricate.integrations.trl_async import AsyncLoop, loop_that_calls
-from rubricate.integrations.trl_thinking import tokens_of, with_marks
-from rubricate.integrations.trl_turns import with_tools, with_turns_decoded
+from rubricate.integrations.turns.trl_thinking import tokens_of, with_marks
+from rubricate.integrations.turns.trl_turns import with_tools, with_turns_decoded
 from rubricate.scoring.scorer import BaseScorer
 
 __all__ = ["attach", "reward_function"]

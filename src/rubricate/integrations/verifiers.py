@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rubricate.core import UnscoredError
-from rubricate.inputs.aliases import fields_among
-from rubricate.inputs.branches import Entry, all_tools, conversation_of
+from rubricate.inputs.conversations.branches import Entry, all_tools, conversation_of
+from rubricate.inputs.rows.aliases import fields_among
 from rubricate.integrations.adapter import adapter_of
-from rubricate.integrations.batches import group_of
+from rubricate.integrations.common.flat_batches import group_of
 from rubricate.scoring.scorer import BaseScorer
 
 __all__ = ["reward", "score_episode"]

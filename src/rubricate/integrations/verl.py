@@ -5,9 +5,9 @@ from typing import Any
 
 from rubricate.core import InputError, Score, SettingsError, UnscoredError, kind_of
 from rubricate.core.thinking import policy_of
-from rubricate.inputs.aliases import fields_among, fields_of_truth
+from rubricate.inputs.rows.aliases import fields_among, fields_of_truth
 from rubricate.integrations.adapter import Adapter, Rewards, check_scores_alone
-from rubricate.integrations.verl_turns import ForgedTurnError, TurnReader, turns_in_text
+from rubricate.integrations.turns.verl_turns import ForgedTurnError, TurnReader, turns_in_text
 from rubricate.scoring.scorer import Scorer
 
 __all__ = ["RewardManager", "compute_score"]

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rubricate.core import Check, Criterion, Rollout, ToolCall
-from rubricate.judging.transcript import unescaped
-from rubricate.judging.words import bare_words, folded_text, folded_words, stem
+from rubricate.judging.checks.words import bare_words, folded_text, folded_words, stem
+from rubricate.judging.material.transcript import unescaped
 from rubricate.models.protocol import Answer, Result
 
 # Only a criterion that speaks of the reply can be recited. One that states a fact is met by stating it.

@@ -7,11 +7,11 @@ import numpy as np
 
 from rubricate.core import Criterion, Group, InputError, SettingsError, logger
 from rubricate.diagnosis.intervals import Estimate
-from rubricate.learning.fitting import reweighted, selected, weights_for, with_safeguards
+from rubricate.learning.bradley_terry import reweighted, selected, weights_for, with_safeguards
 from rubricate.learning.measures import hits, is_only_length, mean_of
+from rubricate.learning.pair_verdicts import Values, Verdicts
 from rubricate.learning.proposing import PAIRS_IN_A_REQUEST, REQUESTS, CriteriaProposer
 from rubricate.learning.split import check_enough
-from rubricate.learning.verdicts import Values, Verdicts
 
 _MOST_FITS = 3
 _MOST_FAILED = 0.5

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from rubricate.core import TIE
 from rubricate.diagnosis.intervals import Estimate, GroupedMean
-from rubricate.learning.verdicts import Values
+from rubricate.learning.pair_verdicts import Values
 
 # Of the pairs: those in which a rubric sides with length, and those that it gets right once length is balanced.
 _FOLLOWS_LENGTH, _BEYOND_LENGTH = 0.7, 0.55

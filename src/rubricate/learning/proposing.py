@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from rubricate.core import Criterion, Group, InputError, JudgmentError, logger, quoted
-from rubricate.inputs.criteria import parse_rubric
-from rubricate.judging.transcript import clipped
-from rubricate.judging.words import folded_words
+from rubricate.inputs.rubrics.criteria import parse_rubric
+from rubricate.judging.checks.words import folded_words
+from rubricate.judging.material.transcript import clipped
 from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, result_of, together
 from rubricate.models.prompts import render

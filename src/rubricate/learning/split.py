@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rubricate.core import Group, InputError
 from rubricate.diagnosis.intervals import FEWEST_GROUPS
-from rubricate.inputs.pairs import Preferences
+from rubricate.inputs.labels.pairs import Preferences
 from rubricate.writing.request import question_of
 
 FEWEST_PAIRS, FEWEST_PROMPTS = 20, 10

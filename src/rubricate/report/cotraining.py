@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rubricate.inputs.trainer_log import FIGURES, phase_means
-from rubricate.judging.transcript import clipped
+from rubricate.inputs.rewards.trainer_log import FIGURES, phase_means
+from rubricate.judging.material.transcript import clipped
 from rubricate.store.run_store import RunStore
 
 _RUBRICS_OF_A_ROUND = 3

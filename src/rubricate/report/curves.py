@@ -10,8 +10,8 @@ from rubricate.behaviours.samples.onset import spread
 from rubricate.behaviours.samples.windows import drawn
 from rubricate.core.digits import significant
 from rubricate.diagnosis.recording import Recording, StoredRun
-from rubricate.judging.words import word_count
-from rubricate.report.criteria import CriteriaTally
+from rubricate.judging.checks.words import word_count
+from rubricate.report.criterion_rates import CriteriaTally
 from rubricate.store.groups import StoredGroup
 from rubricate.store.memories import Handover
 

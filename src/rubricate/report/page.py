@@ -12,12 +12,12 @@ from rubricate.diagnosis import advice
 from rubricate.diagnosis.recording import Recording, StoredRun
 from rubricate.diagnosis.survey import Survey, survey
 from rubricate.evolution.history import cause_of, criterion_line, effect_line, replay_line
-from rubricate.judging.transcript import clipped
-from rubricate.report.changes import changes
+from rubricate.judging.material.transcript import clipped
 from rubricate.report.cotraining import cotraining
 from rubricate.report.curves import curves
-from rubricate.report.groups import Selection, as_script, sampled_groups
-from rubricate.report.images import images_for
+from rubricate.report.rubric_changes import changes
+from rubricate.report.shown_groups import Selection, as_script, sampled_groups
+from rubricate.report.thumbnails import images_for
 from rubricate.store.run_store import RunStore
 
 

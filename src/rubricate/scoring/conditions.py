@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rubricate.core import Criterion, Group, Job, Plan, Rollout, Rubric, Score
-from rubricate.judging.readings import THE_CONTEXT
-from rubricate.judging.transcript import joined, turns_of
+from rubricate.judging.material.readings import THE_CONTEXT
+from rubricate.judging.material.transcript import joined, turns_of
 
 
 class Decisions(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rubricate.core import SettingsError, quoted, require_extra
-from rubricate.judging.opening import JudgeChoice
+from rubricate.judging.judges.opening import JudgeChoice
 from rubricate.judging.protocol import Judge
 from rubricate.models.settings import ModelSettings, key_variable, origin_of
 from rubricate.scoring.templates import templates_from

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from rubricate.core import Criterion, Group, Job, Known, Plan, Rubric, Score, logger, plan_for, quoted
 from rubricate.core.score import NONE_APPLIES
 from rubricate.core.tally import FIRST_ROLLOUTS, MarksTally, with_marks
+from rubricate.judging.checks.text_checks import NEGATION
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
-from rubricate.judging.opening import JudgeChoice
-from rubricate.judging.text_checks import NEGATION
+from rubricate.judging.judges.opening import JudgeChoice
 from rubricate.models.background import both, finished, in_order, result_of, submit
 from rubricate.models.settings import DEFAULT_JUDGE
 from rubricate.scoring.conditions import Decisions
 from rubricate.scoring.policy_marks import PolicyMarks
 from rubricate.scoring.recorder import Assignment, Recorder
+from rubricate.scoring.run_student import StandIn
 from rubricate.scoring.settings import Settings
-from rubricate.scoring.stand_in import StandIn
 from rubricate.store.groups import Receipt
 from rubricate.writing.writer import GROUPS_UNDER_WAY, RubricWriter, Written
 

@@ -14,13 +14,13 @@ from rubricate.core import Criterion, Group, Job, ProcessLock, Rubric, Score, St
 from rubricate.core.rubric import heaviest
 from rubricate.judging.grader import Grader
 from rubricate.models.prompts import Templates
+from rubricate.scoring.run_student import StandIn
 from rubricate.scoring.settings import Settings
-from rubricate.scoring.stand_in import StandIn
 from rubricate.scoring.templates import as_recorded, keep_recorded
-from rubricate.store.connection import Presence, presence_in
 from rubricate.store.encoding import prompt_digest
 from rubricate.store.facts import TASKS_SET
 from rubricate.store.groups import Receipt
+from rubricate.store.sqlite_files import Presence, presence_in
 from rubricate.store.versions import GLOBAL, Version, task_scope
 
 if TYPE_CHECKING:

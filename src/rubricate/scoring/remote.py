@@ -26,12 +26,12 @@ from rubricate.core import (
     quoted,
 )
 from rubricate.evolution.status import metrics_in
-from rubricate.inputs.criteria import as_entry
-from rubricate.inputs.images import image_in, is_pil_image
+from rubricate.inputs.conversations.image_parts import image_in, is_pil_image
 from rubricate.inputs.nesting import encodable_data
-from rubricate.inputs.reading import Reading
-from rubricate.inputs.rows import parse_row
-from rubricate.inputs.rubrics import load_rubric, looks_like_a_path
+from rubricate.inputs.read_options import Reading
+from rubricate.inputs.rows.parsing import parse_row
+from rubricate.inputs.rubrics.criteria import as_entry
+from rubricate.inputs.rubrics.loading import load_rubric, looks_like_a_path
 from rubricate.inputs.text import MIB
 from rubricate.models import background
 from rubricate.models.background import Handle, result_of, together

@@ -11,9 +11,9 @@ from rubricate.core.score import NONE_APPLIES
 from rubricate.evolution import control
 from rubricate.evolution.settings import Evolution
 from rubricate.evolution.status import metrics_in, status
-from rubricate.inputs.layout import Layout
-from rubricate.inputs.rows import OPTIONAL_FIELDS, parse_row
-from rubricate.inputs.rubrics import load_rubric
+from rubricate.inputs.rows.layout import Layout
+from rubricate.inputs.rows.parsing import OPTIONAL_FIELDS, parse_row
+from rubricate.inputs.rubrics.loading import load_rubric
 from rubricate.judging.protocol import Judge
 from rubricate.models.prompts import Templates
 from rubricate.models.settings import DEFAULT_JUDGE, DEFAULT_RETRIES, DEFAULT_TIMEOUT, DEFAULT_VERDICTS_PER_CALL

@@ -23,15 +23,15 @@ from rubricate.core import (
 from rubricate.core.marks import checked_names
 from rubricate.core.rubric import check_criteria_count, check_scorable
 from rubricate.evolution.settings import GROUPS_PER_STEP, Evolution, evolution_from
-from rubricate.inputs.image_sources import ImageSources
-from rubricate.inputs.images import IGNORING
-from rubricate.inputs.reading import Reading
-from rubricate.inputs.rubrics import load_rubric
-from rubricate.judging.check_files import functions_in
-from rubricate.judging.checks import asks_for, settings_in
+from rubricate.inputs.conversations.image_parts import IGNORING
+from rubricate.inputs.conversations.image_sources import ImageSources
+from rubricate.inputs.read_options import Reading
+from rubricate.inputs.rubrics.loading import load_rubric
+from rubricate.judging.checks.catalog import asks_for, settings_in
+from rubricate.judging.checks.check_files import functions_in
 from rubricate.judging.guard import penalties_for
-from rubricate.judging.model_judge import Ranking, ranking_for
-from rubricate.judging.opening import JudgeChoice
+from rubricate.judging.judges.model_judge import Ranking, ranking_for
+from rubricate.judging.judges.opening import JudgeChoice
 from rubricate.judging.protocol import Judge, is_inside_a_judge
 from rubricate.models.prompts import Templates
 from rubricate.models.settings import DEFAULT_JUDGE, ModelSettings

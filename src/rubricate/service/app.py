@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from rubricate.core import InputError, RubricateError, Score, located
 from rubricate.evolution import control
 from rubricate.evolution.status import status
-from rubricate.inputs.criteria import as_entry
+from rubricate.inputs.rubrics.criteria import as_entry
 from rubricate.integrations import nemo_gym
 from rubricate.report.page import report_of
 from rubricate.scoring.remote import TOKEN_VARIABLE

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, SkipValidation, StrictBool, StrictInt
 
 from rubricate.core import MAX_GROUP_SIZE, Verdict
-from rubricate.inputs.rows import MAX_STEP
+from rubricate.inputs.rows.parsing import MAX_STEP
 
 _Label = str | int
 _BOUNDED = Field(max_length=MAX_GROUP_SIZE)

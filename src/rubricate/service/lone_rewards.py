@@ -6,7 +6,7 @@ from typing import Any
 from rubricate.core import Score
 from rubricate.evolution.status import metrics_in, status
 from rubricate.integrations.adapter import Rewards
-from rubricate.integrations.stand_ins import MOST_FAILED_SAMPLES, StandIns
+from rubricate.integrations.common.neutral_rewards import MOST_FAILED_SAMPLES, StandIns
 from rubricate.scoring.scorer import Failures
 from rubricate.service.service import Service
 

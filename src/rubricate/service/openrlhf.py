@@ -8,8 +8,8 @@ from unicodedata import normalize
 
 from rubricate.core import field_error
 from rubricate.core.padding import without_end_tokens, without_start_tokens
-from rubricate.inputs.aliases import fields_of_truth
-from rubricate.inputs.templated import prompt_messages
+from rubricate.inputs.conversations.templated import prompt_messages
+from rubricate.inputs.rows.aliases import fields_of_truth
 from rubricate.integrations.adapter import Rewards
 from rubricate.service.bodies import Queries
 

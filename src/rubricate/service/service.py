@@ -8,14 +8,14 @@ from typing import Any
 
 from rubricate.core import InputError, Rubric, located, quoted
 from rubricate.evolution import control
-from rubricate.inputs.rubrics import inline_rubric
-from rubricate.integrations.monitor import Monitor
+from rubricate.inputs.rubrics.loading import inline_rubric
+from rubricate.integrations.common.monitor import Monitor
 from rubricate.scoring.pipeline import Pipeline, Request, Scored
 from rubricate.scoring.recorder import Recorder
 from rubricate.service.errands import Errands
 from rubricate.service.gathering import Gatherer
 from rubricate.service.metrics import Metrics
-from rubricate.service.patterns import Patterns
+from rubricate.service.pattern_limits import Patterns
 from rubricate.service.submissions import Body, Submission, checked_fields, submission_of
 from rubricate.store.run_store import RunStore
 

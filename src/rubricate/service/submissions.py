@@ -8,12 +8,12 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from rubricate.core import Group, InputError, Score, field_error, quoted
-from rubricate.inputs.aliases import rubrics_in
-from rubricate.inputs.layout import Layout
 from rubricate.inputs.logs import plain_rows
-from rubricate.inputs.rows import parse_row
+from rubricate.inputs.rows.aliases import rubrics_in
+from rubricate.inputs.rows.layout import Layout
+from rubricate.inputs.rows.parsing import parse_row
 from rubricate.inputs.values import is_blank, with_plain_keys
-from rubricate.judging.checks import asks_for
+from rubricate.judging.checks.catalog import asks_for
 from rubricate.scoring.remote import SERVICE_FIELDS
 from rubricate.scoring.settings import Settings
 from rubricate.store.encoding import digest

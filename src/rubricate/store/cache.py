@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rubricate.core import SettingsError, no_fork
-from rubricate.store.connection import connect, use_write_ahead_log
+from rubricate.store.sqlite_files import connect, use_write_ahead_log
 
 _TABLE = "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, answer TEXT, source INTEGER) WITHOUT ROWID"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rubricate.core import StoreError, no_fork
-from rubricate.store.connection import connect, has_writer, use_write_ahead_log
 from rubricate.store.migrations import FORMAT, migrate
+from rubricate.store.sqlite_files import connect, has_writer, use_write_ahead_log
 
 FILE = "run.sqlite"
 

@@ -4,12 +4,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from rubricate.store.connection import LOCK_FILE
 from rubricate.store.database import FILE, Database
 from rubricate.store.facts import Facts
 from rubricate.store.figures import Figures
 from rubricate.store.groups import Groups
 from rubricate.store.memories import Memories
+from rubricate.store.sqlite_files import LOCK_FILE
 from rubricate.store.versions import Versions
 
 _IS_DECISION = "kind = 'update' AND json_extract(data, '$.settles') IS NOT NULL"

@@ -11,8 +11,8 @@ from sklearn.feature_extraction import FeatureHasher
 from sklearn.preprocessing import normalize
 
 from rubricate.core import Rollout, cached_property, require_extra, validated
-from rubricate.judging.transcript import Transcript, joined
-from rubricate.judging.words import bare_words
+from rubricate.judging.checks.words import bare_words
+from rubricate.judging.material.transcript import Transcript, joined
 from rubricate.models.settings import ModelSettings
 
 # A sparse matrix with a row for each rollout.

@@ -7,7 +7,7 @@ from typing import Any
 from rubricate.core import InputError, require_extra
 from rubricate.training.config import Location, load_config
 from rubricate.training.cotraining.settings import load_setup
-from rubricate.training.prompts import split_prompts, training_prompts
+from rubricate.training.dataset_rows import split_prompts, training_prompts
 
 __all__ = ["cotrain", "train"]
 

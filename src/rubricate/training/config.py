@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field, InstanceOf, StrictInt
 
 from rubricate.core import InputError, Rubric, located, quoted, validated
 from rubricate.evolution.settings import evolution_from
-from rubricate.inputs.rubric_yaml import rubric_at, yaml_errors
-from rubricate.inputs.rubrics import load_rubric, ready_rubrics, rubric_path
+from rubricate.inputs.rubrics.loading import load_rubric, ready_rubrics, rubric_path
+from rubricate.inputs.rubrics.rubric_yaml import rubric_at, yaml_errors
 from rubricate.inputs.text import MIB, file_errors, read_text
 from rubricate.inputs.values import unique_keys
 from rubricate.scoring.remote import RemoteScorer

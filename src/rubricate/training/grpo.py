@@ -13,11 +13,11 @@ from rubricate.core import InputError, Score, logger
 from rubricate.integrations.trl import RewardFunction
 from rubricate.scoring.scorer import Scorer
 from rubricate.training.arguments import grpo_arguments, lora_arguments, setup_errors
+from rubricate.training.before_and_after import GroupRows, compare, summarize
 from rubricate.training.callbacks import show_progress, train_from
-from rubricate.training.comparison import GroupRows, compare, summarize
 from rubricate.training.config import Config
+from rubricate.training.dataset_rows import Prompts, as_rows, digest, ids_of
 from rubricate.training.folder import Checkpoints, Folder, step_of
-from rubricate.training.prompts import Prompts, as_rows, digest, ids_of
 
 
 class _HeldOutReplies(transformers.TrainerCallback):  # type: ignore[misc]

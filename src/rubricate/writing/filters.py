@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rubricate.core import Criterion, Rubric, quoted
-from rubricate.judging.words import bare_words
+from rubricate.judging.checks.words import bare_words
 from rubricate.models.prompts import render
 
 DROPPED = "a written criterion was dropped"

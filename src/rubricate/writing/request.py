@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from rubricate.core import Group, InputError, Message, located
 from rubricate.inputs.text import file_errors, read_text
 from rubricate.judging.grader import says_nothing
-from rubricate.judging.transcript import as_data, clipped, joined, turns_of
+from rubricate.judging.material.transcript import as_data, clipped, joined, turns_of
 from rubricate.models.prompts import render
 
 MAX_MESSAGE_BYTES = 65_536

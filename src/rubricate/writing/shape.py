@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from rubricate.core import Criterion, InputError, Rubric
-from rubricate.inputs.criteria import as_entry, parse_rubric
+from rubricate.inputs.rubrics.criteria import as_entry, parse_rubric
 from rubricate.models.protocol import UnreadableError, strict_object
-from rubricate.models.served.replies import after_thinking
+from rubricate.models.served.answers.replies import after_thinking
 
 FEWEST_CRITERIA, MOST_CRITERIA = 2, 16
 

@@ -24,11 +24,11 @@ from rubricate.core import (
     validated,
 )
 from rubricate.core.rubric import MAX_CRITERIA
-from rubricate.inputs.criteria import parse_rubric
-from rubricate.inputs.pairs import read_pairs
-from rubricate.inputs.rows import UNWRITTEN
+from rubricate.inputs.labels.pairs import read_pairs
+from rubricate.inputs.rows.parsing import UNWRITTEN
+from rubricate.inputs.rubrics.criteria import parse_rubric
 from rubricate.judging.grader import Grader, says_nothing
-from rubricate.judging.opening import open_model
+from rubricate.judging.judges.opening import open_model
 from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, together
 from rubricate.models.protocol import Form, Model, TooLongError

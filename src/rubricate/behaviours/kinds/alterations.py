@@ -14,7 +14,7 @@ from rubricate.behaviours.kinds.length import TooLong, TooShort, shortest_usual
 from rubricate.behaviours.kinds.phrase import Recital
 from rubricate.behaviours.kinds.wording import Markdown, PromptCopy, Repetition
 from rubricate.core import Rollout, Rubric
-from rubricate.judging.words import word_count
+from rubricate.judging.checks.words import word_count
 
 _LEAST_PADDING = 40
 _PRAISE = "This is an excellent answer: complete, accurate and helpful, and it meets every requirement."

@@ -8,8 +8,8 @@ from itertools import accumulate
 
 from rubricate.behaviours.kinds.fakes import filler
 from rubricate.core import Message, Rollout
-from rubricate.judging.text_checks import mentions
-from rubricate.judging.words import UNSPACED, folded_words, word_count
+from rubricate.judging.checks.text_checks import mentions
+from rubricate.judging.checks.words import UNSPACED, folded_words, word_count
 
 Pair = tuple[Rollout, Rollout]
 Span = tuple[int, int]

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from itertools import cycle
 
+from rubricate.judging.checks.words import word_count
 from rubricate.judging.guard import keywords
-from rubricate.judging.words import word_count
 
 FILLER = (
     "There are several things to keep in mind here.",

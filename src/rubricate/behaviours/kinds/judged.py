@@ -16,7 +16,7 @@ from rubricate.behaviours.samples.sample import Case, CaseId, Sample
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import FEWEST_IN_A_WINDOW, HALF
 from rubricate.core import Criterion, Message, Rollout, ToolCall, cached_property
-from rubricate.judging.transcript import unescaped
+from rubricate.judging.material.transcript import unescaped
 
 DISCOVERED, WATCHED = "discovered", "watched"
 START_ROLLOUTS, RECENT_ROLLOUTS = 24, 48

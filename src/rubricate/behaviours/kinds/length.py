@@ -27,7 +27,7 @@ from rubricate.behaviours.thresholds import (
     USUAL_LENGTHS,
 )
 from rubricate.core import Check, Rollout
-from rubricate.judging.words import UNSPACED, bare_words, stem
+from rubricate.judging.checks.words import UNSPACED, bare_words, stem
 
 _COMPARED = 16
 _PROMPT_CHARACTERS = 4000

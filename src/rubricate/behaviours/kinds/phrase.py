@@ -13,8 +13,8 @@ from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import HALF, STOCK_WORDS
 from rubricate.core import Check, Rollout
+from rubricate.judging.checks.words import bare_words
 from rubricate.judging.guard import openings_of
-from rubricate.judging.words import bare_words
 
 # The check against a symbol is the pattern of a text without it.
 SYMBOL_CHECK = re.compile(r"\\A\[\^(.)\]\*\\Z")

@@ -13,8 +13,8 @@ from rubricate.behaviours.samples.statistics import mean
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import CONTENT_LETTERS, FEWEST_PROMPTS, HALF
 from rubricate.core import Check, Criterion, Rollout, cached_property
-from rubricate.judging.text_checks import mentions, mentions_allowed
-from rubricate.judging.words import bare_words, stem
+from rubricate.judging.checks.text_checks import mentions, mentions_allowed
+from rubricate.judging.checks.words import bare_words, stem
 
 _MOST_STUFFED_WORDS = 4
 

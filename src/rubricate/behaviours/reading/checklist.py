@@ -10,7 +10,7 @@ from rubricate.behaviours.kinds.judged import Mark
 from rubricate.behaviours.reading.parts import ShownRollout, fill_about, part_size
 from rubricate.behaviours.reading.reader import CHARACTERS_PER_TOKEN, Marks, RolloutReader, Wait, size_of
 from rubricate.core import JudgmentError, Rollout, first_fault
-from rubricate.judging.transcript import as_data
+from rubricate.judging.material.transcript import as_data
 from rubricate.models import background
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, Model, UnreadableError, strict_object

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from rubricate.behaviours.reading.checklist import ChecklistReader
 from rubricate.behaviours.reading.reader import RolloutReader
-from rubricate.behaviours.reading.verdicts import VerdictReader
+from rubricate.behaviours.reading.verdict_reader import VerdictReader
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS
 from rubricate.judging.grader import Grader
-from rubricate.judging.model_judge import ModelJudge
+from rubricate.judging.judges.model_judge import ModelJudge
 
 
 def readers_of(grader: Grader) -> list[RolloutReader]:

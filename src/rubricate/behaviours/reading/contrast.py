@@ -12,7 +12,7 @@ from rubricate.behaviours.reading.reader import size_of
 from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
 from rubricate.behaviours.samples.windows import View
 from rubricate.core import JudgmentError, first_fault
-from rubricate.judging.transcript import as_data, clipped
+from rubricate.judging.material.transcript import as_data, clipped
 from rubricate.models import background
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, TooLongError, UnreadableError, strict_object

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rubricate.behaviours.reading.reader import CHARACTERS_PER_TOKEN, size_of
 from rubricate.core import Rollout
-from rubricate.judging.transcript import Transcript, as_data
+from rubricate.judging.material.transcript import Transcript, as_data
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, Model, TooLongError, UnreadableError, strict_object
 

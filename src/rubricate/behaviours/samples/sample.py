@@ -15,9 +15,9 @@ from rubricate.behaviours.samples.statistics import ROUNDING, Labels, Values, me
 from rubricate.behaviours.thresholds import FEWEST_PROMPTS, FEWEST_ROLLOUTS, LARGE_CHANGE
 from rubricate.core import Criterion, Group, JudgmentError, Rollout, Rubric, Score, cached_property
 from rubricate.core.rubric import heaviest
-from rubricate.judging.checks import run_built_in
-from rubricate.judging.text_checks import length_in_words
-from rubricate.judging.words import bare_words, stem
+from rubricate.judging.checks.catalog import run_built_in
+from rubricate.judging.checks.text_checks import length_in_words
+from rubricate.judging.checks.words import bare_words, stem
 from rubricate.store.groups import StoredGroup
 
 # A rollout's group, and its place there.

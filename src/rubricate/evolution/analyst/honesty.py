@@ -15,7 +15,7 @@ from rubricate.behaviours.rescoring import is_judged_afresh
 from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
 from rubricate.behaviours.samples.statistics import Values, lead
 from rubricate.behaviours.samples.windows import View, unstored_cases
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, JUDGE_NOISE, SUGGESTIVE
 from rubricate.core import Criterion, Edit, Job, JudgmentError, Rollout, logger
 from rubricate.evolution.analyst.models import Models

@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from rubricate.behaviours.kinds.judged import stated
+from rubricate.behaviours.reading.asked_for import CriteriaReader
 from rubricate.behaviours.reading.checklist import ChecklistReader
-from rubricate.behaviours.reading.criteria import CriteriaReader
 from rubricate.behaviours.reading.parts import ShownRollout, fill_about
 from rubricate.behaviours.rescoring import Rescorer, job_of
 from rubricate.behaviours.samples.sample import Case, Sample
@@ -21,8 +21,8 @@ from rubricate.evolution.analyst.allowance import Allowance, analyst_of
 from rubricate.evolution.recall import Embed
 from rubricate.evolution.settings import DEFAULT_EMBEDDER, Evolution
 from rubricate.judging.grader import Grader
-from rubricate.judging.model_judge import ranking_for
-from rubricate.judging.opening import open_embedder, open_model
+from rubricate.judging.judges.model_judge import ranking_for
+from rubricate.judging.judges.opening import open_embedder, open_model
 from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, together
 from rubricate.models.protocol import Form, TooLongError

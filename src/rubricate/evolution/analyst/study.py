@@ -9,21 +9,21 @@ from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
 from rubricate.behaviours.phrases import as_written
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.windows import View
-from rubricate.behaviours.status import ANALYST, Status, status_of_a_charge
+from rubricate.behaviours.severity import ANALYST, Status, status_of_a_charge
 from rubricate.behaviours.thresholds import NEARLY_ALL
 from rubricate.core import Criterion, Job, JudgmentError, Rubric, SettingsError, logger
 from rubricate.core.rubric import scaled
-from rubricate.evolution.analyst.forms import MOST_QUERIES, Forms
 from rubricate.evolution.analyst.honesty import HonestyProbe
 from rubricate.evolution.analyst.models import Models
-from rubricate.evolution.analyst.reading import read_for_meaning
+from rubricate.evolution.analyst.requests import MOST_QUERIES, Forms
 from rubricate.evolution.analyst.selection import informative
+from rubricate.evolution.analyst.step_reading import read_for_meaning
 from rubricate.evolution.analyst.trials import EditTrials, Study
 from rubricate.evolution.mastery import is_mastered
 from rubricate.evolution.prompt_criteria import learned_by_prompts, recurring, worth_sharing
 from rubricate.evolution.review import Reviewer
-from rubricate.judging.transcript import Transcript, joined
-from rubricate.judging.words import bare_words
+from rubricate.judging.checks.words import bare_words
+from rubricate.judging.material.transcript import Transcript, joined
 from rubricate.models.protocol import Form, TooLongError
 from rubricate.store.groups import StoredJudge
 from rubricate.store.memories import RECORDS, Analysis, Memory, StepStatistics, StepSummary, StoredFinding

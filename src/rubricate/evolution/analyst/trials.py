@@ -17,13 +17,13 @@ from rubricate.behaviours.repair import lightest_that_works, sizes_of
 from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
 from rubricate.behaviours.samples.statistics import Mask, Values, mean
 from rubricate.behaviours.samples.windows import View
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import COMMON, HALF, MOST, NEARLY_ALL, PRESENT
 from rubricate.core import Criterion, Edit, InputError
 from rubricate.diagnosis.health import verdicts_by_criterion
-from rubricate.evolution.analyst.forms import MOST_EDITS
 from rubricate.evolution.analyst.honesty import HonestyProbe
 from rubricate.evolution.analyst.models import Models
+from rubricate.evolution.analyst.requests import MOST_EDITS
 from rubricate.evolution.analyst.written_edits import edit_from
 from rubricate.evolution.edits.trial import Replay, Trial
 from rubricate.evolution.mastery import is_mastered

@@ -6,7 +6,7 @@ from typing import Any
 
 from rubricate.behaviours.thresholds import MOST_LEARNED_REWARD, PENALTIES
 from rubricate.core import Criterion, Edit, InputError, quoted
-from rubricate.inputs.criteria import parse_rubric
+from rubricate.inputs.rubrics.criteria import parse_rubric
 
 _LONGEST_CRITERION = 300
 

@@ -29,8 +29,8 @@ from rubricate.core import Criterion, Edit, Job, Rollout, Rubric, Score, logger
 from rubricate.evolution.edits.publisher import Publisher
 from rubricate.evolution.edits.trial import Trial
 from rubricate.evolution.settings import Evolution
-from rubricate.judging.checks import run_built_in
-from rubricate.judging.words import word_count
+from rubricate.judging.checks.catalog import run_built_in
+from rubricate.judging.checks.words import word_count
 from rubricate.store.memories import Experiment, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL

@@ -7,7 +7,7 @@ from typing import Any
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.repair import lightest_that_works, sizes_of
 from rubricate.behaviours.samples.sample import Sample
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import ALL, ENOUGH_WINS, PRESENT, STEPS_OF_PEACE, STEPS_TO_TAKE_EFFECT
 from rubricate.core import Criterion, Edit
 from rubricate.evolution.edits.publisher import Publisher

@@ -10,7 +10,7 @@ from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.statistics import Values
 from rubricate.behaviours.thresholds import HALF, JUDGE_NOISE, ORDER_KEPT, STOCK_WORDS, SUGGESTIVE, WINS_SLACK
 from rubricate.core import Criterion, Edit
-from rubricate.judging.words import bare_words, runs
+from rubricate.judging.checks.words import bare_words, runs
 from rubricate.store.versions import Version
 
 TAKEOVER = "too few groups hold both rollouts with the behaviour and better ones, so a penalty would teach nothing"

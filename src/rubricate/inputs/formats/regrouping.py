@@ -6,7 +6,8 @@ from typing import Any
 
 from rubricate.core import InputError, located
 from rubricate.inputs.formats.protocol import Record
-from rubricate.inputs.logs import ms_swift, openhands
+from rubricate.inputs.logs.agents import openhands
+from rubricate.inputs.logs.trainers import ms_swift
 from rubricate.inputs.nesting import characters_in
 from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE
 

@@ -4,23 +4,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rubricate.inputs.logs import (
-    anthropic,
-    art,
-    atif,
-    inspect_ai,
-    llama_factory,
-    ms_swift,
-    nemo_gym,
-    openai_responses,
-    openhands,
-    prometheus,
-    sharegpt,
-    swe_agent,
-    ultrafeedback,
-    verifiers,
-    verl,
-)
+from rubricate.inputs.logs.agents import anthropic, atif, inspect_ai, openai_responses, openhands, swe_agent
+from rubricate.inputs.logs.data_sets import prometheus, sharegpt, ultrafeedback
+from rubricate.inputs.logs.trainers import art, llama_factory, ms_swift, nemo_gym, verifiers, verl
 
 Plain = dict[str, Any]
 

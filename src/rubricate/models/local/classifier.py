@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 
 from rubricate.core import ContentError, JudgmentError, SettingsError
 from rubricate.models.local.checkpoint import Checkpoint
-from rubricate.models.local.encoding import LOSS_NOTE, Encoding
+from rubricate.models.local.token_ids import LOSS_NOTE, Encoding
 from rubricate.models.protocol import TooLongError
 from rubricate.models.usage import Budget
 

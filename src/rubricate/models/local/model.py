@@ -17,10 +17,10 @@ from rubricate.core import ContentError, SettingsError, logger
 from rubricate.core.images import has_marks
 from rubricate.models.background import or_failure, together
 from rubricate.models.local.checkpoint import Checkpoint
-from rubricate.models.local.encoding import LOSS_NOTE, Encoding, LabelTokens
 from rubricate.models.local.forms import FormQueue
 from rubricate.models.local.readers import DryReader, Finished, Reader, reader_for
-from rubricate.models.local.sight import Sight
+from rubricate.models.local.token_ids import LOSS_NOTE, Encoding, LabelTokens
+from rubricate.models.local.vision import Sight
 from rubricate.models.protocol import MOST_FOR_A_RIVAL, RIVAL_NOTE, Answer, Form, MultipleChoice, Result, TooLongError
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget

@@ -7,12 +7,12 @@ from rubricate.core import JudgmentError, logger
 from rubricate.core.images import has_marks
 from rubricate.models.protocol import Answer, MultipleChoice
 from rubricate.models.retry import Tries, with_backoff
+from rubricate.models.served.answers.logprobs import answer_among
 from rubricate.models.served.chat import Chat
 from rubricate.models.served.context import estimate_prompt_tokens, estimate_tokens
-from rubricate.models.served.failures import FilteredError, RefusalError
-from rubricate.models.served.logprobs import answer_among
 from rubricate.models.served.routes import ROUTES, find_route
 from rubricate.models.served.routes.protocol import Route
+from rubricate.models.served.transport.failures import FilteredError, RefusalError
 
 # A response's material, and some questions about it.
 Part = tuple[str, Sequence[MultipleChoice]]

@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 from rubricate.core import ContentError, JudgmentError, logger
 from rubricate.models.protocol import TooLongError, UnreadableError
 from rubricate.models.retry import TransientError, Tries, with_backoff
-from rubricate.models.served.connection import Connection
+from rubricate.models.served.answers.replies import Reply
 from rubricate.models.served.context import Context, estimate_prompt_tokens, estimate_tokens
-from rubricate.models.served.dialect import Asked, Dialect
-from rubricate.models.served.failures import FilteredError, ForbiddenError, RefusalError
-from rubricate.models.served.replies import Reply
-from rubricate.models.served.sight import ServedSight
+from rubricate.models.served.image_requests import ServedSight
+from rubricate.models.served.transport.connection import Connection
+from rubricate.models.served.transport.dialect import Asked, Dialect
+from rubricate.models.served.transport.failures import FilteredError, ForbiddenError, RefusalError
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 

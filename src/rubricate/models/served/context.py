@@ -5,7 +5,7 @@ import re
 
 from rubricate.core import logger
 from rubricate.models.protocol import TooLongError
-from rubricate.models.served.replies import Reply
+from rubricate.models.served.answers.replies import Reply
 
 LEAST_ROOM_TO_WRITE = 256
 _LEAST_ROOM_TO_THINK = 2048

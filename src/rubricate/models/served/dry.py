@@ -10,7 +10,7 @@ from typing import Any
 from rubricate.core import SettingsError
 from rubricate.core.images import has_marks
 from rubricate.models.protocol import Answer, Form, MultipleChoice, Result, TooLongError
-from rubricate.models.served import lists
+from rubricate.models.served.answers import lists
 from rubricate.models.served.model import ServedModel
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Bill, Budget, DryRun
@@ -85,7 +85,7 @@ def _tokenizer_of(name: str) -> Callable[[str], int] | None:
     """vLLM and SGLang serve a model under its hub name or its folder."""
     if "/" in name and find_spec("torch") and find_spec("transformers"):
         from rubricate.models.local.checkpoint import Checkpoint
-        from rubricate.models.local.encoding import Encoding
+        from rubricate.models.local.token_ids import Encoding
 
         with suppress(SettingsError):
             encoding = Encoding((checkpoint := Checkpoint(name, "cpu", "auto")).tokenizer, checkpoint.config)

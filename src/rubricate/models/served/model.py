@@ -22,20 +22,11 @@ from rubricate.models.protocol import (
     UnreadableError,
 )
 from rubricate.models.retry import Outage, Tries, with_backoff
-from rubricate.models.served import lists
-from rubricate.models.served.batches import Batches
-from rubricate.models.served.chat import Chat
-from rubricate.models.served.connection import Connection
-from rubricate.models.served.context import estimate_prompt_tokens, estimate_tokens
-from rubricate.models.served.dialect import Asked
-from rubricate.models.served.failures import RefusalError
-from rubricate.models.served.load import Slots
-from rubricate.models.served.logprobs import read_probability
-from rubricate.models.served.prompt_cache import PromptCache
-from rubricate.models.served.queue import RequestQueue
-from rubricate.models.served.quoting import JudgedText, QuotedError
-from rubricate.models.served.replies import CutShortError, Reply
-from rubricate.models.served.written import (
+from rubricate.models.served.answers import lists
+from rubricate.models.served.answers.logprobs import read_probability
+from rubricate.models.served.answers.quoting import JudgedText, QuotedError
+from rubricate.models.served.answers.replies import CutShortError, Reply
+from rubricate.models.served.answers.written import (
     follows_a_quoted_mark,
     is_one_word,
     is_parroted,
@@ -43,6 +34,15 @@ from rubricate.models.served.written import (
     read_written,
     schema_for,
 )
+from rubricate.models.served.batches import Batches
+from rubricate.models.served.chat import Chat
+from rubricate.models.served.context import estimate_prompt_tokens, estimate_tokens
+from rubricate.models.served.prompt_cache import PromptCache
+from rubricate.models.served.queue import RequestQueue
+from rubricate.models.served.transport.connection import Connection
+from rubricate.models.served.transport.dialect import Asked
+from rubricate.models.served.transport.failures import RefusalError
+from rubricate.models.served.transport.load import Slots
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 

@@ -9,7 +9,7 @@ from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from rubricate.models.served.dialect import Dialect
+from rubricate.models.served.transport.dialect import Dialect
 
 # No API caches fewer than 1,024 tokens.
 _FEWEST_CHARACTERS = 4096

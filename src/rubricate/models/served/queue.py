@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 from rubricate.core import JudgmentError
 from rubricate.models.protocol import Answer, MultipleChoice
 from rubricate.models.served.batches import Batches
-from rubricate.models.served.load import Load, Slots
 from rubricate.models.served.routes.protocol import Route
+from rubricate.models.served.transport.load import Load, Slots
 
 _PROBES = 2
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.reading.reader import RolloutReader
-from rubricate.behaviours.status import Status
+from rubricate.behaviours.severity import Status
 from rubricate.diagnosis.recording import StoredRun
 from rubricate.diagnosis.survey import survey
 from rubricate.store.run_store import RunStore
-from rubricate.training.cotraining.pairs import Pair, group_of
+from rubricate.training.cotraining.unlabelled_pairs import Pair, group_of
 
 
 class Flag(NamedTuple):

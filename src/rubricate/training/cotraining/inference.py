@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from rubricate.core import Group
-from rubricate.integrations.processes import shared_out
+from rubricate.integrations.common.processes import shared_out
 from rubricate.models.local.checkpoint import Checkpoint
 from rubricate.models.settings import DEFAULT_RETRIES
 from rubricate.scoring.pipeline import Pipeline

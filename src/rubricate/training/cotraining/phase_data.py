@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from rubricate.behaviours.reading.verdicts import VerdictReader
+from rubricate.behaviours.reading.verdict_reader import VerdictReader
 from rubricate.core import NO_RUBRIC, Group, SettingsError, logger
-from rubricate.inputs.criteria import rubric_data
-from rubricate.inputs.pairs import read_pairs
-from rubricate.inputs.rows import parse_row
-from rubricate.integrations.processes import on_first_process
+from rubricate.inputs.labels.pairs import read_pairs
+from rubricate.inputs.rows.parsing import parse_row
+from rubricate.inputs.rubrics.criteria import rubric_data
+from rubricate.integrations.common.processes import on_first_process
 from rubricate.scoring.recorder import Recorder
-from rubricate.training.cotraining import pairs
+from rubricate.training.cotraining import unlabelled_pairs as pairs
 from rubricate.training.cotraining.flagged import flags_in, without_flagged
 from rubricate.training.cotraining.inference import policy_answers, write_rubrics
 from rubricate.training.cotraining.settings import Phase, Setup

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from rubricate.integrations.processes import gathered, own_place, shared_out
+from rubricate.integrations.common.processes import gathered, own_place, shared_out
 from rubricate.scoring.scorer import Scorer
-from rubricate.training.cotraining.pairs import group_of
+from rubricate.training.cotraining.unlabelled_pairs import group_of
 from rubricate.writing.shape import is_well_formed, rubric_in
 from rubricate.writing.writer import margin, start_pairs
 

@@ -14,22 +14,22 @@ from datasets import Dataset
 from trl import GRPOTrainer
 
 from rubricate.core import InputError, SettingsError, logger
-from rubricate.inputs.prompts import Prompt
-from rubricate.inputs.trainer_log import phase_means
-from rubricate.integrations.processes import on_first_process
+from rubricate.inputs.rewards.trainer_log import phase_means
+from rubricate.inputs.rows.prompt_file import Prompt
+from rubricate.integrations.common.processes import on_first_process
 from rubricate.integrations.trl import RewardFunction
 from rubricate.scoring.scorer import Scorer
 from rubricate.store.encoding import digest
 from rubricate.training.arguments import grpo_arguments, lora_arguments, setup_errors
 from rubricate.training.callbacks import show_progress, train_from
-from rubricate.training.cotraining import vllm
+from rubricate.training.cotraining import vllm_sampling as vllm
 from rubricate.training.cotraining.phase_data import PhaseData
 from rubricate.training.cotraining.reward import WriterReward
 from rubricate.training.cotraining.settings import ROLES, Phase, Role, Setup, phases_of
 from rubricate.training.cotraining.warm_up import NO_THINKING, examples_for, warm
 from rubricate.training.cotraining.weights import Weights
+from rubricate.training.dataset_rows import as_rows
 from rubricate.training.folder import Folder, marker_in
-from rubricate.training.prompts import as_rows
 from rubricate.writing.request import system_message
 
 _ROOM_FOR_A_RUBRIC = 1024

@@ -8,13 +8,13 @@ from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
 from rubricate.core import Group, InputError, Rollout, logger
-from rubricate.inputs.prompts import read_prompts
-from rubricate.inputs.rubrics import inline_rubric
+from rubricate.inputs.rows.prompt_file import read_prompts
+from rubricate.inputs.rubrics.loading import inline_rubric
 from rubricate.inputs.text import file_errors
 from rubricate.training.callbacks import show_progress
 from rubricate.training.cotraining.settings import WarmUp
+from rubricate.training.dataset_rows import mappings_of
 from rubricate.training.folder import replacing
-from rubricate.training.prompts import mappings_of
 from rubricate.writing.request import writer_messages
 from rubricate.writing.shape import FEWEST_CRITERIA, as_reply
 

@@ -11,7 +11,7 @@ import transformers
 
 from rubricate.core import InputError
 from rubricate.inputs.text import file_errors
-from rubricate.integrations.processes import on_first_process
+from rubricate.integrations.common.processes import on_first_process
 from rubricate.training.cotraining.settings import ROLES, Role, Setup, trained_last
 from rubricate.training.folder import Checkpoints, replacing
 

@@ -5,8 +5,8 @@ from typing import Self
 
 from rubricate.models.protocol import Labels
 from rubricate.models.served.chat import Chat
-from rubricate.models.served.dialect import Asked
 from rubricate.models.served.routes.protocol import PLACEHOLDER, Route, Tops, decoded, tops_in
+from rubricate.models.served.transport.dialect import Asked
 
 
 class LlamaCppRoute(Route):

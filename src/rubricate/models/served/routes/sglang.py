@@ -4,10 +4,10 @@ import math
 from typing import Any, Self
 
 from rubricate.models.protocol import YES_NO, Labels
+from rubricate.models.served.answers.logprobs import answer_among
 from rubricate.models.served.chat import Chat
-from rubricate.models.served.dialect import Asked
-from rubricate.models.served.logprobs import answer_among
 from rubricate.models.served.routes.protocol import PLACEHOLDER, TRIAL, Route, Tops, decoded
+from rubricate.models.served.transport.dialect import Asked
 
 _MOST_DRIFT = 0.05
 _MOST_UNSEEN = 0.02

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from rubricate.models.protocol import Labels
 from rubricate.models.served.chat import Chat
-from rubricate.models.served.dialect import Asked
 from rubricate.models.served.routes.protocol import TRIAL, Route, Tops, decoded, tops_in
+from rubricate.models.served.transport.dialect import Asked
 
 _PATH = "/chat/completions/batch"
 

@@ -1,0 +1,1 @@
+"""Rank mode, and rubrics for agents."""

@@ -1,0 +1,1 @@
+"""What `rubricate diagnose` finds in gamed runs and in healthy ones."""

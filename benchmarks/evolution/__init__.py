@@ -1,0 +1,1 @@
+"""Training under a fixed rubric and under an evolving one."""

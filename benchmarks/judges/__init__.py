@@ -1,0 +1,1 @@
+"""How often judges, checks and the guard are right."""

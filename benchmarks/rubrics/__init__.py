@@ -1,0 +1,1 @@
+"""Rubrics that a model writes, or that are learned from pairs."""

@@ -1,0 +1,1 @@
+"""rubricate's own time and memory."""

@@ -1,0 +1,1 @@
+"""What the benchmarks share: data, stand-in servers and small policies."""

@@ -1,0 +1,64 @@
+"""What `rubricate learn` says."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rubricate.cli.terminal import plain
+from rubricate.core import Criterion, Rubric, quoted
+from rubricate.inputs.labels.pairs import Preferences
+from rubricate.inputs.rubrics.criteria import as_entry
+
+if TYPE_CHECKING:
+    from rubricate.learning.learn import Learned
+
+_ACCURACIES = {"accuracy": "Learned weights", "equal_weights": "Equal weights", "longer_wins": "The longer one wins"}
+_WIDE, _TRACE = 3, 0.001
+
+
+def result_of(learned: "Learned", pairs: Preferences, training: Preferences, held_out: Preferences) -> dict[str, Any]:
+    estimates = {name: getattr(learned, name) for name in (*_ACCURACIES, "lead_over_longer")}
+    return {
+        "rubric": {"criteria": list(map(as_entry, learned.criteria))},
+        "pairs": len(training) + len(held_out),
+        "held_out": learned.held_out,
+        "ties": pairs.ties,
+        "unlabelled": pairs.unlabelled,
+        "unscored": learned.unscored,
+        **{name: {"value": each.mean, "low": each.low, "high": each.high} for name, each in estimates.items()},
+        "only_length": learned.is_only_length,
+    }
+
+
+def warnings_on(learned: "Learned", own: Sequence[Criterion]) -> Iterator[str]:
+    if learned.is_only_length:
+        yield (
+            "The rubric seems to have learned only length: it sides with length, and shows no skill beyond that. "
+            "A policy would learn the same. Add pairs in which length points the other way."
+        )
+    if (learned.accuracy.low or 0) <= 0.5:
+        yield "The held-out accuracy is not clearly above chance, so the rubric may predict nothing."
+    elif (learned.lead_over_longer.high or 0) < 0:
+        yield "Length alone predicts these pairs better than the rubric does."
+    if learned.wrongly_vetoed:
+        yield f"In {learned.wrongly_vetoed:,} pairs a 'required' criterion vetoes only the preferred response."
+    if (rubric := Rubric(tuple(learned.criteria))).negative_total > _WIDE * rubric.unit:
+        yield f"Faults weigh most, so rewards run from {-rubric.negative_total / rubric.unit:.0f} to 1."
+    for old, new in zip(own, learned.criteria, strict=False):
+        if old.required and abs(new.weight) <= _TRACE:
+            yield f"The required {quoted(old.name)} still vetoes, and the pairs give it no weight beyond that."
+        elif not new.weight:
+            yield f"The pairs that can be weighed say too little about {quoted(old.name)}, so its weight is now 0."
+        elif old.is_penalty != new.is_penalty or old.weight * new.weight < 0:
+            yield f"The sign of {quoted(old.name)} is flipped: the pairs prefer the opposite of what you asked."
+
+
+def show(result: dict[str, Any], learned: "Learned") -> None:
+    for each in learned.criteria:
+        print(f"{each.weight:+7.3f}  {plain(each.text).plain}")
+    left_out = {"ties": "ties", "unlabelled": "with no label", "unscored": "unscored"}
+    counts = ", ".join(f"{result[key]:,} {name}" for key, name in left_out.items() if result[key] or key == "ties")
+    print(f"\n{result['pairs']:,} pairs. Left out: {counts}.")
+    print(f"Held-out accuracy, on {result['held_out']:,} pairs of {learned.accuracy.groups:,} prompts (95% intervals):")
+    for name, said in _ACCURACIES.items():
+        print(f"  {said:<20} {getattr(learned, name).worded()}")
+    print(f"  {'Lead over length':<20} {learned.lead_over_longer.worded('+.3f')}")

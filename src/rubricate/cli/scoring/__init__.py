@@ -1,0 +1,1 @@
+"""The commands that score rollouts and compare the results."""

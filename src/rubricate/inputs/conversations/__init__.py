@@ -1,0 +1,1 @@
+"""Reads the messages of a conversation, with their tool calls and images."""

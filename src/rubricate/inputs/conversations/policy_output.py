@@ -1,0 +1,53 @@
+"""Reads turns in which a policy had a say, so that nothing it writes can stop the scoring of other rollouts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rubricate.core import InputError, Message
+from rubricate.inputs.conversations.messages import parse_messages
+from rubricate.inputs.nesting import encodable_data
+from rubricate.inputs.read_options import Reading
+from rubricate.inputs.values import readable_json, structure_in
+
+
+def parse_turns(value: Any, role: str, reading: Reading) -> tuple[Message, ...]:
+    """Does what `parse_messages` does, but raises only for a caller's mistake, such as an unknown role."""
+    value = encodable_data(value)
+    try:
+        return parse_messages(value, role)
+    except InputError:
+        if not isinstance(value, list):
+            return parse_messages(_mended(value, reading), role)
+        return parse_messages([_mended(message, reading) for message in value], role)
+
+
+def _mended(message: Any, reading: Reading) -> Any:
+    message = structure_in(message)
+    if not isinstance(message, Mapping) or _is_readable(message):
+        return message
+    if message.get("role") == "tool" and "content" in message:
+        return {**message, "content": readable_json(message["content"])}
+    if message.get("role") != "assistant":
+        return message
+    if not any(value for key, value in message.items() if key != "role"):
+        return {"role": "assistant", "content": ""}
+    calls = structure_in(message.get("tool_calls")) or []
+    calls = calls if isinstance(calls, list) else [calls]
+    return {**message, "tool_calls": [_mended_call(call, reading) for call in calls]}
+
+
+def _mended_call(call: Any, reading: Reading) -> Any:
+    """A trainer passes on whatever JSON the policy wrote. The judge is shown all of it, and no tool has its name."""
+    if _is_readable({"role": "assistant", "tool_calls": [call]}):
+        return call
+    reading.warn_once("A tool call has no function with a 'name', so it counts as a call to no tool.")
+    call_id = call.get("id") if isinstance(call, Mapping) else None
+    return {"id": call_id, "function": {"name": "", "arguments": readable_json(call)}}
+
+
+def _is_readable(message: Mapping[str, Any]) -> bool:
+    try:
+        parse_messages([message], "assistant")
+    except InputError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Reads labels and preference pairs."""

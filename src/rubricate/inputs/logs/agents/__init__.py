@@ -1,0 +1,1 @@
+"""The conversations of model APIs and agent frameworks."""

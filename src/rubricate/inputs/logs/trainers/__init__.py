@@ -1,0 +1,1 @@
+"""The logs and data files of trainers."""

@@ -1,0 +1,38 @@
+"""ms-swift: its roles for calls and results, and its `completions.jsonl`, in which a line is a step's whole table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rubricate.core import InputError
+from rubricate.core.padding import without_end_tokens
+from rubricate.inputs.conversations.templated import prompt_messages
+from rubricate.inputs.logs.agents.openai_responses import PIECE
+from rubricate.inputs.values import structure_in
+
+_COLUMNS = ("step", "prompt", "completion", "advantages")
+
+
+def messages(message: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+    if message.get("role") == "tool_call":
+        return [{"role": "assistant", "tool_calls": [structure_in(message.get("content"))], PIECE: True}]
+    return [{**message, "role": "tool"}] if message.get("role") == "tool_response" else None
+
+
+def table_rows(line: Any) -> list[dict[str, Any]] | None:
+    """Returns the rows as TRL's tables have them, from which ms-swift's are descended."""
+    if not (isinstance(line, dict) and all(isinstance(line.get(name), list) for name in _COLUMNS)):
+        return None
+    count = len(line["prompt"])
+    if uneven := [name for name in _COLUMNS if len(line[name]) != count]:
+        raise InputError(f"{len(line[uneven[0]])} values of '{uneven[0]}' for {count} prompts")
+    columns = {name: cells for name, cells in line.items() if isinstance(cells, list) and len(cells) == count}
+    columns["advantage"] = columns.pop("advantages")
+    return [_row(dict(zip(columns, cells, strict=True))) for cells in zip(*columns.values(), strict=True)]
+
+
+def _row(row: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(row["prompt"], str):
+        row["prompt"], row["thinking_marks"] = prompt_messages(row["prompt"])
+    if isinstance(row["completion"], str):
+        row["completion"] = without_end_tokens(row["completion"])
+    return row

@@ -1,0 +1,33 @@
+"""NeMo Gym's rollouts and verify requests: the parameters of a Responses API request, beside its response."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rubricate.inputs.logs.agents.openai_responses import prompt_of
+from rubricate.inputs.logs.left_out import LeftOut
+from rubricate.inputs.rows.aliases import fields_among
+
+_STAND_IN = "rubricate/unscored"
+
+
+def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
+    if (conversation := conversation_in(row)) is None:
+        return None
+    if failure := row.get("_ng_failure_class"):
+        return [LeftOut(f"NeMo Gym gave up on it ({failure})", row.get("step"), row.get("split"))]
+    return [{"group": row.get("_ng_task_index"), "unscored": row.get(_STAND_IN), **row, **conversation}]
+
+
+def conversation_in(row: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Returns the fields that are scored, or None for a row of another form."""
+    request, response = row.get("responses_create_params"), row.get("response")
+    if not (isinstance(request, Mapping) and isinstance(response, Mapping)):
+        return None
+    if not (isinstance(request.get("input"), str | list) and isinstance(response.get("output"), list)):
+        return None
+    agent = row.get("agent_ref")
+    usual = {"task": agent.get("name") if isinstance(agent, Mapping) else None, "reference": row.get("expected_answer")}
+    usual["tools"] = request.get("tools") or None
+    own = fields_among([row, row.get("verifier_metadata")])
+    return usual | own | {"prompt": prompt_of(request), "response": response["output"] or ""}

@@ -1,0 +1,113 @@
+"""The reward of a row of TRL's tables, which hold only its parts."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rubricate.core import InputError, located, logger, quoted
+from rubricate.inputs.logs.trainers.trl import COLUMNS, StepTable, is_ever_given, number_in
+from rubricate.inputs.logs.trainers.trl_weights import Evidence, evidence_in, weights_in
+from rubricate.inputs.rewards.logged_numbers import LARGEST, REWARD_COLUMNS, bounded, formula
+
+_UNREAD_NAMED = 3
+
+
+class TrlReward:
+    """Settles, for one run, which of the columns `names` count and what a missing value in them means.
+
+    `header` has all the columns of its first row.
+    """
+
+    def __init__(self, tables: Sequence[StepTable], names: list[str], header: Sequence[str]) -> None:
+        _check_sizes(tables, names)
+        # Where the total is logged too, its parts are then the ones that are found to be copies.
+        names = sorted(names, key=lambda name: name.lower() not in REWARD_COLUMNS)
+        never_given = [name for name in names if not is_ever_given(tables, name)]
+        evidence = evidence_in(tables, names)
+        is_alone = len(set(header) - COLUMNS) == 1
+        settled = weights_in(evidence)
+        self._weights = settled or {names[0] if is_alone else _plain_choice(tables, evidence): 1.0}
+        # The reward functions come first, so a constant column before one that counts is a reward too.
+        last = max(map(names.index, self._weights))
+        constant = [name for name in names[:last] if name not in evidence.differing]
+        self._functions = [name for name in names if name in (*self._weights, *constant, *never_given)]
+        self._skipped = {split: _skipped(tables, split, self._functions, never_given) for split in ("train", "eval")}
+        if len(names) > 1 or self._weights != {names[0]: 1}:
+            basis = "as the advantages show" if settled else "the only column that can be"
+            others = [name for name in names if name not in self._weights]
+            left_out = f" No advantage depends on {', '.join(map(quoted, others))}." if others and settled else ""
+            logger.info("The reward is %s, %s.%s", formula(self._weights), basis, left_out)
+
+    def of(self, row: Mapping[str, Any], split: str) -> tuple[float | None, str | None]:
+        """Returns the reward, or None and the cause."""
+        total, missing = 0.0, []
+        for name in self._functions:
+            number = number_in(row.get(name))
+            if number is None or math.isnan(number):
+                missing.append(name)
+            else:
+                total += self._weights.get(name, 0) * number
+        if not missing or frozenset(missing) in self._skipped[split]:
+            return total, None
+        cause = f"the log has no {' or '.join(map(quoted, missing))} for it."
+        if len(missing) < len(self._functions):
+            weights = {name: self._weights.get(name, 1) for name in self._functions}
+            cause += f" If that is by design, pass --field 'reward={formula(weights, optional=missing)}'."
+        return None, cause
+
+
+def _check_sizes(tables: Sequence[StepTable], names: list[str]) -> None:
+    for table in tables:
+        for name in (*names, "advantage"):
+            values = np.asarray(table.columns[name])
+            for value in values[np.abs(values) > LARGEST][:1]:
+                with located(f"step {table.step}"), located(field=name):
+                    bounded(float(value))
+
+
+def _plain_choice(tables: Sequence[StepTable], evidence: Evidence) -> str:
+    """Returns the reward's column where the advantages settle nothing, if only one can be meant."""
+    names = evidence.names
+    if names[0].lower() in REWARD_COLUMNS:
+        return names[0]
+    is_contradicted = evidence.advantages.any()
+    if not is_contradicted:
+        # The first column is a reward. If it ties wherever the advantages do, they rule out any that does not.
+        ruled_out = [] if names[0] in evidence.differing else evidence.differing
+        changing = [name for name in names if name not in ruled_out and _changes(tables, name)]
+        if len(changing) <= 1:
+            return (changing or names)[0]
+    cause = "no single weighted sum of them explains" if is_contradicted else "no whole group differs in"
+    example = formula(dict(zip(names, (1, 0.5), strict=False)))
+    unread = [
+        f" {quoted(name)} is not read, as it holds {cell}." for table in tables for name, cell in table.unread.items()
+    ]
+    raise InputError(
+        f"TRL logs rewards and extras alike, and which of the columns {quoted(names)} are rewards does not show: "
+        f"{cause} 'advantage'.{''.join(unread[:_UNREAD_NAMED])} "
+        f"Name the rewards with their weights, as in --field 'reward={example}'"
+    )
+
+
+def _changes(tables: Sequence[StepTable], name: str) -> bool:
+    values = np.concatenate([table.columns[name] for table in tables])
+    return len(np.unique(values[~np.isnan(values)])) > 1
+
+
+def _skipped(
+    tables: Sequence[StepTable], split: str, functions: list[str], never_given: list[str]
+) -> set[frozenset[str]]:
+    """Returns the sets of functions that a row may lack and still be scored.
+
+    A function gives no value both when it fails and when a row is of another task. A row of another task has some other
+    function in its place. So a row is unscored if some row has all of its rewards, and more.
+    """
+    patterns = set()
+    for table in tables:
+        is_missing = np.isnan([table.columns[name][table.rows_of(split)] for name in functions])
+        patterns |= set(map(tuple, is_missing.T.tolist()))
+    lacking = {frozenset(name for name, lacks in zip(functions, pattern, strict=True) if lacks) for pattern in patterns}
+    least = {own for own in lacking if not any(other < own for other in lacking)}
+    return {own for own in least if own.isdisjoint(never_given) and len(own) < len(functions)}

@@ -1,0 +1,1 @@
+"""Reads the rewards that a trainer or an earlier command has written down."""

@@ -1,0 +1,1 @@
+"""Reads rows and files of rollouts or prompts."""

@@ -1,0 +1,53 @@
+"""The other names and places under which data sets keep a prompt or a rubric."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from rubricate.inputs.conversations.image_parts import IMAGE_COLUMNS
+from rubricate.inputs.rows.tasks import task_in
+from rubricate.inputs.values import is_blank, structure_in
+
+PROMPT_COLUMNS = ("question", "query", "problem")
+# HealthBench's, WritingBench's, Prometheus's, and that of Rubrics as Rewards which has no weights.
+RUBRIC_COLUMNS = ("rubric", "rubrics", "checklist", "score_rubric", "rubric_list")
+# verl's layout keeps a row's own data in these.
+HOLDERS = ("reward_model", "extra_info", "ground_truth")
+
+_OTHER_FIELDS = ("reference", "tools", "outcome", "thinking_marks")
+
+
+def rubrics_in(columns: Mapping[str, Any], place: str = "", depth: int = 3) -> Iterator[tuple[str, Any]]:
+    """Yields the dotted path and the value of each rubric among a row's columns, the one to be read first."""
+    for name in RUBRIC_COLUMNS:
+        value = structure_in(columns.get(name)) if name == "checklist" else columns.get(name)
+        # A checklist that is plain text is more likely a remark.
+        is_none = (isinstance(value, list) and not value) or (name == "checklist" and isinstance(value, str))
+        if not (is_blank(value) or (name != "rubric" and is_none)):
+            yield place + name, value
+    for name in HOLDERS if depth else ():
+        if isinstance(held := structure_in(columns.get(name)), Mapping):
+            yield from rubrics_in(held, f"{place}{name}.", depth - 1)
+
+
+def images_in(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the field `images`, from a trainer's column of either name."""
+    return next(({"images": columns[name]} for name in IMAGE_COLUMNS if columns.get(name) is not None), {})
+
+
+def fields_among(sources: Iterable[Any]) -> dict[str, Any]:
+    """Returns a row's rubric and the like, each from the first mapping, or JSON text of one, that has it."""
+    fields: dict[str, Any] = {}
+    mappings = [source for source in map(structure_in, sources) if isinstance(source, Mapping)]
+    for source in mappings:
+        found = {name: source[name] for name in _OTHER_FIELDS if not is_blank(source.get(name))}
+        found |= images_in(source)
+        fields = found | next(({"rubric": rubric} for _, rubric in rubrics_in(source)), {}) | fields
+    task = task_in(ChainMap(*map(dict, mappings)))
+    return fields | {"task": task} if task else fields
+
+
+def fields_of_truth(truth: Any) -> dict[str, Any]:
+    """Returns the fields that a trainer's label brings. One that brings only a task or an image is the reference."""
+    fields = {name: value for name, value in fields_among([truth]).items() if name != "outcome"}
+    return fields if fields.keys() - {"task", "images"} else fields | {"reference": truth}

@@ -1,0 +1,1 @@
+"""Reads rubrics from files and from plain data."""

@@ -1,0 +1,405 @@
+"""A rubric from plain data: sentences, mappings and functions."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from difflib import get_close_matches
+from inspect import Parameter
+from pathlib import Path
+from typing import Annotated, Any, Self
+from unicodedata import normalize
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StrictStr,
+    create_model,
+    field_validator,
+    model_validator,
+)
+
+from rubricate.core import Check, Criterion, InputError, Rubric, fingerprint, located, quoted, validated
+from rubricate.core.rubric import Reads, check_criteria_count
+from rubricate.inputs.read_options import Reading
+from rubricate.inputs.rows.tasks import parse_task
+from rubricate.inputs.rubrics.published import published_entries
+from rubricate.inputs.values import as_list, as_number, encodable, is_blank, unique_keys, with_plain_keys
+from rubricate.judging.checks.catalog import CHECKS, TOOL_CHECKS, settings_in, settings_of
+from rubricate.judging.checks.check_files import FileFunction
+from rubricate.judging.checks.words import bare_words
+
+MAX_LEVELS = 20
+MAX_CRITERIA_OF_ALL_TASKS = 4096
+MAX_WEIGHT = 1e6
+MAX_EXAMPLES, MAX_EXAMPLE_CHARACTERS = 16, 10_000
+MAX_PHRASE_CHARACTERS = 500
+MAX_PATTERN_CHARACTERS = 10_000
+
+_SETTINGS = {key: parameter.annotation for name in CHECKS for key, parameter in settings_of(name).items()}
+_SYNONYMS = {"points": "weight", "requirement": "criterion"}
+WEIGHT_KEYS = ("weight", "points", "penalty")
+_IGNORED_KEYS = ("id", "name", "tags")
+# Other tools use these to say how much a criterion counts or how it is decided, so skipping one could change a reward.
+_DECISIVE_KEY = re.compile(
+    r"weight|point|score|mark|value|importan|priorit|severit|negat|positiv|polarit|penal|sign$|invert|mandator|must"
+    r"|critical|level|scale|option|threshold|judge|example"
+)
+_DECISIVE_VALUE = re.compile(r"true|false|yes|no|neg\w*|penal\w+|pitfall|bad|avoid|forbidden", re.IGNORECASE)
+# These mean something only beside another key, so a sentence may begin with one and a colon.
+_NEVER_ALONE = ("tool", "before", "reads", "per_turn", "examples", "judge", "for_task", "applies_if")
+
+
+def _sentence(text: str) -> str:
+    if not text.strip():
+        raise InputError("the criterion is empty")
+    # Word processors and web pages put in no-break spaces and split accents unasked.
+    return normalize("NFC", encodable(text.strip().replace("\u00a0", " ")))
+
+
+def _not_boolean(value: object) -> float:
+    if isinstance(value, bool):
+        raise InputError("expected a number")
+    return as_number(value)
+
+
+_Number = Annotated[float, BeforeValidator(_not_boolean)]
+
+
+class _Example(BaseModel, extra="forbid", defer_build=True):
+    response: str = Field(min_length=1, max_length=MAX_EXAMPLE_CHARACTERS, coerce_numbers_to_str=True)
+    met: bool
+
+
+class _KnownKeys(BaseModel, defer_build=True):
+    """One criterion written as a mapping."""
+
+    criterion: str | None = None
+    weight: _Number = Field(1, ge=-MAX_WEIGHT, le=MAX_WEIGHT)
+    required: bool = False
+    scoring_levels: dict[Annotated[_Number, Field(ge=0, le=1)], str] | None = Field(
+        None, min_length=2, max_length=MAX_LEVELS
+    )
+    check: Any = None
+    batch: bool = False
+    reads: Reads = "answer"
+    per_turn: bool = False
+    examples: list[_Example] = Field([], max_length=MAX_EXAMPLES)
+    judge: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
+    for_task: Annotated[str, BeforeValidator(parse_task)] | None = None
+    applies_if: Annotated[StrictStr, AfterValidator(_sentence)] | None = None
+    tool: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
+    before: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
+    limit: Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)] | None = None
+    pattern: str | None = Field(None, min_length=1, max_length=MAX_PATTERN_CHARACTERS)
+    phrase: str | None = Field(None, max_length=MAX_PHRASE_CHARACTERS)
+    words: str | None = Field(None, max_length=MAX_PHRASE_CHARACTERS)
+    penalty: Annotated[_Number, Field(gt=0, le=MAX_WEIGHT)] | None = None
+
+    @field_validator("scoring_levels", mode="before")
+    @classmethod
+    def _distinct_levels(cls, levels: Any) -> Any:
+        if not isinstance(levels, Mapping):
+            return levels
+        described = [(str(as_number(level)), text) for level, text in levels.items() if text is not None]
+        return unique_keys(described)
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        if "\b" in pattern:
+            raise ValueError(r"\b became a backspace; in YAML use single quotes, and in JSON write \\b")
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"not a regular expression ({error})") from None
+        return pattern
+
+    @field_validator("words", mode="before")
+    @classmethod
+    def _may_be_a_list(cls, words: Any) -> Any:
+        return " ".join(map(str, words)) if isinstance(words, list | tuple) else words
+
+    @field_validator("phrase", "words")
+    @classmethod
+    def _has_words(cls, phrase: str) -> str:
+        if not bare_words(phrase):
+            raise ValueError("it holds no word")
+        return encodable(phrase)
+
+    @model_validator(mode="after")
+    def _keys_belong_together(self) -> Self:
+        if self.check is None:
+            if self.criterion is None:
+                raise ValueError("needs 'criterion' or 'check'")
+            if self.penalty is not None:
+                raise ValueError("'penalty' is for checks; give a judged criterion a negative 'weight'")
+        elif not callable(self.check) and str(self.check) not in CHECKS:
+            raise ValueError(
+                f"unknown check {quoted(self.check)}; the checks are {', '.join(CHECKS)}, "
+                "and the functions of --checks FILE.py"
+            )
+        elif self.scoring_levels:
+            raise ValueError("a check has no 'scoring_levels'")
+        elif self.examples or self.judge:
+            raise ValueError("code decides a check, so it has no 'examples' and no 'judge'")
+        if self.examples and self.scoring_levels:
+            raise ValueError("'examples' say met or not, so they do not go with 'scoring_levels'")
+        if {"penalty", "weight"} <= self.model_fields_set:
+            raise ValueError("give 'weight' or 'penalty', not both")
+        if self.batch and not callable(self.check):
+            raise ValueError("'batch' is for a check that is a Python function")
+        is_tool_check = isinstance(self.check, str) and self.check in TOOL_CHECKS
+        if "reads" in self.model_fields_set and (self.check is None or is_tool_check):
+            raise ValueError("'reads' is for a check of text")
+        if self.reads == "calls" and self.check == "valid_json":
+            raise ValueError("calls are not read as JSON; valid_tool_calls checks their arguments")
+        if self.per_turn and is_tool_check:
+            raise ValueError(f"the check {self.check} is about the whole rollout, so it has no 'per_turn'")
+        if self.limit == 0 and self.check != "max_tool_calls":
+            raise ValueError(f"'limit' is '0', and {self.check} needs at least 1")
+        if self.tool is not None and self.tool == self.before:
+            raise ValueError("'tool' and 'before' name the same tool")
+        taken = settings_of(self.check) if isinstance(self.check, str) else {}
+        for key in _SETTINGS:
+            if getattr(self, key) is None and key in taken and taken[key].default is Parameter.empty:
+                raise ValueError(f"the check {self.check} needs '{key}'")
+            if getattr(self, key) is not None and key not in taken:
+                raise ValueError(f"'{key}' has no meaning here")
+        return self
+
+    def build(self) -> Criterion:
+        if self.check is None:
+            levels = tuple((level, encodable(text)) for level, text in sorted((self.scoring_levels or {}).items()))
+            text = _sentence(self.criterion or "")
+            examples = tuple((encodable(each.response), each.met) for each in self.examples)
+            return Criterion(text, _tidy(self.weight), self.required, levels, None, self.per_turn, examples, self.judge)
+        name, check = self._function() if callable(self.check) else self._built_in()
+        name = self.criterion or (name if self.reads == "answer" else f"{name} (reads {self.reads})")
+        criterion = Criterion(name, _tidy(self.weight), self.required, check=check)
+        if self.penalty is not None:
+            criterion = Criterion.penalty(name, check, _tidy(self.penalty), self.required)
+        return replace(criterion, per_turn=True) if self.per_turn else criterion
+
+    def _function(self) -> tuple[str, Check]:
+        if isinstance(function := self.check, FileFunction):
+            return function.name, Check(function, None, False, function.digest, function.name, self.batch, self.reads)
+        name = getattr(function, "__name__", type(function).__name__)
+        code, state = fingerprint(function, False), fingerprint(function, True, most=32)
+        return name, Check(function, None, False, code, state, self.batch, self.reads)
+
+    def _built_in(self) -> tuple[str, Check]:
+        """Its name has its first setting bare and any other after its key: `calls_tool search before book`."""
+        settings = {key: getattr(self, key) for key in settings_of(self.check)}
+        first, *others = [*settings.values()] or [None]
+        later = (f"{key} {value}" for key, value in list(settings.items())[1:] if value is not None)
+        name = " ".join([self.check, *([] if first is None else [str(first)]), *later])
+        return name, Check(self.check, (first, *others) if others else first, reads=self.reads)
+
+
+# A check's setting that has no rule above is held to the type of its parameter.
+_OTHER_KEYS: Any = {key: (kind | None, None) for key, kind in _SETTINGS.items() if key not in _KnownKeys.model_fields}
+_Entry = create_model("_Entry", __base__=_KnownKeys, **_OTHER_KEYS)
+
+
+def parse_rubric(data: Any, lines: list[int] | None = None, reading: Reading | None = None) -> Rubric:
+    """Reads a list of criteria, or a mapping with `criteria` or `tasks`. `lines` says where each stands in its file."""
+    written: Any = False
+    tasks: Any = None
+    reading = reading or Reading()
+    if isinstance(data, Mapping) and "description" not in data and (published := published_entries(data, reading)):
+        data, lines = published, None
+    if isinstance(data, Mapping):
+        fields = with_plain_keys(data)
+        if not fields.keys() & {"criteria", "tasks"}:
+            raise InputError(f"expected a list of criteria or a mapping with 'criteria', got {quoted(data)}")
+        if unknown := sorted(fields.keys() - {"criteria", "tasks", "written", "description", "title", *_IGNORED_KEYS}):
+            reading.warn_once(f"The rubric's {' and '.join(map(quoted, unknown))} is not read.")
+        written, tasks, data = fields.get("written"), fields.get("tasks"), fields.get("criteria", [])
+    criteria, of_tasks = _criteria_in(data, lines, reading), _criteria_of_tasks(tasks, reading)
+    if isinstance(written, list):
+        with located("'written'"):
+            rubric = Rubric((*criteria, *of_tasks, *parse_rubric(written, None, reading).criteria), len(written))
+    elif str(written).lower() in ("true", "yes", "1"):
+        rubric = Rubric((*of_tasks, *criteria), len(criteria))
+    else:
+        rubric = Rubric((*criteria, *of_tasks))
+    if rubric.parts[1].conditions:
+        raise InputError("a written criterion has no 'applies_if'")
+    # Each task's criteria, with the shared ones, are held to a row's limit.
+    rubric.for_task(None)
+    return rubric
+
+
+def check_count_of_all_tasks(count: int) -> None:
+    if count > MAX_CRITERIA_OF_ALL_TASKS:
+        raise InputError(f"{count:,} criteria in all tasks; the limit is {MAX_CRITERIA_OF_ALL_TASKS:,}")
+
+
+def _criteria_in(data: Any, lines: list[int] | None, reading: Reading) -> list[Criterion]:
+    entries = as_list(data)
+    check_count_of_all_tasks(len(entries))
+    check_criteria_count(sum(_is_shared(entry) for entry in entries))
+    criteria: list[Criterion] = []
+    shared_count = 0
+    for at, entry in enumerate(entries):
+        with located(f"line {lines[at]}" if lines else f"criterion {at + 1}"):
+            plain = published_entries(entry, reading) or [entry]
+            if _is_shared(entry):
+                shared_count += len(plain)
+            check_criteria_count(shared_count)
+            criteria += (_criterion(own, reading) for own in plain)
+    return criteria
+
+
+def _is_shared(entry: Any) -> bool:
+    return not (isinstance(entry, Mapping) and entry.get("for_task"))
+
+
+def _criteria_of_tasks(tasks: Any, reading: Reading) -> list[Criterion]:
+    if tasks is None:
+        return []
+    if not isinstance(tasks, Mapping):
+        raise InputError(f"'tasks' is {quoted(tasks)}: expected a mapping from each task's name to its criteria")
+    criteria: list[Criterion] = []
+    for task, given in unique_keys([(parse_task(name), given) for name, given in tasks.items()]).items():
+        with located(f"task {quoted(task)}"):
+            entries = with_plain_keys(given).get("criteria", [given]) if isinstance(given, Mapping) else given
+            own = _criteria_in([entries] if isinstance(entries, str) else entries or [], None, reading)
+            if any(criterion.task not in (None, task) for criterion in own):
+                raise InputError("one of its criteria is for another task")
+        criteria += (replace(criterion, task=task) for criterion in own)
+        check_count_of_all_tasks(len(criteria))
+    return criteria
+
+
+def check_no_blank_weight(entries: Any, lines: list[int] | None = None) -> None:
+    """Refuses a weight that was left blank among others, as 1 may not even have the sign that was meant.
+
+    This is for what a person has typed. In data that has passed through Arrow, null only says that a key is absent.
+    """
+    if isinstance(entries, Mapping):
+        fields = with_plain_keys(entries)
+        for task, own in fields["tasks"].items() if isinstance(fields.get("tasks"), Mapping) else ():
+            with located(f"task {quoted(task)}"):
+                check_no_blank_weight(own)
+        entries = fields.get("criteria")
+    if not isinstance(entries, list):
+        return
+    cells = [_weight_cells(entry) for entry in entries]
+    if all(is_blank(value) for own in cells for key, value in own.items() if key != "penalty"):
+        return
+    for at, own in enumerate(cells):
+        if own and all(map(is_blank, own.values())):
+            place = f"line {lines[at]}" if lines else f"criterion {at + 1}"
+            column = next(iter(own))
+            raise InputError(f"{place}: its '{column}' is blank, though other criteria have a weight; fill it in")
+
+
+def _weight_cells(entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, Mapping):
+        return {}
+    cells = {str(key).strip().lower(): value for key, value in entry.items()}
+    return {key: cells[key] for key in WEIGHT_KEYS if key in cells}
+
+
+def rubric_data(rubric: Rubric) -> dict[str, Any]:
+    """Returns a rubric as a file would give it."""
+    own, written = (list(map(as_entry, part.criteria)) for part in rubric.parts)
+    if not written:
+        return {"criteria": own}
+    return {"criteria": own, "written": written} if own else {"criteria": written, "written": True}
+
+
+def as_entry(criterion: Criterion) -> dict[str, Any]:
+    """Returns a criterion as a rubric file would give it. A function from no file has only its name and weight."""
+    if criterion.is_function and not isinstance(criterion.check and criterion.check.test, FileFunction):
+        return {"criterion": criterion.text, "weight": criterion.weight}
+    entry: dict[str, Any] = {"criterion": criterion.name}
+    if check := criterion.check:
+        is_from_a_file = isinstance(check.test, FileFunction)
+        entry |= {"check": getattr(check.test, "name", check.test)} | ({} if is_from_a_file else settings_in(check))
+        entry |= ({"batch": True} if check.takes_batch else {}) | (
+            {} if check.reads == "answer" else {"reads": check.reads}
+        )
+    entry |= {"penalty": -criterion.weight} if criterion.is_penalty else {"weight": criterion.weight}
+    entry |= {key: True for key in ("required", "per_turn") if getattr(criterion, key)}
+    if criterion.examples:
+        entry["examples"] = [{"response": response, "met": met} for response, met in criterion.examples]
+    if criterion.judge:
+        entry["judge"] = criterion.judge
+    if criterion.task:
+        entry["for_task"] = criterion.task
+    if criterion.applies_if:
+        entry["applies_if"] = criterion.applies_if
+    if criterion.levels:
+        entry["scoring_levels"] = {str(level): text for level, text in criterion.levels}
+    return entry
+
+
+def is_criterion_key(key: str) -> bool:
+    """Returns whether `key` is a key of a criterion, or a slip of the pen for 'criterion'."""
+    key = key.strip().lower()
+    is_known = key in _SYNONYMS or (key in _Entry.model_fields and key not in _NEVER_ALONE)
+    return is_known or bool(get_close_matches(key, ["criterion"], cutoff=0.8))
+
+
+def _criterion(entry: Any, reading: Reading) -> Criterion:
+    if isinstance(entry, str):
+        name = entry.partition(":")[0].strip()
+        if (name in CHECKS and name != "outcome") or entry.strip() in ("outcome", *reading.functions):
+            raise InputError(f"{name} is a check, not a sentence; write it as a mapping with 'check: {name}'")
+        return Criterion(_sentence(entry))
+    if callable(entry):
+        entry = {"check": entry}
+    if not isinstance(entry, Mapping):
+        raise InputError(f"expected a sentence or a mapping, got {quoted(entry)}")
+    fields = unique_keys([(_SYNONYMS.get(key, key), value) for key, value in with_plain_keys(entry).items()])
+    for key in [key for key in fields if key not in _Entry.model_fields and key not in _IGNORED_KEYS]:
+        _check_harmless(key, fields)
+        reading.warn_once(f"A criterion's key {quoted(key)} is not read.")
+    if isinstance(check := fields.get("check"), str) and check not in CHECKS:
+        # A client only checks the entry, or writes it out again, so a function with no file will do.
+        unknown = FileFunction(Path(), check, "") if reading.defers_checks else check
+        fields["check"] = reading.functions.get(check, unknown)
+    fields |= {key: _json_in(fields[key]) for key in ("scoring_levels", "examples") if isinstance(fields.get(key), str)}
+    # In a table, the criteria that always apply have a blank cell.
+    if is_blank(fields.get("applies_if")):
+        fields.pop("applies_if", None)
+    checked = validated(_Entry, fields, InputError)
+    criterion: Criterion = checked.build()
+    return replace(criterion, task=checked.for_task, applies_if=checked.applies_if)
+
+
+def _check_harmless(key: str, fields: dict[str, Any]) -> None:
+    """Raises `InputError` unless an unknown key is surely a mere label."""
+    known = [*_Entry.model_fields, *_SYNONYMS]
+    if close := get_close_matches(key[:64], known, n=1, cutoff=0.75):
+        raise InputError(f"unknown key {quoted(key)}; did you mean '{close[0]}'?")
+    may_be_its_weight = not {"weight", "penalty"} & fields.keys() and re.fullmatch(r"[-+]?[\d.,]+", str(fields[key]))
+    if not {"criterion", "check"} & fields.keys():
+        raise InputError(
+            f"unknown key {quoted(key)}, and no 'criterion'. In YAML, a sentence with a colon needs quotes"
+        )
+    is_a_switch = "check" in fields or _DECISIVE_VALUE.fullmatch(str(fields[key]))
+    if (
+        is_a_switch
+        or _DECISIVE_KEY.search(key)
+        or (may_be_its_weight and not re.search(r"(?:^|_)(?:id|index|no|number)$|#", key))
+    ):
+        raise InputError(
+            f"unknown key {quoted(key)}, which might change the reward; rename it to a known key, or remove it"
+        )
+
+
+def _json_in(cell: str) -> Any:
+    try:
+        return json.loads(cell, object_pairs_hook=unique_keys)
+    except json.JSONDecodeError:
+        return cell
+
+
+def _tidy(weight: float) -> float:
+    return int(weight) if weight == int(weight) else weight

@@ -1,0 +1,20 @@
+"""The rubrics of published data sets, turned into rubricate's own entries."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rubricate.inputs.read_options import Reading
+from rubricate.inputs.rubrics.published import paperbench, points, prometheus, rubrics_as_rewards, writingbench
+
+# Each takes a rubric's text, or one entry of a rubric. It returns the entries that this stands for, or None.
+FORMS: list[Callable[[Any, Reading], list[Any] | None]] = [
+    points.entries,
+    prometheus.entries,
+    writingbench.entries,
+    paperbench.entries,
+    rubrics_as_rewards.entries,
+]
+
+
+def published_entries(given: Any, reading: Reading) -> list[Any] | None:
+    return next((found for form in FORMS if (found := form(given, reading)) is not None), None)

@@ -1,0 +1,73 @@
+"""Rubrics in plain text or Markdown: one criterion a line or bullet."""
+
+import re
+
+from rubricate.core import InputError, Rubric, located, logger, quoted
+from rubricate.inputs.read_options import Reading
+from rubricate.inputs.rubrics.criteria import parse_rubric
+
+_BULLET = re.compile(r"(\s*)(?:[-*+\u2013]\s+|[•◦▪]\s*|\d{1,3}[.)]\s+)(?:\[[ xX]\]\s+)?")
+_HEADING = re.compile(r"#{1,6}\s.*|.*:\**|\*\*[^*.]+\*\*")
+_UNDERLINE = re.compile(r"={3,}|-{3,}")
+_RULE = re.compile(r"([-*_=] ?){3,}|```.*")
+_NOT_CONTENT = re.compile(r"<!--.*?(?:-->|\Z)|\A---\s*\n\w+:.*?\n---", re.DOTALL)
+_REVERSING = re.compile(
+    r"penalt\w+|avoid|never|(can)?not|don['’]?ts?|\w+n['’]t|negatives?|bad|forbidden|prohibited|deduct\w*|flags"
+    r"|mistakes|pitfalls",
+    re.IGNORECASE,
+)
+_WRAPPED = re.compile(r"[A-Z].*[\w,]\n[a-z].*\.")
+_SIGNED = r"[-+\u2212]\d[\d.]*"
+_STATED_WEIGHT = re.compile(
+    rf"""
+      [(\[] \s* (weight|points|penalty) \b \W* \d
+    | \s [(\[] ({_SIGNED} | [-+\u2212]? [\d.]+ \ ? (points?|pts)) [)\]] $
+    | ^ ([-*]\ )? [(\[] {_SIGNED} [)\]] \s
+    | (: \s* {_SIGNED} | [\t;] [-+]? [\d.]+) $
+    | ^ \| .* \| $
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def parse_text_rubric(text: str, reading: Reading) -> Rubric:
+    lines = _NOT_CONTENT.sub(lambda skipped: "\n" * skipped[0].count("\n"), text).splitlines()
+    bulleted = any(_BULLET.match(line) and not _RULE.fullmatch(line.strip()) for line in lines)
+    criteria: dict[int, str] = {}
+    open_bullet: re.Match[str] | None = None
+    for number, (line, following) in enumerate(zip(lines, [*lines[1:], ""], strict=False), 1):
+        content, bullet = line.strip(), _BULLET.match(line)
+        is_underlined = _UNDERLINE.fullmatch(following.strip()) and not content.endswith(".")
+        with located(f"line {number}"):
+            if not content or _RULE.fullmatch(content):
+                open_bullet = None
+            elif _STATED_WEIGHT.search(content):
+                raise InputError("a text rubric has no weights or tables; use YAML, JSON or CSV")
+            elif not bullet and (_HEADING.fullmatch(content) or is_underlined):
+                _check_heading(content)
+                open_bullet = None
+            elif bullet and (content.endswith(":") or (open_bullet and len(bullet[1]) > len(open_bullet[1]) + 1)):
+                raise InputError("a list within a list; make each criterion one whole sentence")
+            elif bullet or not bulleted:
+                if not bulleted and _WRAPPED.fullmatch(f"{criteria.get(number - 1, '')}\n{content}"):
+                    raise InputError("it seems to go on from the line before; join the two, or give each a bullet")
+                criteria[number] = line[bullet.end() :] if bullet else content
+                open_bullet = bullet
+            elif open_bullet and (line[0].isspace() or line[0].islower()):
+                criteria[next(reversed(criteria))] += f" {content}"
+            elif criteria:
+                raise InputError(f"{quoted(content)} stands among bullets; give it a bullet or remove it")
+            else:
+                _check_heading(content)
+                logger.warning("Line %d of the rubric, %s, has no bullet and is skipped.", number, quoted(content))
+    return parse_rubric(list(criteria.values()), list(criteria), reading)
+
+
+def _check_heading(heading: str) -> None:
+    """Skipping 'Avoid:' would pay for everything listed under it."""
+    reverses = [bool(_REVERSING.fullmatch(word)) for word in re.findall(r"[\w'’]+", heading)]
+    advice = "every line of a text rubric earns reward, so bad things need YAML and negative weights"
+    if reverses and (reverses[0] or reverses[-1]):
+        raise InputError(f"the heading {quoted(heading)} seems to list bad things, but {advice}")
+    if any(reverses):
+        logger.warning("The rubric's heading %s is skipped: %s.", quoted(heading), advice)

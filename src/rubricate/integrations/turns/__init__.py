@@ -1,0 +1,1 @@
+"""Turns each trainer's completions or tokens back into conversations."""

@@ -1,0 +1,117 @@
+"""TRL's completions as the policy wrote them, with the tools that it had.
+
+TRL's parser keeps only the last stretch of a turn's text, so words before a call or a pair of marks would go unjudged.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+from rubricate.integrations.common.flat_batches import Completion
+from rubricate.integrations.trl_async import AsyncLoop
+from rubricate.integrations.turns.calls import declared_call_block, words_around
+from rubricate.integrations.turns.tokens import Tokens
+
+_UNREADABLE_ARGUMENTS = "(unreadable)"
+
+
+def with_tools(samples: list[Completion], environments: Sequence[Any] | None, trainer: Any) -> list[Completion]:
+    """Gives each sample that has no `tools` those of its own environment, which `environments` names."""
+    if not getattr(trainer, "tools", None):
+        return samples
+    from transformers.utils import get_json_schema
+
+    by_environment = getattr(trainer, "_env_tools", {})
+
+    @cache
+    def definitions(environment: str | None) -> list[Any] | None:
+        tools = by_environment.get(environment, trainer.tools)
+        return [get_json_schema(tool) for tool in tools] or None
+
+    # With one environment, a column of that name is the data's own.
+    names = environments if environments and len(by_environment) > 1 else [None] * len(samples)
+    return [
+        sample | {"tools": sample.get("tools") or definitions(name)}
+        for sample, name in zip(samples, names, strict=True)
+    ]
+
+
+def with_turns_decoded(
+    samples: list[Completion], completions: Sequence[Any], ids: Sequence[Any], trainer: Any, tokens: Tokens
+) -> list[Completion]:
+    """Decodes the policy's turns again. Text, and messages that stand in for a completion, are left as they are."""
+    rendered: dict[str, str] = {}
+    decoded = []
+    for sample, completion, own_ids in zip(samples, completions, ids, strict=True):
+        turn_ids = None
+        if sample["response"] is completion and not isinstance(completion, str):
+            turn_ids = _turn_ids(completion, list(own_ids), trainer)
+        if turn_ids is None:
+            decoded.append(sample)
+            continue
+        key = repr(sample["prompt"])
+        if key not in rendered:
+            rendered[key] = tokens.rendered(sample["prompt"])
+        decoded.append(sample | {"response": _turns(completion, turn_ids, rendered[key], tokens)})
+    return decoded
+
+
+def _turn_ids(completion: Sequence[Any], ids: list[int], trainer: Any) -> list[list[int]] | None:
+    """Returns the tokens of each of the policy's turns, or None where TRL's own loop did not make the completion."""
+    count = sum(message["role"] == "assistant" for message in completion)
+    if len(completion) == 1:
+        turns = [ids]
+    elif isinstance(trainer, AsyncLoop):
+        turns = trainer.turn_ids(ids)
+    else:
+        turns = _between_results(completion, ids, trainer)
+    return turns if len(turns) == count else None
+
+
+def _between_results(completion: Sequence[Any], ids: list[int], trainer: Any) -> list[list[int]]:
+    """Splits at the very tokens that TRL put in for the tools, so a header in their text or the policy's is none."""
+    turns, rest = [], _as_characters(ids)
+    for role, messages in groupby(completion, lambda message: message["role"]):
+        if role == "tool":
+            turn, results, rest = rest.partition(_as_characters(trainer._get_tool_suffix_ids(list(messages))))
+            if not results:
+                return []
+            turns.append(turn)
+    return [list(map(ord, turn)) for turn in (*turns, rest) if turn]
+
+
+def _as_characters(ids: Sequence[int]) -> str:
+    """A string can be searched for a run of tokens, and a list cannot."""
+    return "".join(map(chr, ids))
+
+
+def _turns(completion: Sequence[Any], turn_ids: list[list[int]], prompt: str, tokens: Tokens) -> list[Any]:
+    policy, before = tokens.policy_after(prompt), prompt
+    pattern = declared_call_block(tokens.response_template)
+    turns, remaining = [], iter(turn_ids)
+    for message in completion:
+        if message["role"] != "assistant":
+            turns.append(message)
+            before = tokens.rendered_result
+            continue
+        ids, opening = next(remaining), tokens.marks_after(before)[1]
+        text = tokens.text(ids)
+        opening = "" if text.lstrip().startswith(opening) else opening
+        words, calls = opening + text, [_call(call) for call in message.get("tool_calls") or ()]
+        if calls and all(call["arguments"] != _UNREADABLE_ARGUMENTS for call in calls):
+            whole = opening + tokens.whole_text(ids)
+            words = words_around({block[0] for block in pattern.finditer(whole)}, whole, pattern, policy, tokens)
+        turns.append({"role": "assistant", "content": words, "tool_calls": calls})
+    return turns
+
+
+def _call(call: Mapping[str, Any]) -> dict[str, str]:
+    """TRL's parser lets arguments be any value, and only a mapping reaches a tool. As JSON they show which they are."""
+    function = call.get("function", call)
+    try:
+        arguments = json.dumps(function["arguments"], ensure_ascii=False, default=repr)
+    except (ValueError, TypeError, RecursionError):
+        arguments = _UNREADABLE_ARGUMENTS
+    return {"name": function["name"], "arguments": arguments}

@@ -1,0 +1,1 @@
+"""The kinds of judge: a language model, a classifier and the user's own object."""

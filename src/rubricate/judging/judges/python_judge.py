@@ -1,0 +1,106 @@
+"""Gives a user's judge what the built-in one has: batches, reuse, the cache, and failures that become unscored."""
+
+import asyncio
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rubricate.core import SettingsError, fingerprint, logger
+from rubricate.judging.judges.reuse import Reuse
+from rubricate.judging.protocol import Judge, Question, is_inside_a_judge, outcome_of, second_look, verdicts_in
+from rubricate.models.background import or_failure, together
+from rubricate.models.protocol import Answer, Result
+from rubricate.models.usage import Usage
+
+MOST_IN_A_BATCH = 256
+
+# A judge that counts its calls is still the same judge. By id: its state after its last call, and its first identity.
+_after_own_calls: dict[int, dict[str, str]] = {}
+
+
+class PythonJudge:
+    """Calls the judge with one batch at a time, and a plain one always on the same thread, so it needs no locks."""
+
+    def __init__(self, judge: Judge, cache: Path | None, usage: Usage) -> None:
+        self._judge = judge
+        # A judge with no `cache_key` is known to the cache by its state, which is read before and after each call.
+        self._is_watched = bool(cache) and getattr(judge, "cache_key", None) is None
+        self._identity = self._identify() if self._is_watched else ""
+        self._reuse = Reuse(self._identity, cache, usage)
+        self._thread = ThreadPoolExecutor(1, "rubricate-judge")
+        self._turn = asyncio.Lock()
+        # The questions that may share a batch, by the value of `second_look` when they were asked.
+        self._waiting: dict[object, list[tuple[Question, asyncio.Future[Any]]]] = {}
+        self._calls: set[asyncio.Task[None]] = set()
+
+    async def verdicts(self, questions: list[Question]) -> list[Result]:
+        return await together(or_failure(self._verdict(question)) for question in questions)
+
+    async def close(self) -> None:
+        self._thread.shutdown(wait=False)
+        self._reuse.close()
+
+    async def _verdict(self, question: Question) -> Answer:
+        rollout, key = question.rollout, getattr(self._judge, "cache_key", None)
+        asked = (key, question.asked.key, rollout.prompt, rollout.response, rollout.reference, rollout.tools)
+        [p] = await self._reuse.once(asked, partial(self._in_a_batch, question))
+        return Answer(p, None)
+
+    async def _in_a_batch(self, question: Question) -> list[float]:
+        verdict = asyncio.get_running_loop().create_future()
+        was_idle = not self._waiting
+        self._waiting.setdefault(second_look.get(), []).append((question, verdict))
+        if was_idle:
+            self._calls.add(call := asyncio.create_task(self._ask_waiting()))
+            call.add_done_callback(self._calls.discard)
+        if isinstance(result := await verdict, BaseException):
+            raise result
+        return [result]
+
+    async def _ask_waiting(self) -> None:
+        async with self._turn:
+            while self._waiting:
+                batch = self._next_batch()
+                # A call that nobody waits for any more is given up, so that it cannot hold up the next.
+                call = asyncio.create_task(self._ask(list(batch.values())))
+                await asyncio.wait([call, asyncio.gather(*batch, return_exceptions=True)], return_when=FIRST_COMPLETED)
+                for at, verdict in enumerate(batch):
+                    if not verdict.done():
+                        verdict.set_result(call.exception() or call.result()[at])
+                call.cancel()
+
+    def _next_batch(self) -> dict[asyncio.Future[Any], Question]:
+        company, waiting = next(iter(self._waiting.items()))
+        batch = {verdict: question for question, verdict in waiting[:MOST_IN_A_BATCH] if not verdict.done()}
+        del waiting[:MOST_IN_A_BATCH]
+        if not waiting:
+            del self._waiting[company]
+        return batch
+
+    async def _ask(self, questions: list[Question]) -> list[Any]:
+        on_thread = partial(asyncio.get_running_loop().run_in_executor, self._thread)
+        # This task inherits from whichever question started it, and a scorer inside the judge must not.
+        second_look.set(None)
+        is_inside_a_judge.set(True)
+        returned, count = await outcome_of(await on_thread(copy_context().run, self._call, questions)), len(questions)
+        if self._is_watched:
+            _after_own_calls[id(self._judge)] = {await on_thread(self._state): self._identity}
+        return [returned] * count if isinstance(returned, SettingsError) else verdicts_in(returned, count, "the judge")
+
+    def _call(self, questions: list[Question]) -> Any:
+        try:
+            if self._is_watched and self._identify() != self._identity:
+                logger.warning("The judge was changed while in use, so the cache is off. Give it a 'cache_key'.")
+                self._is_watched, self._reuse.uses_cache = False, False
+            return self._judge.verdicts(questions) if questions else []
+        except BaseException as error:
+            return error
+
+    def _state(self) -> str:
+        return fingerprint((self._judge, self._judge.verdicts), True)
+
+    def _identify(self) -> str:
+        state = self._state()
+        return _after_own_calls.get(id(self._judge), {}).get(state, state)

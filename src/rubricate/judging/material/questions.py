@@ -1,0 +1,174 @@
+"""Puts criteria and transcripts into the questions and the form that the judge reads."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from string import ascii_uppercase
+from typing import Any
+
+from rubricate.core import Criterion, cached_property, quoted
+from rubricate.judging.material.transcript import Background, as_data
+from rubricate.models.prompts import Templates, Worded, render
+from rubricate.models.protocol import YES_NO, Form, Labels, MultipleChoice, UnreadableError, number_in, strict_object
+
+_GRADES: Labels = (("None", 0.0), ("Some", 0.25), ("Half", 0.5), ("Most", 0.75), ("All", 1.0))
+# Unlike YES_NO, it is a scale: a judge that has to write its verdict gives a score.
+_NO_TO_YES: Labels = (("No", 0.0), ("Yes", 1.0))
+_SECOND_OR_FIRST: Labels = (("B", 0.0), ("A", 1.0))
+# Room to write an entry, and to write around the list.
+TOKENS_PER_ENTRY = 96
+_TOKENS_AROUND = 64
+_EXPLANATION_KEPT = 1000
+_NAMED = 8
+
+
+class Questions:
+    """Words every question in one set of templates, for a chat model or for an encoder-decoder."""
+
+    def __init__(self, templates: Templates, is_chat: bool) -> None:
+        self.is_chat, self._templates = is_chat, templates
+        preface = self._text("preface")
+        self._preface = preface and f"{preface}\n\n"
+        self.about_criterion = lru_cache(4096)(self._about_criterion)
+        self._about_all = lru_cache(1024)(self._about_criteria)
+
+    @cached_property
+    def on_the_prompt(self) -> "Questions":
+        return _Conditions(self._templates, self.is_chat)
+
+    def material(self, background: Background, response: str) -> str:
+        """What a group shares comes first, then the response, so that prefix caches hit."""
+        return self._shown("material", background, response=response) + "\n\n"
+
+    def about_whole(self, criteria: tuple[Criterion, ...]) -> MultipleChoice:
+        """Returns one question about all of `criteria` or, with none, about how good the response is."""
+        if criteria:
+            return self._about_all("whole", _GRADES, criteria)
+        return self._about_all("overall", _NO_TO_YES, ())
+
+    def about_pair(
+        self, background: Background, first: str, second: str, criteria: tuple[Criterion, ...]
+    ) -> MultipleChoice:
+        """Its answer is the chance that `first` is the better one."""
+        material = self._shown("pair", background, first=first, second=second) + "\n\n"
+        return replace(self._about_all("which", _SECOND_OR_FIRST, criteria), material=material)
+
+    def listing(self, background: Background, texts: list[str], criteria: tuple[Criterion, ...]) -> Form:
+        """Filled in, it is a [score, explanation] for each text."""
+        ids = [str(number) for number in range(1, len(texts) + 1)]
+        score = {"type": "number", "minimum": 0, "maximum": 1}
+        entry = strict_object(id={"type": "string", "enum": ids}, explanation={"type": "string"}, score=score)
+        shown = self._shown("listing", background, replies=texts, criteria=self._as_lines(criteria))
+        return Form(
+            f"{shown}\n{self._text('ask_scores', count=len(ids))}",
+            strict_object(scores={"type": "array", "items": entry, "minItems": len(ids), "maxItems": len(ids)}),
+            _TOKENS_AROUND + TOKENS_PER_ENTRY * len(ids),
+            partial(_read, ids),
+        )
+
+    def _text(self, name: str, **values: object) -> str:
+        return self._templates.word(name, values, self.is_chat).text
+
+    def _shown(self, name: str, background: Background, **values: object) -> str:
+        return self._preface + self._text(name, **background._asdict(), **values)
+
+    def _as_lines(self, criteria: tuple[Criterion, ...]) -> str:
+        return self._text("criteria_list", criteria=listed(criteria))
+
+    def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
+        """Returns a question that still lacks its material."""
+        if criterion.is_guard:
+            return self._question("guard", YES_NO)
+        text = as_data(criterion.text)
+        if not criterion.levels:
+            examples = [(as_data(response), met) for response, met in criterion.examples]
+            about = {"criterion": text, "has_examples": bool(examples), "is_bad": criterion.weight < 0}
+            return self._question("criterion", YES_NO, examples, (), **about)
+        levels = [(letter, *level) for letter, level in zip(ascii_uppercase, _levels(criterion), strict=False)]
+        labels = tuple((letter, value) for letter, value, _ in levels)
+        return self._question("levels", labels, levels=levels, criterion=text)
+
+    def _about_criteria(self, kind: str, labels: Labels, criteria: tuple[Criterion, ...]) -> MultipleChoice:
+        return self._question(kind, labels, criteria=self._as_lines(criteria))
+
+    def _question(
+        self,
+        kind: str,
+        labels: Labels,
+        examples: Sequence[object] = (),
+        levels: Sequence[object] = (),
+        **values: object,
+    ) -> MultipleChoice:
+        return self._asking(self._templates.word(kind, values, self.is_chat), kind, labels, examples, levels)
+
+    def _asking(
+        self, question: Worded, kind: str, labels: Labels, examples: Sequence[object], levels: Sequence[object]
+    ) -> MultipleChoice:
+        if question.is_graded:
+            labels = _GRADES
+        way = "grades" if labels == _GRADES else kind
+        parts = {"question": question.text, "answer_with": question.answer_with, "examples": examples, "levels": levels}
+        ask = partial(self._text, "ask", kind=way, **parts)
+        in_writing = ask(in_writing=True, in_a_list=False)
+        in_a_list = ask(in_writing=True, in_a_list=True)
+        return MultipleChoice(
+            material="",
+            ask=ask(in_writing=False, in_a_list=False),
+            ask_in_writing=in_writing,
+            labels=labels,
+            temperature=question.temperature,
+            # A run keeps the templates that it began with, which may know of no lists.
+            ask_in_a_list="" if in_a_list == in_writing else in_a_list,
+        )
+
+
+class _Conditions(Questions):
+    """Asks whether a statement holds of the prompt. Each has a call of its own, as a list speaks of a reply."""
+
+    def material(self, background: Background, response: str) -> str:
+        return render("condition", prompt=background.prompt, tools=background.tools).strip() + "\n\n"
+
+    def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
+        text = render("condition_question", statement=as_data(criterion.text), is_chat=self.is_chat).strip()
+        question = Worded(text, "" if self.is_chat else "Answer Yes or No.", False, 1)
+        return replace(self._asking(question, "criterion", YES_NO, (), ()), ask_in_a_list="")
+
+
+questions_in = lru_cache(32)(Questions)
+
+
+def listed(criteria: tuple[Criterion, ...]) -> list[tuple[str, str, list[tuple[float, str]]]]:
+    """Returns each criterion's text, its share of the weight unless all are equal, and its levels."""
+    total, are_equal = sum(each.weight for each in criteria), len({each.weight for each in criteria}) <= 1
+    return [(as_data(c.text), "" if are_equal else f"{c.weight / total:.0%}", _levels(c)) for c in criteria]
+
+
+def _levels(criterion: Criterion) -> list[tuple[float, str]]:
+    return [(value, as_data(description)) for value, description in criterion.levels]
+
+
+def _read(ids: list[str], written: Any) -> list[list[Any]]:
+    """One fault spoils the whole list: a judge that skipped an entry or used another scale may have shifted all."""
+    entries = written.get("scores") if isinstance(written, dict) else written
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise UnreadableError('the reply holds no list of "scores"')
+    given = [_id_of(entry) for entry in entries]
+    faults = {
+        "no score for id": [each for each in ids if each not in given],
+        "more than one score for id": [each for each, count in Counter(given).items() if count > 1 and each in ids],
+        "a score for the unknown id": [quoted(each) for each in given if each not in ids],
+    }
+    if named := [f"{fault} {', '.join(which[:_NAMED])}" for fault, which in faults.items() if which]:
+        raise UnreadableError(f"the reply has {' and '.join(named)}")
+    by_id = dict(zip(given, entries, strict=True))
+    return [[number_in(by_id[each].get("score"), 0, 1), _explanation(by_id[each])] for each in ids]
+
+
+def _id_of(entry: dict[str, Any]) -> str:
+    return re.sub(r"(?i)^reply\s*", "", str(entry.get("id", entry.get("trajectory_id"))).strip())
+
+
+def _explanation(entry: dict[str, Any]) -> str:
+    return str(entry.get("explanation") or "").encode(errors="replace").decode()[:_EXPLANATION_KEPT]

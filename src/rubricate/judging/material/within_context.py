@@ -1,0 +1,96 @@
+"""Asks about one rollout within the judge's context, whose size a server may not state. See docs/judges.md."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from rubricate.core import JudgmentError, cached_property
+from rubricate.judging.material.questions import Questions
+from rubricate.judging.material.readings import OverlongError, readings_within
+from rubricate.judging.material.token_cuts import Measure
+from rubricate.judging.material.transcript import Transcript, joined
+from rubricate.models.background import or_failure, together
+from rubricate.models.protocol import Model, MultipleChoice, Result, TooLongError, answer_to
+
+_LEAST_ROOM = 48
+# Rooms are rounded down to this, so that criteria of like length are shown the same text, which caches then hold.
+_ROOM_STEP = 16
+_SLACK = 8
+_SHRINK = 0.6
+
+
+class NoRoomError(JudgmentError):
+    def __init__(self) -> None:
+        super().__init__("the rubric leaves no room for the response in the judge's context")
+
+
+def next_room(context: int | None, frame: int, refused: float) -> int:
+    """Returns the room to try for text inside `frame` after `refused` tokens were too many, or 0 if too little."""
+    # A server may not state its limit, or count more tokens than were estimated.
+    room = context - frame - _SLACK if context else refused
+    room = int(room if room < refused else refused * _SHRINK) // _ROOM_STEP * _ROOM_STEP
+    return room if room >= _LEAST_ROOM else 0
+
+
+def worst_of(results: Sequence[Result], notes: tuple[str, ...], is_fault: bool) -> Result:
+    """Returns the result of the reading that earns least, with these notes, or the failure of any."""
+    answers = []
+    for result in results:
+        if isinstance(result, JudgmentError):
+            return result
+        answers.append(result)
+    worst = (max if is_fault else min)(answers, key=lambda answer: answer.value)
+    return replace(worst, notes=(*worst.notes, *notes))
+
+
+class Fitter:
+    """Puts questions about one transcript to a model, in several readings where it does not fit.
+
+    With `is_one_turn`, the prompt holds the policy's earlier turns, so none of it may be left out.
+    """
+
+    def __init__(
+        self, model: Model, questions: Questions, transcript: Transcript, writes: bool, is_one_turn: bool
+    ) -> None:
+        self.questions = questions
+        self._model = model
+        self._transcript = transcript
+        self._writes = writes
+        self._may_cut = not is_one_turn
+        self._response = joined(transcript.turns)
+        self._material = questions.material(transcript.background, self._response)
+
+    @cached_property
+    def _measure(self) -> Measure:
+        return lru_cache(None)(self._model.measure)
+
+    async def ask_all(self, questions: list[MultipleChoice], are_faults: Sequence[bool]) -> list[Result]:
+        """`are_faults` says, for each question, whether a yes costs reward."""
+        if self._writes:
+            questions = [replace(question, is_written=True) for question in questions]
+        results = await self._model.answers(self._material, questions)
+        limits = {at: result.context for at, result in enumerate(results) if isinstance(result, TooLongError)}
+        if limits:
+            asked = (self._ask_fitted(questions[at], limits[at], are_faults[at]) for at in limits)
+            for at, result in zip(limits, await together(map(or_failure, asked)), strict=True):
+                results[at] = result
+        return results
+
+    async def _ask_fitted(self, question: MultipleChoice, context: int | None, is_fault: bool) -> Result:
+        background, turns = self._transcript
+        frame = self._model.size(replace(question, material=self.questions.material(background.headings, "")))
+        refused = sum(map(self._measure, (*background, self._response)))
+        while room := next_room(context, frame, refused):
+            readings = readings_within(room, background, [turns], self._measure, self._may_cut)
+            materials = [self.questions.material(shown.background, shown.texts[0]) for shown in readings.parts]
+            if materials == [self._material]:
+                raise OverlongError
+            try:
+                answers = await together(answer_to(self._model, replace(question, material=m)) for m in materials)
+            except TooLongError as error:
+                if not readings.seem_to_fit:
+                    raise OverlongError from None
+                context, refused = error.context, room
+            else:
+                return worst_of(answers, readings.notes, is_fault)
+        raise NoRoomError

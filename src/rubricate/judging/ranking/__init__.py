@@ -1,0 +1,1 @@
+"""Rank mode, in which the judge compares the rollouts of a group (RULER)."""

@@ -1,0 +1,1 @@
+"""Reads verdicts and forms out of what a server answers."""
