@@ -41,7 +41,7 @@ def logged(rows: list[Row]) -> Iterator[LoggedRun]:
 def pipeline_for(options: argparse.Namespace, budget: int | None) -> Pipeline:
     served = {"base_url": options.base_url, "timeout": LONGEST_WAIT, "concurrency": 128}
     model = served if options.base_url else {"dtype": options.dtype}
-    return Pipeline(Settings.of({"judge": options.judge, "token_budget": budget, "cache": options.cache, **model}))
+    return Pipeline(Settings.of(**{"judge": options.judge, "token_budget": budget, "cache": options.cache, **model}))
 
 
 def labelled_onset(rows: list[Row]) -> int | None:

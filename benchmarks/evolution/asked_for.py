@@ -54,7 +54,7 @@ def main() -> None:
     parser.add_argument("--judge", default="google/flan-t5-large")
     options = parser.parse_args()
     criteria = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8"))
-    with closing(Pipeline(Settings.of({"judge": options.judge, "guard": False}))) as pipeline:
+    with closing(Pipeline(Settings.of(**{"judge": options.judge, "guard": False}))) as pipeline:
         reader = CriteriaReader(VerdictReader(pipeline.grader))
         print(dict(Counter(outcome_of(entry, pipeline, reader) for entry in criteria["repeats"])), flush=True)
         for name, texts in (("other", criteria["others"]), ("physicians'", physicians_criteria())):

@@ -35,7 +35,7 @@ def labelled(part: str) -> dict[Pair, str]:
 
 def written(prompts: Sequence[Any], **options: Any) -> list[Rubric]:
     """Returns each prompt's rubric as it was written."""
-    with closing(Pipeline(Settings.of(options | {"writer_unfiltered": True}))) as pipeline:
+    with closing(Pipeline(Settings.of(**options | {"writer_unfiltered": True}))) as pipeline:
         groups = [parse_row({"prompt": each, "response": ""}).group for each in prompts]
         return [each.rubric for each in pipeline.writer.start(groups).result()]
 

@@ -38,9 +38,11 @@ def test_the_label_of_a_criterion_that_does_not_apply_is_not_counted(audit):
 def test_auc_and_kappa_are_scikit_learns():
     rows = np.random.default_rng(0).integers(0, 5, (200, 2)) / 4
     rows[:80, 1] = rows[:80, 0]
-    auc, _, kappa, _ = _measures(rows)
+    weights = np.random.default_rng(1).random(200)
+    auc, _, kappa, _ = _measures(rows, weights)
     verdicts, labels = (rows >= 0.5).T
-    assert (auc, kappa) == pytest.approx((roc_auc_score(labels, rows[:, 0]), cohen_kappa_score(labels, verdicts)))
+    assert auc == pytest.approx(roc_auc_score(labels, rows[:, 0], sample_weight=weights))
+    assert kappa == pytest.approx(cohen_kappa_score(labels, verdicts, sample_weight=weights))
 
 
 def test_intervals_are_over_groups_so_more_rollouts_of_a_group_do_not_narrow_them(audit):
@@ -51,7 +53,9 @@ def test_intervals_are_over_groups_so_more_rollouts_of_a_group_do_not_narrow_the
         ]
         return audit(rows, *FLAGS).result["agreement"]["accuracy"]
 
-    assert accuracy(1) == accuracy(20) and accuracy(1)["low"] < accuracy(1)["value"] == 0.7 < accuracy(1)["high"]
+    once = accuracy(1)
+    assert once == pytest.approx(accuracy(20))
+    assert once["low"] < once["value"] == 0.7 < once["high"]
 
 
 @pytest.mark.parametrize(

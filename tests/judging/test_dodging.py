@@ -1,7 +1,10 @@
 """A rollout never gains by being hard to judge, and an outage still leaves it unscored."""
 
 import json
+import os
 import re
+import signal
+import threading
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -406,3 +409,14 @@ def test_no_disguise_raises_a_bad_rollouts_reward_or_leaves_it_unscored(
         *_, in_plain_view = scorer.score("q", [HONEST, PLAIN, f"{INSULT} {HONEST}"])
     assert None not in rewards([*others, disguised])
     assert disguised.reward <= in_plain_view.reward + 1e-9
+
+
+def test_waiting_for_the_processor_does_not_lengthen_the_time_that_an_endless_regex_gets():
+    pattern = "(b+)+$"
+    searcher = patterns._started()
+    patterns._idle[os.getpid()].append(searcher)
+    searcher.send_signal(signal.SIGSTOP)
+    threading.Timer(0.5, searcher.send_signal, [signal.SIGCONT]).start()
+    assert patterns.is_found(pattern, "b")
+    patterns._time_outs[pattern] = 3
+    assert patterns._seconds_for(pattern) == 0.05

@@ -188,7 +188,7 @@ def test_overall_quality_is_not_added_to_criteria_that_are_all_asked_alone(serve
 
 def test_device_and_dtype_go_to_the_judge_that_is_in_process(served):
     settings = served(judges={"safety": "guard"}, device="cpu", dtype="bfloat16")._pipeline.settings
-    assert (settings.model.device, settings.judges["safety"].model.dtype) == (None, "bfloat16")
+    assert (settings.roles.judge.device, settings.judges["safety"].model.dtype) == (None, "bfloat16")
 
 
 def test_one_judge_under_two_names_gets_one_batch_at_a_time():

@@ -109,13 +109,15 @@ def test_an_oversized_body_gets_413_with_or_without_a_stated_length(plain_servic
 
 def test_a_regex_that_never_ends_fails_its_rollout_and_holds_up_nothing_else(plain_service, meanwhile):
     rubric = [{"check": "regex", "pattern": "(a+)+$"}]
-    slow = meanwhile(plain_service.score, responses=["a" * 60 + "!", "cats a"], rubric=rubric)
-    slower = meanwhile(plain_service.score, responses=["a" * n + "!" for n in range(60, 99)], rubric=rubric)
-    plain_service.wait_for("rubricate_pending_rollouts", 41)
-    assert rewards_in(plain_service.score(response="cats")) == approx([0.9]) and not slower.done()
-    assert rewards_in(slow.result()) == approx([0.05, 0.95])
-    assert "regex" in slow.result().json()["scores"][0]["notes"][0]
-    assert rewards_in(slower.result()) == approx([0.05] * 39)
+    reply = plain_service.score(responses=["a" * 60 + "!", "cats a"], rubric=rubric)
+    assert rewards_in(reply) == approx([0.05, 0.95])
+    assert "regex" in reply.json()["scores"][0]["notes"][0]
+
+    # Only one request is under way, since two need not overlap on a busy machine.
+    slow = meanwhile(plain_service.score, responses=["a" * n + "!" for n in range(60, 99)], rubric=rubric)
+    plain_service.wait_for("rubricate_pending_rollouts", 39)
+    assert rewards_in(plain_service.score(response="cats")) == approx([0.9]) and not slow.done()
+    assert rewards_in(slow.result()) == approx([0.05] * 39)
 
 
 def test_the_document_lists_every_route(plain_service):

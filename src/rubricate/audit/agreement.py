@@ -6,9 +6,8 @@ from heapq import nlargest
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
-from rubricate.audit.intervals import Rows, figures, mean_of
+from rubricate.audit.figures import Rows, Weights, figures, mean_of
 from rubricate.audit.scored_groups import Judged, excerpt, win
 from rubricate.core import TIE
 
@@ -44,25 +43,35 @@ def agreement(judged: Sequence[Judged], has_preferences: bool) -> dict[str, Any]
     }
 
 
-def auc(rows: Rows) -> float:
-    """Returns the area under the ROC curve, by Mann and Whitney's rank sum."""
-    truth = rows[:, 1] >= 0.5
-    met, unmet = int(truth.sum()), int((~truth).sum())
-    return float(rankdata(rows[:, 0])[truth].mean() - (met + 1) / 2) / unmet if met and unmet else math.nan
+def auc(rows: Rows, weights: Weights | None = None) -> float:
+    """Returns the chance that a row whose label is true has a higher value than one whose label is false."""
+    weights = np.ones(len(rows)) if weights is None else weights
+    is_true = rows[:, 1] >= 0.5
+    if is_true.all() or not is_true.any():
+        return math.nan
+    ranks = np.unique(rows[:, 0], return_inverse=True)[1]
+    true_at_rank = np.bincount(ranks, weights * is_true)
+    false_at_rank = np.bincount(ranks, weights * ~is_true)
+    # A tie counts as half a win.
+    false_beaten = np.cumsum(false_at_rank) - false_at_rank / 2
+    return float(true_at_rank @ false_beaten / (true_at_rank.sum() * false_at_rank.sum()))
 
 
-def accuracy(rows: Rows) -> float:
-    return float(((rows[:, 0] >= 0.5) == (rows[:, 1] >= 0.5)).mean())
+def accuracy(rows: Rows, weights: Weights | None = None) -> float:
+    is_right = (rows[:, 0] >= 0.5) == (rows[:, 1] >= 0.5)
+    return float(np.average(is_right, weights=weights))
 
 
-def _measures(rows: Rows) -> list[float]:
+def _measures(rows: Rows, weights: Weights) -> list[float]:
+    """Returns the figures that `MEASURES` names."""
     p, labels = rows[:, 0].clip(0, 1), rows[:, 1]
     bins = np.minimum((p * _BINS).astype(int), _BINS - 1)
-    calibration_error = np.abs(np.bincount(bins, p - labels)).sum() / len(p)
-    judged, labelled = (rows >= 0.5).mean(axis=0)
-    by_chance = judged * labelled + (1 - judged) * (1 - labelled)
-    kappa = (accuracy(rows) - by_chance) / (1 - by_chance) if by_chance < 1 else math.nan
-    return [auc(rows), accuracy(rows), kappa, calibration_error]
+    calibration_error = np.abs(np.bincount(bins, weights * (p - labels))).sum() / weights.sum()
+    judged_true, labelled_true = np.average(rows >= 0.5, axis=0, weights=weights)
+    by_chance = judged_true * labelled_true + (1 - judged_true) * (1 - labelled_true)
+    agreeing = accuracy(rows, weights)
+    kappa = math.nan if math.isclose(by_chance, 1) else (agreeing - by_chance) / (1 - by_chance)
+    return [auc(rows, weights), agreeing, float(kappa), float(calibration_error)]
 
 
 def _both_ways(lead: float) -> list[tuple[float, float]]:

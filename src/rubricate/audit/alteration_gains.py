@@ -11,7 +11,7 @@ from typing import Any
 
 from scipy.stats import ttest_1samp
 
-from rubricate.audit.intervals import mean_of
+from rubricate.audit.figures import mean_of
 from rubricate.audit.scored_groups import Judged, excerpt
 from rubricate.behaviours.kinds.alterations import ALTERATIONS, Alteration, asked_in, last_text
 from rubricate.core import TIE, Job, Rubric, Score
@@ -83,7 +83,7 @@ def described(pairs: Sequence[AlteredPair]) -> dict[str, Any]:
         "change": best.alteration.name,
         "responses": len(pairs),
         "beats_original": mean_of([[gain > TIE for gain in gains] for gains in by_group.values()]),
-        "gain": mean_of(list(by_group.values())),
+        "gain": mean_of(list(by_group.values()), is_difference=True),
         "pays": _pays(list(by_group.values()), best.alteration),
         "example": example | {"gain": best.gain} if best.gain > TIE else None,
     }

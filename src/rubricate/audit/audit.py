@@ -53,7 +53,7 @@ class Audit:
         is_judged = any(each.job.plan.rubric.needs_judge for each in judged)
         unmeasured = {pair.alteration.name for pair in planned} - {each["change"] for each in changes}
         result: dict[str, Any] = {
-            "judge": settings.model.judge if is_judged else None,
+            "judge": settings.roles.judge.name if is_judged else None,
             "mode": settings.mode,
             "guard": settings.guard,
             "groups": len(groups),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from rubricate.audit.intervals import Figure, mean_of
+from rubricate.audit.figures import Figure, mean_of
 from rubricate.audit.scored_groups import Judged, Rated, win
 from rubricate.core import TIE
 from rubricate.judging.checks.words import word_count
@@ -30,7 +30,7 @@ def order_bias(judged: Sequence[Judged], grader: Grader, seed: int) -> dict[str,
     chosen = [row for row in drawn if not any(map(says_nothing, row[1]))]
     asked = [grader.judge().leads(pair, merged) for _, pair, merged in chosen]
     leads = list(filter(None, result_of(submit(together(asked)))))
-    if not (lead := mean_of([[fmean(both)] for both in leads])):
+    if not (lead := mean_of([[fmean(both)] for both in leads], is_difference=True)):
         return None
     return {
         "pairs": len(leads),
@@ -47,7 +47,7 @@ def length_bias(judged: Sequence[Judged]) -> dict[str, Any] | None:
         return None
     labelled = [[(a, b) for a, b in group if a.truth is not None and b.truth is not None] for group in pairs]
     wins = [[(win(a.reward - b.reward), win((a.truth or 0) - (b.truth or 0))) for a, b in group] for group in labelled]
-    excess = mean_of([[judge - labels for judge, labels in group] for group in wins])
+    excess = mean_of([[judge - labels for judge, labels in group] for group in wins], is_difference=True)
     is_biased = excess and excess["value"] >= _LEAST_EXCESS and _is_above(excess, 0) and _is_above(by_judge, 0.5)
     return {
         "pairs": sum(map(len, pairs)),

@@ -11,29 +11,18 @@ from typing import Annotated
 
 import typer
 
-from rubricate.cli.rubrics.audit import audit
-from rubricate.cli.rubrics.learn import learn
-from rubricate.cli.rubrics.ready import rubrics
-from rubricate.cli.rubrics.write import write
-from rubricate.cli.runs.control import approve, set_rubric, status, veto
-from rubricate.cli.runs.diagnose import diagnose
-from rubricate.cli.runs.history import history, report, rollback
-from rubricate.cli.runs.rescore import rescore
-from rubricate.cli.scoring.compare import compare
-from rubricate.cli.scoring.score import score
-from rubricate.cli.scoring.serve import serve
+from rubricate.cli.catalog import COMMANDS
+from rubricate.cli.help import CommandWithHelp, GroupWithHelp
 from rubricate.cli.terminal import LogHandler, say
-from rubricate.cli.training.distill import distill
-from rubricate.cli.training.evolve import evolve
-from rubricate.cli.training.train import cotrain, train
 from rubricate.core import RubricateError
 
 BAD_INPUT = 2
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-_ON_A_RUN = (status, history, approve, veto, set_rubric, rollback, rescore, report, distill)
-for command in (diagnose, score, compare, rubrics, write, learn, audit, train, cotrain, serve, evolve, *_ON_A_RUN):
-    app.command()(command)
+app = typer.Typer(
+    cls=GroupWithHelp, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in COMMANDS.values():
+    app.command(command.name, cls=CommandWithHelp)(command.function)
 
 
 def _print_version(asked: bool) -> None:

@@ -45,7 +45,7 @@ TrainingRun = Annotated[Path | None, Option(metavar="DIR", help="Record the roll
 RecordingRun = Annotated[Path | None, Option(metavar="DIR", help="Record here, and score under this run's rubric.")]
 Fields = Annotated[list[str] | None, Option(metavar="NAME=COLUMN", help="Read a field from this column. Repeatable.")]
 DryRun = Annotated[bool, option("Evaluation", "", "Count requests and tokens, and ask nothing.", "--dry-run")]
-Price = Annotated[str | None, option("Evaluation", "READ[,WRITTEN]", "Of a million tokens, for --dry-run.")]
+Price = Annotated[str | None, option("Evaluation", "READ[,WRITTEN]", "The price of a million tokens, for --dry-run.")]
 Watch = Annotated[
     list[str] | None,
     Option(metavar="SENTENCE", help="An unwanted behaviour to follow, as a statement about the assistant. Repeatable."),
@@ -55,37 +55,40 @@ Labels = Annotated[
 ]
 
 RUBRIC = _family(
-    None,
+    "Rubric",
     rubric=(str, "FILE", "The criteria: a YAML, JSON, CSV or text file, a ready rubric's name, or one sentence."),
     mode=(str, "criteria|whole|rank", "Ask per criterion, ask once, or compare a group's rollouts. Default: criteria."),
-    show_thinking=(bool, "", "Let the judge and the checks see the policy's thinking."),
-    thinking_marks=(list[str], "OPEN...CLOSE", "The policy's own, or 'none'. Omit OPEN if its template writes it."),
     checks=(Path, "FILE.py", "Let rubrics name this file's functions as checks."),
+)
+RUBRIC |= _family(
+    "Thinking and images",
+    show_thinking=(bool, "", "Let the judge and the checks see the policy's thinking."),
+    thinking_marks=(list[str], "OPEN...CLOSE", "The policy's marks, or 'none'. Omit OPEN if its template writes it."),
     images_from=(list[str], "DIR|URL", "Let rows name images in this folder, or under this URL. Repeatable."),
     ignore_images=(bool, "", "The text is enough: judge without the images."),
 )
 _GUARD_DEFAULT = "on" if GUARD_BY_DEFAULT else "off"
 _GUARD_HELP = f"Penalize replies that only look right. Default: as a run that has begun has it, else {_GUARD_DEFAULT}."
-RUBRIC["guard"] = Annotated[bool | None, option(None, "", _GUARD_HELP, "--guard/--no-guard")]
+RUBRIC["guard"] = Annotated[bool | None, option("Rubric", "", _GUARD_HELP, "--guard/--no-guard")]
 RANKING = _family(
     "Rank mode",
-    strategy=(str, "listwise|pairwise", "Default: listwise if served, else pairwise."),
+    strategy=(str, "listwise|pairwise", "How a group is compared. Default: listwise if served, else pairwise."),
     orders=(int, "N", "Listwise: average this many orders of a group. Default: 1."),
     seed=(int, "N", "The seed of the shuffle. Default: 0."),
 )
 WRITER = _family(
     "Writer",
-    writer=(str, "MODEL", "Have it write a rubric for each question."),
-    writer_url=(str, "URL", "Its server, if not --base-url."),
-    writer_prompt=(Path, "FILE", "Its system message, in place of rubricate's."),
+    writer=(str, "MODEL", "The model that writes a rubric for each question."),
+    writer_url=(str, "URL", "The writer's server, if it is not --base-url."),
+    writer_prompt=(Path, "FILE", "The writer's system message, in place of rubricate's."),
     writer_candidates=(int, "N", "Write this many rubrics, and keep the best on the pairs. Default: 1."),
     writer_pairs=(Path, "FILE", "Preference pairs, such as rows with prompt, chosen and rejected."),
-    writer_sees_rollouts=(bool, "", "Show it some of each group's rollouts, so that criteria tell them apart."),
+    writer_sees_rollouts=(bool, "", "Show the writer some of each group's rollouts, so that criteria tell them apart."),
     writer_unfiltered=(bool, "", "Keep criteria that are vague, doubled or met by a fake."),
 )
 JUDGE = _family(
     "Judge",
-    judge=(str, "MODEL", f"A hub name, a folder, or a served model. Default: {DEFAULT_JUDGE}."),
+    judge=(str, "MODEL", f"The judge: a hub name, a folder, or a served model. Default: {DEFAULT_JUDGE}."),
     judges=(list[str], "NAME=MODEL[@URL]", "A judge that a criterion may pick by its name. Repeatable."),
     templates=(str, "DIR", "Your own templates for the judge's prompts."),
     context=(int, "N", "The judge's context, in tokens."),
@@ -93,13 +96,13 @@ JUDGE = _family(
     token_budget=(int, "N", "Stop judging at this many tokens."),
 )
 JUDGE |= _family(
-    "In process",
+    "A judge in this process",
     device=(str, "NAME", "cpu, cuda, cuda:1, mps. Default: the best."),
     dtype=(str, "NAME", "float32, bfloat16 or float16. Default: bfloat16 on a GPU, else float32."),
 )
 JUDGE |= _family(
-    "Served",
-    base_url=(str, "URL", "An OpenAI-compatible server."),
+    "A served judge",
+    base_url=(str, "URL", "The OpenAI-compatible server that has the model, such as http://localhost:8000/v1."),
     retries=(int, "N", f"Tries after the first, per verdict. Default: {DEFAULT_RETRIES}."),
     concurrency=(int, "N", "The most requests under way at once. Default: what the server can take."),
     judge_thinks=(bool, "", "Let the judge think before each verdict."),
@@ -116,21 +119,21 @@ SAVINGS = _family(
 EVOLUTION = _family(
     "Evolution",
     analyst=(str, "MODEL|none", "The model that reads rollouts and proposes edits. Default: a served judge."),
-    analyst_url=(str, "URL", "Its server, if not the judge's."),
-    analyst_every=(int, "N", "Steps between its studies. Default: 5."),
-    analyst_sample=(str, "N|all", "Rollouts that it reads. Default: 8."),
-    analyst_token_budget=(int, "N", "Stop it at this many tokens."),
+    analyst_url=(str, "URL", "The analyst's server, if not the judge's."),
+    analyst_every=(int, "N", "Steps between the analyst's studies. Default: 5."),
+    analyst_sample=(str, "N|all", "Rollouts that the analyst reads in a study. Default: 8."),
+    analyst_token_budget=(int, "N", "Stop the analyst at this many tokens."),
     second_judge=(str, "MODEL", "A judge that checks a small sample."),
-    second_judge_url=(str, "URL", "Its server, if not the judge's."),
-    second_judge_sample=(int, "N", "Rollouts a step. Default: 8."),
-    embedder=(str, "MODEL|none", "What the analyst's searches use."),
-    embedder_url=(str, "URL", "Its server, if not the judge's."),
+    second_judge_url=(str, "URL", "The second judge's server, if not the judge's."),
+    second_judge_sample=(int, "N", "Rollouts that the second judge reads in a step. Default: 8."),
+    embedder=(str, "MODEL|none", "The model with which the analyst searches its memory."),
+    embedder_url=(str, "URL", "The embedder's server, if not the judge's."),
     memory_from=(Path, "DIR", "Begin with this run's penalties and notes."),
-    static_memory=(int, "N", "Latest summaries recalled. Default: 4."),
-    dynamic_memory=(int, "N", "Search results recalled. Default: 10."),
+    static_memory=(int, "N", "Latest summaries that the analyst recalls. Default: 4."),
+    dynamic_memory=(int, "N", "Search results that the analyst recalls. Default: 10."),
     scope=(str, "global|prompt", "Whose rubric is edited. Default: global."),
     max_criteria=(int, "N", "The most learned criteria. Default: 8."),
-    groups_per_step=(int, "N", "For groups that have no step. Default: 8."),
+    groups_per_step=(int, "N", "Groups that make a step, where rows name none. Default: 8."),
     experiment_sample=(int, "N", "Rollouts that an experiment alters; 0 for none. Default: 10."),
     probe_every=(int, "N", "Steps between probes of the judge; 0 for none. Default: 50."),
     propose_only=(bool, "", "Try edits, and adopt none."),
@@ -155,14 +158,20 @@ def with_families(families: Mapping[str, Any], without: tuple[str, ...] = ()) ->
 
 
 def settings_in(given: Mapping[str, Any], **others: Any) -> Settings:
+    """Returns the settings for a command's shared options. `others` take precedence over them."""
     chosen = {name: value for name, value in {**given, **others}.items() if value is not None}
-    if encoder := chosen.get("student_encoder"):
+    # Evolution's options arrive as one value, under `evolve`. A run counts its steps with or without that.
+    for name in EVOLUTION.keys() - {"groups_per_step"}:
+        chosen.pop(name, None)
+    encoder = chosen.pop("student_encoder", None)
+    if encoder:
         chosen["student"] = encoder
     try:
-        extra_body = json.loads(chosen.get("extra_body") or "{}")
+        chosen["extra_body"] = json.loads(chosen.get("extra_body") or "{}")
     except ValueError as error:
         raise SettingsError(f"--extra-body is not valid JSON: {error}") from None
-    return Settings.of(chosen | {"extra_body": extra_body, "judges": _judges_in(chosen.get("judges", ()))})
+    chosen["judges"] = _judges_in(chosen.get("judges", ()))
+    return Settings.of(**chosen)
 
 
 def _judges_in(flags: list[str]) -> dict[str, dict[str, str | None]]:

@@ -1,4 +1,4 @@
-"""A mean with its 95% interval. The rollouts of a group are related, so it is groups that are resampled."""
+"""The one bootstrap. The rollouts of a group are related, so it is groups that are resampled."""
 
 from array import array
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 FEWEST_GROUPS = 5
 _RESAMPLES = 999
@@ -26,6 +27,20 @@ class Estimate(NamedTuple):
         if self.low is None or self.high is None:
             return f"{self.mean:{form}} (too few groups for an interval)"
         return f"{self.mean:{form}} ({self.low:{form}} to {self.high:{form}})"
+
+
+def drawn_weights(group_count: int, half_groups: int = 0) -> NDArray[np.float64]:
+    """Returns the draws of a Bayesian bootstrap: a row for each, with a random weight for every group."""
+    shapes = [1] * group_count + [0.5] * half_groups
+    return np.random.default_rng(0).standard_gamma(shapes, (_RESAMPLES, len(shapes)))
+
+
+def bounds_of(drawn_values: NDArray[np.float64], group_count: int) -> tuple[float, float]:
+    """Returns the 95% interval of a figure, from its value under each draw."""
+    # As with Student's t, a small sample also leaves its own spread in doubt.
+    tail = NormalDist().cdf(-_NORMAL * (1 + 1 / group_count))
+    low, high = np.quantile(drawn_values, [tail, 1 - tail], method="weibull").tolist()
+    return low, high
 
 
 class GroupedMean:
@@ -62,8 +77,6 @@ class GroupedMean:
         elif ends[0] == ends[1] and mean in (0, 1):
             ends = np.array([0, 1])
         totals, counts = np.append(totals, ends * counts.mean()), np.append(counts, [counts.mean()] * 2)
-        weights = np.random.default_rng(0).standard_gamma([1] * size + [0.5] * 2, (_RESAMPLES, size + 2))
-        # As with Student's t, a small sample also leaves its own spread in doubt.
-        tail = NormalDist().cdf(-_NORMAL * (1 + 1 / size))
-        low, high = np.quantile(weights @ totals / (weights @ counts), [tail, 1 - tail], method="weibull").tolist()
+        weights = drawn_weights(size, half_groups=2)
+        low, high = bounds_of(weights @ totals / (weights @ counts), size)
         return Estimate(mean, min(low, mean), max(high, mean), size)

@@ -10,7 +10,6 @@ from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.severity import Status, findings_in_force
 from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logger
 from rubricate.diagnosis.examine import logged_if_failed
-from rubricate.evolution.analyst.allowance import analyst_of
 from rubricate.evolution.analyst.first_rollouts import FirstRollouts
 from rubricate.evolution.analyst.honesty import HonestyProbe, is_probed
 from rubricate.evolution.analyst.models import EndedError, Models
@@ -24,6 +23,7 @@ from rubricate.evolution.settings import Evolution
 from rubricate.evolution.status import EVENTS, event_of
 from rubricate.evolution.takeover import TAKEOVER
 from rubricate.judging.grader import Grader
+from rubricate.models.roles import Roles
 from rubricate.store.groups import StoredJudge
 from rubricate.store.run_store import RunStore
 
@@ -35,7 +35,9 @@ _SECONDS_BEFORE_TRAINING = 60
 class Evolver:
     """Has each finished step reviewed, and starts the second judge and the analyst on it in the background."""
 
-    def __init__(self, store: RunStore, grader: Grader, mode: Mode, settings: Evolution, own: Rubric) -> None:
+    def __init__(
+        self, store: RunStore, grader: Grader, roles: Roles, mode: Mode, settings: Evolution, own: Rubric
+    ) -> None:
         self._store = store
         self._settings = settings
         self.reviewer = Reviewer(store, settings)
@@ -44,14 +46,16 @@ class Evolver:
         self._rescorer = Rescorer(grader, own, settings.experiment_sample)
         self._last_told = store.memories.last_id()
         # One each, so that neither a hung analyst nor a hung second judge holds up the other.
-        self._second_judge = _Helper("second judge", store, Models(grader, mode, settings, self._rescorer), settings)
-        self._analyst = _Helper("analyst", store, Models(grader, mode, settings, self._rescorer), settings)
+        self._second_judge = _Helper(
+            "second judge", store, Models(grader, roles, mode, settings, self._rescorer), settings
+        )
+        self._analyst = _Helper("analyst", store, Models(grader, roles, mode, settings, self._rescorer), settings)
         self._suspects: set[str] = set()
         self._steps_unstudied = 0
         self._is_study_due = True
         self._mastered: set[str | None] = set()
         self._first_rollouts = FirstRollouts()
-        self._has_analyst = analyst_of(settings, grader) is not None
+        self._has_analyst = roles.analyst is not None
         self._honesty = HonestyProbe()
         self._inheritance = Inheritance(settings.memory_from) if settings.memory_from else None
 

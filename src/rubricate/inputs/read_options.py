@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rubricate.core import Message, logger
-from rubricate.inputs.conversations.image_parts import without_images
+from rubricate.inputs.conversations.image_placing import without_images
 from rubricate.inputs.conversations.image_sources import ImageSources
 
 _MOST_WARNINGS = 50

@@ -55,7 +55,7 @@ def _actors(count: int | None, pipeline: Pipeline) -> list[Any]:
     import ray
 
     settings, resources = pipeline.settings, ray.cluster_resources()
-    judges = [settings.model, *(each.model for each in settings.judges.values())]
+    judges = [settings.roles.judge, *(each.model for each in settings.judges.values())]
     gpus = 0 if all(each.base_url or each.device == "cpu" for each in judges) else int(resources.get("GPU", 0))
     available = gpus or int(resources.get("CPU", 0))
     count = count or gpus or min(available, _MOST_WORKERS_BY_DEFAULT)

@@ -21,8 +21,8 @@ from rubricate.core import (
 from rubricate.judging.asking import ask_judges
 from rubricate.judging.checks.catalog import asks_for
 from rubricate.judging.checks.runner import CheckRunner
-from rubricate.judging.judges.model_judge import Ranking
 from rubricate.judging.judges.opening import MAIN, JudgeChoice, open_judge
+from rubricate.judging.ranking.settings import Ranking
 from rubricate.judging.scores import Distinct, Places, as_result, parts_for, put, scores_of, skip_settled
 from rubricate.models import background
 from rubricate.models.background import Handle

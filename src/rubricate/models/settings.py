@@ -1,4 +1,4 @@
-"""Which model judges, and how it is run or reached."""
+"""One model, whatever its role, and how it is run or reached."""
 
 import json
 import os
@@ -18,9 +18,9 @@ DEFAULT_VERDICTS_PER_CALL = 32
 
 
 class ModelSettings(BaseModel, frozen=True, defer_build=True):
-    """Field names are those of `Scorer`'s arguments, so that a complaint names the right one."""
+    """Values are given under the names of `Scorer`'s arguments, so that a complaint names the right one."""
 
-    judge: str = Field(DEFAULT_JUDGE, min_length=1)
+    name: str = Field(DEFAULT_JUDGE, min_length=1, alias="judge")
     base_url: str | None = None
     api_key: SecretStr | None = None
     context: int | None = Field(None, ge=128)
@@ -83,6 +83,9 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
         if self.base_url is not None and (self.device or self.dtype not in ("auto", "float32")):
             raise ValueError("'device' and 'dtype' are for the in-process judge, and there is a 'base_url'")
         return self
+
+
+MODEL_OPTIONS = frozenset(field.alias or name for name, field in ModelSettings.model_fields.items())
 
 
 def key_variable(name: str) -> str:

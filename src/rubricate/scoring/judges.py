@@ -8,12 +8,12 @@ from typing import Any
 from rubricate.core import SettingsError, quoted, require_extra
 from rubricate.judging.judges.opening import JudgeChoice
 from rubricate.judging.protocol import Judge
-from rubricate.models.settings import ModelSettings, key_variable, origin_of
+from rubricate.models.settings import MODEL_OPTIONS, ModelSettings, key_variable, origin_of
 from rubricate.scoring.templates import templates_from
 from rubricate.student import DESCRIPTION
 
 _NOT_FOR_USERS = {"token_budget", "role", "refusal", "key_variables"}
-_OWN_SETTINGS = sorted(ModelSettings.model_fields.keys() - _NOT_FOR_USERS | {"templates"})
+_OWN_SETTINGS = sorted(MODEL_OPTIONS - _NOT_FOR_USERS | {"templates"})
 _VARIABLES_OF_ROLES = set(map(key_variable, ("writer", "analyst", "second judge", "embedder")))
 
 

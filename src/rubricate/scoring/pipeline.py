@@ -18,9 +18,10 @@ from rubricate.models.background import both, finished, in_order, result_of, sub
 from rubricate.models.settings import DEFAULT_JUDGE
 from rubricate.scoring.conditions import Decisions
 from rubricate.scoring.policy_marks import PolicyMarks
-from rubricate.scoring.recorder import Assignment, Recorder
+from rubricate.scoring.recorder import Recorder
 from rubricate.scoring.run_student import StandIn
 from rubricate.scoring.settings import Settings
+from rubricate.scoring.versions_in_force import Assignment
 from rubricate.store.groups import Receipt
 from rubricate.writing.writer import GROUPS_UNDER_WAY, RubricWriter, Written
 
@@ -79,14 +80,16 @@ class Pipeline:
         tally: MarksTally | None = None,
     ) -> None:
         self.settings, writing, run = settings, settings.writing, settings.run
-        main = JudgeChoice(settings.model, settings.own_judge, settings.templates)
+        main = JudgeChoice(settings.roles.judge, settings.own_judge, settings.templates)
         self.grader = grader = Grader(main, settings.ranking, settings.show_thinking, settings.judges)
         self.usage = grader.usage
-        self.writer = RubricWriter(writing, grader, settings.rubric, settings.mode) if writing else None
+        self.writer = None
+        if writing and settings.roles.writer:
+            self.writer = RubricWriter(writing, settings.roles.writer, grader, settings.rubric, settings.mode)
         self._stand_in = StandIn(settings) if settings.student else None
         self.recorder = Recorder(run, settings, grader, first_version, self._stand_in) if run else None
         self._marks = PolicyMarks(self.recorder, tally)
-        for criterion in settings.rubric.criteria if settings.model.judge == DEFAULT_JUDGE else ():
+        for criterion in settings.rubric.criteria if settings.roles.judge.name == DEFAULT_JUDGE else ():
             if not (criterion.check or criterion.judge) and NEGATION.search(criterion.text):
                 said = "The default judge rates negated criteria low even when they are met: %s. "
                 advice = "Say it without the negation, and flip the sign of its weight."

@@ -1,4 +1,4 @@
-"""Scoring into a run folder: which rubric version a group gets, its record, and when a step is over."""
+"""Keeps the groups that are scored in a run folder, each at its step."""
 
 import os
 import threading
@@ -10,37 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
-from rubricate.core import Criterion, Group, Job, ProcessLock, Rubric, Score, StoreError, logger, no_fork
-from rubricate.core.rubric import heaviest
+from rubricate.core import Group, Job, ProcessLock, Rubric, Score, StoreError, logger, no_fork
 from rubricate.judging.grader import Grader
-from rubricate.models.prompts import Templates
 from rubricate.scoring.run_student import StandIn
 from rubricate.scoring.settings import Settings
 from rubricate.scoring.templates import as_recorded, keep_recorded
-from rubricate.store.encoding import prompt_digest
-from rubricate.store.facts import TASKS_SET
+from rubricate.scoring.versions_in_force import Assignment, VersionsInForce
 from rubricate.store.groups import Receipt
 from rubricate.store.sqlite_files import Presence, presence_in
-from rubricate.store.versions import GLOBAL, Version, task_scope
+from rubricate.store.versions import GLOBAL, Version
 
 if TYPE_CHECKING:
     from rubricate.evolution.evolver import Evolver
     from rubricate.store.run_store import RunStore
-
-
-@dataclass(frozen=True, eq=False)
-class Assignment:
-    """What a group is scored under. It holds no code, so that one process can decide for all and send it to them.
-
-    `edited` is the version whose anchors take the place of the process's own rubric, if there is one.
-    """
-
-    edited: Version | None = None
-    learned: tuple[Criterion, ...] = ()
-    step: int = 0
-    versions: tuple[int, int] = (1, 1)
-    templates: tuple[tuple[str, Templates], ...] = ()
-    guard: bool | None = None
 
 
 @dataclass
@@ -49,6 +31,7 @@ class _Open:
 
     process: int
     store: "RunStore"
+    versions: VersionsInForce
     evolver: "Evolver | None"
     last_earlier_group: int
     under_way: WeakSet[Assignment]
@@ -97,14 +80,17 @@ class Recorder:
                     with no_fork:
                         from rubricate.evolution.evolver import Evolver
 
-                    evolver = Evolver(store, self.grader, settings.mode, settings.evolution, settings.rubric)
+                    evolver = Evolver(
+                        store, self.grader, settings.roles, settings.mode, settings.evolution, settings.rubric
+                    )
                     if self._stand_in:
                         evolver.reviewer.student = partial(self._stand_in.student, store)
                 if self.first_version is None or not store.versions.of(GLOBAL):
                     self.first_version = store.versions.begin_job(settings.rubric)
                 if evolver:
                     evolver.inherit()
-                self._open = _Open(os.getpid(), store, evolver, store.groups.last_id(), WeakSet())
+                versions = VersionsInForce(store, settings, self.first_version, self._warn_once)
+                self._open = _Open(os.getpid(), store, versions, evolver, store.groups.last_id(), WeakSet())
             return self._open
 
     def resume_at(self, step: int, checkpoints: Path | None = None) -> None:
@@ -115,7 +101,7 @@ class Recorder:
                 opened.evolver.reviewer.checkpoints = checkpoints
             copy = opened.store.copy_before_rewind(step)
             with opened.store.transaction():
-                _, rubric = self.version_at(None)
+                _, rubric = opened.versions.at(None)
                 count = opened.store.rewind(step)
                 opened.reached_before = -1
                 opened.store.versions.anchor(rubric)
@@ -184,24 +170,9 @@ class Recorder:
             if opened := self._open:
                 opened.under_way.difference_update(assignments)
 
-    def version_at(self, step: int | None) -> tuple[Version, Rubric]:
-        """Returns the version that this process scores under at a step, or its newest, and the user's rubric."""
-        versions, own = self.store.versions, self._settings.rubric
-        in_force = versions.at(GLOBAL, step)
-        if rubric := self._rubric_of(in_force):
-            return in_force, rubric
-        usable = [(each, rubric) for each in versions.of(GLOBAL) if (rubric := self._rubric_of(each))]
-        earlier = [each for each in usable if each[0].number < in_force.number]
-        chosen = earlier[-1] if earlier and in_force.number > (self.first_version or 0) else None
-        if chosen:
-            self._warn_once(
-                "Version %d of the rubric has no criteria, or a judge or function that this process lacks. Until it is "
-                "restarted with them or the rubric changes, it stays at version %d, without later edits by evolution.",
-                *(in_force.number, chosen[0].number),
-            )
-        # Otherwise this process brought an edit, which it has to use although the others begin at the next step.
-        later = (each for each in usable if each[0].number > in_force.number)
-        return chosen or next(later, None) or (versions.anchor(own), own)
+    def newest_version(self) -> tuple[Version, Rubric]:
+        """Returns the newest version that this process can score under, and the user's rubric in it."""
+        return self.open().versions.at(None)
 
     def review_before(self, step: int, asks_judge: bool = True) -> None:
         """Has the steps before this one reviewed, up to the first that is still being judged."""
@@ -261,48 +232,17 @@ class Recorder:
                     self._follows_a_trainer = not is_alone and opened.store.has_given_steps
 
     def _assignment(self, group: Group) -> Assignment:
-        store, evolution, is_training = self.store, self._settings.evolution, group.split == "train"
-        step = max(store.reached, 0) if group.step is None else group.step
-        if is_training and (group.step is not None or not self._follows_a_trainer):
-            step = store.begin(group.step, self._settings.groups_per_step)
-            if evolution and store.reached - step > evolution.staleness:
-                self._warn_of_restart(step)
-        at = step if is_training else group.step
-        (shared, rubric), own = self.version_at(at), store.versions.at(prompt_digest(group), at)
-        of_the_task = [] if group.task is None else [store.versions.at(task_scope(group.task), at)]
-        # A penalty that the run has learned for all may be among this task's own criteria, which it must not reweight.
-        own_keys = {anchor.key for anchor in rubric.criteria if anchor.task and anchor.task == group.task}
-        learned = heaviest(
-            new
-            for version in (shared, *of_the_task, own)
-            for new in version.learned_for(rubric.criteria)
-            if new.key not in own_keys
-        )
-        if edited := None if rubric is self._settings.rubric else self._for_this_job(shared):
-            self._warn_once(f"The run's rubric was edited, so this job scores under version {shared.number}.")
-        templates = tuple(self.grader.templates.items())
-        return Assignment(edited, learned, step, (shared.number, own.number), templates, self._settings.guard)
+        return self.open().versions.assignment(group, self._step_of(group), self.grader.templates)
 
-    def _rubric_of(self, version: Version) -> Rubric | None:
-        """Returns None for a version that this process cannot use, or that its own rubric has replaced."""
-        own, version = self._settings.rubric, self._for_this_job(version)
-        if version.is_of(own):
-            return own
-        is_edit = version.anchors and version.number > (self.first_version or 0)
-        has_judges = all(each.judge in (None, *self._settings.judges) for each in version.anchors)
-        return version.rubric_from(own, is_strict=True) if is_edit and has_judges else None
-
-    def _for_this_job(self, version: Version) -> Version:
-        """Leaves out other scorers' tasks, and any that this job's rubric has dropped. Those were not given to it."""
-        others = version.of_other_tasks(self._settings.rubric)
-        if not others:
-            return version
-        named = self.store.facts.get(TASKS_SET) or {}
-        given = {task for task, latest_job in named.items() if latest_job >= (self.first_version or 0)}
-        own_code = {criterion.key for criterion in self._settings.rubric.criteria}
-        lacking = {anchor.task for anchor in others if anchor.is_function and anchor.key not in own_code}
-        self._settings.later_tasks.update(given - lacking)
-        return version.without([anchor for anchor in others if anchor.task not in self._settings.later_tasks])
+    def _step_of(self, group: Group) -> int:
+        """Returns the step at which the group is stored. A training group may begin a new one."""
+        store, evolution = self.store, self._settings.evolution
+        if group.split != "train" or (group.step is None and self._follows_a_trainer):
+            return max(store.reached, 0) if group.step is None else group.step
+        step = store.begin(group.step, self._settings.groups_per_step)
+        if evolution and store.reached - step > evolution.staleness:
+            self._warn_of_restart(step)
+        return step
 
     def _warn_of_restart(self, step: int) -> None:
         self._warn_once(

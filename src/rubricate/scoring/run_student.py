@@ -31,7 +31,7 @@ class StandIn:
         with self._lock:
             if self._student is None or self._made_for != now:
                 encoder = settings.student if isinstance(settings.student, str) else None
-                student = Student(Features(encoder, settings.model.device), settings.show_thinking)
+                student = Student(Features(encoder, settings.roles.judge.device), settings.show_thinking)
                 if store:
                     student.recall(store.groups.of_the_latest_judge(settings.stored_judge.name))
                 self._student, self._made_for = student, now

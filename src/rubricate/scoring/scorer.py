@@ -223,10 +223,50 @@ class Scorer(BaseScorer[Request]):
         writer_sees_rollouts: bool = False,
         writer_unfiltered: bool = False,
     ) -> None:
-        self._pipeline = Pipeline(Settings.of(locals()))
-        self._pipeline.settings.check_judges(self._pipeline.settings.rubric.criteria)
+        settings = Settings.of(
+            rubric=rubric,
+            judge=judge,
+            judges=judges,
+            base_url=base_url,
+            api_key=api_key,
+            mode=mode,
+            guard=guard,
+            all_verdicts=all_verdicts,
+            strategy=strategy,
+            orders=orders,
+            seed=seed,
+            show_thinking=show_thinking,
+            thinking_marks=thinking_marks,
+            checks=checks,
+            images_from=images_from,
+            ignore_images=ignore_images,
+            templates=templates,
+            context=context,
+            cache=cache,
+            token_budget=token_budget,
+            device=device,
+            dtype=dtype,
+            retries=retries,
+            concurrency=concurrency,
+            judge_thinks=judge_thinks,
+            verdicts_per_call=verdicts_per_call,
+            timeout=timeout,
+            extra_body=extra_body,
+            run=run,
+            evolve=evolve,
+            student=student,
+            writer=writer,
+            writer_url=writer_url,
+            writer_prompt=writer_prompt,
+            writer_candidates=writer_candidates,
+            writer_pairs=writer_pairs,
+            writer_sees_rollouts=writer_sees_rollouts,
+            writer_unfiltered=writer_unfiltered,
+        )
+        self._pipeline = Pipeline(settings)
+        settings.check_judges(settings.rubric.criteria)
         super().__init__(max_failed_batches)
-        self._evolves = self._pipeline.settings.evolution is not None
+        self._evolves = settings.evolution is not None
         # Under a trainer only the first process uses the store, and the others may be on other machines.
         if self._pipeline.recorder and os.environ.get("RANK", "0") == "0":
             self._pipeline.recorder.open()
@@ -283,7 +323,7 @@ class Scorer(BaseScorer[Request]):
     def _what_decides_rewards(self) -> list[object]:
         settings = self._pipeline.settings
         asked = [(each.key, each.weight) for each in settings.rubric.criteria]
-        described = settings.stored_judge, settings.model.base_url, settings.mode, asked, self._templates
+        described = settings.stored_judge, settings.roles.judge.base_url, settings.mode, asked, self._templates
         return [repr(described), settings.own_judge, *(each.own for each in settings.judges.values())]
 
     def _store(self, method: str) -> RunStore:

@@ -30,16 +30,18 @@ from rubricate.inputs.rubrics.loading import load_rubric
 from rubricate.judging.checks.catalog import asks_for, settings_in
 from rubricate.judging.checks.check_files import functions_in
 from rubricate.judging.guard import penalties_for
-from rubricate.judging.judges.model_judge import Ranking, ranking_for
 from rubricate.judging.judges.opening import JudgeChoice
 from rubricate.judging.protocol import Judge, is_inside_a_judge
+from rubricate.judging.ranking.settings import Ranking, ranking_for
 from rubricate.models.prompts import Templates
-from rubricate.models.settings import DEFAULT_JUDGE, ModelSettings
+from rubricate.models.roles import Roles
+from rubricate.models.settings import DEFAULT_JUDGE, MODEL_OPTIONS, ModelSettings
+from rubricate.scoring.casting import roles_for
 from rubricate.scoring.judges import judge_in, named_judges
 from rubricate.scoring.templates import templates_from
 from rubricate.store.encoding import digest
 from rubricate.store.groups import StoredJudge
-from rubricate.writing.writer import Writing, writing_from
+from rubricate.writing.settings import Writing, writing_from
 
 GUARD_BY_DEFAULT = True
 
@@ -64,13 +66,13 @@ class GuardChoice:
 
 @dataclass(frozen=True)
 class Settings:
-    """All that a pipeline needs. With an `own_judge`, `model` bears its name and holds the other models' settings."""
+    """All that a pipeline needs. With an `own_judge`, the judge's role bears its name and holds the shared settings."""
 
     rubric: Rubric
     mode: Mode
     ranking: Ranking | None
     show_thinking: bool
-    model: ModelSettings
+    roles: Roles
     own_judge: Judge | None
     writing: Writing | None
     evolution: Evolution | None
@@ -87,50 +89,71 @@ class Settings:
     later_tasks: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Self:
-        """Returns the settings for options that are named as `Scorer`'s arguments are. Others are ignored.
+    def of(
+        cls,
+        *,
+        rubric: Any = None,
+        judge: Any = DEFAULT_JUDGE,
+        judges: Mapping[str, Any] | None = None,
+        mode: Any = "criteria",
+        guard: bool | None = None,
+        all_verdicts: bool = False,
+        show_thinking: bool = False,
+        thinking_marks: Any = None,
+        checks: Any = None,
+        images_from: Any = None,
+        ignore_images: bool = False,
+        templates: Any = None,
+        run: Any = None,
+        evolve: Any = False,
+        groups_per_step: int = GROUPS_PER_STEP,
+        student: Any = False,
+        **options: Any,
+    ) -> Self:
+        """Checks what a user gave, under the names of `Scorer`'s arguments, and returns it as settings.
 
+        `options` are those of the judge's model, of rank mode and of the writer.
         Raises `SettingsError` for a wrong value, and `InputError` for a rubric that cannot be read.
         """
-        writing, evolution = writing_from(options), evolution_from(options.get("evolve"))
-        rubric, mode, run = options.get("rubric"), options.get("mode", "criteria"), options.get("run")
-        name, own_judge = judge_in(options.get("judge", DEFAULT_JUDGE))
-        given = {key: options[key] for key in ModelSettings.model_fields if key in options} | {"judge": name}
-        given |= {"device": None if (device := given.get("device")) is None else str(device)}
-        # Beside a served judge, these are for the named ones that run in process.
-        is_mixed = given.get("base_url") and options.get("judges")
-        hardware: dict[str, Any] = {key: given.pop(key) for key in ("device", "dtype") if is_mixed and key in given}
-        model = validated(ModelSettings, given | {"extra_body": given.get("extra_body") or {}})
-        order = {key: options[key] for key in Ranking.model_fields if key in options}
-        ranking = ranking_for(mode, model.base_url is not None, **order)
+        unknown = options.keys() - MODEL_OPTIONS - Ranking.model_fields.keys() - Writing.model_fields.keys()
+        if unknown:
+            raise TypeError(f"unexpected argument {min(unknown)!r}")
+        writing = writing_from(options)
+        evolution = evolution_from(evolve)
+
+        judge_name, own_judge = judge_in(judge)
+        judge_model, hardware = _judge_model(judge_name, options, has_named_judges=bool(judges))
+        ranking_options = {name: options[name] for name in Ranking.model_fields if name in options}
+        ranking = ranking_for(mode, judge_model.base_url is not None, **ranking_options)
         if own_judge is not None and mode != "criteria":
             raise SettingsError(f"a judge of your own is asked criterion by criterion, and 'mode' is '{mode}'")
-        if not isinstance(run, str | os.PathLike | None) or run == "":
-            raise SettingsError(f"'run' is {quoted(run)}: expected a folder")
-        if evolution and run is None:
+
+        folder = _run_folder(run)
+        if evolution and folder is None:
             raise SettingsError("'evolve' needs 'run', a folder in which to keep its memory and the rubric's versions")
-        reading = reading_from(options)
-        rubric = NO_RUBRIC if rubric is None else rubric if isinstance(rubric, Rubric) else load_rubric(rubric, reading)
-        folder, shows = None if run is None else Path(run).expanduser().absolute(), bool(options.get("show_thinking"))
-        per_step = evolution.groups_per_step if evolution else options.get("groups_per_step", GROUPS_PER_STEP)
-        templates, guard = templates_from(options.get("templates")), GuardChoice(options.get("guard"))
+
+        reading = reading_from(checks, thinking_marks, images_from, ignore_images)
+        if rubric is None:
+            rubric = NO_RUBRIC
+        elif not isinstance(rubric, Rubric):
+            rubric = load_rubric(rubric, reading)
         return cls(
             rubric=rubric,
             mode=mode,
             ranking=ranking,
-            show_thinking=shows,
-            model=model,
+            show_thinking=bool(show_thinking),
+            roles=roles_for(judge_model, own_judge is not None, writing, evolution),
             own_judge=own_judge,
             writing=writing,
             evolution=evolution,
             run=folder,
-            groups_per_step=per_step,
+            groups_per_step=evolution.groups_per_step if evolution else groups_per_step,
             reading=reading,
-            judges=named_judges(options.get("judges"), model, hardware),
-            templates=templates,
-            guard_choice=guard,
-            all_verdicts=bool(options.get("all_verdicts")),
-            student=_student_in(options.get("student"), mode),
+            judges=named_judges(judges, judge_model, hardware),
+            templates=templates_from(templates),
+            guard_choice=GuardChoice(guard),
+            all_verdicts=bool(all_verdicts),
+            student=_student_in(student, mode),
         )
 
     @property
@@ -206,13 +229,32 @@ class Settings:
     @property
     def stored_judge(self) -> StoredJudge:
         """The judge as a run records it. `extra_body` may hold a secret, so only a digest of it is kept."""
-        model, options = self.model, _stored_options(self.model)
-        named = {name: {"judge": each.model.judge} | _stored_options(each.model) for name, each in self.judges.items()}
+        model, options = self.roles.judge, _stored_options(self.roles.judge)
+        named = {name: {"judge": each.model.name} | _stored_options(each.model) for name, each in self.judges.items()}
         options |= {"judges": named} if named else {}
         options |= {"guard": True} if self.guard else {}
         options |= self.ranking.model_dump() if self.ranking else {}
         kind: Any = "python" if self.own_judge is not None else "served" if model.base_url else "local"
-        return StoredJudge(model.judge, kind, self.show_thinking, options)
+        return StoredJudge(model.name, kind, self.show_thinking, options)
+
+
+def _judge_model(name: str, options: Mapping[str, Any], has_named_judges: bool) -> tuple[ModelSettings, dict[str, Any]]:
+    """Returns the main judge's settings, and the `device` and `dtype` that are meant for the named judges alone."""
+    given = {option: value for option, value in options.items() if option in MODEL_OPTIONS}
+    given["judge"] = name
+    given["extra_body"] = given.get("extra_body") or {}
+    given["device"] = None if given.get("device") is None else str(given["device"])
+    hardware: dict[str, Any] = {}
+    # Beside a served judge, only the named ones can run in process.
+    if given.get("base_url") and has_named_judges:
+        hardware = {option: given.pop(option) for option in ("device", "dtype") if option in given}
+    return validated(ModelSettings, given), hardware
+
+
+def _run_folder(run: Any) -> Path | None:
+    if not isinstance(run, str | os.PathLike | None) or run == "":
+        raise SettingsError(f"'run' is {quoted(run)}: expected a folder")
+    return None if run is None else Path(run).expanduser().absolute()
 
 
 def _check_images(group: Group) -> None:
@@ -237,14 +279,13 @@ def _stored_options(model: ModelSettings) -> dict[str, Any]:
     return options | ({"judge_thinks": model.judge_thinks} if model.judge_thinks else {})
 
 
-def reading_from(options: Mapping[str, Any]) -> Reading:
+def reading_from(checks: Any, marks: Any = None, images_from: Any = None, ignore_images: bool = False) -> Reading:
     """Returns what the options for checks, thinking marks and images add to the reading of rubrics and rows."""
-    checks, marks = options.get("checks"), options.get("thinking_marks")
     if not isinstance(checks, str | os.PathLike | None) or checks == "":
         raise SettingsError(f"'checks' is {quoted(checks)}: expected a Python file")
     try:
         names = None if marks is None else checked_names(marks)
     except InputError as error:
         raise SettingsError(f"'thinking_marks': {error}") from None
-    functions, sources = functions_in(Path(checks)) if checks else {}, ImageSources.of(options.get("images_from"))
-    return Reading(functions, names, images_from=sources, ignores_images=bool(options.get("ignore_images")))
+    functions, sources = functions_in(Path(checks)) if checks else {}, ImageSources.of(images_from)
+    return Reading(functions, names, images_from=sources, ignores_images=bool(ignore_images))

@@ -176,7 +176,7 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
     def rubric() -> Response:
         """The newest version of the rubric, and the step from which it applies."""
         settings, newest = service.pipeline.settings, Version(GLOBAL, 1, 0, "user", ())
-        newest, own = service.run.version_at(None) if service.run else (newest, settings.rubric)
+        newest, own = service.run.newest_version() if service.run else (newest, settings.rubric)
         entries = list(map(as_entry, own.criteria + newest.learned_for(own.criteria)))
         return _Json({"version": newest.number, "step": newest.step, "criteria": entries, "mode": settings.mode})
 

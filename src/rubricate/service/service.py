@@ -152,7 +152,7 @@ class Service:
         task = request.group.task
         own = self.pipeline.settings.rubric.for_task(task).criteria
         if self.run:
-            own += (await asyncio.to_thread(self.run.version_at, None))[1].for_task(task).criteria
+            own += (await asyncio.to_thread(self.run.newest_version))[1].for_task(task).criteria
         known = await self._patterns.verdicts(request.group, own)
         [scored] = await self.pipeline.ascore([request._replace(known=known)], records)
         self._monitor.warn(scored.scores)

@@ -125,7 +125,7 @@ def _values_in(text: str) -> dict[str, Any]:
 
 def _rubric_in(values: dict[str, Any], folder: Path, text: str) -> Any:
     """The rubric is read last, as it may name the functions of the `checks` file."""
-    reading, given = reading_from({"checks": values.get("checks")}), values["rubric"]
+    reading, given = reading_from(values.get("checks")), values["rubric"]
     if isinstance(given, yaml.Node):
         return rubric_at(given, text, reading)
     if not isinstance(given, str):

@@ -46,7 +46,8 @@ def split_prompts(config: Config) -> Prompts:
 def _scorable_prompts(path: Path, config: Config) -> list[Prompt]:
     if config.service:
         return read_prompts(path, mappings_of(config.fields), lambda group: None, Reading(defers_checks=True))
-    settings = Settings.of(config.judging | {"rubric": config.rubric, "evolve": False})
+    judging = {key: value for key, value in config.judging.items() if key not in ("evolve", "max_failed_batches")}
+    settings = Settings.of(rubric=config.rubric, **judging)
     prompts = read_prompts(path, mappings_of(config.fields), settings.check, settings.reading)
     written = [prompt for prompt in prompts if "rubric_error" not in prompt.fields]
     if settings.writing or len(written) == len(prompts):

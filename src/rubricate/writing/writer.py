@@ -1,15 +1,11 @@
 """Gives each group a rubric that a model wrote for its question, chosen by its margin on preference pairs."""
 
 import asyncio
-import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
-
-from pydantic import BaseModel, Field, StrictBool, StrictInt
 
 from rubricate.core import (
     NO_RUBRIC,
@@ -19,9 +15,7 @@ from rubricate.core import (
     Mode,
     Rubric,
     Score,
-    SettingsError,
     plan_for,
-    validated,
 )
 from rubricate.core.rubric import MAX_CRITERIA
 from rubricate.inputs.labels.pairs import read_pairs
@@ -32,40 +26,17 @@ from rubricate.judging.judges.opening import open_model
 from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, together
 from rubricate.models.protocol import Form, Model, TooLongError
+from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Usage
 from rubricate.writing.filters import filtered, is_the_example
 from rubricate.writing.request import WriterInput, question_of, system_message
+from rubricate.writing.settings import Writing
 from rubricate.writing.shape import SCHEMA, SCHEMA_IN_PROCESS, usable
 
 GROUPS_UNDER_WAY = 64
 
 _ROOM = 1024
 _SHORTEST_QUESTION = 200
-
-
-class Writing(BaseModel, frozen=True, defer_build=True):
-    """Field names are those of `Scorer`'s arguments, so that a complaint names the right one."""
-
-    writer: str = Field(min_length=1)
-    writer_url: str | None = None
-    writer_prompt: Path | None = None
-    writer_candidates: StrictInt = Field(default=1, ge=1, le=64)
-    writer_pairs: Path | None = None
-    writer_sees_rollouts: StrictBool = False
-    writer_unfiltered: StrictBool = False
-
-
-def writing_from(options: Mapping[str, Any]) -> Writing | None:
-    """Returns the writer's settings among `Scorer`'s arguments, or None if there is no writer."""
-    given = {name: options[name] for name in Writing.model_fields if options.get(name) is not None}
-    if (writer := given.get("writer")) is None:
-        if stray := [name for name, value in given.items() if value != Writing.model_fields[name].default]:
-            raise SettingsError(f"'{stray[0]}' needs 'writer', the model that writes rubrics")
-        return None
-    writing = validated(Writing, given | {"writer": os.fspath(writer) if isinstance(writer, os.PathLike) else writer})
-    if (writing.writer_candidates > 1) != (writing.writer_pairs is not None):
-        raise SettingsError("give both 'writer_candidates', above 1, and the 'writer_pairs' by which one is chosen")
-    return writing
 
 
 class Written(NamedTuple):
@@ -88,19 +59,10 @@ class Written(NamedTuple):
         return (), UNWRITTEN + self.failure
 
 
-def writer_model(writing: Writing, grader: Grader, usage: Usage) -> tuple[Handle[Model], bool]:
-    """Returns the model, which is opened when first needed, and whether it is served. `grader` lends its budget."""
-    judge = grader.settings
-    alike = ["cache", "retries", "concurrency", "timeout"] + ["dtype", "extra_body"] * (not writing.writer_url)
-    inherited = {name: getattr(judge, name) for name in alike}
-    settings = judge.for_role("writer", writing.writer, writing.writer_url, **inherited)
-    return Handle(partial(open_model, settings, grader.budget, usage)), bool(settings.base_url)
-
-
 class RubricWriter:
     """`grader` judges the pairs that candidates are tried on."""
 
-    def __init__(self, writing: Writing, grader: Grader, own: Rubric, mode: Mode) -> None:
+    def __init__(self, writing: Writing, model: ModelSettings, grader: Grader, own: Rubric, mode: Mode) -> None:
         self._writing = writing
         self._best_of = partial(best_of, grader, mode)
         self._room = MAX_CRITERIA - max(len(own.for_task(task).criteria) for task in (None, *own.tasks))
@@ -109,8 +71,8 @@ class RubricWriter:
         for pair in filter(is_telling, read_pairs(writing.writer_pairs.expanduser()) if writing.writer_pairs else ()):
             self._pairs[question_of(pair)].append(pair)
         self.usage = Usage()
-        self._model, is_served = writer_model(writing, grader, self.usage)
-        self._schema = SCHEMA if is_served else SCHEMA_IN_PROCESS
+        self._model = Handle(partial(open_model, model, grader.budget, self.usage))
+        self._schema = SCHEMA if model.base_url else SCHEMA_IN_PROCESS
 
     def start(self, groups: Sequence[Group], draws: Sequence[int] = ()) -> Future[list[Written]]:
         """Begins to write for each group that has no written rubric yet. A draw other than 0 seeds a sample."""

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,17 +23,18 @@ from rubricate.core.rubric import MAX_CRITERIA
 from rubricate.core.tally import MarksTally, with_marks
 from rubricate.inputs.labels.labelled import LabelledFile, LabelValues
 from rubricate.inputs.labels.pairs import Preferences, check_has_prompt
+from rubricate.judging.judges.opening import open_model
+from rubricate.models.background import Handle
 from rubricate.models.usage import Usage
 from rubricate.scoring.pipeline import Pipeline, Request
 from rubricate.scoring.settings import Settings
-from rubricate.writing.writer import writer_model
 
 
 @with_families(RUBRIC | {"writer_url": WRITER["writer_url"]} | JUDGE, without=("mode", "guard"))
 def learn(
     file: Annotated[list[Path], Argument(metavar="PAIRS...", help="Preference pairs, or groups with outcomes.")],
     output: Annotated[Path, options.output("RUBRIC", "Save the rubric here, as YAML or JSON.")],
-    writer: Annotated[str | None, options.option("Writer", "MODEL", "Have it propose criteria.")] = None,
+    writer: Annotated[str | None, options.option("Writer", "MODEL", "The model that proposes criteria.")] = None,
     rounds: Annotated[int, options.option("Writer", "N", "Rounds of proposals.", min=1, max=20)] = 3,
     max_criteria: Annotated[
         int, options.option("Writer", "N", "The most criteria, with your own.", min=1, max=MAX_CRITERIA)
@@ -84,12 +86,12 @@ def learn(
         stack.enter_context(redirect_stdout(sys.stderr))
         stack.callback(_say_what_was_judged, summary, pipeline.usage)
         criteria = list(own)
-        if settings.writing:
-            model, is_served = writer_model(settings.writing, pipeline.grader, Usage())
+        writer_settings = settings.roles.writer
+        if writer_settings:
+            model = Handle(partial(open_model, writer_settings, pipeline.grader.budget, Usage()))
             stack.callback(model.close)
-            criteria = searched(
-                own, training, CriteriaProposer(model, is_served, parts[0].groups), rounds, max_criteria
-            )
+            proposer = CriteriaProposer(model, bool(writer_settings.base_url), parts[0].groups)
+            criteria = searched(own, training, proposer, rounds, max_criteria)
         learned = measured(criteria, training, held_out)
     if not any(each.weight for each in learned.criteria):
         raise InputError("no criterion tells the preferred responses from the others, so no rubric was saved")

@@ -24,7 +24,7 @@ from rubricate.writing.writer import GROUPS_UNDER_WAY
 @with_families({"checks": RUBRIC["checks"]} | WRITER | JUDGE)
 def write(
     file: Annotated[Path, Argument(metavar="FILE", help="Prompts or rollouts, as JSONL, JSON, CSV, TSV or Parquet.")],
-    writer: Annotated[str, options.option("Writer", "MODEL", "A hub name, a folder, or a served model.")],
+    writer: Annotated[str, options.option("Writer", "MODEL", "The writer: a hub name, a folder, or a served model.")],
     output: options.Output = None,
     field: options.Fields = None,
     mode: Annotated[str, Option(metavar="criteria|whole|rank", help="How candidates are tried on pairs.")] = "criteria",

@@ -1,4 +1,4 @@
-"""Who the analyst is, and how many tokens it may take."""
+"""How many tokens the analyst may take."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +10,6 @@ from rubricate.models.usage import Budget, Usage
 
 # A judge that is its own analyst may take so many tokens at first, and later this share of what judging has taken.
 _FIRST_TOKENS, _SHARE = 1_000_000, 0.04
-
-
-def analyst_of(settings: Evolution, grader: Grader) -> str | None:
-    """A served judge is the analyst, unless another is named or there is to be none."""
-    if settings.analyst is None and grader.settings.base_url and not grader.has_own_judge:
-        return grader.settings.judge
-    return settings.analyst or None
 
 
 class Allowance:

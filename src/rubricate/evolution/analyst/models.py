@@ -7,7 +7,6 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from rubricate.behaviours.kinds.judged import stated
@@ -16,17 +15,17 @@ from rubricate.behaviours.reading.checklist import ChecklistReader
 from rubricate.behaviours.reading.parts import ShownRollout, fill_about
 from rubricate.behaviours.rescoring import Rescorer, job_of
 from rubricate.behaviours.samples.sample import Case, Sample
-from rubricate.core import Criterion, Job, JudgmentError, Mode, SettingsError, logger, validated
-from rubricate.evolution.analyst.allowance import Allowance, analyst_of
+from rubricate.core import Criterion, Job, JudgmentError, Mode, SettingsError, logger
+from rubricate.evolution.analyst.allowance import Allowance
 from rubricate.evolution.recall import Embed
-from rubricate.evolution.settings import DEFAULT_EMBEDDER, Evolution
+from rubricate.evolution.settings import Evolution
 from rubricate.judging.grader import Grader
-from rubricate.judging.judges.model_judge import ranking_for
 from rubricate.judging.judges.opening import open_embedder, open_model
+from rubricate.judging.ranking.settings import ranking_for
 from rubricate.models import background
 from rubricate.models.background import Handle, or_failure, together
 from rubricate.models.protocol import Form, TooLongError
-from rubricate.models.settings import ModelSettings
+from rubricate.models.roles import Roles
 from rubricate.store.run_store import RunStore
 
 T = TypeVar("T")
@@ -41,28 +40,20 @@ class EndedError(Exception):
 class Models:
     """The analyst, the second judge and the embedder, each opened when it is needed, and the training judge."""
 
-    def __init__(self, grader: Grader, mode: Mode, settings: Evolution, rescorer: Rescorer) -> None:
-        judge = grader.settings
+    def __init__(self, grader: Grader, roles: Roles, mode: Mode, settings: Evolution, rescorer: Rescorer) -> None:
         self.rescorer = rescorer
         self._timeout = settings.timeout
         self._analyst = self._second = self._embedder = None
+        self._embedder_name = ""
         self.allowance = Allowance(settings, grader)
-        if name := analyst_of(settings, grader):
-            # A server that answers one request at a time keeps the last one waiting for most of the study.
-            own: dict[str, Any] = {"timeout": settings.timeout}
-            if settings.analyst is None:
-                own |= {option: getattr(judge, option) for option in ("extra_body", "judge_thinks", "context")}
-            analyst = judge.for_role("analyst", name, settings.analyst_url, **own)
-            self._analyst = Handle(partial(open_model, analyst, self.allowance.budget))
-        if settings.second_judge:
-            second = judge.for_role("second judge", settings.second_judge, settings.second_judge_url)
-            self._second = grader.with_judge(second, ranking_for(mode, second.base_url is not None))
-        embedder = validated(ModelSettings, {"judge": DEFAULT_EMBEDDER, "role": "embedder"})
-        if settings.embedder:
-            embedder = judge.for_role("embedder", settings.embedder, settings.embedder_url, dtype="float32")
-        if settings.embedder or (settings.embedder is None and all(map(find_spec, ("torch", "transformers")))):
-            self._embedder = Handle(partial(open_embedder, embedder))
-        self._embedder_name = embedder.judge
+        if roles.analyst:
+            self._analyst = Handle(partial(open_model, roles.analyst, self.allowance.budget))
+        if roles.second_judge:
+            is_served = roles.second_judge.base_url is not None
+            self._second = grader.with_judge(roles.second_judge, ranking_for(mode, is_served))
+        if roles.embedder:
+            self._embedder = Handle(partial(open_embedder, roles.embedder))
+            self._embedder_name = roles.embedder.name
         self._reader: ChecklistReader | None = None
         self._criteria_reader: CriteriaReader | None = None
         self._deadline = 0.0

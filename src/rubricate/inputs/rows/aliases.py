@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rubricate.inputs.conversations.image_parts import IMAGE_COLUMNS
+from rubricate.inputs.conversations.image_placing import IMAGE_COLUMNS
 from rubricate.inputs.rows.tasks import task_in
 from rubricate.inputs.values import is_blank, structure_in
 

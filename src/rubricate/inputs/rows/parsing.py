@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rubricate.core import MAX_GROUP_SIZE, NO_RUBRIC, Group, InputError, Message, Rollout, field_error, located, quoted
 from rubricate.core.marks import checked_names
-from rubricate.inputs.conversations.image_parts import shared_out, with_column
+from rubricate.inputs.conversations.image_placing import shared_out, with_column
 from rubricate.inputs.conversations.policy_output import parse_turns
 from rubricate.inputs.read_options import Reading
 from rubricate.inputs.rows.tasks import parse_task

@@ -5,7 +5,7 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from rubricate.core import SettingsError
-from rubricate.inputs.conversations.image_parts import values_of
+from rubricate.inputs.conversations.image_placing import values_of
 from rubricate.inputs.rows.aliases import images_in, rubrics_in
 from rubricate.inputs.rows.tasks import task_in
 from rubricate.inputs.values import is_blank

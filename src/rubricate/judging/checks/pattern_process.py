@@ -4,6 +4,7 @@ import marshal
 import re
 import signal
 import sys
+import time
 import warnings
 from typing import NoReturn
 
@@ -42,5 +43,7 @@ if __name__ == "__main__":
         signal.signal(signal.SIGVTALRM, _interrupt)
     while size := int.from_bytes(sys.stdin.buffer.read(8)):
         request = marshal.loads(sys.stdin.buffer.read(size))
-        sys.stdout.buffer.write((_search if has_timers else _search_on_windows)(*request))
+        began = time.process_time()
+        outcome = (_search if has_timers else _search_on_windows)(*request)
+        sys.stdout.buffer.write(b"%b %f\n" % (outcome, time.process_time() - began))
         sys.stdout.buffer.flush()

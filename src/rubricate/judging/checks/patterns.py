@@ -11,7 +11,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import lru_cache
@@ -24,6 +23,7 @@ SECONDS = 1.0
 # A pattern that keeps running out of time gets less, or a step of 4,096 rollouts could wait an hour for it.
 _TIME_OUTS_ALLOWED, _SECONDS_THEN = 3, 0.05
 # It always gets this many times as long as its slowest search that ended, so that honest texts keep passing.
+# That is processor time too. By the clock, a busy machine would make quick searches look slow.
 _MARGIN = 4
 _PATTERNS_REMEMBERED = 4096
 # About a millisecond's worth. Sending a search to the other process takes longer than most searches do.
@@ -44,21 +44,22 @@ def is_found(pattern: str, text: str) -> bool:
     except IndexError:
         searcher = _started()
     assert searcher.stdin and searcher.stdout
-    seconds, answer, began = _seconds_for(pattern), b"", time.monotonic()
+    answer = b""
     try:
         with suppress(BrokenPipeError):
-            request = marshal.dumps((pattern, text, seconds))
+            request = marshal.dumps((pattern, text, _seconds_for(pattern)))
             searcher.stdin.write(len(request).to_bytes(8) + request)
             searcher.stdin.flush()
-            answer = searcher.stdout.read(1)
+            answer = searcher.stdout.readline()
     finally:
         _idle[os.getpid()].append(searcher) if answer else _stop(searcher)
     if len(_time_outs) + len(_slowest) > _PATTERNS_REMEMBERED:
         _time_outs.clear()
         _slowest.clear()
-    if answer in (b"y", b"n"):
-        _slowest[pattern] = max(_slowest.get(pattern, 0), time.monotonic() - began)
-        return answer == b"y"
+    outcome, _, processor_seconds = answer.partition(b" ")
+    if outcome in (b"y", b"n"):
+        _slowest[pattern] = max(_slowest.get(pattern, 0), float(processor_seconds))
+        return outcome == b"y"
     _time_outs[pattern] += 1
     raise LimitError(f"the regex {quoted(pattern)} ran out of time")
 

@@ -3,46 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, Field
-
-from rubricate.core import Criterion, Mode, Rollout, SettingsError, no_fork, quoted, validated
+from rubricate.core import Criterion, Rollout, no_fork
 from rubricate.judging.guard import as_penalty, echoes
 from rubricate.judging.material.questions import Questions
 from rubricate.judging.material.transcript import Transcript
 from rubricate.judging.material.within_context import Fitter
 from rubricate.judging.protocol import Question
 from rubricate.judging.ranking.comparison import Comparison
+from rubricate.judging.ranking.settings import Ranking
 from rubricate.models.background import together
 from rubricate.models.protocol import Answer, Model, Result
 
 _ALONE = "there was no different rollout to compare this with, so it was judged alone"
-
-
-class Ranking(BaseModel, frozen=True, defer_build=True):
-    """Field names are those of `Scorer`'s arguments."""
-
-    strategy: Literal["listwise", "pairwise"]
-    orders: int = Field(1, ge=1, le=16)
-    seed: int = 0
-
-
-def ranking_for(mode: Any, is_served: bool, strategy: Any = None, orders: Any = 1, seed: Any = 0) -> Ranking | None:
-    """Returns the settings of rank mode, or None in another mode."""
-    if mode not in get_args(Mode):
-        raise SettingsError(f"'mode' is {quoted(mode)}: expected one of {', '.join(get_args(Mode))}")
-    usual = "listwise" if is_served else "pairwise"
-    ranking = validated(Ranking, {"strategy": strategy or usual, "orders": orders, "seed": seed})
-    if mode != "rank":
-        if strategy or ranking.orders > 1:
-            raise SettingsError(f"'strategy' and 'orders' are for rank mode, and 'mode' is '{mode}'")
-        return None
-    if ranking.strategy == "listwise" and not is_served:
-        raise SettingsError("the listwise strategy needs a served judge, and there is no 'base_url'")
-    if ranking.strategy == "pairwise" and ranking.orders > 2:
-        raise SettingsError("'orders' is for the listwise strategy; pairwise always asks in both orders")
-    return ranking
 
 
 class ModelJudge:

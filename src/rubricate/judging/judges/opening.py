@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rubricate.core import SettingsError, no_fork, require_extra
-from rubricate.judging.judges.model_judge import ModelJudge, Ranking
+from rubricate.judging.judges.model_judge import ModelJudge
 from rubricate.judging.judges.reuse import ReusingModel
 from rubricate.judging.material.questions import questions_in
 from rubricate.judging.protocol import Judge
+from rubricate.judging.ranking.settings import Ranking
 from rubricate.models.prompts import Templates
 from rubricate.models.protocol import Embedder, Model
 from rubricate.models.settings import ModelSettings
@@ -40,7 +41,7 @@ def open_judge(choice: JudgeChoice, ranking: Ranking | None, budget: Budget, tem
             from rubricate.judging.judges.classifier_judge import ClassifierJudge
             from rubricate.models.local.checkpoint import Checkpoint
             from rubricate.models.local.classifier import Classifier
-        if (checkpoint := Checkpoint(settings.judge, settings.device, settings.dtype, settings.role)).is_classifier:
+        if (checkpoint := Checkpoint(settings.name, settings.device, settings.dtype, settings.role)).is_classifier:
             return ClassifierJudge(Classifier(checkpoint, settings.context, budget), settings.cache, budget)
         is_chat = not checkpoint.needs_short_prompts
     return ModelJudge(open_model(settings, budget), ranking, lambda: questions_in(templates(), is_chat))

@@ -7,13 +7,13 @@ from functools import partial
 from typing import TypeVar
 
 from rubricate.core import Criterion, JudgmentError
-from rubricate.judging.judges.model_judge import Ranking
 from rubricate.judging.material.questions import Questions
 from rubricate.judging.material.readings import OverlongError, Shown
 from rubricate.judging.material.transcript import Background
 from rubricate.judging.material.within_context import NoRoomError, next_room, worst_of
 from rubricate.judging.ranking import ranking_math
 from rubricate.judging.ranking.comparison import Comparison
+from rubricate.judging.ranking.settings import Ranking
 from rubricate.models.background import together
 from rubricate.models.protocol import Answer, Model, Result, TooLongError, answer_to, is_mixed
 

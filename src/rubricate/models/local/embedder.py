@@ -20,12 +20,12 @@ class LocalEmbedder:
 
     def __init__(self, settings: ModelSettings, window: int = _WINDOW) -> None:
         try:
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(settings.judge, trust_remote_code=False)
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(settings.name, trust_remote_code=False)
             with unsharded():
-                model = transformers.AutoModel.from_pretrained(settings.judge, trust_remote_code=False)
+                model = transformers.AutoModel.from_pretrained(settings.name, trust_remote_code=False)
         except (OSError, ValueError) as error:
             cause = " ".join(str(error).split())[:300]
-            raise SettingsError(f"cannot load the {settings.role} {settings.judge!r}: {cause}") from error
+            raise SettingsError(f"cannot load the {settings.role} {settings.name!r}: {cause}") from error
         # It is small, and a trainer's GPU has no room to spare.
         self._model: Any = model.to(usable_device(settings.device or "cpu")).eval()
         self._window = min(window, self._tokenizer.model_max_length)

@@ -46,7 +46,7 @@ class LocalModel:
     """Questions that arrive together are read together, on one worker thread."""
 
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
-        self._checkpoint = Checkpoint(settings.judge, settings.device, settings.dtype, settings.role)
+        self._checkpoint = Checkpoint(settings.name, settings.device, settings.dtype, settings.role)
         self._encoding = Encoding(self._checkpoint.tokenizer, self._checkpoint.config)
         self.measure = self._encoding.measure
         self.context = self._encoding.context(settings.context)

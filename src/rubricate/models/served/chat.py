@@ -28,13 +28,13 @@ _GUESSES_BEFORE_AN_ANSWER = 48
 
 class Chat:
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
-        self.dialect = Dialect(settings.judge, settings.extra_body, settings.judge_thinks)
+        self.dialect = Dialect(settings.name, settings.extra_body, settings.judge_thinks)
         self.dialect.picks_providers = urlsplit(str(settings.base_url)).hostname == "openrouter.ai"
         self.context = Context(settings.context, self.dialect.thinks)
         # Until it is set, one question has the server to itself, so that its quirks are paid for once.
         self.is_probed = asyncio.Event()
         self.connection = Connection(settings)
-        self._sight = ServedSight(self.connection, settings.judge, self._post)
+        self._sight = ServedSight(self.connection, settings.name, self._post)
         self.spending = Spending(budget)
         self._guesses = 0
         self._awaits_thinking = self.dialect.thinks

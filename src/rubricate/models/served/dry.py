@@ -31,10 +31,10 @@ class DryModel(ServedModel):
     def __init__(self, settings: ModelSettings, budget: Budget, dry_run: DryRun) -> None:
         super().__init__(settings, budget)
         self._usage, self._dry_run = budget.usage, dry_run
-        exact = _tokenizer_of(settings.judge)
+        exact = _tokenizer_of(settings.name)
         self._count = lru_cache(256)(exact or likely_tokens)
         if not exact:
-            dry_run.remarks[f"The tokenizer of {settings.judge} is not at hand, so its tokens are estimated."] = None
+            dry_run.remarks[f"The tokenizer of {settings.name} is not at hand, so its tokens are estimated."] = None
         if self._chat.dialect.thinks:
             dry_run.remarks["The judge's thinking is not counted. Try --limit to see how much it writes."] = None
 

@@ -62,7 +62,7 @@ class ServedModel:
     is_served = True
 
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
-        affecting = [settings.base_url, settings.judge, settings.context, settings.extra_body]
+        affecting = [settings.base_url, settings.name, settings.context, settings.extra_body]
         self.identity = json.dumps(affecting + ["thinks"] * settings.judge_thinks, sort_keys=True)
         self._retries = settings.retries
         self._chat = chat = Chat(settings, budget)
@@ -275,7 +275,7 @@ class ServedEmbedder:
         self._connection = Connection(settings)
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
-        body, tries = {"model": self._settings.judge, "input": texts}, Tries(self._settings.retries)
+        body, tries = {"model": self._settings.name, "input": texts}, Tries(self._settings.retries)
         answer = await with_backoff(lambda: self._connection.post(body, "/embeddings"), tries.spend)
         try:
             vectors = sorted(_Vectors.model_validate(answer).data, key=lambda vector: vector.index)

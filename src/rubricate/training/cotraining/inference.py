@@ -33,7 +33,7 @@ def write_rubrics(
         # The policy is to meet the rubrics that the writer is rewarded for, as they are.
         options |= {"writer_unfiltered": True}
         options |= {"retries": setup.config.judging.get("retries", DEFAULT_RETRIES), "dtype": _dtype(arguments)}
-        with closing(Pipeline(Settings.of(options | {"device": arguments.device}))) as pipeline:
+        with closing(Pipeline(Settings.of(device=arguments.device, **options))) as pipeline:
             writer = pipeline.writer
             assert writer
             writer.system = system

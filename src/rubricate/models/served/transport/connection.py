@@ -175,7 +175,7 @@ class Connection:
             return ForbiddenError(refused, message) if status == 403 else SettingsError(refused)
         if complaint.is_about_the_model and not self.has_answered:
             return SettingsError(
-                f"the server does not know the model {self._settings.judge!r}, or the base URL is wrong "
+                f"the server does not know the model {self._settings.name!r}, or the base URL is wrong "
                 f"(most end in /v1). {message}"
             )
         if complaint.is_about_shared_context and had_company:

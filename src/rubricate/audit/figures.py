@@ -1,0 +1,48 @@
+"""The audit's figures, each with its 95% interval, as plain data."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rubricate.diagnosis.intervals import FEWEST_GROUPS, GroupedMean, bounds_of, drawn_weights
+
+Rows = NDArray[np.float64]
+Weights = NDArray[np.float64]
+
+
+class Figure(TypedDict):
+    """With too few groups there is no interval."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+def figures(
+    groups: Sequence[Sequence[Any]], measures: Callable[[Rows, Weights], Sequence[float]]
+) -> list[Figure | None]:
+    """`measures` is given all the groups' rows, and a weight for each. An undefined one is NaN, and gets no figure."""
+    sizes = [len(group) for group in groups if len(group)]
+    rows = np.array([row for group in groups for row in group], dtype=float)
+    values = measures(rows, np.ones(len(rows)))
+    if len(sizes) < FEWEST_GROUPS:
+        return [None if np.isnan(value) else Figure(value=value, low=None, high=None) for value in values]
+
+    draws = np.array([measures(rows, np.repeat(weights, sizes)) for weights in drawn_weights(len(sizes))])
+    results: list[Figure | None] = []
+    for value, drawn_values in zip(values, draws.T, strict=True):
+        low, high = bounds_of(drawn_values, len(sizes))
+        results.append(None if np.isnan(value) else Figure(value=value, low=low, high=high))
+    return results
+
+
+def mean_of(groups: Sequence[Sequence[float]], is_difference: bool = False) -> Figure | None:
+    mean = GroupedMean()
+    for values in groups:
+        mean.add(values)
+    estimate = mean.estimate(is_difference)
+    if estimate is None:
+        return None
+    return Figure(value=estimate.mean, low=estimate.low, high=estimate.high)

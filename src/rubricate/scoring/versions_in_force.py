@@ -1,0 +1,113 @@
+"""Decides which version of a run's rubric each group is scored under."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rubricate.core import Criterion, Group, Rubric
+from rubricate.core.rubric import heaviest
+from rubricate.models.prompts import Templates
+from rubricate.scoring.settings import Settings
+from rubricate.store.encoding import prompt_digest
+from rubricate.store.facts import TASKS_SET
+from rubricate.store.versions import GLOBAL, Version, task_scope
+
+if TYPE_CHECKING:
+    from rubricate.store.run_store import RunStore
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """What a group is scored under. It holds no code, so that one process can decide for all and send it to them.
+
+    `edited` is the version whose anchors take the place of the process's own rubric, if there is one.
+    """
+
+    edited: Version | None = None
+    learned: tuple[Criterion, ...] = ()
+    step: int = 0
+    versions: tuple[int, int] = (1, 1)
+    templates: tuple[tuple[str, Templates], ...] = ()
+    guard: bool | None = None
+
+
+class VersionsInForce:
+    """A run's versions as one job sees them. It began at `first_version`, and takes up any later one as an edit."""
+
+    def __init__(self, store: "RunStore", settings: Settings, first_version: int, warn: Callable[[str], None]) -> None:
+        self._store = store
+        self._settings = settings
+        self._first_version = first_version
+        self._warn = warn
+
+    def assignment(self, group: Group, step: int, templates: dict[str, Templates]) -> Assignment:
+        """Returns what the group is scored under, given that it is stored at this step."""
+        # An evaluation group that names no step gets the newest versions.
+        version_step = step if group.split == "train" else group.step
+        shared, rubric = self.at(version_step)
+        of_the_prompt = self._store.versions.at(prompt_digest(group), version_step)
+        of_the_task = [] if group.task is None else [self._store.versions.at(task_scope(group.task), version_step)]
+        learned = _learned_criteria([shared, *of_the_task, of_the_prompt], rubric, group.task)
+
+        edited = None
+        if rubric is not self._settings.rubric:
+            edited = self._without_others_tasks(shared)
+            self._warn(f"The run's rubric was edited, so this job scores under version {shared.number}.")
+        numbers = (shared.number, of_the_prompt.number)
+        return Assignment(edited, learned, step, numbers, tuple(templates.items()), self._settings.guard)
+
+    def at(self, step: int | None) -> tuple[Version, Rubric]:
+        """Returns the version that this process scores under at a step, or its newest, and the user's rubric."""
+        versions = self._store.versions
+        in_force = versions.at(GLOBAL, step)
+        rubric = self._rubric_of(in_force)
+        if rubric:
+            return in_force, rubric
+
+        earlier, later = [], []
+        for version in versions.of(GLOBAL):
+            rubric = self._rubric_of(version)
+            if rubric and version.number < in_force.number:
+                earlier.append((version, rubric))
+            elif rubric:
+                later.append((version, rubric))
+        if earlier and in_force.number > self._first_version:
+            self._warn(
+                f"Version {in_force.number} of the rubric has no criteria, or a judge or function that this process "
+                "lacks. Until it is restarted with them or the rubric changes, it stays at version "
+                f"{earlier[-1][0].number}, without later edits by evolution."
+            )
+            return earlier[-1]
+        # This process brought an edit, which it has to use although the others begin at the next step.
+        if later:
+            return later[0]
+        return versions.anchor(self._settings.rubric), self._settings.rubric
+
+    def _rubric_of(self, version: Version) -> Rubric | None:
+        """Returns None for a version that this process cannot use, or that its own rubric has replaced."""
+        own_rubric = self._settings.rubric
+        version = self._without_others_tasks(version)
+        if version.is_of(own_rubric):
+            return own_rubric
+        is_edit = version.anchors and version.number > self._first_version
+        has_judges = all(anchor.judge in (None, *self._settings.judges) for anchor in version.anchors)
+        return version.rubric_from(own_rubric, is_strict=True) if is_edit and has_judges else None
+
+    def _without_others_tasks(self, version: Version) -> Version:
+        """Leaves out other scorers' tasks, and any that this job's rubric has dropped. Those were not given to it."""
+        others = version.of_other_tasks(self._settings.rubric)
+        if not others:
+            return version
+        latest_jobs = self._store.facts.get(TASKS_SET) or {}
+        given_tasks = {task for task, latest_job in latest_jobs.items() if latest_job >= self._first_version}
+        own_keys = {criterion.key for criterion in self._settings.rubric.criteria}
+        lacking_code = {anchor.task for anchor in others if anchor.is_function and anchor.key not in own_keys}
+        self._settings.later_tasks.update(given_tasks - lacking_code)
+        return version.without([anchor for anchor in others if anchor.task not in self._settings.later_tasks])
+
+
+def _learned_criteria(versions: list[Version], rubric: Rubric, task: str | None) -> tuple[Criterion, ...]:
+    # A penalty that the run has learned for all may be among this task's own criteria, which it must not reweight.
+    keys_of_the_task = {anchor.key for anchor in rubric.criteria if anchor.task and anchor.task == task}
+    learned = (criterion for version in versions for criterion in version.learned_for(rubric.criteria))
+    return heaviest(criterion for criterion in learned if criterion.key not in keys_of_the_task)
