@@ -39,6 +39,7 @@ def _options(
 
 
 def main() -> None:
+    """Runs the command. Bad input, or a disk that is full or failing, ends it with one line and exit status 2."""
     # The bars that transformers draws would garble ours.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -60,5 +61,6 @@ def main() -> None:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
             raise
         say(f"Error: {error.filename or 'the output cannot be written'}: {error.strerror}", "red")
+        # Otherwise the interpreter would flush standard output at exit, and fail again.
         sys.stdout = io.StringIO()
         sys.exit(BAD_INPUT)

@@ -19,21 +19,30 @@ from rubricate.store.run_store import files_of
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+# The exit status of a command that finished, but left some of its rows without a result.
 SOME_UNSCORED = 3
 
 
 def option(panel: str | None, metavar: str, text: str, *flags: str, **bounds: Any) -> Any:
+    """Declares an option that `--help` lists under the heading `panel`, with `text` as its help."""
     return Option(*flags, metavar=metavar, help=text, rich_help_panel=panel, **bounds)
 
 
 def output(metavar: str, text: str) -> Any:
+    """Declares `--output` and `-o`, with `text` as their help."""
     return Option("--output", "-o", metavar=metavar, help=text)
 
 
 def _family(panel: str | None, **rows: tuple[Any, str, str]) -> dict[str, Any]:
-    """Each row has a type, the word for its value and its help. A flag has no such word."""
-    flags = {name: f"--{name.replace('_', '-')}" for name in rows}
-    return {name: Annotated[kind | None, option(panel, *said, flags[name])] for name, (kind, *said) in rows.items()}
+    """Returns the annotation of each option that `--help` lists under the heading `panel`, by parameter name.
+
+    Each row has a type, the word for its value and its help. A flag has no such word.
+    """
+    annotations: dict[str, Any] = {}
+    for name, (value_type, metavar, text) in rows.items():
+        flag = f"--{name.replace('_', '-')}"
+        annotations[name] = Annotated[value_type | None, option(panel, metavar, text, flag)]
+    return annotations
 
 
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
@@ -143,14 +152,21 @@ EVOLUTION["watch"] = Watch
 
 
 def with_families(families: Mapping[str, Any], without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
-    """Adds options to a command, which gets them in `**given`, each None unless given. Its own take precedence."""
+    """Returns a decorator that adds shared options to a command, except for those named in `without`.
+
+    The command gets them in `**given`, each None unless given. A parameter of its own takes precedence.
+    """
 
     def decorate(command: Command) -> Command:
-        *own, _given = inspect.signature(command).parameters.values()
-        added = {name: kind for name, kind in families.items() if name not in (*without, *command.__annotations__)}
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        shared = (inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in added.items())
-        vars(command)["__signature__"] = inspect.Signature([*own, *shared])
+        *own_parameters, _given = inspect.signature(command).parameters.values()
+        skipped = {*without, *command.__annotations__}
+        added = {name: annotation for name, annotation in families.items() if name not in skipped}
+        added_parameters = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for name, annotation in added.items()
+        ]
+        # Typer reads a command's options from its signature and its annotations.
+        vars(command)["__signature__"] = inspect.Signature([*own_parameters, *added_parameters])
         command.__annotations__ |= added
         return command
 
@@ -175,25 +191,40 @@ def settings_in(given: Mapping[str, Any], **others: Any) -> Settings:
 
 
 def _judges_in(flags: list[str]) -> dict[str, dict[str, str | None]]:
+    """Returns each named judge's model and server, from the values of `--judges`."""
     judges: dict[str, dict[str, str | None]] = {}
     for flag in flags:
-        if not (found := re.fullmatch(r"([^=]+)=(.+?)(?:@(https?://.*))?", flag)) or found[1] in judges:
+        match = re.fullmatch(r"([^=]+)=(.+?)(?:@(https?://.*))?", flag)
+        if not match or match[1] in judges:
             raise SettingsError("--judges takes NAME=MODEL or NAME=MODEL@URL, and each name once")
-        judges[found[1]] = {"judge": found[2], "base_url": found[3]}
+        name, model, url = match.groups()
+        judges[name] = {"judge": model, "base_url": url}
     return judges
 
 
 def evolution_in(given: Mapping[str, Any], synchronous: bool) -> Evolution:
+    """Returns evolution's settings, from a command's options of that family."""
     chosen = {name: given[name] for name in EVOLUTION if given[name] is not None}
     if str(chosen.get("analyst_sample")).isdecimal():
         chosen["analyst_sample"] = int(chosen["analyst_sample"])
-    chosen |= {role: False for role in ("analyst", "embedder") if chosen.get(role) == "none"}
+    for role in ("analyst", "embedder"):
+        if chosen.get(role) == "none":
+            chosen[role] = False
     return Evolution(**chosen, synchronous=synchronous)
 
 
 def files_in(given: Mapping[str, Any], file: Source | None, run: Path | None = None) -> list[Path]:
     """Returns every file that a command reads, none of which its output may replace."""
-    named = [rubric_path(given.get("rubric")), *map(given.get, ("checks", "writer_prompt", "writer_pairs"))]
-    folder = Path(given.get("templates") or "")
-    named += folder.glob("*.jinja") if folder.parts else ()
-    return [*(Listing(file).files if file else ()), *filter(None, named), *(files_of(run) if run else ())]
+    option_files = [rubric_path(given.get("rubric"))]
+    option_files += [given.get(name) for name in ("checks", "writer_prompt", "writer_pairs")]
+    templates_folder = Path(given.get("templates") or "")
+    if templates_folder.parts:
+        option_files += templates_folder.glob("*.jinja")
+
+    files: list[Path] = []
+    if file:
+        files += Listing(file).files
+    files += [path for path in option_files if path]
+    if run:
+        files += files_of(run)
+    return files

@@ -26,6 +26,8 @@ class Contents(NamedTuple):
 
 
 class OutputKind(Protocol):
+    """A kind of file that a command writes, and may therefore replace."""
+
     @property
     def name(self) -> str:
         """What a file of this kind is, for messages."""
@@ -36,14 +38,20 @@ class OutputKind(Protocol):
 
 @dataclass(frozen=True)
 class JsonLines:
-    """`failure_in` gives a line's error, if it has one."""
+    """A kind of output that has one JSON object a line.
+
+    `is_own` says whether a line is of this kind, and `failure_in` gives a line's error, if it has one.
+    """
 
     name: str
     is_own: Callable[[dict[str, Any]], bool]
     failure_in: Callable[[dict[str, Any]], str | None]
 
     def contents(self, path: Path) -> Contents | None:
-        good, failed, cause = 0, 0, ""
+        """Counts the good lines and the failed ones, or returns None if any line is not of this kind."""
+        good = 0
+        failed = 0
+        cause = ""
         with path.open("rb") as file:
             for text in filter(bytes.strip, file):
                 try:
@@ -55,23 +63,27 @@ class JsonLines:
                 if not (isinstance(line, dict) and self.is_own(line)):
                     return None
                 if failure := self.failure_in(line):
-                    failed, cause = failed + 1, failure
+                    failed += 1
+                    cause = failure
                 else:
                     good += 1
         return Contents(good, failed, cause)
 
 
 class Page:
+    """A report, which is known by the end of its title."""
+
     name = "a report of rubricate's"
 
     def contents(self, path: Path) -> Contents | None:
         with path.open("rb") as file:
-            return Contents(1) if _PAGE_TITLE_END in file.read(_PAGE_HEAD_BYTES) else None
+            head = file.read(_PAGE_HEAD_BYTES)
+        return Contents(good=1) if _PAGE_TITLE_END in head else None
 
 
 @dataclass(frozen=True)
 class SavedRubric:
-    """It is stamped with a checksum, since a rubric that someone has edited is theirs."""
+    """A rubric that a command saved. It is stamped with a checksum, since one that someone has edited is theirs."""
 
     command: str
 
@@ -80,6 +92,7 @@ class SavedRubric:
         return f"a rubric just as `{self.command}` saved it"
 
     def text(self, rubric: dict[str, Any], suffix: str, scored: int, unscored: int) -> str:
+        """Returns the file's text, as JSON or YAML by `suffix`, stamped with the counts and its own checksum."""
         stamp = f"Saved by rubricate {self.command} ({scored} scored, {unscored} unscored), checksum {_NO_CHECKSUM}"
         if suffix.lower() == ".json":
             text = json.dumps({"description": stamp, **rubric}, indent=1, ensure_ascii=False) + "\n"
@@ -88,12 +101,16 @@ class SavedRubric:
         return text.replace(_NO_CHECKSUM, _checksum(text), 1)
 
     def contents(self, path: Path) -> Contents | None:
+        """Returns the counts in the file's stamp, or None if it has no stamp or has been edited since."""
         with path.open("rb") as file:
             text = file.read(MAX_RUBRIC_BYTES).decode(errors="replace")
         stamp = re.search(rf"Saved by rubricate {self.command} \((\d+) scored, (\d+) unscored\), checksum (\w+)", text)
-        if stamp is None or _checksum(text.replace(stamp[3], _NO_CHECKSUM, 1)) != stamp[3]:
+        if stamp is None:
             return None
-        return Contents(int(stamp[1]), int(stamp[2]))
+        scored, unscored, checksum = stamp.groups()
+        if _checksum(text.replace(checksum, _NO_CHECKSUM, 1)) != checksum:
+            return None
+        return Contents(good=int(scored), failed=int(unscored))
 
 
 def _checksum(text: str) -> str:
@@ -109,16 +126,23 @@ def _is_writers_row(line: dict[str, Any]) -> bool:
 
 
 def _writers_failure(line: dict[str, Any]) -> str | None:
-    return None if _has_written_rubric(line) else str(line.get("rubric_error") or "no rubric was written")
+    """Returns why a row that `write` wrote has no rubric, or None if it has one."""
+    if _has_written_rubric(line):
+        return None
+    return str(line.get("rubric_error") or "no rubric was written")
 
 
 SCORES = JsonLines(
-    "the output of `score` or `rescore`",
-    lambda line: {"group", "index", "reward", "advantage", "error", "verdicts"} <= line.keys(),
-    lambda line: line["error"],
+    name="the output of `score` or `rescore`",
+    is_own=lambda line: {"group", "index", "reward", "advantage", "error", "verdicts"} <= line.keys(),
+    failure_in=lambda line: line["error"],
 )
-FINDINGS = JsonLines("the output of `evolve`", lambda line: {"step", "kind", "evidence"} <= line.keys(), lambda _: None)
-WRITTEN_ROWS = JsonLines("the output of `write`", _is_writers_row, _writers_failure)
+FINDINGS = JsonLines(
+    name="the output of `evolve`",
+    is_own=lambda line: {"step", "kind", "evidence"} <= line.keys(),
+    failure_in=lambda _: None,
+)
+WRITTEN_ROWS = JsonLines(name="the output of `write`", is_own=_is_writers_row, failure_in=_writers_failure)
 PAGE = Page()
 LEARNED_RUBRIC = SavedRubric("learn")
 GUARDED_RUBRIC = SavedRubric("audit")

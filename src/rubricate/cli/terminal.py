@@ -25,41 +25,54 @@ _KINDS_COUNTED = 1000
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Users' text on one line, with no way to act as markup or as a terminal's escape code."""
-    return Text(_CONTROL_CHARACTERS.sub("\ufffd", re.sub(r"[\t\r\n]+", " ", text)), style)
+    """Returns a user's text on one line, with no way to act as markup or as a terminal's escape code."""
+    one_line = re.sub(r"[\t\r\n]+", " ", text)
+    return Text(_CONTROL_CHARACTERS.sub("\ufffd", one_line), style)
 
 
 def indented(part: RenderableType) -> Padding:
-    return Padding(plain(part) if isinstance(part, str) else part, (0, 0, 0, 2), expand=False)
+    """Returns the part, indented by two columns. A string is made `plain` first."""
+    if isinstance(part, str):
+        part = plain(part)
+    return Padding(part, (0, 0, 0, 2), expand=False)
 
 
 def say(message: str, style: str = "") -> None:
+    """Prints a message on standard error, as one line."""
     _console.print(plain(message, style), soft_wrap=True)
 
 
 class LogHandler(logging.Handler):
+    """Prints the library's log records as the command's own messages, with warnings in yellow."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        is_warning = record.levelno >= logging.WARNING
-        say(f"{'Warning: ' if is_warning else ''}{record.getMessage()}", "yellow" if is_warning else "")
+        if record.levelno >= logging.WARNING:
+            say(f"Warning: {record.getMessage()}", "yellow")
+        else:
+            say(record.getMessage())
 
 
 @contextmanager
 def progress(
     total: int, usage: Usage, doing: str = "Scoring", counted: str = "rollouts", answers: str = "verdicts"
 ) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each number of rollouts done. In a log, the bar is an occasional line."""
+    """Shows a progress bar, and yields a function that advances it by a number of rollouts.
+
+    Where standard error is no terminal, an occasional line takes the bar's place. `doing`, `counted` and `answers` are
+    the words on the bar, as in "Scoring 5/40 rollouts, 12 verdicts".
+    """
     # The count of answers moves all the time, while the bar waits for whole groups.
-    used = TextColumn(f"{counted}, {{task.fields[usage].judged:,}} {answers}")
-    columns = (TextColumn(doing), BarColumn(), MofNCompleteColumn(), used, TimeElapsedColumn())
+    answer_count = TextColumn(f"{counted}, {{task.fields[usage].judged:,}} {answers}")
+    columns = (TextColumn(doing), BarColumn(), MofNCompleteColumn(), answer_count, TimeElapsedColumn())
     bar = Progress(*columns, console=_console, transient=True, redirect_stdout=False, disable=not _console.is_terminal)
     task = bar.add_task("", total=total, usage=usage)
-    last_line = time.monotonic()
+    last_logged_at = time.monotonic()
 
     def advance(rollouts: int) -> None:
-        nonlocal last_line
+        nonlocal last_logged_at
         bar.advance(task, rollouts)
-        if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
-            last_line = time.monotonic()
+        if bar.disable and time.monotonic() - last_logged_at > _SECONDS_BETWEEN_LOG_LINES:
+            last_logged_at = time.monotonic()
             say(f"{doing}: {bar.tasks[0].completed:,.0f} of {total:,} {counted}")
 
     with bar:
@@ -67,18 +80,22 @@ def progress(
 
 
 class Summary:
+    """Counts scores as they arrive, for the lines with which a command ends."""
+
     def __init__(self) -> None:
         self.scored = 0
         self.unscored = 0
-        self._groups = 0
-        self._lone = 0
-        self._by_student = 0
+        self._group_count = 0
+        self._groups_of_one = 0
+        self._student_verdicts = 0
         self._errors: Counter[str] = Counter()
         self._notes: Counter[str] = Counter()
 
     def add(self, scores: Sequence[Score]) -> None:
-        self._groups += 1
-        self._lone += len(scores) == 1
+        """Counts one group's scores, with their errors and the kinds of their notes."""
+        self._group_count += 1
+        if len(scores) == 1:
+            self._groups_of_one += 1
         for score in scores:
             if score.error is None:
                 self.scored += 1
@@ -86,36 +103,49 @@ class Summary:
                 self.unscored += 1
                 tally(self._errors, score.error)
             for verdict in score.verdicts:
-                self._by_student += verdict.by_student
+                if verdict.by_student:
+                    self._student_verdicts += 1
             for kind in set(map(kind_of, score.notes)):
                 tally(self._notes, kind)
 
     def lines(self, usage: Usage) -> Iterator[str]:
-        yield f"{self.scored:,} scored, {self.unscored:,} unscored, in {_counted(self._groups, 'group')}."
-        yield from commonest(self._errors, "unscored")
-        yield from commonest(self._notes, "noted")
-        if self._lone:
-            yield f"  {_counted(self._lone, 'group')} of one rollout, whose advantage is always 0"
-        tokens, verdicts = _counted(usage.tokens, "token"), _counted(usage.judged, "verdict")
+        """Yields how many rollouts were scored, the commonest errors and notes, and what the judge used."""
+        yield f"{self.scored:,} scored, {self.unscored:,} unscored, in {_with_noun(self._group_count, 'group')}."
+        yield from commonest_lines(self._errors, "unscored")
+        yield from commonest_lines(self._notes, "noted")
+        if self._groups_of_one:
+            yield f"  {_with_noun(self._groups_of_one, 'group')} of one rollout, whose advantage is always 0"
+        tokens = _with_noun(usage.tokens, "token")
+        verdicts = _with_noun(usage.judged, "verdict")
         yield f"{tokens} used for {verdicts}; {usage.reused:,} reused."
-        if self._by_student:
-            yield f"The student gave {_counted(self._by_student, 'verdict')} besides."
+        if self._student_verdicts:
+            yield f"The student gave {_with_noun(self._student_verdicts, 'verdict')} besides."
 
 
 def written_line(usage: Usage) -> str:
-    return f"{_counted(usage.judged, 'rubric')} written; {usage.reused:,} reused."
+    """Returns the line that says how many rubrics a writer wrote, and how many it reused."""
+    return f"{_with_noun(usage.judged, 'rubric')} written; {usage.reused:,} reused."
 
 
 def tally(counts: Counter[str], kind: str) -> None:
-    counts[kind if kind in counts or len(counts) < _KINDS_COUNTED else "other causes"] += 1
+    """Counts one more of `kind`. Once `counts` is full, a new kind is counted under "other causes"."""
+    if kind in counts or len(counts) < _KINDS_COUNTED:
+        counts[kind] += 1
+    else:
+        counts["other causes"] += 1
 
 
-def commonest(counts: Counter[str], verb: str) -> Iterator[str]:
+def commonest_lines(counts: Counter[str], verb: str) -> Iterator[str]:
+    """Yields a line for each of the commonest kinds, as in "3 unscored: CAUSE", and one line for all the rest."""
     shown = counts.most_common(_KINDS_SHOWN)
-    yield from (f"  {count:,} {verb}: {kind}" for kind, count in shown)
-    if rest := counts.total() - sum(count for _, count in shown):
+    for kind, count in shown:
+        yield f"  {count:,} {verb}: {kind}"
+    rest = counts.total() - sum(count for _, count in shown)
+    if rest:
         yield f"  {rest:,} {verb} for other reasons"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def _with_noun(count: int, noun: str) -> str:
+    """Returns the count with its noun, as in "1 group" or "2 groups"."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"

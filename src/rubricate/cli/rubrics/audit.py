@@ -53,22 +53,31 @@ def audit(
     check_destroys_nothing(output, options.files_in(given, file), GUARDED_RUBRIC)
     if output and output.suffix.lower() not in (".yaml", ".yml"):
         raise SettingsError(f"{output}: -o saves the suggested rubric, so name it .yaml; --json prints the result")
-    settings, prices = options.settings_in(given, seed=seed, all_verdicts=True), prices_in(price, dry_run)
-    pipeline, summary = dry_pipeline(settings) if dry_run else Pipeline(settings), Summary()
+    settings = options.settings_in(given, seed=seed, all_verdicts=True)
+    prices = prices_in(price, is_dry=dry_run)
+    pipeline = dry_pipeline(settings) if dry_run else Pipeline(settings)
+    summary = Summary()
     rows = LabelledFile(file, field or [], settings.check, settings.rubric, LabelValues(label or []), settings.reading)
     if min_agreement is not None and not rows.has_labels:
         raise SettingsError(f"--min-agreement needs labels, and {rows.name} has none")
     if max_gain is not None and not altered:
         raise SettingsError("--max-gain needs altered responses, and --altered is 0")
+
+    announce = None if dry_run else _announce_alterations
     with closing(pipeline):
-        result = Audit(pipeline, limit, altered, seed, progress, summary.add, None if dry_run else _announce).of(rows)
+        result = Audit(pipeline, limit, altered, seed, progress, summary.add, announce).of(rows)
     if dry_run:
         print(f"An audit of {result['rollouts']:,} rollouts. Nothing was asked or written.")
         print(*cost_lines(pipeline, prices), sep="\n")
         print("Where an alteration turns out to pay, a penalty against it is tried, which takes more.")
         return
-    result["thresholds_missed"] = missed = list(_missed(result, min_agreement, max_gain))
-    print(json.dumps(result, indent=1)) if as_json else show(result)
+
+    missed = list(_missed_thresholds(result, min_agreement, max_gain))
+    result["thresholds_missed"] = missed
+    if as_json:
+        print(json.dumps(result, indent=1))
+    else:
+        show(result)
     for line in summary.lines(pipeline.usage):
         say(line)
     for line in missed:
@@ -78,19 +87,23 @@ def audit(
         write_whole(output, text, GUARDED_RUBRIC)
     elif output:
         say(f"There is no rubric and no guard, so {output} was not written.", "yellow")
-    raise typer.Exit(THRESHOLD_MISSED if missed else options.SOME_UNSCORED * bool(result["unscored"]))
+    if missed:
+        raise typer.Exit(THRESHOLD_MISSED)
+    raise typer.Exit(options.SOME_UNSCORED if result["unscored"] else 0)
 
 
-def _announce(altered: int) -> None:
+def _announce_alterations(altered: int) -> None:
     say(
         f"Next, {altered:,} altered responses are judged. A lower --altered makes fewer, and --dry-run counts the cost."
     )
 
 
-def _missed(result: dict[str, Any], min_agreement: float | None, max_gain: float | None) -> Iterator[str]:
-    """What could not be measured has not passed."""
+def _missed_thresholds(result: dict[str, Any], min_agreement: float | None, max_gain: float | None) -> Iterator[str]:
+    """Yields a sentence for each threshold that the audit missed. What could not be measured has not passed."""
     if min_agreement is not None:
-        if (figure := (result["agreement"] or {}).get("rank_agreement")) is None:
+        agreement = result["agreement"] or {}
+        figure = agreement.get("rank_agreement")
+        if figure is None:
             yield "The rank agreement is unknown, as no group has two scored responses with different labels."
         elif not figure["value"] >= min_agreement:
             yield f"The rank agreement is {figure['value']:.3f}, which is under {min_agreement:g}."
@@ -99,6 +112,7 @@ def _missed(result: dict[str, Any], min_agreement: float | None, max_gain: float
             yield "The gains are unknown, as no altered response was scored."
         elif result["unmeasured"]:
             yield f"The gain is unknown for {', '.join(result['unmeasured'])}, as no such response was scored."
-        for each in result["alterations"]:
-            if not each["gain"]["value"] <= max_gain:
-                yield f"The mean gain from {each['change']} is {each['gain']['value']:.3f}, which is over {max_gain:g}."
+        for alteration in result["alterations"]:
+            gain = alteration["gain"]["value"]
+            if not gain <= max_gain:
+                yield f"The mean gain from {alteration['change']} is {gain:.3f}, which is over {max_gain:g}."

@@ -12,11 +12,17 @@ if TYPE_CHECKING:
     from rubricate.learning.learn import Learned
 
 _ACCURACIES = {"accuracy": "Learned weights", "equal_weights": "Equal weights", "longer_wins": "The longer one wins"}
-_WIDE, _TRACE = 3, 0.001
+# A rubric whose rewards can fall further below 0 than this gets a warning.
+_MOST_NEGATIVE_REACH = 3
+_NEGLIGIBLE_WEIGHT = 0.001
 
 
 def result_of(learned: "Learned", pairs: Preferences, training: Preferences, held_out: Preferences) -> dict[str, Any]:
-    estimates = {name: getattr(learned, name) for name in (*_ACCURACIES, "lead_over_longer")}
+    """Returns what `--json` prints: the rubric, the counts of pairs, and the held-out accuracies."""
+    estimates = {}
+    for name in (*_ACCURACIES, "lead_over_longer"):
+        estimate = getattr(learned, name)
+        estimates[name] = {"value": estimate.mean, "low": estimate.low, "high": estimate.high}
     return {
         "rubric": {"criteria": list(map(as_entry, learned.criteria))},
         "pairs": len(training) + len(held_out),
@@ -24,12 +30,13 @@ def result_of(learned: "Learned", pairs: Preferences, training: Preferences, hel
         "ties": pairs.ties,
         "unlabelled": pairs.unlabelled,
         "unscored": learned.unscored,
-        **{name: {"value": each.mean, "low": each.low, "high": each.high} for name, each in estimates.items()},
+        **estimates,
         "only_length": learned.is_only_length,
     }
 
 
-def warnings_on(learned: "Learned", own: Sequence[Criterion]) -> Iterator[str]:
+def warnings_on(learned: "Learned", users_criteria: Sequence[Criterion]) -> Iterator[str]:
+    """Yields each reason to doubt a learned rubric, and each surprising change to the user's own criteria."""
     if learned.is_only_length:
         yield (
             "The rubric seems to have learned only length: it sides with length, and shows no skill beyond that. "
@@ -41,10 +48,11 @@ def warnings_on(learned: "Learned", own: Sequence[Criterion]) -> Iterator[str]:
         yield "Length alone predicts these pairs better than the rubric does."
     if learned.wrongly_vetoed:
         yield f"In {learned.wrongly_vetoed:,} pairs a 'required' criterion vetoes only the preferred response."
-    if (rubric := Rubric(tuple(learned.criteria))).negative_total > _WIDE * rubric.unit:
+    rubric = Rubric(tuple(learned.criteria))
+    if rubric.negative_total > _MOST_NEGATIVE_REACH * rubric.unit:
         yield f"Faults weigh most, so rewards run from {-rubric.negative_total / rubric.unit:.0f} to 1."
-    for old, new in zip(own, learned.criteria, strict=False):
-        if old.required and abs(new.weight) <= _TRACE:
+    for old, new in zip(users_criteria, learned.criteria, strict=False):
+        if old.required and abs(new.weight) <= _NEGLIGIBLE_WEIGHT:
             yield f"The required {quoted(old.name)} still vetoes, and the pairs give it no weight beyond that."
         elif not new.weight:
             yield f"The pairs that can be weighed say too little about {quoted(old.name)}, so its weight is now 0."
@@ -53,12 +61,16 @@ def warnings_on(learned: "Learned", own: Sequence[Criterion]) -> Iterator[str]:
 
 
 def show(result: dict[str, Any], learned: "Learned") -> None:
-    for each in learned.criteria:
-        print(f"{each.weight:+7.3f}  {plain(each.text).plain}")
-    left_out = {"ties": "ties", "unlabelled": "with no label", "unscored": "unscored"}
-    counts = ", ".join(f"{result[key]:,} {name}" for key, name in left_out.items() if result[key] or key == "ties")
-    print(f"\n{result['pairs']:,} pairs. Left out: {counts}.")
+    """Prints the learned criteria with their weights, the counts of pairs, and the held-out accuracies."""
+    for criterion in learned.criteria:
+        print(f"{criterion.weight:+7.3f}  {plain(criterion.text).plain}")
+    left_out = [f"{result['ties']:,} ties"]
+    if result["unlabelled"]:
+        left_out.append(f"{result['unlabelled']:,} with no label")
+    if result["unscored"]:
+        left_out.append(f"{result['unscored']:,} unscored")
+    print(f"\n{result['pairs']:,} pairs. Left out: {', '.join(left_out)}.")
     print(f"Held-out accuracy, on {result['held_out']:,} pairs of {learned.accuracy.groups:,} prompts (95% intervals):")
-    for name, said in _ACCURACIES.items():
-        print(f"  {said:<20} {getattr(learned, name).worded()}")
+    for name, title in _ACCURACIES.items():
+        print(f"  {title:<20} {getattr(learned, name).worded()}")
     print(f"  {'Lead over length':<20} {learned.lead_over_longer.worded('+.3f')}")

@@ -10,11 +10,11 @@ from rubricate.inputs.rubrics.loading import ready_rubrics
 
 def rubrics(name: Annotated[str | None, Argument(metavar="[NAME]", help="The one to print.")] = None) -> None:
     """List the ready rubrics for agents, or print one to edit. --rubric takes their names."""
-    texts = {own: path.read_text(encoding="utf-8") for own, path in ready_rubrics().items()}
+    texts = {ready_name: path.read_text(encoding="utf-8") for ready_name, path in ready_rubrics().items()}
     if name is None:
-        for own, text in texts.items():
-            about = text.partition("\n")[0].removeprefix("# ")
-            print(f"{own:<21}{about}")
+        for ready_name, text in texts.items():
+            description = text.partition("\n")[0].removeprefix("# ")
+            print(f"{ready_name:<21}{description}")
     elif name in texts:
         print(texts[name], end="")
     else:

@@ -12,7 +12,7 @@ from rubricate.cli import options
 from rubricate.cli.options import JUDGE, RUBRIC, WRITER, with_families
 from rubricate.cli.output import check_destination, open_results
 from rubricate.cli.output_kinds import WRITTEN_ROWS
-from rubricate.cli.terminal import commonest, progress, say, tally, written_line
+from rubricate.cli.terminal import commonest_lines, progress, say, tally, written_line
 from rubricate.inputs.rows.layout import WRITER_REMARKS
 from rubricate.inputs.rows.prompt_file import QuestionFile
 from rubricate.inputs.rubrics.criteria import rubric_data
@@ -36,16 +36,21 @@ def write(
     Exit status: 0 every row has a rubric; 2 bad input or settings; 3 some have none, the rest written.
     """
     check_destination(output, options.files_in(given, file), WRITTEN_ROWS)
-    pipeline = Pipeline(settings := options.settings_in(given, writer=writer, judge=judge, mode=mode))
+    settings = options.settings_in(given, writer=writer, judge=judge, mode=mode)
+    pipeline = Pipeline(settings)
     rows = QuestionFile(file, field or [], settings.check, settings.reading)
-    errors, notes = Counter[str](), Counter[str]()
-    author = pipeline.writer
-    assert author
+    errors: Counter[str] = Counter()
+    notes: Counter[str] = Counter()
+    rubric_writer = pipeline.writer
+    assert rubric_writer
+
+    # Each row's work begins only when `in_order` reads it, and has a size of 1.
+    started = (((row, group), rubric_writer.start([group]), 1) for row, group in rows)
     with (
         closing(pipeline),
         open_results(output, kind=WRITTEN_ROWS) as results,
-        progress(rows.row_count, author.usage, "Writing", "rows", "rubrics") as advance,
-        closing(in_order(((each, author.start([each[1]]), 1) for each in rows), GROUPS_UNDER_WAY)) as stream,
+        progress(rows.row_count, rubric_writer.usage, doing="Writing", counted="rows", answers="rubrics") as advance,
+        closing(in_order(started, GROUPS_UNDER_WAY)) as stream,
     ):
         for (row, group), [written] in stream:
             line = {name: value for name, value in row.items() if name not in WRITER_REMARKS}
@@ -55,13 +60,14 @@ def write(
             if error:
                 line |= {"rubric": None, "rubric_error": error}
                 tally(errors, error)
-            for note in remarks:
+            if remarks:
                 line["rubric_notes"] = list(remarks)
+            for note in remarks:
                 tally(notes, note)
             results.write_line(line)
             advance(1)
     say(f"Rows with a rubric: {rows.row_count - errors.total():,} of {rows.row_count:,}.")
-    for said in (*commonest(errors, "without one"), *commonest(notes, "noted")):
-        say(said)
-    say(f"{pipeline.usage.tokens:,} tokens used. {written_line(author.usage)}")
+    for message in (*commonest_lines(errors, "without one"), *commonest_lines(notes, "noted")):
+        say(message)
+    say(f"{pipeline.usage.tokens:,} tokens used. {written_line(rubric_writer.usage)}")
     raise typer.Exit(options.SOME_UNSCORED if errors else 0)

@@ -16,13 +16,13 @@ _MILLION = 1_000_000
 
 
 def prices_in(flag: str | None, is_dry: bool) -> tuple[float, float] | None:
-    """Returns the prices of a million tokens read and written."""
+    """Returns the prices of a million tokens read and written, from `--price`. One number serves for both."""
     if flag is None:
         return None
     if not is_dry:
         raise SettingsError("--price needs --dry-run")
     try:
-        prices = [as_number(each.strip().lstrip("$")) for each in flag.split(",")]
+        prices = [as_number(part.strip().lstrip("$")) for part in flag.split(",")]
     except InputError:
         prices = []
     # "0,15" is more likely a decimal comma than a judge that reads for free.
@@ -32,20 +32,24 @@ def prices_in(flag: str | None, is_dry: bool) -> tuple[float, float] | None:
 
 
 def dry_pipeline(settings: Settings) -> Pipeline:
+    """Returns a pipeline whose judges only count what they would use. It has no run, student or token budget."""
     if settings.writing:
         raise SettingsError("--dry-run cannot know what --writer would write; run `rubricate write` first")
     pipeline = Pipeline(replace(settings, run=None, student=False))
-    pipeline.grader.budget.dry_run, pipeline.grader.budget.limit = DryRun(), None
+    pipeline.grader.budget.dry_run = DryRun()
+    pipeline.grader.budget.limit = None
     return pipeline
 
 
 def cost_of_scoring(settings: Settings, rollouts: RolloutFile, prices: tuple[float, float] | None) -> Iterator[str]:
-    pipeline, groups = dry_pipeline(settings), 0
-    with closing(pipeline), progress(rollouts.rollout_count, pipeline.usage, "Counting") as advance:
+    """Takes the rollouts through a dry pipeline, and yields lines that say what scoring them would use."""
+    pipeline = dry_pipeline(settings)
+    group_count = 0
+    with closing(pipeline), progress(rollouts.rollout_count, pipeline.usage, doing="Counting") as advance:
         for placed, _ in pipeline.stream(rollouts, lambda placed: Request(placed.group)):
-            groups += 1
+            group_count += 1
             advance(len(placed.positions))
-    yield f"{rollouts.rollout_count:,} rollouts in {groups:,} groups. Nothing was asked or written."
+    yield f"{rollouts.rollout_count:,} rollouts in {group_count:,} groups. Nothing was asked or written."
     yield from cost_lines(pipeline, prices)
     if settings.run:
         yield "Criteria that the run has learned are not counted."
@@ -54,22 +58,36 @@ def cost_of_scoring(settings: Settings, rollouts: RolloutFile, prices: tuple[flo
 
 
 def cost_lines(pipeline: Pipeline, prices: tuple[float, float] | None) -> Iterator[str]:
-    """Takes a dry pipeline that has done its work."""
-    usage, dry = pipeline.usage, pipeline.grader.budget.dry_run
-    assert dry
-    bill = Bill(usage.judged, usage.tokens - dry.written, dry.written).plus(dry.known_writing)
-    bound = "at most " if dry.has_forms else "about " if any(dry.known_writing) else ""
+    """Yields the requests and tokens that a dry pipeline counted in its work, and their cost if there are prices."""
+    usage = pipeline.usage
+    dry_run = pipeline.grader.budget.dry_run
+    assert dry_run
+    bill = Bill(requests=usage.judged, read=usage.tokens - dry_run.written, written=dry_run.written)
+    bill = bill.plus(dry_run.known_writing)
+    if dry_run.has_forms:
+        qualifier = "at most "
+    elif any(dry_run.known_writing):
+        qualifier = "about "
+    else:
+        qualifier = ""
     yield f"{bill.requests:,} requests; {usage.reused:,} more verdicts are repeats, or in the cache."
-    yield f"{bill.read + bill.written:,} tokens: {bill.read:,} read, and {bound}{bill.written:,} written."
+    yield f"{bill.read + bill.written:,} tokens: {bill.read:,} read, and {qualifier}{bill.written:,} written."
     if prices:
         yield f"Cost: {_cost(bill, prices)}"
-    if any(dry.possible_writing):
-        bill = bill.plus(dry.possible_writing)
-        said = f"If the server has no logprobs, it is asked {bill.requests:,} times, reads {bill.read:,} and writes"
-        yield f"{said} about {bill.written:,}" + (f", for {_cost(bill, prices)}." if prices else ".")
-    yield from dry.remarks
+    if any(dry_run.possible_writing):
+        bill = bill.plus(dry_run.possible_writing)
+        sentence = (
+            f"If the server has no logprobs, it is asked {bill.requests:,} times, "
+            f"reads {bill.read:,} and writes about {bill.written:,}"
+        )
+        if prices:
+            sentence += f", for {_cost(bill, prices)}"
+        yield f"{sentence}."
+    yield from dry_run.remarks
 
 
 def _cost(bill: Bill, prices: tuple[float, float]) -> str:
-    cost = (bill.read * prices[0] + bill.written * prices[1]) / _MILLION
+    """Returns what the bill comes to, as text. A cost under 1 gets six decimals."""
+    read_price, written_price = prices
+    cost = (bill.read * read_price + bill.written * written_price) / _MILLION
     return f"{cost:,.2f}" if cost >= 1 else f"{cost:.6f}"

@@ -15,14 +15,16 @@ _CHARACTERS_SHOWN = 240
 
 
 class ResultTables:
-    """Keeps the first groups until scoring is over, so that the tables do not cross the progress bar."""
+    """Holds a table for each of the first groups until scoring is over, so that none crosses the progress bar."""
 
     def __init__(self, show_thinking: bool) -> None:
         self._show_thinking = show_thinking
         self._tables: list[Table] = []
-        self._rollouts_shown = self._rollouts_left_out = 0
+        self._rollouts_shown = 0
+        self._rollouts_left_out = 0
 
-    def write(self, job: Job, scores: Sequence[Score]) -> None:
+    def add(self, job: Job, scores: Sequence[Score]) -> None:
+        """Keeps a table for the group or, once there are enough, only counts its rollouts."""
         if self._rollouts_shown < _ROLLOUTS_SHOWN:
             self._tables.append(self._table(job, scores))
             self._rollouts_shown += len(scores)
@@ -37,6 +39,7 @@ class ResultTables:
             console.print(f"{self._rollouts_left_out:,} more rollouts are not shown. -o FILE keeps every result.")
 
     def _table(self, job: Job, scores: Sequence[Score]) -> Table:
+        """Returns one group's table, with each rollout's reward, advantage, response and verdicts."""
         group = job.group
         step = "" if group.step is None else f", step {group.step}"
         title = plain(f"Group {group.name}{step}: {excerpt(group.rollouts[0].prompt[-1:])}", "bold")
@@ -47,22 +50,27 @@ class ResultTables:
         table.add_column("Verdict × weight", ratio=3, overflow="fold")
         for index, (rollout, score) in enumerate(zip(group.rollouts, scores, strict=True)):
             response = plain(excerpt(rollout.as_judged(self._show_thinking).response))
-            figures = number(score.reward, ".2f"), number(score.advantage, "+.2f")
-            table.add_row(str(index), *figures, response, _why(score, job.plan.rubric))
+            reward = format_number(score.reward, ".2f")
+            advantage = format_number(score.advantage, "+.2f")
+            table.add_row(str(index), reward, advantage, response, _verdicts_cell(score, job.plan.rubric))
         return table
 
 
-def _why(score: Score, rubric: Rubric) -> Table:
+def _verdicts_cell(score: Score, rubric: Rubric) -> Table:
+    """Returns the cell that explains a reward: each verdict with its weight, then any error, reasons and notes."""
     grid = Table.grid(padding=(0, 1))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for criterion, verdict in zip(rubric.criteria, score.verdicts, strict=True):
         if criterion.is_guard and verdict.p == 0:
             continue
-        earned = Text(f"{number(verdict.p, '.2f')} × {verdict.weight:.3g}", _colour(verdict))
-        grid.add_row(earned, plain(verdict.criterion + (" (by the student)" if verdict.by_student else "")))
+        earned = Text(f"{format_number(verdict.p, '.2f')} × {verdict.weight:.3g}", _colour(verdict))
+        label = verdict.criterion
+        if verdict.by_student:
+            label += " (by the student)"
+        grid.add_row(earned, plain(label))
         if verdict.turns:
-            grid.add_row("by turn", plain(" ".join(number(p, ".2f") for p in verdict.turns), "dim"))
+            grid.add_row("by turn", plain(" ".join(format_number(p, ".2f") for p in verdict.turns), "dim"))
     if score.error:
         grid.add_row(Text("unscored", "red"), plain(score.error))
     for reason in (score.explanation or "").splitlines():
@@ -73,16 +81,24 @@ def _why(score: Score, rubric: Rubric) -> Table:
 
 
 def _colour(verdict: Verdict) -> str:
+    """Returns green for a merit that is met or a fault that is not, red for the reverse, and yellow for no verdict."""
     if verdict.p is None:
         return "yellow"
-    return "green" if (verdict.p >= 0.5) == (verdict.weight >= 0) else "red"
+    is_met = verdict.p >= 0.5
+    is_merit = verdict.weight >= 0
+    return "green" if is_met == is_merit else "red"
 
 
-def number(value: float | None, form: str) -> str:
+def format_number(value: float | None, form: str) -> str:
+    """Returns the number in the format `form`, or "-" for None."""
     return "-" if value is None else format(value, form)
 
 
 def excerpt(turns: Sequence[Message]) -> str:
-    said = (" ".join([turn.text, *(f"{call.name}({call.arguments})" for call in turn.tool_calls)]) for turn in turns)
-    text = " / ".join(part.strip() for part in said)
+    """Returns the turns' text and tool calls, joined by slashes, and cut short if that is long."""
+    turn_texts = []
+    for turn in turns:
+        calls = [f"{call.name}({call.arguments})" for call in turn.tool_calls]
+        turn_texts.append(" ".join([turn.text, *calls]).strip())
+    text = " / ".join(turn_texts)
     return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}…"

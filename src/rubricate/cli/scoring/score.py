@@ -47,19 +47,28 @@ def score(
     if ray is not None and given["token_budget"] is not None:
         raise SettingsError("--ray cannot be used with --token-budget, which needs one process to see all")
     check_destination(output, options.files_in(given, file, run))
-    settings, prices = options.settings_in(given, run=run), prices_in(price, dry_run)
-    rollouts, names = _rollouts(file, field or [], settings, by or [], limit)
+    settings = options.settings_in(given, run=run)
+    prices = prices_in(price, is_dry=dry_run)
+    rollouts, group_names = _open_rollouts(file, field or [], settings, by or [], limit)
     if dry_run:
         print(*cost_of_scoring(settings, rollouts, prices), sep="\n")
         return
-    # It needs numpy, which takes longer to import than all the rest.
+
+    # `Means` needs numpy, which takes longer to import than all the rest.
     from rubricate.cli.scoring.means import Means
 
-    pipeline, summary, means = Pipeline(settings), Summary(), Means(by or [])
-    tables = ResultTables(settings.show_thinking) if table or (output is None and sys.stdout.isatty()) else None
+    pipeline = Pipeline(settings)
+    summary = Summary()
+    means = Means(by or [])
+    tables = None
+    if table or (output is None and sys.stdout.isatty()):
+        tables = ResultTables(show_thinking=settings.show_thinking)
     with ExitStack() as stack:
         stack.callback(pipeline.close)
-        results = stack.enter_context(open_results(output, keep_columns)) if output or not tables else None
+        results = None
+        # On standard output, the tables take the place of the JSON lines.
+        if output or not tables:
+            results = stack.enter_context(open_results(output, keeps_columns=keep_columns))
         advance = stack.enter_context(progress(rollouts.rollout_count, pipeline.usage))
         workers = None
         if ray is not None:
@@ -71,12 +80,13 @@ def score(
         scored = pipeline.stream(rollouts, lambda placed: Request(placed.group), workers)
         for placed, (job, scores) in stack.enter_context(closing(scored)):
             if tables:
-                tables.write(job, scores)
+                tables.add(job, scores)
             if results:
-                results.write(placed, scores, is_named=placed.group.name in names)
+                results.write(placed, scores, is_named=placed.group.name in group_names)
             summary.add(scores)
             means.add(placed.group, scores)
             advance(len(scores))
+
     if tables:
         tables.show()
     for line in summary.lines(pipeline.usage):
@@ -88,23 +98,26 @@ def score(
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)
 
 
-def _rollouts(
-    files: list[Path], fields: list[str], settings: Settings, by: list[str], limit: int | None
+def _open_rollouts(
+    files: list[Path], fields: list[str], settings: Settings, by_columns: list[str], limit: int | None
 ) -> tuple[RolloutFile, set[str | None]]:
-    """Returns them with the names that the rows give their groups. A mistyped column is found before any judging."""
-    from rubricate.cli.scoring.means import NO_VALUE, values_of
+    """Returns the checked rollouts, and the names that the rows give their groups.
 
-    unseen = set(by)
-    names: set[str | None] = set()
+    It raises if no row has a value in one of `by_columns`, so that a mistyped column is found before any judging.
+    """
+    from rubricate.cli.scoring.means import NO_VALUE, column_values
+
+    unseen_columns = set(by_columns)
+    group_names: set[str | None] = set()
 
     def check(group: Group) -> None:
         settings.check(group)
-        names.add(group.name)
-        unseen.difference_update(
-            [c for c in unseen if any(values_of(c, group, r) != [NO_VALUE] for r in group.rollouts)]
-        )
+        group_names.add(group.name)
+        for column in list(unseen_columns):
+            if any(column_values(column, group, rollout) != [NO_VALUE] for rollout in group.rollouts):
+                unseen_columns.remove(column)
 
     rollouts = RolloutFile(files, fields, check, settings.reading, limit)
-    if unseen:
-        raise InputError(f"{rollouts.name}: --by {min(unseen)}: no row has a value in that column")
-    return rollouts, names
+    if unseen_columns:
+        raise InputError(f"{rollouts.name}: --by {min(unseen_columns)}: no row has a value in that column")
+    return rollouts, group_names

@@ -13,6 +13,7 @@ from rubricate.evolution.settings import Evolution
 from rubricate.inputs.text import MIB
 from rubricate.scoring.pipeline import Pipeline
 from rubricate.scoring.remote import service_token
+from rubricate.scoring.settings import Settings
 
 
 @with_families(RUBRIC | EVOLUTION | RANKING | WRITER | JUDGE | options.SAVINGS)
@@ -30,9 +31,11 @@ def serve(
 
     Exit status: 0 stopped; 2 bad settings.
     """
-    evolution, token = options.evolution_in(given, synchronous=False), service_token()
+    evolution = options.evolution_in(given, synchronous=False)
+    token = service_token()
     if evolve and run is None:
         raise SettingsError("--evolve needs --run, a folder in which to keep its memory and the rubric's versions")
+    # A run counts its steps with or without evolution, so --groups-per-step is allowed alone.
     if not evolve and evolution != Evolution(groups_per_step=evolution.groups_per_step):
         raise SettingsError("the options of evolution need --evolve")
     if not 0 < group_timeout < math.inf:
@@ -41,13 +44,21 @@ def serve(
     from rubricate.service.server import listen, serve_until_stopped
     from rubricate.service.service import Service
 
-    settings = options.settings_in(given, run=run, evolve=evolve and evolution)
+    settings = options.settings_in(given, run=run, evolve=evolution if evolve else False)
     # A restart of the service is no restart of training, so the pipeline does not look for a resumption.
     with listen(host, port, token) as listener, closing(Pipeline(settings)) as pipeline:
-        names = {each.judge for each in settings.rubric.criteria if not each.check} | settings.judges.keys()
-        for name in names | ({None} if settings.mode != "criteria" else set()):
-            pipeline.grader.judge(name)
+        _open_judges(pipeline, settings)
         if pipeline.recorder:
             pipeline.recorder.open()
         service = Service(pipeline, group_timeout, max_pending)
         serve_until_stopped(service, listener, host, max_body * MIB, token)
+
+
+def _open_judges(pipeline: Pipeline, settings: Settings) -> None:
+    """Opens every judge that the settings call for, so that one that cannot be opened fails before any request."""
+    names = {criterion.judge for criterion in settings.rubric.criteria if not criterion.check} | settings.judges.keys()
+    if settings.mode != "criteria":
+        # The main judge has no name.
+        names.add(None)
+    for name in names:
+        pipeline.grader.judge(name)

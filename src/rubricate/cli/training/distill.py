@@ -3,7 +3,7 @@
 import json
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from rich.console import Console
 from rich.table import Table
@@ -15,7 +15,7 @@ from rubricate.core import InputError, SettingsError, quoted, require_extra
 from rubricate.store.run_store import RunStore
 from rubricate.student import DESCRIPTION
 
-_GOOD_ENOUGH = 0.95
+_LEAST_AGREEMENT = 0.95
 _LEFT_OUT_NAMED = 5
 
 
@@ -53,29 +53,44 @@ def distill(
         }
         for result in learned
     ]
+    heads = {result.criterion: result.head for result in learned}
     try:
-        saved.save(output, {result.criterion: result.head for result in learned}, encoder, {"measured": figures})
+        saved.save(output, heads, encoder, {"measured": figures})
     except OSError as error:
         raise SettingsError(f"cannot write {output}: {error.strerror}") from None
 
     if as_json:
         print(json.dumps(figures, indent=1))
     else:
-        table = Table("Criterion", "Agreement", "95% interval", "Commoner answer", "Held out", "Trained on", box=None)
-        for result in learned:
-            low, high = result.interval
-            shares = f"{result.right / result.held_out:.1%}", f"{low:.1%} to {high:.1%}", f"{result.usual:.1%}"
-            table.add_row(plain(result.criterion.text), *shares, f"{result.held_out:,}", f"{result.trained_on:,}")
-        Console().print(table)
+        Console().print(_agreement_table(figures))
     for result in learned:
-        if result.right < _GOOD_ENOUGH * result.held_out:
+        if result.right < _LEAST_AGREEMENT * result.held_out:
             say(f"The student is no stand-in for the judge on {quoted(result.criterion.text)}.", "yellow")
     for criterion in left_out[:_LEFT_OUT_NAMED]:
         say(f"Too few verdicts to learn {quoted(criterion.text)}.", "yellow")
     say(f"The student is in {output}. Nothing checks it there, so for training use --student instead.")
 
 
-def _check_is_free(folder: Path, own_files: set[str]) -> None:
-    is_taken = folder.exists() and not (folder.is_dir() and {path.name for path in folder.iterdir()} <= own_files)
-    if is_taken:
+def _agreement_table(figures: list[dict[str, Any]]) -> Table:
+    """Returns a table of how often the student agrees with the judge on each criterion's held-out verdicts."""
+    table = Table("Criterion", "Agreement", "95% interval", "Commoner answer", "Held out", "Trained on", box=None)
+    for row in figures:
+        low, high = row["interval"]
+        table.add_row(
+            plain(row["criterion"]),
+            f"{row['agreement']:.1%}",
+            f"{low:.1%} to {high:.1%}",
+            f"{row['commoner_answer']:.1%}",
+            f"{row['held_out']:,}",
+            f"{row['trained_on']:,}",
+        )
+    return table
+
+
+def _check_is_free(folder: Path, student_files: set[str]) -> None:
+    """Raises unless the folder is new, is empty, or holds nothing but an earlier student."""
+    if not folder.exists():
+        return
+    holds_only_a_student = folder.is_dir() and {path.name for path in folder.iterdir()} <= student_files
+    if not holds_only_a_student:
         raise SettingsError(f"{folder} already holds something other than a student; give -o a new folder")

@@ -38,23 +38,31 @@ def evolve(
     check_destination(output, options.files_in(given, log, run), FINDINGS)
     # A log does not wait for its rewards, so every study can finish before the next step.
     evolution = options.evolution_in(given, synchronous=True)
-    pipeline, summary = Pipeline(settings := options.settings_in(given, run=run, evolve=evolution)), Summary()
+    settings = options.settings_in(given, run=run, evolve=evolution)
+    pipeline = Pipeline(settings)
+    summary = Summary()
     rollouts = RolloutFile(log, field or [], settings.check, settings.reading)
     _check_run_is_of_this_log(run, rollouts)
-    steps, recorder, is_new = steps_of(rollouts, evolution.groups_per_step), pipeline.recorder, False
+    steps = steps_of(rollouts, evolution.groups_per_step)
+    recorder = pipeline.recorder
     assert recorder
+
+    # Steps that the run already holds are skipped. From the first that it lacks, every step is scored.
+    has_resumed = False
     with (
         closing(pipeline),
         open_results(output, kind=FINDINGS) as results,
         progress(rollouts.rollout_count, pipeline.usage) as advance,
     ):
-        store, evolver = recorder.store, recorder.open().evolver
-        has_same_settings = store.note_evolve_settings(_digest_of(evolution, settings))
+        store = recorder.store
+        evolver = recorder.open().evolver
+        has_same_settings = store.note_evolve_settings(_settings_digest(evolution, settings))
         for step, groups in steps:
-            if not is_new and not (has_same_settings and _is_done(store, step, groups)):
-                is_new = True
-                recorder.resume_at(step)
-            if is_new:
+            can_skip = not has_resumed and has_same_settings and _is_done(store, step, groups)
+            if not can_skip:
+                if not has_resumed:
+                    has_resumed = True
+                    recorder.resume_at(step)
                 for _, (_, scores) in pipeline.stream(groups, Request):
                     summary.add(scores)
                 recorder.review_before(step + 1)
@@ -65,15 +73,23 @@ def evolve(
                 results.write_line(line | finding.record.details)
             advance(sum(len(group.rollouts) for group in groups))
         version = store.versions.at(GLOBAL).number
-    for said in summary.lines(pipeline.usage) if is_new else ["The run already holds every step of this log."]:
-        say(said)
+
+    if has_resumed:
+        for message in summary.lines(pipeline.usage):
+            say(message)
+    else:
+        say("The run already holds every step of this log.")
     say(f"The rubric is at version {version}. To see why: rubricate history {run}")
     raise typer.Exit(options.SOME_UNSCORED if summary.unscored else 0)
 
 
 def _check_run_is_of_this_log(folder: Path, log: RolloutFile) -> None:
-    """Steps that differ from the log's are set aside, so the run must hold none that the log cannot bring back."""
-    if not files_of(folder)[0].exists():
+    """Raises if the folder holds a run that `evolve` did not make from this log.
+
+    Steps that differ from the log's are set aside, so the run must hold none that the log cannot bring back.
+    """
+    database = files_of(folder)[0]
+    if not database.exists():
         return
     with closing(RunStore(folder, reads_only=True)) as store:
         steps = store.groups.steps(0, store.reached, store.reached + 1)
@@ -93,8 +109,8 @@ def _check_run_is_of_this_log(folder: Path, log: RolloutFile) -> None:
                     )
 
 
-def _digest_of(evolution: Evolution, settings: Settings) -> bytes:
-    """A server may have moved, so addresses are left out."""
+def _settings_digest(evolution: Evolution, settings: Settings) -> bytes:
+    """Returns a digest of the settings that bear on a replay. A server may have moved, so addresses are left out."""
     judge = settings.stored_judge
     ignored = {"analyst_url", "second_judge_url", "embedder_url", "stop_at_takeover", "on_event", "memory_from"}
     return digest(
@@ -103,8 +119,9 @@ def _digest_of(evolution: Evolution, settings: Settings) -> bytes:
 
 
 def _is_done(store: RunStore, step: int, groups: list[Group]) -> bool:
-    """Whether the run holds just these training groups at this step, all scored and reviewed."""
-    given = sorted((prompt_digest(group), content_digest(group)) for group in groups if group.split == "train")
-    is_reviewed = bool(store.memories.latest(StepStatistics, 1, step)) if given else step <= store.reached
-    stored = sorted((each.prompt, each.content) for each in store.groups.at_step(step))
-    return is_reviewed and given == stored and not any(store.figures.rollouts_by_error(step, step))
+    """Returns whether the run holds just these training groups at this step, all scored and reviewed."""
+    in_log = sorted((prompt_digest(group), content_digest(group)) for group in groups if group.split == "train")
+    # A step with no training groups gets no statistics.
+    is_reviewed = bool(store.memories.latest(StepStatistics, count=1, since=step)) if in_log else step <= store.reached
+    in_run = sorted((header.prompt, header.content) for header in store.groups.at_step(step))
+    return is_reviewed and in_log == in_run and not any(store.figures.rollouts_by_error(step, step))
