@@ -27,14 +27,15 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     """Starts `work` on the background loop, and returns its future. Cancelling the future cancels the work."""
     with _lock:
         if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            loop.set_exception_handler(_unless_unclosed)
+            loop = asyncio.new_event_loop()
+            _loops[os.getpid()] = loop
+            loop.set_exception_handler(_report_loop_error)
             threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     return asyncio.run_coroutine_threadsafe(work, _loops[os.getpid()])
 
 
-def _unless_unclosed(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """A program may end without closing its scorer, of which aiohttp would complain."""
+def _report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Reports an error of the loop, except aiohttp's of an unclosed session: a program need not close its scorer."""
     if "client_session" not in context:
         loop.default_exception_handler(context)
 
@@ -76,11 +77,16 @@ def in_order(started: Iterable[tuple[T, Future[R], int]], most: int) -> Generato
     """
     under_way: deque[tuple[T, Future[R], int]] = deque()
     load = 0
+
+    def is_oldest_due() -> bool:
+        _, oldest, _ = under_way[0]
+        return oldest.done() or (load > most and len(under_way) > 1)
+
     try:
-        for each in started:
-            under_way.append(each)
-            load += each[2]
-            while under_way and (under_way[0][1].done() or (load > most and len(under_way) > 1)):
+        for new_item, new_future, new_size in started:
+            under_way.append((new_item, new_future, new_size))
+            load += new_size
+            while under_way and is_oldest_due():
                 item, future, size = under_way.popleft()
                 load -= size
                 yield item, result_of(future)
@@ -93,7 +99,7 @@ def in_order(started: Iterable[tuple[T, Future[R], int]], most: int) -> Generato
 
 async def together(work: Iterable[Awaitable[T]]) -> list[T]:
     """Returns all the results. The first error cancels the rest, so that nothing is left running and spending."""
-    tasks = [asyncio.ensure_future(each) for each in work]
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in work]
     try:
         return await asyncio.gather(*tasks)
     finally:
@@ -102,16 +108,21 @@ async def together(work: Iterable[Awaitable[T]]) -> list[T]:
 
 
 async def within(most: int, work: Iterable[tuple[Callable[[], Coroutine[Any, Any, None]], int]]) -> None:
-    """Does each piece of work, which comes with its size. One begins when less than `most` is under way."""
+    """Runs all the work concurrently, and begins a piece only while the sizes under way add up to less than `most`.
+
+    `work` gives a function that begins each piece, and the size of that piece.
+    """
     under_way: dict[asyncio.Task[None], int] = {}
     ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
     load = 0
     try:
         for begin, size in work:
             while load >= most:
-                (task := await ended.get()).result()
+                task = await ended.get()
+                task.result()  # raises if the work failed
                 load -= under_way.pop(task)
-            under_way[task := asyncio.create_task(begin())] = size
+            task = asyncio.create_task(begin())
+            under_way[task] = size
             task.add_done_callback(ended.put_nowait)
             load += size
         await asyncio.gather(*under_way)
@@ -130,12 +141,15 @@ async def or_failure(judgment: Awaitable[T]) -> T | JudgmentError:
 
 @atexit.register
 def _let_work_end() -> None:
-    """The process aborts if the interpreter shuts down while this thread is inside torch, as when freeing a model."""
+    """Gives the loop's tasks a few seconds to end when the program exits.
+
+    The process aborts if the interpreter shuts down while the loop's thread is inside torch, as when freeing a model.
+    """
     if os.getpid() in _loops:
-        submit(_other_tasks_ended()).result()
+        submit(_wait_for_other_tasks()).result()
 
 
-async def _other_tasks_ended() -> None:
+async def _wait_for_other_tasks() -> None:
     if others := asyncio.all_tasks() - {asyncio.current_task()}:
         await asyncio.wait(others, timeout=_SECONDS_TO_END)
 
@@ -158,20 +172,25 @@ class Handle(Generic[Opened]):
         self._close_it: Callable[[], Future[None] | None] = lambda: None
 
     def get(self) -> Opened:
+        """Returns the object, which is opened on its first use in each process."""
         with self._lock:
             # A forked process cannot use its parent's connections or threads.
             if self._opened is None or self._process != os.getpid():
-                self._opened, self._process = self._open_it(), os.getpid()
-                self._close_it = finalizer = weakref.finalize(self, _close, self._opened, os.getpid())
+                self._opened = self._open_it()
+                self._process = os.getpid()
+                finalizer = weakref.finalize(self, _close, self._opened, os.getpid())
                 finalizer.atexit = False
+                self._close_it = finalizer
             return self._opened
 
     def close(self) -> None:
         with self._lock:
-            closing, self._opened = self._close_it(), None
+            closing = self._close_it()
+            self._opened = None
         if closing:
             closing.result()
 
 
 def _close(opened: _Closable, process: int) -> Future[None] | None:
+    """Starts closing `opened` and returns the future of that, or None if another process opened it."""
     return submit(opened.close()) if process == os.getpid() else None

@@ -18,7 +18,10 @@ _WHOLE_TOKEN = re.compile(rf"(?:{_KNOWN.pattern})[^\s>\]]*[>\]]+", re.VERBOSE)
 
 
 def defuse(text: str, tokens: re.Pattern[str] = _KNOWN) -> str:
-    """A space after its first character leaves a token readable, and makes it ordinary text."""
+    """Returns the text with a space after the first character of each control token.
+
+    That leaves the token readable, and makes it ordinary text.
+    """
     return tokens.sub(r"\g<0> ", text)
 
 

@@ -6,7 +6,7 @@ import ssl
 import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -27,28 +27,39 @@ class HttpReply(NamedTuple):
     body: bytes
 
 
-def _trusting_the_system() -> ssl.SSLContext:
-    """OpenSSL reads the system's certificates on Linux alone."""
-    is_read = sys.platform == "linux" or os.environ.keys() & {"SSL_CERT_FILE", "SSL_CERT_DIR"}
-    return ssl.create_default_context() if is_read else truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+def _system_ssl_context() -> ssl.SSLContext:
+    """Returns a context that trusts the system's certificates. OpenSSL reads those by itself on Linux alone."""
+    if sys.platform == "linux" or os.environ.keys() & {"SSL_CERT_FILE", "SSL_CERT_DIR"}:
+        return ssl.create_default_context()
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _proxy_for(url: SplitResult) -> str | None:
+    """Returns the URL of the proxy that the environment names for this server, unless the server is exempt."""
+    proxies = getproxies()
+    host = url.netloc.rpartition("@")[2]
+    exempt = set(re.split(r"[,\s]+", proxies.get("no", "")))
+    spellings = {"*", f"{url.scheme}://{host}", f"{url.scheme}://{url.hostname}"}
+    if proxy_bypass(host) or exempt & spellings:
+        return None
+    proxy = proxies.get(url.scheme, proxies.get("all"))
+    if proxy and "://" not in proxy:
+        return f"http://{proxy}"
+    return proxy
 
 
 class _Connector(aiohttp.TCPConnector):
     def __del__(self, *_: Any) -> None:
-        """In a forked child, closing the inherited connections would take them out of its parent's event loop too."""
+        """Leaves the connections open. A forked child that closed them would take them out of its parent's loop too."""
 
 
 class HttpClient:
     """Talks to one server, through the environment's proxy if it has one. It is used on one event loop."""
 
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
-        parts, proxies = urlsplit(url), getproxies()
-        host, exempt = parts.netloc.rpartition("@")[2], set(re.split(r"[,\s]+", proxies.get("no", "")))
-        spellings = {"*", f"{parts.scheme}://{host}", f"{parts.scheme}://{parts.hostname}"}
-        is_direct = proxy_bypass(host) or exempt & spellings
-        proxy = None if is_direct else proxies.get(parts.scheme, proxies.get("all"))
-        self._ssl = _trusting_the_system() if parts.scheme == "https" else True
-        self._proxy = proxy and (proxy if "://" in proxy else f"http://{proxy}")
+        parts = urlsplit(url)
+        self._proxy = _proxy_for(parts)
+        self._ssl = _system_ssl_context() if parts.scheme == "https" else True
         # A user and a password in the URL take the place of a key.
         self._headers = {key: value for key, value in headers.items() if key != "Authorization" or not parts.username}
         self._headers["Content-Type"] = "application/json"

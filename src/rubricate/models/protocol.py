@@ -54,10 +54,11 @@ class Form:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """`value` is the expected value of the label or, if `written`, what the model wrote in place of it.
+    """A model's answer to one question.
 
-    `written` is None for a score that is always written, and so is no fallback. One that `is_assumed` is the worst
-    verdict, in place of one that the rollout kept from being given.
+    `value` is the expected value of the label or, if `written`, what the model wrote in place of it. `written` is None
+    for a score that is always written, and so is no fallback. An answer that `is_assumed` is the worst verdict, in
+    place of one that the rollout kept from being given.
     """
 
     value: float
@@ -71,7 +72,10 @@ Result = Answer | JudgmentError
 
 
 def is_mixed(results: Iterable[Result]) -> bool:
-    """Returns whether some are probabilities and some were written. A written yes is 1, and would beat a 0.9."""
+    """Returns whether some results are probabilities and some were written.
+
+    The two do not compare: a written yes is 1, and would beat a 0.9.
+    """
     return {True, False} <= {result.written for result in results if isinstance(result, Answer)}
 
 
@@ -84,10 +88,11 @@ class TooLongError(LimitError):
 
 
 class UnreadableError(ContentError):
-    """The message names the fault in words that the judge is shown on the next try."""
+    """The model's reply cannot be read. The message names the fault in words that it is shown on the next try."""
 
 
 def cannot_see(model: str, evidence: str) -> SettingsError:
+    """Returns the error for a judge that is given an image and cannot see. `evidence` says how that is known."""
     advice = "Choose a vision model or, if the text is enough, pass --ignore-images or ignore_images=True"
     return SettingsError(f"a rollout has an image, and the judge {model} cannot see. {advice}. {evidence}")
 
@@ -95,12 +100,15 @@ def cannot_see(model: str, evidence: str) -> SettingsError:
 def number_in(score: object, lowest: float, highest: float) -> float:
     """Returns a score as it was written. Nothing is clipped, rescaled or guessed."""
     spelled = str(score).strip().lower().removesuffix(".")
-    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-\d+)?", spelled) or not lowest <= float(spelled) <= highest:
+    is_number = re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-\d+)?", spelled)
+    if not is_number or not lowest <= float(spelled) <= highest:
         raise UnreadableError(f"the score {quoted(score)} is not a number from {lowest:g} to {highest:g}")
     return float(spelled)
 
 
 class Model(Protocol):
+    """A language model, in process or served, that answers multiple-choice questions and fills in forms."""
+
     @property
     def identity(self) -> str:
         """Everything about the model and its settings that affects an answer."""
@@ -136,6 +144,8 @@ async def answer_to(model: Model, question: MultipleChoice) -> Answer:
 
 
 class Embedder(Protocol):
+    """A model that turns texts into vectors."""
+
     async def embed(self, texts: list[str]) -> list[list[float]]:
         """Returns a vector for each text. Raises as `Model.fill` does."""
 

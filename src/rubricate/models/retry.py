@@ -51,9 +51,10 @@ class Tries:
 
     def spend(self, cause: JudgmentError) -> None:
         """Uses up one retry, or raises with the cause if there is none left."""
-        # It is our own doing if the server was sent too much, so while it is getting through the rest, that is free.
+        # Crowding the server is our own doing, so the retry is free while the server is getting through the rest.
         if isinstance(cause, CrowdedError) and cause.progress > self._progress and self._forgiven < _MOST_FORGIVEN:
-            self._forgiven, self._progress = self._forgiven + 1, cause.progress
+            self._forgiven += 1
+            self._progress = cause.progress
             return
         if self.used == self.allowed:
             tries = "1 try" if self.used == 0 else f"{self.used + 1} tries"
@@ -81,7 +82,10 @@ async def with_backoff(
 
 
 class Outage:
-    """After many failures in a row, verdicts wait. If that does not help, they fail untried for a while."""
+    """Holds verdicts back from a server that keeps failing.
+
+    After many failures in a row, verdicts wait. If that does not help, they fail untried for a while.
+    """
 
     def __init__(self) -> None:
         self._failures = self._pauses = 0
@@ -89,6 +93,7 @@ class Outage:
         self._refusal: Exception | None = None
 
     async def wait_out(self) -> None:
+        """Waits until any pause is over. Raises the latest refusal instead while the server is given up on."""
         while (remaining := self._until - time.monotonic()) > 0:
             if self._refusal:
                 raise type(self._refusal)(*self._refusal.args)
@@ -112,6 +117,7 @@ class Outage:
         self._failures = self._pauses = 0
 
     def _note_failure(self, cause: JudgmentError) -> None:
+        """Counts a failure. After many in a row it starts the next pause or, with none left, gives up on the server."""
         self._failures += 1
         if self._failures < _FAILURES_BEFORE_PAUSING or time.monotonic() < self._until:
             return
@@ -119,8 +125,11 @@ class Outage:
             self._give_up(JudgmentError(f"not tried, after many of: {cause}"))
             return
         logger.warning("The server keeps failing, so requests pause for %g s. %s", PAUSES[self._pauses], cause)
-        self._until, self._refusal = time.monotonic() + PAUSES[self._pauses], None
+        self._until = time.monotonic() + PAUSES[self._pauses]
+        self._refusal = None
         self._pauses += 1
 
     def _give_up(self, refusal: JudgmentError | SettingsError) -> None:
-        self._until, self._refusal = time.monotonic() + _SECONDS_GIVEN_UP, refusal
+        """Has every verdict fail with `refusal`, untried, for a while."""
+        self._until = time.monotonic() + _SECONDS_GIVEN_UP
+        self._refusal = refusal

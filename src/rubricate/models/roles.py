@@ -7,7 +7,7 @@ from rubricate.models.settings import ModelSettings
 
 @dataclass(frozen=True)
 class Roles:
-    """A role that no model fills is None."""
+    """The settings of the model in each role. A role that no model fills is None."""
 
     judge: ModelSettings
     writer: ModelSettings | None = None

@@ -18,7 +18,10 @@ DEFAULT_VERDICTS_PER_CALL = 32
 
 
 class ModelSettings(BaseModel, frozen=True, defer_build=True):
-    """Values are given under the names of `Scorer`'s arguments, so that a complaint names the right one."""
+    """One model's name, and how it is run or reached.
+
+    Values are given under the names of `Scorer`'s arguments, so that a complaint names the right one.
+    """
 
     name: str = Field(DEFAULT_JUDGE, min_length=1, alias="judge")
     base_url: str | None = None
@@ -39,9 +42,10 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
     key_variables: tuple[str, ...] = ("RUBRICATE_API_KEY",)  # where to look for the key, without an `api_key`
 
     def for_role(self, role: str, model: str, url: str | None, key_name: str = "", /, **others: Any) -> Self:
-        """Returns another model's settings. With a URL of its own it inherits only the key, and only on this server.
+        """Returns the settings of another model, which inherits from this one.
 
-        Its own variable for a key is named after `key_name`, or else the role.
+        A model with a URL of its own inherits only the key, and only if it is on the same server. Its own variable for
+        a key is named after `key_name`, or else the role.
         """
         shared = ("base_url", "retries", "concurrency", "verdicts_per_call", "timeout", "device", "dtype", "cache")
         inherited = {} if url else {name: getattr(self, name) for name in shared}
@@ -57,7 +61,8 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
 
     @field_validator("base_url")
     @classmethod
-    def _is_http(cls, url: str | None) -> str | None:
+    def _check_base_url(cls, url: str | None) -> str | None:
+        """Returns the URL without a closing slash or /chat/completions. Raises unless it is an HTTP URL."""
         if url is None:
             return None
         if not is_http_url(url):
@@ -66,9 +71,11 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
 
     @field_validator("extra_body")
     @classmethod
-    def _leaves_the_question_alone(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        if taken := sorted(fields.keys() & {"model", "messages", "stream"}):
-            raise ValueError(f"rubricate sets '{taken[0]}' itself")
+    def _check_extra_body(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Raises if the fields would replace the question, or are not JSON."""
+        reserved = sorted(fields.keys() & {"model", "messages", "stream"})
+        if reserved:
+            raise ValueError(f"rubricate sets '{reserved[0]}' itself")
         try:
             json.dumps(fields, allow_nan=False)
         except TypeError as error:
@@ -76,7 +83,7 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
         return fields
 
     @model_validator(mode="after")
-    def _suits_the_kind_of_judge(self) -> Self:
+    def _check_options_suit_the_judge(self) -> Self:
         for name in ("extra_body", "judge_thinks"):
             if self.base_url is None and getattr(self, name):
                 raise ValueError(f"'{name}' is for a served judge, and there is no 'base_url'")

@@ -8,15 +8,16 @@ from rubricate.core import JudgmentError
 
 @dataclass
 class Usage:
-    """`tokens` were read or written by the judge for `judged` verdicts; `reused` ones cost nothing."""
+    """What judging has cost. The judge read or wrote `tokens` for `judged` verdicts, and `reused` ones cost nothing."""
 
     tokens: int = 0
     judged: int = 0
     reused: int = 0
 
     def taken(self) -> "Usage":
-        """Returns the counts so far, which begin again from 0."""
-        counts, (self.tokens, self.judged, self.reused) = replace(self), (0, 0, 0)
+        """Returns a copy of the counts so far, and resets them to 0."""
+        counts = replace(self)
+        self.tokens = self.judged = self.reused = 0
         return counts
 
     def add(self, other: "Usage") -> None:
@@ -41,10 +42,12 @@ class Bill(NamedTuple):
 
 @dataclass
 class DryRun:
-    """Of the tokens counted, so many would be `written`. `remarks` say what the count cannot know.
+    """What a dry run has learned beyond its count of tokens.
 
-    Verdicts are counted as one token each. Writing them out adds `known_writing` where a server is known to need
-    that, and `possible_writing` where it may.
+    `written` is how many of the counted tokens the model would write. `remarks` say what the count cannot know.
+
+    Verdicts are counted as one token each. Writing them out adds `known_writing` where a server is known to need that,
+    and `possible_writing` where it may.
     """
 
     written: int = 0
@@ -55,9 +58,10 @@ class DryRun:
 
 
 class Budget:
-    """Once a question has been refused, so is every later one: short ones must not be all that gets scored.
+    """A limit on the tokens in `usage`.
 
-    In a `dry_run`, models charge what they would use, and their answers mean nothing.
+    Once a question has been refused, so is every later one: short ones must not be all that gets scored. In a
+    `dry_run`, models charge what they would use, and their answers mean nothing.
     """
 
     def __init__(self, limit: int | None, usage: Usage) -> None:
@@ -70,5 +74,6 @@ class Budget:
         return self.limit is None or (not self.is_spent and self.usage.tokens + tokens <= self.limit)
 
     def refusal(self) -> JudgmentError:
+        """Marks the budget as spent, and returns the error to raise."""
         self.is_spent = True
         return JudgmentError(f"the token budget of {self.limit:,} is spent")

@@ -16,34 +16,43 @@ _NARROW = 1024
 
 
 class Checkpoint:
-    """The small files load at once. The weights wait until a verdict is needed, which a cache may spare."""
+    """A model's config, tokenizer and weights.
+
+    The small files load at once. The weights wait until a verdict is needed, which a cache may spare.
+    """
 
     def __init__(self, name: str, device: str | None, dtype: str, role: str = "judge") -> None:
         self._role = role
         self.name = str(Path(name).expanduser()) if name.startswith("~") else name
         self.device = usable_device(device)
-        self._dtype = dtype = _usual_dtype(self.device) if dtype == "auto" else dtype
+        self._dtype = _usual_dtype(self.device) if dtype == "auto" else dtype
         self.weights: Any = None
         with self._loading():
             self.config = transformers.AutoConfig.from_pretrained(self.name, trust_remote_code=False)
             config_file = Path(transformers.utils.cached_file(self.name, "config.json"))
-        is_labelling = any(each.endswith("ForSequenceClassification") for each in self.config.architectures or ())
+        architectures = self.config.architectures or ()
+        is_labelling = any(architecture.endswith("ForSequenceClassification") for architecture in architectures)
         self.is_classifier = is_labelling and role.endswith("judge")
         is_encoder = (
             type(self.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not self.config.is_encoder_decoder
         )
         if is_encoder and not self.is_classifier:
             raise SettingsError(f"the {self._role} {self.name} is an encoder; it needs to be a model that writes text")
-        if Path(self.name).is_dir():
-            files = [(file.name, file.stat()) for file in sorted(config_file.parent.iterdir()) if file.is_file()]
-            revision = repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in files])
-        else:
-            revision = config_file.parent.name  # the hub keeps each commit in a folder named by its hash
-        self.identity = f"{self.name} {revision} {dtype}"
+        self.identity = f"{self.name} {self._revision(config_file.parent)} {self._dtype}"
+
+    def _revision(self, folder: Path) -> str:
+        """Returns a text that changes whenever the model's files in `folder` do."""
+        if not Path(self.name).is_dir():
+            return folder.name  # the hub keeps each commit in a folder named by its hash
+        files = [(file.name, file.stat()) for file in sorted(folder.iterdir()) if file.is_file()]
+        return repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in files])
 
     @property
     def needs_short_prompts(self) -> bool:
-        """Under a preface and triple quotes, flan-t5 misreads a reply, and a tiny vision model misses the image."""
+        """Whether the model is an encoder-decoder or a tiny vision model, which long prompts confuse.
+
+        Under a preface and triple quotes, flan-t5 misreads a reply, and a tiny vision model misses the image.
+        """
         sees = type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         return bool(self.config.is_encoder_decoder or (sees and self.config.get_text_config().hidden_size < _NARROW))
 
@@ -57,21 +66,27 @@ class Checkpoint:
             return transformers.AutoProcessor.from_pretrained(self.name, trust_remote_code=False)
 
     def load_weights(self) -> Any:
+        """Returns the model, which is loaded on the first call."""
         if self.weights is not None:
             return self.weights
         logger.info("Loading %s on %s. A hub model is downloaded on its first use.", self.name, self.device)
-        is_seq2seq = self.config.is_encoder_decoder
-        loader = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
-        if self.is_classifier:
-            loader = transformers.AutoModelForSequenceClassification
-        elif not is_seq2seq and type(self.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-            # Such as Mistral 3, which reads images too.
-            is_multimodal = type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-            loader = transformers.AutoModelForImageTextToText if is_multimodal else loader
-        self.weights = self.load_as(loader)
+        self.weights = self.load_as(self._auto_class())
         return self.weights
 
+    def _auto_class(self) -> Any:
+        """Returns the class of transformers that loads this kind of model."""
+        if self.is_classifier:
+            return transformers.AutoModelForSequenceClassification
+        if self.config.is_encoder_decoder:
+            return transformers.AutoModelForSeq2SeqLM
+        is_causal = type(self.config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        if not is_causal and type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            # Such as Mistral 3, which reads images too.
+            return transformers.AutoModelForImageTextToText
+        return transformers.AutoModelForCausalLM
+
     def load_as(self, loader: Any) -> Any:
+        """Returns the model as the class `loader` loads it, on the device. Raises if any weight is missing."""
         with self._loading(), unsharded():
             model, report = loader.from_pretrained(
                 self.name, dtype=getattr(torch, self._dtype), trust_remote_code=False, output_loading_info=True
@@ -84,7 +99,7 @@ class Checkpoint:
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
-        """Loading is noisy about things that are harmless here, and fails with many kinds of exception."""
+        """Silences transformers, whose warnings are harmless here, and turns its many errors into `SettingsError`."""
         verbosity = transformers.logging.get_verbosity()
         transformers.logging.set_verbosity_error()
         try:
@@ -97,14 +112,26 @@ class Checkpoint:
 
 
 def _usual_dtype(device: torch.device) -> str:
-    """float16 overflows in T5 and Gemma, so a GPU with no bfloat16 keeps float32."""
-    has_bfloat16 = device.type == "mps" or (device.type == "cuda" and torch.cuda.is_bf16_supported(False))
-    return "bfloat16" if has_bfloat16 else "float32"
+    """Returns bfloat16 where the device has it, and else float32. float16 would overflow in T5 and Gemma."""
+    if device.type == "mps":
+        return "bfloat16"
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return "bfloat16"
+    return "float32"
+
+
+def _best_device_name() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if torch.backends.mps.is_available():
+        return "mps"
+    return "cpu"
 
 
 def usable_device(name: str | None) -> torch.device:
+    """Returns the named device, or with no name the best there is. Raises `SettingsError` if it does not work."""
     if name is None:
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        name = _best_device_name()
     try:
         # Resolved to an index here, because the thread that runs the model has its own current device.
         return torch.zeros(1, device=name).device

@@ -25,16 +25,23 @@ _REWARD_LABELS = ("label_0", "score", "reward")
 
 
 class Classifier:
+    """Runs a sequence classifier or a reward model in this process, within the budget."""
+
     def __init__(self, checkpoint: Checkpoint, context: int | None, budget: Budget) -> None:
-        self._checkpoint, self._budget, config = checkpoint, budget, checkpoint.config
+        self._checkpoint = checkpoint
+        self._budget = budget
+        config = checkpoint.config
         if config.problem_type == "regression" and config.num_labels > 1:
             raise SettingsError(f"{checkpoint.name} gives several scores on scales of its own; write a judge around it")
         self._encoding = Encoding(checkpoint.tokenizer, config)
-        self.name, self.measure = checkpoint.name, self._encoding.measure
-        # RoBERTa has two more positions than it can use, so the tokenizer's limit holds too.
-        self.context = self._encoding.context(context and min(context, checkpoint.tokenizer.model_max_length))
+        self.name = checkpoint.name
+        self.measure = self._encoding.measure
+        if context:
+            # RoBERTa has two more positions than it can use, so the tokenizer's limit holds too.
+            context = min(context, checkpoint.tokenizer.model_max_length)
+        self.context = self._encoding.context(context)
         self.identity = f"{checkpoint.identity} {self.context}"
-        self.labels = [config.id2label[at].casefold() for at in range(config.num_labels)]
+        self.labels = [config.id2label[index].casefold() for index in range(config.num_labels)]
         self.is_reward_model = len(self.labels) == 1 and self.labels[0] in _REWARD_LABELS
         self.has_one_answer = config.num_labels > 1 and config.problem_type != "multi_label_classification"
         self.reads_chats = bool(checkpoint.tokenizer.chat_template)
@@ -45,16 +52,21 @@ class Classifier:
         self._turn = asyncio.Lock()
 
     async def logits(self, inputs: Sequence[Input]) -> list[list[float] | JudgmentError]:
-        """Texts of like length are read together. Nothing is cut: one that does not fit gets a `TooLongError`."""
+        """Returns a row of logits, or a failure, for each input.
+
+        Texts of like length are read together. Nothing is cut: one that does not fit gets a `TooLongError`.
+        """
         async with self._turn:
             results: list[Any] = list(map(self._encoded, inputs))
-            encoded = {at: each for at, each in enumerate(results) if not isinstance(each, JudgmentError)}
-            waiting = sorted(encoded, key=lambda at: -len(encoded[at]["input_ids"]))
+            encoded = {index: result for index, result in enumerate(results) if not isinstance(result, JudgmentError)}
+            waiting = sorted(encoded, key=lambda index: -len(encoded[index]["input_ids"]))
             while waiting:
-                batch = waiting[: max(1, self._tokens_per_pass // len(encoded[waiting[0]]["input_ids"]))]
+                longest = len(encoded[waiting[0]]["input_ids"])
+                batch = waiting[: max(1, self._tokens_per_pass // longest)]
                 try:
-                    for at, row in zip(batch, await self._read([encoded[at] for at in batch]), strict=True):
-                        results[at] = row
+                    rows = await self._read([encoded[index] for index in batch])
+                    for index, row in zip(batch, rows, strict=True):
+                        results[index] = row
                 except torch.OutOfMemoryError:
                     if len(batch) > 1:
                         self._tokens_per_pass //= 2
@@ -64,29 +76,35 @@ class Classifier:
         return results
 
     def notes_on(self, given: Input) -> tuple[str, ...]:
-        lost = self._encoding.lost_characters("".join(each if isinstance(each, str) else each[1] for each in given))
+        """Returns a note of the input's characters that the tokenizer cannot represent, if it has any."""
+        texts = [part if isinstance(part, str) else part[1] for part in given]
+        lost = self._encoding.lost_characters("".join(texts))
         return (LOSS_NOTE.format(lost),) if lost else ()
 
     async def close(self) -> None:
         self._worker.shutdown(wait=False)
         self._checkpoint.weights = None
 
-    def _encoded(self, given: Input) -> _Encoded | JudgmentError:
-        tokenizer, as_text = self._checkpoint.tokenizer, self._encoding.as_text
-        if len(str(given)) > self.context * _MOST_CHARACTERS_PER_TOKEN:
+    def _encoded(self, texts: Input) -> _Encoded | JudgmentError:
+        """Returns the tokenizer's output for one input, or the error that keeps it from being read."""
+        tokenizer = self._checkpoint.tokenizer
+        as_text = self._encoding.as_text
+        if len(str(texts)) > self.context * _MOST_CHARACTERS_PER_TOKEN:
             return TooLongError(self.context)
-        if isinstance(given, list):
+        if isinstance(texts, list):
             try:
-                chat = self._encoding.chat([{"role": role, "content": as_text(text)} for role, text in given])
+                chat = self._encoding.chat([{"role": role, "content": as_text(text)} for role, text in texts])
             except TemplateError as error:
                 return ContentError(f"the chat template of {self.name} refuses this conversation: {error}")
             encoded = tokenizer(chat, add_special_tokens=False, verbose=False)
         else:
-            encoded = tokenizer(*map(as_text, given), verbose=False)
+            encoded = tokenizer(*map(as_text, texts), verbose=False)
         return dict(encoded) if len(encoded["input_ids"]) <= self.context else TooLongError(self.context)
 
     async def _read(self, batch: list[_Encoded]) -> Sequence[list[float] | JudgmentError]:
-        if not self._budget.allows(tokens := sum(len(each["input_ids"]) for each in batch)):
+        """Charges for a batch, and returns a row of logits or a failure for each of its inputs."""
+        tokens = sum(len(encoded["input_ids"]) for encoded in batch)
+        if not self._budget.allows(tokens):
             return [self._budget.refusal()] * len(batch)
         self._budget.usage.tokens += tokens
         if self._budget.dry_run:
@@ -96,11 +114,13 @@ class Classifier:
         return [row.tolist() if row.isfinite().all() else failure for row in logits]
 
     def _forward(self, batch: list[_Encoded]) -> torch.Tensor:
-        model, width = self._checkpoint.load_weights(), len(batch[0]["input_ids"])
-        padded = {
-            key: [each[key] + [self._padding if key == "input_ids" else 0] * (width - len(each[key])) for each in batch]
-            for key in batch[0]
-        }
+        """Pads the batch to the length of its first and longest input, and returns the model's logits."""
+        model = self._checkpoint.load_weights()
+        width = len(batch[0]["input_ids"])
+        padded = {}
+        for key in batch[0]:
+            filler = self._padding if key == "input_ids" else 0
+            padded[key] = [encoded[key] + [filler] * (width - len(encoded[key])) for encoded in batch]
         with torch.inference_mode():
             output = model(**{key: torch.tensor(rows, device=model.device) for key, rows in padded.items()})
         logits: torch.Tensor = output.logits.float().cpu()

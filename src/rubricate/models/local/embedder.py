@@ -16,7 +16,7 @@ _TOKENS_IN_A_BATCH = 8192
 
 
 class LocalEmbedder:
-    """A text of more than `window` tokens is read in parts."""
+    """An `Embedder` that runs in this process. A text of more than `window` tokens is read in parts."""
 
     def __init__(self, settings: ModelSettings, window: int = _WINDOW) -> None:
         try:
@@ -38,17 +38,21 @@ class LocalEmbedder:
 
     @torch.inference_mode()
     def vectors(self, texts: list[str]) -> list[list[float]]:
+        """Returns each text's vector: the mean of the last layer over the tokens of all its parts."""
         parts = self._tokenizer(texts, truncation=True, max_length=self._window, return_overflowing_tokens=True)
-        ids, owners = parts["input_ids"], torch.tensor(parts["overflow_to_sample_mapping"])
-        sums, counts = torch.zeros(len(texts), self._model.config.hidden_size), torch.zeros(len(texts), 1)
-        longest_first = sorted(range(len(ids)), key=lambda at: -len(ids[at]))
+        ids = parts["input_ids"]
+        text_of_part = torch.tensor(parts["overflow_to_sample_mapping"])
+        sums = torch.zeros(len(texts), self._model.config.hidden_size)
+        counts = torch.zeros(len(texts), 1)
+        longest_first = sorted(range(len(ids)), key=lambda index: -len(ids[index]))
         while longest_first:
             size = max(_TOKENS_IN_A_BATCH // len(ids[longest_first[0]]), 1)
-            places, longest_first = longest_first[:size], longest_first[size:]
-            batch = self._tokenizer.pad({"input_ids": [ids[at] for at in places]}, return_tensors="pt")
+            indices = longest_first[:size]
+            longest_first = longest_first[size:]
+            batch = self._tokenizer.pad({"input_ids": [ids[index] for index in indices]}, return_tensors="pt")
             states = self._model(**batch.to(self._model.device)).last_hidden_state
             mask = batch["attention_mask"].unsqueeze(-1)
-            sums.index_add_(0, owners[places], (states.float() * mask).sum(1).cpu())
-            counts.index_add_(0, owners[places], mask.sum(1).float().cpu())
+            sums.index_add_(0, text_of_part[indices], (states.float() * mask).sum(1).cpu())
+            counts.index_add_(0, text_of_part[indices], mask.sum(1).float().cpu())
         vectors: list[list[float]] = (sums / counts).tolist()
         return vectors

@@ -36,6 +36,8 @@ _MOST_CHARACTERS_PER_TOKEN = 100
 
 @dataclass
 class _Pending:
+    """A question that waits to be read, and the future of its labels' log probabilities."""
+
     question: MultipleChoice
     ids: list[int]
     label_tokens: list[LabelTokens]
@@ -43,7 +45,7 @@ class _Pending:
 
 
 class LocalModel:
-    """Questions that arrive together are read together, on one worker thread."""
+    """A `Model` that runs in this process. Questions that arrive together are read together, on one worker thread."""
 
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
         self._checkpoint = Checkpoint(settings.name, settings.device, settings.dtype, settings.role)
@@ -66,25 +68,34 @@ class LocalModel:
         return len(self._encoding.encode(question))
 
     def in_order(self) -> None:
-        """Shared text is computed once for questions that are read together, in any order."""
+        """Returns None, since shared text is computed once for questions that are read together, in any order."""
 
     async def answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Result]:
-        return await together(or_failure(self._answer(replace(each, material=material))) for each in questions)
+        with_material = (replace(question, material=material) for question in questions)
+        return await together(or_failure(self._answer(question)) for question in with_material)
 
     async def _answer(self, question: MultipleChoice) -> Answer:
-        is_huge = len(question.material) > self.context * _MOST_CHARACTERS_PER_TOKEN
-        if is_huge or len(ids := self._encoding.encode(question)) > self.context:
+        """Queues the question for the next round and waits for its answer. One with images is read by itself."""
+        if self._is_surely_too_long(question.material):
+            raise TooLongError(self.context)
+        ids = self._encoding.encode(question)
+        if len(ids) > self.context:
             raise TooLongError(self.context)
         if has_marks(question.material):
-            return self._answer_from(question, await self._on_worker(partial(self._look_at, question)))
+            log_probabilities = await self._on_worker(partial(self._read_with_images, question))
+            return self._answer_from(question, log_probabilities)
         label_tokens = [self._encoding.tokens_of(label) for label, _ in question.labels]
         request = _Pending(question, ids, label_tokens, asyncio.get_running_loop().create_future())
         self._waiting.append(request)
         if self._working is None or self._working.done():
-            self._working = asyncio.create_task(self._work())
+            self._working = asyncio.create_task(self._read_waiting())
         return self._answer_from(question, await request.log_probabilities)
 
-    def _look_at(self, question: MultipleChoice) -> list[float]:
+    def _is_surely_too_long(self, text: str) -> bool:
+        return len(text) > self.context * _MOST_CHARACTERS_PER_TOKEN
+
+    def _read_with_images(self, question: MultipleChoice) -> list[float]:
+        """Charges for a question that holds images, and returns its labels' log probabilities and then the rival's."""
         self._sight = self._sight or Sight(self._checkpoint, self._encoding)
         inputs = self._sight.inputs(question.material + question.ask)
         tokens = inputs["input_ids"].shape[1]
@@ -94,17 +105,20 @@ class LocalModel:
             raise self._budget.refusal()
         self._budget.usage.tokens += tokens
         if self._budget.dry_run:
-            return [0.0] * len(question.labels) + [-math.inf]
+            return _dry_log_probabilities(len(question.labels))
         spellings = [self._encoding.tokens_of(label) for label, _ in question.labels]
-        return _log_probabilities(self._sight.next_token(inputs), spellings)
+        return _label_log_probabilities(self._sight.next_token(inputs), spellings)
 
     async def fill(self, form: Form) -> Any:
         if self._checkpoint.config.is_encoder_decoder:
             raise SettingsError(f"{self._checkpoint.name} cannot write JSON; choose a chat model")
-        is_huge = len(form.prompt) > self.context * _MOST_CHARACTERS_PER_TOKEN
-        if is_huge or len(ids := self._encoding.prompt(form.prompt, form.system)) + form.room > self.context:
+        if self._is_surely_too_long(form.prompt):
             raise TooLongError(self.context)
-        return await self._forms.fill(form, ids, min(form.room * _MOST_ROOMS, self.context - len(ids)))
+        ids = self._encoding.prompt(form.prompt, form.system)
+        if len(ids) + form.room > self.context:
+            raise TooLongError(self.context)
+        most_tokens = min(form.room * _MOST_ROOMS, self.context - len(ids))
+        return await self._forms.fill(form, ids, most_tokens)
 
     async def close(self) -> None:
         if self._working:
@@ -117,7 +131,10 @@ class LocalModel:
         return await asyncio.wrap_future(self._worker.submit(work))
 
     def _answer_from(self, question: MultipleChoice, log_probabilities: list[float]) -> Answer:
-        """The last of `log_probabilities` is that of the likeliest token which is no label."""
+        """Returns the labels' expected value, with notes on anything that makes it doubtful.
+
+        The last of `log_probabilities` is that of the rival: the likeliest token which is no label.
+        """
         *log_probabilities, rival = log_probabilities
         likeliest = max(log_probabilities)
         odds = [math.exp((label - likeliest) / question.temperature) for label in log_probabilities]
@@ -136,14 +153,15 @@ class LocalModel:
                 self._has_warned = True
         return Answer(value, notes=tuple(notes))
 
-    async def _work(self) -> None:
+    async def _read_waiting(self) -> None:
+        """Reads the waiting questions, a round at a time, until none is left. An error fails them all."""
         while self._waiting:
             await self._let_questions_gather()
             requests: list[_Pending] = []
             try:
                 if self._budget.dry_run:
-                    for each in self._next_round(DryReader(self._checkpoint.config)):
-                        each.log_probabilities.set_result([0.0] * len(each.label_tokens) + [-math.inf])
+                    for request in self._next_round(DryReader(self._checkpoint.config)):
+                        request.log_probabilities.set_result(_dry_log_probabilities(len(request.label_tokens)))
                     continue
                 if self._reader is None:
                     self._reader = reader_for(await self._on_worker(self._checkpoint.load_weights))
@@ -154,75 +172,107 @@ class LocalModel:
                 self._waiting.clear()
 
     async def _let_questions_gather(self) -> None:
+        """Waits for as long as more questions keep arriving, up to a full round."""
         count = 0
         while count < len(self._waiting) < 1024:
             count = len(self._waiting)
             await asyncio.sleep(_GATHERING_SECONDS)
 
     def _next_round(self, reader: Reader) -> list[_Pending]:
-        """The oldest questions that the budget allows. A response's criteria stay together."""
-        requests: list[_Pending] = []
-        while self._waiting and (
-            len(requests) < reader.round_size or self._waiting[0].question.material == requests[-1].question.material
-        ):
-            if not (request := self._waiting.popleft()).log_probabilities.cancelled():
-                requests.append(request)
+        """Returns the oldest questions that the budget allows, and charges for them. The rest of their round fail."""
+        requests = self._take_oldest(reader.round_size)
         sequences = [request.ids for request in requests]
         cost = reader.cost(sequences)
+
+        def is_over_budget(count: int) -> bool:
+            return not self._budget.allows(reader.cost(sequences[:count]))
+
         if not self._budget.allows(cost):
-            counts = range(1, len(requests) + 1)
-            affordable = bisect_left(counts, True, key=lambda n: not self._budget.allows(reader.cost(sequences[:n])))
+            affordable = bisect_left(range(1, len(requests) + 1), True, key=is_over_budget)
             _fail(requests[affordable:], self._budget.refusal())
-            requests, cost = requests[:affordable], reader.cost(sequences[:affordable])
+            requests = requests[:affordable]
+            cost = reader.cost(sequences[:affordable])
         self._budget.usage.tokens += cost
         return requests
 
+    def _take_oldest(self, count: int) -> list[_Pending]:
+        """Takes `count` questions off the queue, or more where that keeps a response's criteria together."""
+        requests: list[_Pending] = []
+        while self._waiting:
+            is_full = len(requests) >= count
+            if is_full and self._waiting[0].question.material != requests[-1].question.material:
+                break
+            request = self._waiting.popleft()
+            if not request.log_probabilities.cancelled():
+                requests.append(request)
+        return requests
+
     async def _read(self, reader: Reader, requests: list[_Pending]) -> None:
-        """When memory runs out, what is left is read in passes of half the size, and then in two halves."""
+        """Answers the requests, within the memory that there is.
+
+        When memory runs out, what is left is read in passes of half the size, and then in two halves.
+        """
         try:
             return await self._read_once(reader, requests)
         except torch.OutOfMemoryError:
-            left = [each for each in requests if not each.log_probabilities.done()]
+            unanswered = [request for request in requests if not request.log_probabilities.done()]
         # Out here, because the error's traceback holds the tensors of the pass that failed.
         await self._on_worker(_free_memory)
         if reader.halve():
-            await self._read(reader, left)
-        elif len(left) > 1:
-            for half in (left[: len(left) // 2], left[len(left) // 2 :]):
-                await self._read(reader, half)
+            await self._read(reader, unanswered)
+        elif len(unanswered) > 1:
+            middle = len(unanswered) // 2
+            await self._read(reader, unanswered[:middle])
+            await self._read(reader, unanswered[middle:])
         else:
-            _fail(left, ContentError("the judge ran out of memory; try a shorter context or dtype bfloat16"))
+            _fail(unanswered, ContentError("the judge ran out of memory; try a shorter context or dtype bfloat16"))
             # Smaller passes did not help this one, so later rounds have full ones again.
             self._reader = None
 
     async def _read_once(self, reader: Reader, requests: list[_Pending]) -> None:
-        """Answers go out after every pass, so that they reach the cache and an interruption is prompt."""
+        """Makes one try at answering the requests.
+
+        Answers go out after every pass, so that they reach the cache and an interruption is prompt.
+        """
         passes = reader.read([request.ids for request in requests])
         while not all(request.log_probabilities.done() for request in requests):
-            for request, result in await self._on_worker(lambda: _one_pass(passes, requests)):
+            for request, result in await self._on_worker(lambda: _run_next_pass(passes, requests)):
                 if not request.log_probabilities.done():
                     request.log_probabilities.set_result(result)
 
 
-def _one_pass(passes: Iterator[Finished], requests: list[_Pending]) -> list[tuple[_Pending, list[float]]]:
+def _run_next_pass(passes: Iterator[Finished], requests: list[_Pending]) -> list[tuple[_Pending, list[float]]]:
+    """Runs one forward pass, and returns each request that it finished with its labels' log probabilities."""
     with torch.inference_mode():
         # A future cannot hold a StopIteration, so whoever waited on this thread would wait for ever.
-        if (one_pass := next(passes, None)) is None:
+        next_pass = next(passes, None)
+        if next_pass is None:
             raise RuntimeError("the judge's passes ended before every question had its answer")
-        finished, logits = one_pass
+        finished, logits = next_pass
         rows = logits.float().log_softmax(-1).cpu()
         return [
-            (requests[at], _log_probabilities(row, requests[at].label_tokens))
-            for at, row in zip(finished, rows, strict=True)
+            (requests[index], _label_log_probabilities(row, requests[index].label_tokens))
+            for index, row in zip(finished, rows, strict=True)
         ]
 
 
-def _log_probabilities(row: torch.Tensor, spellings: list[LabelTokens]) -> list[float]:
+def _label_log_probabilities(row: torch.Tensor, spellings: list[LabelTokens]) -> list[float]:
+    """Returns the log probability of each label, and then that of the likeliest other token.
+
+    `row` holds the log probability of every token, and is overwritten.
+    """
     likeliest = int(row.argmax())
-    label_tokens = [own + [likeliest] * (likeliest in translations) for own, translations in spellings]
-    labels = [row[tokens].logsumexp(0).item() for tokens in label_tokens]
-    row[[token for tokens in label_tokens for token in tokens]] = -math.inf
-    return [*labels, row.max().item()]
+    tokens_by_label = [[*own, likeliest] if likeliest in translations else own for own, translations in spellings]
+    labels = [row[tokens].logsumexp(0).item() for tokens in tokens_by_label]
+    label_tokens = [token for tokens in tokens_by_label for token in tokens]
+    row[label_tokens] = -math.inf
+    rival = row.max().item()
+    return [*labels, rival]
+
+
+def _dry_log_probabilities(label_count: int) -> list[float]:
+    """Returns what stands for a reading in a dry run: equal labels, and no rival."""
+    return [0.0] * label_count + [-math.inf]
 
 
 def _free_memory() -> None:

@@ -25,15 +25,25 @@ _LEAST_TOKENS_PER_PASS = 16
 
 
 def suits(config: Any) -> bool:
-    text = config.get_text_config() if config.model_type in WRAPPERS else config
+    """Returns whether a model with this config gives the same logits in a tree as for each sequence alone."""
+    text_config = config.get_text_config() if config.model_type in WRAPPERS else config
+    rope = str(getattr(text_config, "rope_parameters", None))
     # These two kinds of rotary embedding change with the longest sequence in a pass.
-    changes = any(f"'{kind}'" in str(getattr(text, "rope_parameters", None)) for kind in ("dynamic", "longrope"))
-    return text.model_type in ARCHITECTURES and not changes and not getattr(text, "use_bidirectional_attention", False)
+    has_changing_rope = any(f"'{kind}'" in rope for kind in ("dynamic", "longrope"))
+    return (
+        text_config.model_type in ARCHITECTURES
+        and not has_changing_rope
+        and not getattr(text_config, "use_bidirectional_attention", False)
+    )
 
 
 @dataclass
 class _Tree:
-    """Nodes in depth-first order. The descendants of node `n` are those after it and before `ends[n]`."""
+    """The tokens of many sequences, as nodes in depth-first order.
+
+    The descendants of node `n` are those after it and before `ends[n]`. `last_nodes` pairs the index of each sequence
+    with its last node.
+    """
 
     tokens: list[int] = field(default_factory=list)
     depths: list[int] = field(default_factory=list)
@@ -42,28 +52,35 @@ class _Tree:
 
 
 class PrefixTree:
+    """A `Reader` for decoders, which computes the beginning that sequences share only once."""
+
     round_size = 1024
 
     def __init__(self, model: Any, tokens_per_pass: int) -> None:
         self._model = model
         self._tokens_per_pass = tokens_per_pass
-        text = model.config.get_text_config()
-        self._window = getattr(text, "sliding_window", None)
+        text_config = model.config.get_text_config()
+        self._window = getattr(text_config, "sliding_window", None)
         # A model that names its layers' kinds takes a mask for each kind. In any other, all layers have the window.
-        self._has_kinds = bool(getattr(text, "layer_types", None))
+        self._has_layer_types = bool(getattr(text_config, "layer_types", None))
 
     def halve(self) -> bool:
-        could = self._tokens_per_pass > _LEAST_TOKENS_PER_PASS
-        self._tokens_per_pass //= 2 if could else 1
-        return could
+        if self._tokens_per_pass <= _LEAST_TOKENS_PER_PASS:
+            return False
+        self._tokens_per_pass //= 2
+        return True
 
     @staticmethod
     def cost(sequences: Sequence[list[int]]) -> int:
-        return len(_grow(sequences).tokens)
+        return len(_build_tree(sequences).tokens)
 
     def read(self, sequences: Sequence[list[int]]) -> Iterator[tuple[list[int], Tensor]]:
-        tree, device = _grow(sequences), self._model.device
-        tokens, depths, ends = (torch.tensor(part, device=device) for part in (tree.tokens, tree.depths, tree.ends))
+        """Yields, after each forward pass, the indices of the sequences that it finished and their logits."""
+        tree = _build_tree(sequences)
+        device = self._model.device
+        tokens = torch.tensor(tree.tokens, device=device)
+        depths = torch.tensor(tree.depths, device=device)
+        ends = torch.tensor(tree.ends, device=device)
         # With no config it keeps every key, where a sliding layer would keep the latest, which are another branch's.
         cache = DynamicCache()
         cached = torch.arange(0, device=device)
@@ -71,12 +88,14 @@ class PrefixTree:
             stop = min(start + self._tokens_per_pass, len(tokens))
             nodes = torch.arange(start, stop, device=device)
             cached = torch.cat([cached, nodes])
+            # A node sees only itself and its ancestors: no later node, and none whose subtree has ended.
             hidden = (cached > nodes[:, None]) | (ends[cached] <= nodes[:, None])
             mask: Any = self._mask(hidden)
             if self._window:
-                sliding = self._mask(hidden | (depths[nodes, None] - depths[cached] >= self._window))
-                mask = {"full_attention": mask, "sliding_attention": sliding} if self._has_kinds else sliding
-            finished = {at: node - start for at, node in tree.last_nodes if start <= node < stop}
+                is_beyond_window = depths[nodes, None] - depths[cached] >= self._window
+                sliding = self._mask(hidden | is_beyond_window)
+                mask = {"full_attention": mask, "sliding_attention": sliding} if self._has_layer_types else sliding
+            finished = {index: node - start for index, node in tree.last_nodes if start <= node < stop}
             logits = self._model(
                 tokens[None, start:stop],
                 attention_mask=mask,
@@ -89,27 +108,31 @@ class PrefixTree:
             still_needed = ends[cached] > stop
             cached = cached[still_needed]
             for layer in cache.layers:
-                layer.keys, layer.values = layer.keys[:, :, still_needed], layer.values[:, :, still_needed]
+                layer.keys = layer.keys[:, :, still_needed]
+                layer.values = layer.values[:, :, still_needed]
 
     def _mask(self, hidden: Tensor) -> Tensor:
+        """Returns the additive attention mask that blocks the positions where `hidden` is true."""
         zeros = torch.zeros(hidden.shape, dtype=self._model.dtype, device=hidden.device)
         return zeros.masked_fill(hidden, torch.finfo(zeros.dtype).min)[None, None]
 
 
-def _grow(sequences: Sequence[list[int]]) -> _Tree:
+def _build_tree(sequences: Sequence[list[int]]) -> _Tree:
+    """Merges the sequences into a tree. Taken in sorted order, each branches off the path of the one before."""
     tree = _Tree()
     path: list[int] = []
     previous: list[int] = []
-    for at in sorted(range(len(sequences)), key=sequences.__getitem__):
-        sequence = sequences[at]
+    for index in sorted(range(len(sequences)), key=sequences.__getitem__):
+        sequence = sequences[index]
         shared = shared_length(previous, sequence)
         for node in path[shared:]:
             tree.ends[node] = len(tree.tokens)
-        path[shared:] = range(len(tree.tokens), len(tree.tokens) + len(sequence) - shared)
+        new_count = len(sequence) - shared
+        path[shared:] = range(len(tree.tokens), len(tree.tokens) + new_count)
         tree.tokens += sequence[shared:]
         tree.depths += range(shared, len(sequence))
-        tree.ends += [0] * (len(sequence) - shared)
-        tree.last_nodes.append((at, path[-1]))
+        tree.ends += [0] * new_count
+        tree.last_nodes.append((index, path[-1]))
         previous = sequence
     for node in path:
         tree.ends[node] = len(tree.tokens)
@@ -117,5 +140,8 @@ def _grow(sequences: Sequence[list[int]]) -> _Tree:
 
 
 def shared_length(first: list[int], second: list[int]) -> int:
-    differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
+    """Returns the length of the beginning that two sequences share."""
+    for index, (first_token, second_token) in enumerate(zip(first, second, strict=False)):
+        if first_token != second_token:
+            return index
+    return min(len(first), len(second))

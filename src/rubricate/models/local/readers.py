@@ -14,6 +14,8 @@ Finished = tuple[list[int], Tensor]
 
 
 class Reader(Protocol):
+    """Runs a model over many sequences, for the logits of the token after each."""
+
     # How many questions to take on at once: more share more work, but finish later.
     round_size: int
 
@@ -21,7 +23,8 @@ class Reader(Protocol):
         """Returns the tokens that reading these takes."""
         return sum(map(len, sequences))
 
-    def read(self, sequences: Sequence[list[int]]) -> Iterator[Finished]: ...
+    def read(self, sequences: Sequence[list[int]]) -> Iterator[Finished]:
+        """Yields what each forward pass has finished."""
 
     def halve(self) -> bool:
         """Makes every later pass half as large, and returns whether it could."""
@@ -29,6 +32,7 @@ class Reader(Protocol):
 
 
 def reader_for(model: Any) -> Reader:
+    """Returns the fastest reader that is right for the model's architecture."""
     # A CPU gains nothing from passes that outgrow its caches.
     tokens_per_pass = 1024 if model.device.type == "cpu" else 8192
     if model.config.is_encoder_decoder:
@@ -54,7 +58,7 @@ class DryReader(Reader):
 
 
 class SortedBatches(Reader):
-    """For encoder-decoders, which can share nothing between sequences: batches of like length waste least."""
+    """Reads sequences in batches of like length, which pad least. It is for encoder-decoders, which share nothing."""
 
     def __init__(self, model: Any, tokens_per_pass: int) -> None:
         self.round_size = tokens_per_pass // 8
@@ -64,18 +68,22 @@ class SortedBatches(Reader):
             _fuse_t5_activations(model)
 
     def read(self, sequences: Sequence[list[int]]) -> Iterator[Finished]:
-        waiting = sorted(range(len(sequences)), key=lambda at: -len(sequences[at]))
+        waiting = sorted(range(len(sequences)), key=lambda index: -len(sequences[index]))
         while waiting:
             count = max(1, self._tokens_per_pass // len(sequences[waiting[0]]))
-            batch, waiting = waiting[:count], waiting[count:]
-            yield batch, self._logits([sequences[at] for at in batch])
+            batch = waiting[:count]
+            waiting = waiting[count:]
+            yield batch, self._logits([sequences[index] for index in batch])
 
     def halve(self) -> bool:
-        could, self._tokens_per_pass = self._tokens_per_pass > 1, max(self._tokens_per_pass // 2, 1)
-        return could
+        could_halve = self._tokens_per_pass > 1
+        self._tokens_per_pass = max(self._tokens_per_pass // 2, 1)
+        return could_halve
 
     def _logits(self, batch: list[list[int]]) -> Tensor:
-        model, width = self._model, len(batch[0])
+        """Returns the logits of the decoder's first token for each sequence. The longest must come first."""
+        model = self._model
+        width = len(batch[0])
         ids = torch.tensor([row + [0] * (width - len(row)) for row in batch], device=model.device)
         mask = torch.tensor([[1] * len(row) + [0] * (width - len(row)) for row in batch], device=model.device)
         if model.config.model_type == "t5" and model.dtype != torch.float16:
@@ -89,7 +97,7 @@ class SortedBatches(Reader):
 
 
 class OneByOne(Reader):
-    """For any other decoder. With no padding, mask or cache, there is nothing that it could get wrong."""
+    """Reads each sequence by itself, with any decoder. With no padding, mask or cache, it can get nothing wrong."""
 
     round_size = 64
 
@@ -99,39 +107,48 @@ class OneByOne(Reader):
         self._options = {"logits_to_keep": 1} if can_keep else {}
 
     def read(self, sequences: Sequence[list[int]]) -> Iterator[Finished]:
-        for at, sequence in enumerate(sequences):
+        for index, sequence in enumerate(sequences):
             ids = torch.tensor([sequence], device=self._model.device)
-            yield [at], self._model(ids, use_cache=False, **self._options).logits[:, -1]
+            yield [index], self._model(ids, use_cache=False, **self._options).logits[:, -1]
 
 
 def _fuse_t5_activations(model: Any) -> None:
-    """transformers spells out T5's GELU in five passes over memory; torch has it as one."""
+    """Replaces the GELU of T5's encoder with torch's, which makes one pass over memory and not five."""
     if model.config.dense_act_fn == "gelu_new":
         for block in model.encoder.block:
             block.layer[-1].DenseReluDense.act = torch.nn.GELU(approximate="tanh")
 
 
 def _t5_first_token_logits(model: Any, input_ids: Tensor, mask: Tensor) -> Tensor:
-    """For one token, this takes less work than the general decoder does."""
+    """Returns the logits of T5's first output token, with less work than the general decoder does."""
     config = model.config
     encoded = model.encoder(input_ids=input_ids, attention_mask=mask).last_hidden_state
     hidden = model.decoder.embed_tokens(torch.full_like(input_ids[:, 0], config.decoder_start_token_id))
     for block in model.decoder.block:
-        own, cross, feed_forward = block.layer
+        self_layer, cross_layer, feed_forward = block.layer
         # A lone token attends to itself with weight 1.
-        hidden = hidden + own.SelfAttention.o(own.SelfAttention.v(own.layer_norm(hidden)))
-        hidden = hidden + _attend(cross.EncDecAttention, cross.layer_norm(hidden), encoded, mask, config.num_heads)
+        values = self_layer.SelfAttention.v(self_layer.layer_norm(hidden))
+        hidden = hidden + self_layer.SelfAttention.o(values)
+        normed = cross_layer.layer_norm(hidden)
+        hidden = hidden + _cross_attend(cross_layer.EncDecAttention, normed, encoded, mask, config.num_heads)
         hidden = feed_forward(hidden)
     hidden = model.decoder.final_layer_norm(hidden)
-    logits: Tensor = model.lm_head(hidden * config.d_model**-0.5 if config.scale_decoder_outputs else hidden)
+    if config.scale_decoder_outputs:
+        hidden = hidden * config.d_model**-0.5
+    logits: Tensor = model.lm_head(hidden)
     return logits
 
 
-def _attend(attention: Any, hidden: Tensor, encoded: Tensor, mask: Tensor, heads: int) -> Tensor:
-    """With one query, projecting it backwards is far cheaper than projecting every input to a key and a value."""
+def _cross_attend(attention: Any, hidden: Tensor, encoded: Tensor, mask: Tensor, heads: int) -> Tensor:
+    """Returns the attention of one decoder token over the encoder's output.
+
+    With one query, projecting it backwards is far cheaper than projecting every input to a key and a value.
+    """
     query = attention.q(hidden).unflatten(-1, (heads, -1))
-    to_keys, to_values = (linear.weight.unflatten(0, (heads, -1)) for linear in (attention.k, attention.v))
+    to_keys = attention.k.weight.unflatten(0, (heads, -1))
+    to_values = attention.v.weight.unflatten(0, (heads, -1))
     scores = torch.einsum("bhk,hkd->bhd", query, to_keys) @ encoded.mT
     weights = scores.masked_fill(mask[:, None] == 0, -torch.inf).softmax(-1)
-    attended: Tensor = attention.o(torch.einsum("bhd,hkd->bhk", weights @ encoded, to_values).flatten(1))
+    values = torch.einsum("bhd,hkd->bhk", weights @ encoded, to_values)
+    attended: Tensor = attention.o(values.flatten(1))
     return attended

@@ -22,15 +22,20 @@ def unsharded() -> Iterator[None]:
     from transformers.integrations import deepspeed
 
     with _lock:
-        config, loader = deepspeed._hf_deepspeed_config_weak_ref, threading.get_ident()
+        config_ref = deepspeed._hf_deepspeed_config_weak_ref
+        loading_thread = threading.get_ident()
         fsdp = os.environ.pop(_FSDP_LOADS_ON_FIRST_RANK, None)
+
         # The trainer may be at work on another thread, and must go on seeing its own settings.
-        hidden = config and (lambda: None if threading.get_ident() == loader else config())
-        deepspeed._hf_deepspeed_config_weak_ref = hidden
+        def config_for_other_threads() -> object:
+            return None if threading.get_ident() == loading_thread else config_ref()
+
+        stand_in = config_for_other_threads if config_ref else config_ref
+        deepspeed._hf_deepspeed_config_weak_ref = stand_in
         try:
             yield
         finally:
-            if deepspeed._hf_deepspeed_config_weak_ref is hidden:
-                deepspeed._hf_deepspeed_config_weak_ref = config
+            if deepspeed._hf_deepspeed_config_weak_ref is stand_in:
+                deepspeed._hf_deepspeed_config_weak_ref = config_ref
             if fsdp is not None:
                 os.environ[_FSDP_LOADS_ON_FIRST_RANK] = fsdp

@@ -1,6 +1,7 @@
 """Questions and labels as a tokenizer's ids."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -25,29 +26,37 @@ _TRANSLATIONS = {"Yes": "Sí Si Sì Sim Oui Ja Да 是 はい 예 نعم", "No"
 
 
 class LabelTokens(NamedTuple):
-    """A translation counts only where it is the likeliest token, since it can also begin another word."""
+    """The tokens that spell a label, and those that translate it.
+
+    A translation counts only where it is the likeliest token, since it can also begin another word.
+    """
 
     own: list[int]
     translations: set[int]
 
 
 class Encoding:
+    """Turns prompts and labels into one model's token ids, through its chat template if it has one."""
+
     def __init__(self, tokenizer: Any, config: Any) -> None:
         self._tokenizer = tokenizer
         self._config = config
         added = [token for token in tokenizer.added_tokens_decoder.values() if token.special or "<" in token.content]
         self._control_tokens = control_tokens.pattern_for([token.content for token in added])
         template = tokenizer.get_chat_template() if tokenizer.chat_template else ""
-        self._template = _TODAY.sub(lambda found: repr(_SOME_DAY.strftime(found[2])), template)
+        self._template = _TODAY.sub(lambda match: repr(_SOME_DAY.strftime(match[2])), template)
         # In these families the prompt ends before the model has chosen between thinking and answering.
         family = marks_in(self._template)
         self._answer_channel = next((text for marks, text in _ANSWER_CHANNELS.items() if marks in family), "")
         self.label_tokens = lru_cache(None)(self._label_tokens)
         self.tokens_of = lru_cache(None)(self._tokens_of)
-        self._is_lost = lru_cache(None)(self._loses)
+        self._is_lost = lru_cache(None)(self._becomes_unknown)
 
     def context(self, asked: int | None) -> int:
-        """The user may pass the length that the model was trained on, but not its last position."""
+        """Returns how many tokens fit: as many as were `asked` for, or else the length that the model was trained on.
+
+        The user may go beyond that length, but not beyond the model's last position.
+        """
         positions = getattr(self._config.get_text_config(), "max_position_embeddings", None) or _NO_STATED_LIMIT
         usual = _T5_CONTEXT if self._config.model_type == "t5" else self._tokenizer.model_max_length
         context = min(asked or usual, positions)
@@ -61,6 +70,7 @@ class Encoding:
         return control_tokens.defuse(text, self._control_tokens)
 
     def chat(self, messages: list[Any], chat_template: str | None = None, **options: Any) -> str:
+        """Returns the messages as text, in the chat template and with a fixed date."""
         options |= {"chat_template": chat_template or self._template, "tokenize": False, "date_string": "1 Jan 2025"}
         return str(self._tokenizer.apply_chat_template(messages, **options))
 
@@ -74,24 +84,31 @@ class Encoding:
         if self._config.is_encoder_decoder:
             return self._ids(text, add_special_tokens=True)
         if not self._template:
-            return self._ids(f"{system}\n\n" * bool(system) + f"{text}\nAnswer:", add_special_tokens=True)
-        messages = [*[{"role": "system", "content": system}] * bool(system), {"role": "user", "content": text}]
+            preface = f"{system}\n\n" if system else ""
+            return self._ids(f"{preface}{text}\nAnswer:", add_special_tokens=True)
+        messages = [{"role": "system", "content": system}] if system else []
+        messages.append({"role": "user", "content": text})
         if self._needs_parts:
-            return self._ids(self.before_the_answer([_in_parts(message) for message in messages]))
+            messages = [_with_content_parts(message) for message in messages]
         return self._ids(self.before_the_answer(messages))
 
     def before_the_answer(self, messages: list[Any], processor: Any = None) -> str:
-        """A vision model's `processor` may have a template of its own."""
+        """Returns the chat as text, up to where the model's answer begins, with any thinking closed.
+
+        A vision model's `processor` may have a template of its own.
+        """
         options: dict[str, Any] = {"add_generation_prompt": True, "enable_thinking": False, "thinking": False}
         chat = self.chat(messages, chat_template=processor and processor.chat_template, **options)
         # Templates with no switch for thinking open the block themselves.
         if opened := policy_of(None, chat).opened:
             chat += "\n</think>\n\n" if opened == THINK else opened.closing
-        return chat + self._answer_channel if chat.endswith("<|start|>assistant") else chat
+        if chat.endswith("<|start|>assistant"):
+            chat += self._answer_channel
+        return chat
 
     @cached_property
     def _needs_parts(self) -> bool:
-        """Some vision models' templates leave out a message that is plain text."""
+        """Whether content has to be a list of parts. Some vision models' templates leave out plain text."""
         return "A question." not in self.chat([{"role": "user", "content": "A question."}])
 
     def lost_characters(self, text: str) -> str:
@@ -99,28 +116,36 @@ class Encoding:
         lost = sorted(filter(self._is_lost, set(text)))
         return " ".join(lost[:_LOST_SHOWN]) + (" ..." if len(lost) > _LOST_SHOWN else "")
 
-    def _loses(self, character: str) -> bool:
+    def _becomes_unknown(self, character: str) -> bool:
         return self._tokenizer.unk_token_id in self._ids(character)
 
     def _tokens_of(self, label: str) -> LabelTokens:
-        spellings = (self._ids(space + word) for word in _TRANSLATIONS.get(label, "").split() for space in ("", " "))
-        own, others = self.label_tokens(label), {ids[0] for ids in spellings if len(ids) == 1}
-        return LabelTokens(own, others - {*own, self._tokenizer.unk_token_id})
+        """Returns the tokens that spell the label, and those that spell it in other languages."""
+        label_tokens = self.label_tokens(label)
+        translations = self._single_tokens(_TRANSLATIONS.get(label, "").split())
+        return LabelTokens(label_tokens, translations - {*label_tokens, self._tokenizer.unk_token_id})
 
     def _label_tokens(self, label: str) -> list[int]:
-        """Every single token that spells the label. A lower-case letter would more likely start a sentence."""
+        """Returns every single token that spells the label.
+
+        A lone letter keeps its case, since in lower case it would more likely start a sentence.
+        """
         cases = {label, label.lower(), label.upper()} if len(label) > 1 else {label}
-        spellings = [self._ids(space + case) for case in cases for space in ("", " ")]
-        tokens = {ids[0] for ids in spellings if len(ids) == 1} | set(self._tokenizer.convert_tokens_to_ids([label]))
+        tokens = self._single_tokens(cases) | set(self._tokenizer.convert_tokens_to_ids([label]))
         tokens -= {self._tokenizer.unk_token_id, None}
         if not tokens:
             raise SettingsError(f"the judge's tokenizer has no single token for the answer {label!r}")
         return sorted(tokens)
+
+    def _single_tokens(self, words: Iterable[str]) -> set[int]:
+        """Returns the tokens that spell one of the words whole, with or without a space before it."""
+        spellings = [self._ids(space + word) for word in words for space in ("", " ")]
+        return {ids[0] for ids in spellings if len(ids) == 1}
 
     def _ids(self, text: str, add_special_tokens: bool = False) -> list[int]:
         ids: list[int] = self._tokenizer(text, add_special_tokens=add_special_tokens, verbose=False)["input_ids"]
         return ids
 
 
-def _in_parts(message: dict[str, str]) -> dict[str, Any]:
+def _with_content_parts(message: dict[str, str]) -> dict[str, Any]:
     return {"role": message["role"], "content": [{"type": "text", "text": message["content"]}]}

@@ -15,22 +15,28 @@ from rubricate.models.protocol import cannot_see
 
 
 class Sight:
-    """Each question is read by itself, since every family of models places an image's tokens in its own way."""
+    """Runs a vision model on questions that hold images.
+
+    Each question is read by itself, since every family of models places an image's tokens in its own way.
+    """
 
     def __init__(self, checkpoint: Checkpoint, encoding: Encoding) -> None:
         config = checkpoint.config
         if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             raise cannot_see(checkpoint.name, "It is a model of text")
         require_extra("local", "An in-process judge of images", "PIL")
-        self._checkpoint, self._encoding = checkpoint, encoding
+        self._checkpoint = checkpoint
+        self._encoding = encoding
         self._processor = checkpoint.processor()
         self._weights: Any = None
 
     def inputs(self, text: str) -> Any:
         """Returns the tensors after which the model's next token is its answer."""
         pieces = pieces_of(self._encoding.as_text(text))
-        pictures = [_opened(piece) for piece in pieces if isinstance(piece, Image)]
-        content = [{"type": "image"} if isinstance(own, Image) else {"type": "text", "text": own} for own in pieces]
+        pictures = [_decode_image(piece) for piece in pieces if isinstance(piece, Image)]
+        content = [
+            {"type": "image"} if isinstance(piece, Image) else {"type": "text", "text": piece} for piece in pieces
+        ]
         chat = self._encoding.before_the_answer([{"role": "user", "content": content}], self._processor)
         options = self._options_for(pictures)
         return self._processor(text=[chat], images=[pictures], add_special_tokens=False, return_tensors="pt", **options)
@@ -52,19 +58,25 @@ class Sight:
         return log_probabilities.clone()
 
     def _options_for(self, pictures: list[Any]) -> dict[str, bool]:
-        """SmolVLM enlarges every picture, and cuts it into 17 tiles. One that fits a tile gains nothing by that."""
+        """Returns the processor's options, which turn tiling off if every picture fits one tile.
+
+        SmolVLM enlarges every picture, and cuts it into 17 tiles. One that fits a tile gains nothing by that.
+        """
         tile = getattr(self._processor.image_processor, "max_image_size", None)
         fits = tile is not None and all(max(picture.size) <= tile["longest_edge"] for picture in pictures)
         return {"do_image_splitting": False} if fits else {}
 
 
-def _opened(image: Image) -> Any:
+def _decode_image(image: Image) -> Any:
+    """Returns the image as an upright RGB picture, on a white background."""
     import PIL.Image
     import PIL.ImageOps
 
     try:
-        picture = PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(image.content))).convert("RGBA")
+        stored = PIL.Image.open(io.BytesIO(image.content))
+        picture = PIL.ImageOps.exif_transpose(stored).convert("RGBA")
     except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
         raise ContentError(f"an image cannot be decoded: {error}") from None
     # What is transparent would otherwise turn black, and hide a black drawing.
-    return PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    background = PIL.Image.new("RGBA", picture.size, "white")
+    return PIL.Image.alpha_composite(background, picture).convert("RGB")

@@ -32,6 +32,7 @@ class Worded(NamedTuple):
 
 @cache
 def _built_in() -> tuple[tuple[str, str], ...]:
+    """Returns the name and source of each built-in template of the judge, sorted by name."""
     paths = {name: _FOLDER / f"{name}.jinja" for name in _FRAME}
     paths |= {path.stem: path for path in _FOLDER.glob("chat/*.jinja")}
     paths |= {_ENCODER_DECODER + path.stem: path for path in _FOLDER.glob(f"{_ENCODER_DECODER}*.jinja")}
@@ -58,11 +59,14 @@ class Templates:
         if "background" in own:
             # An encoder-decoder's own material would not include it.
             replaced.add(f"{_ENCODER_DECODER}material")
-        kept = {name: source for name, source in self.sources if name not in replaced}
-        return self.of({**kept, **own})
+        remaining = {name: source for name, source in self.sources if name not in replaced}
+        return self.of({**remaining, **own})
 
     def word(self, name: str, values: Mapping[str, object], is_chat: bool = True) -> Worded:
-        """The text has no space at its ends, so that it does not matter how a file was saved."""
+        """Renders the template `name` with `values`. Without `is_chat`, an encoder-decoder's version is preferred.
+
+        The text has no space at its ends, so that it does not matter how a file was saved.
+        """
         environment = _sandbox(self)
         file = f"{name}.jinja"
         if not is_chat and _ENCODER_DECODER + file in environment.loader.mapping:
@@ -75,10 +79,10 @@ class Templates:
             where = f"{vars(error)['name']}, line {line}" if line else file
             raise SettingsError(f"the template {where}: {error}") from None
         return Worded(
-            str(module).strip(),
-            getattr(module, "answer_with", ""),
-            getattr(module, "is_graded", False),
-            getattr(module, "temperature", 1.0),
+            text=str(module).strip(),
+            answer_with=getattr(module, "answer_with", ""),
+            is_graded=getattr(module, "is_graded", False),
+            temperature=getattr(module, "temperature", 1.0),
         )
 
 
@@ -90,26 +94,27 @@ def render(name: str, **values: object) -> str:
 
 @cache
 def _environment() -> Any:
+    """Returns the Jinja environment of the prompts in this folder."""
     with no_fork:
         import jinja2
 
-    return _configured(jinja2.Environment, jinja2.PackageLoader(__name__, "."))
+    return _new_environment(jinja2.Environment, jinja2.PackageLoader(__name__, "."))
 
 
 @cache
 def _sandbox(templates: Templates) -> Any:
-    """A run folder holds its templates, and may come from someone else."""
+    """Returns a sandboxed Jinja environment of these templates, since a run folder may come from someone else."""
     with no_fork:
         import jinja2.sandbox
 
     loader = jinja2.DictLoader({f"{name}.jinja": source for name, source in templates.sources})
-    return _configured(jinja2.sandbox.ImmutableSandboxedEnvironment, loader)
+    return _new_environment(jinja2.sandbox.ImmutableSandboxedEnvironment, loader)
 
 
-def _configured(kind: Any, loader: Any) -> Any:
+def _new_environment(environment_class: Any, loader: Any) -> Any:
     import jinja2
 
-    return kind(
+    return environment_class(
         loader=loader,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -19,74 +19,97 @@ Part = tuple[str, Sequence[MultipleChoice]]
 
 # A server that does not name itself is tried only when this many verdicts are waiting.
 _WORTH_A_TRY = 32
-_FAILURES_ALLOWED, _FAILURES_IN_A_TIME_OUT = 16, 8
+_FAILURES_ALLOWED = 16
+_FAILURES_IN_A_TIME_OUT = 8
 _MOST_LOOKS_LOST = 8
 _SECONDS_BEFORE_LOOKING_AGAIN = 60
 
 
 class Batches:
+    """Holds the server's batch `route`, if one has been found, and drops it for a while if it keeps failing."""
+
     def __init__(self, chat: Chat) -> None:
         self.route: Route | None = None
         self._chat = chat
+        # It is empty until the server has been asked, and None if it did not say.
         self._owner: str | None = ""
-        self._looks_at = 0.0
+        self._next_look_time = 0.0
         self._failures = 0
 
     @property
     def is_due(self) -> bool:
-        return self.route is None and time.monotonic() >= self._looks_at
+        """Whether it is time to look for a route."""
+        return self.route is None and time.monotonic() >= self._next_look_time
 
     async def look(self, waiting: int) -> None:
         """Asks the server whether it has a route. That is done again only if it did not say, or the route stops."""
-        connection, lost = self._chat.connection, self._chat.connection.looks_lost
+        connection = self._chat.connection
+        lost_before = connection.looks_lost
         if self._owner == "":
             self._owner = await connection.owner()
         if self._owner not in ROUTES and waiting < _WORTH_A_TRY:
             return
-        had_one, self.route = self._failures > 0, await find_route(self._chat, self._owner)
-        may_have_one = had_one or lost < connection.looks_lost <= _MOST_LOOKS_LOST
-        self._looks_at = time.monotonic() + (_SECONDS_BEFORE_LOOKING_AGAIN if may_have_one else float("inf"))
+        had_route = self._failures > 0
+        self.route = await find_route(self._chat, self._owner)
+        may_have_route = had_route or lost_before < connection.looks_lost <= _MOST_LOOKS_LOST
+        pause = _SECONDS_BEFORE_LOOKING_AGAIN if may_have_route else float("inf")
+        self._next_look_time = time.monotonic() + pause
         if self.route:
-            self._failures, connection.load.sends_batches = 0, True
+            self._failures = 0
+            connection.load.sends_batches = True
             logger.info("Verdicts are asked for in batches, on the route of %s.", self.route.name)
 
     def suits(self, material: str, questions: Sequence[MultipleChoice]) -> bool:
-        """One prompt that is too long would fail its whole batch. The routes take only text."""
+        """Returns whether the questions may go in a batch: they hold no image, and surely fit the context and budget.
+
+        One prompt that is too long would fail its whole batch. The routes take only text.
+        """
         if has_marks(material):
             return False
-        limit, spending = self._chat.context.limit, self._chat.spending
+        limit = self._chat.context.limit
+        spending = self._chat.spending
         if limit is None and not spending.is_limited:
             return True
-        longest = estimate_prompt_tokens(material) + max(estimate_tokens(each.ask) for each in questions)
-        most = max(len(questions), self._chat.connection.load.size)
-        return (limit is None or longest < limit) and spending.has_plenty_for(longest * most)
+        longest = estimate_prompt_tokens(material) + max(estimate_tokens(question.ask) for question in questions)
+        most_prompts = max(len(questions), self._chat.connection.load.size)
+        return (limit is None or longest < limit) and spending.has_plenty_for(longest * most_prompts)
 
     async def answers(self, route: Route, parts: Sequence[Part], lane: int) -> list[Answer | None] | None:
         """Returns an answer to each question, or None for one that has to be asked alone. None if the batch failed."""
-        chat, questions = self._chat, [each for _, own in parts for each in own]
-        prompts = [material + each.ask for material, own in parts for each in own]
-        estimate = sum(estimate_prompt_tokens(material + own[0].ask) * len(own) for material, own in parts)
-        labels, began = {each.labels for each in questions}, time.monotonic()
+        chat = self._chat
+        questions: list[MultipleChoice] = []
+        prompts: list[str] = []
+        estimate = 0
+        for material, part_questions in parts:
+            questions += part_questions
+            prompts += [material + question.ask for question in part_questions]
+            estimate += estimate_prompt_tokens(material + part_questions[0].ask) * len(part_questions)
+        labels = {question.labels for question in questions}
+        began = time.monotonic()
         try:
             async with chat.spending.allowance(estimate, len(prompts)):
                 tops, tokens = await with_backoff(lambda: route.tops(prompts, labels, lane), Tries(0).spend)
                 chat.spending.charge(estimate, tokens if isinstance(tokens, int) else None, len(prompts))
-            answers = [answer_among(top, each.labels) for top, each in zip(tops, questions, strict=True)]
+            answers = [answer_among(top, question.labels) for top, question in zip(tops, questions, strict=True)]
         except FilteredError:
             return None
         except (JudgmentError, LookupError, TypeError, ValueError, AttributeError) as error:
-            if not (isinstance(error, RefusalError) and chat.context.learn_from_refusal(str(error), error.body)):
+            was_too_long = isinstance(error, RefusalError) and chat.context.learn_from_refusal(str(error), error.body)
+            if not was_too_long:
                 was_slow = time.monotonic() - began >= chat.connection.timeout
                 self._note_failure(route, _FAILURES_IN_A_TIME_OUT if was_slow else 1)
             return None
-        self._failures = 0 if self.route is route and any(tops) else self._failures
         if not any(tops):
             self._note_failure(route)
+        elif self.route is route:
+            self._failures = 0
         return answers
 
     def _note_failure(self, route: Route, weight: int = 1) -> None:
+        """Counts a failed batch, and after too many in a row drops the route until the next look."""
         self._failures += weight
         if self._failures >= _FAILURES_ALLOWED and self.route is route:
             logger.warning("The server's batch route keeps failing, so verdicts are asked for one by one.")
-            self.route, self._looks_at = None, time.monotonic() + _SECONDS_BEFORE_LOOKING_AGAIN
+            self.route = None
+            self._next_look_time = time.monotonic() + _SECONDS_BEFORE_LOOKING_AGAIN
             self._chat.connection.load.sends_batches = False

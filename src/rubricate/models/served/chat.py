@@ -1,9 +1,7 @@
 """One exchange with the server: in its dialect, within its context and the budget, with retries."""
 
 import asyncio
-import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,6 +11,7 @@ from rubricate.models.retry import TransientError, Tries, with_backoff
 from rubricate.models.served.answers.replies import Reply
 from rubricate.models.served.context import Context, estimate_prompt_tokens, estimate_tokens
 from rubricate.models.served.image_requests import ServedSight
+from rubricate.models.served.spending import Spending
 from rubricate.models.served.transport.connection import Connection
 from rubricate.models.served.transport.dialect import Asked, Dialect
 from rubricate.models.served.transport.failures import FilteredError, ForbiddenError, RefusalError
@@ -20,13 +19,14 @@ from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Budget
 
 _PADDING = " ." * 64
-_LEAST_ROOM = 64
 _BROKEN_OFF = ("error", "abort")
 _HARMLESS = [{"role": "user", "content": "Is water wet?"}]
 _GUESSES_BEFORE_AN_ANSWER = 48
 
 
 class Chat:
+    """Sends chat requests to one server, and keeps what its replies show of its dialect and its context."""
+
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
         self.dialect = Dialect(settings.name, settings.extra_body, settings.judge_thinks)
         self.dialect.picks_providers = urlsplit(str(settings.base_url)).hostname == "openrouter.ai"
@@ -40,17 +40,22 @@ class Chat:
         self._awaits_thinking = self.dialect.thinks
 
     async def reply(self, asked: Asked, room: int, tries: Tries) -> Reply:
-        """Raises `TooLongError` rather than return a reply to part of the prompt."""
-        prompt, context = asked.text, self.context
+        """Returns the server's reply, of at most `room` tokens.
+
+        It raises `TooLongError` rather than return a reply to part of the prompt. Where the server may have cut the
+        prompt, a slightly longer one is sent, to see whether its count of tokens rises.
+        """
+        prompt = asked.text
+        context = self.context
         room = context.room_for(prompt, room, asked.needed)
-        reply = await self._with_retries(asked, room, tries)
-        self._check_thinking(reply)
+        reply = await self._send_with_retries(asked, room, tries)
+        self._warn_if_no_thinking(reply)
         is_on_trial = context.is_on_trial(prompt, room)
         if is_on_trial:
             context.check_count(prompt, room, reply.prompt_tokens)
         if reply.prompt_tokens and (is_on_trial or context.may_have_cut(prompt, reply.prompt_tokens)):
             try:
-                longer = await self._with_retries(asked._replace(user=asked.user + _PADDING), room, tries)
+                longer = await self._send_with_retries(asked._replace(user=asked.user + _PADDING), room, tries)
             except TooLongError:
                 return reply  # a server that refuses does not cut
             if is_on_trial and (longer.prompt_tokens or 0) < reply.prompt_tokens:
@@ -59,15 +64,21 @@ class Chat:
         return reply
 
     def may_guess(self) -> bool:
-        """Returns whether a refused request is worth sending in another form. Not to a server that refuses them all."""
+        """Counts a guess, and returns whether a refused request is worth sending in another form.
+
+        It is not worth it to a server that refuses them all.
+        """
         self._guesses += 1
         return self.connection.has_answered or self._guesses <= _GUESSES_BEFORE_AN_ANSWER
 
     async def close(self) -> None:
         await self.connection.close()
 
-    def _check_thinking(self, reply: Reply) -> None:
-        """Many servers ignore a field that they do not know, so only a reply shows whether the switch has worked."""
+    def _warn_if_no_thinking(self, reply: Reply) -> None:
+        """Warns if the judge was asked to think, and its first reply shows no thinking.
+
+        Many servers ignore a field that they do not know, so only a reply shows whether the switch has worked.
+        """
         if self._awaits_thinking and not reply.was_cut and not reply.shows_thinking:
             logger.warning(
                 "The judge was asked to think, and its reply shows no thinking. The model cannot think, or its "
@@ -75,33 +86,43 @@ class Chat:
             )
         self._awaits_thinking = False
 
-    async def _with_retries(self, asked: Asked, room: int, tries: Tries) -> Reply:
+    async def _send_with_retries(self, asked: Asked, room: int, tries: Tries) -> Reply:
+        """Returns the reply, and spends a retry on each passing failure and each reply that was filtered."""
+
         def on_failure(error: JudgmentError) -> None:
             self.is_probed.set()
             tries.spend(error)
 
         while True:
-            answer = await with_backoff(lambda: self._until_accepted(asked, room), on_failure)
+            answer = await with_backoff(lambda: self._send_until_accepted(asked, room), on_failure)
             if isinstance(answer, Reply):
                 return answer
             # What the judge writes is filtered too, and it may write something else next time.
             tries.spend(answer)
 
-    async def _until_accepted(self, asked: Asked, room: int) -> Reply | FilteredError:
-        """A refusal that suggests another form of the request has that sent at once, and costs no retry."""
-        prompt, dialect = asked.text, self.dialect
+    async def _send_until_accepted(self, asked: Asked, room: int) -> Reply | FilteredError:
+        """Sends the request, in other forms if it is refused, and returns the reply or a filter's error.
+
+        A refusal that suggests another form of the request has that sent at once, and costs no retry.
+        """
+        prompt = asked.text
+        dialect = self.dialect
+        estimate = estimate_prompt_tokens(prompt)
         while True:
             try:
-                async with self.spending.allowance(estimate := estimate_prompt_tokens(prompt), room) as allowed:
-                    version, body = dialect.version, dialect.request(asked, allowed)
-                    return self._read(await self._sight.post(body), estimate, dialect)
+                async with self.spending.allowance(estimate, room) as allowed:
+                    version = dialect.version
+                    body = dialect.request(asked, allowed)
+                    answer = await self._sight.post(body)
+                    return self._read(answer, estimate, dialect)
             except RefusalError as refusal:
                 if self.context.learn_from_refusal(str(refusal), refusal.body):
                     room = self.context.room_after_refusal(prompt, room, asked.needed)
                 elif version == dialect.version:
-                    dialect = self._next_to_try(dialect, asked, body, refusal)
+                    dialect = self._next_dialect(dialect, asked, body, refusal)
 
-    def _next_to_try(self, refused: Dialect, asked: Asked, body: dict[str, Any], refusal: RefusalError) -> Dialect:
+    def _next_dialect(self, refused: Dialect, asked: Asked, body: dict[str, Any], refusal: RefusalError) -> Dialect:
+        """Returns the dialect to try after `body` was refused, or raises the refusal if there is none."""
         if adapted := refused.adapted(body, refusal.body, refusal.param):
             return adapted
         # A new server that names no field gets one try without the non-standard ones.
@@ -111,6 +132,7 @@ class Chat:
         raise refusal
 
     async def _post(self, body: dict[str, Any]) -> Any:
+        """Posts the body. An HTTP 403 that a harmless text does not get is raised as a `ContentError`."""
         try:
             return await self.connection.post(body)
         except ForbiddenError as forbidden:
@@ -120,7 +142,7 @@ class Chat:
             raise ContentError(f"the server refuses this text, and not others. {forbidden.said}") from None
 
     def _read(self, answer: Any, estimate: int, dialect: Dialect) -> Reply | FilteredError:
-        """Charges for an answer, and keeps the dialect in which it was had."""
+        """Parses an answer and charges for it, and keeps the dialect in which it was accepted."""
         if dialect is not self.dialect:
             self.dialect.adopt(dialect)
         try:
@@ -139,51 +161,3 @@ class Chat:
         if reply.finish in _BROKEN_OFF:
             raise TransientError(f"the server broke off its reply, with the finish reason '{reply.finish}'")
         return reply
-
-
-class Spending:
-    """A request sets aside the most that it should cost, and is then charged what the server reports."""
-
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
-        self._set_aside = 0
-        self._highest_rate = 0.0
-        self._queue = asyncio.Lock()
-        self._settled = asyncio.Event()
-
-    @asynccontextmanager
-    async def allowance(self, estimate: int, room: int) -> AsyncIterator[int]:
-        """Yields how many tokens the judge may write: `room`, or what the budget still has."""
-        if self._budget.limit is None:
-            yield room
-            return
-        reading = self._expected(estimate)
-        async with self._queue:
-            while self._set_aside and not self._budget.allows(self._set_aside + reading + room):
-                self._settled.clear()
-                await self._settled.wait()
-            if not self._budget.allows(reading + min(room, _LEAST_ROOM)):
-                raise self._budget.refusal()
-            room = min(room, self._budget.limit - self._budget.usage.tokens - reading)
-            self._set_aside += reading + room
-        try:
-            yield room
-        finally:
-            self._set_aside -= reading + room
-            self._settled.set()
-
-    @property
-    def is_limited(self) -> bool:
-        return self._budget.limit is not None
-
-    def has_plenty_for(self, estimate: int) -> bool:
-        """Near the end of the budget, verdicts are asked one by one, so that as many as possible are had."""
-        return self._budget.allows(self._set_aside + 2 * self._expected(estimate))
-
-    def charge(self, estimate: int, read: int | None, written: int) -> None:
-        if read:
-            self._highest_rate = max(self._highest_rate, read / estimate)
-        self._budget.usage.tokens += (read or self._expected(estimate)) + written
-
-    def _expected(self, estimate: int) -> int:
-        return math.ceil(estimate * (self._highest_rate or 1))

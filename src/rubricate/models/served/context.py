@@ -13,7 +13,8 @@ _LEAST_ROOM_TO_THINK = 2048
 # English runs at over four bytes a token, and code or JSON at about three.
 _BYTES_PER_TOKEN = 3
 # Text is sent on trial up to this many bytes for each token of the limit. A refusal costs nothing, and a reply does.
-_BYTES_TRIED_IF_REFUSED, _BYTES_TRIED_IF_READ = 12, 6
+_BYTES_TRIED_IF_REFUSED = 12
+_BYTES_TRIED_IF_READ = 6
 _TEMPLATE_TOKENS = 32
 _SMALLEST_CONTEXT = 256
 _NEAR = 8
@@ -47,7 +48,11 @@ def estimate_prompt_tokens(text: str) -> int:
 
 
 class Context:
-    """The estimate errs towards too long. So where it is over the limit, the server's refusal or count decides."""
+    """What is known of a server's context: its `limit` in tokens, and whether it refuses what is longer.
+
+    The estimate of a prompt errs towards too long. So where it is over the limit, the server's refusal or count
+    decides.
+    """
 
     def __init__(self, limit: int | None, thinks: bool = False) -> None:
         self.limit = limit
@@ -81,47 +86,59 @@ class Context:
 
     def check_count(self, prompt: str, room: int, tokens_read: int | None) -> None:
         """Raises `TooLongError` unless a believable count is within the limit."""
-        is_believable = (tokens_read or 0) * _BYTES_TRIED_IF_REFUSED >= len(prompt.encode())
-        if not is_believable or (tokens_read or 0) + room + _NEAR > (self.limit or math.inf):
+        count = tokens_read or 0
+        is_believable = count * _BYTES_TRIED_IF_REFUSED >= len(prompt.encode())
+        if not is_believable or count + room + _NEAR > (self.limit or math.inf):
             raise TooLongError(self.limit)
 
     def _tightest_room(self, wanted: int, needed: int) -> int:
+        """Returns the least room to write that also holds the `needed` tokens of a form, up to `wanted`."""
         return min(wanted, max(self.least_room(wanted), needed))
 
     def least_room(self, wanted: int) -> int:
+        """Returns the fewest of the `wanted` tokens that a prompt has to leave free for the reply."""
         if self._thinks:
             return min(wanted, _LEAST_ROOM_TO_THINK, (self.limit or 10**9) // 2)
         return min(wanted, LEAST_ROOM_TO_WRITE, (self.limit or 10**9) // 4)
 
     def learn_from_refusal(self, status_line: str, body: str) -> bool:
-        """Returns whether the refusal was about length."""
+        """Returns whether the refusal was about length, and takes over any limit that it states."""
         if not (is_about_length(body) or status_line.startswith("HTTP 413")):
             return False
-        if (stated := _STATED_LIMIT.search(body)) and (limit := int(stated[1].replace(",", ""))) >= _SMALLEST_CONTEXT:
-            self._lower_to(limit, "refuses", is_enforced=True)
+        if stated := _STATED_LIMIT.search(body):
+            limit = int(stated[1].replace(",", ""))
+            if limit >= _SMALLEST_CONTEXT:
+                self._lower_to(limit, "refuses", is_enforced=True)
         return True
 
-    def ended(self, prompt: str, reply: Reply, needed: int) -> bool:
+    def ran_out(self, prompt: str, reply: Reply, needed: int) -> bool:
         """Returns whether a reply that was cut short ran into the end of the context before it had `needed` tokens."""
         if (reply.completion_tokens or 0) >= needed:
             return False
         # llama.cpp refuses nothing that it can read, and stops writing when the context is full.
         total = (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
-        if total > _SMALLEST_CONTEXT and (total + _NEAR) % _SMALLEST_CONTEXT <= _NEAR:
+        is_round = (total + _NEAR) % _SMALLEST_CONTEXT <= _NEAR
+        if total > _SMALLEST_CONTEXT and is_round:
             self._lower_to(total, "cannot finish", is_enforced=True)
             return True
         return self.limit is not None and self.limit - estimate_prompt_tokens(prompt) < needed
 
     def may_have_cut(self, prompt: str, tokens_read: int) -> bool:
-        """Ollama cuts a prompt without an error. It shows as a count that is too low, or suspiciously round."""
+        """Returns whether the server's count of tokens suggests that it read only part of the prompt.
+
+        Ollama cuts a prompt without an error. It shows as a count that is too low, or suspiciously round.
+        """
         if tokens_read < _SMALLEST_CONTEXT - _NEAR or tokens_read <= self._read_in_full:
             return False
-        sizes = (2 ** round(math.log2(tokens_read)), self.limit or 0)
-        is_round = any(abs(tokens_read - size) <= _NEAR for size in sizes)
+        nearest_power_of_two = 2 ** round(math.log2(tokens_read))
+        is_round = any(abs(tokens_read - size) <= _NEAR for size in (nearest_power_of_two, self.limit or 0))
         return is_round or tokens_read < 0.6 * estimate_tokens(prompt)
 
     def learn_from_longer(self, tokens_read: int, tokens_read_of_longer: int) -> None:
-        """A server that reads just as much of a longer prompt has cut both."""
+        """Compares the server's counts for a prompt and a longer one, and raises `TooLongError` if it cut them.
+
+        A server that reads just as much of a longer prompt has cut both.
+        """
         if abs(tokens_read_of_longer - tokens_read) > _NEAR:
             self._read_in_full = max(self._read_in_full, tokens_read)
             return
@@ -129,8 +146,10 @@ class Context:
         raise TooLongError(self.limit)
 
     def _lower_to(self, limit: int, verb: str, is_enforced: bool) -> None:
+        """Takes over a limit unless a lower one is known. In the warning, `verb` is what the server does beyond it."""
         if self.limit is not None and limit > self.limit:
             return
         if limit != self.limit:
             logger.warning("The server %s prompts over %s tokens.", verb, f"{limit:,}")
-        self.limit, self._is_enforced = limit, is_enforced
+        self.limit = limit
+        self._is_enforced = is_enforced

@@ -31,12 +31,17 @@ _SQUARE = (
 
 
 class ServedSight:
-    """vLLM keeps an image under the `uuid` that it came with, so later requests need only name it."""
+    """Puts images in the place of their marks in a request, and uploads each only once where the server allows.
+
+    vLLM keeps an image under the `uuid` that it came with, so later requests need only name it.
+    """
 
     def __init__(self, connection: Connection, model: str, send: Callable[[Body], Awaitable[Any]]) -> None:
-        self._connection, self._model, self._send = connection, model, send
+        self._connection = connection
+        self._model = model
+        self._send = send
         self._uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
-        self._looking = asyncio.Lock()
+        self._probing = asyncio.Lock()
         self._keeps_images: bool | None = None
         self._has_seen = False
         self._misses = 0
@@ -49,10 +54,10 @@ class ServedSight:
         parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
         if not any(has_marks(part["text"]) for part in parts):
             return await self._send(body)
-        pieces = [piece for part in parts for piece in _split(part)]
-        await self._look(body)
+        pieces = [piece for part in parts for piece in _split_at_images(part)]
+        await self._probe_server(body)
         try:
-            answer = await self._post_once_each(body, pieces)
+            answer = await self._post_reusing_images(body, pieces)
         except (JudgmentError, SettingsError) as failure:
             if not self._has_seen and await self._is_blind(body, failure):
                 raise cannot_see(self._model, str(failure)) from None
@@ -60,7 +65,8 @@ class ServedSight:
         self._has_seen = True
         return answer
 
-    async def _post_once_each(self, body: Body, pieces: list[Body | Image]) -> Any:
+    async def _post_reusing_images(self, body: Body, pieces: list[Body | Image]) -> Any:
+        """Posts the pieces, and only names the images that the server was sent before. If that fails, it sends them."""
         digests = {piece.digest for piece in pieces if isinstance(piece, Image)}
         if not self._keeps_images:
             return await self._upload(body, pieces, ())
@@ -79,48 +85,59 @@ class ServedSight:
                     return answer
             answer = await self._upload(body, pieces, ())
             # Behind a load balancer, or with a small cache, the server may seldom have what it was sent.
-            self._misses += bool(earlier)
-            self._keeps_images &= self._misses < _MISSES_IN_A_ROW
+            if earlier:
+                self._misses += 1
+            if self._misses >= _MISSES_IN_A_ROW:
+                self._keeps_images = False
             return answer
         finally:
             has_ended.set()
 
     async def _upload(self, body: Body, pieces: list[Body | Image], named: Collection[str]) -> Any:
+        """Posts the pieces as the last message. An image whose digest is in `named` goes without its data."""
         if all(piece.digest in named for piece in pieces if isinstance(piece, Image)):
-            return await self._send(_with_content(body, [self._part(piece, named) for piece in pieces]))
+            return await self._send(_with_content(body, [self._content_part(piece, named) for piece in pieces]))
         async with self._uploads:
-            return await self._send(_with_content(body, [self._part(piece, named) for piece in pieces]))
+            return await self._send(_with_content(body, [self._content_part(piece, named) for piece in pieces]))
 
-    def _part(self, piece: Body | Image, named: Collection[str]) -> Body:
+    def _content_part(self, piece: Body | Image, named: Collection[str]) -> Body:
+        """Returns the piece as a part of a message's content. An image has its data, its uuid or both."""
         if not isinstance(piece, Image):
             return piece
-        part: Body = {"type": "image_url", "image_url": None if piece.digest in named else {"url": piece.url}}
-        return part | {"uuid": piece.digest} if self._keeps_images or piece.digest in named else part
+        if piece.digest in named:
+            return {"type": "image_url", "image_url": None, "uuid": piece.digest}
+        part: Body = {"type": "image_url", "image_url": {"url": piece.url}}
+        if self._keeps_images:
+            part["uuid"] = piece.digest
+        return part
 
-    async def _look(self, body: Body) -> None:
-        async with self._looking:
+    async def _probe_server(self, body: Body) -> None:
+        """Finds out, once, whether the server keeps images. Raises if the server says that its model cannot see."""
+        async with self._probing:
             if self._keeps_images is not None:
                 return
             owner = await self._connection.owner()
-            about = await self._connection.look("/../get_model_info") if owner == "sglang" else None
+            model_info = await self._connection.look("/../get_model_info") if owner == "sglang" else None
             # SGLang leaves out what its model cannot read, and answers all the same.
-            if isinstance(about, dict) and about.get("has_image_understanding") is False:
+            if isinstance(model_info, dict) and model_info.get("has_image_understanding") is False:
                 raise cannot_see(self._model, "Its server says so")
             # An older vLLM would leave out an image that it does not have, where a newer one refuses the request.
             unknown = {"type": "image_url", "image_url": None, "uuid": uuid.uuid4().hex}
             self._keeps_images = owner == "vllm" and not await self._accepts(body, [unknown, _QUESTION])
 
     async def _is_blind(self, body: Body, failure: Exception) -> bool:
-        """It is, if it answers a harmless question, and refuses the same with a harmless image."""
+        """Returns whether the model cannot see: it answers a harmless question, but not with a harmless image."""
         if not (isinstance(failure, RefusalError) or _ABOUT_IMAGES.search(str(failure))):
             return False
-        square = {"type": "image_url", "image_url": {"url": Image.of(base64.b64decode(_SQUARE), "image/png").url}}
+        image = Image.of(base64.b64decode(_SQUARE), "image/png")
+        square = {"type": "image_url", "image_url": {"url": image.url}}
         if await self._accepts(body, [square, _QUESTION]):
             self._has_seen = True
             return False
         return await self._accepts(body, _QUESTION["text"])
 
     async def _accepts(self, body: Body, content: str | list[Body]) -> bool:
+        """Returns whether the server answers the request with `content` as its last message."""
         try:
             await self._connection.post(_with_content(body, content))
         except (JudgmentError, SettingsError):
@@ -128,12 +145,19 @@ class ServedSight:
         return True
 
 
-def _split(part: Body) -> list[Body | Image]:
-    """What else the part has, such as a mark for the prompt cache, stays at its end."""
+def _split_at_images(part: Body) -> list[Body | Image]:
+    """Returns a text part as the texts and images that it holds.
+
+    What else the part has, such as a mark for the prompt cache, stays at its end.
+    """
     *earlier, last = pieces_of(part["text"])
-    pieces: list[Body | Image] = [own if isinstance(own, Image) else {"type": "text", "text": own} for own in earlier]
-    return [*pieces, last if isinstance(last, Image) else part | {"text": last}]
+    pieces: list[Body | Image] = []
+    for piece in earlier:
+        pieces.append(piece if isinstance(piece, Image) else {"type": "text", "text": piece})
+    pieces.append(last if isinstance(last, Image) else part | {"text": last})
+    return pieces
 
 
 def _with_content(body: Body, content: str | list[Body]) -> Body:
+    """Returns the request with a user's message of `content` in place of its last message."""
     return body | {"messages": [*body["messages"][:-1], {"role": "user", "content": content}]}

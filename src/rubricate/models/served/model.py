@@ -30,10 +30,10 @@ from rubricate.models.served.answers.written import (
     follows_a_quoted_mark,
     is_one_word,
     is_parroted,
-    read_form,
     read_written,
     schema_for,
 )
+from rubricate.models.served.answers.written_forms import read_form
 from rubricate.models.served.batches import Batches
 from rubricate.models.served.chat import Chat
 from rubricate.models.served.context import estimate_prompt_tokens, estimate_tokens
@@ -48,7 +48,8 @@ from rubricate.models.usage import Budget
 
 T = TypeVar("T")
 
-_FIRST_ROOM_TO_WRITE, _FIRST_ROOM_TO_THINK = 1024, 4096
+_FIRST_ROOM_TO_WRITE = 1024
+_FIRST_ROOM_TO_THINK = 4096
 _MOST_ROOM_TO_WRITE = 16_384
 _MISSES_BEFORE_WRITING = 8
 _CLEAR_MISS = 4
@@ -58,14 +59,23 @@ _ROOM_FOR_A_CORRECTION = 96
 
 
 class ServedModel:
+    """A `Model` behind an OpenAI-compatible API.
+
+    A verdict is the probability of one token where the server gives usable logprobs, and is written out otherwise. The
+    first replies show which it is.
+    """
+
     # Its weights can change under the same identity, so its cached verdicts are spot-checked.
     is_served = True
 
     def __init__(self, settings: ModelSettings, budget: Budget) -> None:
-        affecting = [settings.base_url, settings.name, settings.context, settings.extra_body]
-        self.identity = json.dumps(affecting + ["thinks"] * settings.judge_thinks, sort_keys=True)
+        affects_answers = [settings.base_url, settings.name, settings.context, settings.extra_body]
+        if settings.judge_thinks:
+            affects_answers.append("thinks")
+        self.identity = json.dumps(affects_answers, sort_keys=True)
         self._retries = settings.retries
-        self._chat = chat = Chat(settings, budget)
+        chat = Chat(settings, budget)
+        self._chat = chat
         self._queue = RequestQueue(chat.connection.load, Batches(chat), chat.is_probed, self._may_batch, self)
         self._prompt_cache = PromptCache(chat.dialect)
         self._verdicts_per_call = settings.verdicts_per_call
@@ -86,10 +96,10 @@ class ServedModel:
         return estimate_tokens(text)
 
     def size(self, question: MultipleChoice | Form) -> int:
-        """Always with room for a written verdict, since any question may fall back on one."""
+        """Returns the estimated tokens of the question and a written answer, which any question may fall back on."""
         if isinstance(question, Form):
-            asked = question.system + question.prompt
-            return estimate_prompt_tokens(asked) + question.room + _ROOM_FOR_A_CORRECTION
+            prompt = question.system + question.prompt
+            return estimate_prompt_tokens(prompt) + question.room + _ROOM_FOR_A_CORRECTION
         room = self._chat.context.least_room(self._room_to_write)
         return estimate_prompt_tokens(question.material + question.ask_in_writing) + room
 
@@ -100,20 +110,26 @@ class ServedModel:
         judged = JudgedText(material)
         with self._prompt_cache.expecting(material):
             return await self._queue.results(
-                lambda at: self._answer(material, judged, questions[at]), material, questions
+                lambda index: self._answer(material, judged, questions[index]), material, questions
             )
 
     def list_length(self, questions: Sequence[MultipleChoice]) -> int:
+        """Returns how many of these, from the first, may now share a request. Only written verdicts can."""
         has_no_logprobs = self._gives_probabilities is False or not self._chat.dialect.takes_logprobs
-        if not (has_no_logprobs or questions[0].is_written) or self._useless_lists >= _USELESS_LISTS_IN_A_ROW:
+        is_written = has_no_logprobs or questions[0].is_written
+        if not is_written or self._useless_lists >= _USELESS_LISTS_IN_A_ROW:
             return 1
         return lists.first_length(questions, self._verdicts_per_call)
 
     async def listed_answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Answer | None]:
-        """Raises only for an outage. Whatever else goes wrong is left to each question's own request."""
+        """Asks the questions in one request, and returns an answer to each, or None where it has to be asked alone.
+
+        It raises only for an outage. Whatever else goes wrong is left to each question's own request.
+        """
         if not self._chat.dialect.takes_logprobs:
-            self._settle(False)
-        form, judged = lists.form_for(material, questions), JudgedText(material)
+            self._settle_logprobs(gives_probabilities=False)
+        form = lists.form_for(material, questions)
+        judged = JudgedText(material)
         answers: list[Answer | None] = [None] * len(questions)
 
         def read(reply: Reply) -> None:
@@ -146,13 +162,16 @@ class ServedModel:
         await self._chat.close()
 
     def _may_batch(self) -> bool:
+        """Returns whether verdicts are now one token each, and the server is up."""
         return bool(self._gives_probabilities) and not (self._chat.dialect.thinks or self._outage.is_on)
 
     async def _answer(self, material: str, judged: JudgedText, question: MultipleChoice) -> Answer:
+        """Gets one verdict with requests of its own: from logprobs if it can, and else in writing."""
         await self._outage.wait_out()
         with self._outage.watching():
             async with self._prompt_cache.turn(material) as cached:
                 tries = Tries(self._retries)
+                # An answer or, if there is none yet, how much that counts against the server's logprobs.
                 outcome: Answer | int = 0
                 if not question.is_written:
                     asked = Asked(material + question.ask, cached=cached)
@@ -169,7 +188,7 @@ class ServedModel:
     async def _fill(self, form: Form) -> Any:
         await self._outage.wait_out()
         with self._outage.watching():
-            asked = Asked(form.prompt, form.schema, form.system, form.draw, form.room)
+            asked = Asked(form.prompt, form.schema, system=form.system, draw=form.draw, needed=form.room)
             judged = JudgedText(form.prompt)
             read = partial(read_form, form=form, judged=judged)
             return await self._in_writing(asked, read, Tries(self._retries), judged)
@@ -178,12 +197,12 @@ class ServedModel:
         """Returns the verdict or, if it has to be written, how much that counts against the server's logprobs."""
         dialect = self._chat.dialect
         if not dialect.takes_logprobs:
-            self._settle(False)
+            self._settle_logprobs(gives_probabilities=False)
         if self._gives_probabilities is False or not dialect.takes_logprobs:
             return 0
         try:
             if dialect.thinks:
-                reply = await self._in_writing(asked, _finished, tries, judged)
+                reply = await self._in_writing(asked, _unless_cut_short, tries, judged)
             else:
                 reply = await self._chat.reply(asked, dialect.shortest_reply, tries)
         except RefusalError:
@@ -193,29 +212,44 @@ class ServedModel:
         # Asked for a word, a judge that thinks may write prose, in which a verdict could be the response's own.
         is_prose = dialect.thinks and (not is_one_word(reply) or follows_a_quoted_mark(reply, judged))
         may_quote = is_prose or is_parroted(reply, judged)
-        if not may_quote and (answer := read_probability(reply, labels, judged)):
-            self._settle(True)
+        answer = None if may_quote else read_probability(reply, labels, judged)
+        if answer:
+            self._settle_logprobs(gives_probabilities=True)
             return answer
         if self._gives_probabilities is None and self._is_worth_asking_again(reply):
             return await self._from_logprobs(asked, labels, tries, judged)
-        miss = _CLEAR_MISS if not reply.has_logprobs or reply.is_thinking or dialect.thinks else 1
-        # A server that ignored the cap may have written a whole verdict already, as has a judge that thinks.
-        with suppress(UnreadableError):
-            if not may_quote and (labels == YES_NO if dialect.thinks else "{" in (reply.content or reply.reasoning)):
+        is_clear_miss = not reply.has_logprobs or reply.is_thinking or dialect.thinks
+        miss = _CLEAR_MISS if is_clear_miss else 1
+        if not may_quote and self._may_hold_written_verdict(reply, labels):
+            with suppress(UnreadableError):
                 answer = read_written(reply, labels, judged)
                 self._note_miss(miss)
                 return answer
         return miss
 
+    def _may_hold_written_verdict(self, reply: Reply, labels: Labels) -> bool:
+        """Returns whether a reply that was asked for one token may hold a whole verdict in writing.
+
+        A server that ignored the cap may have written one, and a judge that thinks has written its yes or no.
+        """
+        if self._chat.dialect.thinks:
+            return labels == YES_NO
+        return "{" in (reply.content or reply.reasoning)
+
     def _note_miss(self, weight: int) -> None:
-        """No one question decides for the run: the model may have begun oddly."""
+        """Counts a verdict that logprobs did not give, and after enough of them has all verdicts written.
+
+        No one question decides for the run: the model may have begun oddly.
+        """
         self._misses += weight
         if self._misses >= _MISSES_BEFORE_WRITING:
-            self._settle(False)
+            self._settle_logprobs(gives_probabilities=False)
 
     def _is_worth_asking_again(self, reply: Reply) -> bool:
-        """Ollama's reply is empty where its one token was the start of thinking."""
-        dialect, is_empty = self._chat.dialect, not reply.content.strip()
+        """Returns whether a second request may get the logprobs that this reply lacks. It may turn reasoning off."""
+        dialect = self._chat.dialect
+        # Ollama's reply is empty where its one token was the start of thinking.
+        is_empty = not reply.content.strip()
         if reply.is_thinking and dialect.turn_reasoning_off():
             return True
         if dialect.takes_logprobs and not self._has_asked_twice and (is_empty or not reply.has_logprobs):
@@ -224,7 +258,14 @@ class ServedModel:
         return is_empty and dialect.turn_reasoning_off()
 
     async def _in_writing(self, first: Asked, read: Callable[[Reply], T], tries: Tries, judged: JudgedText) -> T:
-        room, needed, correction = self._room_to_write, first.needed, ""
+        """Has the model write a reply, and returns what `read` makes of it.
+
+        An unreadable reply costs a retry. The next request has more room if the reply was cut short and, if there is
+        a schema, names the fault.
+        """
+        room = self._room_to_write
+        needed = first.needed
+        correction = ""
         while True:
             asked = first._replace(user=first.user + correction)
             reply = await self._chat.reply(asked, min(room + needed, _MOST_ROOM_TO_WRITE), tries)
@@ -235,7 +276,7 @@ class ServedModel:
             try:
                 answer = read(reply)
             except UnreadableError as fault:
-                if needed and reply.was_cut and self._chat.context.ended(asked.text, reply, needed):
+                if needed and reply.was_cut and self._chat.context.ran_out(asked.text, reply, needed):
                     raise TooLongError(self.context) from None
                 tries.spend(fault)
                 if isinstance(fault, CutShortError):
@@ -245,7 +286,8 @@ class ServedModel:
             self._room_to_write = max(self._room_to_write, room)
             return answer
 
-    def _settle(self, gives_probabilities: bool) -> None:
+    def _settle_logprobs(self, *, gives_probabilities: bool) -> None:
+        """Records whether the server gives usable logprobs. Only the first call counts."""
         if self._gives_probabilities is None:
             self._gives_probabilities = gives_probabilities
             if gives_probabilities:
@@ -254,7 +296,7 @@ class ServedModel:
                 logger.warning("The server gives no usable logprobs: verdicts are written out, and are coarser.")
 
 
-def _finished(reply: Reply) -> Reply:
+def _unless_cut_short(reply: Reply) -> Reply:
     if reply.was_cut:
         raise CutShortError
     return reply
@@ -270,12 +312,15 @@ class _Vectors(BaseModel):
 
 
 class ServedEmbedder:
+    """An `Embedder` behind an OpenAI-compatible /embeddings route."""
+
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
         self._connection = Connection(settings)
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
-        body, tries = {"model": self._settings.name, "input": texts}, Tries(self._settings.retries)
+        body = {"model": self._settings.name, "input": texts}
+        tries = Tries(self._settings.retries)
         answer = await with_backoff(lambda: self._connection.post(body, "/embeddings"), tries.spend)
         try:
             vectors = sorted(_Vectors.model_validate(answer).data, key=lambda vector: vector.index)

@@ -17,6 +17,8 @@ _STARTS_REMEMBERED = 4096
 
 
 class PromptCache:
+    """Lets one request of those that share a long start go first, so that the others find the start cached."""
+
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         # Both are by the hash of a start.
@@ -44,7 +46,8 @@ class PromptCache:
             await self._first_requests[key].wait()
             yield len(start)
         elif start and self._expected[key] > 1:
-            self._first_requests[key] = is_answered = asyncio.Event()
+            is_answered = asyncio.Event()
+            self._first_requests[key] = is_answered
             if len(self._first_requests) > _STARTS_REMEMBERED:
                 self._first_requests.popitem(last=False)
             try:
@@ -56,7 +59,10 @@ class PromptCache:
 
 
 def _shared_start(material: str) -> str:
-    """The response is the last quotation, and all before it is the group's."""
+    """Returns the start of the material that its whole group shares, or "" if that is too short to be cached.
+
+    The response is the last quotation, and all before it is the group's.
+    """
     if len(material) < _FEWEST_CHARACTERS:
         return ""
     start = material.rsplit('"""', 2)[0]

@@ -15,6 +15,7 @@ from rubricate.models.served.routes.protocol import Route
 from rubricate.models.served.transport.load import Load, Slots
 
 _PROBES = 2
+_Company = Literal["any", "own", "none"]
 
 
 class Lists(Protocol):
@@ -23,7 +24,8 @@ class Lists(Protocol):
     def list_length(self, questions: Sequence[MultipleChoice]) -> int:
         """Returns how many of these, from the first, may now share a request."""
 
-    async def listed_answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Answer | None]: ...
+    async def listed_answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Answer | None]:
+        """Returns an answer to each question, or None where it has to be asked alone."""
 
 
 @dataclass(eq=False)
@@ -38,34 +40,43 @@ class _Call:
     results: dict[int, Any] = field(default_factory=dict)
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
-    def put(self, at: int, result: Any) -> None:
-        self.results[at] = result
+    def put(self, index: int, result: Any) -> None:
+        """Stores the result of one question. The last one to come completes `done`."""
+        self.results[index] = result
         if len(self.results) == self.count and not self.done.done():
-            self.done.set_result([self.results[each] for each in range(self.count)])
+            self.done.set_result([self.results[position] for position in range(self.count)])
 
 
 class _Share(NamedTuple):
-    """Some of a call's questions. After each failure in a batch they keep less `company`, until they go alone."""
+    """Some of a call's questions, and the `company` that they may keep in a batch.
+
+    That is "any" other call's questions, only their "own" call's, or "none". After each failure in a batch they keep
+    less, until they go alone.
+    """
 
     call: _Call
-    places: Sequence[int]
-    company: Literal["any", "own", "none"]
+    indices: Sequence[int]
+    company: _Company
 
     @property
     def questions(self) -> list[MultipleChoice]:
-        return [self.call.questions[at] for at in self.places]
+        return [self.call.questions[index] for index in self.indices]
 
 
 class RequestQueue:
-    """Until `is_probed` is set, one question at a time has the server, so that its quirks are paid for once.
+    """Turns waiting questions into requests: batches, lists of written verdicts, or one question each.
 
-    `may_batch` says whether verdicts are now one token each, and the server is up.
+    Until `is_probed` is set, one question at a time has the server, so that its quirks are paid for once. `may_batch`
+    says whether verdicts are now one token each, and the server is up.
     """
 
     def __init__(
         self, load: Load, batches: Batches, is_probed: asyncio.Event, may_batch: Callable[[], bool], lists: Lists
     ) -> None:
-        self._load, self._batches, self._is_probed, self._may_batch = load, batches, is_probed, may_batch
+        self._load = load
+        self._batches = batches
+        self._is_probed = is_probed
+        self._may_batch = may_batch
         self._lists = lists
         self._slots = Slots(load)
         self._waiting: deque[_Share] = deque()
@@ -77,123 +88,165 @@ class RequestQueue:
         self, ask_alone: Callable[[int], Awaitable[Any]], material: str = "", questions: Sequence[MultipleChoice] = ()
     ) -> list[Any]:
         """Returns a result or a `JudgmentError` for each question or, with none, for the one thing to be asked."""
-        call = _Call(material, questions, ask_alone, len(questions) or 1, asyncio.get_running_loop().create_future())
-        one_token = [at for at, question in enumerate(questions) if not question.is_written]
+        done = asyncio.get_running_loop().create_future()
+        call = _Call(material, questions, ask_alone, count=len(questions) or 1, done=done)
+        one_token = [index for index, question in enumerate(questions) if not question.is_written]
         if one_token:
             self._waiting.append(_Share(call, one_token, "any"))
         if len(one_token) < call.count:
-            in_writing = [at for at, question in enumerate(questions) if question.is_written]
+            in_writing = [index for index, question in enumerate(questions) if question.is_written]
             self._waiting.append(_Share(call, in_writing or [0], "none"))
         self._keep_sending()
         try:
             return await call.done
         finally:
-            # A request that nobody waits for any more is given up, so that it stops spending.
-            for task in call.tasks if len(call.results) < call.count else ():
-                if all(each.done.done() for each in self._calls_of.get(task, ())):
-                    task.cancel()
+            if len(call.results) < call.count:
+                self._cancel_unwanted_requests(call)
+
+    def _cancel_unwanted_requests(self, call: _Call) -> None:
+        """Gives up those of the call's requests that nobody waits for any more, so that they stop spending."""
+        for task in call.tasks:
+            if all(caller.done.done() for caller in self._calls_of.get(task, ())):
+                task.cancel()
 
     def _keep_sending(self) -> None:
         if self._sending is None or self._sending.done():
             self._sending = asyncio.create_task(self._send())
 
     async def _send(self) -> None:
+        """Starts requests until nothing is waiting, each as soon as the server has room for it."""
         while self._waiting:
-            if self._batches.is_due and self._may_batch() and (count := self._count_waiting()) > 1:
-                await self._batches.look(count)
+            await self._look_for_route()
             route = self._batches.route if self._may_batch() else None
-            if not (shares := self._next(route)):
+            shares = self._take_next_shares(route)
+            if not shares:
                 continue
-            route = None if shares[0].company == "none" else route
-            # A list is one text for the server to read and write on, however many verdicts it holds.
-            verdicts = sum(len(each.places) for each in shares) if route else 1
-            characters = sum(len(each.places) * len(each.call.material) for each in shares) if route else 0
-            await self._slots.take(verdicts, characters)
-            if route:
-                work = self._ask_together(route, shares)
-            else:
-                work = self._ask_alone(shares[0]) if len(shares[0].places) == 1 else self._ask_listed(shares[0])
-            task = asyncio.create_task(work)
-            self._calls_of[task] = [each.call for each in shares]
-            for each in shares:
-                each.call.tasks.add(task)
-            task.add_done_callback(partial(self._end, verdicts, characters))
+            if shares[0].company == "none":
+                route = None
+            task = await self._start_request(route, shares)
             if not self._is_probed.is_set():
-                await asyncio.wait(
-                    [task, probed := asyncio.create_task(self._is_probed.wait())], return_when="FIRST_COMPLETED"
-                )
+                probed = asyncio.create_task(self._is_probed.wait())
+                await asyncio.wait([task, probed], return_when="FIRST_COMPLETED")
                 probed.cancel()
 
-    def _count_waiting(self) -> int:
-        return sum(len(each.places) for each in islice(self._waiting, 64) if each.company != "none")
+    async def _look_for_route(self) -> None:
+        """Asks the server for a batch route, if that is due and several verdicts could share one."""
+        if self._batches.is_due and self._may_batch():
+            count = self._count_waiting()
+            if count > 1:
+                await self._batches.look(count)
 
-    def _next(self, route: Route | None) -> list[_Share]:
+    async def _start_request(self, route: Route | None, shares: list[_Share]) -> asyncio.Task[None]:
+        """Waits for room on the server, and returns the task of the shares' request. With a route it is a batch."""
+        if route:
+            verdicts = sum(len(share.indices) for share in shares)
+            characters = sum(len(share.indices) * len(share.call.material) for share in shares)
+        else:
+            # A list is one text for the server to read and write on, however many verdicts it holds.
+            verdicts = 1
+            characters = 0
+        await self._slots.take(verdicts, characters)
+        if route:
+            work = self._ask_together(route, shares)
+        elif len(shares[0].indices) == 1:
+            work = self._ask_alone(shares[0])
+        else:
+            work = self._ask_listed(shares[0])
+        task = asyncio.create_task(work)
+        self._calls_of[task] = [share.call for share in shares]
+        for share in shares:
+            share.call.tasks.add(task)
+        task.add_done_callback(partial(self._on_request_end, verdicts, characters))
+        return task
+
+    def _count_waiting(self) -> int:
+        """Returns how many questions near the front of the queue could go in a batch."""
+        return sum(len(share.indices) for share in islice(self._waiting, 64) if share.company != "none")
+
+    def _take_next_shares(self, route: Route | None) -> list[_Share]:
         """Returns the shares of the next request, or none if nobody waits for the first any more."""
         first = self._waiting.popleft()
         if first.call.done.done():
             return []
-        if not (route and self._may_join(first)):
-            count = self._lists.list_length(first.questions) if len(first.places) > 1 else 1
-            if len(first.places) > count:
-                self._waiting.appendleft(first._replace(places=first.places[count:]))
-            return [_Share(first.call, first.places[:count], "none")]
-        shares, room, lane = [first], self._load.batch_size - len(first.places), route.lane(first.call.material)
-        while first.company == "any" and self._waiting and len((share := self._waiting[0]).places) <= room:
-            if not (share.company == "any" and route.lane(share.call.material) == lane and self._may_join(share)):
+        if route and self._may_join(first):
+            return self._fill_batch(route, first)
+        count = self._lists.list_length(first.questions) if len(first.indices) > 1 else 1
+        if len(first.indices) > count:
+            self._waiting.appendleft(first._replace(indices=first.indices[count:]))
+        return [_Share(first.call, first.indices[:count], "none")]
+
+    def _fill_batch(self, route: Route, first: _Share) -> list[_Share]:
+        """Returns `first` with as many of the next waiting shares as may go in one batch with it."""
+        shares = [first]
+        room = self._load.batch_size - len(first.indices)
+        lane = route.lane(first.call.material)
+        while first.company == "any" and self._waiting:
+            share = self._waiting[0]
+            if len(share.indices) > room or share.company != "any":
+                break
+            if route.lane(share.call.material) != lane or not self._may_join(share):
                 break
             shares.append(self._waiting.popleft())
-            room -= len(share.places)
+            room -= len(share.indices)
         return shares
 
     def _may_join(self, share: _Share) -> bool:
+        """Returns whether the share is still wanted, and may go in a batch."""
         call = share.call
         return share.company != "none" and not call.done.done() and self._batches.suits(call.material, call.questions)
 
     async def _ask_alone(self, share: _Share) -> None:
-        call, [at], _ = share
+        """Asks one question in a request of its own. The first few of these probe the server."""
+        call = share.call
+        [index] = share.indices
         try:
-            result = None if call.done.done() else await call.ask_alone(at)
+            result = None if call.done.done() else await call.ask_alone(index)
         except JudgmentError as failure:
             result = failure
         self._probes += 1
         if self._probes >= _PROBES or not call.questions or self._may_batch():
             self._is_probed.set()
-        call.put(at, result)
+        call.put(index, result)
 
     async def _ask_listed(self, share: _Share) -> None:
-        call, places, _ = share
+        """Asks for all of a share's verdicts as one written list."""
+        call, indices, _ = share
         results: Sequence[Answer | JudgmentError | None]
         try:
             results = await self._lists.listed_answers(call.material, share.questions)
         except JudgmentError as outage:
-            results = [outage] * len(places)
+            results = [outage] * len(indices)
         self._is_probed.set()
-        self._settle([(call, at) for at in places], results)
+        self._deliver([(call, index) for index in indices], results)
 
-    def _settle(self, places: Sequence[tuple[_Call, int]], results: Sequence[object]) -> None:
-        """A question that got no result in company is asked again by itself."""
+    def _deliver(self, destinations: Sequence[tuple[_Call, int]], results: Sequence[object]) -> None:
+        """Gives each result to its call. A question whose result is None is queued again, to be asked by itself."""
         again = []
-        for (call, at), result in zip(places, results, strict=True):
+        for (call, index), result in zip(destinations, results, strict=True):
             if result is None:
-                again.append(_Share(call, [at], "none"))
+                again.append(_Share(call, [index], "none"))
             else:
-                call.put(at, result)
+                call.put(index, result)
         self._put_back(again)
 
     def _put_back(self, shares: Sequence[_Share]) -> None:
+        """Puts the shares at the front of the queue, in their order."""
         if shares:
             self._waiting.extendleft(reversed(shares))
             self._keep_sending()
 
     async def _ask_together(self, route: Route, shares: list[_Share]) -> None:
+        """Asks the shares in one batch. If that fails, they are queued again with less company."""
         parts = [(share.call.material, share.questions) for share in shares]
-        answers = await self._batches.answers(route, parts, route.lane(parts[0][0]))
+        answers = await self._batches.answers(route, parts, route.lane(shares[0].call.material))
         if answers is None:
-            self._put_back([share._replace(company="own" if len(shares) > 1 else "none") for share in shares])
+            company: _Company = "own" if len(shares) > 1 else "none"
+            self._put_back([share._replace(company=company) for share in shares])
         else:
-            self._settle([(share.call, at) for share in shares for at in share.places], answers)
+            self._deliver([(share.call, index) for share in shares for index in share.indices], answers)
 
-    def _end(self, verdicts: int, characters: int, task: asyncio.Task[None]) -> None:
+    def _on_request_end(self, verdicts: int, characters: int, task: asyncio.Task[None]) -> None:
+        """Frees a request's room on the server, and passes any error that it raised on to its calls."""
         self._slots.give_back(verdicts, characters)
         error = None if task.cancelled() else task.exception()
         for call in self._calls_of.pop(task):

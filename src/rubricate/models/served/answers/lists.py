@@ -22,47 +22,59 @@ def first_length(questions: Sequence[MultipleChoice], most: int) -> int:
     """Returns how many questions go into the first of the fewest lists, all of about one length, that hold them."""
     if not all(question.ask_in_a_list for question in questions):
         return 1
-    return math.ceil(len(questions) / math.ceil(len(questions) / most))
+    list_count = math.ceil(len(questions) / most)
+    return math.ceil(len(questions) / list_count)
 
 
 def form_for(material: str, questions: Sequence[MultipleChoice]) -> Form:
-    """Filled in, it has an answer for each question, or None where that one has to be asked by itself."""
+    """Returns the form that asks all the questions as one numbered list.
+
+    Filled in, it has an answer for each question, or None where that one has to be asked by itself.
+    """
+    # A question with no opening is keyed by its index, and so has a section to itself.
     by_opening: dict[str | int, list[int]] = defaultdict(list)
-    for at, question in enumerate(questions):
-        by_opening[_opening_of(question) or at].append(at)
-    order = [at for places in by_opening.values() for at in places]
-    numbers = {at: number for number, at in enumerate(order, 1)}
+    for index, question in enumerate(questions):
+        by_opening[_opening_of(question) or index].append(index)
+    order = [index for indices in by_opening.values() for index in indices]
+    numbers = {index: number for number, index in enumerate(order, 1)}
 
     sections = []
-    for opening, places in by_opening.items():
-        shared = str(opening) if len(places) > 1 else ""
-        sections.append((shared, [(numbers[at], questions[at].ask_in_a_list[len(shared) :].strip()) for at in places]))
+    for opening, indices in by_opening.items():
+        shared = str(opening) if len(indices) > 1 else ""
+        items = [(numbers[index], questions[index].ask_in_a_list[len(shared) :].strip()) for index in indices]
+        sections.append((shared, items))
     prompt = material + render("ask_list", count=len(questions), sections=sections)
-    return Form(prompt, _SCHEMA, _TOKENS_PER_ENTRY * len(questions), partial(_read, questions, order))
+    return Form(prompt, _SCHEMA, _TOKENS_PER_ENTRY * len(questions), partial(_read_list, questions, order))
 
 
 def _opening_of(question: MultipleChoice) -> str:
     """Returns the words that lead up to a criterion of one line. Questions that share them are sent them once."""
-    found = _OPENING.match(question.ask_in_a_list)
-    return found[0] if found else ""
+    match = _OPENING.match(question.ask_in_a_list)
+    return match[0] if match else ""
 
 
-def _read(questions: Sequence[MultipleChoice], order: Sequence[int], written: Any) -> list[Answer | None]:
+def _read_list(questions: Sequence[MultipleChoice], order: Sequence[int], written: Any) -> list[Answer | None]:
+    """Returns each question's answer in the written list, or None if it is missing, doubled or unreadable.
+
+    `order` holds the indices of the questions, in the order in which the list numbered them.
+    """
     entries = written.get("verdicts") if isinstance(written, dict) else written
     if not isinstance(entries, list):
         raise UnreadableError('the reply holds no list of "verdicts"')
     entries = [entry for entry in entries if isinstance(entry, dict)]
     counts = Counter(map(_id_of, entries))
-    places = {str(number): at for number, at in enumerate(order, 1)}
-    if counts.keys() - places.keys() and places.keys() - counts.keys():
+    index_by_id = {str(number): index for number, index in enumerate(order, 1)}
+    unknown_ids = counts.keys() - index_by_id.keys()
+    missing_ids = index_by_id.keys() - counts.keys()
+    if unknown_ids and missing_ids:
         raise UnreadableError("the reply numbers its verdicts in its own way, so any of them may be shifted")
 
     answers: list[Answer | None] = [None] * len(questions)
     for entry in entries:
-        at = places.get(_id_of(entry))
-        if at is not None and counts[_id_of(entry)] == 1:
+        index = index_by_id.get(_id_of(entry))
+        if index is not None and counts[_id_of(entry)] == 1:
             with suppress(UnreadableError):
-                answers[at] = verdict_from(entry.get("verdict"), entry.get("reason") or "", questions[at].labels)
+                answers[index] = verdict_from(entry.get("verdict"), entry.get("reason") or "", questions[index].labels)
     return answers
 
 

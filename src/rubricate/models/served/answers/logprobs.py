@@ -33,41 +33,55 @@ def read_probability(reply: Reply, labels: Labels, judged: JudgedText) -> Answer
 
 def answer_among(top: Any, labels: Labels) -> Answer | None:
     """Returns the labels' expected value among the `top_logprobs` of one position, unless they hold too little."""
-    places, masses = _places(labels), [0.0] * len(labels)
-    total, least, rival = 0.0, 1.0, 0.0
-    for candidate in top if isinstance(top, list) else ():
+    label_indices = _label_indices(labels)
+    masses = [0.0] * len(labels)
+    total = 0.0
+    least = 1.0
+    # The probability of the likeliest token that is no label.
+    rival = 0.0
+    candidates = top if isinstance(top, list) else ()
+    for candidate in candidates:
         try:
-            if not (logprob := candidate["logprob"]) <= 1e-3:
+            logprob = candidate["logprob"]
+            if not logprob <= 1e-3:  # written so, it skips a NaN too
                 continue
-            p, at = math.exp(logprob), places.get(_spelling(candidate["token"]))
+            probability = math.exp(logprob)
+            index = label_indices.get(_spelling(candidate["token"]))
         except (LookupError, TypeError, AttributeError):
             continue
-        total += p
-        least = p if p < least else least
-        if at is not None:
-            masses[at] += p
-        elif p > rival:
-            rival = p
+        total += probability
+        if probability < least:
+            least = probability
+        if index is not None:
+            masses[index] += probability
+        elif probability > rival:
+            rival = probability
+    label_mass = sum(masses)
     # The model was about to say something else, perhaps a label in other words, and the labels' odds mean little.
-    if (mass := sum(masses)) < _LEAST_LABEL_MASS or rival > max(masses):
+    if label_mass < _LEAST_LABEL_MASS or rival > max(masses):
         return None
     if least == 0 and is_one_hot(top):
         return None
     # A label that is not listed may hold as much as the least likely token that is.
     if 0 in masses and min(1 - total, least) > _MOST_UNSEEN:
         return None
-    value = sum([each * worth for each, (_, worth) in zip(masses, labels, strict=True)]) / mass
-    return Answer(value, False, "", (RIVAL_NOTE,) if rival > MOST_FOR_A_RIVAL else ())
+    value = sum([mass * worth for mass, (_, worth) in zip(masses, labels, strict=True)]) / label_mass
+    notes = (RIVAL_NOTE,) if rival > MOST_FOR_A_RIVAL else ()
+    return Answer(value, written=False, notes=notes)
 
 
 @lru_cache(1024)
-def _places(labels: Labels) -> dict[str, int]:
-    return {_spelling(label): at for at, (label, _) in enumerate(labels)}
+def _label_indices(labels: Labels) -> dict[str, int]:
+    """Returns the index of each label, by its spelling."""
+    return {_spelling(label): index for index, (label, _) in enumerate(labels)}
 
 
 @lru_cache(8192)
 def _spelling(token: str) -> str:
-    """A lone letter keeps its case, as 'a' would more likely start a sentence."""
+    """Returns the token without the spaces and punctuation around it, in lower case.
+
+    A lone letter keeps its case, as 'a' would more likely start a sentence.
+    """
     word = token.strip(_DRESSING)
     return word.lower() if len(word) > 1 else word
 
@@ -98,7 +112,10 @@ def _is_the_judges_own(reply: Reply, labels: Labels, judged: JudgedText) -> bool
 
 
 def _verdict_token(reply: Reply) -> dict[str, Any] | None:
-    """The first token, unless the server wrote on past its cap: then the verdict may stand anywhere."""
+    """Returns the token that begins the verdict, or None if that is in doubt.
+
+    It is the first token, unless the server wrote on past its cap: then the verdict may stand anywhere.
+    """
     if not reply.tokens or (reply.reasoning and not reply.content.strip()):
         return None
     if len(reply.tokens) == 1 and len(reply.content.split()) <= 1:
@@ -109,17 +126,21 @@ def _verdict_token(reply: Reply) -> dict[str, Any] | None:
         final = reply.content if text.endswith(reply.content) else ""
     else:
         final = after_thinking(text)
-    keys = list(VERDICT_KEY.finditer(final))
-    last_line = final.rstrip().rpartition("\n")[2]
-    if reply.was_cut:
-        from_verdict = "" if keys or "{" in final else final
-    elif keys:
-        from_verdict = final[keys[0].end() :] if len(keys) == 1 else ""
-    else:
-        from_verdict = final[final.rindex(last_line) :] if len(last_line.split()) == 1 else ""
+    from_verdict = _text_from_verdict(final, was_cut=reply.was_cut)
     position = len(text) - len(from_verdict.lstrip(_DRESSING))
     for token in reply.tokens:
         position -= len(token["token"])
         if position < 0:
             return token
     return None
+
+
+def _text_from_verdict(final: str, *, was_cut: bool) -> str:
+    """Returns the final answer from its verdict to its end, or "" if it has no one place for a verdict."""
+    keys = list(VERDICT_KEY.finditer(final))
+    if was_cut:
+        return "" if keys or "{" in final else final
+    if keys:
+        return final[keys[0].end() :] if len(keys) == 1 else ""
+    last_line = final.rstrip().rpartition("\n")[2]
+    return final[final.rindex(last_line) :] if len(last_line.split()) == 1 else ""

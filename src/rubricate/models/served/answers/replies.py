@@ -27,6 +27,8 @@ class CutShortError(UnreadableError):
 
 
 class Reply(NamedTuple):
+    """The parts of a chat completion that matter here. `tokens` are the entries of its logprobs."""
+
     content: str
     reasoning: str
     was_cut: bool
@@ -39,28 +41,27 @@ class Reply(NamedTuple):
 
     @classmethod
     def parse(cls, completion: Any) -> "Reply":
-        """Raises `FilteredError` if the model or a filter declined to answer."""
+        """Returns the reply in a decoded chat completion. Raises `FilteredError` if the model or a filter declined."""
         try:
             if cause := _why_declined(completion):
                 raise FilteredError(f"the judge or its content filter declined to answer: {quoted(cause)}")
-            choice, usage = completion["choices"][0], completion.get("usage") or {}
+            choice = completion["choices"][0]
+            usage = completion.get("usage") or {}
             message = choice["message"]
-            counts = [usage.get(name) for name in ("prompt_tokens", "completion_tokens", "total_tokens")]
-            read, written, total = (count if isinstance(count, int) and count > 0 else None for count in counts)
             content = message.get("content") or ""
             if isinstance(content, list):
                 content = "".join(part.get("text") or "" for part in content)
             tokens = (choice.get("logprobs") or {}).get("content") or []
             return cls(
-                str(content),
-                str(message.get("reasoning") or message.get("reasoning_content") or ""),
-                choice.get("finish_reason") == "length",
-                [token for token in tokens if isinstance(token, dict) and isinstance(token.get("token"), str)],
-                read,
-                written,
-                str(choice.get("finish_reason")),
-                total,
-                "cached_tokens" in (usage.get("prompt_tokens_details") or {}),
+                content=str(content),
+                reasoning=str(message.get("reasoning") or message.get("reasoning_content") or ""),
+                was_cut=choice.get("finish_reason") == "length",
+                tokens=[token for token in tokens if isinstance(token, dict) and isinstance(token.get("token"), str)],
+                prompt_tokens=_positive_count(usage.get("prompt_tokens")),
+                completion_tokens=_positive_count(usage.get("completion_tokens")),
+                finish=str(choice.get("finish_reason")),
+                total_tokens=_positive_count(usage.get("total_tokens")),
+                counts_cached_tokens="cached_tokens" in (usage.get("prompt_tokens_details") or {}),
             )
         except (LookupError, TypeError, AttributeError):
             raise UnreadableError(f"the server's answer is not a chat completion: {quoted(completion)}") from None
@@ -71,7 +72,10 @@ class Reply(NamedTuple):
 
     @property
     def shows_thinking(self) -> bool:
-        """Some servers keep the thinking to themselves, and only count its tokens."""
+        """Whether there is any sign that the model thought.
+
+        Some servers hide the thinking, and only count its tokens.
+        """
         has_marks = after_thinking(self.content) != self.content
         # Gemini counts it in the total alone.
         written = max(self.completion_tokens or 0, (self.total_tokens or 0) - (self.prompt_tokens or 0))
@@ -80,13 +84,21 @@ class Reply(NamedTuple):
 
     @property
     def is_thinking(self) -> bool:
-        return self.content.lstrip().startswith(("<think", "[THINK]", "<|channel")) or (
-            not self.content.strip() and bool(self.reasoning)
-        )
+        """Whether the reply begins with thinking, or holds nothing else."""
+        if self.content.lstrip().startswith(("<think", "[THINK]", "<|channel")):
+            return True
+        return not self.content.strip() and bool(self.reasoning)
+
+
+def _positive_count(count: object) -> int | None:
+    return count if isinstance(count, int) and count > 0 else None
 
 
 def is_one_hot(top: Any) -> bool:
-    """DeepSeek's logprobs are those after sampling: 0 for the chosen token, and -9999 for every other."""
+    """Returns whether only one of several `top_logprobs` is possible, so that they say nothing of the odds.
+
+    DeepSeek's logprobs are those after sampling: 0 for the chosen token, and -9999 for every other.
+    """
     try:
         return len(top) > 1 and sum(candidate["logprob"] > _IMPOSSIBLE for candidate in top) == 1
     except (LookupError, TypeError):
@@ -94,6 +106,7 @@ def is_one_hot(top: Any) -> bool:
 
 
 def _why_declined(completion: Any) -> str:
+    """Returns why the model or a filter declined to answer, or "" if neither did."""
     if not completion.get("choices"):
         # Gemini counts the tokens of a prompt that it blocks, and gives no choice.
         return "no choices" if completion.get("usage") or completion.get("promptFeedback") else ""
@@ -109,7 +122,7 @@ def _why_declined(completion: Any) -> str:
 
 def with_valid_escapes(text: str) -> str:
     r"""Returns JSON in which the backslashes of LaTeX, as in \( or \underline, stand for themselves."""
-    return _ESCAPE.sub(lambda found: found[0] if found[1] else "\\\\", text)
+    return _ESCAPE.sub(lambda match: match[0] if match[1] else "\\\\", text)
 
 
 def after_thinking(text: str) -> str:

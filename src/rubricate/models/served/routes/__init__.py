@@ -14,7 +14,8 @@ ROUTES: dict[str, type[Route]] = {"llamacpp": LlamaCppRoute, "sglang": SglangRou
 
 async def find_route(chat: Chat, owner: str | None) -> Route | None:
     """Returns the route of the server that `owner` names or, behind a proxy that hides it, the first that answers."""
-    for kind in [ROUTES[owner]] if owner in ROUTES else ROUTES.values():
+    kinds = [ROUTES[owner]] if owner in ROUTES else list(ROUTES.values())
+    for kind in kinds:
         # A server that is not of this kind may answer in any shape.
         with suppress(LookupError, TypeError, ValueError, AttributeError):
             return await kind.opened(chat)

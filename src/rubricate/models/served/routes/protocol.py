@@ -27,6 +27,8 @@ class Tops(NamedTuple):
 
 
 class Route(Protocol):
+    """One kind of server's way of giving the first token's logprobs for many prompts in one request."""
+
     name: str
 
     @classmethod
@@ -42,7 +44,10 @@ class Route(Protocol):
 
 
 def decoded(body: bytes) -> Any:
-    """Leaves out each token's list of bytes. Making and collecting those lists would take a third of our time."""
+    """Returns the JSON in `body`, without each token's list of bytes.
+
+    Making and collecting those lists would take a third of our time.
+    """
     lean = _TOKEN_BYTES.sub(b"", body)
     with _collector_paused():
         return from_json(lean)
@@ -50,9 +55,10 @@ def decoded(body: bytes) -> Any:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Python 3.11 would look for cycles several times among a batch's thousands of dicts, though JSON has none.
+    """Pauses the garbage collector for the length of the block.
 
-    Each look brings the next pass over the whole heap nearer, and those passes took a third of our time.
+    Python 3.11 would look for cycles several times among a batch's thousands of dicts, though JSON has none. Each look
+    brings the next pass over the whole heap nearer, and those passes took a third of our time.
     """
     with no_fork:
         was_enabled = gc.isenabled()
@@ -65,13 +71,17 @@ def _collector_paused() -> Iterator[None]:
 
 
 def tops_in(choices: list[Any], count: int) -> list[Any]:
-    """Returns those of a completion's choices, by their index. A first token that is thinking has none."""
+    """Returns the `top_logprobs` of each choice's one token, by the choice's index.
+
+    A choice has None if it is thinking, or is not one token that ended normally.
+    """
     # With one index amiss, any of the others may belong to another prompt.
     if sorted(choice["index"] for choice in choices) != list(range(count)):
         raise ValueError("the choices are not one for each prompt")
     tops: list[Any] = [None] * count
     for choice in choices:
-        tokens, message = (choice.get("logprobs") or {}).get("content"), choice.get("message") or {}
+        tokens = (choice.get("logprobs") or {}).get("content")
+        message = choice.get("message") or {}
         is_thinking = message.get("reasoning") or message.get("reasoning_content")
         is_sound = len(tokens or ()) == 1 and choice.get("finish_reason") in ("length", "stop", None)
         tops[choice["index"]] = tokens[0].get("top_logprobs") if tokens and is_sound and not is_thinking else None

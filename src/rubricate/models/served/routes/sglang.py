@@ -14,69 +14,92 @@ _MOST_UNSEEN = 0.02
 
 
 class SglangRoute(Route):
+    """SGLang's /score route. `before` and `after` are the chat template's text around a prompt."""
+
     name = "SGLang"
 
     def __init__(self, chat: Chat, before: str, after: str) -> None:
-        self._chat, self._before, self._after = chat, before, after
+        self._chat = chat
+        self._before = before
+        self._after = after
         self._model = {"model": chat.dialect.request(Asked(""), 1)["model"]}
         self._ids: dict[str, list[int]] = {}
 
     @classmethod
     async def opened(cls, chat: Chat) -> Self:
-        look, asked = chat.connection.look, chat.dialect.request(Asked(PLACEHOLDER), 1)
-        if not (await look("/../get_model_info") or await look("/../model_info"))["is_generation"]:
+        """Returns the route, with the chat template that tokenizing and detokenizing a placeholder shows."""
+        look = chat.connection.look
+        request = chat.dialect.request(Asked(PLACEHOLDER), 1)
+        model_info = await look("/../get_model_info") or await look("/../model_info")
+        if not model_info["is_generation"]:
             raise LookupError
-        model, ids = {"model": asked["model"]}, (await look("/tokenize", asked))["tokens"]
+        model = {"model": request["model"]}
+        tokenized = await look("/tokenize", request)
+        ids = tokenized["tokens"]
         # The route tokenizes text with the tokenizer's own first token, which the template may have written too.
         for start in (0, 1):
-            text = (await look("/detokenize", model | {"tokens": ids[start:], "skip_special_tokens": False}))["text"]
-            if (await look("/tokenize", model | {"prompt": text}))["tokens"] == ids:
+            detokenized = await look("/detokenize", model | {"tokens": ids[start:], "skip_special_tokens": False})
+            text = detokenized["text"]
+            retokenized = await look("/tokenize", model | {"prompt": text})
+            if retokenized["tokens"] == ids:
                 route = cls(chat, *text.split(PLACEHOLDER))
-                await route._compare()
+                await route._check_against_chat()
                 return route
         raise LookupError
 
     async def tops(self, prompts: list[str], labels: set[Labels], lane: int) -> Tops:
-        words = await self._words(labels)
-        return self._read(
-            await self._chat.connection.post(self._body(prompts, words), "/score", len(prompts), decoded), words
-        )
+        label_by_token = await self._label_tokens(labels)
+        answer = await self._chat.connection.post(self._body(prompts, label_by_token), "/score", len(prompts), decoded)
+        return self._read_scores(answer, label_by_token)
 
-    async def _compare(self) -> None:
-        """With multi-item scoring on, the server puts tokens of its own into the prompt, and verdicts would differ."""
-        look, words = self._chat.connection.look, await self._words({YES_NO})
-        [top] = self._read(await look("/score", self._body([TRIAL], words)), words, 1).tops
-        alone = await look("/chat/completions", self._chat.dialect.request(Asked(TRIAL), 1))
-        expected = alone["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
-        ours, theirs = (answer_among(each, YES_NO) for each in (top, expected))
-        if not (ours and theirs and abs(ours.value - theirs.value) < _MOST_DRIFT):
+    async def _check_against_chat(self) -> None:
+        """Raises `LookupError` unless the route gives a trial question about the verdict that a chat completion does.
+
+        With multi-item scoring on, the server puts tokens of its own into the prompt, and verdicts would differ.
+        """
+        look = self._chat.connection.look
+        label_by_token = await self._label_tokens({YES_NO})
+        scores = await look("/score", self._body([TRIAL], label_by_token))
+        [route_top] = self._read_scores(scores, label_by_token, most_unseen=1).tops
+        completion = await look("/chat/completions", self._chat.dialect.request(Asked(TRIAL), 1))
+        chat_top = completion["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
+        by_route = answer_among(route_top, YES_NO)
+        by_chat = answer_among(chat_top, YES_NO)
+        if not (by_route and by_chat and abs(by_route.value - by_chat.value) < _MOST_DRIFT):
             raise LookupError
 
-    async def _words(self, labels: set[Labels]) -> dict[int, str]:
+    async def _label_tokens(self, labels: set[Labels]) -> dict[int, str]:
         """Returns every single token that spells a label, with that label."""
-        wanted = sorted({label for each in labels for label, _ in each})
-        for label in (label for label in wanted if label not in self._ids):
+        wanted = sorted({label for label_set in labels for label, _ in label_set})
+        for label in wanted:
+            if label in self._ids:
+                continue
             cases = sorted({label, label.lower(), label.upper()} if len(label) > 1 else {label})
-            asked = {"prompt": [space + case for case in cases for space in ("", " ")], "add_special_tokens": False}
-            spellings = (await self._chat.connection.look("/tokenize", self._model | asked))["tokens"]
-            self._ids[label] = [ids[0] for ids in spellings if len(ids) == 1]
+            spellings = [space + case for case in cases for space in ("", " ")]
+            request = self._model | {"prompt": spellings, "add_special_tokens": False}
+            tokenized = await self._chat.connection.look("/tokenize", request)
+            self._ids[label] = [ids[0] for ids in tokenized["tokens"] if len(ids) == 1]
         return {token: label for label in wanted for token in self._ids[label]}
 
-    def _body(self, prompts: list[str], words: dict[int, str]) -> dict[str, Any]:
-        items = [each + self._after for each in prompts]
+    def _body(self, prompts: list[str], label_by_token: dict[int, str]) -> dict[str, Any]:
+        """Returns the request for the probabilities of the labels' tokens after each prompt."""
+        items = [prompt + self._after for prompt in prompts]
         return self._model | {
             "query": self._before,
             "items": items,
-            "label_token_ids": [*words],
+            "label_token_ids": [*label_by_token],
             "apply_softmax": False,
         }
 
     @staticmethod
-    def _read(answer: Any, words: dict[int, str], most_unseen: float = _MOST_UNSEEN) -> Tops:
-        """What the labels leave may be other spellings of them, so where that is much the question is asked alone."""
+    def _read_scores(answer: Any, label_by_token: dict[int, str], most_unseen: float = _MOST_UNSEEN) -> Tops:
+        """Returns each row of scores as `top_logprobs`, or None where the labels leave over `most_unseen`.
+
+        What the labels leave may be other spellings of them, so where that is much the question is asked alone.
+        """
         tops = []
         for row in answer["scores"]:
-            listed = zip(words.values(), row, strict=True)
-            top = [{"token": word, "logprob": math.log(max(p, 1e-30))} for word, p in listed]
+            listed = zip(label_by_token.values(), row, strict=True)
+            top = [{"token": label, "logprob": math.log(max(probability, 1e-30))} for label, probability in listed]
             tops.append(top if sum(row) >= 1 - most_unseen else None)
         return Tops(tops, (answer.get("usage") or {}).get("prompt_tokens"))

@@ -11,6 +11,8 @@ _PATH = "/chat/completions/batch"
 
 
 class VllmRoute(Route):
+    """vLLM's /chat/completions/batch route."""
+
     name = "vLLM"
 
     def __init__(self, chat: Chat) -> None:
@@ -19,15 +21,19 @@ class VllmRoute(Route):
     @classmethod
     async def opened(cls, chat: Chat) -> Self:
         route = cls(chat)
-        if not all(tops_in((await chat.connection.look(_PATH, route._body([TRIAL] * 2)))["choices"], 2)):
+        answer = await chat.connection.look(_PATH, route._body([TRIAL, TRIAL]))
+        if not all(tops_in(answer["choices"], 2)):
             raise LookupError
         return route
 
     async def tops(self, prompts: list[str], labels: set[Labels], lane: int) -> Tops:
         answer = await self._chat.connection.post(self._body(prompts), _PATH, len(prompts), decoded)
-        return Tops(tops_in(answer["choices"], len(prompts)), (answer.get("usage") or {}).get("prompt_tokens"))
+        tops = tops_in(answer["choices"], len(prompts))
+        usage = answer.get("usage") or {}
+        return Tops(tops, usage.get("prompt_tokens"))
 
     def _body(self, prompts: list[str]) -> dict[str, Any]:
+        """Returns the usual request for one token, with a conversation for each prompt as its `messages`."""
         body = self._chat.dialect.request(Asked(""), 1)
         body.pop("prompt_cache_key", None)
         return body | {"messages": [[{"role": "user", "content": prompt}] for prompt in prompts]}

@@ -29,10 +29,13 @@ _ABOUT_THE_REQUEST = (400, 403, 413, 422)
 
 
 class Connection:
-    """A route that begins with "/../" is beside the base URL's /v1, and any other is under it."""
+    """Posts requests to one server at the pace that it takes, and turns its failures into errors of the right kind.
+
+    A route that begins with "/../" is beside the base URL's /v1, and any other is under it.
+    """
 
     def __init__(self, settings: ModelSettings) -> None:
-        self._key, account_headers, self._about_the_key = credentials_for(settings, os.environ)
+        self._key, account_headers, self._key_complaint = credentials_for(settings, os.environ)
         if not (self._key.isascii() and self._key.isprintable()):
             raise SettingsError("the API key holds a character that cannot be sent; copy it again")
         self._settings = settings
@@ -46,8 +49,8 @@ class Connection:
         self.load = Load(settings.concurrency, settings.timeout)
         self._slots = Slots(self.load)
         self._paused_until = 0.0
-        self._sent = 0
-        self._silence: asyncio.TimerHandle | None = None
+        self._sent_count = 0
+        self._silence_timer: asyncio.TimerHandle | None = None
         self.has_answered = False
         # Looks that may have failed for a passing reason.
         self.looks_lost = 0
@@ -66,22 +69,28 @@ class Connection:
             while (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
             if route == _CHAT:
-                return await self._chat(body, verdicts)
-            return await self._try(to_json(body), self._url(route), verdicts, decode)
+                return await self._post_chat(body, verdicts)
+            return await self._post_once(to_json(body), self._url(route), verdicts, decode)
         finally:
             self._slots.give_back(verdicts)
 
-    async def _chat(self, body: dict[str, Any], verdicts: int) -> Any:
-        """Some models are served only on the Responses API, and their first refusal says so."""
+    async def _post_chat(self, body: dict[str, Any], verdicts: int) -> Any:
+        """Posts a chat completion, by way of the Responses API if the server needs that.
+
+        Some models are served only on the Responses API, and their first refusal says so.
+        """
         if not self._takes_responses:
             try:
-                return await self._try(to_json(body), self._url(_CHAT), verdicts, json.loads)
+                return await self._post_once(to_json(body), self._url(_CHAT), verdicts, json.loads)
             except (JudgmentError, SettingsError) as refusal:
-                if not (self._takes_responses or (responses_api.is_pointed_to(str(refusal)) and not self.has_answered)):
+                points_to_responses = responses_api.is_pointed_to(str(refusal)) and not self.has_answered
+                # Another request may have made the switch while this one was under way.
+                if not (self._takes_responses or points_to_responses):
                     raise
                 self._takes_responses = True
-        request, url = to_json(responses_api.request_for(body)), self._url(responses_api.ROUTE)
-        return await self._try(request, url, verdicts, lambda content: responses_api.as_chat(json.loads(content)))
+        request = to_json(responses_api.request_for(body))
+        url = self._url(responses_api.ROUTE)
+        return await self._post_once(request, url, verdicts, lambda content: responses_api.as_chat(json.loads(content)))
 
     async def look(self, route: str, body: dict[str, Any] | None = None) -> Any:
         """Returns what a route that the server may not have answers, or None. Nothing is learned from a failure."""
@@ -93,10 +102,12 @@ class Connection:
         try:
             async with asyncio.timeout(min(_SECONDS_FOR_A_LOOK, self._settings.timeout)):
                 reply = await client.send(self._url(route), None if body is None else to_json(body))
-            self.looks_lost += reply.status in (408, 429, 500, 502, 503, 504)
+            if reply.status in (408, 429, 500, 502, 503, 504):
+                self.looks_lost += 1
             return json.loads(reply.body) if reply.status == 200 else None
         except (TimeoutError, TransientError, ValueError) as error:
-            self.looks_lost += not isinstance(error, ValueError)
+            if not isinstance(error, ValueError):
+                self.looks_lost += 1
             return None
         finally:
             await client.close()
@@ -104,61 +115,78 @@ class Connection:
     async def owner(self) -> str | None:
         """Returns who the server says its models are owned by, which for most is its own name."""
         with suppress(LookupError, TypeError):
-            return str((await self.look("/models"))["data"][0]["owned_by"])
+            models = await self.look("/models")
+            return str(models["data"][0]["owned_by"])
         return None
 
     async def close(self) -> None:
-        self._stop_watching()
+        self._stop_silence_timer()
         await self._client.close()
 
     def _url(self, route: str) -> str:
-        url = self._base.removesuffix("/v1") + route[3:] if route.startswith("/../") else self._base + route
+        if route.startswith("/../"):
+            url = self._base.removesuffix("/v1") + route.removeprefix("/..")
+        else:
+            url = self._base + route
         return f"{url}?{self._query}" if self._query else url
 
-    async def _try(self, body: bytes, url: str, verdicts: int, decode: Callable[[bytes], Any]) -> Any:
-        load, began, self._sent = self.load, time.monotonic(), self._sent + 1
-        sent_in, number, had_company = load.round, self._sent, self._slots.count > 1
-        self._silence = self._silence or asyncio.get_running_loop().call_later(
-            SILENCE_WORTH_SAYING, self._warn_of_silence
-        )
+    async def _post_once(self, body: bytes, url: str, verdicts: int, decode: Callable[[bytes], Any]) -> Any:
+        """Sends one request, tells the load how it went, and returns the decoded answer or raises its failure."""
+        load = self.load
+        began = time.monotonic()
+        self._sent_count += 1
+        request_number = self._sent_count
+        sent_in = load.round
+        had_company = self._slots.count > 1
+        if not self._silence_timer:
+            self._silence_timer = asyncio.get_running_loop().call_later(SILENCE_WORTH_SAYING, self._warn_of_silence)
         try:
             async with asyncio.timeout(self._settings.timeout):
                 status, headers, content = await self._client.send(url, body)
         except TimeoutError:
             load.cut(sent_in, self._slots.verdicts)
-            said = f"the server gave no answer in {self._settings.timeout:g} s"
-            raise CrowdedError(said, load.answers if had_company else 0) from None
+            message = f"the server gave no answer in {self._settings.timeout:g} s"
+            raise CrowdedError(message, load.answers if had_company else 0) from None
         except TransientError as error:
-            self._stop_watching()
+            self._stop_silence_timer()
             raise TransientError(f"the connection to the server failed: {self._without_key(str(error))}") from None
-        self._stop_watching()
+        self._stop_silence_timer()
         try:
             answer = decode(content)
         except (ValueError, RecursionError):
             if status == 200:
                 raise TransientError("the server's answer is not JSON") from None
             answer = content.decode(errors="replace")
-        if status != 200 or (isinstance(answer, dict) and answer.get("error") and not answer.get("choices")):
-            raise self._meaning_of(Complaint.of(status, headers, answer), sent_in, had_company or number != self._sent)
+        holds_an_error = isinstance(answer, dict) and answer.get("error") and not answer.get("choices")
+        if status != 200 or holds_an_error:
+            had_company = had_company or request_number != self._sent_count
+            raise self._error_for(Complaint.of(status, headers, answer), sent_in, had_company)
         self.has_answered = True
         load.note_answer(sent_in, verdicts, time.monotonic() - began)
         return answer
 
-    def _stop_watching(self) -> None:
-        if self._silence:
-            self._silence.cancel()
-        self._silence = None
+    def _stop_silence_timer(self) -> None:
+        if self._silence_timer:
+            self._silence_timer.cancel()
+        self._silence_timer = None
 
     def _warn_of_silence(self) -> None:
         if self._slots.count:
-            said = "The server has not answered for %g s. A request is tried again after %g s."
-            logger.warning(said, SILENCE_WORTH_SAYING, self._settings.timeout)
+            message = "The server has not answered for %g s. A request is tried again after %g s."
+            logger.warning(message, SILENCE_WORTH_SAYING, self._settings.timeout)
         else:
-            self._silence = None
+            self._silence_timer = None
 
-    def _meaning_of(self, complaint: Complaint, sent_in: int, had_company: bool) -> Exception:
-        status, words, load = complaint.status, self._without_key(complaint.words), self.load
-        message = f"HTTP {status}: {' '.join(self._without_key(complaint.said).split())[:300]}"
+    def _error_for(self, complaint: Complaint, sent_in: int, had_company: bool) -> Exception:
+        """Returns the error to raise for a complaint. Its class tells the caller what to do next.
+
+        The request was sent in the load's round `sent_in`. It `had_company` if others were under way beside it.
+        """
+        status = complaint.status
+        words = self._without_key(complaint.words)
+        load = self.load
+        summary = " ".join(self._without_key(complaint.said).split())[:300]
+        message = f"HTTP {status}: {summary}"
         # First, because a filter may quote the text, whose words would then pass for the server's.
         if complaint.is_from_a_filter:
             return FilteredError(f"a content filter refuses the text. {message}")
@@ -171,7 +199,7 @@ class Connection:
             return RefusalError(message, words, complaint.param)
         # A key that has worked is not the cause of a 403: some providers moderate with it.
         if complaint.is_about_the_key or (status == 403 and not self.has_answered):
-            refused = f"the server {self._about_the_key}. {message}"
+            refused = f"the server {self._key_complaint}. {message}"
             return ForbiddenError(refused, message) if status == 403 else SettingsError(refused)
         if complaint.is_about_the_model and not self.has_answered:
             return SettingsError(
@@ -186,18 +214,25 @@ class Connection:
             return JudgmentError(message)
         if not is_passing or complaint.is_about_shared_context or (status == 200 and is_about_length(words)):
             return RefusalError(message, words, complaint.param)
+        return self._back_off(complaint, message, sent_in, had_company)
+
+    def _back_off(self, complaint: Complaint, message: str, sent_in: int, had_company: bool) -> JudgmentError:
+        """Pauses or lowers the load after a failure that should pass, and returns the error to raise for it."""
         if complaint.delay > LONGEST_RETRY_AFTER:
             return JudgmentError(f"the server asks for a wait of over {LONGEST_RETRY_AFTER} s. {message}")
         if time.monotonic() + complaint.delay > max(self._paused_until, time.monotonic()) + _WAIT_WORTH_SAYING:
             logger.warning("The server asks for a wait of %.0f s. %s", complaint.delay, message)
         self._paused_until = max(self._paused_until, time.monotonic() + complaint.delay)
-        if complaint.is_about_load:
-            load.cut(sent_in, self._slots.verdicts)
-            # A limit for each minute lets nothing through until the minute is over, which the free tries outlast.
-            is_rationed = status == 429 and self.has_answered and not complaint.delay
-            return CrowdedError(message, self._sent if is_rationed else load.answers if had_company else 0)
-        load.note_failure(sent_in)
-        return TransientError(message)
+        if not complaint.is_about_load:
+            self.load.note_failure(sent_in)
+            return TransientError(message)
+        self.load.cut(sent_in, self._slots.verdicts)
+        # A limit for each minute lets nothing through until the minute is over, which the free tries outlast.
+        is_rationed = complaint.status == 429 and self.has_answered and not complaint.delay
+        if is_rationed:
+            return CrowdedError(message, progress=self._sent_count)
+        return CrowdedError(message, progress=self.load.answers if had_company else 0)
 
     def _without_key(self, text: str) -> str:
+        """Returns the text with the API key blanked out. A very short key is left, since ordinary words may hold it."""
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text

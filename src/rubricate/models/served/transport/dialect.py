@@ -23,10 +23,11 @@ _UNKNOWN_CAP = re.compile(r"max_completion_tokens|support|unknown|unrecognized",
 
 
 class Asked(NamedTuple):
-    """With a `schema` it asks for writing, else for logprobs. A `draw` other than 0 is the seed of a sample.
+    """What one request asks, before it is put in a server's dialect.
 
-    `needed` is room for a long answer, on top of what any reply gets. The first `cached` characters of `user`
-    are shared with other requests.
+    With a `schema` it asks for writing, else for logprobs. A `draw` other than 0 is the seed of a sample. `needed` is
+    room for a long answer, on top of what any reply gets. The first `cached` characters of `user` are shared with other
+    requests.
     """
 
     user: str
@@ -47,15 +48,26 @@ def cache_key(prompt: str) -> str:
 
 
 def _is_on(switch: Any) -> bool:
-    """Reads the value of any server's switch for thinking."""
+    """Returns whether a switch for thinking is on, in any server's form of it."""
     if not isinstance(switch, dict):
         return switch not in (None, False, "none", "disabled")
     settings = [switch[name] for name in ("enabled", "type", "effort", "max_tokens") if name in switch]
     return bool(settings) and all(map(_is_on, settings))
 
 
+def _named_fields(body: dict[str, Any], complaint: str, param: str | None) -> list[str]:
+    """Returns the optional field of `body` that `param` names or, failing that, those that the complaint mentions."""
+    optional = [name for name in body if name not in ("model", "messages")]
+    if param in optional:
+        return [param]
+    return [name for name in optional if re.search(rf"\b{name}\b", complaint)]
+
+
 class Dialect:
-    """Starts by sending everything that helps on some server, and gives up what this one refuses."""
+    """Builds request bodies for one server.
+
+    It starts by sending everything that helps on some server, and gives up what this one refuses.
+    """
 
     def __init__(self, model: str, extra_body: dict[str, Any], thinks: bool = False) -> None:
         switches = extra_body.get("chat_template_kwargs")
@@ -96,18 +108,32 @@ class Dialect:
         return bool(_CACHES_ON_REQUEST.search(self._model)) and _CACHE_MARK not in self._refused
 
     def _content(self, asked: Asked) -> str | list[dict[str, Any]]:
+        """Returns the content of the user's message. Its shared start is marked if the server caches on request."""
         if not (asked.cached and self._marks_what_to_cache):
             return asked.user
         shared = {"type": "text", "text": asked.user[: asked.cached], _CACHE_MARK: {"type": "ephemeral"}}
         return [shared, {"type": "text", "text": asked.user[asked.cached :]}]
 
     def request(self, asked: Asked, room: int) -> dict[str, Any]:
+        """Returns the body of a chat completion that lets the model write `room` tokens."""
+        body = self._default_body(asked, room)
+        our_switches = body.get("chat_template_kwargs", {})
+        body = {name: value for name, value in body.items() if name not in self._refused}
+        body |= self._extra_body
+        switches = body.get("chat_template_kwargs")
+        if self.thinks and isinstance(switches, dict):
+            body["chat_template_kwargs"] = our_switches | switches
+        return {name: value for name, value in body.items() if value is not None}
+
+    def _default_body(self, asked: Asked, room: int) -> dict[str, Any]:
+        """Returns the body before the refused fields are taken out, and the user's extra ones put in."""
         schema = asked.schema
         messages = [{"role": "system", "content": asked.system}] if asked.system else []
+        cap_field = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
         body: dict[str, Any] = {
             "model": self._model,
             "messages": [*messages, {"role": "user", "content": self._content(asked)}],
-            "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": max(room, self.shortest_reply),
+            cap_field: max(room, self.shortest_reply),
             "temperature": SAMPLING_TEMPERATURE if asked.draw else 0,
             "seed": asked.draw or None,
             # SGLang takes top_p from the model's defaults, and under 1 it yields logprobs of -inf.
@@ -125,14 +151,10 @@ class Dialect:
             if self.picks_providers:
                 # OpenRouter would otherwise pass the request to a provider that ignores logprobs.
                 body = self._standard_only(body) | {"provider": {"require_parameters": True}}
-        ours = body.get("chat_template_kwargs", {})
-        body = {name: value for name, value in body.items() if name not in self._refused} | self._extra_body
-        if self.thinks and isinstance(given := body.get("chat_template_kwargs"), dict):
-            body["chat_template_kwargs"] = ours | given
-        return {name: value for name, value in body.items() if value is not None}
+        return body
 
     def turn_reasoning_off(self) -> bool:
-        """Returns whether there was still this to try."""
+        """Has later requests ask for no reasoning, and returns whether there was still this to try."""
         if self.thinks or self._turns_reasoning_off or self._has_own_switch:
             return False
         self._turns_reasoning_off = True
@@ -148,7 +170,10 @@ class Dialect:
         """Returns a dialect to try that lacks the fields which few servers know or, if this one does, the effort."""
         trial = copy.copy(self)
         is_standard = self._refused >= set(_NOT_STANDARD)
-        trial._refused |= {"reasoning_effort"} if is_standard else set(_NOT_STANDARD)
+        if is_standard:
+            trial._refused |= {"reasoning_effort"}
+        else:
+            trial._refused |= set(_NOT_STANDARD)
         return trial
 
     def adopt(self, trial: "Dialect") -> None:
@@ -160,15 +185,25 @@ class Dialect:
         self.version += 1
 
     def _adapt(self, body: dict[str, Any], complaint: str, param: str | None) -> bool:
-        """Returns whether the next request will differ."""
+        """Changes this dialect as the complaint about `body` suggests. Returns whether the next request will differ."""
         if self.shortest_reply == 1 and _CAP_TOO_LOW.search(complaint):
             self.shortest_reply = _FEW_TOKENS
             return True
         if _CACHE_MARK in complaint and self._marks_what_to_cache:
             self._refused |= {_CACHE_MARK}
             return True
-        optional = [name for name in body if name not in ("model", "messages")]
-        named = [param] if param in optional else [name for name in optional if re.search(rf"\b{name}\b", complaint)]
+        blamed = self._blamed_fields(body, complaint, param)
+        if not blamed or set(blamed) <= self._refused:
+            return False
+        self._give_up(blamed, complaint)
+        return True
+
+    def _blamed_fields(self, body: dict[str, Any], complaint: str, param: str | None) -> list[str]:
+        """Returns the fields of `body` that the complaint points to, and that may be given up.
+
+        Raises `SettingsError` if it names only the user's extra fields, and the server has accepted nothing yet.
+        """
+        named = _named_fields(body, complaint, param)
         # Without any cap, the budget could not hold.
         ours = [name for name in named if name not in self._extra_body and name != "max_completion_tokens"]
         if named and not ours and named[0] in self._extra_body and not self.has_been_accepted:
@@ -181,30 +216,35 @@ class Dialect:
             ours = ["response_format"]
         if self.has_given_logprobs:
             ours = [name for name in ours if "logprobs" not in name]
-        if not ours or set(ours) <= self._refused:
-            return False
-        self._give_up(ours, complaint)
-        return True
+        return ours
 
     def _standard_only(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Returns the body without the fields that few servers know, except those that the user set."""
         return {name: value for name, value in body.items() if name not in _NOT_STANDARD or name in self._extra_body}
 
     def _give_up(self, names: list[str], complaint: str) -> None:
+        """Stops sending those of the named fields that are missed least, unless another change may keep them."""
         # A judge that was asked to think would rather do without whatever cannot go with that.
         if self.thinks and len(names) > 1:
             names = [name for name in names if name != "reasoning_effort"]
         # A complaint that names several fields may be quoting the request, so the cheapest go first.
-        if spare := set(names) & set(_NOT_STANDARD):
+        spare = set(names) & set(_NOT_STANDARD)
+        if spare:
             self._refused |= spare
         elif "reasoning_effort" in names:
             self._refused |= {"reasoning_effort"}
-        elif names[0] in ("temperature", "logprobs", "top_logprobs") and self._could_keep(names[0], complaint):
+        elif names[0] in ("temperature", "logprobs", "top_logprobs") and self._try_to_keep(names[0], complaint):
             return
+        elif "logprobs" in names[0]:
+            self._refused |= {"logprobs", "top_logprobs"}
         else:
-            self._refused |= {"logprobs", "top_logprobs"} if "logprobs" in names[0] else {names[0]}
+            self._refused |= {names[0]}
 
-    def _could_keep(self, name: str, complaint: str) -> bool:
-        """Some servers only want fewer logprobs; OpenAI's reasoning models take them once reasoning is off."""
+    def _try_to_keep(self, name: str, complaint: str) -> bool:
+        """Makes another change that may get the field accepted, and returns whether there was one to make.
+
+        Some servers only want fewer logprobs, and OpenAI's reasoning models take them once reasoning is off.
+        """
         is_about_count = name == "top_logprobs" or re.search(rf"\b{self._top_logprobs}\b", complaint)
         if "logprobs" in name and is_about_count and self._top_logprobs > _FEW_TOP_LOGPROBS:
             self._top_logprobs = _FEW_TOP_LOGPROBS

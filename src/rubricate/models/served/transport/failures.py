@@ -50,7 +50,10 @@ def names_a_filter(words: str) -> bool:
 
 
 class Complaint(NamedTuple):
-    """`words` are all of the error's own, `said` is the part for people, and `delay` is the wait that it asks for."""
+    """A server's error, with tests of what it is about.
+
+    `words` are all of the error's own, `said` is the part for people, and `delay` is the wait that it asks for.
+    """
 
     status: int
     words: str
@@ -60,18 +63,24 @@ class Complaint(NamedTuple):
 
     @classmethod
     def of(cls, status: int, headers: Mapping[str, str], body: Any) -> "Complaint":
-        """`body` is decoded JSON, or text. Gemini puts the error in a list, and a proxy may send one with HTTP 200."""
-        body = body[0] if isinstance(body, list) and body else body
-        body = body.get("error") or body if isinstance(body, dict) else body
-        details = body if isinstance(body, dict) else {}
-        words = _own_words(body)
-        words = words if isinstance(words, str) else json.dumps(words, ensure_ascii=False)
+        """Returns the complaint in a reply, whose `body` is decoded JSON or text."""
+        # Gemini puts the error in a list.
+        error = body[0] if isinstance(body, list) and body else body
+        if isinstance(error, dict):
+            error = error.get("error") or error
+        details = error if isinstance(error, dict) else {}
+        words = _own_words(error)
+        if not isinstance(words, str):
+            words = json.dumps(words, ensure_ascii=False)
+        # A proxy may send an error with HTTP 200.
         if status == 200:
             code = details.get("code")
-            status = code if isinstance(code, int) and 400 <= code < 600 else 200
-        said = str(words if "metadata" in details else details.get("message") or words)
-        stated = re.search(r"'retryDelay': '(\d+(?:\.\d+)?)s'", str(details.get("details")))
-        return cls(status, words, said, details.get("param"), float(stated[1]) if stated else retry_after(headers))
+            if isinstance(code, int) and 400 <= code < 600:
+                status = code
+        message = None if "metadata" in details else details.get("message")
+        stated_delay = re.search(r"'retryDelay': '(\d+(?:\.\d+)?)s'", str(details.get("details")))
+        delay = float(stated_delay[1]) if stated_delay else retry_after(headers)
+        return cls(status, words, said=str(message or words), param=details.get("param"), delay=delay)
 
     @property
     def is_from_a_filter(self) -> bool:
@@ -93,13 +102,13 @@ class Complaint(NamedTuple):
 
     @property
     def is_about_logprobs(self) -> bool:
-        """OpenRouter says so when none of a model's providers takes all the fields."""
+        """Whether the server will not give logprobs. OpenRouter's 404 says that no provider takes all the fields."""
         is_unrouted = self.status == 404 and "requested parameters" in self.words
         return is_unrouted or (self.status == 403 and "logprobs" in self.words)
 
     @property
     def is_about_shared_context(self) -> bool:
-        """llama.cpp's slots share one context, so prompts that each fit may not fit together."""
+        """Whether prompts that each fit did not fit together, as when llama.cpp's slots share one context."""
         return self.status == 500 and "context size has been exceeded" in self.words.lower()
 
     @property
@@ -108,13 +117,16 @@ class Complaint(NamedTuple):
 
 
 def _own_words(value: object) -> object:
-    """An error's own words, less any echo of the request, which a response could use to pose as the server."""
+    """Returns an error's own words, less any echo of the request, which a response could use to pose as the server."""
     if isinstance(value, dict):
         return {key: _own_words(item) for key, item in value.items() if key in _COMPLAINT_KEYS}
-    return [_own_words(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_own_words(item) for item in value]
+    return value
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
+    """Returns the seconds that the headers ask to wait, given as a number or as a date, or else 0."""
     stated = headers.get("retry-after", "0")
     try:
         seconds = float(headers["retry-after-ms"]) / 1000 if "retry-after-ms" in headers else float(stated)

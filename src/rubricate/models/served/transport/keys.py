@@ -16,7 +16,10 @@ _OUR_VARIABLE = re.compile(r"RUBRICATE_(\w+_)?API_KEY")
 
 
 class Credentials(NamedTuple):
-    """`complaint` is what to say of a server that refuses them, and names the variable to set."""
+    """The key and the account headers that a server is sent.
+
+    `complaint` is what to say of a server that refuses them, and names the variable to set.
+    """
 
     key: str
     account_headers: dict[str, str]
@@ -24,7 +27,9 @@ class Credentials(NamedTuple):
 
 
 def credentials_for(settings: ModelSettings, environment: Mapping[str, str]) -> Credentials:
-    variables, headers = list(settings.key_variables), {}
+    """Returns the credentials for a model's server: its `api_key`, or else the first of its variables that is set."""
+    variables = list(settings.key_variables)
+    headers = {}
     if is_openai(str(settings.base_url), environment):
         variables.append(_OPENAI_KEY)
         headers = {header: environment[name] for header, name in _ACCOUNT_HEADERS.items() if environment.get(name)}

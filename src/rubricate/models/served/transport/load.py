@@ -5,20 +5,33 @@ import math
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
-_FIRST, _LEAST_FIRST = 32, 8
+_FIRST_SIZE = 32
+_LEAST_FIRST_SIZE = 8
 # Times vary, most of all for a judge that thinks, so fewer answers would decide a trial by chance.
 _LEAST_ANSWERS = 16
 # Under the 1,024 open files that a process often has.
-_MOST_REQUESTS, _MOST_IN_BATCHES = 768, 8192
+_MOST_REQUESTS = 768
+_MOST_IN_BATCHES = 8192
 # About six million tokens. Each prompt in a batch is a copy of its text, so this bounds our memory.
 _MOST_CHARACTERS = 24_000_000
-_MOST_IN_A_BATCH, _LEAST_BATCHES = 128, 4
+_MOST_IN_A_BATCH = 128
+_LEAST_BATCHES = 4
 # Batches that come back this soon are no burden, and larger ones cost less for each verdict.
-_QUICK_SECONDS, _QUICK_SIZE = 0.25, 1024
+_QUICK_SECONDS = 0.25
+_QUICK_SIZE = 1024
 _SLOW_SECONDS = 1.0
-_ROUNDS_BETWEEN_TRIALS, _MOST_ROUNDS = 16, 64
+_ROUNDS_BETWEEN_TRIALS = 16
+_MOST_ROUNDS = 64
 _SHARE_FAILED = 0.3
+
+
+class _Timing(NamedTuple):
+    """The load of a round, and the mean time of its answers."""
+
+    size: int
+    seconds: float
 
 
 class Load:
@@ -28,7 +41,7 @@ class Load:
     """
 
     def __init__(self, concurrency: int | None, timeout: float) -> None:
-        self.size = concurrency or _FIRST
+        self.size = concurrency or _FIRST_SIZE
         self.most_requests = concurrency or _MOST_REQUESTS
         self.sends_batches = False
         # Whether anything has had to wait in this round.
@@ -41,66 +54,102 @@ class Load:
         self._factor = 2.0
         self._goes_up = True
         self._rounds_to_wait = self._patience = self._failed_trials = 0
-        self._before: tuple[int, float] | None = None
+        # While another load is being tried, this is the round that it has to beat.
+        self._before_trial: _Timing | None = None
         self._answers_at_last_cut = 0
-        self._seconds: list[float] = []
+        self._answer_seconds: list[float] = []
         self._verdicts = self._failures = 0
 
     @property
     def batch_size(self) -> int:
+        """How many verdicts go in one batch, so that several batches are under way at once."""
         return max(1, min(_MOST_IN_A_BATCH, self.size // min(_LEAST_BATCHES, self.most_requests)))
 
     def note_answer(self, sent_in: int, verdicts: int, seconds: float) -> None:
+        """Records an answer to a request of the round `sent_in`, and ends the round once it has had enough."""
         self.answers += 1
         if self.answers == 1 and not self._is_given:
             # A server that takes one at a time must still get through the first round before the time-out.
-            in_time = self._longest_wait / max(seconds, 1e-3)
-            self._begin(min(self.size, int(max(in_time, min(3 * in_time, _LEAST_FIRST)))))
+            answers_in_time = self._longest_wait / max(seconds, 1e-3)
+            least_size = min(3 * answers_in_time, _LEAST_FIRST_SIZE)
+            self._begin_round(min(self.size, int(max(answers_in_time, least_size))))
         elif sent_in == self.round:
-            self._seconds.append(seconds)
+            self._answer_seconds.append(seconds)
             self._verdicts += verdicts
-            if self._verdicts >= self.size and len(self._seconds) >= (2 if self.sends_batches else _LEAST_ANSWERS):
-                self._end_round(math.fsum(self._seconds) / len(self._seconds))
+            least_answers = 2 if self.sends_batches else _LEAST_ANSWERS
+            if self._verdicts >= self.size and len(self._answer_seconds) >= least_answers:
+                self._end_round(math.fsum(self._answer_seconds) / len(self._answer_seconds))
 
     def note_failure(self, sent_in: int) -> None:
-        """A few errors are chance, but many beside answers show a server that sheds its load."""
-        self._failures += sent_in == self.round
+        """Counts a failed request, and cuts the load if many in this round have failed.
+
+        A few errors are chance, but many beside answers show a server that sheds its load.
+        """
+        if sent_in == self.round:
+            self._failures += 1
         if self._failures > max(2, _SHARE_FAILED * self.size):
             self.cut(sent_in, self.size)
 
     def cut(self, sent_in: int, under_way: int, is_certain: bool = False) -> None:
         """Halves the load. A server that has answered nothing since the last cut is down, and less would not help."""
         if sent_in == self.round and (is_certain or self.answers > self._answers_at_last_cut):
-            self._answers_at_last_cut, self._before, self._goes_up, self._factor = self.answers, None, True, 1.25
-            self._rounds_to_wait = self._patience = min(2 * self._patience + 1, _MOST_ROUNDS)
-            self._begin(min(self.size, under_way) // 2)
+            self._answers_at_last_cut = self.answers
+            self._before_trial = None
+            self._goes_up = True
+            self._factor = 1.25
+            self._patience = min(2 * self._patience + 1, _MOST_ROUNDS)
+            self._rounds_to_wait = self._patience
+            self._begin_round(min(self.size, under_way) // 2)
 
     def _end_round(self, seconds: float) -> None:
-        before, self._before = self._before, None
-        is_easy = seconds < _QUICK_SECONDS and self.size < _QUICK_SIZE if self.sends_batches else self._is_given
-        if before and not (is_easy and self._goes_up) and not self._was_worth_it(before, seconds):
+        """Begins the next round, after one whose answers took `seconds` on average.
+
+        A trial that did not pay is undone. Otherwise the load stays or, if it is time, another is tried.
+        """
+        before = self._before_trial
+        self._before_trial = None
+        is_easy = self._is_easy(seconds)
+        is_easy_rise = is_easy and self._goes_up
+        if before and not is_easy_rise and not self._was_worth_it(before, seconds):
             self._failed_trials += 1
-            self._goes_up, self._rounds_to_wait = not self._goes_up, min(self._failed_trials**2, _ROUNDS_BETWEEN_TRIALS)
-            return self._begin(before[0])
+            self._goes_up = not self._goes_up
+            self._rounds_to_wait = min(self._failed_trials**2, _ROUNDS_BETWEEN_TRIALS)
+            self._begin_round(before.size)
+            return
         self._rounds_to_wait = max(self._rounds_to_wait - 1, 0)
         if self._rounds_to_wait or not self.is_wanted:
-            return self._begin(self.size)
-        self._goes_up |= seconds < _SLOW_SECONDS or is_easy or self.size == 1
-        self._before = self.size, seconds
-        return self._begin(math.ceil(self.size * self._factor) if self._goes_up else self.size // 2)
+            self._begin_round(self.size)
+            return
+        if seconds < _SLOW_SECONDS or is_easy or self.size == 1:
+            self._goes_up = True
+        self._before_trial = _Timing(self.size, seconds)
+        trial_size = math.ceil(self.size * self._factor) if self._goes_up else self.size // 2
+        self._begin_round(trial_size)
 
-    def _was_worth_it(self, before: tuple[int, float], seconds: float) -> bool:
-        """Verdicts a second are the load divided by the time that an answer takes."""
-        change = self.size / before[0]
-        if change > 1 and seconds > max(self._longest_wait, 1.5 * before[1]):
+    def _is_easy(self, seconds: float) -> bool:
+        """Returns whether the load may rise without showing a gain: batches are quick, or the user set the load."""
+        if self.sends_batches:
+            return seconds < _QUICK_SECONDS and self.size < _QUICK_SIZE
+        return self._is_given
+
+    def _was_worth_it(self, before: _Timing, seconds: float) -> bool:
+        """Returns whether the load on trial should stay: a higher one gained speed, or a lower one lost little."""
+        load_ratio = self.size / before.size
+        if load_ratio > 1 and seconds > max(self._longest_wait, 1.5 * before.seconds):
             return False  # a queue has formed, and its end is too near the time-out
-        gain = change * before[1] / max(seconds, 1e-6)
-        return gain > 1 + (change - 1) / 4 if change > 1 else change < 1 and gain > 0.85
+        # Verdicts a second are the load divided by the time that an answer takes.
+        speed_ratio = load_ratio * before.seconds / max(seconds, 1e-6)
+        if load_ratio > 1:
+            return speed_ratio > 1 + (load_ratio - 1) / 4
+        return load_ratio < 1 and speed_ratio > 0.85
 
-    def _begin(self, size: int) -> None:
-        self.size = max(1, min(size, _MOST_IN_BATCHES if self.sends_batches else self.most_requests))
+    def _begin_round(self, size: int) -> None:
+        largest = _MOST_IN_BATCHES if self.sends_batches else self.most_requests
+        self.size = max(1, min(size, largest))
         self.round += 1
-        self._seconds, self._verdicts, self._failures, self.is_wanted = [], 0, 0, False
+        self._answer_seconds = []
+        self._verdicts = self._failures = 0
+        self.is_wanted = False
 
 
 class Slots:
@@ -112,14 +161,21 @@ class Slots:
         self._waiting: deque[tuple[int, int, asyncio.Future[None]]] = deque()
 
     async def take(self, verdicts: int, characters: int = 0) -> None:
+        """Waits until there is room for one request of this size, and counts it as under way until `give_back`."""
         if not self._waiting and self._has_room(verdicts, characters):
-            return self._add(1, verdicts, characters)
+            self._add(1, verdicts, characters)
+            return
         self._load.is_wanted = True
-        self._waiting.append((verdicts, characters, turn := asyncio.get_running_loop().create_future()))
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append((verdicts, characters, turn))
         try:
             await turn
         except asyncio.CancelledError:
-            self._let_in() if turn.cancelled() else self.give_back(verdicts, characters)
+            if turn.cancelled():
+                self._let_in()
+            else:
+                # Its turn came just before it was cancelled, so it holds a slot.
+                self.give_back(verdicts, characters)
             raise
 
     def give_back(self, verdicts: int, characters: int = 0) -> None:
@@ -128,6 +184,7 @@ class Slots:
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
+        """Holds the room of one verdict for the length of the block."""
         await self.take(1)
         try:
             yield
@@ -140,13 +197,19 @@ class Slots:
         self._characters += characters
 
     def _let_in(self) -> None:
-        while self._waiting and (self._waiting[0][2].done() or self._has_room(*self._waiting[0][:2])):
-            verdicts, characters, turn = self._waiting.popleft()
+        """Lets waiting work begin, oldest first, while there is room. Work that was cancelled is dropped."""
+        while self._waiting:
+            verdicts, characters, turn = self._waiting[0]
+            if not turn.done() and not self._has_room(verdicts, characters):
+                break
+            self._waiting.popleft()
             if not turn.done():
                 self._add(1, verdicts, characters)
                 turn.set_result(None)
-        self._load.is_wanted |= bool(self._waiting)
+        if self._waiting:
+            self._load.is_wanted = True
 
     def _has_room(self, verdicts: int, characters: int) -> bool:
+        """Returns whether a request of this size may begin now. With nothing under way, any may."""
         is_within_load = self.verdicts + verdicts <= self._load.size and self.count < self._load.most_requests
         return not self.count or (is_within_load and self._characters + characters <= _MOST_CHARACTERS)
