@@ -34,14 +34,14 @@ def sections_of(command: Any) -> dict[str, list[Entry]]:
         if isinstance(parameter, TyperArgument):
             sections["Arguments"].append(Entry(str(parameter.metavar), parameter.help or ""))
     for name in main_names:
-        sections["Main options"].append(_option_entry(by_name[name]))
+        sections["Main options"].append(entry_of(by_name[name]))
     for parameter in command.params:
         if not isinstance(parameter, TyperArgument) and parameter.name not in main_names:
-            sections[parameter.rich_help_panel or "Options"].append(_option_entry(parameter))
+            sections[parameter.rich_help_panel or "Options"].append(entry_of(parameter))
     return sections
 
 
-def _option_entry(option: Any) -> Entry:
+def entry_of(option: Any) -> Entry:
     typed = ", ".join([*sorted(option.opts, key=len), *option.secondary_opts])
     meaning = option.help
     if option.is_flag:

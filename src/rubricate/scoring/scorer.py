@@ -45,7 +45,7 @@ class Failures:
 
 
 def _has_failed(score: Score) -> bool:
-    """A failed `required` check decides the reward without the judge, which must not hide an outage."""
+    """Returns whether a judgment failed, even if a failed `required` check gave a reward all the same."""
     return bool(score.error) or score.lacks_a_verdict
 
 
@@ -85,11 +85,11 @@ class BaseScorer(ABC, Generic[T]):
         return metrics_in(self.status()) if self._evolves else {}
 
     def begin_training(self, step: int, checkpoints: Path | None = None) -> None:
-        """For an integration that knows where training starts. It rewinds the run, if there is one."""
+        """Rewinds the run, if there is one, to the step at which an integration says that training starts."""
         self._rewind(step, checkpoints)
 
     def end_step(self, step: int) -> None:
-        """For an integration that knows that this step has no more groups. Its review can then begin at once."""
+        """Notes that this step has no more groups, so that its review can begin at once. Integrations call it."""
 
     @property
     def reads_other_columns(self) -> bool:
@@ -169,15 +169,59 @@ class BaseScorer(ABC, Generic[T]):
         return self._checked(fields)
 
     def _unless_down(self, batch: list[list[Score]]) -> list[list[Score]]:
+        """Returns the batch, or raises `JudgeDownError` if it is one too many in a row that nothing was scored in."""
         self._failures.note(score for scores in batch for score in scores)
         return batch
 
 
 class Scorer(BaseScorer[Request]):
-    """Scores groups of rollouts against a rubric. docs/python.md describes every argument.
+    """Scores groups of rollouts against a rubric.
 
-    The judge is opened when it is first needed. One scorer may be shared by threads and event loops,
-    and can be pickled.
+    The judge is opened when it is first needed. The plain methods also work inside a running event loop, as in a
+    notebook, and threads may share a scorer. It pickles if its checks and its judge do; a copy opens its own judge
+    and has its own token budget. Warnings go to the `rubricate` logger.
+
+    Args:
+        rubric: A path, a ready rubric's name, a sentence, a list of criteria, or a mapping with `criteria`.
+        judge: A model's hub name or folder, the server's name for its model, or a `Judge` of your own.
+        judges: Further judges by name, which a criterion may pick with its key `judge`.
+        base_url: The OpenAI-compatible server that has the judge. Without one, the judge runs in this process.
+        api_key: That server's key, in place of `RUBRICATE_API_KEY`. A pickle of the scorer holds it.
+        mode: "criteria" asks about each criterion, "whole" about all at once, and "rank" compares a group.
+        guard: False switches off the guard against replies that only look right.
+        all_verdicts: Ask the judge even where a failed `required` check has settled the reward.
+        strategy: In rank mode, "listwise" or "pairwise". The default is listwise if the judge is served.
+        orders: In listwise ranking, how many orders of a group to average, up to 16.
+        seed: The seed of rank mode's shuffle.
+        show_thinking: Let the judge and the checks see the policy's thinking.
+        thinking_marks: The marks around that thinking, such as "<think>...</think>", or "none".
+        checks: A Python file whose functions a rubric may name as checks.
+        images_from: The folders or URLs from which a row's images may be loaded.
+        ignore_images: Judge by the text alone.
+        templates: A folder of your own templates for the judge's prompts.
+        context: The judge's context in tokens, from 128. The default is the model's own, or unlimited if served.
+        cache: A folder in which to keep verdicts, so that none is paid for twice.
+        token_budget: Stop judging at this many tokens.
+        device: In process, "cpu", "cuda", "cuda:1" or "mps". The default is the best that there is.
+        dtype: In process, "float32", "bfloat16" or "float16". "auto" is bfloat16 on a GPU that has it, else float32.
+        retries: For a server, the tries after the first.
+        concurrency: For a server, the most requests under way at once. The default is what it can take.
+        judge_thinks: Let a served judge think before each verdict.
+        verdicts_per_call: The most written verdicts that a server is asked for in one call.
+        timeout: The seconds that one try may take, with its wait in the server's queue.
+        extra_body: Fields to add to every request. A value of None removes a field.
+        max_failed_batches: Raise `JudgeDownError` after this many calls in a row that score no rollout, empty
+            responses aside. With None it is never raised.
+        run: A folder in which to record every rollout, and every version of the rubric.
+        evolve: True, an `Evolution` or a mapping of its settings, to repair the rubric during training. It needs `run`.
+        student: Let a small model answer where it has proved right. A name gives it that encoder to read with.
+        writer: A chat model that writes a rubric for each question.
+        writer_url: The writer's server, if it is not `base_url`.
+        writer_prompt: A file with the writer's system message, in place of rubricate's.
+        writer_candidates: Write this many rubrics, and keep the one that does best on `writer_pairs`.
+        writer_pairs: A file of preference pairs.
+        writer_sees_rollouts: Show the writer some of each group's rollouts, so that its criteria tell them apart.
+        writer_unfiltered: Keep written criteria that are vague or doubled.
     """
 
     def __init__(
@@ -291,7 +335,7 @@ class Scorer(BaseScorer[Request]):
     def score_among(
         self, workers: Workers, groups: Iterable[Mapping[str, Any]], is_recorded: bool = True
     ) -> list[list[Score]]:
-        """For an integration whose processes share the judging. Each then gives its own share to `check_not_down`."""
+        """Scores groups with the judging shared among processes. Each then gives its share to `check_not_down`."""
         return [scored.scores for scored in self._pipeline.score(self._groups(groups), workers, is_recorded)]
 
     def check_not_down(self, scored: list[list[Score]]) -> None:
@@ -308,7 +352,8 @@ class Scorer(BaseScorer[Request]):
 
     def set_rubric(self, rubric: Any) -> None:
         settings = self._pipeline.settings
-        settings.check_judges((new := load_rubric(rubric, settings.reading)).criteria)
+        new = load_rubric(rubric, settings.reading)
+        settings.check_judges(new.criteria)
         control.set_rubric(self._store("set_rubric"), new, settings.tasks)
         settings.later_tasks.update(new.tasks)
 
@@ -321,10 +366,11 @@ class Scorer(BaseScorer[Request]):
         return self._pipeline.grader.templates
 
     def _what_decides_rewards(self) -> list[object]:
+        """Returns what tells this scorer from another, for the cache key of a user's judge that calls it."""
         settings = self._pipeline.settings
-        asked = [(each.key, each.weight) for each in settings.rubric.criteria]
+        asked = [(criterion.key, criterion.weight) for criterion in settings.rubric.criteria]
         described = settings.stored_judge, settings.roles.judge.base_url, settings.mode, asked, self._templates
-        return [repr(described), settings.own_judge, *(each.own for each in settings.judges.values())]
+        return [repr(described), settings.own_judge, *(choice.own for choice in settings.judges.values())]
 
     def _store(self, method: str) -> RunStore:
         if self._pipeline.recorder is None:
@@ -338,11 +384,12 @@ class Scorer(BaseScorer[Request]):
 
     def _checked(self, fields: dict[str, Any]) -> Request:
         settings = self._pipeline.settings
-        settings.check(group := parse_row(fields, settings.reading).group)
+        group = parse_row(fields, settings.reading).group
+        settings.check(group)
         return Request(group)
 
     def _score(self, groups: list[Request]) -> list[list[Score]]:
-        return [each.scores for each in self._pipeline.score(groups)]
+        return [scored.scores for scored in self._pipeline.score(groups)]
 
     async def _ascore(self, groups: list[Request]) -> list[list[Score]]:
-        return [each.scores for each in await self._pipeline.ascore(groups)]
+        return [scored.scores for scored in await self._pipeline.ascore(groups)]
