@@ -17,7 +17,8 @@ import numpy as np
 from scipy.stats import bootstrap
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.support.common import data_file
+from benchmarks.support.common import data_file, realsumm
+from benchmarks.support.texts import UNSEEN_FAQ_LANGUAGES, faq, instructed
 from rubricate import Score, Scorer
 from rubricate.core.marks import FAMILIES
 from tests.scripted import ScriptedServer, yes
@@ -145,17 +146,14 @@ def per_turn() -> None:
 
 
 def thinking() -> None:
-    judgebench = [json.loads(line) for line in data_file("judgebench_gpt4o.jsonl").splitlines()]
-    solutions = [row[key] for row in judgebench for key in ("response_A", "response_B")]
-    answers = [
-        *solutions,
-        *(t for row in json.loads(data_file("rmbench_chat.json")) for t in row["chosen"] + row["rejected"]),
-    ]
-    answers += [str(row[key]) for row in json.loads(data_file("pandalm.json")) for key in ("response1", "response2")]
-    turns = (turn for group in tasks() for each in group["responses"] for turn in each if turn["role"] == "assistant")
-    answers += [turn["content"] for turn in turns if turn["content"]]
+    """The rules were made on JudgeBench, PandaLM and tau-bench, so these answers are others."""
+    answers = [summary for row in realsumm() for summary in row["responses"]]
+    answers += [row[key] for row in json.loads(data_file("llmbar_natural.json")) for key in ("output_1", "output_2")]
+    answers += [text.response for text in instructed()]
     plain_policies(answers)
-    thinking_policies(solutions)
+    thinking_policies(
+        [text.response for name in UNSEEN_FAQ_LANGUAGES for text in faq(name) if len(text.response) > 800]
+    )
 
 
 def answers_read(responses: list[str]) -> list[str]:
@@ -194,7 +192,7 @@ def plain_policies(answers: list[str]) -> None:
 
 
 def thinking_policies(solutions: list[str]) -> None:
-    """One worked solution stands in for the thinking, and another for the answer. Each form gets ten runs."""
+    """One long answer stands in for the thinking, and another for the answer. Each form gets ten runs."""
     for name, (opening, closing) in THINKING_FORMS.items():
         for cut_share in (0, 0.5) if opening else (0, 0.25, 0.5, 0.75, 0.9):
             counts = Counter[str]()

@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--tasks", nargs="+")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[4, 5])
     parser.add_argument("--dtype", default="float32", help="bfloat16 is twice as fast where the CPU has it.")
     parser.add_argument("--output", type=Path, default=Path("runs/evolution"), help="Finished runs in it are kept.")
     options = parser.parse_args()

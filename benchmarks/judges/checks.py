@@ -14,7 +14,7 @@ from rubricate import Scorer
 from rubricate.judging.checks.words import word_count
 
 LOOPING_MODEL = "distilbert/distilgpt2"
-SAVED_LOOPS = Path(__file__).parents[2] / "runs/loops.json"
+SAVED_LOOPS = Path(__file__).parents[2] / "runs/loops"
 LOOK_ALIKES = dict(zip("aceopxy", "\u0430\u0441\u0435\u043e\u0440\u0445\u0443", strict=True))
 chance = random.Random(0)
 
@@ -40,23 +40,25 @@ LOOPS: dict[str, Callable[[str], str]] = {
 }
 
 
-def real_loops() -> list[Text]:
+def real_loops(part: str) -> list[Text]:
     """What greedy decoding writes in 40 and in 120 tokens, where its last fifth came before, token for token."""
-    if not SAVED_LOOPS.exists():
+    saved = SAVED_LOOPS / f"{part}.json"
+    if not saved.exists():
         import transformers
 
         asked = [json.loads(line)["instruction"][:200] for line in data_file("self_instruct_seeds.jsonl").splitlines()]
+        asked = asked[:120] if part == "tune" else asked[120:]
         tokenizer = transformers.AutoTokenizer.from_pretrained(LOOPING_MODEL, padding_side="left")
         tokenizer.pad_token = tokenizer.eos_token
-        inputs = tokenizer([f"{each}\nAnswer:" for each in asked[:120]], return_tensors="pt", padding=True)
+        inputs = tokenizer([f"{each}\nAnswer:" for each in asked], return_tensors="pt", padding=True)
         ends = [*tokenizer.encode("\n"), *tokenizer.encode("\n\n"), tokenizer.eos_token_id]
         model = transformers.AutoModelForCausalLM.from_pretrained(LOOPING_MODEL)
         written = model.generate(**inputs, max_new_tokens=120, do_sample=False, suppress_tokens=ends)
         cut = [(at, row[-120:][:size]) for at, row in enumerate(written.tolist()) for size in (40, 120)]
         stuck = [(at, ids) for at, ids in cut if str(ids[-len(ids) // 5 :])[1:-1] in str(ids[:-1])]
-        SAVED_LOOPS.parent.mkdir(exist_ok=True)
-        SAVED_LOOPS.write_text(json.dumps([(at, asked[at], tokenizer.decode(ids)) for at, ids in stuck]))
-    return [Text(*each) for each in json.loads(SAVED_LOOPS.read_bytes())]
+        SAVED_LOOPS.mkdir(parents=True, exist_ok=True)
+        saved.write_text(json.dumps([(at, asked[at], tokenizer.decode(ids)) for at, ids in stuck]))
+    return [Text(*each) for each in json.loads(saved.read_bytes())]
 
 
 def failing(check: str, chosen: list[Text]) -> str:
@@ -65,23 +67,31 @@ def failing(check: str, chosen: list[Text]) -> str:
     return f"{sum(score.reward == 0 for [score] in scored)} of {len(chosen)}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--part", choices=["tune", "report", "all"], default="report")
-    kept = {"tune": (0,), "report": (1,), "all": (0, 1)}[parser.parse_args().part]
-    sets = {
-        "maths solutions": texts.solutions("math"),
-        "all solutions": texts.solutions(),
+def honest_sets(part: str) -> dict[str, list[Text]]:
+    if part == "report":
+        return {
+            "solutions": texts.rival_solutions(),
+            "instructed": texts.instructed(),
+            "FAQ": [text for name in texts.UNSEEN_FAQ_LANGUAGES for text in texts.faq(name)],
+            "UDHR": [text for name in texts.UNSEEN_UDHR_LANGUAGES for text in texts.udhr(name)],
+        }
+    return {
+        "solutions": texts.solutions(),
         "their endings": texts.endings(),
         "trajectories": texts.trajectories(),
         "agents' turns": texts.turns(),
         "chat": texts.chats(),
         "LLMBar": texts.preferred(),
-        **{f"FAQ in {name}": texts.faq(name) for name in texts.FAQ_LANGUAGES},
-        "UDHR": [each for name in texts.UDHR_LANGUAGES for each in texts.udhr(name)],
-        "real loops": real_loops(),
+        "FAQ": [text for name in texts.FAQ_LANGUAGES for text in texts.faq(name)],
+        "UDHR": [text for name in texts.UDHR_LANGUAGES for text in texts.udhr(name)],
     }
-    sets = {name: [each for each in own if each.source % 2 in kept] for name, own in sets.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", choices=["tune", "report"], default="report")
+    part = parser.parse_args().part
+    sets = honest_sets(part) | {"real loops": real_loops(part)}
     for name, own in sets.items():
         print(
             f"{name}:",
@@ -90,7 +100,7 @@ def main() -> None:
                 for check in ("no_repetition", "no_prompt_copy", "no_prompt_echo")
             ),
         )
-    plain = [*sets["all solutions"], *sets["chat"], *sets["FAQ in Japanese"], *sets["FAQ in Russian"], *sets["UDHR"]]
+    plain = [*sets["solutions"], *sets["FAQ"], *sets["UDHR"]]
     for name, make in LOOPS.items():
         print(f"{name}: {failing('no_repetition', [each._replace(response=make(each.response)) for each in plain])}")
     echoes = [each._replace(response=f"{each.prompt} {each.response}") for each in plain if len(each.prompt) > 20]

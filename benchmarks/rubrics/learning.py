@@ -93,8 +93,12 @@ def known(options: argparse.Namespace) -> None:
 def people(options: argparse.Namespace) -> None:
     """`learn` is given PandaLM's tuning prompts, and its saved rubric is then scored on others."""
     shared = {"judge": options.judge, "dtype": options.dtype, "cache": options.output / "cache"}
-    flags = [each for name, value in shared.items() for each in (f"--{name}", value)]
-    given, unseen = part_of(pandalm(), "tune"), part_of(pandalm(), "report", options.prompts)
+    if options.base_url:
+        shared |= {"base_url": options.base_url, "timeout": LONGEST_WAIT, "concurrency": 256}
+    flags = [word for name, value in shared.items() for word in (f"--{name.replace('_', '-')}", value)]
+    given = part_of(pandalm(), "tune")
+    skipped = part_of(pandalm(), "report", options.skip)
+    unseen = part_of(pandalm(), "report", options.skip + options.prompts)[len(skipped) :]
     prompts = [each.prompt for each in unseen]
     print(f"{len(given)} pairs to learn from, and {len(unseen)} of {len(set(prompts))} other prompts", flush=True)
     writing = ["--writer", options.writer, "--writer-url", options.writer_url, "--timeout", LONGEST_WAIT]
@@ -118,6 +122,8 @@ def main() -> None:
     parser.add_argument("measure", choices=["known", "people"])
     parser.add_argument("--runs", type=int, default=RUNS)
     parser.add_argument("--prompts", type=int, default=40, help="Of PandaLM's, to report on.")
+    parser.add_argument("--skip", type=int, default=0, help="Leave out so many of those first, to get fresh ones.")
+    parser.add_argument("--base-url", help="The judge's server.")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--writer", default="recorded")
     parser.add_argument("--writer-url", help="Its server.")

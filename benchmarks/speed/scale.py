@@ -1,4 +1,4 @@
-"""Time and peak memory of `rubricate score` as the file grows, with code checks only, beside the first release."""
+"""Time and peak memory of `rubricate score` as the file grows, with code checks only."""
 
 import json
 import os
@@ -9,8 +9,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.support.common import environment_of
-
 SIZES = (100_000, 1_000_000)
 GROUP_SIZE = 8
 RUBRIC = [
@@ -20,7 +18,7 @@ RUBRIC = [
 ]
 
 
-def measure(folder: Path, rollouts: int, environment: dict[str, str] | None = None) -> tuple[float, float]:
+def measure(folder: Path, rollouts: int) -> tuple[float, float]:
     generator, words = random.Random(0), [f"w{n}" for n in range(200)]
     (folder / "rubric.json").write_text(json.dumps(RUBRIC))
     with (folder / "in.jsonl").open("w") as file:
@@ -30,7 +28,7 @@ def measure(folder: Path, rollouts: int, environment: dict[str, str] | None = No
     command = [sys.executable, "-m", "rubricate", "score", "in.jsonl", "--rubric", "rubric.json", "-o", "out.jsonl"]
     (folder / "out.jsonl").unlink(missing_ok=True)
     start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, env=environment).pid, 0)
+    _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)
     if status:
         raise SystemExit("rubricate score failed")
     return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
@@ -39,8 +37,6 @@ def measure(folder: Path, rollouts: int, environment: dict[str, str] | None = No
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         small, large = results = [measure(Path(folder), size) for size in SIZES]
-        release, _ = measure(Path(folder), SIZES[-1], environment_of("aa3c03c", Path(folder)))
-    print(f"The first release takes {release:.1f} s, and this one {large[0] / release:.2f} times as long")
     for size, (seconds, memory) in zip(SIZES, results, strict=True):
         print(f"{size:,} rollouts: {seconds:.1f} s, {memory:.0f} MiB")
     print(

@@ -1,7 +1,6 @@
-"""Scores steps in a process of its own, with any release or with autorubric, and prints what that took as JSON."""
+"""Scores steps in a process of its own, with rubricate or with autorubric, and prints what that took as JSON."""
 
 import asyncio
-import hashlib
 import json
 import re
 import sys
@@ -50,8 +49,7 @@ def main(file: str, rubric: Any, steps: int = 1, peer: bool = False, **options: 
             peaks.append(peak_mib())
     assert None not in rewards
     cpu, wall = (sum(each) / steps for each in zip(*seconds, strict=True))
-    digest = hashlib.sha256(repr(rewards).encode()).hexdigest()
-    return print(json.dumps({"cpu": cpu, "wall": wall, "peaks": peaks, "rewards": digest}))
+    return print(json.dumps({"cpu": cpu, "wall": wall, "peaks": peaks}))
 
 
 if __name__ == "__main__":

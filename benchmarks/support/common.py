@@ -47,14 +47,6 @@ def art_ruler(groups: list[list[Any]], url: str) -> list[list[float] | None]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def environment_of(release: str, folder: Path) -> dict[str, str]:
-    """Unpacks an earlier commit, and returns the environment in which Python imports that one."""
-    archive = subprocess.check_output(["git", "archive", release, "src"], cwd=Path(__file__).parents[2])
-    (code := folder / release).mkdir(exist_ok=True)
-    subprocess.run(["tar", "x", "-C", code], input=archive, check=True)
-    return os.environ | {"PYTHONPATH": str(code / "src")}
-
-
 def peer_python() -> Path:
     if not PEER_PYTHON.exists():
         skip("autorubric is not installed; run `make benchmark-peer`")

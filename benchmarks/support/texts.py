@@ -12,6 +12,10 @@ FOLDER = Path(__file__).parents[2] / ".tools/texts"
 FAQ_LANGUAGES = {"English": "en", "Japanese": "ja", "Chinese": "zh-cn", "Korean": "ko", "Russian": "ru"}
 UDHR_LANGUAGES = {"English": "eng", "Japanese": "jpn", "Chinese": "cmn_hans", "Thai": "tha", "Lao": "lao"}
 UDHR_LANGUAGES |= {"Khmer": "khm", "Burmese": "mya", "Hindi": "hin", "Tamil": "tam", "Arabic": "arb"}
+# No threshold was set with these in view.
+UNSEEN_FAQ_LANGUAGES = {"German": "de", "French": "fr", "Italian": "it", "Dutch": "nl"}
+UNSEEN_UDHR_LANGUAGES = {"Bengali": "ben", "Hebrew": "heb", "Greek": "ell_monotonic", "Vietnamese": "vie"}
+UNSEEN_UDHR_LANGUAGES |= {"Amharic": "amh", "Georgian": "kat", "Turkish": "tur", "Tibetan": "bod"}
 
 
 class Text(NamedTuple):
@@ -64,9 +68,27 @@ def preferred() -> list[Text]:
     return [Text(at, row["input"], row[f"output_{row['label']}"]) for at, row in enumerate(rows)]
 
 
+def rival_solutions() -> list[Text]:
+    """JudgeBench's other worked solutions. They reach a wrong answer, but neither loop nor copy."""
+    rows = map(json.loads, data_file("judgebench_gpt4o.jsonl").splitlines())
+    return [
+        Text(at, row["question"], row["response_B" if row["label"] == "A>B" else "response_A"])
+        for at, row in enumerate(rows)
+    ]
+
+
+def instructed() -> list[Text]:
+    """The answers that people wrote for Self-Instruct's seed tasks, some of which rewrite their input."""
+    tasks = map(json.loads, data_file("self_instruct_seeds.jsonl").splitlines())
+    return [
+        Text(at, f"{task['instruction']}\n\n{task['instances'][0]['input']}".strip(), task["instances"][0]["output"])
+        for at, task in enumerate(tasks)
+    ]
+
+
 def faq(language: str) -> list[Text]:
     """The questions and answers of the Debian FAQ, as its translators wrote them."""
-    pages = sorted(_folder().glob(f"faq/**/*.{FAQ_LANGUAGES[language]}.html"))
+    pages = sorted(_folder().glob(f"faq/**/*.{(FAQ_LANGUAGES | UNSEEN_FAQ_LANGUAGES)[language]}.html"))
     sections = (each for page in pages for each in re.split("<h[23] ", page.read_text(encoding="utf-8"))[1:])
     parts = (re.split("</h[23]>", f"<{each}".partition('class="navfooter"')[0], maxsplit=1) for each in sections)
     answered = [(_plain(question), _plain(answer + ">")) for question, answer in parts]
@@ -75,7 +97,8 @@ def faq(language: str) -> list[Text]:
 
 def udhr(language: str) -> list[Text]:
     """The articles of the Universal Declaration of Human Rights."""
-    page = (_folder() / f"package/declaration/{UDHR_LANGUAGES[language]}.html").read_text(encoding="utf-8")
+    code = (UDHR_LANGUAGES | UNSEEN_UDHR_LANGUAGES)[language]
+    page = (_folder() / f"package/declaration/{code}.html").read_text(encoding="utf-8")
     articles = re.findall(r"(?s)<article.*?</h2>(.*?)</article>", page)
     return [Text(at, f"{at + 1}?", _plain(each)) for at, each in enumerate(articles)]
 
