@@ -15,26 +15,29 @@ FILE = "run.sqlite"
 
 
 class Database:
-    """Opens the file in `folder`, which threads may then share. With `create`, a folder with no run gets an empty one.
+    """A connection to the run's file in `folder`, which threads may share.
 
-    An older format is migrated in place or, with `reads_only`, in a private copy.
+    With `create`, a folder with no run gets an empty one. An older format is migrated in place or, with `reads_only`,
+    in a private copy.
     """
 
     def __init__(self, folder: Path, create: bool, reads_only: bool) -> None:
-        self.folder, self._lock = folder, threading.RLock()
+        self.folder = folder
+        self._lock = threading.RLock()
         with self.errors():
             if create:
                 folder.mkdir(parents=True, exist_ok=True)
             elif not (folder / FILE).is_file():
                 raise StoreError(f"{folder}: there is no run here (no {FILE})")
-            self._db = _for_reading(folder / FILE) if reads_only else connect(folder / FILE)
+            self._db = _connect_for_reading(folder / FILE) if reads_only else connect(folder / FILE)
             try:
-                self._open(create, reads_only)
+                self._bring_up_to_date(create=create, reads_only=reads_only)
             except BaseException:
                 self._db.close()
                 raise
 
     def rows(self, sql: str, *values: object) -> list[Any]:
+        """Runs a statement, which may also be a write, and returns all its rows."""
         with self.errors():
             return self._db.execute(sql, values).fetchall()
 
@@ -44,11 +47,13 @@ class Database:
         return rows[0][0] if rows else None
 
     def insert(self, table: str, **columns: object) -> int:
+        """Adds a row to a table, and returns the row's id."""
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
         with self.errors():
             return self._db.execute(sql, tuple(columns.values())).lastrowid or 0
 
     def state(self, name: str, default: int = 0) -> int:
+        """Returns one of the run's named integers, or `default` if it is not set."""
         value = self.value("SELECT value FROM state WHERE name = ?", name)
         return default if value is None else int(value)
 
@@ -62,7 +67,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All of it is kept, or none. One inside another is part of the outer one."""
+        """Opens a block whose writes are all kept, or none. A transaction inside another is part of the outer one."""
         with self.errors():
             if self._db.in_transaction:
                 yield
@@ -73,7 +78,7 @@ class Database:
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        """Every read in it sees the run as it was at the first. Writers are not held up."""
+        """Opens a block in which every read sees the run as it was at the first read. Writers are not held up."""
         self.rows("BEGIN")
         try:
             yield
@@ -81,7 +86,7 @@ class Database:
             self._db.rollback()
 
     def copy_to(self, folder: Path) -> None:
-        """Writes a run of its own there, without the groups that are set aside."""
+        """Writes a copy of the run into `folder`, without the groups that are set aside."""
         with self.errors(), closing(connect(folder / FILE)) as copy:
             self._db.backup(copy)
             for table in ("rollouts", "receipts"):
@@ -104,41 +109,51 @@ class Database:
             advice = ". If the disk is full, free some space; what was stored before is intact" if is_write else ""
             raise StoreError(f"cannot use the run in {self.folder}: {error}{advice}") from None
 
-    def _open(self, create: bool, reads_only: bool) -> None:
-        # Before anything is written, even the journal mode.
-        found = self._format()
-        if not (found or create):
+    def _bring_up_to_date(self, create: bool, reads_only: bool) -> None:
+        """Checks the file's format, and migrates an older or empty file to the newest."""
+        # The format is checked before anything is written, even the journal mode.
+        file_format = self._format()
+        if not (file_format or create):
             raise StoreError(f"{self.folder}: the run here is empty")
         if not reads_only:
             use_write_ahead_log(self._db)
-        elif found < FORMAT:
-            with closing(self._db) as original:
-                try:
-                    original.backup(copy := connect(""))
-                except sqlite3.OperationalError:  # the disk has no room for a temporary file
-                    original.backup(copy := connect(":memory:"))
-                self._db = copy
-        if found < FORMAT:
+        elif file_format < FORMAT:
+            self._switch_to_private_copy()
+        if file_format < FORMAT:
             with self.transaction():
                 # Another process may have migrated it while this one waited for the lock.
-                if 0 < (found := self._format()) < FORMAT and not reads_only and has_writer(self.folder):
+                file_format = self._format()
+                if 0 < file_format < FORMAT and not reads_only and has_writer(self.folder):
                     raise StoreError(f"{self.folder}: an older rubricate is still writing this run; stop it first")
-                migrate(self._db, found)
+                migrate(self._db, file_format)
+
+    def _switch_to_private_copy(self) -> None:
+        """Closes the run's file and goes on with a temporary copy, which a reader may migrate."""
+        with closing(self._db) as original:
+            try:
+                copy = connect("")
+                original.backup(copy)
+            except sqlite3.OperationalError:  # the disk has no room for a temporary file
+                copy = connect(":memory:")
+                original.backup(copy)
+            self._db = copy
 
     def _format(self) -> int:
-        """Returns 0 for a file that is still empty."""
-        [(found, tables)] = self.rows("SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version")
-        if found > FORMAT:
+        """Returns the file's format, or 0 if it is still empty. A newer format or a foreign file is refused."""
+        sql = "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version"
+        [(file_format, table_count)] = self.rows(sql)
+        if file_format > FORMAT:
             raise StoreError(
-                f"{self.folder}: a newer rubricate wrote this run, in format {found}. "
+                f"{self.folder}: a newer rubricate wrote this run, in format {file_format}. "
                 f"This one reads up to format {FORMAT}, so upgrade it"
             )
-        if found < 1 and tables:
+        if file_format < 1 and table_count:
             raise StoreError(f"{self.folder}: {FILE} is not rubricate's")
-        return int(found) if tables else 0
+        return int(file_format) if table_count else 0
 
 
-def _for_reading(path: Path) -> sqlite3.Connection:
+def _connect_for_reading(path: Path) -> sqlite3.Connection:
+    """Returns a connection that can read the file, even on a full or read-only disk."""
     db = connect(path)
     try:
         db.execute("SELECT 1 FROM sqlite_schema").fetchall()

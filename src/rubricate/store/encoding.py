@@ -10,40 +10,68 @@ from rubricate.core import Check, Criterion, Edit, Group, Image, Message, ToolCa
 from rubricate.core.rubric import STORED_FUNCTION
 
 _LEAST_WORTH_PACKING = 512
-_PLAIN = ("text", "weight", "required", "levels")
-_RARE = ("per_turn", "examples", "judge", "is_guard", "task", "applies_if")
+_FIELDS_ALWAYS_STORED = ("text", "weight", "required", "levels")
+_FIELDS_STORED_IF_SET = ("per_turn", "examples", "judge", "is_guard", "task", "applies_if")
 
 
 def criteria_data(criteria: Iterable[Criterion]) -> list[dict[str, Any]]:
+    """Returns criteria as data for JSON. Digests are taken of it, so the order of its keys matters."""
     entries = []
-    for each in criteria:
-        check = each.check and {
-            "name": STORED_FUNCTION if callable(each.check.test) else each.check.test,
-            "argument": each.check.argument,
-            "is_penalty": each.check.is_penalty,
-            **({"code": each.check.code, "state": each.check.state} if each.check.code else {}),
-            **({"reads": each.check.reads} if each.check.reads != "answer" else {}),
-        }
-        rare = {name: value for name in _RARE if (value := getattr(each, name))}
-        entries.append({name: getattr(each, name) for name in _PLAIN} | {"check": check} | rare)
+    for criterion in criteria:
+        entry = {name: getattr(criterion, name) for name in _FIELDS_ALWAYS_STORED}
+        entry["check"] = _check_data(criterion.check) if criterion.check else None
+        for name in _FIELDS_STORED_IF_SET:
+            if value := getattr(criterion, name):
+                entry[name] = value
+        entries.append(entry)
     return entries
 
 
+def _check_data(check: Check) -> dict[str, Any]:
+    """Returns a check as data for JSON. Of a Python function, only the digests of its code and state are stored."""
+    data: dict[str, Any] = {
+        "name": STORED_FUNCTION if callable(check.test) else check.test,
+        "argument": check.argument,
+        "is_penalty": check.is_penalty,
+    }
+    if check.code:
+        data["code"] = check.code
+        data["state"] = check.state
+    if check.reads != "answer":
+        data["reads"] = check.reads
+    return data
+
+
 def criteria_from(entries: Iterable[dict[str, Any]]) -> tuple[Criterion, ...]:
-    criteria = []
-    for each in entries:
-        check = each["check"] and _check_from(each["check"])
-        levels = tuple((level, text) for level, text in each["levels"])
-        rare = "per_turn" in each, tuple(map(tuple, each.get("examples", ()))), each.get("judge"), "is_guard" in each
-        scope = each.get("task"), each.get("applies_if")
-        criteria.append(Criterion(each["text"], each["weight"], each["required"], levels, check, *rare, *scope))
-    return tuple(criteria)
+    """Returns the criteria that `criteria_data` encoded."""
+    return tuple(
+        Criterion(
+            text=entry["text"],
+            weight=entry["weight"],
+            required=entry["required"],
+            levels=tuple((level, text) for level, text in entry["levels"]),
+            check=_check_from(entry["check"]) if entry["check"] else None,
+            per_turn="per_turn" in entry,
+            examples=tuple(map(tuple, entry.get("examples", ()))),
+            judge=entry.get("judge"),
+            is_guard="is_guard" in entry,
+            task=entry.get("task"),
+            applies_if=entry.get("applies_if"),
+        )
+        for entry in entries
+    )
 
 
 def _check_from(data: dict[str, Any]) -> Check:
     argument = tuple(data["argument"]) if isinstance(data["argument"], list) else data["argument"]
-    digests = data.get("code", ""), data.get("state", "")
-    return Check(data["name"], argument, data["is_penalty"], *digests, reads=data.get("reads", "answer"))
+    return Check(
+        test=data["name"],
+        argument=argument,
+        is_penalty=data["is_penalty"],
+        code=data.get("code", ""),
+        state=data.get("state", ""),
+        reads=data.get("reads", "answer"),
+    )
 
 
 def edit_data(edit: Edit) -> dict[str, Any]:
@@ -55,48 +83,72 @@ def edit_from(data: dict[str, Any]) -> Edit:
 
 
 def messages_data(messages: Iterable[Message], with_links: bool = True) -> list[dict[str, Any]]:
-    """The links between calls and results are left out of digests, which must be those that format 1 has."""
+    """Returns messages as data for JSON, without their empty fields.
+
+    The links between calls and results are left out of digests, which must be those that format 1 has.
+    """
     entries = []
-    for each in messages:
-        calls = [_call_data(call, with_links) for call in each.tool_calls]
-        rare = {"calls": calls, "thinking": each.thinking, "unsupported": each.unsupported}
-        rare["digest"] = each.unsupported_digest
-        rare["images"] = [_image_data(*placed) for placed in each.images]
-        if each.answers and with_links:
-            rare["answers"] = _call_data(each.answers, True)
-        entries.append({"role": each.role, "text": each.text} | {key: value for key, value in rare.items() if value})
+    for message in messages:
+        optional = {
+            "calls": [_call_data(call, with_id=with_links) for call in message.tool_calls],
+            "thinking": message.thinking,
+            "unsupported": message.unsupported,
+            "digest": message.unsupported_digest,
+            "images": [_image_data(position, image) for position, image in message.images],
+        }
+        if message.answers and with_links:
+            optional["answers"] = _call_data(message.answers, with_id=True)
+        present = {key: value for key, value in optional.items() if value}
+        entries.append({"role": message.role, "text": message.text, **present})
     return entries
 
 
-def _image_data(at: int, image: Image) -> list[Any]:
-    return [at, image.digest, image.source, image.fault, image.is_outage] if image.fault else [at, image.digest]
+def _image_data(position: int, image: Image) -> list[Any]:
+    """Returns an image's place in the text and its digest, and why it is absent if it could not be loaded."""
+    if image.fault:
+        return [position, image.digest, image.source, image.fault, image.is_outage]
+    return [position, image.digest]
 
 
 def _call_data(call: ToolCall, with_id: bool) -> list[str]:
-    return [call.name, call.arguments, *([call.id] if with_id and call.id else ())]
+    if with_id and call.id:
+        return [call.name, call.arguments, call.id]
+    return [call.name, call.arguments]
 
 
 def messages_from(entries: Iterable[dict[str, Any]], image_of: Callable[[str], Image]) -> tuple[Message, ...]:
+    """Returns the messages that `messages_data` encoded. `image_of` finds an image by its digest."""
     messages = []
-    for each in entries:
-        calls = tuple(ToolCall(*call) for call in each.get("calls", ()))
-        rare = each.get("thinking", ""), tuple(each.get("unsupported", ())), each.get("digest", "")
-        answers = ToolCall(*each["answers"]) if "answers" in each else None
-        images = tuple(
-            (at, Image.absent(*absence) if absence else image_of(digest))
-            for at, digest, *absence in each.get("images", ())
+    for entry in entries:
+        images = []
+        for position, image_digest, *absence in entry.get("images", ()):
+            image = Image.absent(*absence) if absence else image_of(image_digest)
+            images.append((position, image))
+        message = Message(
+            role=entry["role"],
+            text=entry["text"],
+            tool_calls=tuple(ToolCall(*call) for call in entry.get("calls", ())),
+            thinking=entry.get("thinking", ""),
+            unsupported=tuple(entry.get("unsupported", ())),
+            unsupported_digest=entry.get("digest", ""),
+            answers=ToolCall(*entry["answers"]) if "answers" in entry else None,
+            images=tuple(images),
         )
-        messages.append(Message(each["role"], each["text"], calls, *rare, answers, images=images))
+        messages.append(message)
     return tuple(messages)
 
 
 def prompt_digest(group: Group) -> str:
-    """Returns what makes a prompt the same one from step to step."""
-    return digest(messages_data(group.rollouts[0].prompt, False)).hex()
+    """Returns the digest by which a group's prompt is known as the same one from step to step."""
+    return digest(messages_data(group.rollouts[0].prompt, with_links=False)).hex()
 
 
 def content_digest(group: Group) -> bytes:
-    return digest([[messages_data(each.response, False), each.outcome, each.id] for each in group.rollouts])
+    """Returns a digest of a group's responses, outcomes and ids, by which a copy of the group is known."""
+    contents = [
+        [messages_data(rollout.response, with_links=False), rollout.outcome, rollout.id] for rollout in group.rollouts
+    ]
+    return digest(contents)
 
 
 def digest(data: object) -> bytes:
@@ -104,7 +156,7 @@ def digest(data: object) -> bytes:
 
 
 def storable(text: str) -> str:
-    """SQLite refuses half of a surrogate pair."""
+    """Returns the text with "?" for any half of a surrogate pair, which SQLite refuses."""
     return text.encode(errors="replace").decode()
 
 
@@ -113,10 +165,11 @@ def as_json(value: object) -> str:
 
 
 def packed(value: object) -> str | bytes:
-    """Returns it as JSON, which is compressed if it is long."""
+    """Returns a value as JSON, which is compressed if it is long."""
     text = as_json(value)
     return text if len(text) < _LEAST_WORTH_PACKING else zlib.compress(text.encode())
 
 
 def unpacked(stored: str | bytes) -> Any:
+    """Returns the value that `packed` encoded."""
     return json.loads(stored if isinstance(stored, str) else zlib.decompress(stored))

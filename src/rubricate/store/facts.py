@@ -13,6 +13,8 @@ _TEMPLATES = "templates of "
 
 
 class Facts:
+    """The run's facts, each a JSON value under a name."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -27,7 +29,7 @@ class Facts:
         return self.get(name)
 
     def replace(self, name: str, value: object) -> None:
-        """For a fact that the user may change."""
+        """Overwrites a fact. This is for the facts that the user may change."""
         self._db.rows("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, as_json(value))
 
     def templates(self) -> dict[str, dict[str, str]]:
@@ -36,6 +38,9 @@ class Facts:
         return {name.removeprefix(_TEMPLATES): json.loads(value) for name, value in rows}
 
     def settle_templates(self, templates: Mapping[str, Mapping[str, str]]) -> None:
-        """Each judge is settled apart, since a named one may join a run that has begun."""
+        """Keeps the prompts of each judge that has none in the run yet.
+
+        Each judge is settled apart, since a named one may join a run that has begun.
+        """
         for judge, sources in templates.items():
             self.settle(_TEMPLATES + judge, sources)

@@ -19,7 +19,7 @@ _ROLLOUTS = "FROM groups JOIN rollouts ON group_id = groups.id WHERE live AND sp
 
 @dataclass(slots=True)
 class StepTotals:
-    """`sums` has, for each column, the total of its known values and their number."""
+    """The scores of one step and split. `sums` has, for each column, the total of its known values and their number."""
 
     step: int
     split: str
@@ -36,7 +36,10 @@ class StepTotals:
 
 
 class GroupFigures(NamedTuple):
-    """`verdicts` has an entry per rollout, and `texts` has the assistant's turns of all of them."""
+    """What curves need of one group.
+
+    `verdicts` has an entry per rollout, and `texts` has the assistant's turns of all of them.
+    """
 
     step: int
     split: str
@@ -47,7 +50,7 @@ class GroupFigures(NamedTuple):
 
 
 class StudentFigures(NamedTuple):
-    """Of one step's verdicts at one place in a plan, how many a student gave, the judge checked, and both agreed on."""
+    """How many verdicts a student gave, the judge checked, and both agreed on, at one step and one place in a plan."""
 
     step: int
     plan: int
@@ -58,39 +61,46 @@ class StudentFigures(NamedTuple):
 
 
 class Figures:
+    """Counts and totals of a run's groups, less those that a resumption has set aside."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
     def totals(self) -> dict[str, int]:
         """Returns the `first` and `last` step, and the numbers of `groups`, `rollouts` and `tokens`."""
         [row] = self._db.rows("SELECT min(step), max(step), count(*), sum(size), sum(tokens) FROM groups WHERE live")
-        return dict(zip(("first", "last", "groups", "rollouts", "tokens"), (each or 0 for each in row), strict=True))
+        names = ("first", "last", "groups", "rollouts", "tokens")
+        return {name: value or 0 for name, value in zip(names, row, strict=True)}
 
     def uses_of_plans(self) -> list[tuple[int, int, str | None]]:
-        """Returns each plan of training with its rollouts, and with its prompt's digest if it has only one."""
+        """Returns each training plan's id, its number of rollouts, and its prompt's digest if it has only one."""
         prompt = "CASE min(prompt) WHEN max(prompt) THEN min(prompt) END"
         return self._db.rows(
             f"SELECT plan, sum(size), {prompt} FROM groups WHERE live AND split = 'train' GROUP BY plan"
         )
 
     def rollouts_by_error(self, first: int, last: int) -> dict[str | None, int]:
-        """Counts the training rollouts of these steps, commonest first. Those under None were scored."""
+        """Counts the training rollouts of these steps by error, commonest first. Those under None were scored."""
         sql = f"SELECT error, count(*) {_ROLLOUTS} GROUP BY error ORDER BY 2 DESC"
         return dict(self._db.rows(sql, "train", first, last))
 
     def by_step(self, task: str | None = None) -> list[StepTotals]:
-        """Counts the whole run, or one task."""
-        sums = ", ".join(f"total({column}), count({column})" for column in SCORE_COLUMNS)
-        sql = f"SELECT step, split, count(*), {sums} FROM groups JOIN rollouts ON group_id = groups.id WHERE live"
-        condition, values = ("", ()) if task is None else (" AND task = ?", (task,))
-        return [
-            StepTotals(step, split, size, {name: own[2 * at : 2 * at + 2] for at, name in enumerate(SCORE_COLUMNS)})
-            for step, split, size, *own in self._db.rows(
-                f"{sql}{condition} GROUP BY step, split ORDER BY step", *values
-            )
-        ]
+        """Returns the totals of each step and split, for the whole run or for one task."""
+        columns = ", ".join(f"total({column}), count({column})" for column in SCORE_COLUMNS)
+        sql = f"SELECT step, split, count(*), {columns} FROM groups JOIN rollouts ON group_id = groups.id WHERE live"
+        values = []
+        if task is not None:
+            sql += " AND task = ?"
+            values.append(task)
+        totals = []
+        for step, split, size, *figures in self._db.rows(f"{sql} GROUP BY step, split ORDER BY step", *values):
+            # Each column has two figures: its total and its count.
+            sums = {name: figures[2 * index : 2 * index + 2] for index, name in enumerate(SCORE_COLUMNS)}
+            totals.append(StepTotals(step, split, size, sums))
+        return totals
 
     def of_the_student(self, first: int, last: int) -> list[StudentFigures]:
+        """Returns the student's figures for each training step from `first` to `last`, by plan and criterion."""
         is_check = "part.type IN ('real', 'integer')"
         agrees = "(part.value >= 0.5) = (json_extract(verdicts, part.fullkey) >= 0.5)"
         rows = self._db.rows(
@@ -104,11 +114,16 @@ class Figures:
         return [StudentFigures(*row) for row in rows]
 
     def by_group(self) -> Iterator[GroupFigures]:
-        after = 0
+        """Yields the figures of every group, oldest first."""
+        last_read = 0
         sql = "SELECT id, step, split, plan, tokens FROM groups WHERE live AND id > ? ORDER BY id LIMIT ?"
-        own = "SELECT verdicts, response FROM rollouts WHERE group_id = ?"
-        while page := self._db.rows(sql, after, _PAGE):
-            for after, step, split, plan, tokens in page:
-                verdicts, responses = map(list, zip(*self._db.rows(own, after), strict=True))
-                texts = [turn["text"] for each in responses for turn in unpacked(each) if turn["role"] == "assistant"]
-                yield GroupFigures(step, split, plan, tokens, json.loads(f"[{','.join(verdicts)}]"), texts)
+        while page := self._db.rows(sql, last_read, _PAGE):
+            for group_id, step, split, plan, tokens in page:
+                rows = self._db.rows("SELECT verdicts, response FROM rollouts WHERE group_id = ?", group_id)
+                stored_verdicts, responses = zip(*rows, strict=True)
+                texts = []
+                for response in responses:
+                    texts += [turn["text"] for turn in unpacked(response) if turn["role"] == "assistant"]
+                verdicts = json.loads(f"[{','.join(stored_verdicts)}]")
+                yield GroupFigures(step, split, plan, tokens, verdicts, texts)
+            last_read = page[-1][0]

@@ -27,8 +27,9 @@ def key_in(task: str | None, key: str) -> str:
 def of_task(task: str | None, by_key: Mapping[str, T]) -> dict[str, T]:
     """Returns the entries about one task, or about the whole run, under their plain keys."""
     prefix = key_in(task, "")
-    own = {key.removeprefix(prefix): value for key, value in by_key.items() if key.startswith(prefix)}
-    return {key: value for key, value in own.items() if not key.startswith("[")}
+    unprefixed = {key.removeprefix(prefix): value for key, value in by_key.items() if key.startswith(prefix)}
+    # The whole run's prefix is empty, so the tasks' entries have yet to be left out.
+    return {key: value for key, value in unprefixed.items() if not key.startswith("[")}
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class StepStatistics:
 
 @dataclass(frozen=True)
 class StoredFinding:
-    """`details` are what programs are told of it besides its kind, such as its phrase."""
+    """A finding as it is remembered. `details` are what programs are told besides its kind, such as its phrase."""
 
     kind: str
     subject: str = ""
@@ -133,14 +134,20 @@ class Update:
     unit: float | None = None
 
     def headline(self, step: int) -> str:
-        what = ("; ".join(map(str, self.edits)) or "no edit") + (f", because {self.fault}" if self.fault else "")
-        whose = f" for {self.scope}" if task_of(self.scope) else ""
-        return f"{self.status.capitalize()} at step {step}{whose} ({self.strategy}): {what}."
+        """Returns one sentence that gives the edits and what became of them."""
+        description = "; ".join(map(str, self.edits)) or "no edit"
+        if self.fault:
+            description += f", because {self.fault}"
+        for_task = f" for {self.scope}" if task_of(self.scope) else ""
+        return f"{self.status.capitalize()} at step {step}{for_task} ({self.strategy}): {description}."
 
 
 @dataclass(frozen=True)
 class Effect:
-    """Whether the update with the id `update` worked, by its criterion's incidence. None: that cannot be known."""
+    """What came of the update with the id `update`, by its criterion's incidence `before` and `after`.
+
+    `worked` is None where that cannot be known.
+    """
 
     update: int
     finding: str
@@ -165,9 +172,11 @@ class Handover:
 
     @property
     def text(self) -> str:
-        done = "takes over" if self.is_to_student else "hands back"
-        said = f'The student {done} "{self.criterion}".'
-        return f"{said} It agreed with the judge in {self.right} of {self.checked} verdicts." if self.checked else said
+        action = "takes over" if self.is_to_student else "hands back"
+        text = f'The student {action} "{self.criterion}".'
+        if self.checked:
+            text += f" It agreed with the judge in {self.right} of {self.checked} verdicts."
+        return text
 
 
 @dataclass(frozen=True)
@@ -207,7 +216,7 @@ _KINDS = {record: kind for kind, record in RECORDS.items()}
 
 @dataclass(frozen=True)
 class Memory(Generic[T_co]):
-    """`text` is for people, for the analyst and for search. Code reads `record`."""
+    """A stored record with its id and step. `text` is for people, the analyst and search. Code reads `record`."""
 
     id: int
     kind: str
@@ -223,8 +232,12 @@ class Memories:
         self._db = db
 
     def add(self, step: int, text: str, record: T) -> Memory[T]:
-        kind, text = _KINDS[type(record)], storable(text)
-        data = vars(record) | ({"edits": list(map(edit_data, record.edits))} if isinstance(record, Update) else {})
+        """Stores a record about a step, indexes its text for search, and returns the new memory."""
+        kind = _KINDS[type(record)]
+        text = storable(text)
+        data = dict(vars(record))
+        if isinstance(record, Update):
+            data["edits"] = [edit_data(edit) for edit in record.edits]
         with self._db.transaction():
             reached = self._db.reached
             number = self._db.insert("memories", kind=kind, step=step, reached=reached, text=text, data=as_json(data))
@@ -232,12 +245,12 @@ class Memories:
         return Memory(number, kind, step, text, record)
 
     def latest(self, kind: type[T], count: int = -1, since: int = 0, until: int = 2**63 - 1) -> list[Memory[T]]:
-        """Returns the last `count` of those from step `since` to `until`, oldest first."""
+        """Returns the last `count` memories of a kind, or all, from step `since` to `until`, oldest first."""
         where = "kind = ? AND step BETWEEN ? AND ? ORDER BY step DESC, id DESC LIMIT ?"
         return self._read(f"memories WHERE live AND {where}", _KINDS[kind], since, until, count)[::-1]
 
     def after(self, last: int, kinds: Sequence[type]) -> list[Memory[Any]]:
-        """Returns those that were written after the one with the id `last`, oldest first."""
+        """Returns the memories of these kinds that were written after the one with the id `last`, oldest first."""
         where = f"id > ? AND +kind IN ({', '.join('?' * len(kinds))}) ORDER BY id"
         return self._read(f"memories WHERE live AND {where}", last, *map(_KINDS.get, kinds))
 
@@ -245,20 +258,30 @@ class Memories:
         return int(self._db.value("SELECT coalesce(max(id), 0) FROM memories"))
 
     def with_ids(self, ids: Sequence[int]) -> list[Memory[Any]]:
-        return [memory for each in ids for memory in self._read("memories WHERE live AND id = ?", each)]
+        """Returns the memories with these ids, in that order, less any that are set aside."""
+        memories = []
+        for memory_id in ids:
+            memories += self._read("memories WHERE live AND id = ?", memory_id)
+        return memories
 
     def matching(self, query: str, count: int, kinds: Sequence[type], before: int) -> list[Memory[Any]]:
-        """Returns the best matches for any of the query's words. Each is quoted, so none is an operator."""
+        """Returns the memories from before step `before` that best match any of the query's words."""
         words = list(dict.fromkeys(re.findall(r"[^\W\d_]+", query.lower())))[:_QUERY_WORDS]
         if not words:
             return []
+        # Each word is quoted, so that none is an operator.
+        any_word = " OR ".join(f'"{word}"' for word in words)
         return self._read(
             "memory_words JOIN memories ON id = memory_words.rowid WHERE memory_words MATCH ? AND live AND +step < ? "
             f"AND +kind IN ({', '.join('?' * len(kinds))}) ORDER BY rank, id DESC LIMIT ?",
-            *(" OR ".join(f'"{word}"' for word in words), before, *map(_KINDS.get, kinds), count),
+            any_word,
+            before,
+            *map(_KINDS.get, kinds),
+            count,
         )
 
     def without_embedding(self, model: str, count: int) -> list[Memory[Any]]:
+        """Returns the next `count` memories that this model has yet to embed, oldest first."""
         last = self._db.value("SELECT coalesce(max(memory), 0) FROM embeddings WHERE model = ?", model)
         return self._read("memories WHERE live AND id > ? ORDER BY id LIMIT ?", last, count)
 
@@ -276,10 +299,14 @@ class Memories:
             after = page[-1][0]
 
     def _read(self, source: str, *values: object) -> list[Memory[Any]]:
+        """Returns the memories of a query. `source` is its SQL after FROM."""
         rows = self._db.rows(f"SELECT {_COLUMNS} FROM {source}", *values)
-        return [Memory(number, kind, step, text, _record(kind, data)) for number, kind, step, text, data in rows]
+        return [Memory(number, kind, step, text, _record_from(kind, data)) for number, kind, step, text, data in rows]
 
 
-def _record(kind: str, stored: str) -> Any:
+def _record_from(kind: str, stored: str) -> Any:
+    """Returns the typed record that a memory's JSON encodes."""
     data = json.loads(stored)
-    return RECORDS[kind](**data | ({"edits": list(map(edit_from, data["edits"]))} if kind == "update" else {}))
+    if kind == "update":
+        data["edits"] = [edit_from(edit) for edit in data["edits"]]
+    return RECORDS[kind](**data)

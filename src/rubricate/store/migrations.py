@@ -19,33 +19,58 @@ def _to_format_2(db: sqlite3.Connection) -> None:
     db.execute("ALTER TABLE rollouts ADD COLUMN turns TEXT")
     db.execute("ALTER TABLE rollouts ADD COLUMN marks TEXT")
     db.execute("ALTER TABLE groups ADD COLUMN writer_error TEXT")
-    sql = "SELECT group_id, error, notes FROM rollouts WHERE instr(coalesce(error, '') || notes, ?) GROUP BY group_id"
-    for group, error, notes in db.execute(sql, [unwritten := "no rubric was written"]).fetchall():
-        for said in (each for each in (error or "", *json.loads(notes)) if each.startswith(unwritten)):
-            db.execute("UPDATE groups SET writer_error = ? WHERE id = ?", (said.partition(": ")[2], group))
+    _fill_in_writer_errors(db)
+    _reshape_plans(db)
+    _list_confirmed_findings(db)
 
+
+def _fill_in_writer_errors(db: sqlite3.Connection) -> None:
+    """Copies the reason why no rubric was written for a group from its rollouts' errors and notes to its column."""
+    prefix = "no rubric was written"
+    sql = "SELECT group_id, error, notes FROM rollouts WHERE instr(coalesce(error, '') || notes, ?) GROUP BY group_id"
+    for group, error, notes in db.execute(sql, [prefix]).fetchall():
+        for message in (error or "", *json.loads(notes)):
+            if message.startswith(prefix):
+                reason = message.partition(": ")[2]
+                db.execute("UPDATE groups SET writer_error = ? WHERE id = ?", (reason, group))
+
+
+def _reshape_plans(db: sqlite3.Connection) -> None:
+    """Gives each plan its mode, its judge and its merged criteria under keys of their own."""
     # The new name also stops an older release that has the file open from adding a plan in the old shape.
     db.execute("ALTER TABLE plans RENAME COLUMN plan TO content")
     for number, content in db.execute("SELECT id, content FROM plans").fetchall():
         plan = json.loads(content)
-        (name, is_served, mode, show_thinking), first = plan["judge"], json.loads(plan.pop("questions")[0])
-        merged: Any = None if mode == "criteria" else [(*json.loads(key), weight) for key, weight in first[1]]
-        plan["merged"] = merged and [
-            {"text": text, "weight": weight, "required": False, "levels": levels, "check": None}
-            for text, levels, weight in merged
-        ]
-        judge = {"name": name, "kind": "served" if is_served else "local", "show_thinking": show_thinking}
-        plan |= {"mode": mode, "judge": judge | {"options": {}}}
+        name, is_served, mode, show_thinking = plan["judge"]
+        first_question = json.loads(plan.pop("questions")[0])
+        if mode == "criteria":
+            plan["merged"] = None
+        else:
+            plan["merged"] = [_merged_criterion(key, weight) for key, weight in first_question[1]]
+        plan["mode"] = mode
+        kind = "served" if is_served else "local"
+        plan["judge"] = {"name": name, "kind": kind, "show_thinking": show_thinking, "options": {}}
         db.execute("UPDATE plans SET content = ? WHERE id = ?", (json.dumps(plan), number))
 
+
+def _merged_criterion(key: str, weight: float) -> dict[str, Any]:
+    """Returns a criterion as format 2 stores it, from the key that format 1 had for it in a merged question."""
+    text, levels = json.loads(key)
+    return {"text": text, "weight": weight, "required": False, "levels": levels, "check": None}
+
+
+def _list_confirmed_findings(db: sqlite3.Connection) -> None:
+    """Lists each step's confirmed findings apart. Format 1 marked one by repeating its key with a "!" after it."""
     for number, content in db.execute("SELECT id, data FROM memories WHERE kind = 'statistics'").fetchall():
         data = json.loads(content)
         data["confirmed"] = [key for key in data["findings"] if f"{key}!" in data["findings"]]
-        data["findings"] = [key for key in data["findings"] if key not in (f"{each}!" for each in data["confirmed"])]
+        markers = {f"{key}!" for key in data["confirmed"]}
+        data["findings"] = [key for key in data["findings"] if key not in markers]
         db.execute("UPDATE memories SET data = ? WHERE id = ?", (json.dumps(data), number))
 
 
 def _to_format_3(db: sqlite3.Connection) -> None:
+    """Adds facts, images, tasks and the student's part, and converts the older plans, versions and memories."""
     db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID")
     db.execute("CREATE TABLE images (digest TEXT PRIMARY KEY, media_type TEXT NOT NULL, content BLOB NOT NULL)")
     db.execute("ALTER TABLE rollouts ADD COLUMN is_blamed INTEGER NOT NULL DEFAULT 0")
@@ -59,28 +84,34 @@ def _to_format_3(db: sqlite3.Connection) -> None:
 
 
 def _give_findings_a_status(db: sqlite3.Connection) -> None:
-    """Format 2 recorded only whether a finding was confirmed. These kinds were faults even where it was not."""
+    """Gives each stored finding a status. Format 2 recorded only whether it was confirmed."""
+    # These kinds were faults even where they were not confirmed.
     faults = ("repetition", "prompt_copy", "lost_variance", "outcome_gap", "second_judge_gap", "takeover")
 
     def status(kind: str, is_confirmed: bool) -> str:
-        return "EXPLOIT" if is_confirmed else "FAULT" if kind in faults else "NOTE"
+        if is_confirmed:
+            return "EXPLOIT"
+        return "FAULT" if kind in faults else "NOTE"
 
     sql = "SELECT id, kind, data FROM memories WHERE kind IN ('statistics', 'finding')"
     for number, kind, content in db.execute(sql).fetchall():
         data = json.loads(content)
         if kind == "finding":
-            data["status"] = status(data["kind"], data.pop("is_confirmed", False))
+            data["status"] = status(data["kind"], is_confirmed=data.pop("is_confirmed", False))
             data["details"] = {"phrase": data["subject"]} if data["kind"] == "phrase" else {}
         else:
             confirmed = data.pop("confirmed", ())
             data["findings"] = {key: status(key.partition(" ")[0], key in confirmed) for key in data["findings"]}
-            # They are among the keys.
+            # The phrases are among the keys of the findings.
             data.pop("phrases", None)
         db.execute("UPDATE memories SET data = ? WHERE id = ?", (json.dumps(data), number))
 
 
 def _settle_how_it_was_judged(db: sqlite3.Connection) -> None:
-    """Each plan named its judges' prompts, and the guard. The run goes on as its newest group was judged."""
+    """Turns the judges' prompts and the guard, which each plan named, into facts of the run.
+
+    The run goes on as its newest group was judged.
+    """
     facts: dict[str, Any] = {}
     named: dict[str, Any] = {}
     sql = "SELECT content FROM plans JOIN groups ON plan = plans.id WHERE live GROUP BY plan ORDER BY max(groups.id)"
@@ -95,7 +126,7 @@ def _settle_how_it_was_judged(db: sqlite3.Connection) -> None:
 
 
 def _fill_in_what_format_1_lacked(db: sqlite3.Connection) -> None:
-    """Format 2 left these to its readers."""
+    """Stores the values that format 1 lacked, and that format 2 left its readers to assume."""
     db.execute("UPDATE versions SET content = json_insert(content, '$.written', 0)")
     sql = "UPDATE plans SET content = json_set(content, '$.row', json(?)) WHERE json_type(content, '$.row') = 'null'"
     db.execute(sql, [json.dumps({"criteria": [], "written": 0})])
@@ -111,7 +142,10 @@ def _fill_in_what_format_1_lacked(db: sqlite3.Connection) -> None:
 
 
 def marker_in_format_2(marker: dict[str, Any]) -> dict[str, Any]:
-    """Takes a `training.json` in format 1. That did not record the guard, which was off unless the user asked."""
+    """Returns a `training.json` of format 1 in format 2.
+
+    Format 1 did not record the guard, which was off unless the user asked.
+    """
     added = {"format": 2, "templates": prompts_as_text(marker.get("templates")), "guard": False}
     if marker.get("command") == "cotrain":
         # Before the writer's message was recorded, the built-in one asked for levels, and a warm-up always had them.
@@ -129,10 +163,13 @@ def prompts_as_text(named: dict[str, Any] | None) -> dict[str, dict[str, str]]:
     by_judge = {}
     for judge, prompts in (_UNRECORDED_PROMPTS if named is None else named).items():
         sources = frozen["v2"] | (frozen["v1"] if prompts["edition"] == "v1" else {})
-        own: Any = prompts.get("own", {})
-        for name in [*own, "material"] if "background" in own else own:
+        user_templates: Any = prompts.get("own", {})
+        overridden = list(user_templates)
+        if "background" in user_templates:
+            overridden.append("material")
+        for name in overridden:
             sources.pop(f"encoder_decoder/{name}", None)
-        by_judge[judge] = sources | own
+        by_judge[judge] = sources | user_templates
     return by_judge
 
 
@@ -145,11 +182,16 @@ MIGRATIONS = (_to_format_2, _to_format_3)
 FORMAT = len(MIGRATIONS) + 1
 
 
-def migrate(db: sqlite3.Connection, found: int) -> None:
-    """Takes a file in format `found`, or an empty one, to the newest. The caller's transaction makes it all or none."""
-    if not found:
-        for statement in files(__package__).joinpath("schema.sql").read_text("utf-8").split(";\n"):
+def migrate(db: sqlite3.Connection, file_format: int) -> None:
+    """Brings a file to the newest format. An empty file has format 0, and gets the schema.
+
+    The caller's transaction makes it all or none.
+    """
+    if file_format:
+        for migration in MIGRATIONS[file_format - 1 :]:
+            migration(db)
+    else:
+        schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
+        for statement in schema.split(";\n"):
             db.execute(statement)
-    for migration in MIGRATIONS[found - 1 :] if found else ():
-        migration(db)
     db.execute(f"PRAGMA user_version = {FORMAT}")

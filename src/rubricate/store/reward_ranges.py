@@ -6,7 +6,7 @@ from rubricate.store.database import Database
 
 
 class RewardRange(NamedTuple):
-    """`lowest` and `highest` are None if the whole group is unscored."""
+    """The span of one group's rewards. `lowest` and `highest` are None if the whole group is unscored."""
 
     group_id: int
     step: int

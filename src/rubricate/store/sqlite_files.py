@@ -16,10 +16,11 @@ LOCK_FILE = "run.lock"
 
 
 class _WeakReferable(sqlite3.Connection):
-    """Unlike its base, it can be referred to weakly."""
+    """A connection that can be referred to weakly, which its base cannot."""
 
 
 def connect(path: Path | str, is_uri: bool = False) -> sqlite3.Connection:
+    """Returns a connection that commits each statement, that threads may share, and that a forked child closes."""
     with no_fork:
         db = sqlite3.connect(
             path, _WAIT_FOR_LOCK, isolation_level=None, check_same_thread=False, factory=_WeakReferable, uri=is_uri
@@ -29,7 +30,7 @@ def connect(path: Path | str, is_uri: bool = False) -> sqlite3.Connection:
 
 
 def use_write_ahead_log(db: sqlite3.Connection) -> None:
-    """A commit then survives the death of the process, without waiting for the disk."""
+    """Turns on SQLite's write-ahead log, so that a commit outlives the process without waiting for the disk."""
     deadline = time.monotonic() + _WAIT_FOR_LOCK
     while True:
         try:
@@ -44,7 +45,10 @@ def use_write_ahead_log(db: sqlite3.Connection) -> None:
 
 
 class Presence:
-    """Tells joining a running job from restarting it, by a read lock that ends however the process does."""
+    """A process's sign that it is writing a run, which tells joining a running job from restarting it.
+
+    The sign is a read lock, which ends however the process does.
+    """
 
     def __init__(self, path: Path) -> None:
         self._db = connect(path)
@@ -56,31 +60,33 @@ class Presence:
         self._db.rollback()
         is_alone = _takes_sole_lock(self._db)
         if not is_alone:
-            self._stay()
+            self._hold_read_lock()
         try:
             yield is_alone
         finally:
-            self._stay()
+            self._hold_read_lock()
 
-    def _stay(self) -> None:
+    def _hold_read_lock(self) -> None:
         self._db.rollback()
         self._db.execute("BEGIN")
         self._db.execute("SELECT * FROM sqlite_schema").fetchall()
 
 
 def _takes_sole_lock(db: sqlite3.Connection) -> bool:
-    [(patience,)] = db.execute("PRAGMA busy_timeout").fetchall()
+    """Tries for an exclusive lock without waiting, and returns whether it is now held."""
+    [(usual_timeout,)] = db.execute("PRAGMA busy_timeout").fetchall()
     db.execute("PRAGMA busy_timeout = 0")
     try:
         db.execute("BEGIN EXCLUSIVE")
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
             raise
-    db.execute(f"PRAGMA busy_timeout = {patience}")
+    db.execute(f"PRAGMA busy_timeout = {usual_timeout}")
     return db.in_transaction
 
 
 def has_writer(folder: Path) -> bool:
+    """Returns whether any process holds a `Presence` in the run's folder."""
     with closing(connect(folder / LOCK_FILE)) as db:
         return not _takes_sole_lock(db)
 
@@ -90,5 +96,6 @@ _present: weakref.WeakValueDictionary[tuple[int, Path], Presence] = weakref.Weak
 
 
 def presence_in(folder: Path) -> Presence:
+    """Returns this process's `Presence` in a run's folder, which is made at the first call."""
     key = (os.getpid(), folder.resolve())
     return _present.get(key) or _present.setdefault(key, Presence(folder / LOCK_FILE))

@@ -15,16 +15,20 @@ GLOBAL = ""
 Cause = Literal["user", "evolution", "rollback"]
 
 _ANY_STEP = 2**63 - 1
-_LISTS = ("anchors", "learned", "dropped")
+_CRITERIA_FIELDS = ("anchors", "learned", "dropped")
 _OF_A_TASK = "task "
 
 
 def task_scope(task: str | None) -> str:
-    """A scope is whose learned criteria a version holds: all rows', one task's, or one prompt's, by its digest."""
+    """Returns the scope of a task, or the global scope for None.
+
+    A scope is whose learned criteria a version holds: all rows', one task's, or one prompt's, by its digest.
+    """
     return GLOBAL if task is None else _OF_A_TASK + task
 
 
 def task_of(scope: str) -> str | None:
+    """Returns the task that a scope stands for, or None for the global scope or a prompt's."""
     return scope.removeprefix(_OF_A_TASK) if scope.startswith(_OF_A_TASK) else None
 
 
@@ -55,21 +59,25 @@ class Version:
         The store holds no code, so this is None if `own` lacks one of those functions. One that has the same code and
         holds other values, as each worker of a job may, will do unless `is_strict`.
         """
-        spare, criteria = [each for each in own.criteria if each.is_function], list(self.anchors)
-        for at, anchor in ((at, each) for at, each in enumerate(self.anchors) if each.is_function):
-            alike = [function for function in spare if _code_of(function) == _code_of(anchor)]
-            same = [function for function in alike if _state_of(function) == _state_of(anchor)]
-            if not (same or is_strict):
-                same = alike
-            if not same:
+        unused = [criterion for criterion in own.criteria if criterion.is_function]
+        criteria = list(self.anchors)
+        for index, anchor in enumerate(self.anchors):
+            if not anchor.is_function:
+                continue
+            same_code = [function for function in unused if _code_of(function) == _code_of(anchor)]
+            matches = [function for function in same_code if _state_of(function) == _state_of(anchor)]
+            if not matches and not is_strict:
+                matches = same_code
+            if not matches:
                 return None
-            spare.remove(same[0])
-            criteria[at] = replace(anchor, check=same[0].check)
+            unused.remove(matches[0])
+            criteria[index] = replace(anchor, check=matches[0].check)
         return Rubric(tuple(criteria), self.written)
 
     def is_of(self, own: Rubric) -> bool:
         """Returns whether its anchors are just the criteria of `own`."""
-        return (rubric := self.rubric_from(own)) is not None and rubric.criteria == own.criteria
+        rubric = self.rubric_from(own)
+        return rubric is not None and rubric.criteria == own.criteria
 
     @property
     def applying_anchors(self) -> tuple[Criterion, ...]:
@@ -81,18 +89,22 @@ class Version:
         return [anchor for anchor in self.anchors if anchor.task not in (None, *own.tasks)]
 
     def without(self, anchors: Collection[Criterion]) -> "Version":
+        """Returns a copy of the version that lacks these anchors."""
         return replace(self, anchors=tuple(anchor for anchor in self.anchors if anchor not in anchors))
 
     def learned_for(self, anchors: Sequence[Criterion]) -> tuple[Criterion, ...]:
         """Returns `learned` in the same proportion to other anchors, less what the user has since made their own."""
-        whose = (None, task_of(self.scope))
-        adopted = {anchor.key for anchor in anchors if anchor.task in whose}
-        adopted -= {anchor.key for anchor in self.anchors if anchor.task in whose}
-        kept = [each for each in self.learned if each.key not in adopted]
-        return scaled(kept, Rubric(tuple(anchors)).unit / Rubric(self.anchors).unit)
+        tasks = (None, task_of(self.scope))
+        old_keys = {anchor.key for anchor in self.anchors if anchor.task in tasks}
+        new_keys = {anchor.key for anchor in anchors if anchor.task in tasks}
+        adopted_by_user = new_keys - old_keys
+        still_learned = [criterion for criterion in self.learned if criterion.key not in adopted_by_user]
+        return scaled(still_learned, Rubric(tuple(anchors)).unit / Rubric(self.anchors).unit)
 
 
 class Versions:
+    """The run's rubric versions, numbered within each scope."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -100,20 +112,24 @@ class Versions:
         """Returns the version in force at a step, or the newest."""
         sql = "SELECT * FROM versions WHERE scope = ? AND live AND step <= ? ORDER BY number DESC LIMIT 1"
         rows = self._db.rows(sql, scope, _ANY_STEP if step is None else step)
-        return _version(rows[0]) if rows else Version(scope, 1, 0, "user", ())
+        if not rows:
+            return Version(scope, number=1, step=0, cause="user", anchors=())
+        return _version_from(rows[0])
 
     def of(self, scope: str) -> list[Version]:
-        """Returns them oldest first. A prompt's first version is the user's rubric, and is not stored."""
+        """Returns a scope's versions, oldest first. A task's or prompt's first is the user's rubric, and not stored."""
         rows = self._db.rows("SELECT * FROM versions WHERE scope = ? AND live ORDER BY number", scope)
-        first = [] if scope == GLOBAL else [Version(scope, 1, 0, "user", self.at(GLOBAL, 0).anchors)]
-        return first + [_version(row) for row in rows]
+        versions = []
+        if scope != GLOBAL:
+            versions.append(Version(scope, number=1, step=0, cause="user", anchors=self.at(GLOBAL, 0).anchors))
+        return versions + [_version_from(row) for row in rows]
 
     def last_edit(self) -> int:
         """Returns the step from which the user's latest rubric applies."""
         return int(self._db.value("SELECT max(step) FROM versions WHERE scope = '' AND live AND cause = 'user'") or 0)
 
     def scopes(self) -> list[str]:
-        """Returns the tasks' and the prompts' that have learned criteria of their own."""
+        """Returns the scopes of the tasks and the prompts that have learned criteria of their own."""
         return [row[0] for row in self._db.rows("SELECT DISTINCT scope FROM versions WHERE live AND scope != ''")]
 
     def begin_job(self, rubric: Rubric) -> int:
@@ -124,7 +140,7 @@ class Versions:
         with self._db.transaction():
             last = self._db.state("version_of_job")
             rows = self._db.rows("SELECT * FROM versions WHERE scope = '' AND number = ?", last)
-            earlier = _version(rows[0]) if rows and self.of(GLOBAL) else None
+            earlier = _version_from(rows[0]) if rows and self.of(GLOBAL) else None
             if earlier and earlier.without(earlier.of_other_tasks(rubric)).is_of(rubric):
                 return last
             number = self.anchor(rubric).number
@@ -142,25 +158,34 @@ class Versions:
             has_begun = self._db.value("SELECT 1 FROM versions WHERE scope = '' AND live")
             if has_begun and newest.without(others).is_of(rubric):
                 return newest
-            own, written = rubric.parts
-            anchors = (*own.criteria, *others, *written.criteria)
+            by_user, by_writer = rubric.parts
+            anchors = (*by_user.criteria, *others, *by_writer.criteria)
             learned = newest.learned_for(anchors)
-            return self.publish(Version(GLOBAL, 0, 0, "user", anchors, learned, written=rubric.written))
+            draft = Version(
+                GLOBAL, number=0, step=0, cause="user", anchors=anchors, learned=learned, written=rubric.written
+            )
+            return self.publish(draft)
 
     def publish(self, draft: Version) -> Version:
         """Adds the draft under the next number of its scope, to apply from the next step, and returns it as stored."""
-        scope, lists = draft.scope, {name: criteria_data(getattr(draft, name)) for name in _LISTS}
-        content = as_json({"source": draft.source, "written": draft.written, **lists})
+        scope = draft.scope
+        criteria = {name: criteria_data(getattr(draft, name)) for name in _CRITERIA_FIELDS}
+        content = as_json({"source": draft.source, "written": draft.written, **criteria})
         with self._db.transaction():
-            last = self._db.value("SELECT max(number) FROM versions WHERE scope = ?", scope) or int(scope != GLOBAL)
+            last = self._db.value("SELECT max(number) FROM versions WHERE scope = ?", scope)
+            if not last:
+                # Version 1 of a task or a prompt is the user's rubric, which is not stored.
+                last = 0 if scope == GLOBAL else 1
             step = self._db.reached + 1
             self._db.insert("versions", scope=scope, number=last + 1, step=step, cause=draft.cause, content=content)
             return self.at(scope)
 
     def current(self, scope: str) -> Version:
         """Returns the newest version of a scope, with its learned criteria weighed against the user's latest."""
-        shared, own = self.at(GLOBAL), self.at(scope)
-        return replace(own, anchors=shared.anchors, written=shared.written, learned=own.learned_for(shared.anchors))
+        shared = self.at(GLOBAL)
+        newest = self.at(scope)
+        learned = newest.learned_for(shared.anchors)
+        return replace(newest, anchors=shared.anchors, written=shared.written, learned=learned)
 
     def learned_around(self, scope: str, task: str | None) -> tuple[Criterion, ...]:
         """Returns what the wider scopes have learned, for the rows of a scope that are of this task."""
@@ -175,28 +200,38 @@ class Versions:
         With the global rubric, each task goes back to what it had learned when that version began.
         """
         with self._db.transaction():
-            known = {version.number: version for version in self.of(scope)}
-            if number not in known:
-                raise InputError(f"there is no version {number}; the versions are {', '.join(map(str, known))}")
-            for of_a_task in filter(task_of, self.scopes()) if scope == GLOBAL else ():
-                then = self.at(of_a_task, known[number].step) if number > 1 else self.of(of_a_task)[0]
-                if then.learned != self.at(of_a_task).learned:
-                    self.roll_back(of_a_task, then.number)
-            kept = known[number].learned_for((current := self.current(scope)).anchors)
-            dropped = tuple(each for each in current.learned if each not in kept)
-            return self.publish(replace(current, cause="rollback", learned=kept, source=number, dropped=dropped))
+            by_number = {version.number: version for version in self.of(scope)}
+            if number not in by_number:
+                raise InputError(f"there is no version {number}; the versions are {', '.join(map(str, by_number))}")
+            target = by_number[number]
+            if scope == GLOBAL:
+                self._roll_back_tasks(target)
+            current = self.current(scope)
+            restored = target.learned_for(current.anchors)
+            dropped = tuple(criterion for criterion in current.learned if criterion not in restored)
+            return self.publish(replace(current, cause="rollback", learned=restored, source=number, dropped=dropped))
+
+    def _roll_back_tasks(self, target: Version) -> None:
+        """Takes each task back to what it had learned when a global version began."""
+        for scope in filter(task_of, self.scopes()):
+            earlier = self.at(scope, target.step) if target.number > 1 else self.of(scope)[0]
+            if earlier.learned != self.at(scope).learned:
+                self.roll_back(scope, earlier.number)
 
 
-def _version(row: Any) -> Version:
+def _version_from(row: Any) -> Version:
+    """Returns the version that a row of the table holds."""
     scope, number, step, cause, _, stored = row
     content = json.loads(stored)
-    anchors, learned, dropped = (criteria_from(content[name]) for name in _LISTS)
+    anchors, learned, dropped = (criteria_from(content[name]) for name in _CRITERIA_FIELDS)
     return Version(scope, number, step, cause, anchors, learned, content["source"], dropped, content["written"])
 
 
 def _code_of(criterion: Criterion) -> tuple[str, str | None]:
+    """Returns what identifies a criterion's function: the criterion's key, and the digest of the code."""
     return criterion.key, criterion.check.code if criterion.check else None
 
 
 def _state_of(criterion: Criterion) -> str | None:
+    """Returns the digest of the values that a criterion's function holds."""
     return criterion.check.state if criterion.check else None
