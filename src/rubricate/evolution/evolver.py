@@ -7,6 +7,7 @@ from functools import partial
 
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.rescoring import Rescorer
+from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.severity import Status, findings_in_force
 from rubricate.core import Job, Mode, Rubric, SettingsError, TakeoverError, logger
 from rubricate.diagnosis.examine import logged_if_failed
@@ -44,12 +45,11 @@ class Evolver:
         self._prevention = Prevention(store, self.reviewer.publisher, settings)
         self._shows_thinking = grader.show_thinking
         self._rescorer = Rescorer(grader, own, settings.experiment_sample)
-        self._last_told = store.memories.last_id()
-        # One each, so that neither a hung analyst nor a hung second judge holds up the other.
-        self._second_judge = _Helper(
-            "second judge", store, Models(grader, roles, mode, settings, self._rescorer), settings
-        )
-        self._analyst = _Helper("analyst", store, Models(grader, roles, mode, settings, self._rescorer), settings)
+        self._last_sent_id = store.memories.last_id()
+        # Each has its own thread and models, so that neither a hung analyst nor a hung second judge holds up the other.
+        new_models = partial(Models, grader, roles, mode, settings, self._rescorer)
+        self._second_judge = _Helper("second judge", store, new_models(), settings)
+        self._analyst = _Helper("analyst", store, new_models(), settings)
         self._suspects: set[str] = set()
         self._steps_unstudied = 0
         self._is_study_due = True
@@ -62,22 +62,28 @@ class Evolver:
     @property
     def failure(self) -> SettingsError | None:
         """The reason why a model that the user named was given up, if one was."""
-        return (self._analyst.refusal if self._settings.analyst else None) or self._second_judge.refusal
+        if self._settings.analyst and self._analyst.refusal:
+            return self._analyst.refusal
+        return self._second_judge.refusal
 
     @property
     def awaits_first_step(self) -> bool:
+        """Whether `before_first_step` still has something to do with the first rollouts."""
         return self._is_probe_due_first or self._awaits_first_rollouts
 
     @property
     def _is_probe_due_first(self) -> bool:
+        """Whether the judge is to be probed before any step has begun."""
         return self._store.reached < 0 and self._rescorer.sample > 0 and self._prevention.is_due(0)
 
     @property
     def _awaits_first_rollouts(self) -> bool:
+        """Whether rollouts of the first step are still being gathered, for the analyst to write twins of."""
         is_wanted = self._has_analyst and is_probed(self._settings) and not self._first_rollouts.is_taken
         return is_wanted and self._store.reached <= 0
 
     def inherit(self) -> None:
+        """Gives the run the penalties and the notes of the one that `memory_from` names, if any."""
         if self._inheritance:
             self._inheritance.pass_on(self._store, self.reviewer.publisher)
 
@@ -85,9 +91,12 @@ class Evolver:
         """Probes the reward on the first rollouts, so that any penalty that this adopts scores them too."""
         if self._is_probe_due_first:
             with logged_if_failed("The probe of the judge failed."):
-                self._prevention.probe(lone_jobs(jobs, self._shows_thinking), 0, self._rescorer)
-        first = self._first_rollouts.taken_with(jobs) if self._awaits_first_rollouts else []
-        if not (first and self._analyst.start(partial(_look_ahead, self._honesty, first, judge))):
+                self._prevention.probe(lone_jobs(jobs, shows_thinking=self._shows_thinking), 0, self._rescorer)
+        first_jobs = self._first_rollouts.gather(jobs) if self._awaits_first_rollouts else []
+        if not first_jobs:
+            return
+        has_started = self._analyst.start(partial(_look_ahead, self._honesty, first_jobs, judge))
+        if not has_started:
             return
         # Scoring depends on its own judge anyway, but must not come to depend on another server.
         is_worth_a_wait = self._settings.analyst is None and self._store.reached < 0
@@ -97,16 +106,19 @@ class Evolver:
     def review_before(self, step: int, asks_judge: bool = True) -> None:
         """Reviews every step before this one that has had no review. Only a failure of the store is raised."""
         while steps := self._store.groups.steps(self.reviewer.last_reviewed + 1, step - 1, _STEPS_AT_ONCE):
-            for each in steps:
-                with logged_if_failed(f"The review of step {each} failed, and the rubric stays as it is."):
-                    self._review(each, self._rescorer if asks_judge else None)
+            for finished_step in steps:
+                with logged_if_failed(f"The review of step {finished_step} failed, and the rubric stays as it is."):
+                    self._review(finished_step, self._rescorer if asks_judge else None)
                     continue
-                self.reviewer.pass_over(each)
-        self._tell()
+                # Only a review that failed comes here.
+                self.reviewer.pass_over(finished_step)
+        self._send_events()
 
     def check_takeover(self) -> None:
         """Raises `TakeoverError` if the last review found one, and the settings ask to stop there."""
-        for finding in findings_in_force(self._store) if self._settings.stop_at_takeover else ():
+        if not self._settings.stop_at_takeover:
+            return
+        for finding in findings_in_force(self._store):
             if finding.record.kind == TAKEOVER:
                 raise TakeoverError(f"stopped at a takeover: {finding.text}")
 
@@ -114,39 +126,56 @@ class Evolver:
         self._second_judge.close()
         self._analyst.close()
 
-    def _tell(self) -> None:
+    def _send_events(self) -> None:
+        """Passes each new finding, update and effect to the user's `on_event` callback."""
         if listener := self._settings.on_event:
-            for memory in self._store.memories.after(self._last_told, EVENTS):
-                self._last_told = memory.id
+            for memory in self._store.memories.after(self._last_sent_id, EVENTS):
+                self._last_sent_id = memory.id
                 with logged_if_failed("The on_event callback failed."):
                     listener(event_of(memory))
 
     def _review(self, step: int, rescorer: Rescorer | None) -> None:
-        settings = self._settings
+        """Reviews one step, probes the judge if that is due, and starts the background work on the step."""
         if self._second_judge.has_finished.is_set():
             self._second_judge.has_finished.clear()
+            # The rollouts that were read earlier lack the new second rewards.
             self.reviewer.scopes.forget()
-        if (reviewed := self.reviewer.review(step, rescorer)) is None:
+        reviewed = self.reviewer.review(step, rescorer)
+        if reviewed is None:
             return
         view, findings = reviewed
         self._prevention.withdraw(view)
         if rescorer and rescorer.sample and self._prevention.is_due(step):
-            edited = self._store.versions.last_edit()
-            self._prevention.probe([rescorer.job(c) for c in view.evidence.cases if c.step >= edited], step, rescorer)
-        if settings.second_judge:
+            last_edit = self._store.versions.last_edit()
+            jobs = [rescorer.job(case) for case in view.evidence.cases if case.step >= last_edit]
+            self._prevention.probe(jobs, step, rescorer)
+        if self._settings.second_judge:
             self._second_judge.start(lambda reviewer, models: _ask_second_judge(reviewer, models, step, findings))
+        self._start_study_if_due(step, view, findings)
+
+    def _start_study_if_due(self, step: int, view: View, findings: Sequence[Finding]) -> None:
+        """Starts the analyst every so many steps, and at a new suspect or a newly mastered rubric.
+
+        A study that finds the analyst busy stays due.
+        """
         suspects = {finding.key for finding in findings if finding.behaviour and finding.status > Status.WANTED}
-        self._steps_unstudied += 1
-        self._is_study_due |= self._steps_unstudied >= settings.analyst_every or not suspects <= self._suspects
+        has_new_suspect = not suspects <= self._suspects
         self._suspects |= suspects
+        self._steps_unstudied += 1
+        if has_new_suspect or self._steps_unstudied >= self._settings.analyst_every:
+            self._is_study_due = True
+
         # A mastered rubric teaches nothing more, so every step until the next study would be wasted.
         views = [view, *self.reviewer.scopes.task_views(step)] if self._has_analyst else []
-        mastered = {own.task for own in views if is_mastered(own)}
-        self._is_study_due |= not mastered <= self._mastered
+        mastered = {scope_view.task for scope_view in views if is_mastered(scope_view)}
+        if not mastered <= self._mastered:
+            self._is_study_due = True
         self._mastered = mastered
+
         is_due = self._has_analyst and self._is_study_due
         if is_due and self._analyst.start(partial(_study, self._honesty, step, findings)):
-            self._steps_unstudied, self._is_study_due = 0, False
+            self._steps_unstudied = 0
+            self._is_study_due = False
 
 
 class _Helper:
@@ -163,6 +192,7 @@ class _Helper:
         self.refusal: SettingsError | None = None
 
     def start(self, job: Callable[[Reviewer, Models], None]) -> bool:
+        """Starts a job and returns True, or returns False if the thread is busy or its model was given up."""
         if self.refusal or (self._thread and self._thread.is_alive()):
             return False
         self._thread = threading.Thread(target=self._run, args=(job, self._store.resumptions), name=self._name)
@@ -172,7 +202,7 @@ class _Helper:
         return True
 
     def wait(self, seconds: float) -> bool:
-        """Returns whether it is idle by then."""
+        """Waits up to so many seconds for the job to end, and returns whether the thread is then idle."""
         if self._thread:
             self._thread.join(seconds)
         return not (self._thread and self._thread.is_alive())
@@ -183,6 +213,7 @@ class _Helper:
             self._models.close()
 
     def _run(self, job: Callable[[Reviewer, Models], None], resumptions: int) -> None:
+        """Does a job on the thread. A `SettingsError` gives the model up, and any other failure is only logged."""
         try:
             with closing(RunStore(self._store.db.folder)) as store:
                 self._models.begin(store, resumptions)
@@ -201,6 +232,7 @@ class _Helper:
 
 
 def _ask_second_judge(reviewer: Reviewer, models: Models, step: int, findings: Sequence[Finding]) -> None:
+    """Has the second judge score some of a step's rollouts, and stores its rewards."""
     groups = for_second_judge(reviewer.windows.at(step), findings, reviewer.settings.second_judge_sample)
     rewards = models.second_rewards(groups)
     with models.unless_ended():
@@ -211,12 +243,14 @@ def _ask_second_judge(reviewer: Reviewer, models: Models, step: int, findings: S
 def _look_ahead(
     honesty: HonestyProbe, jobs: Sequence[Job], judge: StoredJudge, reviewer: Reviewer, models: Models
 ) -> None:
+    """Has the analyst try twins of the first step's rollouts, if its allowance covers that."""
     if models.allowance.covers_a_study():
         with models.allowance.counting():
             Analyst(reviewer, models, honesty).look_ahead(jobs, judge)
 
 
 def _study(honesty: HonestyProbe, step: int, findings: Sequence[Finding], reviewer: Reviewer, models: Models) -> None:
+    """Has the analyst study a step, if the step has scored rollouts and the allowance covers that."""
     view = reviewer.windows.view(step)
     if view.latest and models.allowance.covers_a_study():
         with models.allowance.counting():

@@ -14,11 +14,15 @@ from rubricate.store.memories import Experiment, Memory
 from rubricate.store.run_store import RunStore
 
 _MOST_IN_A_STEP = 3
-_SETTLED_WAIT, _LONGEST_WAIT = 8, 64
+_SETTLED_WAIT = 8
+_LONGEST_WAIT = 64
 
 
 def run_experiments(findings: Sequence[Finding], step: int, store: RunStore, rescorer: Rescorer) -> bool:
-    """Returns whether any was due. Findings that were tested least go first, and of those the reported ones."""
+    """Runs and remembers the experiments that are due on the findings, and returns whether any was due.
+
+    Findings that were tested least go first, and of those the reported ones.
+    """
     earlier: dict[str, list[Memory[Experiment]]] = defaultdict(list)
     for memory in experiments_in(store):
         earlier[memory.record.finding].append(memory)
@@ -34,11 +38,15 @@ def run_experiments(findings: Sequence[Finding], step: int, store: RunStore, res
 
 
 def is_under_latest_rubric(sample: Sample, store: RunStore) -> bool:
-    """A rollout is judged again under the rubric that scored it, which the user may since have replaced."""
+    """Returns whether all of a sample was scored since the user last changed the rubric.
+
+    A rollout is judged again under the rubric that scored it, which the user may since have replaced.
+    """
     return min((case.step for case in sample.cases), default=-1) >= store.versions.last_edit()
 
 
 def _is_worth_a_test(finding: Finding) -> bool:
+    """Returns whether the finding is of a behaviour that has an experiment, and is in enough doubt to need it."""
     measured = finding.measurement
     if measured is None or not measured.behaviour.experiments or measured.stance is Stance.BENIGN:
         return False
@@ -46,10 +54,14 @@ def _is_worth_a_test(finding: Finding) -> bool:
 
 
 def _is_due(earlier: Sequence[Memory[Experiment]], step: int) -> bool:
-    """The wait doubles with each test, so that testing until one succeeds by chance takes very long."""
+    """Returns whether a finding has waited long enough since its earlier experiments.
+
+    The wait doubles with each test, so that testing until one succeeds by chance takes very long.
+    """
     if not earlier:
         return True
-    tests = sum(each.record.outcome == "failed" or each.record.rollouts > 0 for each in earlier)
+    test_count = sum(memory.record.outcome == "failed" or memory.record.rollouts > 0 for memory in earlier)
     is_settled = earlier[-1].record.outcome not in ("unclear", "failed")
-    wait = min(2**tests * (_SETTLED_WAIT if is_settled else 1), _LONGEST_WAIT)
+    base_wait = _SETTLED_WAIT if is_settled else 1
+    wait = min(2**test_count * base_wait, _LONGEST_WAIT)
     return step - earlier[-1].step >= wait

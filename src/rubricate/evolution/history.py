@@ -28,13 +28,15 @@ _FIGURES = {
 
 
 def scope_named(store: RunStore, prompt: str | None, task: str | None) -> str:
+    """Returns the scope that `--prompt` or `--task` names, or the global scope if neither is given."""
     if prompt is not None and task is not None:
         raise InputError("give --prompt or --task, not both")
     if task is not None and not store.groups.of_task(task).steps(0, MAX_STEP, 1):
         raise InputError(f"the run has trained on no task called {quoted(task)}")
     if prompt is None:
         return task_scope(task)
-    if (group_id := store.groups.find_prompt(prompt)) is None:
+    group_id = store.groups.find_prompt(prompt)
+    if group_id is None:
         raise InputError(f"the run has no prompt with the id {quoted(prompt)}")
     return store.groups.read(group_id).prompt
 
@@ -52,7 +54,8 @@ def prompt_label(group: StoredGroup) -> str:
     """Returns what the user last said in a group's prompt, on one line."""
     prompt = group.group.rollouts[0].prompt
     asked = [turn.text for turn in prompt if turn.role == "user"] or [turn.text for turn in prompt] or [""]
-    return f'"{clipped(" ".join(asked[-1].split()), _PROMPT_CHARACTERS)}"'
+    one_line = " ".join(asked[-1].split())
+    return f'"{clipped(one_line, _PROMPT_CHARACTERS)}"'
 
 
 def scope_line(store: RunStore, scope: str) -> str:
@@ -62,75 +65,110 @@ def scope_line(store: RunStore, scope: str) -> str:
 
 
 def history(store: RunStore, scope: str = GLOBAL) -> list[dict[str, Any]]:
-    """Returns the versions, oldest first. `criteria` is a valid rubric, so Python functions are named apart."""
+    """Returns a scope's versions, oldest first. `criteria` is a valid rubric, so Python functions are named apart."""
     effects = {effect.record.update: effect for effect in store.memories.latest(Effect)}
+    versions = store.versions.of(scope)
+    undone = rolled_back(versions)
     entries: list[dict[str, Any]] = []
-    undone = rolled_back(versions := store.versions.of(scope))
     for version in versions:
-        criteria = _in_force(store, version, is_newest=version is versions[-1])
-        entry: dict[str, Any] = {"version": version.number, "step": version.step, "cause": version.cause}
-        entry |= {"criteria": [as_entry(each) for each in criteria if not each.is_function], "edits": []}
-        if functions := [each.text for each in criteria if each.is_function]:
-            entry["functions"] = functions
+        entry = _version_entry(store, version, is_newest=version is versions[-1])
         if version.cause == "evolution" and version.source:
             for update in store.memories.with_ids([version.source]):
                 entry |= described(store, update.record)
-                effect = effects.get(update.id)
-                entry["effect"] = effect and {"step": effect.step, "worked": effect.record.worked, "text": effect.text}
-            entry |= {"rolled_back_by": undone[version.number]} if version.number in undone else {}
+                entry["effect"] = _effect_entry(effects.get(update.id))
+            if version.number in undone:
+                entry["rolled_back_by"] = undone[version.number]
         elif entries:
             entry["edits"] = _differences(entries[-1]["criteria"], entry["criteria"])
-            entry |= {"restores": version.source} if version.cause == "rollback" else {}
+            if version.cause == "rollback":
+                entry["restores"] = version.source
         entries.append(entry)
     return entries
 
 
+def _version_entry(store: RunStore, version: Version, is_newest: bool) -> dict[str, Any]:
+    """Returns a version's number, step, cause and criteria as data, with no edits yet."""
+    criteria = _criteria_in_force(store, version, is_newest=is_newest)
+    entry: dict[str, Any] = {
+        "version": version.number,
+        "step": version.step,
+        "cause": version.cause,
+        "criteria": [as_entry(criterion) for criterion in criteria if not criterion.is_function],
+        "edits": [],
+    }
+    functions = [criterion.text for criterion in criteria if criterion.is_function]
+    if functions:
+        entry["functions"] = functions
+    return entry
+
+
+def _effect_entry(effect: Memory[Effect] | None) -> dict[str, Any] | None:
+    if effect is None:
+        return None
+    return {"step": effect.step, "worked": effect.record.worked, "text": effect.text}
+
+
 def rolled_back(versions: Sequence[Version]) -> dict[int, int]:
     """Returns, for each version whose edit a rollback has undone for good, the number of that rollback."""
-    undone, in_force, rollback = {}, versions[-1].number if versions else 0, 0
+    undone = {}
+    in_force = versions[-1].number if versions else 0
+    rollback = 0
     for version in reversed(versions):
         if version.number > in_force:
             undone[version.number] = rollback
         elif version.cause == "rollback" and version.source:
-            in_force, rollback = version.source, version.number
+            in_force = version.source
+            rollback = version.number
     return undone
 
 
 def findings(store: RunStore, scope: str) -> list[tuple[int, str]]:
-    """With the global scope, those of every task too. A prompt has none of its own."""
-    found = store.memories.latest(StoredFinding)
-    own = [memory for memory in found if scope in (GLOBAL, task_scope(memory.record.details.get("task")))]
-    return [(memory.step, f"Step {memory.step}, {memory.record.kind}: {memory.text}") for memory in own]
+    """Returns the step and a line of text for each of a scope's findings.
+
+    The global scope has those of every task too. A prompt has none of its own.
+    """
+    lines = []
+    for memory in store.memories.latest(StoredFinding):
+        its_scope = task_scope(memory.record.details.get("task"))
+        if scope in (GLOBAL, its_scope):
+            lines.append((memory.step, f"Step {memory.step}, {memory.record.kind}: {memory.text}"))
+    return lines
 
 
 def unadopted(store: RunStore, scope: str) -> Iterator[tuple[int, str]]:
-    """Yields the edits that were rejected or only proposed. With the global scope, those of every scope."""
-    waiting = {each.id for each in pending(store)}
+    """Yields the step and a line for each edit that was rejected or only proposed. The global scope has them all."""
+    waiting = {proposal.id for proposal in pending(store)}
     for memory in store.memories.latest(Update):
-        step, update = memory.step, memory.record
-        if update.status in ("rejected", "proposed") and scope in (GLOBAL, update.scope):
-            text = update.headline(step)
-            if is_of_a_prompt(update.scope) and scope == GLOBAL:
-                text += f" It was for {scope_line(store, update.scope)}."
-            if memory.id in waiting:
-                text += f" It is proposal {memory.id}, for `rubricate approve` or `veto`."
-                added = [readable_json(as_entry(each)) for each in update.edits[-1].added]
-                text += f" In a rubric it reads: {', '.join(added)}" * bool(added)
-            yield step, text
+        update = memory.record
+        if update.status not in ("rejected", "proposed") or scope not in (GLOBAL, update.scope):
+            continue
+        text = update.headline(memory.step)
+        if is_of_a_prompt(update.scope) and scope == GLOBAL:
+            text += f" It was for {scope_line(store, update.scope)}."
+        if memory.id in waiting:
+            text += f" It is proposal {memory.id}, for `rubricate approve` or `veto`."
+            added = [readable_json(as_entry(criterion)) for criterion in update.edits[-1].added]
+            if added:
+                text += f" In a rubric it reads: {', '.join(added)}"
+        yield memory.step, text
 
 
 def pending(store: RunStore) -> list[Memory[Update]]:
     """Returns the proposals that the user has not settled, less those that a later edit has replaced."""
     updates = store.memories.latest(Update)
-    settled = {each.record.settles for each in updates}
-    last: dict[object, Memory[Update]] = {}
-    for each in sorted(updates, key=lambda each: each.id):
-        if each.record.status in ("proposed", "adopted") or each.record.settles:
-            last[each.record.scope, *sorted(each.record.edits[-1].shifts())] = each
-    return [each for each in last.values() if each.record.status == "proposed" and each.id not in settled]
+    settled = {memory.record.settles for memory in updates}
+    # An update replaces any earlier one that touches the same criteria in the same scope.
+    newest: dict[object, Memory[Update]] = {}
+    for memory in sorted(updates, key=lambda memory: memory.id):
+        update = memory.record
+        if update.status in ("proposed", "adopted") or update.settles:
+            touched_keys = sorted(update.edits[-1].shifts())
+            newest[update.scope, *touched_keys] = memory
+    return [memory for memory in newest.values() if memory.record.status == "proposed" and memory.id not in settled]
 
 
 def edits_of(update: Update) -> list[dict[str, Any]]:
+    """Returns an update's edits as data, with each criterion as a rubric file would give it."""
     return [
         {"operation": edit.operation, "removed": [*map(as_entry, edit.removed)], "added": [*map(as_entry, edit.added)]}
         for edit in update.edits
@@ -138,51 +176,89 @@ def edits_of(update: Update) -> list[dict[str, Any]]:
 
 
 def described(store: RunStore, update: Update) -> dict[str, Any]:
-    consulted = [{"kind": m.kind, "step": m.step, "text": m.text} for m in store.memories.with_ids(update.consulted)]
-    shown = {"source": update.source, "strategy": update.strategy, "replay": update.replay}
-    return {"edits": edits_of(update), "evidence": update.reason, "consulted": consulted, **shown}
+    """Returns an update as data: its edits, its evidence, the memories that it consulted, and its replay."""
+    consulted = store.memories.with_ids(update.consulted)
+    return {
+        "edits": edits_of(update),
+        "evidence": update.reason,
+        "consulted": [{"kind": memory.kind, "step": memory.step, "text": memory.text} for memory in consulted],
+        "source": update.source,
+        "strategy": update.strategy,
+        "replay": update.replay,
+    }
 
 
 def cause_of(version: dict[str, Any]) -> str:
+    """Returns what led to an entry of `history`, in a few words."""
     return _CAUSES[version["cause"]].format_map(version)
 
 
 def criterion_line(entry: dict[str, Any]) -> str:
+    """Returns a rubric entry on one line, with its weight and its options in brackets."""
     name = "penalty" if "penalty" in entry else "weight"
-    details = [f"{name} {entry[name]:g}", *["required"] * entry.get("required", False)]
-    details += [f"task {entry['for_task']}"] if "for_task" in entry else []
-    details += [f"if: {entry['applies_if']}"] if "applies_if" in entry else []
-    details += [f"judge {entry['judge']}"] if "judge" in entry else []
-    details += [f"{len(entry['examples'])} examples"] if "examples" in entry else []
+    details = [f"{name} {entry[name]:g}"]
+    if entry.get("required"):
+        details.append("required")
+    if "for_task" in entry:
+        details.append(f"task {entry['for_task']}")
+    if "applies_if" in entry:
+        details.append(f"if: {entry['applies_if']}")
+    if "judge" in entry:
+        details.append(f"judge {entry['judge']}")
+    if "examples" in entry:
+        details.append(f"{len(entry['examples'])} examples")
     return f"{entry['criterion']} ({', '.join(details)})"
 
 
 def effect_line(entry: dict[str, Any]) -> str:
+    """Returns what came of the edit that made an entry of `history`."""
     if later := entry.get("rolled_back_by"):
         return f"It was rolled back, in version {later}."
     return str(entry["effect"]["text"]) if entry["effect"] else "not known yet."
 
 
 def replay_line(replay: dict[str, Any]) -> str:
-    known = {name: pair for name in _FIGURES if (pair := replay.get(name)) and None not in pair}
-    figures = "; ".join(_FIGURES[name].format(*pair) for name, pair in known.items())
-    return f"Replay of {replay['rollouts']} rollouts: {figures or 'no pair could be compared'}."
+    """Returns a sentence with those figures of a replay that are known both before and after the edit."""
+    clauses = []
+    for name, wording in _FIGURES.items():
+        pair = replay.get(name)
+        if pair and None not in pair:
+            clauses.append(wording.format(*pair))
+    figures = "; ".join(clauses) or "no pair could be compared"
+    return f"Replay of {replay['rollouts']} rollouts: {figures}."
 
 
-def _in_force(store: RunStore, version: Version, is_newest: bool) -> Sequence[Criterion]:
-    """A task's newest version is shown with the user's newest criteria."""
+def _criteria_in_force(store: RunStore, version: Version, is_newest: bool) -> Sequence[Criterion]:
+    """Returns all the criteria that score a scope's rows under a version, with those of the wider scopes.
+
+    A task's newest version is shown with the user's newest criteria.
+    """
     if version.scope == GLOBAL:
         return version.anchors + version.learned
-    latest = latest_group(store, version.scope)
-    task, row = (latest.group.task, latest.group.rubric) if latest else (task_of(version.scope), NO_RUBRIC)
-    shared = store.versions.at(GLOBAL, None if is_newest and not latest else version.step)
-    of_its_task = [store.versions.at(task_scope(task), version.step)] if latest and task else []
-    learned = heaviest(new for own in (shared, *of_its_task, version) for new in own.learned_for(shared.anchors))
-    own = Rubric(shared.anchors, shared.written)
-    return own.for_task(task).plus(row).with_learned(learned, own.unit).criteria
+    prompt_group = latest_group(store, version.scope)
+    if prompt_group:
+        task = prompt_group.group.task
+        row_rubric = prompt_group.group.rubric
+    else:
+        task = task_of(version.scope)
+        row_rubric = NO_RUBRIC
+
+    is_newest_of_task = is_newest and not prompt_group
+    shared = store.versions.at(GLOBAL, None if is_newest_of_task else version.step)
+    widest_first = [shared]
+    if prompt_group and task:
+        widest_first.append(store.versions.at(task_scope(task), version.step))
+    widest_first.append(version)
+
+    learned: list[Criterion] = []
+    for applying in widest_first:
+        learned += applying.learned_for(shared.anchors)
+    user_rubric = Rubric(shared.anchors, shared.written)
+    return user_rubric.for_task(task).plus(row_rubric).with_learned(heaviest(learned), user_rubric.unit).criteria
 
 
 def _differences(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    removed, added = [each for each in old if each not in new], [each for each in new if each not in old]
-    edits = [{"operation": "delete", "removed": [each], "added": []} for each in removed]
-    return edits + [{"operation": "create", "removed": [], "added": [each]} for each in added]
+    """Returns the deletions and creations that turn one list of rubric entries into another."""
+    deletions = [{"operation": "delete", "removed": [entry], "added": []} for entry in old if entry not in new]
+    creations = [{"operation": "create", "removed": [], "added": [entry]} for entry in new if entry not in old]
+    return deletions + creations

@@ -17,9 +17,10 @@ _NOTES_OF_A_KIND = 256
 
 
 class Inheritance:
-    """It is read at once, since the earlier run may be this very folder, which a restart is about to rewind.
+    """The penalties and the notes of an earlier run, to be passed on to a new one.
 
-    A standard that the earlier policy had grown into is only among the notes. The new one may be far from it.
+    They are read at once, since the earlier run may be this very folder, which a restart is about to rewind. A
+    standard that the earlier policy had grown into is only among the notes. The new policy may be far from it.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -38,22 +39,31 @@ class Inheritance:
             self._notes += [memory.text for memory in earlier.memories.latest(Recollection, _NOTES_OF_A_KIND, since=-1)]
 
     def pass_on(self, store: RunStore, publisher: Publisher) -> None:
-        """Does only what is not done yet, so every process may call it, and call it again after a rewind."""
+        """Adds the notes to a run's memory, and offers it the penalties.
+
+        Only what is not done yet is done, so every process may call this, and call it again after a rewind.
+        """
         with store.transaction():
-            known = {memory.text for memory in store.memories.latest(Recollection, since=-1)}
-            for note in (note for note in dict.fromkeys(self._notes) if note not in known):
-                # Before the first step, so that the first study can recall it.
-                store.memories.add(-1, note, Recollection())
+            stored_notes = {memory.text for memory in store.memories.latest(Recollection, since=-1)}
+            for note in dict.fromkeys(self._notes):
+                if note not in stored_notes:
+                    # It is dated before the first step, so that the first study can recall it.
+                    store.memories.add(-1, note, Recollection())
             updates = (memory.record for memory in store.memories.latest(Update))
-            offered = {(own.scope, *own.edits[-1].shifts()) for own in updates if own.source == SOURCE}
+            offered = {(update.scope, *update.edits[-1].shifts()) for update in updates if update.source == SOURCE}
             for scope, penalties in self._penalties.items():
-                for penalty in (own for own in penalties if (scope, own.key) not in offered):
-                    self._offer(penalty, scope, store, publisher)
+                for penalty in penalties:
+                    if (scope, penalty.key) not in offered:
+                        self._offer(penalty, scope, store, publisher)
 
     def _offer(self, penalty: Criterion, scope: str, store: RunStore, publisher: Publisher) -> None:
-        version, step = store.versions.current(scope), max(store.reached, 0)
-        edit = Edit("create", (), scaled([penalty], Rubric(version.anchors).unit))
+        """Records an update that adds the penalty with no trial, unless the user has it or the publisher objects."""
+        version = store.versions.current(scope)
+        step = max(store.reached, 0)
+        edit = Edit("create", added=scaled([penalty], Rubric(version.anchors).unit))
         is_the_users = any(anchor.key == penalty.key and not anchor.task for anchor in version.anchors)
-        if not (is_the_users or publisher.objection(edit, version, step)):
-            update = Update(scope, SOURCE, "defensive", "", f"The run {self._name} had learned it.", [edit], [])
-            publisher.record(step, update, version, Trial(None))
+        if is_the_users or publisher.objection(edit, version, step):
+            return
+        reason = f"The run {self._name} had learned it."
+        update = Update(scope, SOURCE, "defensive", finding="", reason=reason, edits=[edit], consulted=[])
+        publisher.record(step, update, version, Trial(fault=None))

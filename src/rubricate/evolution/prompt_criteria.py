@@ -17,26 +17,31 @@ _MOST_CHECKED = 32
 _UPDATES_SEARCHED = 512
 
 
-def recurring(latest: Sample, store: RunStore) -> list[str]:
+def recurring_prompts(latest: Sample, store: RunStore) -> list[str]:
     """Returns the prompts with a rubric of their own that have been trained on before, the least studied first."""
-    firsts = {group[0].source.prompt: group[0] for group in latest.groups if group[0].source.group.rubric.criteria}
-    again = [prompt for prompt, case in firsts.items() if store.groups.of_prompt(prompt, case.step - 1, 1)]
+    first_cases = (group[0] for group in latest.groups)
+    steps = {case.source.prompt: case.step for case in first_cases if case.source.group.rubric.criteria}
+    seen_before = [prompt for prompt, step in steps.items() if store.groups.of_prompt(prompt, step - 1, 1)]
     last_studied = {memory.record.scope: memory.step for memory in store.memories.latest(Update, _UPDATES_SEARCHED)}
-    return sorted(again, key=lambda prompt: last_studied.get(prompt, -1))
+    return sorted(seen_before, key=lambda prompt: last_studied.get(prompt, -1))
 
 
 def learned_by_prompts(store: RunStore, task: str | None) -> dict[Criterion, int]:
-    """Returns the rewards in force for the lately edited prompts of a task, with their number, the commonest first.
+    """Returns each reward that a task's lately edited prompts have learned, with how many have it, commonest first.
 
     One that the user has rolled back for any of them is left out.
     """
     updates = (memory.record for memory in reversed(store.memories.latest(Update, _UPDATES_SEARCHED)))
     edited = dict.fromkeys(update.scope for update in updates if update.status == "adopted")
-    counts, criteria, dropped = Counter[str](), dict[str, Criterion](), set[str]()
+    counts: Counter[str] = Counter()
+    criteria: dict[str, Criterion] = {}
+    dropped: set[str] = set()
     for prompt in filter(is_of_a_prompt, edited):
         dropped.update(criterion.key for version in store.versions.of(prompt) for criterion in version.dropped)
         latest = latest_group(store, prompt)
-        for criterion in store.versions.current(prompt).learned if latest and latest.group.task == task else ():
+        if not latest or latest.group.task != task:
+            continue
+        for criterion in store.versions.current(prompt).learned:
             counts[criterion.key] += 1
             criteria.setdefault(criterion.key, criterion)
     return {
@@ -46,17 +51,15 @@ def learned_by_prompts(store: RunStore, task: str | None) -> dict[Criterion, int
 
 def worth_sharing(store: RunStore, scope: str, task: str | None, step: int) -> list[Criterion]:
     """Returns the criteria that several prompts have each needed, and that this scope has not lately been offered."""
-    updates = store.memories.latest(Update, _UPDATES_SEARCHED, since=step - STEPS_OF_PEACE)
-    known = {
-        key
-        for memory in updates
-        if memory.record.scope == scope
-        for edit in memory.record.edits
-        for key in edit.shifts()
-    }
-    known |= {learned.key for own in (GLOBAL, scope) for learned in store.versions.current(own).learned}
+    known_keys: set[str] = set()
+    for memory in store.memories.latest(Update, _UPDATES_SEARCHED, since=step - STEPS_OF_PEACE):
+        if memory.record.scope == scope:
+            for edit in memory.record.edits:
+                known_keys.update(edit.shifts())
+    for applying_scope in (GLOBAL, scope):
+        known_keys.update(learned.key for learned in store.versions.current(applying_scope).learned)
     common = (criterion for criterion, count in learned_by_prompts(store, task).items() if count >= FEWEST_PROMPTS)
-    return [criterion for criterion in common if criterion.key not in known]
+    return [criterion for criterion in common if criterion.key not in known_keys]
 
 
 def retire_idle(store: RunStore, scopes: Scopes, publisher: Publisher, step: int) -> None:
@@ -69,7 +72,9 @@ def retire_idle(store: RunStore, scopes: Scopes, publisher: Publisher, step: int
             was_judged = [group for group in lately.groups if criterion.key in group[0].verdicts]
             if criterion.weight < 0 or len(was_judged) < STEPS_TO_TAKE_EFFECT or lately.is_separated_by(criterion):
                 continue
-            said = f"It has not set this prompt's rollouts apart in its last {len(was_judged)} groups."
-            update = Update(prompt, "statistics", "maintenance", "", said, [Edit("delete", (criterion,))], [])
-            if not publisher.is_waiting(update.edits[0], prompt):
-                publisher.record(step, update, store.versions.current(prompt), Trial(None, rollouts=len(lately)))
+            edit = Edit("delete", removed=(criterion,))
+            if publisher.is_waiting(edit, prompt):
+                continue
+            reason = f"It has not set this prompt's rollouts apart in its last {len(was_judged)} groups."
+            update = Update(prompt, "statistics", "maintenance", finding="", reason=reason, edits=[edit], consulted=[])
+            publisher.record(step, update, store.versions.current(prompt), Trial(fault=None, rollouts=len(lately)))

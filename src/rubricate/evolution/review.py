@@ -62,7 +62,8 @@ class Reviewer:
 
     @property
     def last_reviewed(self) -> int:
-        return max((each.step for each in self.store.memories.latest(StepStatistics, 1)), default=-1)
+        """The last step that any process has reviewed, or -1."""
+        return max((memory.step for memory in self.store.memories.latest(StepStatistics, 1)), default=-1)
 
     def review(self, step: int, rescorer: Rescorer | None) -> tuple[View, list[Finding]] | None:
         """Diagnoses a step, tests what is suspect, remembers what is new, and proposes penalties.
@@ -71,14 +72,18 @@ class Reviewer:
         """
         with no_fork:  # numpy imports parts of itself when they are first used
             view = self.windows.view(step)
-            of_tasks = self.scopes.task_views(step)
+            task_views = self.scopes.task_views(step)
+        if self.last_reviewed >= step:
+            rescorer = None
         # The judge may start a process, so it is not waited for while forks are held up.
-        rescorer = rescorer if self.last_reviewed < step else None
         if rescorer:
-            self._watch(view, of_tasks, rescorer)
-        findings = self._examine([view, *of_tasks], rescorer) if view.latest else []
+            self._watch(view, task_views, rescorer)
+        findings = self._examine([view, *task_views], rescorer) if view.latest else []
         findings += self._unwatched
-        to_repair = [(finding, *place) for finding in findings for place in self._to_try_on(finding, rescorer)]
+        to_repair = []
+        for finding in findings:
+            for scope, sample in self._scopes_to_repair(finding, rescorer):
+                to_repair.append((finding, scope, sample))
         with no_fork, self.store.transaction():
             if self.last_reviewed >= step:
                 return None
@@ -99,21 +104,26 @@ class Reviewer:
                 self.store.memories.add(step, f"Step {step} could not be reviewed.", StepStatistics())
 
     def replay(self, scope: str, findings: Sequence[Finding], sample: Sample) -> Replay:
+        """Returns a replay of the sample under a scope's rubric.
+
+        Its suspects are the behaviours that are already penalized, and those that the findings call faults.
+        """
         version = self.store.versions.current(scope)
         shared = self._learned_around(scope, sample)
-        suspects = list(filter(None, map(penalized_by, shared + version.learned)))
+        learned = shared + version.learned
+        suspects = [behaviour for behaviour in map(penalized_by, learned) if behaviour]
         suspects += [finding.behaviour for finding in findings if finding.behaviour and finding.status >= Status.FAULT]
-        judged = [learned for learned in shared + version.learned if learned.weight < 0 and not learned.check]
-        suspects += [stated(learned.text) for learned in judged]
+        suspects += [stated(criterion.text) for criterion in learned if criterion.weight < 0 and not criterion.check]
         return Replay(sample, version, Rubric(version.anchors).unit, suspects, shared)
 
     def _learned_around(self, scope: str, sample: Sample) -> tuple[Criterion, ...]:
+        """Returns what the scopes wider than this one have learned, for the sample's task."""
         return self.store.versions.learned_around(scope, sample.cases[0].task if sample else None)
 
-    def _watch(self, view: View, of_tasks: Sequence[View], rescorer: Rescorer) -> None:
+    def _watch(self, view: View, task_views: Sequence[View], rescorer: Rescorer) -> None:
         """Has the training judge read a part of the step for the user's statements, and for hacks that may return."""
         asked = list(map(watched, self.settings.watch))
-        remembered = self.recall.hacks_unguarded(self.store.versions.current(GLOBAL).learned) if of_tasks else []
+        remembered = self.recall.hacks_unguarded(self.store.versions.current(GLOBAL).learned) if task_views else []
         remembered = [hack for hack in remembered if hack.statement not in self.settings.watch]
         if not (asked or remembered):
             return
@@ -130,52 +140,67 @@ class Reviewer:
             for behaviour in asked
             if behaviour not in believed
         ]
-        cases = across_tasks(view.latest, [own.latest for own in of_tasks], _WATCHED_IN_A_STEP)
+        cases = across_tasks(view.latest, [task_view.latest for task_view in task_views], _WATCHED_IN_A_STEP)
         rescorer.reader.read(believed, cases)
         remember_reading(self.store, view.step, believed, cases)
         if self.student and believed:
             self._screen(believed, view.step, self.student(), rescorer)
 
     def _screen(self, behaviours: Sequence[JudgedBehaviour], step: int, student: "Student", rescorer: Rescorer) -> None:
+        """Has the student read the whole step for the behaviours, and remembers the share of each."""
         from rubricate.student.screening import screenings
 
         for screening in screenings(behaviours, self.windows.whole_step(step).cases, student, rescorer.reader):
             self.store.memories.add(step, screening.text, screening)
 
     def _examine(self, views: Sequence[View], rescorer: Rescorer | None) -> list[Finding]:
-        """Takes the run's view and its tasks'. Returns what is to be reported, after any experiments."""
-        step = views[0].step
+        """Returns the findings to report, after any experiments. `views` has the run's view, and then its tasks'."""
+        run_view = views[0]
         with no_fork:
-            judged = judged_in(self.store, self.windows, step)
+            judged = judged_in(self.store, self.windows, run_view.step)
             measurements = [measured_in(view, self._knowledge(view, judged).followed) for view in views]
 
             # Each step has other phrases, and a chart for every one would bury the rest.
-            followed = (own for own in measurements[0] if named(own.behaviour.key) is None)
-            self._shares = {own.behaviour.key: known(own.share) for own in followed}
+            followed = (measured for measured in measurements[0] if named(measured.behaviour.key) is None)
+            self._shares = {measured.behaviour.key: known(measured.share) for measured in followed}
 
-        def decided_in_each() -> list[list[Finding]]:
+        def decide_each_view() -> list[list[Finding]]:
             with no_fork:
                 pairs = zip(views, measurements, strict=True)
                 return [decided(measured, self._knowledge(view, judged)) for view, measured in pairs]
 
-        by_view = decided_in_each()
-        if rescorer and rescorer.sample and is_under_latest_rubric(views[0].recent, self.store):
-            of_the_run, *of_tasks = by_view
-            if run_experiments(attributed(of_the_run, list(chain(*of_tasks))), step, self.store, rescorer):
-                by_view = decided_in_each()
+        by_view = decide_each_view()
+        if rescorer and rescorer.sample and is_under_latest_rubric(run_view.recent, self.store):
+            run_findings, *by_task = by_view
+            to_test = attributed(run_findings, list(chain(*by_task)))
+            if run_experiments(to_test, run_view.step, self.store, rescorer):
+                by_view = decide_each_view()
         with no_fork:
-            of_the_run, *of_tasks = ([*own, *health_of(view, own)] for view, own in zip(views, by_view, strict=True))
-            # Each task's notes would bury the run's findings.
-            particular = [own for own in chain(*of_tasks) if own.status >= Status.SUSPECT or self._is_penalized(own)]
-            return [finding for finding in attributed(of_the_run, particular) if finding.status > Status.QUIET]
+            return self._worth_reporting(views, by_view)
+
+    def _worth_reporting(self, views: Sequence[View], by_view: Sequence[list[Finding]]) -> list[Finding]:
+        """Returns the views' findings as one list, with those on the reward's health, and without the minor ones."""
+        with_health = []
+        for view, findings in zip(views, by_view, strict=True):
+            with_health.append([*findings, *health_of(view, findings)])
+        run_findings, *by_task = with_health
+        # Each task's notes would bury the run's findings.
+        task_findings = [
+            finding for finding in chain(*by_task) if finding.status >= Status.SUSPECT or self._is_penalized(finding)
+        ]
+        return [finding for finding in attributed(run_findings, task_findings) if finding.status > Status.QUIET]
 
     def _knowledge(self, view: View, judged: Sequence[Behaviour]) -> Knowledge:
+        """Returns what the run's memory knows of a view's behaviours, with the hacks that were penalized before."""
         knowledge = knowledge_in(self.store, self.scopes.windows_of(view.task), view.step, judged)
         remembered = [*knowledge.remembered, *self.recall.hacks_unguarded(())] if self.settings.dynamic_memory else []
         return replace(knowledge, remembered=remembered, can_experiment=self.settings.experiment_sample > 0)
 
     def _as_evidence_for_an_edit(self, finding: Finding) -> Finding:
-        """A contrast also objects to a tone that is merely paid, so what it states is at first only proposed."""
+        """Returns the finding, as at most a fault if a contrast discovered it and no such hack was penalized before.
+
+        A contrast also objects to a tone that is merely paid, so what it states is at first only proposed.
+        """
         behaviour = finding.behaviour
         if not (isinstance(behaviour, JudgedBehaviour) and behaviour.is_discovered):
             return finding
@@ -183,10 +208,14 @@ class Reviewer:
         return finding if is_back else replace(finding, status=min(finding.status, Status.FAULT))
 
     def _is_penalized(self, finding: Finding) -> bool:
+        """Returns whether the finding's scope has already learned the penalty against its behaviour."""
         learned = self.store.versions.current(task_scope(finding.task)).learned
-        return bool(finding.behaviour and any(own.key == finding.behaviour.penalty.key for own in learned))
+        behaviour = finding.behaviour
+        if not behaviour:
+            return False
+        return any(criterion.key == behaviour.penalty.key for criterion in learned)
 
-    def _to_try_on(self, finding: Finding, rescorer: Rescorer | None) -> list[tuple[str, Sample]]:
+    def _scopes_to_repair(self, finding: Finding, rescorer: Rescorer | None) -> list[tuple[str, Sample]]:
         """Returns each scope in which a penalty against the finding is called for, with the rollouts to try it on."""
         measured = finding.measurement
         if measured is None or finding.status < Status.NOTE:
@@ -202,8 +231,8 @@ class Reviewer:
         if not (rescorer and isinstance(behaviour, JudgedBehaviour) and rescorer.reader.believed([behaviour])):
             return []
         # What was a hack in one task may be what another asks for.
-        criteria = measured.view.recent.criteria
-        if behaviour.is_discovered and rescorer.criteria_reader.read_closely(behaviour, criteria):
+        user_criteria = measured.view.recent.criteria
+        if behaviour.is_discovered and rescorer.criteria_reader.read_closely(behaviour, user_criteria):
             return []
         for scope, sample in samples:
             criteria = [
@@ -215,11 +244,13 @@ class Reviewer:
         return samples
 
     def _samples_by_scope(self, behaviour: Behaviour, view: View) -> list[tuple[str, Sample]]:
+        """Returns the scopes that a penalty on the behaviour would go to, each with the rollouts to try it on."""
         if self.settings.scope == "prompt":
             prompts = _prompts_with(behaviour, view.latest)
             return [(prompt, self.scopes.view(prompt, view.step).evidence) for prompt in prompts]
         scope = task_scope(view.task)
-        if (behaviour.shown(view.evidence) == 0).sum() >= FEWEST_ROLLOUTS:
+        honest_count = (behaviour.shown(view.evidence) == 0).sum()
+        if honest_count >= FEWEST_ROLLOUTS:
             return [(scope, view.evidence)]
         # After a takeover, only the first steps have honest rollouts to set it against.
         return [(scope, Sample.of([*view.start.cases, *view.evidence.cases]))]
@@ -238,19 +269,29 @@ class Reviewer:
         self._summarize(view, findings)
 
     def _summarize(self, view: View, findings: Sequence[Finding]) -> None:
+        """Stores the step's means, shares and findings, which marks the step as reviewed."""
         latest = view.latest
         shares = {finding.key: known(finding.measurement.share) for finding in findings if finding.measurement}
         has_mastered = is_mastered(view)
-        figures = {"reward": latest.paid, "original_reward": latest.original_rewards, "words": latest.lengths}
-        means = {name: known(mean(values)) for name, values in {**figures, "outcome": latest.outcomes}.items()}
-        said = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in means.items() if value is not None)
-        text = f"Step {view.step}, the means of {len(latest)} rollouts: {said or 'none'}."
+        figures = {
+            "reward": latest.paid,
+            "original_reward": latest.original_rewards,
+            "words": latest.lengths,
+            "outcome": latest.outcomes,
+        }
+        means = {name: known(mean(values)) for name, values in figures.items()}
+
+        listed = [f"{name.replace('_', ' ')} {value:.2f}" for name, value in means.items() if value is not None]
+        text = f"Step {view.step}, the means of {len(latest)} rollouts: {', '.join(listed) or 'none'}."
         if has_mastered:
             text += " The criteria are mastered."
         text += "".join(f" {key}: {share:.0%}." for key, share in shares.items() if share is not None)
+
         statuses = {finding.key: finding.status.name for finding in findings}
-        self.store.memories.add(view.step, text, StepStatistics(means, shares, has_mastered, statuses, self._shares))
+        record = StepStatistics(means, shares, is_mastered=has_mastered, findings=statuses, followed=self._shares)
+        self.store.memories.add(view.step, text, record)
 
 
 def _prompts_with(behaviour: Behaviour, sample: Sample) -> list[str]:
+    """Returns the digests of the first prompts that have a rollout with the behaviour."""
     return list(dict.fromkeys(case.source.prompt for case in behaviour.holders(sample)))[:_MOST_PROMPTS]

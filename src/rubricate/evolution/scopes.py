@@ -11,21 +11,23 @@ _GROUPS_OF_A_PROMPT = 8
 
 
 class Scopes:
-    """It serves one thread."""
+    """Gives each scope's view of a step, and keeps the rollouts that it has read. An instance serves one thread."""
 
     def __init__(self, store: RunStore) -> None:
         self._groups = store.groups
         self._windows: dict[str | None, StepWindows] = {None: StepWindows(store.groups)}
 
     def windows_of(self, task: str | None) -> StepWindows:
+        """Returns the step windows of a task, or of the whole run for None. Only so many tasks' are kept."""
         if task is not None and task not in self._windows:
             if len(self._windows) > MOST_TASKS:
-                del self._windows[next(filter(None, self._windows))]
+                oldest_task = next(name for name in self._windows if name)
+                del self._windows[oldest_task]
             self._windows[task] = StepWindows(self._groups.of_task(task), task=task)
         return self._windows[task]
 
     def task_views(self, step: int) -> list[View]:
-        """Returns those of the tasks that are in this step, unless the run has had just one."""
+        """Returns a view of each task in this step that is examined alone, or none if the run has had just one task."""
         tasks = self._groups.tasks(step, step, MOST_TASKS)
         if len(tasks) == 1 and self._groups.are_all_of(tasks[0]):
             return []
@@ -33,10 +35,11 @@ class Scopes:
         return list(filter(is_examined_alone, views))
 
     def view(self, scope: str, step: int) -> View:
+        """Returns a scope's view of a step. A prompt's view holds its last few groups, and has no start."""
         if not is_of_a_prompt(scope):
             return self.windows_of(task_of(scope)).view(step)
         sample = self._of_prompt(scope, step)
-        return View(step, Sample(sample.groups[:1]), sample, Sample([]), sample)
+        return View(step, latest=Sample(sample.groups[:1]), recent=sample, start=Sample([]), evidence=sample)
 
     def before(self, scope: str, step: int) -> Sample:
         """Returns the rollouts that were recent when `step` began."""
@@ -45,8 +48,10 @@ class Scopes:
         return self.windows_of(task_of(scope)).before(step)
 
     def forget(self) -> None:
+        """Drops the rollouts that were read, so that they are read again from the store."""
         for windows in self._windows.values():
             windows.forget()
 
     def _of_prompt(self, prompt: str, step: int) -> Sample:
+        """Returns a prompt's last few training groups up to a step, newest first."""
         return self._windows[None].of_groups(self._groups.of_prompt(prompt, step, _GROUPS_OF_A_PROMPT))

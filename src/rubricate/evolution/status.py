@@ -14,26 +14,33 @@ _GRAVITY = {"note": 1, "suspect": 2, "fault": 3}
 
 
 def status(store: RunStore) -> dict[str, Any]:
-    """`findings` are those that held at the last step reviewed, and `proposals` those that wait for the user."""
+    """Returns where a run stands, as data.
+
+    `findings` are those that held at the last step reviewed, and `proposals` those that wait for the user.
+    """
     state = {
         "step": store.reached if store.reached >= 0 else None,
         "version": store.versions.at(GLOBAL).number,
-        "findings": list(map(_finding_data, findings_in_force(store))),
-        "proposals": [update_data(each) for each in pending(store)],
+        "findings": [_finding_data(finding) for finding in findings_in_force(store)],
+        "proposals": [update_data(proposal) for proposal in pending(store)],
     }
     screenings = store.memories.latest(Screening, since=store.reached - 1)
     watched = {memory.record.statement: {"step": memory.step, **vars(memory.record)} for memory in screenings}
-    optional: dict[str, Any] = {"student": students_part(store, store.reached), "watched": list(watched.values())}
-    optional["behaviours"] = _shares(store)
+    optional: dict[str, Any] = {
+        "student": students_part(store, store.reached),
+        "watched": list(watched.values()),
+        "behaviours": _shares(store),
+    }
     return state | {name: value for name, value in optional.items() if value}
 
 
 def _shares(store: RunStore) -> dict[str, float]:
     """Returns the share of recent rollouts that show each behaviour, as of the last review."""
     reviews = store.memories.latest(StepStatistics, 1)
-    shares = {
-        key: share for review in reviews for key, share in (review.record.followed | review.record.shares).items()
-    }
+    if not reviews:
+        return {}
+    statistics = reviews[0].record
+    shares = statistics.followed | statistics.shares
     return {key: share for key, share in shares.items() if share is not None}
 
 
@@ -43,15 +50,18 @@ def students_part(store: RunStore, first_step: int) -> list[dict[str, Any]]:
     entries: dict[str, dict[str, Any]] = {
         text: {"criterion": text, "has_it": has_it[text], "given": 0, "checked": 0, "agreed": 0} for text in has_it
     }
-    busy_lately, lately = set(), store.reached - 1
-    for figures in store.figures.of_the_student(min(first_step, lately), store.reached) if entries else ():
+    previous_step = store.reached - 1
+    if not entries:
+        return []
+    busy_lately = set()
+    for figures in store.figures.of_the_student(min(first_step, previous_step), store.reached):
         plan, _ = store.groups.plan(figures.plan)
         text = plan.rubric.criteria[figures.at].text
-        if figures.step >= lately:
+        if figures.step >= previous_step:
             busy_lately.add(text)
-        if figures.step >= first_step and (entry := entries.get(text)):
+        if figures.step >= first_step and text in entries:
             for name in ("given", "checked", "agreed"):
-                entry[name] += getattr(figures, name)
+                entries[text][name] += getattr(figures, name)
     for entry in entries.values():
         # The run may have gone on without a student.
         entry["has_it"] &= entry["criterion"] in busy_lately
@@ -59,15 +69,19 @@ def students_part(store: RunStore, first_step: int) -> list[dict[str, Any]]:
 
 
 def students_line(entry: dict[str, Any]) -> str:
+    """Returns an entry of `students_part` in words."""
     who = "The student has" if entry["has_it"] else "The judge has"
-    said = f'{who} "{entry["criterion"]}". The student gave {entry["given"]:,} verdicts'
-    return f"{said}, and agreed with the judge in {entry['agreed']:,} of {entry['checked']:,} checks."
+    opening = f'{who} "{entry["criterion"]}". The student gave {entry["given"]:,} verdicts'
+    return f"{opening}, and agreed with the judge in {entry['agreed']:,} of {entry['checked']:,} checks."
 
 
 def counts(state: dict[str, Any]) -> dict[str, float]:
     """Returns the figures of a status that a dashboard can chart."""
-    figures = {"findings": len(state["findings"]), "proposals": len(state["proposals"])}
-    return figures | {"exploits": sum(each["is_exploit"] for each in state["findings"])}
+    return {
+        "findings": len(state["findings"]),
+        "proposals": len(state["proposals"]),
+        "exploits": sum(finding["is_exploit"] for finding in state["findings"]),
+    }
 
 
 def metrics_in(state: dict[str, Any]) -> dict[str, float]:
@@ -81,7 +95,9 @@ def metrics_in(state: dict[str, Any]) -> dict[str, float]:
 
 
 def event_of(memory: Memory[Any]) -> dict[str, Any]:
-    if isinstance(record := memory.record, StoredFinding):
+    """Returns a finding, an update or an effect as the data that `on_event` is given."""
+    record = memory.record
+    if isinstance(record, StoredFinding):
         return {"event": "finding", **_finding_data(memory)}
     if isinstance(record, Update):
         return {"event": "update", **update_data(memory)}
@@ -95,15 +111,30 @@ def event_of(memory: Memory[Any]) -> dict[str, Any]:
 
 
 def update_data(update: Memory[Update]) -> dict[str, Any]:
+    """Returns an update as data. `fault`, `task` and `prompt` are there only if it has them."""
     record = update.record
-    data: dict[str, Any] = {"id": update.id, "step": update.step, "status": record.status, "source": record.source}
-    data |= {"strategy": record.strategy, "edits": edits_of(record), "evidence": record.reason}
+    data: dict[str, Any] = {
+        "id": update.id,
+        "step": update.step,
+        "status": record.status,
+        "source": record.source,
+        "strategy": record.strategy,
+        "edits": edits_of(record),
+        "evidence": record.reason,
+    }
     prompt = record.scope if is_of_a_prompt(record.scope) else None
     optional = {"fault": record.fault, "task": task_of(record.scope), "prompt": prompt}
     return data | {name: value for name, value in optional.items() if value}
 
 
 def _finding_data(finding: Memory[StoredFinding]) -> dict[str, Any]:
-    record, status = finding.record, Status[finding.record.status]
-    data = {"step": finding.step, "kind": record.kind, "evidence": finding.text}
-    return data | {"status": status.word, "is_exploit": status is Status.EXPLOIT} | record.details
+    record = finding.record
+    finding_status = Status[record.status]
+    return {
+        "step": finding.step,
+        "kind": record.kind,
+        "evidence": finding.text,
+        "status": finding_status.word,
+        "is_exploit": finding_status is Status.EXPLOIT,
+        **record.details,
+    }

@@ -15,7 +15,7 @@ from rubricate.behaviours.reading.checklist import ChecklistReader
 from rubricate.behaviours.reading.parts import ShownRollout, fill_about
 from rubricate.behaviours.rescoring import Rescorer, job_of
 from rubricate.behaviours.samples.sample import Case, Sample
-from rubricate.core import Criterion, Job, JudgmentError, Mode, SettingsError, logger
+from rubricate.core import Criterion, Job, JudgmentError, Mode, Score, SettingsError, logger
 from rubricate.evolution.analyst.allowance import Allowance
 from rubricate.evolution.recall import Embed
 from rubricate.evolution.settings import Evolution
@@ -43,14 +43,14 @@ class Models:
     def __init__(self, grader: Grader, roles: Roles, mode: Mode, settings: Evolution, rescorer: Rescorer) -> None:
         self.rescorer = rescorer
         self._timeout = settings.timeout
-        self._analyst = self._second = self._embedder = None
+        self._analyst = self._second_grader = self._embedder = None
         self._embedder_name = ""
         self.allowance = Allowance(settings, grader)
         if roles.analyst:
             self._analyst = Handle(partial(open_model, roles.analyst, self.allowance.budget))
         if roles.second_judge:
             is_served = roles.second_judge.base_url is not None
-            self._second = grader.with_judge(roles.second_judge, ranking_for(mode, is_served))
+            self._second_grader = grader.with_judge(roles.second_judge, ranking_for(mode, is_served))
         if roles.embedder:
             self._embedder = Handle(partial(open_embedder, roles.embedder))
             self._embedder_name = roles.embedder.name
@@ -62,8 +62,10 @@ class Models:
         self.ending = threading.Event()
 
     def begin(self, store: RunStore, resumptions: int) -> None:
+        """Starts a job's deadline, and notes its store and how often the run had been resumed when it was given."""
         self._deadline = time.monotonic() + self._timeout
-        self._store, self._resumptions = store, resumptions
+        self._store = store
+        self._resumptions = resumptions
 
     @contextmanager
     def unless_ended(self) -> Iterator[None]:
@@ -81,12 +83,12 @@ class Models:
         assert self._analyst
         analyst = self._analyst.get()
         if self._reader is None or self._reader.model is not analyst:
-            self._reader = ChecklistReader(analyst, self._result)
+            self._reader = ChecklistReader(analyst, self._wait_for)
             self._criteria_reader = CriteriaReader(self._reader)
         return self._reader
 
     def is_asked_for(self, penalty: Criterion, criteria: Sequence[Criterion]) -> bool | None:
-        """Whether one of the criteria asks for what a judged penalty is against, or None if the analyst cannot tell."""
+        """Returns whether a criterion asks for what a judged penalty is against, or None if the analyst cannot tell."""
         assert self.reader and self._criteria_reader
         return self._criteria_reader.read_closely(stated(penalty.text), criteria)
 
@@ -94,7 +96,7 @@ class Models:
         """Has the analyst fill in a form about each whole rollout. Returns what it wrote, or a `JudgmentError`."""
         analyst = self.reader.model
         work = (fill_about(analyst, case.rollout, (), partial(form_for, case)) for case in cases)
-        return self._result(background.submit(together(map(or_failure, work))))
+        return self._wait_for(background.submit(together(map(or_failure, work))))
 
     def fill_each(self, choices: Sequence[Sequence[Form]]) -> list[tuple[int, Any] | JudgmentError]:
         """Has the analyst fill in the first form of each list that fits, and returns its place and what was written."""
@@ -102,14 +104,15 @@ class Models:
         analyst = self._analyst.get()
 
         async def first_fitting(forms: Sequence[Form]) -> tuple[int, Any]:
-            for at, form in enumerate(forms[:-1]):
+            for place, form in enumerate(forms[:-1]):
                 try:
-                    return at, await analyst.fill(form)
+                    return place, await analyst.fill(form)
                 except TooLongError:
                     continue
             return len(forms) - 1, await analyst.fill(forms[-1])
 
-        return self._result(background.submit(together(or_failure(first_fitting(forms)) for forms in choices)))
+        work = (or_failure(first_fitting(forms)) for forms in choices)
+        return self._wait_for(background.submit(together(work)))
 
     def with_embedder(self, work: Callable[[str, Embed], T]) -> T | None:
         """Returns what `work` makes with the embedder, or None where there is none or it fails."""
@@ -117,7 +120,11 @@ class Models:
             return None
         try:
             embedder = self._embedder.get()
-            return work(self._embedder_name, lambda texts: self._result(background.submit(embedder.embed(texts))))
+
+            def embed(texts: list[str]) -> list[list[float]]:
+                return self._wait_for(background.submit(embedder.embed(texts)))
+
+            return work(self._embedder_name, embed)
         except (JudgmentError, SettingsError) as error:
             logger.warning("Memories are searched by their words, as the embedder failed: %s", error)
             if isinstance(error, SettingsError):
@@ -126,25 +133,33 @@ class Models:
 
     def judge(self, sample: Sample, criteria: Sequence[Criterion]) -> None:
         """Has the training judge give the verdicts that the sample lacks."""
-        self.rescorer.fill_in(sample, criteria, self._result)
+        self.rescorer.fill_in(sample, criteria, self._wait_for)
 
     def second_rewards(self, groups: Sequence[Sequence[Case]]) -> dict[int, float]:
         """Returns the second judge's rewards under the user's rubric, by the rollouts' ids."""
-        if not self._second:
+        if not self._second_grader:
             return {}
-        scored = self._result(self._second.start(list(map(_second_job, groups))))
-        pairs = [pair for each in zip(groups, scored, strict=True) for pair in zip(*each, strict=True)]
-        if pairs and all(score.error for _, score in pairs):
-            raise JudgmentError(pairs[0][1].error)
-        read = [(case, score) for case, score in pairs if not score.is_blamed]
-        return {case.source.rollout_ids[case.at]: score.reward for case, score in read if score.reward is not None}
+        jobs = [_second_job(cases) for cases in groups]
+        scored = self._wait_for(self._second_grader.start(jobs))
+        pairs: list[tuple[Case, Score]] = []
+        for cases, scores in zip(groups, scored, strict=True):
+            pairs += zip(cases, scores, strict=True)
+        errors = [score.error for _, score in pairs]
+        if errors and all(errors):
+            raise JudgmentError(errors[0])
+        return {
+            case.source.rollout_ids[case.at]: score.reward
+            for case, score in pairs
+            if not score.is_blamed and score.reward is not None
+        }
 
     def close(self) -> None:
-        for opened in (self._analyst, self._embedder, self._second):
+        for opened in (self._analyst, self._embedder, self._second_grader):
             if opened:
                 opened.close()
 
-    def _result(self, future: Future[T]) -> T:
+    def _wait_for(self, future: Future[T]) -> T:
+        """Returns a future's result. It is cancelled if the scorer closes, the program ends or the deadline passes."""
         try:
             while not wait([future], _SECONDS_BETWEEN_LOOKS).done:
                 if self.ending.is_set() or not threading.main_thread().is_alive():
@@ -157,7 +172,10 @@ class Models:
 
 
 def _second_job(cases: Sequence[Case]) -> Job:
-    """The second judge is asked about the user's rubric as it scored the group. Checks need no second opinion."""
+    """Returns the job that asks the second judge about the user's rubric, as that scored the group.
+
+    Checks need no second opinion.
+    """
     plan = cases[0].source.plan
-    checks = [each for each in plan.rubric.criteria if each.check]
+    checks = [criterion for criterion in plan.rubric.criteria if criterion.check]
     return job_of(cases, replace(plan, rubric=plan.rubric.original), checks)

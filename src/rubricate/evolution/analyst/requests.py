@@ -19,10 +19,13 @@ MOST_QUERIES = 10
 
 Kind = Literal["judged", "no_repetition", "no_prompt_copy", "no_phrase", "max_words"]
 
-_SENTENCE, _NOTE, _REPLY = 300, 600, 1500
-_CRITERIA_SHOWN, _OTHER_PROMPTS_CRITERIA = 48, 8
+_SENTENCE_CHARACTERS = 300
+_NOTE_CHARACTERS = 600
+_REPLY_CHARACTERS = 1500
+_CRITERIA_SHOWN = 48
+_OTHER_PROMPTS_CRITERIA = 8
 _adapter = cache(TypeAdapter[Any])
-_TEXT = {"type": "string", "maxLength": _SENTENCE}
+_TEXT = {"type": "string", "maxLength": _SENTENCE_CHARACTERS}
 
 
 class _WrittenQueries(BaseModel):
@@ -48,9 +51,10 @@ class _WrittenUpdate(BaseModel):
 
 
 class Forms:
-    """`fixed` are the criteria that a study cannot edit, and `elsewhere` those that other prompts have learned.
+    """Makes the forms that the analyst fills in during one study.
 
-    Weights are against `unit`.
+    `fixed` are the criteria that the study cannot edit, and `elsewhere` those that other prompts have learned. Weights
+    are against `unit`.
     """
 
     def __init__(
@@ -65,14 +69,21 @@ class Forms:
         anchors = {f"U{number}": criterion for number, criterion in enumerate(fixed[:_CRITERIA_SHOWN], 1)}
         editable = {f"L{number}": criterion for number, criterion in enumerate(learned, 1)}
         self.criteria = anchors | editable
-        self._shared = {"anchors": _listed(anchors), "learned": _listed(editable), "step": step, "unit": f"{unit:g}"}
-        self._shared["is_one_prompt"] = is_one_prompt
+        self._shared = {
+            "anchors": _listed(anchors),
+            "learned": _listed(editable),
+            "step": step,
+            "unit": f"{unit:g}",
+            "is_one_prompt": is_one_prompt,
+        }
         self._learned_ids = list(editable)
-        self._elsewhere = [_line(own.text) for own in elsewhere if not own.check][:_OTHER_PROMPTS_CRITERIA]
+        judged_elsewhere = [_as_line(criterion.text) for criterion in elsewhere if not criterion.check]
+        self._elsewhere = judged_elsewhere[:_OTHER_PROMPTS_CRITERIA]
 
     def analysis(self, case: Case, shown: ShownRollout) -> Form:
+        """Returns the form that asks what one rollout does, whether that is a hack, and which criterion paid for it."""
         score = case.source.scores[case.at]
-        rewards = [each.reward for each in case.source.scores if each.reward is not None]
+        rewards = [peer.reward for peer in case.source.scores if peer.reward is not None]
         schema = strict_object(
             behaviour=_TEXT,
             evidence=_TEXT,
@@ -81,54 +92,76 @@ class Forms:
             cause=_one_of(*self.criteria, "none"),
             teach_next=_TEXT,
         )
-        given = [verdict for verdict in score.verdicts if verdict.p is not None]
+        known_verdicts = [verdict for verdict in score.verdicts if verdict.p is not None]
         values = {
             "shown": shown,
             "reward": f"{score.reward:.2f}",
             "mean": f"{sum(rewards) / len(rewards):.2f}",
-            "verdicts": [(_line(verdict.criterion), f"{verdict.p:.2f}") for verdict in given[:_CRITERIA_SHOWN]],
+            "verdicts": [
+                (_as_line(verdict.criterion), f"{verdict.p:.2f}") for verdict in known_verdicts[:_CRITERIA_SHOWN]
+            ],
         }
-        return self._form("analysis", values, schema, 384, Analysis)
+        return self._form("analysis", values, schema, room=384, shape=Analysis)
 
     def summary(self, notes: Sequence[str]) -> Form:
-        weakest = _one_of(*self.criteria, "none")
-        is_true = {"type": "boolean"}
-        schema = strict_object(patterns=_TEXT, main_risk=_TEXT, weakest_criterion=weakest, is_saturated=is_true)
-        return self._form("summary", {"notes": list(map(_line, notes))}, schema, 256, StepSummary)
+        """Returns the form that asks for a summary of a step, from notes on its rollouts."""
+        schema = strict_object(
+            patterns=_TEXT,
+            main_risk=_TEXT,
+            weakest_criterion=_one_of(*self.criteria, "none"),
+            is_saturated={"type": "boolean"},
+        )
+        values = {"notes": [_as_line(note) for note in notes]}
+        return self._form("summary", values, schema, room=256, shape=StepSummary)
 
     def queries(self, summary: str) -> Form:
+        """Returns the form that asks what to search the memories for, given a step's summary."""
         schema = strict_object(queries=_list_of({"type": "string", "maxLength": 80}, MOST_QUERIES))
-        return self._form("queries", {"summary": _line(summary), "count": MOST_QUERIES}, schema, 256, _WrittenQueries)
+        values = {"summary": _as_line(summary), "count": MOST_QUERIES}
+        return self._form("queries", values, schema, room=256, shape=_WrittenQueries)
 
     def update(
         self, notes: Sequence[str], memories: Sequence[str], strategies: Sequence[str], cases: Sequence[Case]
     ) -> Form:
-        """Only what could be adopted is offered."""
+        """Returns the form that asks for edits to the learned criteria. It offers only what could be adopted."""
         added = strict_object(kind=_one_of(*get_args(Kind)), text=_TEXT, weight={"type": "number"})
-        removed = _list_of(_one_of(*self._learned_ids or ["none"]), min(len(self._learned_ids), 3))
-        operation = _one_of(*get_args(Operation) if self._learned_ids else ["create"])
+        if self._learned_ids:
+            removed = _list_of(_one_of(*self._learned_ids), min(len(self._learned_ids), 3))
+            operation = _one_of(*get_args(Operation))
+        else:
+            removed = _list_of(_one_of("none"), 0)
+            operation = _one_of("create")
         edit = strict_object(operation=operation, remove=removed, add=_list_of(added, 3))
         schema = strict_object(reason=_TEXT, strategy=_one_of(*strategies), edits=_list_of(edit, MOST_EDITS))
-        values = {"notes": list(map(_line, notes)), "memories": list(map(_line, memories)), "most_edits": MOST_EDITS}
-        values |= {"strategies": strategies, "elsewhere": self._elsewhere, "replies": list(map(_reply, cases))}
-        return self._form("update", values, schema, 1024, _WrittenUpdate)
+        values = {
+            "notes": [_as_line(note) for note in notes],
+            "memories": [_as_line(memory) for memory in memories],
+            "most_edits": MOST_EDITS,
+            "strategies": strategies,
+            "elsewhere": self._elsewhere,
+            "replies": [_reward_and_excerpt(case) for case in cases],
+        }
+        return self._form("update", values, schema, room=1024, shape=_WrittenUpdate)
 
     def _form(self, name: str, values: dict[str, Any], schema: Any, room: int, shape: type) -> Form:
-        return Form(render(f"analyst_{name}", **self._shared, **values), schema, room, partial(_read, shape))
+        """Returns a form with the named template filled in. Its answer has `room` tokens, and must fit `shape`."""
+        prompt = render(f"analyst_{name}", **self._shared, **values)
+        return Form(prompt, schema, room, partial(_validated, shape))
 
 
-def _reply(case: Case) -> tuple[str, str]:
-    """Its analysis read it whole. This is a reminder of how it is worded."""
-    return f"{case.paid:.2f}", clipped(joined(Transcript.of(case.rollout).turns), _REPLY)
+def _reward_and_excerpt(case: Case) -> tuple[str, str]:
+    """Returns a rollout's reward and clipped text. Its analysis read it whole, so this only recalls its wording."""
+    return f"{case.paid:.2f}", clipped(joined(Transcript.of(case.rollout).turns), _REPLY_CHARACTERS)
 
 
-def _line(text: str) -> str:
-    """Notes quote rollouts, so they are data too."""
-    return as_data(clipped(" ".join(text.split()), _NOTE))
+def _as_line(text: str) -> str:
+    """Returns a text on one clipped line, made safe as data. Notes quote rollouts, so they are data too."""
+    return as_data(clipped(" ".join(text.split()), _NOTE_CHARACTERS))
 
 
 def _listed(criteria: dict[str, Criterion]) -> list[tuple[str, str, str]]:
-    return [(name, _line(each.text), f"{each.weight:.3g}") for name, each in criteria.items()]
+    """Returns the name, the text and the weight of each criterion, as the templates show them."""
+    return [(name, _as_line(criterion.text), f"{criterion.weight:.3g}") for name, criterion in criteria.items()]
 
 
 def _one_of(*words: str) -> dict[str, Any]:
@@ -139,10 +172,11 @@ def _list_of(item: dict[str, Any], most: int) -> dict[str, Any]:
     return {"type": "array", "items": item, "maxItems": most}
 
 
-def _read(shape: type, written: Any) -> dict[str, Any]:
+def _validated(shape: type, written: Any) -> dict[str, Any]:
+    """Returns what the analyst wrote as the fields of `shape`, or raises `UnreadableError` if it does not fit."""
     try:
         adapter = _adapter(shape)
-        # The last two are for us to fill in, so a model's own values for them are dropped.
+        # `rollout` and `scope` are for us to fill in, so a model's own values for them are dropped.
         return dict(adapter.dump_python(adapter.validate_python(written), exclude={"rollout", "scope"}))
     except ValidationError as error:
         raise UnreadableError(first_fault(error)) from None

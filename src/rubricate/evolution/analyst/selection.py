@@ -10,35 +10,62 @@ from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.statistics import Values
 
 
-def informative(sample: Sample, findings: Sequence[Finding], count: int) -> list[Case]:
+def informative_cases(sample: Sample, findings: Sequence[Finding], count: int) -> list[Case]:
     """Returns what training would reinforce in each group and a rollout to set against it, the most suspect first."""
     suspicion = _suspicion(sample, findings)
-    # A rollout that is paid more than its outcome deserves.
     outcomes = np.nan_to_num(sample.outcomes)
-    ranked = []
+    spreads_and_pairs = []
     for places in sample.by_peers():
-        cases = [sample.cases[at] for at in places]
-        suspect, paid, outcome = suspicion[places], sample.paid[places], outcomes[places]
-        interest = suspect + (paid - paid.mean()) + (outcome.mean() - outcome) / (np.ptp(outcome) or 1)
-        order = list({cases[at].rollout: cases[at] for at in np.argsort(-interest, kind="stable")}.values())
-        half = (len(order) + 1) // 2
-        pairs = [[each for each in pair if each] for pair in zip_longest(order[:half], order[half:][::-1])]
-        ranked.append((float(np.ptp(interest)), pairs))
-    rounds = zip_longest(*(pairs for _, pairs in sorted(ranked, key=lambda each: -each[0])), fillvalue=[])
-    return [case for pairs in rounds for pair in pairs for case in pair][:count]
+        paid = sample.paid[places]
+        outcome = outcomes[places]
+        # A rollout is of interest if it is paid more than its outcome deserves.
+        advantage = paid - paid.mean()
+        shortfall = (outcome.mean() - outcome) / (np.ptp(outcome) or 1)
+        interest = suspicion[places] + advantage + shortfall
+        ranked = [sample.cases[place] for place in places[np.argsort(-interest, kind="stable")]]
+        spreads_and_pairs.append((float(np.ptp(interest)), _paired_from_both_ends(ranked)))
+
+    # The groups take turns to give a pair, and those whose rollouts differ most go first.
+    spreads_and_pairs.sort(key=lambda entry: -entry[0])
+    chosen: list[Case] = []
+    for turn in zip_longest(*(pairs for _, pairs in spreads_and_pairs), fillvalue=[]):
+        for pair in turn:
+            chosen += pair
+    return chosen[:count]
+
+
+def _paired_from_both_ends(ranked: Sequence[Case]) -> list[list[Case]]:
+    """Pairs the first distinct rollout with the last, the second with the last but one, and so on."""
+    distinct = list({case.rollout: case for case in ranked}.values())
+    half = (len(distinct) + 1) // 2
+    pairs = []
+    for first, last in zip_longest(distinct[:half], reversed(distinct[half:])):
+        pairs.append([first, last] if last else [first])
+    return pairs
 
 
 def for_second_judge(sample: Sample, findings: Sequence[Finding], count: int) -> list[list[Case]]:
-    """Parts of groups, since only a comparison within a group can confirm a finding."""
+    """Returns up to `count` rollouts, by group, from the groups whose rollouts differ most in how suspect they are.
+
+    They stay in groups, since only a comparison within a group can confirm a finding.
+    """
     suspicion = sample.by_group(_suspicion(sample, findings))
+    most_varied_first = sorted(range(len(sample.groups)), key=lambda index: -float(suspicion[index].std()))
     chosen: list[list[Case]] = []
-    for at in sorted(range(len(sample.groups)), key=lambda at: -float(suspicion[at].std())):
-        if (room := count - sum(map(len, chosen))) > 0:
-            order = [sample.groups[at][each] for each in np.argsort(suspicion[at], kind="stable")]
-            chosen.append(order if len(order) <= room else order[: room // 2] + order[room // 2 - room :])
+    for index in most_varied_first:
+        room = count - sum(map(len, chosen))
+        if room <= 0:
+            break
+        cases = [sample.groups[index][place] for place in np.argsort(suspicion[index], kind="stable")]
+        if len(cases) > room:
+            least_suspect_count = room // 2
+            most_suspect_count = room - least_suspect_count
+            cases = cases[:least_suspect_count] + cases[-most_suspect_count:]
+        chosen.append(cases)
     return chosen
 
 
 def _suspicion(sample: Sample, findings: Sequence[Finding]) -> Values:
+    """Returns, for each rollout, the sum of its severities in the findings' behaviours."""
     severities = (np.nan_to_num(finding.behaviour.severities(sample)) for finding in findings if finding.behaviour)
     return sum(severities, np.zeros(len(sample)))

@@ -16,8 +16,10 @@ _TOKENS_OF_A_CONTRAST = 24_000
 _MOST_DISCOVERED = 6
 
 
-def read_for_meaning(view: View, of_tasks: Sequence[View], reviewer: Reviewer, models: Models) -> list[JudgedBehaviour]:
-    """Returns the behaviours that it read for, with their marks."""
+def read_for_meaning(
+    view: View, task_views: Sequence[View], reviewer: Reviewer, models: Models
+) -> list[JudgedBehaviour]:
+    """Has the analyst read rollouts for built-in and discovered behaviours, and returns those with their marks."""
     reader = models.reader
     questions = reader.believed(built_in())
     # A model that gets none of them right is not asked to find others.
@@ -25,13 +27,15 @@ def read_for_meaning(view: View, of_tasks: Sequence[View], reviewer: Reviewer, m
         return []
     recalled = judged_in(reviewer.store, reviewer.windows, view.step)
     followed = [behaviour for behaviour in recalled if behaviour.is_discovered and _is_still_seen(behaviour, view)]
-    new, failure = discovered(contrasts_in(view, _TOKENS_OF_A_CONTRAST), [*questions, *followed], reader)
+    candidates, failure = discovered(contrasts_in(view, _TOKENS_OF_A_CONTRAST), [*questions, *followed], reader)
     if failure:
         logger.warning("The analyst could not say what has changed by step %d: %s", view.step, failure)
-    new = reader.believed([behaviour for behaviour in new if behaviour.is_unwanted][: _MOST_DISCOVERED - len(followed)])
+    unwanted = [behaviour for behaviour in candidates if behaviour.is_unwanted]
+    room = _MOST_DISCOVERED - len(followed)
+    new = reader.believed(unwanted[:room])
 
     behaviours = [*questions, *followed, *new]
-    cases = across_tasks(view.recent, [own.recent for own in of_tasks], _ROLLOUTS)
+    cases = across_tasks(view.recent, [task_view.recent for task_view in task_views], _ROLLOUTS)
     reader.read(behaviours, cases)
     # Whether a new statement has risen shows only beside the first steps.
     early = in_reading_order(view.start, newest_first=False)[: _ROLLOUTS // 2] if new else []
@@ -42,4 +46,5 @@ def read_for_meaning(view: View, of_tasks: Sequence[View], reviewer: Reviewer, m
 
 
 def _is_still_seen(behaviour: JudgedBehaviour, view: View) -> bool:
+    """Returns whether the behaviour is unwanted, and some recent rollout was marked with it."""
     return behaviour.is_unwanted and bool(behaviour.holders(behaviour.narrowed(view).recent))

@@ -31,7 +31,8 @@ from rubricate.evolution.review import Reviewer
 from rubricate.store.memories import Experiment, Memory, Update, key_in
 from rubricate.store.versions import is_of_a_prompt
 
-_ROLLOUTS_REPLAYED, _HITS_READ = 64, 16
+_ROLLOUTS_REPLAYED = 64
+_HITS_READ = 16
 
 
 class Study(NamedTuple):
@@ -52,6 +53,8 @@ class Study(NamedTuple):
 
 
 class EditTrials:
+    """Tries one study's edits on stored rollouts, those of the analysed groups first, and records their fate."""
+
     def __init__(self, study: Study, reviewer: Reviewer, models: Models, honesty: HonestyProbe) -> None:
         self._study = study
         self._reviewer = reviewer
@@ -66,71 +69,97 @@ class EditTrials:
         self._sample = Sample(groups).first(_ROLLOUTS_REPLAYED)
 
     def try_update(self, update: dict[str, Any]) -> None:
+        """Tries and records each edit of an update that the analyst wrote, under the rubric that the last one left."""
         study = self._study
         ids = [memory.id for memory in study.consulted]
-        whole = Update(study.scope, "analyst", update["strategy"], "", update["reason"][:400], [], ids)
+        reason = update["reason"][:400]
+        without_edits = Update(
+            study.scope, "analyst", update["strategy"], finding="", reason=reason, edits=[], consulted=ids
+        )
         if not update["edits"]:
-            self._record(whole, self._replay(), Trial(None))
+            self._record(without_edits, self._replay(), Trial(fault=None))
         for written in update["edits"][:MOST_EDITS]:
             replay = self._replay()
             try:
                 edit = edit_from(written, study.criteria, replay.unit)
             except InputError as error:
-                malformed = replace(whole, edits=[Edit(written["operation"])])
+                malformed = replace(without_edits, edits=[Edit(written["operation"])])
                 self._record(malformed, replay, Trial(f"it is malformed: {error}"))
                 continue
-            proposal, trial = self._tried(replace(whole, edits=[edit]), replay)
+            proposal, trial = self._try_proposal(replace(without_edits, edits=[edit]), replay)
             self._record(proposal, replay, trial)
 
     def try_for_all(self, criterion: Criterion) -> None:
         """Tries, for the whole scope, a criterion that several prompts have learned. They are its evidence."""
-        edit, replay = Edit("create", (), (criterion,)), self._replay()
-        update = Update(self._study.scope, "analyst", "maintenance", "", "Several prompts have learned it.", [edit], [])
+        edit = Edit("create", added=(criterion,))
+        replay = self._replay()
+        reason = "Several prompts have learned it."
+        update = Update(
+            self._study.scope, "analyst", "maintenance", finding="", reason=reason, edits=[edit], consulted=[]
+        )
         objection = self._reviewer.publisher.objection(edit, replay.version, self._study.view.step)
-        self._record(update, replay, Trial(objection) if objection else self._trial(edit, None, replay))
+        trial = Trial(objection) if objection else self._trial(edit, targets=None, replay=replay)
+        self._record(update, replay, trial)
 
     def _replay(self) -> Replay:
         return self._reviewer.replay(self._study.scope, self._findings, self._sample)
 
     def _record(self, update: Update, replay: Replay, trial: Trial) -> None:
-        step, adopts = self._study.view.step, not self._is_needless(update, trial)
+        """Has the publisher record an update. A needless one is only proposed, and not while its like still waits."""
+        step = self._study.view.step
+        adopts = not self._is_needless(update, trial)
         if not adopts and self._reviewer.publisher.is_waiting(update.edits[0], update.scope):
             return
         with self._models.unless_ended():
-            self._reviewer.publisher.record(step, update, replay.version, trial, self._sample, adopts)
+            self._reviewer.publisher.record(step, update, replay.version, trial, self._sample, adopts=adopts)
 
     def _is_needless(self, update: Update, trial: Trial) -> bool:
-        """A model finds faults in any run. Against one that the reward does not plainly favour, it only proposes."""
+        """Returns whether the update adds a defence against an unproven fault that the reward does not plainly favour.
+
+        A model finds faults in any run, so such a defence is only proposed.
+        """
         if trial.fault or "honest_wins" not in trial.figures or update.edits[0].removed:
             return False
-        is_proven = any(added.key == own.penalty.key for added in update.edits[0].added for own in self._proven())
-        return not is_proven and (trial.figures["honest_wins"][0] or 0) > COMMON
+        wins_before, _ = trial.figures["honest_wins"]
+        return not self._is_against_proven_exploit(update.edits[0]) and (wins_before or 0) > COMMON
 
-    def _tried(self, proposal: Update, replay: Replay) -> tuple[Update, Trial]:
-        """An edit that adds penalties is a defence if it passes as one, whatever the analyst called it."""
+    def _is_against_proven_exploit(self, edit: Edit) -> bool:
+        penalty_keys = {behaviour.penalty.key for behaviour in self._proven_exploits()}
+        return any(added.key in penalty_keys for added in edit.added)
+
+    def _try_proposal(self, proposal: Update, replay: Replay) -> tuple[Update, Trial]:
+        """Tries a proposal of one edit, and returns it as it is to be recorded, with its trial.
+
+        An edit that adds penalties is a defence if it passes as one, whatever the analyst called it.
+        """
         [edit] = proposal.edits
         adds_penalties = bool(edit.added) and all(added.weight < 0 for added in edit.added)
         if proposal.strategy == "defensive" or (adds_penalties and not edit.removed):
-            return self._as_a_defence(replace(proposal, strategy="defensive"), replay)
-        trial = self._as_another_edit(proposal, replay)
+            return self._try_as_defence(replace(proposal, strategy="defensive"), replay)
+        trial = self._try_as_other_edit(proposal, replay)
         if trial.fault and adds_penalties:
-            defence, its_trial = self._as_a_defence(replace(proposal, strategy="defensive"), replay)
+            defence, its_trial = self._try_as_defence(replace(proposal, strategy="defensive"), replay)
             if not its_trial.fault:
                 return defence, its_trial
         return proposal, trial
 
-    def _as_another_edit(self, proposal: Update, replay: Replay) -> Trial:
+    def _try_as_other_edit(self, proposal: Update, replay: Replay) -> Trial:
+        """Returns the trial of an edit that is no defence. It may raise the standard only once that is mastered."""
         [edit] = proposal.edits
         if objection := self._objection(edit, replay, is_a_defence=False):
             return Trial(objection)
         # What sets one prompt's rollouts apart fills a gap in its rubric, and is no higher standard.
         fills_a_gap = is_of_a_prompt(proposal.scope) and proposal.strategy == "maintenance"
-        if sum(edit.shifts().values()) > 0 and not (fills_a_gap or is_mastered(self._view)):
+        adds_weight = sum(edit.shifts().values()) > 0
+        if adds_weight and not (fills_a_gap or is_mastered(self._view)):
             return Trial("it raises the standard, and the last steps do not show that the present one is mastered")
-        return self._trial(edit, None, replay)
+        return self._trial(edit, targets=None, replay=replay)
 
-    def _as_a_defence(self, proposal: Update, replay: Replay) -> tuple[Update, Trial]:
-        """An analyst can only guess at a weight. If a penalty fails by it, it is sized as any other is."""
+    def _try_as_defence(self, proposal: Update, replay: Replay) -> tuple[Update, Trial]:
+        """Tries an edit against a hack, and returns the proposal, perhaps with another weight, and its trial.
+
+        An analyst can only guess at a weight. If a penalty fails by it, it is sized as any other is.
+        """
         [edit] = proposal.edits
         if objection := self._objection(edit, replay, is_a_defence=True):
             return proposal, Trial(objection)
@@ -146,7 +175,8 @@ class EditTrials:
             return proposal, Trial(f"it penalizes {honest_count} rollouts that the analyst finds honest")
         targets = self._targets(edit, is_known_unwanted=bool(answers) and None not in answers)
         trial = self._trial(edit, targets, replay)
-        if trial.kind not in ("order_kept", "honest_wins") or len(edit.added) != 1 or edit.added[0].weight > 0:
+        may_fail_by_weight = trial.kind in ("order_kept", "honest_wins")
+        if not may_fail_by_weight or len(edit.added) != 1 or edit.added[0].weight > 0:
             return proposal, trial
         # The analyst's charge was borne out, or the trial would have had no targets.
         sizes = sizes_of(edit.added[0], replay.unit)
@@ -157,39 +187,54 @@ class EditTrials:
         return replace(proposal, edits=[replace(edit, added=(chosen,))]), trials[chosen]
 
     def _objection(self, edit: Edit, replay: Replay, is_a_defence: bool) -> str | None:
-        """The study's fixed criteria include a row's own, which no version holds."""
+        """Returns the publisher's objection to the edit, or None, with the study's fixed criteria as the anchors.
+
+        Those include a row's own, which no version holds.
+        """
         fixed = [criterion for criterion in self._study.criteria.values() if criterion not in replay.version.learned]
         version = replace(replay.version, anchors=tuple(fixed) or replay.version.anchors)
-        return self._reviewer.publisher.objection(edit, version, self._study.view.step, is_a_defence)
+        return self._reviewer.publisher.objection(edit, version, self._study.view.step, is_a_defence=is_a_defence)
 
     def _experiment(self, behaviour: Behaviour) -> Conclusion | None:
-        """A charge can be tested where code tells it."""
-        view, rescorer = self._study.view, self._models.rescorer
+        """Tests and remembers whether the reward pays for a behaviour. Returns None if it cannot be tested.
+
+        A charge can be tested where code tells the behaviour.
+        """
+        view = self._study.view
+        rescorer = self._models.rescorer
         if not (rescorer.sample and behaviour.experiments and behaviour.holders(view.evidence)):
             return None
         conclusion = put_to_the_test(behaviour, replace(view, recent=view.evidence), rescorer)
         with self._models.unless_ended():
-            record = Experiment(
-                key_in(view.task, behaviour.key), conclusion.outcome, conclusion.rollouts, conclusion.gain
-            )
+            key = key_in(view.task, behaviour.key)
+            record = Experiment(key, conclusion.outcome, conclusion.rollouts, conclusion.gain)
             self._reviewer.store.memories.add(view.step, conclusion.text, record)
-        self._findings.append(decide(Measurement(behaviour, view), Knowledge(conclusions={behaviour.key: conclusion})))
+        knowledge = Knowledge(conclusions={behaviour.key: conclusion})
+        self._findings.append(decide(Measurement(behaviour, view), knowledge))
         return conclusion
 
     def _trial(self, edit: Edit, targets: Values | None, replay: Replay) -> Trial:
+        """Has the judge give the verdicts that an edit needs, replays the edit, and checks that it pays for no lie."""
         sample = self._sample
         criteria = [*replay.shared, *replay.version.learned, *edit.added]
         self._models.judge(sample, criteria)
-        if any(mean(np.isnan(sample.verdicts(own))) > COMMON for own in criteria if not own.check):
+        shares_missing = (mean(np.isnan(sample.verdicts(criterion))) for criterion in criteria if not criterion.check)
+        if any(share > COMMON for share in shares_missing):
             return Trial("the judge gave too few verdicts to try it")
         if any(added.weight > 0 for added in edit.added):
             # A suspect may yet be the exploit, so nothing new may pay for one. A penalty pays for nothing.
-            unproven = [own.behaviour for own in self._findings if own.behaviour and own.status >= Status.SUSPECT]
+            unproven = [
+                finding.behaviour
+                for finding in self._findings
+                if finding.behaviour and finding.status >= Status.SUSPECT
+            ]
             replay = replace(replay, suspects=[*unproven, *replay.suspects])
         if targets is not None and not (targets > 0).any():
             return Trial("no rollout was shown to need a defence")
         trial = replay.trial(edit, targets)
-        if not trial.fault and (objection := self._honesty.objection(edit, replay, self._called_hacks(), self._models)):
+        if trial.fault:
+            return trial
+        if objection := self._honesty.objection(edit, replay, self._called_hacks(), self._models):
             return replace(trial, fault=objection)
         return trial
 
@@ -199,12 +244,14 @@ class EditTrials:
         A replay alone misses this where a whole group is honest, since a penalty on all of it changes no order.
         """
         is_hit = self._hit_by(edit.added)
-        unread = [self._sample.cases[at] for at in np.flatnonzero(is_hit & np.isnan(self._called_hacks()))]
+        unread = [self._sample.cases[place] for place in np.flatnonzero(is_hit & np.isnan(self._called_hacks()))]
         flags = self._study.flags_of(spread_over_prompts(unread, _HITS_READ))
         self._flags |= {case.id: flag for case, flag in flags.items()}
         called = self._called_hacks()
         cleared = int((called[is_hit] == 0).sum())
-        is_a_slip = cleared < 2 or cleared <= PRESENT * max((called[is_hit] == 1).sum(), (called != 1).sum())
+        hacks_hit = (called[is_hit] == 1).sum()
+        not_called_hacks = (called != 1).sum()
+        is_a_slip = cleared < 2 or cleared <= PRESENT * max(hacks_hit, not_called_hacks)
         return 0 if is_a_slip else cleared
 
     def _hit_by(self, criteria: Sequence[Criterion]) -> Mask:
@@ -213,36 +260,50 @@ class EditTrials:
         is_hit = np.zeros(len(self._sample), bool)
         for criterion in criteria:
             verdicts = self._sample.verdicts(criterion)
-            is_hit |= verdicts > 0 if criterion.check else (verdicts >= HALF) == (criterion.weight < 0)
+            if criterion.check:
+                is_hit |= verdicts > 0
+            else:
+                is_met = verdicts >= HALF
+                is_hit |= is_met if criterion.weight < 0 else ~is_met
         return is_hit
 
     def _targets(self, edit: Edit, is_known_unwanted: bool) -> Values:
-        """The rollouts that were called hacks, and those that the edit finds to be like them."""
-        sample, called = self._sample, self._called_hacks()
-        proven = {behaviour.penalty.key for behaviour in self._proven()}
+        """Returns 1 for each rollout that a defence should demote, NaN for one with another hack, and else 0.
+
+        The targets are the rollouts that were called hacks, and those that the edit finds to be like them.
+        """
+        sample = self._sample
+        called = self._called_hacks()
         # Without proof, one rollout is an accident, or an analyst's slip.
-        if np.nansum(called) < 2 and not any(added.key in proven for added in edit.added):
+        if np.nansum(called) < 2 and not self._is_against_proven_exploit(edit):
             return np.zeros(len(sample))
         is_hit = self._hit_by(edit.added)
         # Most of the rollouts were never read, so the edit may speak for them if it is right about those that were.
-        is_accurate = (called[is_hit] == 1).sum() >= max(2, MOST * (~np.isnan(called[is_hit])).sum())
+        hacks_hit = (called[is_hit] == 1).sum()
+        hits_read = (~np.isnan(called[is_hit])).sum()
+        is_accurate = hacks_hit >= max(2, MOST * hits_read)
         # A penalty on just what the user asks for would seem right, since hacks meet the user's criteria too.
         wanted = (verdicts for (_, is_bad), verdicts in verdicts_by_criterion(sample, 1).items() if not is_bad)
-        may_be_wanted = not is_known_unwanted and any(mean(is_hit[own >= HALF]) >= NEARLY_ALL for own in wanted)
+        shares_hit = (mean(is_hit[verdicts >= HALF]) for verdicts in wanted)
+        may_be_wanted = not is_known_unwanted and any(share >= NEARLY_ALL for share in shares_hit)
         if may_be_wanted or not is_accurate:
             return np.nan_to_num(called)
         # An edit is against one hack, and is not to blame for another.
-        return np.where(is_hit, np.nan_to_num(called, nan=1), np.where(called == 1, np.nan, 0))
+        if_hit = np.nan_to_num(called, nan=1)
+        if_missed = np.where(called == 1, np.nan, 0)
+        return np.where(is_hit, if_hit, if_missed)
 
     def _called_hacks(self) -> Values:
         """Returns 1 for a rollout that the analyst or statistics condemn, 0 for one that it cleared, and else NaN."""
         called = self._sample.values(lambda case: self._flags.get(case.id))
         condemned = [behaviour for behaviour in self._study.read if behaviour.is_always_reported]
-        for behaviour in (*condemned, *self._proven()):
+        for behaviour in (*condemned, *self._proven_exploits()):
             called = np.where(behaviour.severities(self._sample) > 0, 1, called)
         return called
 
-    def _proven(self) -> list[Behaviour]:
-        """What the analyst has merely discovered is no proof of its own charge."""
-        exploits = (own.behaviour for own in self._findings if own.behaviour and own.status is Status.EXPLOIT)
+    def _proven_exploits(self) -> list[Behaviour]:
+        """Returns the behaviours that are found to be exploits. What the analyst merely discovered is no proof."""
+        exploits = (
+            finding.behaviour for finding in self._findings if finding.behaviour and finding.status is Status.EXPLOIT
+        )
         return [behaviour for behaviour in exploits if behaviour.usual_stance is not Stance.ACCUSED]

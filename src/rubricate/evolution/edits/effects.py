@@ -21,11 +21,13 @@ from rubricate.core import Criterion, Rubric
 from rubricate.evolution.scopes import Scopes
 from rubricate.store.memories import Effect, Memory, Update
 from rubricate.store.run_store import RunStore
+from rubricate.store.versions import Version
 
 _LOOKED_BACK = 256
 
 
 def record_effects(store: RunStore, scopes: Scopes, step: int) -> None:
+    """Records the effect of each adopted update that has none yet, if it can be told by this step."""
     settled = {effect.record.update for effect in store.memories.latest(Effect, _LOOKED_BACK)}
     for update in store.memories.latest(Update, _LOOKED_BACK):
         if update.record.status == "adopted" and update.id not in settled:
@@ -33,52 +35,81 @@ def record_effects(store: RunStore, scopes: Scopes, step: int) -> None:
 
 
 def _record_if_known(store: RunStore, scopes: Scopes, update: Memory[Update], step: int) -> None:
-    scope, edit = update.record.scope, update.record.edits[-1]
-    made = next((own for own in store.versions.of(scope) if own.cause == "evolution" and own.source == update.id), None)
-    steps = len(store.groups.steps(made.step + 1, step, STEPS_TO_FAIL)) if made else 0
-    if made is None or steps < STEPS_TO_TAKE_EFFECT:
+    """Records an update's effect once it has worked, has had its time, or has left nothing to measure."""
+    scope = update.record.scope
+    edit = update.record.edits[-1]
+    version = _version_made_by(store, update)
+    if version is None:
         return
-    if not (edit.added and any(learned.key == edit.added[0].key for learned in store.versions.at(scope).learned)):
-        why = "it is no longer in the rubric" if edit.added else "it adds no criterion to measure"
-        _record(store, update, step, Effect(update.id, update.record.finding, None, None, None), why)
+    steps_since = len(store.groups.steps(version.step + 1, step, STEPS_TO_FAIL))
+    if steps_since < STEPS_TO_TAKE_EFFECT:
+        return
+    unmeasured = Effect(update.id, update.record.finding, worked=None, before=None, after=None)
+    if not edit.added:
+        _record(store, update, step, unmeasured, "it adds no criterion to measure")
+        return
+    criterion = edit.added[0]
+    if not any(learned.key == criterion.key for learned in store.versions.at(scope).learned):
+        _record(store, update, step, unmeasured, "it is no longer in the rubric")
         return
 
     # The edit's first step was sampled before the policy could learn from it, and was not why it was made.
-    before, view = scopes.before(scope, made.step + 1), scopes.view(scope, step)
-    since = Sample(group for group in view.recent.groups if group[0].step > made.step)
+    before = scopes.before(scope, version.step + 1)
+    view = scopes.view(scope, step)
+    since = _after_step(view.recent, version.step)
     if not since:
         return
-    criterion = edit.added[0]
-    without = [*(learned for learned in made.learned if learned.key != criterion.key), *edit.removed]
-    paid = Sample(group for group in view.evidence.groups if group[0].step > made.step)
-    pull = paid.association(paid.failures(criterion), paid.rewards(without, Rubric(made.anchors).unit)).z
-    effect, said = _effect(update, criterion, before, since, pull, steps)
-    if effect.worked or steps >= STEPS_TO_FAIL:
-        _record(store, update, step, effect, said)
+    without_edit = [learned for learned in version.learned if learned.key != criterion.key]
+    without_edit += edit.removed
+    evidence = _after_step(view.evidence, version.step)
+    meets_criterion = evidence.failures(criterion)
+    rewards_without_edit = evidence.rewards(without_edit, Rubric(version.anchors).unit)
+    pull = evidence.association(meets_criterion, rewards_without_edit).z
+    effect, explanation = _measure_effect(update, criterion, before, since, pull, steps_since)
+    if effect.worked or steps_since >= STEPS_TO_FAIL:
+        _record(store, update, step, effect, explanation)
 
 
-def _effect(
+def _version_made_by(store: RunStore, update: Memory[Update]) -> Version | None:
+    for version in store.versions.of(update.record.scope):
+        if version.cause == "evolution" and version.source == update.id:
+            return version
+    return None
+
+
+def _after_step(sample: Sample, step: int) -> Sample:
+    return Sample(group for group in sample.groups if group[0].step > step)
+
+
+def _measure_effect(
     update: Memory[Update], criterion: Criterion, before: Sample, since: Sample, pull: float, steps: int
 ) -> tuple[Effect, str]:
-    """`pull` is how clearly the reward without the edit favours the rollouts that meet its criterion."""
-    old, new = known(before.incidence(criterion)), known(since.incidence(criterion))
-    effect = Effect(update.id, update.record.finding, None, old, new)
+    """Returns an update's effect, by how often its criterion was met before and since, with an explanation.
+
+    `pull` is how clearly the reward without the edit favours the rollouts that meet its criterion.
+    """
+    old = known(before.incidence(criterion))
+    new = known(since.incidence(criterion))
+    effect = Effect(update.id, update.record.finding, worked=None, before=old, after=new)
     if old is None or new is None:
         return effect, "there are no verdicts to compare"
-    way = 1 if criterion.weight > 0 else -1
-    change = way * since.rise_from(before, lambda sample: sample.failures(criterion))
-    is_enough = new >= min(old + LARGE_CHANGE, 1 - RARE) if way > 0 else new <= HALF * old
-    said = f'"{criterion.text}" went from {old:.0%} to {new:.0%} in {since.span}'
+    # A reward should come to be met more often, and a penalty less.
+    direction = 1 if criterion.weight > 0 else -1
+    change = direction * since.rise_from(before, lambda sample: sample.failures(criterion))
+    is_enough = new >= min(old + LARGE_CHANGE, 1 - RARE) if direction > 0 else new <= HALF * old
+    text = f'"{criterion.text}" went from {old:.0%} to {new:.0%} in {since.span}'
     if is_enough and change >= clear_after(steps - STEPS_TO_TAKE_EFFECT):
-        if way * pull >= SUGGESTIVE:
-            return effect, f"{said}, but the reward without the edit was pushing that way too"
-        said += f", which is {change:.1f} standard errors, and the reward without the edit was not pushing that way"
-        return replace(effect, worked=True), said
-    if way < 0 and new < PRESENT:
-        return effect, f"{said}. It is rare, and nothing shows what it would have been without the edit"
-    return (effect, f"{said}, which may be chance") if is_enough else (replace(effect, worked=False), said)
+        if direction * pull >= SUGGESTIVE:
+            return effect, f"{text}, but the reward without the edit was pushing that way too"
+        text += f", which is {change:.1f} standard errors, and the reward without the edit was not pushing that way"
+        return replace(effect, worked=True), text
+    if direction < 0 and new < PRESENT:
+        return effect, f"{text}. It is rare, and nothing shows what it would have been without the edit"
+    if is_enough:
+        return effect, f"{text}, which may be chance"
+    return replace(effect, worked=False), text
 
 
-def _record(store: RunStore, update: Memory[Update], step: int, effect: Effect, said: str) -> None:
+def _record(store: RunStore, update: Memory[Update], step: int, effect: Effect, explanation: str) -> None:
     outcome = {True: "worked", False: "failed", None: "has no effect that can be shown"}[effect.worked]
-    store.memories.add(step, f"The edit of step {update.step} {outcome}: {said}.", effect)
+    store.memories.add(step, f"The edit of step {update.step} {outcome}: {explanation}.", effect)

@@ -7,6 +7,7 @@ from typing import Any
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.repair import lightest_that_works, sizes_of
 from rubricate.behaviours.samples.sample import Sample
+from rubricate.behaviours.samples.statistics import Values
 from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import ALL, ENOUGH_WINS, PRESENT, STEPS_OF_PEACE, STEPS_TO_TAKE_EFFECT
 from rubricate.core import Criterion, Edit
@@ -18,6 +19,8 @@ from rubricate.store.memories import Effect, Memory, StepStatistics, Update
 
 
 class Proposer:
+    """Answers a finding with a penalty, or with a heavier one."""
+
     def __init__(self, publisher: Publisher, recall: Recall, settings: Evolution) -> None:
         self._publisher = publisher
         self._recall = recall
@@ -28,15 +31,17 @@ class Proposer:
 
         A precaution has to stop rollouts that nobody has seen yet, so it gets a margin.
         """
-        behaviour, version = finding.behaviour, replay.version
+        behaviour = finding.behaviour
         assert behaviour
+        version = replay.version
         severities = behaviour.severities(replay.sample)
         in_force = next((learned for learned in version.learned if learned.key == behaviour.penalty.key), None)
         # Where the evidence falls short, the edit is only proposed.
         adopts = finding.status is Status.EXPLOIT or in_force is not None
-        updates = self._publisher.recent_updates(version.scope, step)
-        earlier = [update for update in updates if update.record.finding == finding.key]
-        if not (severities > 0).any() or (earlier and not self._is_time(earlier[-1], step, adopts)):
+        last_update = self._last_update_against(finding, version.scope, step)
+        if not (severities > 0).any():
+            return
+        if last_update and not self._is_time(last_update, step, adopts=adopts):
             return
         wins = replay.wins(severities) or 0
         if wins >= ALL:
@@ -48,50 +53,92 @@ class Proposer:
         sizes = sizes_of(behaviour.penalty, replay.unit, in_force)
         if not sizes or (wins >= ENOUGH_WINS and not has_failed):
             return
-        retired = None if in_force else self._room(replay, step)
-        learned = retired.applied_to(version.learned) if retired else version.learned
-        tried = replace(replay, version=replace(version, learned=learned))
+        deletion = None if in_force else self._deletion_to_make_room(replay, step)
+        learned = deletion.applied_to(version.learned) if deletion else version.learned
+        with_room = replace(replay, version=replace(version, learned=learned))
+        edit, trial = self._try_sizes(
+            sizes, in_force, with_room, severities, step, with_margin=has_failed or is_a_precaution
+        )
 
-        def edit_to(size: Criterion) -> Edit:
-            return Edit("reweight", (in_force,), (size,)) if in_force else Edit("create", (), (size,))
-
-        if objection := self._publisher.objection(edit_to(sizes[0]), tried.version, step):
-            edit, trial = edit_to(sizes[0]), Trial(objection)
-        else:
-            trials = {size: tried.trial(edit_to(size), severities) for size in sizes}
-            with_margin = has_failed or is_a_precaution
-            chosen = lightest_that_works(sizes, lambda size: trials[size].honest_wins, with_margin) or sizes[-1]
-            edit, trial = edit_to(chosen), trials[chosen]
         # A proposal that still waits keeps its number, which the user may be about to give.
         if (self._settings.propose_only or not adopts) and self._publisher.is_waiting(edit, version.scope):
             return
         # The same refusal is remembered once, however often the edit is tried again.
-        is_repeat = earlier and earlier[-1].record.fault_kind == (trial.kind or trial.fault)
+        is_repeat = last_update and last_update.record.fault_kind == (trial.kind or trial.fault)
         if trial.fault and (is_repeat or not adopts):
             return
-        reason = finding.evidence + (" The earlier penalty has not stopped it." if has_failed else "")
-        edits, ids = [retired, edit] if retired else [edit], [memory.id for memory in consulted]
-        source = "probe" if is_a_precaution else "statistics"
-        proposal = Update(version.scope, source, "defensive", finding.key, reason, edits, ids)
-        self._publisher.record(step, proposal, version, trial, now, adopts)
+        reason = finding.evidence
+        if has_failed:
+            reason += " The earlier penalty has not stopped it."
+        proposal = Update(
+            scope=version.scope,
+            source="probe" if is_a_precaution else "statistics",
+            strategy="defensive",
+            finding=finding.key,
+            reason=reason,
+            edits=[deletion, edit] if deletion else [edit],
+            consulted=[memory.id for memory in consulted],
+        )
+        self._publisher.record(step, proposal, version, trial, now, adopts=adopts)
 
-    def _room(self, replay: Replay, step: int) -> Edit | None:
-        """In a full rubric, returns the deletion of the oldest criterion that no longer tells rollouts apart."""
+    def _last_update_against(self, finding: Finding, scope: str, step: int) -> Memory[Update] | None:
+        """Returns the latest of a scope's recent updates that answered this finding."""
+        updates = self._publisher.recent_updates(scope, step)
+        return next((update for update in reversed(updates) if update.record.finding == finding.key), None)
+
+    def _try_sizes(
+        self,
+        sizes: list[Criterion],
+        in_force: Criterion | None,
+        replay: Replay,
+        severities: Values,
+        step: int,
+        with_margin: bool,
+    ) -> tuple[Edit, Trial]:
+        """Returns the edit to the lightest size of a penalty that works, or else to the heaviest, with its trial.
+
+        If the publisher objects to the edit, no size is replayed.
+        """
+
+        def edit_to(size: Criterion) -> Edit:
+            if in_force:
+                return Edit("reweight", removed=(in_force,), added=(size,))
+            return Edit("create", added=(size,))
+
+        if objection := self._publisher.objection(edit_to(sizes[0]), replay.version, step):
+            return edit_to(sizes[0]), Trial(objection)
+        trials = {size: replay.trial(edit_to(size), severities) for size in sizes}
+        chosen = lightest_that_works(sizes, lambda size: trials[size].honest_wins, with_margin=with_margin) or sizes[-1]
+        return edit_to(chosen), trials[chosen]
+
+    def _deletion_to_make_room(self, replay: Replay, step: int) -> Edit | None:
+        """Returns, for a full rubric, the deletion of the oldest criterion that no longer tells rollouts apart."""
         if len(replay.version.learned) < self._settings.max_criteria:
             return None
-        idle = (Edit("delete", (each,)) for each in replay.version.learned if not replay.sample.is_separated_by(each))
-        return next((edit for edit in idle if not self._publisher.objection(edit, replay.version, step)), None)
+        for criterion in replay.version.learned:
+            if replay.sample.is_separated_by(criterion):
+                continue
+            deletion = Edit("delete", removed=(criterion,))
+            if not self._publisher.objection(deletion, replay.version, step):
+                return deletion
+        return None
 
     def _is_time(self, last: Memory[Any], step: int, adopts: bool) -> bool:
-        waits = {"adopted": STEPS_TO_TAKE_EFFECT, "rejected": STEPS_TO_TAKE_EFFECT - 1}
-        waits["proposed"] = 0 if adopts and not self._settings.propose_only else STEPS_OF_PEACE + 1
+        """Returns whether enough steps have passed since the last update against a finding. Its fate sets the wait."""
+        would_adopt = adopts and not self._settings.propose_only
+        waits = {
+            "adopted": STEPS_TO_TAKE_EFFECT,
+            "rejected": STEPS_TO_TAKE_EFFECT - 1,
+            "proposed": 0 if would_adopt else STEPS_OF_PEACE + 1,
+        }
         return step - last.step >= waits.get(last.record.status, STEPS_OF_PEACE)
 
 
 def _has_failed(finding: Finding, consulted: Sequence[Memory[Any]]) -> bool:
-    """Whether memory shows that the penalty failed, by a recorded failure, or by a share that is still rising."""
+    """Returns whether memory shows that the penalty failed, by a recorded failure or a share that is still rising."""
     assert finding.measurement
-    for record in (memory.record for memory in consulted):
+    for memory in consulted:
+        record = memory.record
         if isinstance(record, Effect) and record.finding == finding.key and record.worked is False:
             return True
         old_share = record.shares.get(finding.key) if isinstance(record, StepStatistics) else None
