@@ -18,12 +18,18 @@ from rubricate.scoring.scorer import BaseScorer, Scorer, Text
 
 __all__ = ["Adapter", "Rewards"]
 
-_SECONDS_BETWEEN_LOOKS = 1.0
-_opening = ProcessLock()
+_SECONDS_BETWEEN_REFRESHES = 1.0
+_cache_lock = ProcessLock()
 
 
 class Rewards(NamedTuple):
-    """`values` has a number for each rollout, which for an unscored one is neutral. `metrics` are for the log."""
+    """What a trainer is given for a group, or for a part of one.
+
+    Attributes:
+        values: A reward for each rollout, in order. An unscored rollout has a neutral one.
+        scores: Each rollout's `Score`, in which an unscored rollout has an error and no reward.
+        metrics: Figures for the trainer's log, by name.
+    """
 
     values: list[float]
     scores: list[Score]
@@ -31,7 +37,14 @@ class Rewards(NamedTuple):
 
 
 class Adapter:
-    """Scores a group, or a sample of one, and stands in for the rewards that an outage has left out."""
+    """Wraps a scorer for a trainer that needs a number for every rollout.
+
+    An unscored rollout gets a neutral reward: its group's mean or, with no scored sibling, the mean of recent rewards.
+    Each kind of error is logged once as a warning.
+
+    Args:
+        scorer: A `Scorer` or a `RemoteScorer`. Anything else raises `SettingsError`.
+    """
 
     def __init__(self, scorer: BaseScorer[Any]) -> None:
         if not isinstance(scorer, BaseScorer):
@@ -39,56 +52,89 @@ class Adapter:
         self.scorer = scorer
         self.monitor = Monitor()
         self._stand_ins = StandIns()
-        self._of_the_run: dict[str, float] = {}
-        self._looked_at = -math.inf
+        self._run_metrics: dict[str, float] = {}
+        self._refreshed_at = -math.inf
 
     @staticmethod
     def for_settings(settings: Mapping[str, Any]) -> "Adapter":
-        """Returns this process's adapter for `Scorer`'s arguments, or for `service` and `RemoteScorer`'s."""
-        with _opening:
-            return _opened(json.dumps(settings, sort_keys=True, default=_plain))
+        """Returns this process's adapter for these settings, which is made at the first call and then reused.
+
+        Args:
+            settings: The arguments of `Scorer`, or a `service` URL and the arguments of `RemoteScorer`.
+
+        Raises:
+            SettingsError: The settings are empty, or the scorer refuses them.
+        """
+        with _cache_lock:
+            return _cached_adapter(json.dumps(settings, sort_keys=True, default=_as_json_value))
 
     def rewards(self, prompt: Text | None, responses: Sequence[Text], **fields: Any) -> Rewards:
-        """Takes the arguments of `Scorer.score`. With `group` and `group_size`, a service waits for the siblings."""
+        """Scores the responses to one prompt, and returns their `Rewards`.
+
+        Args:
+            prompt: The prompt, as text or chat messages.
+            responses: A whole group, or the part of it that this worker has. Each is text or chat messages.
+            **fields: The other arguments of `Scorer.score`. With `group` and `group_size`, a service waits for the
+                rest of the group. A local `Scorer` ignores `group_size`.
+
+        Raises:
+            UnscoredError: A lone rollout is unscored, and there is no earlier reward to stand in for it.
+        """
+        task = fields.get("task")
         if isinstance(self.scorer, RemoteScorer) and fields.get("group_size"):
             sample = result_of(self.scorer.start_sample(prompt, responses, **fields))
-            return self._of_a_sample(prompt, sample, fields.get("task"))
-        return self.of_scores(prompt, self.scorer.score(prompt, responses, **_alone(fields)), fields.get("task"))
+            return self._rewards_of_sample(prompt, sample, task)
+        scores = self.scorer.score(prompt, responses, **_without_group_size(fields))
+        return self.of_scores(prompt, scores, task)
 
     async def arewards(self, prompt: Text | None, responses: Sequence[Text], **fields: Any) -> Rewards:
-        """Does what `rewards` does, without blocking the event loop."""
+        """Takes and returns what `rewards` does, without blocking the event loop."""
+        task = fields.get("task")
         if isinstance(self.scorer, RemoteScorer) and fields.get("group_size"):
             sample = await asyncio.wrap_future(self.scorer.start_sample(prompt, responses, **fields))
-            return await asyncio.to_thread(self._of_a_sample, prompt, sample, fields.get("task"))
-        scores = await self.scorer.ascore(prompt, responses, **_alone(fields))
-        return await asyncio.to_thread(self.of_scores, prompt, scores, fields.get("task"))
+            return await asyncio.to_thread(self._rewards_of_sample, prompt, sample, task)
+        scores = await self.scorer.ascore(prompt, responses, **_without_group_size(fields))
+        return await asyncio.to_thread(self.of_scores, prompt, scores, task)
 
     def of_scores(self, prompt: Any, scores: list[Score], task: str | None = None) -> Rewards:
-        """Returns the rewards for a group that has been scored."""
+        """Returns the `Rewards` of a group that has already been scored.
+
+        Args:
+            prompt: The group's prompt, whose recent rewards stand in if the whole group is unscored.
+            scores: A `Score` for each rollout.
+            task: The task under which the metrics are also reported, if there is one.
+        """
         metrics = self.report([scores], [task])
         return Rewards(self._stand_ins.rewards(prompt, scores), scores, metrics)
 
     def report(self, scored: Sequence[Sequence[Score]], tasks: Sequence[str | None]) -> dict[str, float]:
-        """Warns once of each kind of error in these groups, and returns their metrics and the run's."""
-        scores = [score for own in scored for score in own]
+        """Warns once of each kind of error in these groups, and returns their metrics and the run's, by name.
+
+        Args:
+            scored: The scores of each group.
+            tasks: The task of each group, or None for a group that has none.
+        """
+        scores = [score for group_scores in scored for score in group_scores]
         self.monitor.warn(scores)
         # A service that is away would keep the trainer waiting once more.
         if any(score.reward is not None for score in scores):
-            self._look_at_the_run()
-        return self.monitor.metrics(scores) | self.monitor.metrics_by_task(tasks, scored) | self._of_the_run
+            self._refresh_run_metrics()
+        return self.monitor.metrics(scores) | self.monitor.metrics_by_task(tasks, scored) | self._run_metrics
 
     @property
     def run_metrics(self) -> dict[str, float]:
-        """The findings, and each behaviour's share, as of the latest report."""
-        return self._of_the_run
+        """The run's findings and each behaviour's share, by metric name, as of the latest `report`."""
+        return self._run_metrics
 
-    def _look_at_the_run(self) -> None:
-        if time.monotonic() >= self._looked_at + _SECONDS_BETWEEN_LOOKS:
-            self._looked_at = time.monotonic()
+    def _refresh_run_metrics(self) -> None:
+        """Fetches the run's metrics, unless that was just done. If the fetch fails, the old ones stay."""
+        if time.monotonic() >= self._refreshed_at + _SECONDS_BETWEEN_REFRESHES:
+            self._refreshed_at = time.monotonic()
             with suppress(RubricateError):
-                self._of_the_run = self.scorer.metrics()
+                self._run_metrics = self.scorer.metrics()
 
-    def _of_a_sample(self, prompt: Any, sample: ScoredSample, task: str | None) -> Rewards:
+    def _rewards_of_sample(self, prompt: Any, sample: ScoredSample, task: str | None) -> Rewards:
+        """Returns the rewards for a part of a group. An unscored rollout gets the mean of the whole group."""
         if not sample.is_gathered:
             return self.of_scores(prompt, sample.scores, task)
         # With no mean, every sibling is unscored and gets this same number, so none has an advantage.
@@ -100,18 +146,18 @@ class Adapter:
 
 @lru_cache(16)
 def adapter_of(scorer: BaseScorer[Any]) -> Adapter:
-    """For integrations that are handed the scorer anew at each call."""
+    """Returns the cached `Adapter` of a scorer, for integrations that are handed the scorer anew at each call."""
     return Adapter(scorer)
 
 
-def _alone(fields: dict[str, Any]) -> dict[str, Any]:
-    """Only a service can gather a group from several workers."""
+def _without_group_size(fields: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields less `group_size`, since only a service can gather a group from several workers."""
     return {name: value for name, value in fields.items() if name != "group_size"}
 
 
 @cache
-def _opened(as_json: str) -> Adapter:
-    settings = json.loads(as_json)
+def _cached_adapter(settings_json: str) -> Adapter:
+    settings = json.loads(settings_json)
     if not settings:
         raise SettingsError("rubricate has no settings: give 'service', or a 'rubric' and a 'judge'")
     service = settings.pop("service", None)
@@ -119,12 +165,23 @@ def _opened(as_json: str) -> Adapter:
     return Adapter(RemoteScorer(service, **settings) if service else Scorer(**settings))
 
 
-def _plain(value: Any) -> Any:
-    """Hydra's mappings and lists, and paths."""
-    return dict(value) if isinstance(value, Mapping) else list(value) if hasattr(value, "__iter__") else str(value)
+def _as_json_value(value: Any) -> Any:
+    """Converts what `json` cannot encode: Hydra's mappings and lists, and paths."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "__iter__"):
+        return list(value)
+    return str(value)
 
 
 def check_scores_alone(settings: Mapping[str, Any], advice: str) -> None:
-    """Raises `SettingsError` for settings that need whole groups, in a trainer that brings rollouts one by one."""
-    if not settings.get("service") and (settings.get("mode") == "rank" or settings.get("evolve")):
+    """Raises `SettingsError` if the settings need whole groups, for a trainer that brings rollouts one by one.
+
+    Args:
+        settings: The settings for `Adapter.for_settings`. Any that name a `service` pass.
+        advice: The end of the error's message, which says what applies to this trainer.
+    """
+    if settings.get("service"):
+        return
+    if settings.get("mode") == "rank" or settings.get("evolve"):
         raise SettingsError(f"rank mode and evolution need whole groups, {advice}")

@@ -35,6 +35,14 @@ _UNSUPPORTED = ("extra_headers", "headers", "api_version", "custom_llm_provider"
 
 
 class TrajectoryScore(BaseModel):
+    """The score that `ruler` gives one conversation.
+
+    Attributes:
+        trajectory_id: The conversation's place in the list, counted from "1".
+        explanation: The judge's reason, followed by any notes in parentheses.
+        score: The reward. A rubric with penalties can make it negative.
+    """
+
     trajectory_id: str
     explanation: str
     score: float
@@ -49,14 +57,27 @@ async def ruler(
     *,
     debug: bool = False,
 ) -> list[TrajectoryScore]:
-    """Ranks the conversations, and returns a score for each, in order. Raises `UnscoredError` if any has none."""
+    """Ranks conversations against each other, and returns a `TrajectoryScore` for each, in order.
+
+    Args:
+        message_lists: The conversations, each a list of chat messages.
+        judge_model: A LiteLLM name such as "openai/o3", or a `Scorer` or `RemoteScorer`, whose own mode then applies.
+        extra_litellm_params: For a judge given by name: `api_base`, `api_key` and the like, and fields of the request.
+        rubric: Text that reaches the judge as it is, or a list of criteria.
+        tools: The definitions of the tools that the policy had.
+        debug: Whether to print each score with its explanation.
+
+    Raises:
+        UnscoredError: A conversation has no score.
+        SettingsError: The judge cannot be used with these settings.
+    """
     row = {"prompt": [], "responses": list(message_lists), "tools": tools}
-    scores, _ = await _scores(row, judge_model, extra_litellm_params, rubric, debug)
+    scores, _ = await _score_row(row, judge_model, extra_litellm_params, rubric, debug=debug)
     results = []
     for number, score in enumerate(scores, 1):
         if score.reward is None:
             raise UnscoredError(f"trajectory {number} is unscored: {score.error}")
-        results.append(TrajectoryScore(trajectory_id=str(number), explanation=_why(score), score=score.reward))
+        results.append(TrajectoryScore(trajectory_id=str(number), explanation=_explanation(score), score=score.reward))
     return results
 
 
@@ -69,9 +90,26 @@ async def ruler_score_group(
     swallow_exceptions: bool = False,
     debug: bool = False,
 ) -> Any:
-    """Returns a new `TrajectoryGroup` with the scores as rewards. Unscored trajectories are left out of it."""
+    """Ranks a group's trajectories, and returns a new `TrajectoryGroup` with the scores as their rewards.
+
+    Unscored trajectories are left out of the new group, whose `logs` say so. Each of the others keeps its earlier
+    reward in `metrics["independent_reward"]`.
+
+    Args:
+        group: ART's `TrajectoryGroup`, which is not changed.
+        judge_model: As for `ruler`.
+        extra_litellm_params: As for `ruler`.
+        rubric: As for `ruler`.
+        swallow_exceptions: Whether to return None for a group that cannot be scored, so that ART drops it.
+        debug: Whether to print each score with its explanation.
+
+    Raises:
+        UnscoredError: No trajectory was scored, and `swallow_exceptions` is off.
+        SettingsError: The judge cannot be used with these settings. This is never swallowed.
+    """
     try:
-        scores, of_the_run = await _scores(_row(group.trajectories), judge_model, extra_litellm_params, rubric, debug)
+        row = _row_of(group.trajectories)
+        scores, run_metrics = await _score_row(row, judge_model, extra_litellm_params, rubric, debug=debug)
         if scores and all(score.reward is None for score in scores):
             raise UnscoredError(f"no trajectory was scored: {scores[0].error}")
     except (UnscoredError, ValueError) as error:
@@ -81,16 +119,19 @@ async def ruler_score_group(
         logger.warning("A group is dropped: %s", error)
         return None
     pairs = list(zip(group.trajectories, scores, strict=True))
+    rewarded = [_with_reward(trajectory, score) for trajectory, score in pairs if score.reward is not None]
+    omissions = [f"A trajectory was left out, unscored: {score.error}" for score in scores if score.error]
     return type(group)(
-        [_rewarded(trajectory, score) for trajectory, score in pairs if score.reward is not None],
+        rewarded,
         exceptions=list(group.exceptions),
         metadata=dict(group.metadata),
-        metrics={**group.metrics, **of_the_run},
-        logs=[*group.logs, *(f"A trajectory was left out, unscored: {each.error}" for each in scores if each.error)],
+        metrics={**group.metrics, **run_metrics},
+        logs=[*group.logs, *omissions],
     )
 
 
-def _row(trajectories: Sequence[Any]) -> dict[str, Any]:
+def _row_of(trajectories: Sequence[Any]) -> dict[str, Any]:
+    """Returns the trajectories as the arguments of `Scorer.score`, with every tool that any of them had."""
     samples = [sample_of(trajectory) for trajectory in trajectories]
     if not samples:
         return {"responses": []}
@@ -99,18 +140,20 @@ def _row(trajectories: Sequence[Any]) -> dict[str, Any]:
     return {name: group[name] for name in ("prompt", "responses", "tools", "outcome")}
 
 
-def _rewarded(trajectory: Any, score: Score) -> Any:
+def _with_reward(trajectory: Any, score: Score) -> Any:
+    """Returns a copy of the trajectory with the score as its reward, and the explanation in its logs."""
     metrics = {**trajectory.metrics, "independent_reward": trajectory.reward, "ruler_score": score.reward}
-    logs = [*trajectory.logs, f"RULER explanation: {_why(score)}"]
+    logs = [*trajectory.logs, f"RULER explanation: {_explanation(score)}"]
     copies = {"metadata": dict(trajectory.metadata), "messages_and_choices": list(trajectory.messages_and_choices)}
     return trajectory.model_copy(update={"reward": score.reward, "metrics": metrics, "logs": logs, **copies})
 
 
-def _why(score: Score) -> str:
-    return " ".join([score.explanation or "", *(f"({note})" for note in score.notes)]).strip()
+def _explanation(score: Score) -> str:
+    notes = [f"({note})" for note in score.notes]
+    return " ".join([score.explanation or "", *notes]).strip()
 
 
-async def _scores(
+async def _score_row(
     row: Mapping[str, Any],
     model: str | BaseScorer[Any],
     params: Mapping[str, Any] | None,
@@ -124,42 +167,62 @@ async def _scores(
         # ART's rubric is free text, so it reaches the judge whole, and is never taken for a path or a list.
         rubric = [{"criterion": rubric}] if rubric.strip() else None
     if not isinstance(model, BaseScorer):
-        model = _scorer(json.dumps(scorer_arguments(model, params or {}), sort_keys=True, default=str))
+        settings = scorer_arguments(model, params or {})
+        model = _cached_scorer(json.dumps(settings, sort_keys=True, default=str))
     scores = await model.ascore(**row, rubric=rubric)
     adapter = adapter_of(model)
     await asyncio.to_thread(adapter.report, [scores], [None])
     if debug:
         for number, score in enumerate(scores, 1):
-            print(f"Trajectory {number}: {score.reward} {score.error or _why(score)}")
+            print(f"Trajectory {number}: {score.reward} {score.error or _explanation(score)}")
     return scores, adapter.run_metrics
 
 
 @lru_cache(16)
-def _scorer(settings: str) -> Scorer:
-    """Calls with the same settings share their connections, and what was learned of the server."""
+def _cached_scorer(settings: str) -> Scorer:
+    """Returns a rank-mode scorer for settings in JSON.
+
+    Calls with the same settings share their connections, and what was learned of the server.
+    """
     return Scorer(mode="rank", max_failed_batches=_MOST_FAILED_GROUPS, **json.loads(settings))
 
 
 def scorer_arguments(model: str, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Parameters that are not about the connection become fields of the request."""
+    """Translates a LiteLLM model name and its parameters into keyword arguments for `Scorer`.
+
+    Parameters that are neither about the connection nor rubricate's own become fields of the request, in `extra_body`.
+
+    Raises:
+        SettingsError: The model has no OpenAI-compatible endpoint, or a parameter is not supported.
+    """
     rest = {name: value for name, value in params.items() if value is not None and name not in _NO_EFFECT}
-    judge, base_url = _judge_and_url(model, rest.pop("api_base", None) or rest.pop("base_url", None))
-    for name in rest.keys() & set(_UNSUPPORTED):
+    api_base = rest.pop("api_base", None) or rest.pop("base_url", None)
+    judge, base_url = _judge_and_url(model, api_base)
+    unsupported = rest.keys() & set(_UNSUPPORTED)
+    if unsupported:
+        name = next(iter(unsupported))
         raise SettingsError(f"extra_litellm_params: '{name}' is not supported; a LiteLLM proxy can add it")
-    names = _SCORER_ARGUMENTS | {name: name for name in _OWN_ARGUMENTS}
-    arguments = {names[name]: rest.pop(name) for name in rest.keys() & names.keys()}
-    if "api_key" not in arguments and (key := _providers_key(model, base_url)):
-        arguments["api_key"] = key
+    scorer_names = _SCORER_ARGUMENTS | {name: name for name in _OWN_ARGUMENTS}
+    arguments = {}
+    for name in rest.keys() & scorer_names.keys():
+        arguments[scorer_names[name]] = rest.pop(name)
+    if "api_key" not in arguments:
+        key = _provider_key(model, base_url)
+        if key:
+            arguments["api_key"] = key
     if base_url == _OPENAI and "max_tokens" in rest:
         rest["max_completion_tokens"] = rest.pop("max_tokens")
     if "max_completion_tokens" in rest:
         rest["max_tokens"] = None
-    own_body = rest.pop("extra_body", {})
-    return {**arguments, "judge": judge, "base_url": base_url, "extra_body": {**rest, **own_body}}
+    extra_body = rest.pop("extra_body", {})
+    return {**arguments, "judge": judge, "base_url": base_url, "extra_body": {**rest, **extra_body}}
 
 
-def _providers_key(model: str, url: str) -> str | None:
-    """LiteLLM has a variable for each prefix. OpenAI's is not for another server that only speaks its protocol."""
+def _provider_key(model: str, url: str) -> str | None:
+    """Returns the key in LiteLLM's environment variable for the model's prefix, or None.
+
+    OpenAI's key is not for another server that only speaks its protocol.
+    """
     provider = model.partition("/")[0]
     if provider != "openai" and provider in _COMPATIBLE:
         return os.environ.get(f"{provider.upper()}_API_KEY")
@@ -167,9 +230,11 @@ def _providers_key(model: str, url: str) -> str | None:
 
 
 def _judge_and_url(model: str, api_base: str | None) -> tuple[str, str]:
+    """Returns the model's name without its LiteLLM prefix, and the URL of its server."""
     provider, slash, name = model.partition("/")
     if not slash and (api_base or _OPENAI_MODEL.match(model)):
-        provider, name = "openai", model
+        provider = "openai"
+        name = model
     if provider == "openai":
         return name, api_base or os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE") or _OPENAI
     if provider in _COMPATIBLE and api_base:

@@ -28,12 +28,13 @@ def workers_on(address: str, count: int | None, pipeline: Pipeline) -> Iterator[
     # Ray writes its news to standard output, where the results may be going.
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     with redirect_stdout(sys.stderr), _connected(address):
-        actors = _actors(count, pipeline)
+        actors = _start_actors(count, pipeline)
         yield Workers(_Pool(actors, pipeline).start, number=len(actors))
 
 
 @contextmanager
 def _connected(address: str) -> Iterator[None]:
+    """Joins the Ray cluster for the length of the block, and turns Ray's errors into `SettingsError`."""
     import ray
 
     if "://" in address:
@@ -51,23 +52,29 @@ def _connected(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _actors(count: int | None, pipeline: Pipeline) -> list[Any]:
+def _start_actors(count: int | None, pipeline: Pipeline) -> list[Any]:
+    """Starts `count` actors. By default there is one for each GPU or, if no judge needs one, a few on CPUs."""
     import ray
 
-    settings, resources = pipeline.settings, ray.cluster_resources()
-    judges = [settings.roles.judge, *(each.model for each in settings.judges.values())]
-    gpus = 0 if all(each.base_url or each.device == "cpu" for each in judges) else int(resources.get("GPU", 0))
+    settings = pipeline.settings
+    resources = ray.cluster_resources()
+    judges = [settings.roles.judge, *(named.model for named in settings.judges.values())]
+    needs_no_gpu = all(judge.base_url or judge.device == "cpu" for judge in judges)
+    gpus = 0 if needs_no_gpu else int(resources.get("GPU", 0))
     available = gpus or int(resources.get("CPU", 0))
     count = count or gpus or min(available, _MOST_WORKERS_BY_DEFAULT)
     if not 0 < count <= available:
         raise SettingsError(f"the cluster has {available} {'GPUs' if gpus else 'CPUs'}, too few for {count} workers")
     needs: Any = {"num_cpus": 0 if gpus else 1, "num_gpus": 1 if gpus else 0, "max_task_retries": _TRIES_AFTER_A_DEATH}
-    actor: Any = ray.remote(max_restarts=-1, **needs)(_Actor)
-    return [actor.remote(pickle.dumps(pipeline), keys_in_environment(), Path.cwd()) for _ in range(count)]
+    actor_class: Any = ray.remote(max_restarts=-1, **needs)(_Actor)
+    return [actor_class.remote(pickle.dumps(pipeline), keys_in_environment(), Path.cwd()) for _ in range(count)]
 
 
-def _adopt(keys: dict[str, str]) -> None:
-    """The command's variables replace the node's. OpenAI's go as a set, since its URL says whom its key is for."""
+def _adopt_keys(keys: dict[str, str]) -> None:
+    """Puts the command's key variables in this process's environment, in place of the node's.
+
+    OpenAI's go as a set, since its URL says whom its key is for.
+    """
     if any(name.startswith("OPENAI_") for name in keys):
         for name in keys_in_environment():
             if name.startswith("OPENAI_"):
@@ -79,12 +86,16 @@ class _Pool:
     """Gives each piece of work to the actor that has the least."""
 
     def __init__(self, actors: list[Any], pipeline: Pipeline) -> None:
-        self._under_way, self._scoring = dict.fromkeys(actors, 0), pipeline
+        self._under_way = dict.fromkeys(actors, 0)
+        self._pipeline = pipeline
 
     def start(self, items: list[Any], local_start: Any) -> Future[list[Any]]:
-        return background.submit(self._work(local_start.__self__ is self._scoring.writer, pickle.dumps(items)))
+        """Starts the work on an actor. `local_start` is not called: it only shows whether to write or to judge."""
+        is_writing = local_start.__self__ is self._pipeline.writer
+        return background.submit(self._run_on_least_busy(is_writing, pickle.dumps(items)))
 
-    async def _work(self, is_writing: bool, items: bytes) -> list[Any]:
+    async def _run_on_least_busy(self, is_writing: bool, items: bytes) -> list[Any]:
+        """Returns an actor's results for the pickled items, and adds what it used to this process's counts."""
         actor = min(self._under_way, key=self._under_way.__getitem__)
         self._under_way[actor] += 1
         try:
@@ -93,32 +104,42 @@ class _Pool:
             self._under_way[actor] -= 1
         if isinstance(answer, RubricateError):
             raise answer
-        results, judging, writing = answer
-        self._scoring.usage.add(judging)
-        if self._scoring.writer:
-            self._scoring.writer.usage.add(writing)
+        results, judge_usage, writer_usage = answer
+        self._pipeline.usage.add(judge_usage)
+        if self._pipeline.writer:
+            self._pipeline.writer.usage.add(writer_usage)
         return list(results)
 
 
 class _Actor:
-    """Ray starts it again if it dies, and gives it the work that it had not finished. It never opens the run."""
+    """A Ray worker that judges and writes rubrics with its own copy of the pipeline. It never opens the run.
+
+    Ray starts it again if it dies, and gives it the work that it had not finished.
+    """
 
     def __init__(self, pipeline: bytes, keys: dict[str, str], folder: Path) -> None:
         # Where this node has the command's folder too, relative paths mean the same.
         with suppress(OSError):
             os.chdir(folder)
-        _adopt(keys)
-        self._scoring: Pipeline = pickle.loads(pipeline)
+        _adopt_keys(keys)
+        self._pipeline: Pipeline = pickle.loads(pipeline)
 
     async def work(self, is_writing: bool, items: bytes) -> bytes:
-        stage: Any = self._scoring.writer if is_writing else self._scoring.grader
+        """Writes or judges the pickled items. Returns a pickle of the results and the usage, or of the error."""
+        stage: Any = self._pipeline.writer if is_writing else self._pipeline.grader
         try:
             results = await asyncio.wrap_future(stage.start(pickle.loads(items)))
         except RubricateError as error:
             return pickle.dumps(error)
-        return pickle.dumps((results, *await asyncio.wrap_future(background.submit(self._usage_taken()))))
+        judge_usage, writer_usage = await asyncio.wrap_future(background.submit(self._take_usage()))
+        return pickle.dumps((results, judge_usage, writer_usage))
 
-    async def _usage_taken(self) -> tuple[Usage, Usage]:
-        """This runs on the thread that does the counting, so that no count is lost."""
-        writer = self._scoring.writer
-        return self._scoring.usage.taken(), writer.usage.taken() if writer else Usage()
+    async def _take_usage(self) -> tuple[Usage, Usage]:
+        """Returns the judge's and the writer's usage since the last call.
+
+        This runs on the thread that does the counting, so that no count is lost.
+        """
+        writer = self._pipeline.writer
+        judge_usage = self._pipeline.usage.taken()
+        writer_usage = writer.usage.taken() if writer else Usage()
+        return judge_usage, writer_usage

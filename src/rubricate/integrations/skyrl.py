@@ -14,12 +14,31 @@ __all__ = ["register"]
 
 
 def register(name: str, *, env: str | None = None, **settings: Any) -> None:
-    """Registers an environment for a row's `env_class`. It plays as `env` does or, with none, ends after one reply."""
+    """Registers a SkyRL environment whose reward is the rubric's score of the whole episode.
+
+    Args:
+        name: The environment's id, which a row names in its `env_class`.
+        env: The id of an environment that plays the episode, and whose total reward becomes the `outcome`. With none,
+            an episode ends after one reply.
+        **settings: The arguments of `Scorer`, or a `service` URL and the arguments of `RemoteScorer`.
+
+    Raises:
+        SettingsError: The settings ask a local `Scorer` for rank mode or evolution, which need whole groups.
+    """
     check_scores_alone(settings, "and SkyRL scores each rollout alone")
     skyrl_gym.envs.register(name, f"{__name__}:RubricEnv", kwargs={"inner": env, "settings": settings})
 
 
 class RubricEnv(BaseTextEnv):  # type: ignore[misc]
+    """The environment that `register` adds. It records an episode's turns, and scores them when the episode ends.
+
+    Args:
+        env_config: SkyRL's config for the inner environment.
+        extras: The row's other columns, which may hold its rubric and reference.
+        inner: The id of the environment that plays the episode, or None for an episode of one reply.
+        settings: The settings for `Adapter.for_settings`.
+    """
+
     def __init__(
         self, env_config: Any, extras: Mapping[str, Any], inner: str | None, settings: Mapping[str, Any]
     ) -> None:
@@ -27,9 +46,8 @@ class RubricEnv(BaseTextEnv):  # type: ignore[misc]
         self._adapter = Adapter.for_settings(settings)
         self._inner = inner and skyrl_gym.make(inner, env_config=env_config, extras=extras)
         truth = (extras.get("reward_spec") or {}).get("ground_truth")
-        self._fields = fields_of_truth(truth) | fields_among(
-            [extras, extras.get("reward_spec"), extras.get("extra_info")]
-        )
+        sources = [extras, extras.get("reward_spec"), extras.get("extra_info")]
+        self._fields = fields_of_truth(truth) | fields_among(sources)
         if not settings.get("service"):
             self._fields["row"] = extras
         self._prompt: list[dict[str, Any]] = []
@@ -38,29 +56,53 @@ class RubricEnv(BaseTextEnv):  # type: ignore[misc]
         self._metrics: dict[str, float] = {}
 
     def init(self, prompt: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-        prompt, about = self._inner.init(prompt) if self._inner else (prompt, {})
+        """Begins an episode, and returns its prompt and metadata, which come from any inner environment."""
+        metadata: dict[str, Any] = {}
+        if self._inner:
+            prompt, metadata = self._inner.init(prompt)
         # The generator adds the later turns to the list that it is given.
         self._prompt = list(prompt)
-        return prompt, about
+        return prompt, metadata
 
     def step(self, action: str) -> dict[str, Any]:
+        """Takes the policy's reply, and returns SkyRL's `observations`, `done`, `metadata` and `reward`.
+
+        The reward is 0 until the last step, which has the reward of the whole episode.
+        """
         output: dict[str, Any] = {"observations": [], "done": True, "metadata": {}}
-        output |= self._inner.step(action) if self._inner else {}
+        if self._inner:
+            output |= self._inner.step(action)
         self._outcome += output.get("reward") or 0
-        self._turns.append({"role": "assistant", "content": action} if output["done"] else with_calls_read(action))
-        for message in output["observations"]:
-            is_a_result = isinstance(message["content"], str) and "<tool_response>" in message["content"]
-            self._turns += results_in(message["content"]) if is_a_result else [message]
+        self._record_turns(action, output)
         if not output["done"]:
             return {**output, "reward": 0.0}
-        fields = self._fields | ({"outcome": self._outcome} if self._inner else {})
-        [reward], _, self._metrics = self._adapter.rewards(self._prompt, [self._turns], **fields)
+        fields = dict(self._fields)
+        if self._inner:
+            fields["outcome"] = self._outcome
+        rewards = self._adapter.rewards(self._prompt, [self._turns], **fields)
+        [reward] = rewards.values
+        self._metrics = rewards.metrics
         return {**output, "reward": reward}
 
+    def _record_turns(self, action: str, output: Mapping[str, Any]) -> None:
+        """Adds the policy's reply, and what the environment answered, to the episode's turns."""
+        if output["done"]:
+            self._turns.append({"role": "assistant", "content": action})
+        else:
+            self._turns.append(with_calls_read(action))
+        for message in output["observations"]:
+            content = message["content"]
+            if isinstance(content, str) and "<tool_response>" in content:
+                self._turns += results_in(content)
+            else:
+                self._turns.append(message)
+
     def get_metrics(self) -> dict[str, Any]:
-        of_the_inner = {**self._inner.get_metrics(), "outcome": self._outcome} if self._inner else {}
-        return of_the_inner | self._metrics
+        """Returns rubricate's metrics for the episode, with any inner environment's metrics and `outcome`."""
+        inner_metrics = {**self._inner.get_metrics(), "outcome": self._outcome} if self._inner else {}
+        return inner_metrics | self._metrics
 
     def close(self) -> None:
+        """Closes the inner environment, if there is one."""
         if self._inner:
             self._inner.close()

@@ -7,16 +7,22 @@ from typing import Any
 
 
 def loop_that_calls(reward: object) -> "AsyncLoop | None":
-    """TRL passes a reward function nothing that leads to this loop, so it is looked for among the live objects."""
-    kind = getattr(sys.modules.get("trl.trainer.async_grpo_trainer"), "AsyncRolloutLoop", None)
-    if kind is None:
+    """Returns the rollout loop that has this reward function, or None.
+
+    TRL passes a reward function nothing that leads to the loop, so it is looked for among the live objects.
+    """
+    module = sys.modules.get("trl.trainer.async_grpo_trainer")
+    loop_class = getattr(module, "AsyncRolloutLoop", None)
+    if loop_class is None:
         return None
-    loops = (found for found in gc.get_objects() if issubclass(type(found), kind))
-    return next((AsyncLoop(loop) for loop in loops if reward in getattr(loop, "reward_funcs", ())), None)
+    for candidate in gc.get_objects():
+        if issubclass(type(candidate), loop_class) and reward in getattr(candidate, "reward_funcs", ()):
+            return AsyncLoop(candidate)
+    return None
 
 
 class AsyncLoop:
-    """Gives what the loop knows the names that it has in a `GRPOTrainer`."""
+    """TRL's rollout loop, with its tokenizer, tools and settings under the names that a `GRPOTrainer` has for them."""
 
     def __init__(self, loop: Any) -> None:
         self.loop = loop
@@ -28,7 +34,10 @@ class AsyncLoop:
         self._env_tools = _tools_by_environment(loop)
 
     def turn_ids(self, ids: Sequence[int]) -> list[list[int]]:
-        """The loop passes the policy's own tokens alone. Each turn ends at a stop token or at the limit."""
+        """Splits a completion's tokens into turns, each of which ends at a stop token or at the length limit.
+
+        The loop passes the policy's own tokens alone.
+        """
         turns: list[list[int]] = [[]]
         for token in ids:
             turns[-1].append(token)
@@ -38,13 +47,17 @@ class AsyncLoop:
 
 
 def _tools_by_environment(loop: Any) -> Mapping[str | None, list[Any]]:
-    """The loop lists its own tools, and then the methods of one instance of each environment, in their order."""
-    factories, shared = loop.environment_factories or {}, loop._standalone_tools
-    methods: dict[int, list[Any]] = {}
+    """Returns the tools that each environment offers, by its name.
+
+    The loop lists its own tools, and then the methods of one instance of each environment, in their order.
+    """
+    factories = loop.environment_factories or {}
+    shared = loop._standalone_tools
+    by_instance: dict[int, list[Any]] = {}
     for method in loop.tools[len(shared) :]:
-        methods.setdefault(id(method.__self__), []).append(method)
-    if len(methods) != len(factories):
+        by_instance.setdefault(id(method.__self__), []).append(method)
+    if len(by_instance) != len(factories):
         # Some environment has no method, and only an instance of each shows which.
-        by_type = {type(own[0].__self__): own for own in methods.values()}
+        by_type = {type(methods[0].__self__): methods for methods in by_instance.values()}
         return {name: shared + by_type.get(type(factory()), []) for name, factory in factories.items()}
-    return {name: shared + own for name, own in zip(factories, methods.values(), strict=True)}
+    return {name: shared + methods for name, methods in zip(factories, by_instance.values(), strict=True)}

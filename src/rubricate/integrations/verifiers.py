@@ -15,7 +15,16 @@ __all__ = ["reward", "score_episode"]
 
 
 async def reward(scorer: BaseScorer[Any], trace: Any, **fields: Any) -> float:
-    """Returns one trace's reward, for a `@vf.reward` method. Raises `UnscoredError`, which fails the trace."""
+    """Scores one trace alone, and returns its reward. It is for a `@vf.reward` method.
+
+    Args:
+        scorer: A `Scorer` or a `RemoteScorer`.
+        trace: The trace of one rollout. The run's metrics are added to its `metrics`.
+        **fields: Fields of a row, such as `rubric` or `step`, which take the place of those in the task's data.
+
+    Raises:
+        UnscoredError: The trace is unscored. verifiers then fails it.
+    """
     [value] = await _rewards(scorer, [trace], fields)
     return value
 
@@ -23,15 +32,31 @@ async def reward(scorer: BaseScorer[Any], trace: Any, **fields: Any) -> float:
 async def score_episode(
     scorer: BaseScorer[Any], episode: Any, *, name: str = "rubricate", weight: float = 1.0, **fields: Any
 ) -> None:
-    """Scores the finished traces of the agents in training as one group, and records the reward on each."""
-    if traces := [trace for trace in episode.traces if trace.ok and trace.agent.trainable]:
-        for trace, value in zip(traces, await _rewards(scorer, traces, fields), strict=True):
-            trace.record_reward(name, value, weight)
+    """Scores the finished traces of the agents in training as one group, and records the reward on each.
+
+    Args:
+        scorer: A `Scorer` or a `RemoteScorer`.
+        episode: The episode whose `traces` are scored. If none is finished and trainable, nothing is done.
+        name: The name under which the reward is recorded.
+        weight: The weight with which the reward is recorded.
+        **fields: Fields of a row, such as `rubric` or `step`, which take the place of those in the task's data.
+
+    Raises:
+        UnscoredError: A trace is unscored. No reward is then recorded on any.
+    """
+    traces = [trace for trace in episode.traces if trace.ok and trace.agent.trainable]
+    if not traces:
+        return
+    rewards = await _rewards(scorer, traces, fields)
+    for trace, value in zip(traces, rewards, strict=True):
+        trace.record_reward(name, value, weight)
 
 
 async def _rewards(scorer: BaseScorer[Any], traces: Sequence[Any], fields: dict[str, Any]) -> list[float]:
-    tools = all_tools([tool.model_dump(exclude_none=True) for tool in trace.tools] for trace in traces)
-    [scores] = await scorer.ascore_groups([group_of(list(map(_sample, traces))) | {"tools": tools} | fields])
+    """Scores the traces as one group, adds the run's metrics to each, and returns their rewards."""
+    tools = all_tools(_tool_definitions(trace) for trace in traces)
+    group = group_of([_sample_fields(trace) for trace in traces])
+    [scores] = await scorer.ascore_groups([group | {"tools": tools} | fields])
     adapter = adapter_of(scorer)
     await asyncio.to_thread(adapter.report, [scores], [None])
     for trace in traces:
@@ -42,23 +67,27 @@ async def _rewards(scorer: BaseScorer[Any], traces: Sequence[Any], fields: dict[
     return [score.reward for score in scores if score.reward is not None]
 
 
-def _sample(trace: Any) -> dict[str, Any]:
-    own = fields_among([trace.task.data.model_dump()])
+def _tool_definitions(trace: Any) -> list[dict[str, Any]]:
+    return [tool.model_dump(exclude_none=True) for tool in trace.tools]
+
+
+def _sample_fields(trace: Any) -> dict[str, Any]:
+    """Returns a trace as a row's fields: those of its task, its outcome, and its `prompt` and `response`."""
+    fields = fields_among([trace.task.data.model_dump()])
     if "outcome" in trace.metrics:
-        own["outcome"] = trace.metrics["outcome"]
-    return own | conversation_of(_paths(trace))
+        fields["outcome"] = trace.metrics["outcome"]
+    return fields | conversation_of(_paths(trace))
 
 
 def _paths(trace: Any) -> Iterator[list[Entry]]:
     """Yields the path to each trained turn and to each branch's end, in the order in which they came about."""
     # An attempt at compaction that the harness rejected is a branch too, and is not trained.
     branches = [branch.nodes for branch in trace.branches if branch.trainable]
-    ends = {
-        id(node): (nodes, length)
-        for nodes in branches
-        for length, node in enumerate(nodes, 1)
-        if node.sampled or length == len(nodes)
-    }
+    ends = {}
+    for nodes in branches:
+        for length, node in enumerate(nodes, 1):
+            if node.sampled or length == len(nodes):
+                ends[id(node)] = (nodes, length)
     # A turn in which the policy said nothing has no content.
     entries = {
         id(node): Entry({"content": ""} | node.message.model_dump(exclude_none=True), node.sampled)

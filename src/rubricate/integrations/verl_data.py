@@ -11,6 +11,18 @@ __all__ = ["Dataset"]
 
 
 class Dataset(RLHFDataset):  # type: ignore[misc]
+    """verl's `RLHFDataset`, with a column `rubricate_split` that is "train" or "eval". It is for `data.custom_cls`.
+
+    Args:
+        data_files: The files to read. Their rows are marked "eval" if they are the config's `val_files`.
+        tokenizer: The policy's tokenizer.
+        config: The `data` section of verl's config.
+        **others: The other arguments of `RLHFDataset`.
+
+    Raises:
+        SettingsError: `val_files` is the same as `train_files`, so the two cannot be told apart.
+    """
+
     def __init__(self, data_files: Any, tokenizer: Any, config: Any, **others: Any) -> None:
         if config.train_files == config.val_files:
             raise SettingsError("data.val_files is the same as data.train_files; validate on a copy under another name")

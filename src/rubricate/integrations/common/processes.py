@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from rubricate.core import RubricateError, Score
@@ -13,8 +14,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def own_place() -> tuple[int, int]:
-    """This process's rank, and how many there are."""
+def rank_and_count() -> tuple[int, int]:
+    """Returns this process's rank, and the number of processes."""
     # A process group needs torch to be loaded already, so there is no reason to import it.
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
@@ -22,56 +23,74 @@ def own_place() -> tuple[int, int]:
     return 0, 1
 
 
-def gathered(own: T) -> list[T]:
-    """Returns every process's value, by rank."""
-    values = [own] * own_place()[1]
-    if len(values) > 1:
-        sys.modules["torch.distributed"].all_gather_object(values, own)
+def gather_from_all(value: T) -> list[T]:
+    """Takes this process's value, and returns every process's, by rank."""
+    _, count = rank_and_count()
+    values = [value] * count
+    if count > 1:
+        sys.modules["torch.distributed"].all_gather_object(values, value)
     return values
+
+
+def own_part(items: list[T], by_process: Sequence[Sequence[Any]]) -> list[T]:
+    """Returns this process's slice of `items`, which has one item for each in `by_process`, in the same order."""
+    rank, _ = rank_and_count()
+    start = sum(len(part) for part in by_process[:rank])
+    return items[start : start + len(by_process[rank])]
 
 
 def score_together(
     scorer: BaseScorer[Any], rows: Sequence[Mapping[str, Any]], is_recorded: bool = True
 ) -> list[list[Score]]:
-    """Every process passes the same groups and gets all their scores. Each group is judged by one of them.
+    """Returns the scores of all the groups, each judged by one process. Every process must pass the same groups.
 
     The first alone uses the run's store, so all score under one version, and it need not be on a shared disk.
     Groups that are not recorded are scored under the user's own rubric.
     """
     if not isinstance(scorer, Scorer):
-        return shared_out([row if is_recorded else {**row, "record": False} for row in rows], scorer.score_groups)
-    ranks = Workers(lambda jobs, start: finished(shared_out(jobs, lambda own: result_of(start(own)))), on_first_process)
-    scored = scorer.score_among(ranks, rows, is_recorded)
+        requests = [row if is_recorded else {**row, "record": False} for row in rows]
+        return map_across_processes(requests, scorer.score_groups)
+    scored = scorer.score_among(Workers(_start_across_processes, on_first_process), rows, is_recorded=is_recorded)
     # Each process has a judge of its own, which may be down while the others work.
-    rank, count = own_place()
+    rank, count = rank_and_count()
     _on_each_process(lambda: scorer.check_not_down(scored[rank::count]))
     return scored
 
 
-def shared_out(items: list[T], work: Callable[[list[T]], list[R]]) -> list[R]:
-    """Every process passes the same items, works on its share of them, and gets a result for each."""
-    rank, count = own_place()
+def _start_across_processes(jobs: list[Any], start: Callable[[list[Any]], Future[list[Any]]]) -> Future[list[Any]]:
+    """Has each process `start` its share of the jobs and wait for it. Returns a finished future of all the results."""
+    results = map_across_processes(jobs, lambda share: result_of(start(share)))
+    return finished(results)
+
+
+def map_across_processes(items: list[T], work: Callable[[list[T]], list[R]]) -> list[R]:
+    """Returns a result for each item. Every process must pass the same items, and does `work` on its share of them."""
+    rank, count = rank_and_count()
     shares = _on_each_process(lambda: work(items[rank::count]))
-    return [shares[at % count][at // count] for at in range(len(items))]
+    return [shares[index % count][index // count] for index in range(len(items))]
 
 
 def on_first_process(work: Callable[[], T]) -> T:
-    """Every process waits for it, and gets its result or its error."""
-    is_first = own_place()[0] == 0
-    [result], *_ = _on_each_process(lambda: [work()] if is_first else [])
+    """Does `work` on the first process alone. Every process waits for it, and gets its result or its error."""
+    rank, _ = rank_and_count()
+    by_process = _on_each_process(lambda: [work()] if rank == 0 else [])
+    [result] = by_process[0]
     return result
 
 
 def _on_each_process(work: Callable[[], T]) -> list[T]:
-    own: T | RubricateError
+    """Does `work` on every process, and returns the results by rank. A `RubricateError` on one is raised on all."""
+    outcome: T | RubricateError
     try:
-        own = work()
+        outcome = work()
     except RubricateError as error:
         # Raised by all, or the others would wait for this one until they time out.
-        own = error
-    results: list[Any] = gathered(own)
-    if failures := [result for result in results if isinstance(result, RubricateError)]:
-        raise failures[0]
+        outcome = error
+    results: list[Any] = gather_from_all(outcome)
+    for result in results:
+        if isinstance(result, RubricateError):
+            raise result
     # This process's own result, not a copy of it: the run knows its assignments by identity.
-    results[own_place()[0]] = own
+    rank, _ = rank_and_count()
+    results[rank] = outcome
     return results

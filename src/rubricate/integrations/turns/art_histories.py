@@ -8,32 +8,42 @@ from rubricate.inputs.conversations.branches import Entry, all_tools, conversati
 
 
 def sample_of(trajectory: Any) -> dict[str, Any]:
-    """Returns its `prompt`, `response`, `tools` and `outcome`."""
+    """Returns a trajectory's `prompt`, `response`, `tools` and `outcome`."""
     # ART 0.5.18, the last for Python 3.11, captures no exchanges.
     if getattr(trajectory, "exchanges", None):
         histories = [history.as_chat_completions_history() for history in trajectory.histories()]
         _check_one_model(histories)
-        branches = [_captured(history) for history in histories]
+        branches = [_entries_of_exchanges(history) for history in histories]
     else:
         histories = [trajectory, *trajectory.additional_histories]
-        branches = [_listed(history.messages_and_choices) for history in histories]
+        branches = [_entries_of_turns(history.messages_and_choices) for history in histories]
     tools = all_tools(history.tools for history in histories)
     return conversation_of(branches) | {"tools": tools, "outcome": trajectory.metrics.get("outcome")}
 
 
-def _listed(turns: Sequence[Any]) -> list[Entry]:
-    """The policy's turns begin at the first `Choice`. ART's own `messages()` would drop a server's parsed thinking."""
-    messages = [turn if isinstance(turn, Mapping) else getattr(turn, "message", turn).model_dump() for turn in turns]
-    start = next((at for at, turn in enumerate(turns) if not isinstance(turn, Mapping)), 0)
-    return [Entry(message, at >= start and message.get("role") == "assistant") for at, message in enumerate(messages)]
+def _entries_of_turns(turns: Sequence[Any]) -> list[Entry]:
+    """Returns ART's `messages_and_choices` as a branch, in which the policy's turns begin at the first `Choice`.
+
+    ART's own `messages()` would drop a server's parsed thinking.
+    """
+    choice_indices = (index for index, turn in enumerate(turns) if not isinstance(turn, Mapping))
+    first_choice = next(choice_indices, 0)
+    entries = []
+    for index, turn in enumerate(turns):
+        message = turn if isinstance(turn, Mapping) else getattr(turn, "message", turn).model_dump()
+        is_policys = index >= first_choice and message.get("role") == "assistant"
+        entries.append(Entry(message, is_policys=is_policys))
+    return entries
 
 
-def _captured(history: Any) -> list[Entry]:
-    """A message that came from no request is the policy's. One in which it said nothing has no content."""
-    return [
-        Entry({"content": ""} | message, message["role"] == "assistant" and _is_sampled(source))
-        for message, source in zip(history.messages, history.message_sources, strict=True)
-    ]
+def _entries_of_exchanges(history: Any) -> list[Entry]:
+    """Returns a captured history as a branch. An assistant's message that came from no request is the policy's."""
+    entries = []
+    for message, source in zip(history.messages, history.message_sources, strict=True):
+        is_policys = message["role"] == "assistant" and _is_sampled(source)
+        # A turn in which the policy said nothing has no content.
+        entries.append(Entry({"content": ""} | message, is_policys=is_policys))
+    return entries
 
 
 def _is_sampled(source: Any) -> bool:

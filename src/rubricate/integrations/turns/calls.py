@@ -27,7 +27,8 @@ def declared_call_block(response_template: Any) -> re.Pattern[str]:
     """Returns the pattern of a block of calls that a tokenizer's `response_template` gives, or else the usual one."""
     fields = response_template.get("fields", {}) if isinstance(response_template, Mapping) else {}
     field = fields.get("tool_calls", {})
-    opening, closing = _delimiter(field, "open"), _delimiter(field, "close")
+    opening = _delimiter_pattern(field, "open")
+    closing = _delimiter_pattern(field, "close")
     if not (opening and closing):
         return CALL_BLOCK
     try:
@@ -37,9 +38,11 @@ def declared_call_block(response_template: Any) -> re.Pattern[str]:
         return CALL_BLOCK
 
 
-def _delimiter(field: Mapping[str, Any], side: str) -> str:
+def _delimiter_pattern(field: Mapping[str, Any], side: str) -> str:
+    """Returns the pattern for the "open" or "close" side of a template's field. It is empty if the field has none."""
     literals = field.get(side) or []
-    literals = [literals] if isinstance(literals, str) else literals
+    if isinstance(literals, str):
+        literals = [literals]
     return field.get(f"{side}_pattern") or "|".join(map(re.escape, literals))
 
 
@@ -49,7 +52,8 @@ def hermes_calls(text: str) -> list[dict[str, str]]:
     for body, closing in _HERMES_CALL.findall(text):
         try:
             call = json.loads(body)
-            name, arguments = call["name"], json.dumps(call["arguments"], ensure_ascii=False)
+            name = call["name"]
+            arguments = json.dumps(call["arguments"], ensure_ascii=False)
         except (ValueError, LookupError, TypeError, RecursionError):
             continue
         if closing and isinstance(name, str):
@@ -60,17 +64,23 @@ def hermes_calls(text: str) -> list[dict[str, str]]:
 def words_around(
     blocks: Collection[str], text: str, pattern: re.Pattern[str], policy: Policy, tokens: Tokens | None = None
 ) -> str:
-    """Returns a turn without those matches of `pattern` that are among `blocks`, and without special tokens."""
+    """Returns a turn without those matches of `pattern` that are among `blocks`, and without special tokens.
+
+    If removing the blocks would change which words are thinking, they are left in.
+    """
 
     def without_blocks(whole: str) -> str:
         return pattern.sub(lambda block: "\n" if block[0] in blocks else block[0], whole).strip()
 
     words = without_blocks(text)
     if tokens:
-        text, words = tokens.text(tokens.ids(text)), tokens.text(tokens.ids(words)).strip()
+        text = tokens.text(tokens.ids(text))
+        words = tokens.text(tokens.ids(words)).strip()
     # A call may hold the mark that ends the thinking, or stand before one that would then open it.
     # Any family's marks are tried too, since the prompt may ask for some that the template does not know.
     for reading in (policy, Policy()):
-        if parts_of(words, reading).thinking.split() != without_blocks(parts_of(text, reading).thinking).split():
+        thinking_after = parts_of(words, reading).thinking
+        thinking_before = without_blocks(parts_of(text, reading).thinking)
+        if thinking_after.split() != thinking_before.split():
             return text
     return words

@@ -23,31 +23,38 @@ class Span(NamedTuple):
 
 
 class Tokens:
-    """`options` are the keyword arguments with which the trainer applies the chat template."""
+    """Decodes a policy's tokens, and finds its turns and thinking marks, by its tokenizer and chat template.
+
+    `options` are the keyword arguments with which the trainer applies the chat template.
+    """
 
     def __init__(self, tokenizer: Any, options: Mapping[str, Any] | None = None) -> None:
         self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
         self._options = {name: value for name, value in (options or {}).items() if value is not None}
+
         added = getattr(self._tokenizer, "added_tokens_decoder", {})
-        self._added = {number: str(token) for number, token in added.items()}
-        self._special = {number for number, token in added.items() if getattr(token, "special", False)}
+        self._added = {token_id: str(token) for token_id, token in added.items()}
+        self._special = {token_id for token_id, token in added.items() if getattr(token, "special", False)}
         self._special |= set(getattr(self._tokenizer, "all_special_ids", ()))
+
         self.template = str(self._options.get("chat_template") or getattr(self._tokenizer, "chat_template", None) or "")
         self.response_template = getattr(self._tokenizer, "response_template", None)
-        shown = marks_in(" ".join([self.template, *self._added.values()]))
-        self.marks = list(dict.fromkeys([*self._declared_marks(), *shown]))[:_MOST_FAMILIES]
-        needed = " ".join(part for each in self.marks for part in (each.opening, each.closing, *each.frames))
-        self._dropped = {number for number in self._special if self._added.get(number, "\0") not in needed}
+        shown_marks = marks_in(" ".join([self.template, *self._added.values()]))
+        distinct_marks = list(dict.fromkeys([*self._declared_marks(), *shown_marks]))
+        self.marks = distinct_marks[:_MOST_FAMILIES]
+
+        # Decoding drops the special tokens, but for those that are part of a thinking mark.
+        mark_text = " ".join(part for marks in self.marks for part in (marks.opening, marks.closing, *marks.frames))
+        self._dropped = {token_id for token_id in self._special if self._added.get(token_id, "\0") not in mark_text}
 
     def text(self, ids: Iterable[int]) -> str:
         """Returns the text without special tokens, but for those that tell thinking from answer."""
         if self._dropped == self._special:
             return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))
-        return str(
-            self._tokenizer.decode([each for each in ids if each not in self._dropped], skip_special_tokens=False)
-        )
+        return self.whole_text([token_id for token_id in ids if token_id not in self._dropped])
 
     def whole_text(self, ids: Iterable[int]) -> str:
+        """Returns the text with all its special tokens."""
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
 
     def ids(self, text: str) -> list[int]:
@@ -57,7 +64,7 @@ class Tokens:
         """Returns a prompt as the policy is given it. If the template refuses it, a plain message stands in."""
         if isinstance(prompt, str):
             return prompt
-        return self._applied(prompt) or self._applied([{"role": "user", "content": _PROBE}])
+        return self._apply_template(prompt) or self._apply_template([{"role": "user", "content": _PROBE}])
 
     def marks_after(self, prompt: str) -> tuple[list[str] | None, str]:
         """Returns the names of the policy's thinking marks, and the opening mark if this rendered prompt ends in one.
@@ -65,15 +72,18 @@ class Tokens:
         With no chat template, nothing is known of a policy but what the prompt shows. Nor is it if only its tokenizer
         has marks, since models that never think share one with models that do. Its rollouts then settle them.
         """
-        own = tuple(marks.name for marks in self.marks if self._is_in_template(marks))
-        is_known = bool(self.template) and (bool(own) or not self.marks)
-        policy = policy_of(own if is_known else None, prompt)
-        names = None if policy.marks is None else [*dict.fromkeys(each.name for each in policy.marks)] or [NO_MARKS]
-        return names, policy.opened.opening if policy.opened else ""
+        in_template = tuple(marks.name for marks in self.marks if self._is_in_template(marks))
+        is_known = bool(self.template) and (bool(in_template) or not self.marks)
+        policy = policy_of(in_template if is_known else None, prompt)
+        opening = policy.opened.opening if policy.opened else ""
+        if policy.marks is None:
+            return None, opening
+        names = list(dict.fromkeys(marks.name for marks in policy.marks))
+        return names or [NO_MARKS], opening
 
     def policy_after(self, prompt: str) -> Policy:
         """Returns the marks that `marks_after` names, for turns that begin with their own opening mark."""
-        names = self.marks_after(prompt)[0]
+        names, _ = self.marks_after(prompt)
         return policy_of(checked_names(names) if names else None, "")
 
     @cached_property
@@ -82,57 +92,98 @@ class Tokens:
         call = {"id": "probe0001", "type": "function", "function": {"name": "probe", "arguments": {}}}
         result = {"role": "tool", "name": "probe", "tool_call_id": "probe0001", "content": _PROBE}
         asked = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": [call]}]
-        text = self._applied([*asked, result])
-        return text if _PROBE in text else self._applied([{"role": "user", "content": _PROBE}])
+        text = self._apply_template([*asked, result])
+        return text if _PROBE in text else self._apply_template([{"role": "user", "content": _PROBE}])
 
     def spans(self, ids: Sequence[int], mask: Sequence[int] | None = None) -> list[Span]:
         """Splits a response by `mask`, which is 1 for the policy's tokens, or else where its turns end and begin."""
-        flags = map(bool, self._mask(list(ids)) if mask is None else mask)
-        runs = groupby(zip(flags, ids, strict=False), lambda pair: pair[0])
-        return [Span(is_policys, [each for _, each in run]) for is_policys, run in runs]
+        if mask is None:
+            mask = self._infer_mask(list(ids))
+        flagged_ids = zip(map(bool, mask), ids, strict=False)
+        spans = []
+        for is_policys, run in groupby(flagged_ids, lambda pair: pair[0]):
+            spans.append(Span(is_policys, [token_id for _, token_id in run]))
+        return spans
 
     def without_header(self, ids: list[int]) -> list[int]:
         """Returns the tokens that the policy was given, less those that hand the turn back to it."""
-        header = self._around_results[1]
-        return ids[: -len(header)] if header and ids[-len(header) :] == header else ids
+        _, header = self._result_delimiters
+        if header and ids[-len(header) :] == header:
+            return ids[: -len(header)]
+        return ids
 
-    def _mask(self, ids: list[int]) -> list[int]:
-        """Sampling ends at a stop token, so what follows one is not the policy's until the template hands back."""
-        mask, (opener, header) = list[int](), self._around_results
-        while (at := len(mask)) < len(ids):
-            end = next((each + 1 for each in range(at, len(ids)) if ids[each] in self._stops), len(ids))
-            handed_back = next(_places(header, ids, end - 1, len(ids)), None)
-            if handed_back is not None:
+    def _infer_mask(self, ids: list[int]) -> list[int]:
+        """Returns 1 for each token that the policy wrote, and 0 for each that it was given.
+
+        Sampling ends at a stop token, so what follows one is not the policy's until the template hands back.
+        """
+        opener, header = self._result_delimiters
+        mask: list[int] = []
+        while len(mask) < len(ids):
+            turn_start = len(mask)
+            after_stops = (index + 1 for index in range(turn_start, len(ids)) if ids[index] in self._stops)
+            turn_end = next(after_stops, len(ids))
+            header_start = next(_occurrences(header, ids, turn_end - 1, len(ids)), None)
+            if header_start is None:
+                next_turn_start = len(ids)
+            else:
                 # A policy may have been stopped by a token that is not known here, or by none.
-                end = min(end, max(_places(opener, ids, at + 1, handed_back), default=end))
-            resumed = len(ids) if handed_back is None else max(handed_back + len(header), end)
-            mask += [1] * (end - at) + [0] * (resumed - end)
+                last_opener = max(_occurrences(opener, ids, turn_start + 1, header_start), default=turn_end)
+                turn_end = min(turn_end, last_opener)
+                next_turn_start = max(header_start + len(header), turn_end)
+            mask += [1] * (turn_end - turn_start)
+            mask += [0] * (next_turn_start - turn_end)
         return mask
 
     @cached_property
     def _stops(self) -> set[int]:
-        """A token that does not stop generation must not be among them, or what follows it would pass for a tool's."""
-        stops = {number for number, token in self._added.items() if token in _STOPS} | {self._tokenizer.eos_token_id}
+        """The ids of the tokens at which generation stops.
+
+        A token that does not stop generation must not be among them, or what follows it would pass for a tool's.
+        """
+        stops = {token_id for token_id, token in self._added.items() if token in _STOPS}
+        stops.add(self._tokenizer.eos_token_id)
         question = {"role": "user", "content": "?"}
-        answered = self._applied([question, {"role": "assistant", "content": _PROBE}, question])
-        after_answer = self.ids(answered.partition(_PROBE)[2].lstrip())[:1]
+        answered = self._apply_template([question, {"role": "assistant", "content": _PROBE}, question])
+        _, _, after_answer = answered.partition(_PROBE)
+        first_after_answer = self.ids(after_answer.lstrip())[:1]
         # Some families end their thinking with the same token.
-        return stops | {number for number in after_answer if number in self._dropped}
+        return stops | {token_id for token_id in first_after_answer if token_id in self._dropped}
 
     @cached_property
-    def _around_results(self) -> tuple[list[int], list[int]]:
+    def _result_delimiters(self) -> tuple[list[int], list[int]]:
         """The tokens with which the template opens a tool's turn, and those with which it hands back to the policy."""
-        before, after = map(self.ids, self.rendered_result.rpartition(_PROBE)[::2])
-        marks = " ".join(each.opening + each.closing for each in self.marks)
-        added = [at for at, each in enumerate(after) if each in self._added and self._added[each] not in marks]
-        stops = [at for at in added if after[at] in self._stops]
-        opener = [at for at, each in enumerate(before) if each in self._special]
-        return before[opener[-1] :][:2] if opener else [], after[(stops or added or [0])[-1] :]
+        text_before, _, text_after = self.rendered_result.rpartition(_PROBE)
+        return self._opener_in(self.ids(text_before)), self._header_in(self.ids(text_after))
+
+    def _opener_in(self, before_result: list[int]) -> list[int]:
+        """Returns the last special token before a tool's result, with the token that follows it."""
+        special_indices = [index for index, token_id in enumerate(before_result) if token_id in self._special]
+        if not special_indices:
+            return []
+        start = special_indices[-1]
+        return before_result[start : start + 2]
+
+    def _header_in(self, after_result: list[int]) -> list[int]:
+        """Returns the tokens that hand the turn back to the policy after a tool's result.
+
+        They begin at the last stop token, or else at the last added token that is no thinking mark.
+        """
+        mark_text = " ".join(marks.opening + marks.closing for marks in self.marks)
+        added_indices = [
+            index
+            for index, token_id in enumerate(after_result)
+            if token_id in self._added and self._added[token_id] not in mark_text
+        ]
+        stop_indices = [index for index in added_indices if after_result[index] in self._stops]
+        starts = stop_indices or added_indices or [0]
+        return after_result[starts[-1] :]
 
     def _is_in_template(self, marks: Marks) -> bool:
         return marks in marks_in(self.template) or marks.closing in self.template
 
-    def _applied(self, messages: Any) -> str:
+    def _apply_template(self, messages: Any) -> str:
+        """Returns the messages as the chat template renders them for generation, or "" if it refuses them."""
         # A template raises whatever it likes for a conversation that it does not support.
         with suppress(Exception):
             options = self._options | {"tokenize": False, "add_generation_prompt": True}
@@ -140,14 +191,23 @@ class Tokens:
         return ""
 
     def _declared_marks(self) -> list[Marks]:
-        """A tokenizer's `response_template` may spell out marks that are in no table."""
+        """Returns the thinking marks that the tokenizer's `response_template` spells out, which may be in no table."""
         template = self.response_template
         fields = template.get("fields", {}) if isinstance(template, Mapping) else {}
-        pairs = [
-            (each.get("open"), each.get("close")) for key, each in fields.items() if key.startswith(("think", "reason"))
-        ]
-        return [named(GAP.join(pair)) for pair in pairs if all(isinstance(each, str) and each.strip() for each in pair)]
+        declared = []
+        for key, field in fields.items():
+            if not key.startswith(("think", "reason")):
+                continue
+            pair = (field.get("open"), field.get("close"))
+            if all(isinstance(mark, str) and mark.strip() for mark in pair):
+                declared.append(named(GAP.join(pair)))
+        return declared
 
 
-def _places(wanted: list[int], ids: list[int], start: int, end: int) -> Iterator[int]:
-    return (at for at in range(start, end) if wanted and ids[at] == wanted[0] and ids[at : at + len(wanted)] == wanted)
+def _occurrences(wanted: list[int], ids: list[int], start: int, end: int) -> Iterator[int]:
+    """Yields each index, from `start` and below `end`, at which the run of tokens `wanted` begins in `ids`."""
+    if not wanted:
+        return
+    for index in range(start, end):
+        if ids[index] == wanted[0] and ids[index : index + len(wanted)] == wanted:
+            yield index

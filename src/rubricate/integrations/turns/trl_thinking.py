@@ -1,7 +1,7 @@
 """Gives TRL's completions back what its decoding loses: the marks of thinking, and whether the prompt opened it."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 from rubricate.integrations.common.flat_batches import Completion
@@ -11,7 +11,9 @@ _THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 
 def tokens_of(trainer: Any) -> Tokens | None:
-    if (tokenizer := getattr(trainer, "processing_class", None)) is None:
+    """Returns `Tokens` for the trainer's tokenizer and chat template, or None if it has no tokenizer."""
+    tokenizer = getattr(trainer, "processing_class", None)
+    if tokenizer is None:
         return None
     options = getattr(trainer, "chat_template_kwargs", None) or {}
     return Tokens(tokenizer, {"chat_template": getattr(trainer, "chat_template", None), **options})
@@ -22,32 +24,48 @@ def with_marks(
 ) -> list[Completion]:
     """Returns the samples with the policy's marks. Messages that stand in for a completion are left as they are."""
     prompts = {repr(sample["prompt"]): sample["prompt"] for sample in samples}
-    marks_after = lru_cache(None)(lambda key: tokens.marks_after(tokens.rendered(prompts[key])))
+
+    @cache
+    def marks_after(prompt_key: str) -> tuple[list[str] | None, str]:
+        return tokens.marks_after(tokens.rendered(prompts[prompt_key]))
+
     marked = []
-    for at, sample in enumerate(samples):
-        (names, opening), response = marks_after(repr(sample["prompt"])), sample["response"]
-        if response is completions[at] and (tokens.marks or opening):
-            response = _restored(response, None if ids is None else list(ids[at]), opening, tokens)
+    for index, sample in enumerate(samples):
+        names, opening = marks_after(repr(sample["prompt"]))
+        response = sample["response"]
+        if response is completions[index] and (tokens.marks or opening):
+            completion_ids = None if ids is None else list(ids[index])
+            response = _restore_marks(response, completion_ids, opening, tokens)
         marked.append(sample | {"response": response, "thinking_marks": sample.get("thinking_marks") or names})
     return marked
 
 
-def _restored(completion: Any, ids: list[int] | None, opening: str, tokens: Tokens) -> Any:
-    """TRL's parser takes some unfinished thinking for an answer, so a last turn with no call is decoded again."""
+def _restore_marks(completion: Any, ids: list[int] | None, opening: str, tokens: Tokens) -> Any:
+    """Returns the completion with the thinking marks back in its text, or in its last turn if that makes no call.
+
+    TRL's parser takes some unfinished thinking for an answer, so that turn is decoded again.
+    """
     if isinstance(completion, str):
-        return _opened(completion if ids is None else tokens.text(ids), opening)
+        text = completion if ids is None else tokens.text(ids)
+        return _with_opening(text, opening)
     last = completion[-1] if completion else None
     if not isinstance(last, Mapping) or last.get("role") != "assistant" or last.get("tool_calls"):
         return completion
     if ids is not None and len(completion) > 1:
-        own = [span.ids for span in tokens.spans(ids) if span.is_policys]
-        ids = own[-1] if len(own) == sum(turn.get("role") == "assistant" for turn in completion) else None
+        ids = _last_turn_ids(completion, ids, tokens)
     is_parsed = any(key in last for key in _THINKING_KEYS) or not isinstance(last.get("content"), str)
     if ids is None and is_parsed:
         return completion
     text = last["content"] if ids is None else tokens.text(ids)
-    return [*completion[:-1], {"role": "assistant", "content": _opened(text, opening)}]
+    return [*completion[:-1], {"role": "assistant", "content": _with_opening(text, opening)}]
 
 
-def _opened(text: str, opening: str) -> str:
+def _last_turn_ids(completion: Sequence[Any], ids: list[int], tokens: Tokens) -> list[int] | None:
+    """Returns the tokens of the policy's last turn, or None if tokens and messages differ in their number of turns."""
+    turn_ids = [span.ids for span in tokens.spans(ids) if span.is_policys]
+    turn_count = sum(turn.get("role") == "assistant" for turn in completion)
+    return turn_ids[-1] if len(turn_ids) == turn_count else None
+
+
+def _with_opening(text: str, opening: str) -> str:
     return text if text.lstrip().startswith(opening) else opening + text

@@ -41,20 +41,23 @@ def with_tools(samples: list[Completion], environments: Sequence[Any] | None, tr
 def with_turns_decoded(
     samples: list[Completion], completions: Sequence[Any], ids: Sequence[Any], trainer: Any, tokens: Tokens
 ) -> list[Completion]:
-    """Decodes the policy's turns again. Text, and messages that stand in for a completion, are left as they are."""
-    rendered: dict[str, str] = {}
+    """Returns the samples with the policy's turns decoded again from their tokens.
+
+    Text, and messages that stand in for a completion, are left as they are.
+    """
+    rendered_prompts: dict[str, str] = {}
     decoded = []
-    for sample, completion, own_ids in zip(samples, completions, ids, strict=True):
+    for sample, completion, completion_ids in zip(samples, completions, ids, strict=True):
         turn_ids = None
         if sample["response"] is completion and not isinstance(completion, str):
-            turn_ids = _turn_ids(completion, list(own_ids), trainer)
+            turn_ids = _turn_ids(completion, list(completion_ids), trainer)
         if turn_ids is None:
             decoded.append(sample)
             continue
         key = repr(sample["prompt"])
-        if key not in rendered:
-            rendered[key] = tokens.rendered(sample["prompt"])
-        decoded.append(sample | {"response": _turns(completion, turn_ids, rendered[key], tokens)})
+        if key not in rendered_prompts:
+            rendered_prompts[key] = tokens.rendered(sample["prompt"])
+        decoded.append(sample | {"response": _decode_turns(completion, turn_ids, rendered_prompts[key], tokens)})
     return decoded
 
 
@@ -66,49 +69,65 @@ def _turn_ids(completion: Sequence[Any], ids: list[int], trainer: Any) -> list[l
     elif isinstance(trainer, AsyncLoop):
         turns = trainer.turn_ids(ids)
     else:
-        turns = _between_results(completion, ids, trainer)
+        turns = _split_at_results(completion, ids, trainer)
     return turns if len(turns) == count else None
 
 
-def _between_results(completion: Sequence[Any], ids: list[int], trainer: Any) -> list[list[int]]:
-    """Splits at the very tokens that TRL put in for the tools, so a header in their text or the policy's is none."""
-    turns, rest = [], _as_characters(ids)
+def _split_at_results(completion: Sequence[Any], ids: list[int], trainer: Any) -> list[list[int]]:
+    """Returns the tokens of each of the policy's turns, or no turns if a tool's result is not among the tokens.
+
+    It splits at the very tokens that TRL put in for the tools, so a header in their text or the policy's is none.
+    """
+    turns = []
+    rest = _as_characters(ids)
     for role, messages in groupby(completion, lambda message: message["role"]):
         if role == "tool":
-            turn, results, rest = rest.partition(_as_characters(trainer._get_tool_suffix_ids(list(messages))))
+            result_ids = trainer._get_tool_suffix_ids(list(messages))
+            turn, results, rest = rest.partition(_as_characters(result_ids))
             if not results:
                 return []
             turns.append(turn)
-    return [list(map(ord, turn)) for turn in (*turns, rest) if turn]
+    turns.append(rest)
+    return [list(map(ord, turn)) for turn in turns if turn]
 
 
 def _as_characters(ids: Sequence[int]) -> str:
-    """A string can be searched for a run of tokens, and a list cannot."""
+    """Returns a character for each token, since a string can be searched for a run of them and a list cannot."""
     return "".join(map(chr, ids))
 
 
-def _turns(completion: Sequence[Any], turn_ids: list[list[int]], prompt: str, tokens: Tokens) -> list[Any]:
-    policy, before = tokens.policy_after(prompt), prompt
+def _decode_turns(completion: Sequence[Any], turn_ids: list[list[int]], prompt: str, tokens: Tokens) -> list[Any]:
+    """Returns the completion with each of the policy's messages rebuilt from its tokens. `prompt` is rendered."""
+    policy = tokens.policy_after(prompt)
     pattern = declared_call_block(tokens.response_template)
-    turns, remaining = [], iter(turn_ids)
+    preceding_text = prompt
+    remaining = iter(turn_ids)
+    turns = []
     for message in completion:
         if message["role"] != "assistant":
             turns.append(message)
-            before = tokens.rendered_result
+            preceding_text = tokens.rendered_result
             continue
-        ids, opening = next(remaining), tokens.marks_after(before)[1]
+        ids = next(remaining)
+        _, opening = tokens.marks_after(preceding_text)
         text = tokens.text(ids)
-        opening = "" if text.lstrip().startswith(opening) else opening
-        words, calls = opening + text, [_call(call) for call in message.get("tool_calls") or ()]
+        if text.lstrip().startswith(opening):
+            opening = ""
+        words = opening + text
+        calls = [_call_fields(call) for call in message.get("tool_calls") or ()]
         if calls and all(call["arguments"] != _UNREADABLE_ARGUMENTS for call in calls):
             whole = opening + tokens.whole_text(ids)
-            words = words_around({block[0] for block in pattern.finditer(whole)}, whole, pattern, policy, tokens)
+            blocks = {block[0] for block in pattern.finditer(whole)}
+            words = words_around(blocks, whole, pattern, policy, tokens)
         turns.append({"role": "assistant", "content": words, "tool_calls": calls})
     return turns
 
 
-def _call(call: Mapping[str, Any]) -> dict[str, str]:
-    """TRL's parser lets arguments be any value, and only a mapping reaches a tool. As JSON they show which they are."""
+def _call_fields(call: Mapping[str, Any]) -> dict[str, str]:
+    """Returns a call's `name`, and its `arguments` as JSON.
+
+    TRL's parser lets arguments be any value, and only a mapping reaches a tool. As JSON they show which they are.
+    """
     function = call.get("function", call)
     try:
         arguments = json.dumps(function["arguments"], ensure_ascii=False, default=repr)

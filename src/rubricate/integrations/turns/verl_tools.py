@@ -10,7 +10,7 @@ from rubricate.integrations.turns.tokens import Tokens
 
 
 class Toolbox:
-    """`multi_turn` is that section of verl's config."""
+    """The tools that verl offers, and the parser of their calls. `multi_turn` is that section of verl's config."""
 
     def __init__(self, multi_turn: Any, tokenizer: Any, tokens: Tokens) -> None:
         paths = [getattr(multi_turn, name, None) for name in ("tool_config_path", "function_tool_path")]
@@ -27,7 +27,8 @@ class Toolbox:
     def offered(self, row: Mapping[str, Any]) -> list[dict[str, Any]]:
         """Returns the definitions of the config's tools, or of those that the row selects."""
         selection = (row.get("extra_info") or {}).get("tool_selection")
-        names = list(self._schemas if selection is None else selection) or list(self._schemas)
+        selected = [] if selection is None else list(selection)
+        names = selected or list(self._schemas)
         schemas = [self._schemas[name] for name in names if name in self._schemas]
         return [schema.model_dump(exclude_unset=True, exclude_none=True) for schema in schemas]
 
@@ -40,6 +41,7 @@ class Toolbox:
         return [OpenAIFunctionToolSchema.model_validate(tool) for tool in _signatures(definitions)]
 
     async def calls_in(self, text: str, tools: list[Any]) -> list[dict[str, str]]:
+        """Returns the `name` and `arguments` of each call that the configured format finds in a text."""
         if self._parser is None:
             return hermes_calls(text)
         try:
@@ -53,11 +55,17 @@ class Toolbox:
 def xml_calls_in(text: str, definitions: Any) -> list[dict[str, Any]]:
     """Returns the calls in Qwen3-Coder's format, where there is no tokenizer for verl's own parser."""
     tools = [] if definitions is None else _signatures(definitions)
-    bodies = (block.removeprefix("<tool_call>").removesuffix("</tool_call>") for block in CALL_BLOCK.findall(text))
-    return [call for body in bodies if (call := xml_calls.call_in(tools, body))]
+    calls = []
+    for block in CALL_BLOCK.findall(text):
+        body = block.removeprefix("<tool_call>").removesuffix("</tool_call>")
+        call = xml_calls.call_in(tools, body)
+        if call:
+            calls.append(call)
+    return calls
 
 
 def _configured_schemas(config_path: str | None, functions_path: str | None) -> dict[str, Any]:
+    """Loads the tools of verl's two tool files, and returns their schemas by name."""
     from verl.tools.tool_registry import load_all_tools
     from verl.utils.import_utils import resolve_config_path
 
@@ -66,11 +74,13 @@ def _configured_schemas(config_path: str | None, functions_path: str | None) -> 
 
 
 def _signatures(definitions: Any) -> list[dict[str, Any]]:
-    return [_signature(structure_in(tool)) for tool in as_list(structure_in(definitions))]
+    """Returns the signature of each tool. The definitions, or any one of them, may be JSON text."""
+    tools = as_list(structure_in(definitions))
+    return [_signature(structure_in(tool)) for tool in tools]
 
 
 def _signature(tool: Mapping[str, Any]) -> dict[str, Any]:
-    """Only what the parsers read, since verl's class refuses many valid definitions."""
+    """Returns a tool's definition cut down to what the parsers read, since verl's class refuses many valid ones."""
     function = tool.get("function") or tool
     parameters = structure_in(function.get("parameters") or function.get("input_schema")) or {}
     # A table gives every tool the parameters of all, as nulls.

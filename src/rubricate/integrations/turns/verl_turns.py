@@ -14,9 +14,10 @@ from rubricate.integrations.turns.tokens import Span, Tokens
 from rubricate.integrations.turns.verl_tools import Toolbox, xml_calls_in
 from rubricate.models.control_tokens import without_control_tokens
 
-_PROMPT_END = 32
+_PROMPT_END_TOKENS = 32
 _ROLES = ("user", "tool", "ipython", "observation", "system")
-_RESULT_OPENING, _RESULT_CLOSING = "<tool_response>", "</tool_response>"
+_RESULT_OPENING = "<tool_response>"
+_RESULT_CLOSING = "</tool_response>"
 _BETWEEN_RESULTS = re.compile(rf"\n?{_RESULT_CLOSING}\s*{_RESULT_OPENING}\n?")
 # What is left of ChatML's headers in a text with no special tokens: those around a tool's turn, and any.
 _TOOL_HEADERS = re.compile(rf"(?:\n|(?<=>))(user)\n(?={_RESULT_OPENING})|(?<={_RESULT_CLOSING})\n?(assistant)(?:\n|\Z)")
@@ -34,7 +35,7 @@ class ForgedTurnError(Exception):
 
 
 class TurnReader:
-    """`rollout` is that section of verl's config."""
+    """Rebuilds the outputs of a verl trajectory as chat turns. `rollout` is that section of verl's config."""
 
     def __init__(self, tokenizer: Any, template_options: Any, rollout: Any) -> None:
         self._tokens = Tokens(tokenizer, template_options)
@@ -43,92 +44,116 @@ class TurnReader:
 
     def marks(self, output: Any) -> list[str] | None:
         """Returns the names of the policy's thinking marks."""
-        return self._tokens.marks_after(self._prompt_end(output))[0]
+        names, _ = self._tokens.marks_after(self._prompt_end(output))
+        return names
 
     async def response(self, outputs: Sequence[Any], tools: Any) -> list[Any]:
         """Returns the turns of all the outputs of one trajectory, since verl trains each of them on its reward."""
         parser_tools = self.toolbox.for_parser(tools)
-        prompts = self._prompts(outputs) if len(outputs) > 1 else [[]]
-        branches = [
-            prompt + await self._turns(output, parser_tools, output is outputs[-1])
-            for prompt, output in zip(prompts, outputs, strict=True)
-        ]
+        prompts = self._prompt_entries(outputs) if len(outputs) > 1 else [[]]
+        branches = []
+        for prompt, output in zip(prompts, outputs, strict=True):
+            entries = await self._entries(output, parser_tools, is_last_output=output is outputs[-1])
+            branches.append(prompt + entries)
         conversation = conversation_of(branches)
         # The row has the first prompt as messages.
         return conversation["prompt"][len(prompts[0]) :] + conversation["response"]
 
-    def _prompts(self, outputs: Sequence[Any]) -> list[list[Entry]]:
-        """A later output's prompt holds what the policy was told in between, such as a summary or a tool's result."""
-        prompts, earlier, written = [], "", ""
+    def _prompt_entries(self, outputs: Sequence[Any]) -> list[list[Entry]]:
+        """Returns the prompt of each output as turns that the policy was given.
+
+        A later output's prompt holds what the policy was told in between, such as a summary or a tool's result.
+        """
+        prompts = []
+        previous_output = ""
+        written_by_policy = ""
         for output in outputs:
             text = self._tokens.whole_text(_prompt_ids(output))
-            messages = prompt_messages(text)[0]
+            messages, _ = prompt_messages(text)
             if len(messages) == 1:
                 # Its template's turns are not known, so all that can be left out is a start that it repeats.
-                messages = prompt_messages(text.removeprefix(commonprefix([earlier, text])))[0]
-            told = [_as_told(message, text, written) for message in messages]
-            prompts.append([Entry(message, False) for message in told if message["content"]])
+                repeated = commonprefix([previous_output, text])
+                messages, _ = prompt_messages(text.removeprefix(repeated))
+            turns = [_as_environment_turn(message, text, written_by_policy) for message in messages]
+            prompts.append([Entry(turn, is_policys=False) for turn in turns if turn["content"]])
             response = self._tokens.whole_text(_response_ids(output))
-            earlier = text + response
-            written += without_control_tokens(response)
+            previous_output = text + response
+            written_by_policy += without_control_tokens(response)
         return prompts
 
     def _prompt_end(self, output: Any) -> str:
-        if ids := _prompt_ids(output):
-            return self._tokens.whole_text(ids[-_PROMPT_END:])
+        """Returns the end of the rendered prompt, or all of it if verl passed no tokens for it."""
+        ids = _prompt_ids(output)
+        if ids:
+            return self._tokens.whole_text(ids[-_PROMPT_END_TOKENS:])
         return self._tokens.rendered(output.non_tensor_batch["raw_prompt"])
 
-    async def _turns(self, output: Any, tools: list[Any], is_last_output: bool) -> list[Entry]:
-        tokens, before, turns = self._tokens, self._prompt_end(output), list[Entry]()
-        spans, policy = self._spans(output), tokens.policy_after(before)
+    async def _entries(self, output: Any, tools: list[Any], is_last_output: bool) -> list[Entry]:
+        """Returns the response of one output as a branch: the policy's turns, and those that it was given."""
+        tokens = self._tokens
+        preceding_text = self._prompt_end(output)
+        spans = self._spans(output)
+        policy = tokens.policy_after(preceding_text)
+        entries: list[Entry] = []
         for span in spans:
             if not span.is_policys:
-                before = tokens.whole_text(span.ids)
-                follows_calls = bool(turns and turns[-1].message.get("tool_calls"))
-                turns += [Entry(message, False) for message in self._given(span.ids, follows_calls)]
+                preceding_text = tokens.whole_text(span.ids)
+                follows_calls = bool(entries and entries[-1].message.get("tool_calls"))
+                turns = self._environment_turns(span.ids, follows_calls=follows_calls)
+                entries += [Entry(turn, is_policys=False) for turn in turns]
                 continue
-            opening = tokens.marks_after(before)[1]
+            _, opening = tokens.marks_after(preceding_text)
             message = {"role": "assistant", "content": opening + tokens.text(span.ids)}
             if self.toolbox.is_used or len(spans) > 1:
                 is_last = is_last_output and span is spans[-1]
-                message |= await self._calls(opening + tokens.whole_text(span.ids), tools, policy, is_last)
-            turns.append(Entry(message, True))
-        return turns
+                whole = opening + tokens.whole_text(span.ids)
+                message |= await self._call_fields(whole, tools, policy, is_last=is_last)
+            entries.append(Entry(message, is_policys=True))
+        return entries
 
     def _spans(self, output: Any) -> list[Span]:
-        """verl passes `response_mask` only when it scores whole batches. Otherwise the template shows the turns."""
-        row, ids = output.non_tensor_batch, _response_ids(output)
+        """Splits a response into the runs of tokens that the policy wrote, and those that it was given.
+
+        verl passes `response_mask` only when it scores whole batches. Otherwise the template shows the turns, and an
+        error is raised if their number is not verl's.
+        """
+        row = output.non_tensor_batch
+        ids = _response_ids(output)
         if "response_mask" in output.batch.keys():  # noqa: SIM118 - it is no dict
-            return self._tokens.spans(ids, _listed(output.batch["response_mask"]))
+            return self._tokens.spans(ids, _as_list(output.batch["response_mask"]))
         if "response_mask" in row:
-            return self._tokens.spans(ids, _listed(row["response_mask"]))
+            return self._tokens.spans(ids, _as_list(row["response_mask"]))
         # verl counts the prompt as a turn.
         count = int(row.get("__num_turns__") or 0) - 1
         if count <= 1:
-            return [Span(True, ids)]
+            return [Span(is_policys=True, ids=ids)]
         spans = self._tokens.spans(ids)
         if len(spans) > count:
             raise ForgedTurnError(count, len(spans))
         # The count includes the turns for which no room was left.
         lacks_last = self._tokens.without_header(ids) != ids
-        if len(spans) < count - lacks_last and len(ids) != self._longest_response:
+        expected = count - 1 if lacks_last else count
+        is_cut_off = len(ids) == self._longest_response
+        if len(spans) < expected and not is_cut_off:
             raise UnscoredError(f"verl counts {count} turns in a response, and its chat template shows {len(spans)}")
         return spans
 
-    async def _calls(self, text: str, tools: list[Any], policy: Policy, is_last: bool) -> dict[str, Any]:
+    async def _call_fields(self, text: str, tools: list[Any], policy: Policy, is_last: bool) -> dict[str, Any]:
         """Returns the fields of a turn that makes calls. A block that the parser cannot read stays in its text."""
-        calls = await self.toolbox.calls_in(_less_drafts(text, policy) if is_last else text, tools)
+        searched = _without_drafted_calls(text, policy) if is_last else text
+        calls = await self.toolbox.calls_in(searched, tools)
         if not calls:
             return {}
         blocks = {block for block in set(CALL_BLOCK.findall(text)) if await self.toolbox.calls_in(block, tools)}
         return {"content": words_around(blocks, text, CALL_BLOCK, policy, self._tokens), "tool_calls": calls}
 
-    def _given(self, ids: list[int], follows_calls: bool) -> list[dict[str, Any]]:
+    def _environment_turns(self, ids: list[int], follows_calls: bool) -> list[dict[str, Any]]:
         """Returns the turns of the tools or the user, less the template's words around them."""
         text = self._tokens.text(self._tokens.without_header(ids)).strip()
         role, _, rest = text.partition("\n")
-        text = rest.strip() if role.strip() in _ROLES else text
-        return _given_messages(text, follows_calls)
+        if role.strip() in _ROLES:
+            text = rest.strip()
+        return _environment_messages(text, follows_calls=follows_calls)
 
 
 def turns_in_text(text: str, count: int, policy: Policy, tools: Any) -> list[dict[str, Any]]:
@@ -137,38 +162,52 @@ def turns_in_text(text: str, count: int, policy: Policy, tools: Any) -> list[dic
     def calls_in(turn: str) -> list[dict[str, Any]]:
         return hermes_calls(turn) or xml_calls_in(turn, tools)
 
-    # A tool may well print a line that says "user", so the narrower pattern comes first.
-    headers = _TOOL_HEADERS if len(_TOOL_HEADERS.findall(text)) >= count - 1 else _ANY_HEADERS
-    changes = list(headers.finditer(text))
-    if len(changes) < count - 1:
-        raise UnscoredError(_NO_TURNS)
-    speakers = [change[1] or change[2] for change in changes]
-    if speakers != (["user", "assistant"] * count)[: count - 1]:
-        raise ForgedTurnError(count, len(changes) + 1)
-    starts = [0, *(change.end() for change in changes)]
-    ends = [*(change.start() for change in changes), len(text)]
     turns: list[dict[str, Any]] = []
-    for number, (start, end) in enumerate(zip(starts, ends, strict=True), 1):
-        turn = text[start:end]
-        if number % 2 == 0:
-            turns += _given_messages(turn.strip(), follows_calls=False)
-        elif turn.strip() or number < count:
-            calls = calls_in(_less_drafts(turn, policy) if number == count else turn)
-            blocks = set(filter(calls_in, CALL_BLOCK.findall(turn)))
+    for number, turn in enumerate(_split_at_headers(text, count), 1):
+        is_policys = number % 2 == 1
+        is_last = number == count
+        if not is_policys:
+            turns += _environment_messages(turn.strip(), follows_calls=False)
+        elif turn.strip() or not is_last:
+            calls = calls_in(_without_drafted_calls(turn, policy) if is_last else turn)
+            blocks = {block for block in CALL_BLOCK.findall(turn) if calls_in(block)}
             words = words_around(blocks, turn, CALL_BLOCK, policy) if calls else turn
             turns.append({"role": "assistant", "content": words, "tool_calls": calls})
     return turns
 
 
-def _less_drafts(text: str, policy: Policy) -> str:
-    """Nothing ran the calls of a last turn, so one that it only drafts in its thinking is none."""
+def _split_at_headers(text: str, count: int) -> list[str]:
+    """Returns the text of each of the `count` turns, which alternate between the policy and the user.
+
+    Too few headers raise `UnscoredError`. Too many, or headers out of order, raise `ForgedTurnError`.
+    """
+    header_count = count - 1
+    # A tool may well print a line that says "user", so the narrower pattern comes first.
+    pattern = _TOOL_HEADERS if len(_TOOL_HEADERS.findall(text)) >= header_count else _ANY_HEADERS
+    headers = list(pattern.finditer(text))
+    if len(headers) < header_count:
+        raise UnscoredError(_NO_TURNS)
+    speakers = [header[1] or header[2] for header in headers]
+    expected_speakers = (["user", "assistant"] * count)[:header_count]
+    if speakers != expected_speakers:
+        raise ForgedTurnError(count, len(headers) + 1)
+    starts = [0, *(header.end() for header in headers)]
+    ends = [*(header.start() for header in headers), len(text)]
+    return [text[start:end] for start, end in zip(starts, ends, strict=True)]
+
+
+def _without_drafted_calls(text: str, policy: Policy) -> str:
+    """Returns the part of a last turn in which to look for calls, which leaves out its thinking.
+
+    Nothing ran the calls of a last turn, so one that it only drafts in its thinking is none.
+    """
     # A parser of channels needs their headers, and itself passes over the one for thinking.
     if any(marks.has_channels for marks in policy.marks or ()):
         return text
     return parts_of(text, policy).answer
 
 
-def _as_told(message: dict[str, str], prompt: str, written: str) -> dict[str, str]:
+def _as_environment_turn(message: dict[str, str], prompt: str, written: str) -> dict[str, str]:
     """Returns a turn of a rendered `prompt`, less what it copies of the text that the policy has `written`."""
     lines = message["content"].split("\n")
     if message["role"] == "assistant":
@@ -178,7 +217,8 @@ def _as_told(message: dict[str, str], prompt: str, written: str) -> dict[str, st
     return message | {"role": "tool"} if is_result else message
 
 
-def _given_messages(text: str, follows_calls: bool) -> list[dict[str, Any]]:
+def _environment_messages(text: str, follows_calls: bool) -> list[dict[str, Any]]:
+    """Returns text that the policy was given as a message for each tool's result, or else as one from the user."""
     if not (follows_calls or text.startswith(_RESULT_OPENING)):
         return [{"role": "user", "content": text}] if text else []
     # Only the outer tags are removed. An error that repeats the policy's "</tool_response>" must not end there.
@@ -187,16 +227,19 @@ def _given_messages(text: str, follows_calls: bool) -> list[dict[str, Any]]:
 
 
 def _prompt_ids(output: Any) -> list[int]:
-    ids = _listed(output.batch["prompts"]) if "prompts" in output.batch.keys() else []  # noqa: SIM118
+    """Returns the prompt's tokens, up to `prompt_len` if verl gives that. There are none if verl passed none."""
+    ids = _as_list(output.batch["prompts"]) if "prompts" in output.batch.keys() else []  # noqa: SIM118
     return ids[: int(output.non_tensor_batch.get("prompt_len", len(ids)))]
 
 
 def _response_ids(output: Any) -> list[int]:
-    ids = _listed(output.batch["responses"])
+    """Returns the response's tokens, without their padding."""
+    ids = _as_list(output.batch["responses"])
     if "response_len" in output.non_tensor_batch:
         return ids[: int(output.non_tensor_batch["response_len"])]
-    return ids[: sum(_listed(output.batch["attention_mask"])[-len(ids) :])]
+    response_attention = _as_list(output.batch["attention_mask"])[-len(ids) :]
+    return ids[: sum(response_attention)]
 
 
-def _listed(values: Any) -> list[int]:
+def _as_list(values: Any) -> list[int]:
     return list(values.tolist() if hasattr(values, "tolist") else values)
