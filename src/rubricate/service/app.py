@@ -34,7 +34,7 @@ from rubricate.store.versions import GLOBAL, Version
 
 # FastAPI's status for a body that it cannot decode.
 _UNDECODABLE = 400
-_SOON = {"Retry-After": "1"}
+_RETRY_SOON = {"Retry-After": "1"}
 _FAULTS: dict[int | str, dict[str, Any]] = {
     401: {"model": bodies.Fault, "description": "The token is missing or wrong."},
     403: {"model": bodies.Fault, "description": "A web page sent it to a service that has no token."},
@@ -69,12 +69,13 @@ class TokenMiddleware:
         self._app = app
         self._metrics = metrics
         # OpenRLHF sends no header of ours, but it does send a URL's user and password.
-        self._passes = [token.encode(), base64.b64encode(f"rubricate:{token}".encode())] if token else []
+        basic_credentials = base64.b64encode(f"rubricate:{token}".encode())
+        self._accepted_secrets = [token.encode(), basic_credentials] if token else []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.monotonic()
 
-        async def counted(message: Message) -> None:
+        async def count_and_send(message: Message) -> None:
             if message["type"] == "http.response.start":
                 route = getattr(scope.get("route"), "path", "other")
                 self._metrics.requests.labels(route, message["status"]).inc()
@@ -82,18 +83,23 @@ class TokenMiddleware:
             await send(message)
 
         challenge = 'Basic realm="rubricate"' if scope["path"] == "/report" else "Bearer"
-        app = self._app if self._lets_in(scope) else JSONResponse(_REFUSAL, 401, {"WWW-Authenticate": challenge})
-        await app(scope, receive, counted)
+        if self._is_authorized(scope):
+            await self._app(scope, receive, count_and_send)
+        else:
+            refusal = JSONResponse(_REFUSAL, 401, {"WWW-Authenticate": challenge})
+            await refusal(scope, receive, count_and_send)
 
-    def _lets_in(self, scope: Scope) -> bool:
-        if not self._passes or scope["path"] == "/health":
+    def _is_authorized(self, scope: Scope) -> bool:
+        """Returns whether the request has the token, or needs none."""
+        if not self._accepted_secrets or scope["path"] == "/health":
             return True
         headers = Headers(scope=scope)
-        scheme, _, shown = headers.get("authorization", "").encode("latin-1").partition(b" ")
+        authorization = headers.get("authorization", "").encode("latin-1")
+        scheme, _, secret = authorization.partition(b" ")
         # A browser that has signed in for the report adds the password to other sites' requests too.
         if scheme.lower() == b"basic" and "origin" in headers:
             return False
-        return any(hmac.compare_digest(shown.strip(), accepted) for accepted in self._passes)
+        return any(hmac.compare_digest(secret.strip(), accepted) for accepted in self._accepted_secrets)
 
 
 class _Json(Response):
@@ -105,7 +111,7 @@ class _Json(Response):
 
 
 def service_app(service: Service, max_body: int, token: str, own_names: Sequence[str]) -> TokenMiddleware:
-    """`own_names` are those of the address on which it listens."""
+    """Returns the ASGI app with all the routes. `own_names` are the names of the address on which it listens."""
     # The pages that show the document would load their scripts from another host.
     app = FastAPI(
         title="rubricate", version=version("rubricate"), docs_url=None, redoc_url=None, max_body_size=max_body
@@ -115,13 +121,15 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
         app.add_middleware(SameOriginMiddleware)
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=[*_LOOPBACK_NAMES, *own_names], www_redirect=False)
     for kind in (RubricateError, RequestValidationError, OverloadError, StoppingError, _UNDECODABLE):
-        app.add_exception_handler(kind, _fault)
-    lone_rewards, reporting = LoneRewards(service), asyncio.Lock()
+        app.add_exception_handler(kind, _error_response)
+    lone_rewards = LoneRewards(service)
+    report_lock = asyncio.Lock()
 
     async def answers(rows: Iterable[Mapping[str, Any]], place: str = "") -> list[Body]:
+        """Checks all the rows, and then returns the answer to each. An error calls its row `place` and a number."""
         submissions = []
         for number, row in enumerate(rows, 1):
-            with located(place and f"{place} {number}"):
+            with located(f"{place} {number}" if place else ""):
                 submissions.append(await service.submission(row))
         return await service.answers(submissions)
 
@@ -135,21 +143,23 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
     async def batch(rows: bodies.Batch) -> Response:
         """Score many rows. If one is malformed, none is scored."""
         groups = await answers(map(dict, rows.groups), "group")
-        return _Json({"groups": [*map(_with_marks, groups)], "tokens_used": service.pipeline.usage.tokens})
+        flagged = [_with_score_flags(group) for group in groups]
+        return _Json({"groups": flagged, "tokens_used": service.pipeline.usage.tokens})
 
     @app.post("/v1/openrlhf", response_model=bodies.Rewards, responses=_FAULTS)
     async def openrlhf_rewards(queries: bodies.Queries) -> Response:
         """Rewards in OpenRLHF's shape. An unscored query gets an estimate."""
         rows = await asyncio.to_thread(list, openrlhf.rows_in(queries))
-        scores = [each["scores"][0] for each in await answers(rows, "query")]
-        return _Json(openrlhf.reply_with(await asyncio.to_thread(lone_rewards.of, queries.prompts, scores)))
+        scores = [answer["scores"][0] for answer in await answers(rows, "query")]
+        rewards = await asyncio.to_thread(lone_rewards.rewards_for, queries.prompts, scores)
+        return _Json(openrlhf.reply_with(rewards))
 
     @app.post("/verify", responses=_FAULTS)
     async def verify(request: dict[str, Any]) -> Response:
         """NeMo Gym's request, with its reward added. An unscored rollout gets an estimate."""
         row = nemo_gym.row_in(request)
         [answer] = await answers([row])
-        [rewards] = await asyncio.to_thread(lone_rewards.of, [row["prompt"]], answer["scores"])
+        [rewards] = await asyncio.to_thread(lone_rewards.rewards_for, [row["prompt"]], answer["scores"])
         return _Json(nemo_gym.answer_to(request, rewards))
 
     @app.post("/seed_session")
@@ -162,7 +172,7 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
     async def report() -> Response:
         """The run's report as it is now. A browser signs in as `rubricate`, with the token as its password."""
         # Each takes seconds of the processor that scoring needs.
-        async with reporting:
+        async with report_lock:
             page = await asyncio.to_thread(report_of, service.store.db.folder)
         return HTMLResponse(page.encode(errors="replace"), headers={"Cache-Control": "no-store"})
 
@@ -175,9 +185,14 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
     @app.get("/v1/rubric", response_model=bodies.CurrentRubric)
     def rubric() -> Response:
         """The newest version of the rubric, and the step from which it applies."""
-        settings, newest = service.pipeline.settings, Version(GLOBAL, 1, 0, "user", ())
-        newest, own = service.run.newest_version() if service.run else (newest, settings.rubric)
-        entries = list(map(as_entry, own.criteria + newest.learned_for(own.criteria)))
+        settings = service.pipeline.settings
+        if service.run:
+            newest, user_rubric = service.run.newest_version()
+        else:
+            newest = Version(GLOBAL, 1, 0, "user", ())
+            user_rubric = settings.rubric
+        criteria = user_rubric.criteria + newest.learned_for(user_rubric.criteria)
+        entries = [as_entry(criterion) for criterion in criteria]
         return _Json({"version": newest.number, "step": newest.step, "criteria": entries, "mode": settings.mode})
 
     @app.post("/v1/rubric", response_model=bodies.CurrentRubric, responses=_FAULTS)
@@ -216,19 +231,26 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
     return TokenMiddleware(app, token, service.metrics)
 
 
-def _with_marks(reply: Body) -> Body:
-    """Adds what `RemoteScorer` needs to know of the scores, and would otherwise have to read from their notes."""
-    marks: Body = {"empty": [at for at, each in enumerate(reply["scores"]) if each.is_empty]}
-    marks["settled"] = [at for at, each in enumerate(reply["scores"]) if each.is_settled]
-    marks["unwritten"] = reply["scores"][0].is_unwritten
-    return reply | {name: mark for name, mark in marks.items() if mark}
+def _with_score_flags(reply: Body) -> Body:
+    """Returns a group's answer with `empty`, `settled` and `unwritten` added, where they apply.
+
+    `RemoteScorer` needs to know these of the scores, and would otherwise have to read them from their notes.
+    """
+    scores = reply["scores"]
+    flags: Body = {
+        "empty": [index for index, score in enumerate(scores) if score.is_empty],
+        "settled": [index for index, score in enumerate(scores) if score.is_settled],
+        "unwritten": scores[0].is_unwritten,
+    }
+    return reply | {name: flag for name, flag in flags.items() if flag}
 
 
-async def _fault(_: Request, error: Exception) -> Response:
+async def _error_response(_: Request, error: Exception) -> Response:
+    """Returns the status and the JSON body that the client gets for an error."""
     if isinstance(error, OverloadError):
-        return _Json({"error": "Overloaded", "detail": "too many rollouts are pending; try again"}, 429, _SOON)
+        return _Json({"error": "Overloaded", "detail": "too many rollouts are pending; try again"}, 429, _RETRY_SOON)
     if isinstance(error, StoppingError):
-        return _Json({"error": "Stopping", "detail": "its group was given up; send the sample again"}, 503, _SOON)
+        return _Json({"error": "Stopping", "detail": "its group was given up; send the sample again"}, 503, _RETRY_SOON)
     if isinstance(error, RequestValidationError):
         error = _input_error(error.errors()[0])
     elif not isinstance(error, RubricateError):
@@ -240,10 +262,14 @@ async def _fault(_: Request, error: Exception) -> Response:
 
 
 def _input_error(fault: Mapping[str, Any]) -> InputError:
+    """Words one of pydantic's validation errors as an `InputError` that names the item and the field."""
     path = fault["loc"][1:]
     if fault["type"] == "json_invalid":
         return InputError(f"the body is not valid JSON, at character {path[0]}")
-    if not (names := [each for each in path if isinstance(each, str)]):
+    names = [part for part in path if isinstance(part, str)]
+    if not names:
         return InputError("the body must be a JSON object, sent with 'Content-Type: application/json'")
-    item = "".join(f"item {each + 1}: " for each in path if isinstance(each, int))
-    return InputError(f"{item}field '{names[-1]}': {fault['msg'][0].lower()}{fault['msg'][1:]}", field=names[-1])
+    field = names[-1]
+    item = "".join(f"item {part + 1}: " for part in path if isinstance(part, int))
+    reason = fault["msg"][0].lower() + fault["msg"][1:]
+    return InputError(f"{item}field '{field}': {reason}", field=field)

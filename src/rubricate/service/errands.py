@@ -9,28 +9,41 @@ _Errand = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 
 class Errands:
-    """A step of single samples brings thousands at once, and a change of thread costs more than most of them do."""
+    """Runs blocking functions on another thread, in batches.
+
+    A step of single samples brings thousands at once, and a change of thread costs more than most of them do.
+    """
 
     def __init__(self) -> None:
         self._waiting: list[_Errand] = []
 
     async def run(self, work: Callable[[], T]) -> T:
+        """Returns the result of `work`, which runs with all that is queued in this pass of the event loop."""
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._send)
+            loop.call_soon(self._run_waiting)
         result: asyncio.Future[T] = loop.create_future()
         self._waiting.append((work, result))
         return await result
 
-    def _send(self) -> None:
-        errands, self._waiting = self._waiting, []
+    def _run_waiting(self) -> None:
+        """Runs all the queued functions on one thread, and then gives each caller its result or its error."""
+        errands = self._waiting
+        self._waiting = []
+
+        def run_all() -> list[tuple[Any, Exception | None]]:
+            return [_outcome_of(work) for work, _ in errands]
 
         def deliver(outcomes: asyncio.Future[list[tuple[Any, Exception | None]]]) -> None:
             for (_, result), (value, error) in zip(errands, outcomes.result(), strict=True):
-                if not result.done():
-                    result.set_exception(error) if error else result.set_result(value)
+                if result.done():
+                    continue
+                if error:
+                    result.set_exception(error)
+                else:
+                    result.set_result(value)
 
-        running = asyncio.get_running_loop().run_in_executor(None, lambda: [_outcome_of(work) for work, _ in errands])
+        running = asyncio.get_running_loop().run_in_executor(None, run_all)
         running.add_done_callback(deliver)
 
 

@@ -24,6 +24,8 @@ class StoppingError(Exception):
 
 
 class _Gathering:
+    """The samples of one group that have arrived so far."""
+
     def __init__(self, first: Submission) -> None:
         self.group = first.group
         self.size = first.group_size or 0
@@ -33,19 +35,22 @@ class _Gathering:
         self.scored: asyncio.Future[Scored]
 
     def add(self, sample: Submission) -> int:
-        """Returns where its rollouts start in the group."""
+        """Adds a sample that agrees with its siblings, and returns the index at which its rollouts start."""
         if sample.group_size != self.size or self.count + sample.size > self.size:
             raise field_error("group_size", f": its group has {self.count} of the {self.size} that a sibling stated")
         if sample.group.rubric != self.group.rubric:
             raise field_error("rubric", " differs from that of a sibling; a group has one rubric")
         if sample.group.task != self.group.task:
             raise field_error("task", " differs from that of a sibling; a group has one task")
+        start = self.count
         self.members.append(sample)
         self.count += sample.size
-        return self.count - sample.size
+        return start
 
 
 class Gatherer:
+    """Collects samples into groups, and has each group scored once it is whole or `timeout` seconds have passed."""
+
     def __init__(self, timeout: float, score: _Scoring, grader: Grader) -> None:
         self.time_outs = 0
         self._timeout = timeout
@@ -58,38 +63,53 @@ class Gatherer:
 
     @property
     def waiting(self) -> int:
+        """The number of rollouts that wait for their siblings."""
         # A copy, because the metrics are read on another thread.
-        return sum(each.count for each in list(self._open.values()))
+        return sum(gathering.count for gathering in list(self._open.values()))
 
     def expects(self, sample: Submission) -> bool:
+        """Returns whether the sample belongs to a group that is being gathered."""
         return sample.group_size is not None and _key_of(sample) in self._open
 
     async def answer(self, sample: Submission) -> Body:
-        if (key := _key_of(sample)) in self._timed_out:
-            return await self._late(key, sample)
-        if (gathering := self._open.get(key)) is None:
-            gathering = self._open[key] = _Gathering(sample)
-            gathering.scored = asyncio.ensure_future(self._scored(key, gathering))
+        """Adds the sample to its group, waits for the group's scores, and returns the sample's part of them."""
+        key = _key_of(sample)
+        if key in self._timed_out:
+            return await self._answer_late(key, sample)
+        gathering = self._open.get(key)
+        if gathering is None:
+            gathering = _Gathering(sample)
+            self._open[key] = gathering
+            gathering.scored = asyncio.ensure_future(self._wait_and_score(key, gathering))
         start = gathering.add(sample)
         if gathering.count == gathering.size or self._is_stopping:
-            self._open.pop(key).is_over.set()
-        return sample.answer((await gathering.scored).scores, start)
+            del self._open[key]
+            gathering.is_over.set()
+        scored = await gathering.scored
+        return sample.answer(scored.scores, start)
 
     def clear(self) -> None:
+        """Gives up every group that is not whole, so that its samples get `StoppingError`, and forgets time-outs."""
         self._timed_out.clear()
         while self._open:
-            self._open.popitem()[1].is_over.set()
+            _, gathering = self._open.popitem()
+            gathering.is_over.set()
 
     def stop(self) -> None:
-        """Siblings can no longer arrive. Sent again to the next service, a group is whole there."""
+        """Gives up the open groups and any later ones that are not whole, since siblings can no longer arrive.
+
+        Sent again to the next service, a group is whole there.
+        """
         self._is_stopping = True
         self.clear()
 
-    async def _scored(self, key: _Key, gathering: _Gathering) -> Scored:
+    async def _wait_and_score(self, key: _Key, gathering: _Gathering) -> Scored:
+        """Waits until the group is whole or times out, and scores the rollouts that have come."""
         with suppress(TimeoutError):
             await asyncio.wait_for(gathering.is_over.wait(), self._timeout)
         notes = []
-        if missing := gathering.size - gathering.count:
+        missing = gathering.size - gathering.count
+        if missing:
             if gathering.is_over.is_set():
                 raise StoppingError
             self._time_out(key, missing)
@@ -97,19 +117,25 @@ class Gatherer:
         rollouts: list[Rollout] = []
         receipts: list[Receipt] = []
         for member in gathering.members:
-            receipts += [member.receipt._replace(start=len(rollouts))] if member.receipt else []
+            if member.receipt:
+                receipts.append(member.receipt._replace(start=len(rollouts)))
             rollouts += member.group.rollouts
         group = replace(gathering.group, rollouts=tuple(rollouts))
         return await self._score(Request(group, (), tuple(notes), receipts))
 
     def _time_out(self, key: _Key, missing: int) -> None:
+        """Closes a group that lacks `missing` rollouts, and remembers it for any that come late."""
         self.time_outs += 1
-        self._timed_out[key] = missing, self._open.pop(key).scored
+        gathering = self._open.pop(key)
+        self._timed_out[key] = missing, gathering.scored
         if len(self._timed_out) > _TIME_OUTS_REMEMBERED:
             self._timed_out.popitem(last=False)
 
-    async def _late(self, key: _Key, sample: Submission) -> Body:
-        """Unscored, a slow rollout would escape its penalties. Its siblings' job gives it their rubric and scale."""
+    async def _answer_late(self, key: _Key, sample: Submission) -> Body:
+        """Judges a sample that came after its group's time-out beside its siblings, and does not record it.
+
+        Unscored, a slow rollout would escape its penalties. Its siblings' job gives it their rubric and scale.
+        """
         missing, scored = self._timed_out.pop(key)
         if missing > sample.size:
             self._timed_out[key] = missing - sample.size, scored

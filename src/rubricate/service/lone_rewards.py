@@ -12,20 +12,26 @@ from rubricate.service.service import Service
 
 
 class LoneRewards:
+    """Gives a number to each rollout that was scored alone. An unscored one gets the mean of recent rewards."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._stand_ins = StandIns()
         self._failures = Failures(MOST_FAILED_SAMPLES)
 
-    def of(self, prompts: Sequence[Any], scores: Sequence[Score]) -> list[Rewards]:
-        """Takes each rollout's prompt and score. It may read the run, so it is called off the event loop."""
+    def rewards_for(self, prompts: Sequence[Any], scores: Sequence[Score]) -> list[Rewards]:
+        """Returns the reward and the metrics of each rollout, given its prompt and its score.
+
+        It may read the run, so it is called off the event loop.
+        """
         self._failures.note(scores)
         evolves = self._service.pipeline.settings.evolution is not None
-        of_the_run = metrics_in(status(self._service.store)) if evolves else {}
+        run_metrics = metrics_in(status(self._service.store)) if evolves else {}
         # Those that are scored go first, so that they can stand in for the others of this request.
-        scored_first = sorted(range(len(scores)), key=lambda at: scores[at].reward is None)
-        by_place = {at: self._stand_ins.rewards(prompts[at], [scores[at]]) for at in scored_first}
-        return [
-            Rewards(by_place[at], [score], {"rubricate/unscored": float(score.reward is None), **of_the_run})
-            for at, score in enumerate(scores)
-        ]
+        scored_first = sorted(range(len(scores)), key=lambda index: scores[index].reward is None)
+        values = {index: self._stand_ins.rewards(prompts[index], [scores[index]]) for index in scored_first}
+        rewards = []
+        for index, score in enumerate(scores):
+            metrics = {"rubricate/unscored": float(score.reward is None), **run_metrics}
+            rewards.append(Rewards(values[index], [score], metrics))
+        return rewards

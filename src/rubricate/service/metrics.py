@@ -14,19 +14,22 @@ from rubricate.scoring.recorder import Recorder
 from rubricate.service.gathering import Gatherer
 from rubricate.store.versions import GLOBAL
 
-_SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
+_LATENCY_BUCKETS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
 class Metrics(Collector):
+    """The service's Prometheus registry. Some figures are counted as they happen, and others read at each scrape."""
+
     def __init__(self, usage: Usage, run: Recorder | None, gatherer: Gatherer, pending: Callable[[], int]) -> None:
         self._usage = usage
         self._run = run
         self._gatherer = gatherer
         self._pending = pending
-        registry = self.registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self.registry = registry
         self.requests = Counter("rubricate_requests", "Requests answered.", ["route", "status"], registry=registry)
         self.seconds = Histogram(
-            "rubricate_request_seconds", "Time to answer.", ["route"], registry=registry, buckets=_SECONDS
+            "rubricate_request_seconds", "Time to answer.", ["route"], registry=registry, buckets=_LATENCY_BUCKETS
         )
         self._unscored = Counter("rubricate_unscored_rollouts", "Rollouts judged to no reward.", registry=registry)
         self._rewards = Summary("rubricate_reward", "The rewards of scored rollouts.", registry=registry)
@@ -38,13 +41,15 @@ class Metrics(Collector):
         registry.register(self)
 
     def count(self, scores: Sequence[Score], task: str | None) -> None:
+        """Adds a scored group to the counts of rewards, of unscored rollouts and of the student's verdicts."""
         if task and len(self._tasks) < MOST_TASKS:
             self._tasks.add(task)
-        for verdict in (verdict for score in scores for verdict in score.verdicts):
-            if verdict.by_student:
-                self._by_student.inc()
-            elif verdict.student_agrees is not None:
-                self._checks.labels(str(verdict.student_agrees).lower()).inc()
+        for score in scores:
+            for verdict in score.verdicts:
+                if verdict.by_student:
+                    self._by_student.inc()
+                elif verdict.student_agrees is not None:
+                    self._checks.labels(str(verdict.student_agrees).lower()).inc()
         for score in scores:
             if score.reward is None:
                 self._unscored.inc()
@@ -54,6 +59,7 @@ class Metrics(Collector):
                     self._task_rewards.labels(task).observe(score.reward)
 
     def collect(self) -> Iterator[Metric]:
+        """Yields the figures that are read at each scrape: tokens, the load, and the state of the run."""
         yield CounterMetricFamily("rubricate_tokens", "Tokens used by the judge and the writer.", self._usage.tokens)
         yield CounterMetricFamily("rubricate_group_timeouts", "Groups scored in part.", self._gatherer.time_outs)
         yield GaugeMetricFamily("rubricate_pending_rollouts", "Taken in, and not yet answered.", self._pending())

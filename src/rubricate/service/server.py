@@ -24,6 +24,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def listen(host: str, port: int, token: str) -> socket.socket:
+    """Returns a listening socket. Without a token, it refuses any address that other machines can reach."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if not (token or ipaddress.ip_address(address[0]).is_loopback):
@@ -36,11 +37,14 @@ def listen(host: str, port: int, token: str) -> socket.socket:
 
 
 def serve_until_stopped(service: Service, listener: socket.socket, host: str, max_body: int, token: str) -> None:
+    """Serves on `listener` until SIGTERM or SIGINT, and returns once the work in flight is done."""
     address, port, *_ = listener.getsockname()
-    address = f"[{address}]" if ":" in address else address
+    if ":" in address:
+        address = f"[{address}]"
     # Every waiting sample holds a connection, and the usual limit of 1,024 is a fraction of one step.
     with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     config = uvicorn.Config(
         service_app(service, max_body, token, [host, address]),
         log_level="warning",
@@ -52,22 +56,24 @@ def serve_until_stopped(service: Service, listener: socket.socket, host: str, ma
     )
     server = _Server(config, service)
     # uvicorn raises the signal again once it has stopped, and the run must still be closed.
-    for each in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(each, server.handle_exit)
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signal_number, server.handle_exit)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     logger.info("Serving on http://%s:%d", address, port)
     server.run([listener])
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that lets the service finish its judging before it shuts down."""
+
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
         self._service = service
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         logger.info("Finishing the work in flight. Ctrl-C ends it now.")
-        for each in self.servers:
-            each.close()
+        for server in self.servers:
+            server.close()
         for connection in list(self.server_state.connections):
             connection.shutdown()
         self._service.gatherer.stop()

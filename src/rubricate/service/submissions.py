@@ -24,11 +24,12 @@ Body = dict[str, Any]
 _SETTINGS = ("judge", "base_url", "api_key", "mode", "cache", "run", "writer", "writer_url", "writer_prompt")
 # Misspelled and ignored, any of these would change the reward without a word.
 _DECISIVE = ("rubric", "reference", "tools", "group_size", "request_id")
-_MOST_FIELDS, _LONGEST_NAME = 256, 64
+_MOST_FIELDS = 256
+_LONGEST_NAME = 64
 
 
 class Submission(NamedTuple):
-    """With a `group_size`, `group` is only a part of one."""
+    """A request's row, checked and parsed. With a `group_size`, `group` is only a part of one."""
 
     group: Group
     group_size: int | None = None
@@ -49,11 +50,15 @@ class Submission(NamedTuple):
 
 
 def checked_fields(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the row's fields under their names in lower case, as a file's are read."""
+    """Returns the row's fields under their names in lower case, as a file's are read.
+
+    It refuses a field that is a setting of the service, or that looks like a misspelling of one that matters.
+    """
     if len(row) > _MOST_FIELDS:
         raise InputError(f"the row has more than {_MOST_FIELDS} fields")
     fields = with_plain_keys(row)
-    if len(plain := plain_rows(fields)) != 1 or not isinstance(plain[0], dict):
+    plain = plain_rows(fields)
+    if len(plain) != 1 or not isinstance(plain[0], dict):
         raise InputError("the row is from a log, and stands for none or several; send each rollout as a row")
     fields = with_plain_keys(plain[0])
     for name in fields:
@@ -61,25 +66,34 @@ def checked_fields(row: Mapping[str, Any]) -> dict[str, Any]:
             raise field_error(name, ": that is set when the service starts, and a request cannot choose it")
         if name in SERVICE_FIELDS and row.get(name) is None:
             raise field_error(name, " must be in lower case")
-        for meant in (meant for meant in _decisive_like(name[:_LONGEST_NAME]) if meant not in fields):
-            raise InputError(f"field {quoted(name)} would not be read; call it '{meant}', or leave it out", field=name)
+        for meant in _decisive_fields_like(name[:_LONGEST_NAME]):
+            if meant not in fields:
+                message = f"field {quoted(name)} would not be read; call it '{meant}', or leave it out"
+                raise InputError(message, field=name)
     # A rubric under another name is moved, so that it is read within the same limits.
-    return fields | next(({"rubric": rubric} for _, rubric in rubrics_in(fields)), {})
+    first_rubric = next(rubrics_in(fields), None)
+    if first_rubric is None:
+        return dict(fields)
+    _, rubric = first_rubric
+    return fields | {"rubric": rubric}
 
 
 @lru_cache(1024)
-def _decisive_like(name: str) -> list[str]:
-    return get_close_matches(name, [decisive for decisive in _DECISIVE if decisive[:1] == name[:1]], cutoff=0.8)
+def _decisive_fields_like(name: str) -> list[str]:
+    """Returns the fields that decide a reward and of which `name` may be a misspelling, the closest first."""
+    same_initial = [decisive for decisive in _DECISIVE if decisive[:1] == name[:1]]
+    return get_close_matches(name, same_initial, cutoff=0.8)
 
 
 def submission_of(row: dict[str, Any], settings: Settings) -> Submission:
-    request_id, group_size = row.pop("request_id", None), row.pop("group_size", None)
+    """Parses a row's checked fields, and returns them with a receipt if the row has an id and is to be recorded."""
+    request_id = row.pop("request_id", None)
+    group_size = row.pop("group_size", None)
     is_recorded = row.pop("record", True)
     fields = Layout(warns=False).fields_of(row)
-    settings.check(group := parse_row(fields, settings.reading).group)
-    criteria = settings.rubric.for_task(group.task).criteria + group.rubric.criteria
-    checks = (criterion.check for criterion in criteria if criterion.check)
-    if settings.reads_other_columns and not group.rollouts[0].row and any("row" in asks_for(each) for each in checks):
+    group = parse_row(fields, settings.reading).group
+    settings.check(group)
+    if _lacks_needed_columns(group, settings):
         raise field_error("row", " is missing, and a check asks for it; a trainer sends its columns only to a Scorer")
     if group_size and is_blank(fields.get("group")):
         raise field_error("group", " is missing, and 'group_size' needs it")
@@ -88,7 +102,15 @@ def submission_of(row: dict[str, Any], settings: Settings) -> Submission:
     if group_size and not is_recorded:
         raise field_error("record", " cannot be false for a part of a group")
     if request_id is None or not is_recorded:
-        return Submission(group, group_size, None, is_recorded)
+        return Submission(group, group_size, receipt=None, is_recorded=is_recorded)
     fields.pop("row", None)
     content = digest(json.dumps([fields, group_size], sort_keys=True, default=repr))
     return Submission(group, group_size, Receipt(request_id, content, len(group.rollouts)))
+
+
+def _lacks_needed_columns(group: Group, settings: Settings) -> bool:
+    """Returns whether one of the group's checks asks for `row`, and the request has none."""
+    if not settings.reads_other_columns or group.rollouts[0].row:
+        return False
+    criteria = settings.rubric.for_task(group.task).criteria + group.rubric.criteria
+    return any("row" in asks_for(criterion.check) for criterion in criteria if criterion.check)
