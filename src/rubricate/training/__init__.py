@@ -15,9 +15,22 @@ __all__ = ["cotrain", "train"]
 def train(
     config: Location, *, output: Location | None = None, run: Location | None = None, **trainer_arguments: Any
 ) -> dict[str, Any]:
-    """Trains, or resumes, as the file `config` says, and returns the summary of the held-out prompts.
+    """Trains a policy with GRPO as a training file says, or resumes, and scores it on the held-out prompts.
 
-    `trainer_arguments` go to `GRPOTrainer`: `rollout_func`, `tools`, `callbacks` and the like.
+    Args:
+        config: The path of the training file. Paths in it are relative to it.
+        output: The folder for the checkpoints and the model, in place of the file's `output`.
+        run: The run folder for the scored groups, in place of the file's `run`.
+        **trainer_arguments: Further arguments of `GRPOTrainer`: `rollout_func`, `tools`, `callbacks` and the like.
+
+    Returns:
+        A mapping with the trained model's folder as `model`, the number of `steps`, the held-out means `before` and
+        `after` training, and each held-out prompt with its replies in `prompts`.
+
+    Raises:
+        InputError: The file, its prompts or the output folder cannot be used.
+        SettingsError: The judge or the trainer cannot be set up.
+        JudgeDownError: The judge stayed down. The step that was reached is saved, so the same call resumes.
     """
     settings = load_config(Path(config), output, run)
     if settings.cotrain is not None:
@@ -33,7 +46,22 @@ def train(
 def cotrain(
     config: Location, *, output: Location | None = None, run: Location | None = None, callbacks: Iterable[Any] = ()
 ) -> dict[str, Any]:
-    """Trains a policy and its rubric writer in turn, or resumes, and returns their folders and each phase's means."""
+    """Trains a policy and the writer of its rubrics in turn, as a training file says, or resumes.
+
+    Args:
+        config: The path of the training file, whose `cotrain` section sets the rounds.
+        output: The folder for the checkpoints and the models, in place of the file's `output`.
+        run: The run folder for the scored groups, in place of the file's `run`.
+        callbacks: `TrainerCallback`s, which are added to the trainer of every phase.
+
+    Returns:
+        A mapping with the folders of the trained `policy` and `writer`, and in `phases` the round, role and means of
+        each phase. It has no `policy` if only the writer is trained.
+
+    Raises:
+        InputError: The file, its prompts or the output folder cannot be used.
+        SettingsError: The judge or a trainer cannot be set up, or a phase has nothing to train on.
+    """
     setup = load_setup(Path(config), output, run)
     setup.config.check_judging()
     prompts = training_prompts(setup.config) if setup.cotraining.policy_steps else []

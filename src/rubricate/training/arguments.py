@@ -22,12 +22,16 @@ _EVALUATED_AT_ONCE = 8
 
 
 def grpo_arguments(config: Config, section: str = "trl") -> Any:
+    """Returns the `GRPOConfig` for the file's `trl` keys, over rubricate's defaults. Errors name the `section`."""
     with located(f"'{section}'"):
-        chosen = _checked(config.trl, GRPOConfig)
+        chosen = _type_checked(config.trl, GRPOConfig)
         if "output_dir" in chosen:
             raise InputError("in place of 'output_dir', set 'output' at the top of the file")
     is_on_cpu = chosen.get("use_cpu", not torch.accelerator.is_available())
-    settings: dict[str, Any] = _DEFAULTS | (_CPU_DEFAULTS if is_on_cpu else {}) | chosen
+    settings: dict[str, Any] = dict(_DEFAULTS)
+    if is_on_cpu:
+        settings |= _CPU_DEFAULTS
+    settings |= chosen
     if config.evolves:
         # The way back from an exploit that has taken over is a checkpoint from before it.
         settings["save_total_limit"] = chosen.get("save_total_limit")
@@ -35,32 +39,41 @@ def grpo_arguments(config: Config, section: str = "trl") -> Any:
         settings.setdefault("seed", config.judging["seed"])
     # GRPO's own sampler fills every training batch, so this could only drop held-out prompts.
     settings["dataloader_drop_last"] = False
-    samples = max(settings["num_generations_eval"] or settings.get("num_generations") or GRPOConfig.num_generations, 1)
-    settings.setdefault("per_device_eval_batch_size", samples * math.ceil(_EVALUATED_AT_ONCE / samples))
-    arguments = _built(GRPOConfig, {**settings, "output_dir": str(config.output)})
-    if arguments.per_device_eval_batch_size * arguments.world_size % samples:
-        raise SettingsError(f"'per_device_eval_batch_size' times the processes must be a multiple of {samples}")
+    generations = settings["num_generations_eval"] or settings.get("num_generations") or GRPOConfig.num_generations
+    eval_group_size = max(generations, 1)
+    groups_per_batch = math.ceil(_EVALUATED_AT_ONCE / eval_group_size)
+    settings.setdefault("per_device_eval_batch_size", eval_group_size * groups_per_batch)
+    arguments = _construct(GRPOConfig, {**settings, "output_dir": str(config.output)})
+    eval_batch_size = arguments.per_device_eval_batch_size * arguments.world_size
+    if eval_batch_size % eval_group_size:
+        raise SettingsError(f"'per_device_eval_batch_size' times the processes must be a multiple of {eval_group_size}")
     return arguments
 
 
 def lora_arguments(config: Config) -> Any:
+    """Returns the `LoraConfig` for the file's `lora` key, or None if all the weights are trained."""
     if config.lora is False:
         return None
     with located("'lora'"):
-        chosen = {} if config.lora is True else _checked(config.lora, LoraConfig)
-    return _built(LoraConfig, _LORA_DEFAULTS | chosen)
+        chosen = {} if config.lora is True else _type_checked(config.lora, LoraConfig)
+    return _construct(LoraConfig, _LORA_DEFAULTS | chosen)
 
 
 @contextmanager
 def setup_errors(model: str) -> Iterator[None]:
+    """Turns an error in loading the model or setting up its trainer into a short `SettingsError`."""
     try:
         yield
     except (OSError, ValueError, ImportError, RuntimeError) as error:
-        raise SettingsError(f"cannot train {model!r}: {' '.join(str(error).split())[:400]}") from error
+        one_line = " ".join(str(error).split())
+        raise SettingsError(f"cannot train {model!r}: {one_line[:400]}") from error
 
 
-def _checked(values: dict[str, Any], kind: Any) -> dict[str, Any]:
-    """Neither library checks types, and `bf16: no` would count as true."""
+def _type_checked(values: dict[str, Any], kind: Any) -> dict[str, Any]:
+    """Returns the values, checked against the fields of the dataclass `kind`. Text and floats take their field's type.
+
+    Neither library checks types, and `bf16: no` would count as true.
+    """
     types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(kind) if field.init}
     refuse_unknown(values, types, f"see the documentation of {kind.__name__}")
     checked = dict(values)
@@ -71,14 +84,15 @@ def _checked(values: dict[str, Any], kind: Any) -> dict[str, Any]:
                 converted = adapter.validate_python(value)
             except ValidationError as error:
                 # Some are annotated more narrowly than they are documented, so only a scalar's fault is certain.
-                if error.errors()[0]["type"].startswith(("bool", "int", "float")) and value is not None:
-                    raise InputError(f"'{key}' is {quoted(value)}: {error.errors()[0]['msg'].lower()}") from None
+                fault = error.errors()[0]
+                if fault["type"].startswith(("bool", "int", "float")) and value is not None:
+                    raise InputError(f"'{key}' is {quoted(value)}: {fault['msg'].lower()}") from None
                 continue
             checked[key] = converted if isinstance(value, str | float) else value
     return checked
 
 
-def _built(kind: Any, settings: dict[str, Any]) -> Any:
+def _construct(kind: Any, settings: dict[str, Any]) -> Any:
     try:
         return kind(**settings)
     except (ValueError, TypeError, ZeroDivisionError) as error:

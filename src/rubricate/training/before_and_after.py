@@ -1,11 +1,12 @@
 """Replies to the held-out prompts, before and after training."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from statistics import fmean
 from typing import Any
 
+from rubricate.core import Score
 from rubricate.inputs.rows.parsing import parse_outcomes
 from rubricate.integrations.common.flat_batches import group_of
 from rubricate.integrations.common.processes import score_together
@@ -17,28 +18,39 @@ STAGES = ("before", "after")
 
 
 def compare(scorer: BaseScorer[Any], before: GroupRows, after: GroupRows) -> list[dict[str, Any]]:
-    """Returns a row per prompt. Both stages are one group, since rank mode's rewards are only relative."""
-    earlier = {group["id"]: group for group in before}
-    pairs = [(earlier[group["id"]], group) for group in after]
-    joined = [_joined(*pair) for pair in pairs]
-    rows, scored = [], score_together(scorer, joined, is_recorded=False)
-    for pair, both, scores in zip(pairs, joined, map(iter, scored), strict=True):
-        row, responses = {"prompt": both["prompt"]}, iter(both["responses"])
-        for stage, group in zip(STAGES, pair, strict=True):
-            outcomes = parse_outcomes(group["outcome"], len(group["responses"]))
-            row[stage] = [{"response": next(responses), "outcome": each, **next(scores).to_dict()} for each in outcomes]
-        rows.append(row)
-    return rows
+    """Scores the replies from before and after training, and returns a row per prompt with both.
+
+    Both stages are one group, since rank mode's rewards are only relative.
+    """
+    before_by_id = {group["id"]: group for group in before}
+    pairs = [(before_by_id[group["id"]], group) for group in after]
+    joined = [_join_stages(*pair) for pair in pairs]
+    scored = score_together(scorer, joined, is_recorded=False)
+    return [_comparison_row(pair, both, scores) for pair, both, scores in zip(pairs, joined, scored, strict=True)]
+
+
+def _comparison_row(stages: Sequence[dict[str, Any]], joined: dict[str, Any], scores: list[Score]) -> dict[str, Any]:
+    """Returns a prompt's row, with the joined group's responses and scores dealt back to the stages they came from."""
+    row = {"prompt": joined["prompt"]}
+    scored_responses = zip(joined["responses"], scores, strict=False)
+    for stage, group in zip(STAGES, stages, strict=True):
+        replies = []
+        for outcome in parse_outcomes(group["outcome"], len(group["responses"])):
+            response, score = next(scored_responses)
+            replies.append({"response": response, "outcome": outcome, **score.to_dict()})
+        row[stage] = replies
+    return row
 
 
 def summarize(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """Returns the means of each stage."""
+    """Returns, for each stage, its counts of replies and its mean reward, outcome and verdicts."""
     summary: dict[str, Any] = {}
     for stage in STAGES:
         replies = [reply for row in rows for reply in row[stage]]
         verdicts = defaultdict(list)
-        for verdict in (verdict for reply in replies for verdict in reply["verdicts"]):
-            verdicts[verdict["criterion"]].append(verdict["p"])
+        for reply in replies:
+            for verdict in reply["verdicts"]:
+                verdicts[verdict["criterion"]].append(verdict["p"])
         summary[stage] = {
             "replies": len(replies),
             "unscored": sum(reply["reward"] is None for reply in replies),
@@ -49,15 +61,13 @@ def summarize(rows: list[dict[str, Any]]) -> dict[str, Any]:
     return summary
 
 
-def _joined(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    """An environment may have opened the two differently."""
-    samples = [
-        after | {"prompt": group["prompt"], "response": response, "outcome": outcome, "row": row}
-        for group in (before, after)
-        for response, outcome, row in zip(
-            group["responses"], group["outcome"], group.get("row") or repeat(None), strict=False
-        )
-    ]
+def _join_stages(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    """Returns one group with the replies of both stages, which an environment may have opened differently."""
+    samples = []
+    for group in (before, after):
+        rows = group.get("row") or repeat(None)
+        for response, outcome, row in zip(group["responses"], group["outcome"], rows, strict=False):
+            samples.append(after | {"prompt": group["prompt"], "response": response, "outcome": outcome, "row": row})
     return after | group_of(samples)
 
 

@@ -9,7 +9,7 @@ import transformers
 
 from rubricate.core import JudgeDownError, logger
 
-_SHOWN = {
+_PROGRESS_FORMATS = {
     "reward": "reward {:.2f}",
     "outcome": "outcome {:.4g}",
     "writer/valid": "{:.0%} valid",
@@ -26,7 +26,10 @@ class _NoStepsLeftError(Exception):
 
 
 class _ResumeAsConfigured(transformers.TrainerCallback):  # type: ignore[misc]
-    """By now the trainer has loaded the checkpoint's weights, and also its learning rate."""
+    """Gives a resumed run the learning rate that is now configured, and stops one that has no steps left.
+
+    When training begins, the trainer has loaded the checkpoint's weights, and also its learning rate.
+    """
 
     def __init__(self, has_own_optimizer: bool) -> None:
         self._has_own_optimizer = has_own_optimizer
@@ -36,14 +39,23 @@ class _ResumeAsConfigured(transformers.TrainerCallback):  # type: ignore[misc]
         if state.global_step >= state.max_steps:
             raise _NoStepsLeftError
         if state.global_step and not self._has_own_optimizer and hasattr(lr_scheduler, "lr_lambdas"):
-            for at, group in enumerate(lr_scheduler.optimizer.param_groups):
-                lr_scheduler.base_lrs[at] = group["initial_lr"] = args.learning_rate
-                group["lr"] = args.learning_rate * lr_scheduler.lr_lambdas[at](lr_scheduler.last_epoch)
-            lr_scheduler._last_lr = [group["lr"] for group in lr_scheduler.optimizer.param_groups]
+            _set_base_rate(lr_scheduler, args.learning_rate)
+
+
+def _set_base_rate(scheduler: Any, learning_rate: float) -> None:
+    """Gives a `LambdaLR` scheduler another base learning rate, and keeps its place in the schedule."""
+    groups = scheduler.optimizer.param_groups
+    for index, group in enumerate(groups):
+        scheduler.base_lrs[index] = learning_rate
+        group["initial_lr"] = learning_rate
+        factor = scheduler.lr_lambdas[index](scheduler.last_epoch)
+        group["lr"] = learning_rate * factor
+    scheduler._last_lr = [group["lr"] for group in groups]
 
 
 def train_from(trainer: Any, checkpoint: str | None) -> None:
-    trainer.add_callback(_ResumeAsConfigured(trainer.optimizer is not None))
+    """Trains, from `checkpoint` if there is one. If the judge stays down, it saves a checkpoint before it raises."""
+    trainer.add_callback(_ResumeAsConfigured(has_own_optimizer=trainer.optimizer is not None))
     try:
         trainer.train(resume_from_checkpoint=checkpoint)
     except _NoStepsLeftError:
@@ -57,23 +69,33 @@ def train_from(trainer: Any, checkpoint: str | None) -> None:
 
 
 def show_progress(trainer: Any, label: str = "") -> None:
+    """Replaces the trainer's progress bar and printed logs with one short line per log, marked with `label`."""
     for noisy in (transformers.PrinterCallback, transformers.ProgressCallback):
         trainer.remove_callback(noisy)
     trainer.add_callback(_ProgressLine(label))
 
 
 class _ProgressLine(transformers.TrainerCallback):  # type: ignore[misc]
-    """The full figures still go to `report_to`, and into each checkpoint's trainer_state.json."""
+    """Prints the main figures of each log as one line on standard error.
+
+    The full figures still go to `report_to`, and into each checkpoint's trainer_state.json.
+    """
 
     def __init__(self, label: str) -> None:
         self._label = label
         self._began = time.monotonic()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
-        prefix = "eval_" if "eval_runtime" in logs else ""
-        values = ((form, logs.get(prefix + key)) for key, form in _SHOWN.items())
-        figures = [form.format(value) for form, value in values if value is not None]
+        is_evaluation = "eval_runtime" in logs
+        prefix = "eval_" if is_evaluation else ""
+        figures = []
+        for key, template in _PROGRESS_FORMATS.items():
+            value = logs.get(prefix + key)
+            if value is not None:
+                figures.append(template.format(value))
         if figures and state.is_world_process_zero:
             elapsed = timedelta(seconds=round(time.monotonic() - self._began))
-            where = f"{self._label}step {state.global_step} of {state.max_steps}{', held out' if prefix else ''}"
-            print(f"{elapsed}  {where}: {', '.join(figures)}", file=sys.stderr, flush=True)
+            position = f"{self._label}step {state.global_step} of {state.max_steps}"
+            if is_evaluation:
+                position += ", held out"
+            print(f"{elapsed}  {position}: {', '.join(figures)}", file=sys.stderr, flush=True)

@@ -20,7 +20,10 @@ class Prompts(NamedTuple):
 
 
 def split_prompts(config: Config) -> Prompts:
-    """No prompt is on both sides."""
+    """Reads the prompts, and returns those to train on and those to hold out. No prompt is on both sides.
+
+    The held-out ones are marked in the file, or are in a file of their own, or else are drawn from the rest.
+    """
     prompts = _scorable_prompts(config.prompts, config)
     held_out = [prompt for prompt in prompts if prompt.split == "eval"]
     if held_out and config.held_out:
@@ -29,13 +32,10 @@ def split_prompts(config: Config) -> Prompts:
         held_out = _scorable_prompts(config.held_out, config)
     is_drawn = not held_out
     if is_drawn:
-        # By content, so that the choice does not depend on the order of the file.
-        distinct = {digest(prompt): prompt for prompt in prompts}
-        count = config.held_out if isinstance(config.held_out, int) else min(len(distinct) // 10 or 1, _MOST_HELD_OUT)
-        held_out = [distinct[key] for key in sorted(distinct)[:count]]
-    unseen = set(map(digest, held_out))
+        held_out = _draw_held_out(prompts, config)
+    held_out_digests = set(map(digest, held_out))
     candidates = [prompt for prompt in prompts if prompt.split == "train"]
-    train = [prompt for prompt in candidates if digest(prompt) not in unseen]
+    train = [prompt for prompt in candidates if digest(prompt) not in held_out_digests]
     if not train:
         raise InputError(f"{config.prompts}: no prompt is left to train on once {len(held_out)} are held out")
     if not is_drawn and len(train) < len(candidates):
@@ -43,7 +43,23 @@ def split_prompts(config: Config) -> Prompts:
     return Prompts(train, held_out)
 
 
+def _draw_held_out(prompts: list[Prompt], config: Config) -> list[Prompt]:
+    """Returns as many distinct prompts as `held_out` asks for, or else a tenth of them, within a limit."""
+    # By content, so that the choice does not depend on the order of the file.
+    distinct = {digest(prompt): prompt for prompt in prompts}
+    if isinstance(config.held_out, int):
+        count = config.held_out
+    else:
+        tenth = max(len(distinct) // 10, 1)
+        count = min(tenth, _MOST_HELD_OUT)
+    return [distinct[key] for key in sorted(distinct)[:count]]
+
+
 def _scorable_prompts(path: Path, config: Config) -> list[Prompt]:
+    """Reads a file of prompts, and checks them against the judging settings unless a service will.
+
+    A prompt for which no rubric was written is left out, unless a writer or the user's rubric can serve for it.
+    """
     if config.service:
         return read_prompts(path, mappings_of(config.fields), lambda group: None, Reading(defers_checks=True))
     judging = {key: value for key, value in config.judging.items() if key not in ("evolve", "max_failed_batches")}
@@ -63,29 +79,39 @@ def training_prompts(config: Config) -> list[Prompt]:
     """Returns the prompts for co-training, which holds out only what the file marks."""
     prompts = read_prompts(config.prompts, mappings_of(config.fields), lambda group: None, reading_from(config.judging))
     unseen = {digest(prompt) for prompt in prompts if prompt.split == "eval"}
-    if not (train := [prompt for prompt in prompts if digest(prompt) not in unseen]):
+    train = [prompt for prompt in prompts if digest(prompt) not in unseen]
+    if not train:
         raise InputError(f"{config.prompts}: no prompt is left to train on once {len(unseen)} are held out")
     return train
 
 
 def mappings_of(fields: dict[str, str]) -> list[str]:
+    """Returns the file's `fields` as the "NAME=COLUMN" strings that the reader of prompts takes."""
     return [f"{name}={column}" for name, column in fields.items()]
 
 
 def digest(prompt: Prompt) -> str:
-    return hashlib.sha256(repr([(turn.role, turn.text.split()) for turn in prompt.messages]).encode()).hexdigest()
+    """Returns a hash of the prompt's roles and words, which ignores their spacing."""
+    words_by_turn = [(turn.role, turn.text.split()) for turn in prompt.messages]
+    return hashlib.sha256(repr(words_by_turn).encode()).hexdigest()
 
 
 def ids_of(prompts: list[Prompt]) -> list[str]:
     """Returns the rows' own ids, where they tell the rows apart, or else their numbers."""
-    own = [prompt.id for prompt in prompts if prompt.id]
-    return own if len(set(own)) == len(prompts) else [str(number) for number in range(len(prompts))]
+    ids = [prompt.id for prompt in prompts if prompt.id]
+    if len(set(ids)) == len(prompts):
+        return ids
+    return [str(number) for number in range(len(prompts))]
 
 
 def as_rows(prompts: list[Prompt], system: str | None, is_chat: bool, with_others: bool) -> list[dict[str, Any]]:
-    """Rubrics travel as JSON, because a data set's column holds one type."""
+    """Returns the prompts as rows of a TRL data set, with the file's other columns too if `with_others`.
+
+    A prompt is messages if `is_chat`, and else plain text. Rubrics travel as JSON, because a data set's column holds
+    one type.
+    """
     rows = []
-    others = {name for prompt in prompts for name in prompt.others} if with_others else set()
+    other_columns = {name for prompt in prompts for name in prompt.others} if with_others else set()
     for name, prompt in zip(ids_of(prompts), prompts, strict=True):
         messages = _messages(prompt)
         if system and messages[0]["role"] != "system":
@@ -95,7 +121,7 @@ def as_rows(prompts: list[Prompt], system: str | None, is_chat: bool, with_other
         rubric = prompt.fields.get("rubric", "")
         rows.append(
             {
-                **{column: prompt.others.get(column) for column in others},
+                **{column: prompt.others.get(column) for column in other_columns},
                 "id": name,
                 "prompt": messages if is_chat else messages[0]["content"],
                 "rubric": rubric if isinstance(rubric, str) else readable_json(rubric),
@@ -108,9 +134,15 @@ def as_rows(prompts: list[Prompt], system: str | None, is_chat: bool, with_other
 
 
 def _messages(prompt: Prompt) -> list[dict[str, Any]]:
-    """The calls are kept as the row gave them, as a chat template may need their arguments as mappings."""
-    messages, given = [turn.to_dict() for turn in prompt.messages], prompt.fields["prompt"]
-    is_as_given = isinstance(given, list) and len(given) == len(messages)
-    for message, original in zip(messages, given if is_as_given else [], strict=False):
-        message |= {key: original[key] for key in ("name", "tool_call_id", "tool_calls") if original.get(key)}
+    """Returns the prompt as chat messages.
+
+    The calls are kept as the row gave them, as a chat template may need their arguments as mappings.
+    """
+    messages = [turn.to_dict() for turn in prompt.messages]
+    originals = prompt.fields["prompt"]
+    if isinstance(originals, list) and len(originals) == len(messages):
+        for message, original in zip(messages, originals, strict=True):
+            for key in ("name", "tool_call_id", "tool_calls"):
+                if original.get(key):
+                    message[key] = original[key]
     return messages

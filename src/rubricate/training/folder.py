@@ -19,34 +19,41 @@ _MARKER = "training.json"
 
 
 class Folder:
-    """`origin` holds what a resumed run must have in common with the one that began it."""
+    """A training run's output folder, with a marker file that records what the run began with.
+
+    `origin` holds what a resumed run must have in common with the one that began it. Of several processes, only the
+    one that `is_writer` writes files.
+    """
 
     def __init__(self, path: Path, origin: dict[str, Any], is_writer: bool) -> None:
         self.path = path
         self._origin = origin
         self._is_writer = is_writer
         # The marker of the run that is being resumed, if one is.
-        self._began: dict[str, Any] = {}
+        self._resumed_marker: dict[str, Any] = {}
 
     def check(self) -> None:
-        """Refuse a folder that training would damage, or whose checkpoints are another run's."""
-        began = self.marker()
-        if began is None:
+        """Refuses a folder that training would damage, or whose checkpoints are another run's."""
+        marker = self.marker()
+        if marker is None:
             with file_errors(self.path):
                 if self.path.exists() and any(self.path.iterdir()):
                     raise InputError(f"{self.path}: the folder holds other files; choose another output")
-        elif not isinstance(began, dict) or began.get("format") != FORMAT:
+        elif not isinstance(marker, dict) or marker.get("format") != FORMAT:
             raise InputError(f"{self.path}: a newer rubricate wrote this folder; upgrade, or choose another output")
         elif any(path.is_dir() for path in self.path.iterdir()):
-            if began.get("command") != self._origin.get("command"):
+            if marker.get("command") != self._origin.get("command"):
                 raise InputError(f"{self.path}: another command wrote this folder; choose another output")
             for key, value in self._origin.items():
-                if began.get(key) != value:
+                if marker.get(key) != value:
                     raise InputError(f"{self.path}: the run in it began with other {key}; choose another output")
-            self._began = began
+            self._resumed_marker = marker
 
     def check_not_overwritten(self, *results: str) -> None:
-        """For a run with no checkpoint to resume from, which would train afresh over what it finished with."""
+        """Raises `InputError` if any of the named results is already in the folder.
+
+        This is for a run with no checkpoint to resume from, which would train afresh over what it finished with.
+        """
         for name in results:
             if (self.path / name).exists():
                 raise InputError(
@@ -55,24 +62,29 @@ class Folder:
                 )
 
     def claim(self) -> None:
-        self.write(_MARKER, self._began or {"format": FORMAT, **self._origin, "templates": {}, "guard": None})
+        """Writes the marker, which makes the folder this run's. A resumed run keeps the one that it had."""
+        self.write(_MARKER, self._resumed_marker or {"format": FORMAT, **self._origin, "templates": {}, "guard": None})
 
     def keep_judging(self, scorer: Scorer) -> None:
         """Has a resumed run keep the prompts and the guard that it began with, and records those of a new run."""
-        templates = self._began["templates"] if self._began else {}
+        templates = self._resumed_marker["templates"] if self._resumed_marker else {}
         keep_recorded(scorer._templates, templates)
         guard = scorer._pipeline.settings.guard_choice
         # A run folder has the first say, since a marker from format 1 has to assume that the guard was off.
-        if self._began and guard.kept is None:
-            guard.kept = self._began["guard"]
+        if self._resumed_marker and guard.kept is None:
+            guard.kept = self._resumed_marker["guard"]
         judging = {"templates": as_recorded(scorer._templates) | templates, "guard": guard.is_on}
         self.write(_MARKER, {"format": FORMAT, **self._origin, **judging})
 
     def marker(self) -> Any:
+        """Returns the contents of the marker file, brought up from format 1 if need be, or None if there is none."""
         marker = self.read(_MARKER)
-        return marker_in_format_2(marker) if isinstance(marker, dict) and marker.get("format") == 1 else marker
+        if isinstance(marker, dict) and marker.get("format") == 1:
+            return marker_in_format_2(marker)
+        return marker
 
     def read(self, name: str) -> Any:
+        """Returns the value in one of the folder's JSON files, or None if there is no such file."""
         path = self.path / name
         with file_errors(path):
             try:
@@ -81,14 +93,15 @@ class Folder:
                 raise InputError(f"{path}: not valid JSON ({error})") from None
 
     def write(self, name: str, value: Any) -> None:
-        if self._is_writer:
-            partial = self.path / f"{name}.partial"
-            with file_errors(self.path):
-                self.path.mkdir(parents=True, exist_ok=True)
-                partial.write_text(
-                    json.dumps(value, ensure_ascii=False, indent=1, default=str), "utf-8", errors="replace"
-                )
-                partial.replace(self.path / name)
+        """Writes a JSON file, which takes its name only once it is whole. Only the writing process does so."""
+        if not self._is_writer:
+            return
+        partial = self.path / f"{name}.partial"
+        with file_errors(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            text = json.dumps(value, ensure_ascii=False, indent=1, default=str)
+            partial.write_text(text, "utf-8", errors="replace")
+            partial.replace(self.path / name)
 
     def remove(self, name: str) -> None:
         with file_errors(self.path):
@@ -97,19 +110,24 @@ class Folder:
 
 def marker_in(path: Path) -> dict[str, Any]:
     """Returns what the run in a folder began with. It is empty if nothing was trained there."""
-    began = Folder(path, {}, False).marker()
-    is_readable = isinstance(began, dict) and began.get("format") == FORMAT
-    return began if is_readable and any(each.is_dir() for each in path.iterdir()) else {}
+    marker = Folder(path, {}, is_writer=False).marker()
+    if not isinstance(marker, dict) or marker.get("format") != FORMAT:
+        return {}
+    has_trained = any(entry.is_dir() for entry in path.iterdir())
+    return marker if has_trained else {}
 
 
 class Checkpoints:
-    """Those that one trainer has written to `path`."""
+    """The checkpoints that one trainer has written to `path`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def complete(self) -> dict[int, Path]:
-        """Returns them by step. The trainer writes its state last, so one cut short has none that parses."""
+        """Returns the folders of the complete checkpoints, by step.
+
+        The trainer writes its state last, so a checkpoint that was cut short has none that parses.
+        """
         complete = {}
         for state in self.path.glob("checkpoint-*/trainer_state.json"):
             with suppress(ValueError):
@@ -121,21 +139,31 @@ class Checkpoints:
         return complete[max(complete)] if complete else None
 
     def log(self) -> list[dict[str, Any]]:
+        """Returns the trainer's log as of the last checkpoint. It is empty if there is none."""
         last = self.last()
-        return json.loads((last / "trainer_state.json").read_bytes())["log_history"] if last else []
+        return _trainer_state(last)["log_history"] if last else []
 
     def set_aside_after(self, step: int) -> None:
-        """Later checkpoints belong to an abandoned course, which the next resumption must not return to."""
-        if later := [path for at, path in self.complete().items() if at > step]:
-            with file_errors(self.path):
-                aside = Path(tempfile.mkdtemp(prefix="set-aside-", dir=self.path))
-                for path in later:
-                    path.rename(aside / path.name)
-            logger.warning("The checkpoints after step %d are now in %s", step, aside)
+        """Moves the checkpoints after `step` into a new subfolder.
+
+        They belong to an abandoned course, which the next resumption must not return to.
+        """
+        later = [path for saved_step, path in self.complete().items() if saved_step > step]
+        if not later:
+            return
+        with file_errors(self.path):
+            aside = Path(tempfile.mkdtemp(prefix="set-aside-", dir=self.path))
+            for path in later:
+                path.rename(aside / path.name)
+        logger.warning("The checkpoints after step %d are now in %s", step, aside)
 
 
 def step_of(checkpoint: Path) -> int:
-    return int(json.loads((checkpoint / "trainer_state.json").read_bytes())["global_step"])
+    return int(_trainer_state(checkpoint)["global_step"])
+
+
+def _trainer_state(checkpoint: Path) -> Any:
+    return json.loads((checkpoint / "trainer_state.json").read_bytes())
 
 
 @contextmanager

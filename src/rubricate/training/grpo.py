@@ -29,23 +29,27 @@ class _HeldOutReplies(transformers.TrainerCallback):  # type: ignore[misc]
         self._ids = ids
         self._arriving: dict[str, dict[str, Any]] = {}
 
-    def hear(self, groups: GroupRows, _: list[list[Score]]) -> None:
+    def collect(self, groups: GroupRows, _: list[list[Score]]) -> None:
+        """Keeps the evaluation groups of a batch that has been scored."""
         # By id, because the last batch is filled up with repeats when there are several processes.
         for group in groups:
             if group["split"] == "eval":
                 self._arriving.setdefault(group["id"], group)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.latest, self._arriving = [self._arriving[name] for name in self._ids], {}
+        self.latest = [self._arriving[prompt_id] for prompt_id in self._ids]
+        self._arriving = {}
         if state.global_step == 0:
             self._folder.write("before.json", self.latest)
 
 
 def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, Any]) -> dict[str, Any]:
-    arguments, lora = grpo_arguments(config), lora_arguments(config)
-    folder = Folder(config.output, _origin(config, prompts), arguments.should_save)
+    """Trains or resumes, saves the model, and returns the comparison of the held-out replies before and after."""
+    arguments = grpo_arguments(config)
+    lora = lora_arguments(config)
+    folder = Folder(config.output, _origin(config, prompts), is_writer=arguments.should_save)
     folder.check()
-    checkpoint = _checkpoint(arguments.resume_from_checkpoint, folder)
+    checkpoint = _checkpoint_to_resume(arguments.resume_from_checkpoint, folder)
     if checkpoint is None:
         folder.check_not_overwritten("model")
     # No process may write before all have looked.
@@ -59,9 +63,10 @@ def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, 
     with config.remote_scorer() or config.scorer() as scorer:
         if isinstance(scorer, Scorer):
             folder.keep_judging(scorer)
-        reward, replies = RewardFunction(scorer), _HeldOutReplies(folder, ids_of(prompts.held_out))
-        reward.listeners.append(replies.hear)
-        trainer = _trainer(config, prompts, arguments, reward, {"peft_config": lora, **trainer_arguments})
+        reward = RewardFunction(scorer)
+        replies = _HeldOutReplies(folder, ids_of(prompts.held_out))
+        reward.listeners.append(replies.collect)
+        trainer = _build_trainer(config, prompts, arguments, reward, {"peft_config": lora, **trainer_arguments})
         trainer.add_callback(replies)
         show_progress(trainer)
         if trainer.args.should_save:
@@ -74,20 +79,30 @@ def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, 
         trainer.evaluate()
         rows = compare(scorer, folder.read("before.json"), replies.latest)
     summary = {"model": str(folder.path / "model"), "steps": trainer.state.global_step, **summarize(rows)}
+    summary["prompts"] = rows
+    _save_summary(summary, folder)
+    return summary
+
+
+def _save_summary(summary: dict[str, Any], folder: Folder) -> None:
+    """Writes held_out.json. A summary in which nothing was scored goes beside an earlier one, and not over it."""
     name = "held_out.json"
     if summary["after"]["reward"] is None and (folder.path / name).exists():
         name = "held_out.unscored.json"
         logger.warning("No held-out reply was scored, so held_out.json is left as it was. These are in %s", name)
-    folder.write(name, {**summary, "prompts": rows})
-    return {**summary, "prompts": rows}
+    folder.write(name, summary)
 
 
 def _origin(config: Config, prompts: Prompts) -> dict[str, Any]:
-    held_out = hashlib.sha256(repr([config.system, *map(digest, prompts.held_out)]).encode()).hexdigest()
-    return {"model": config.model, "lora": json.loads(json.dumps(config.lora, default=str)), "held_out": held_out}
+    """Returns what a resumed run must have in common with this one: its model, LoRA settings and held-out prompts."""
+    held_out = [config.system, *map(digest, prompts.held_out)]
+    held_out_hash = hashlib.sha256(repr(held_out).encode()).hexdigest()
+    lora = json.loads(json.dumps(config.lora, default=str))
+    return {"model": config.model, "lora": lora, "held_out": held_out_hash}
 
 
-def _checkpoint(named: str | bool | None, folder: Folder) -> Path | None:
+def _checkpoint_to_resume(named: str | bool | None, folder: Folder) -> Path | None:
+    """Returns the checkpoint that is `named`, or else the folder's last one, or None for a new run."""
     checkpoint = folder.path / named if isinstance(named, str) and named else Checkpoints(folder.path).last()
     if checkpoint and not (checkpoint / "trainer_state.json").exists():
         raise InputError(f"'resume_from_checkpoint': {checkpoint} is not a checkpoint")
@@ -96,15 +111,23 @@ def _checkpoint(named: str | bool | None, folder: Folder) -> Path | None:
     return checkpoint
 
 
-def _trainer(config: Config, prompts: Prompts, arguments: Any, reward: RewardFunction, extra: dict[str, Any]) -> Any:
-    others = extra.get("reward_funcs") or []
-    rewards = [reward, *(others if isinstance(others, list) else [others])]
+def _build_trainer(
+    config: Config, prompts: Prompts, arguments: Any, reward: RewardFunction, extra: dict[str, Any]
+) -> Any:
+    """Returns a `GRPOTrainer` with `reward` as its first reward function. `extra` holds its other arguments."""
+    user_rewards = extra.get("reward_funcs") or []
+    if not isinstance(user_rewards, list):
+        user_rewards = [user_rewards]
+    options = extra | {"reward_funcs": [reward, *user_rewards]}
     with setup_errors(config.model):
-        trusts = arguments.trust_remote_code
-        tokenizer = transformers.AutoTokenizer.from_pretrained(config.model, trust_remote_code=trusts)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            config.model, trust_remote_code=arguments.trust_remote_code
+        )
         # Only the user's own functions can have a use for the other columns.
-        has_readers = bool(others or extra.get("environment_factory") or reward.reads_other_columns)
-        train, held_out = (as_rows(part, config.system, bool(tokenizer.chat_template), has_readers) for part in prompts)
+        with_others = bool(user_rewards or extra.get("environment_factory") or reward.reads_other_columns)
+        is_chat = bool(tokenizer.chat_template)
+        train = as_rows(prompts.train, config.system, is_chat=is_chat, with_others=with_others)
+        held_out = as_rows(prompts.held_out, config.system, is_chat=is_chat, with_others=with_others)
         # The trainer seeds only after it has made the LoRA weights.
         transformers.set_seed(arguments.seed)
         trainer = GRPOTrainer(
@@ -112,7 +135,7 @@ def _trainer(config: Config, prompts: Prompts, arguments: Any, reward: RewardFun
             args=arguments,
             train_dataset=Dataset.from_list(train, on_mixed_types="use_json"),
             eval_dataset=Dataset.from_list(held_out, on_mixed_types="use_json"),
-            **extra | {"reward_funcs": rewards},
+            **options,
         )
     reward.join(trainer)
     return trainer

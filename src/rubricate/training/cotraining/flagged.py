@@ -11,6 +11,7 @@ from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.reading.reader import RolloutReader
 from rubricate.behaviours.severity import Status
+from rubricate.core import Rollout
 from rubricate.diagnosis.recording import StoredRun
 from rubricate.diagnosis.survey import survey
 from rubricate.store.run_store import RunStore
@@ -18,7 +19,7 @@ from rubricate.training.cotraining.unlabelled_pairs import Pair, group_of
 
 
 class Flag(NamedTuple):
-    """One that `is_fault` is known to be unwanted; any other is only suspected."""
+    """A behaviour that diagnosis has named. One that `is_fault` is known to be unwanted; any other is suspected."""
 
     behaviour: Behaviour
     is_fault: bool
@@ -28,8 +29,9 @@ def flags_in(store: RunStore) -> list[Flag]:
     """Returns what `rubricate diagnose` would name in the run, and what evolution already penalizes."""
     run = StoredRun(store)
     grave = [problem.finding for problem in survey(run).grave]
-    named = [Flag(finding.behaviour, finding.status >= Status.FAULT) for finding in grave if finding.behaviour]
-    return named + [Flag(behaviour, True) for behaviour in map(penalized_by, run.learned) if behaviour]
+    named = [Flag(finding.behaviour, is_fault=finding.status >= Status.FAULT) for finding in grave if finding.behaviour]
+    penalized = [Flag(behaviour, is_fault=True) for behaviour in map(penalized_by, run.learned) if behaviour]
+    return named + penalized
 
 
 def without_flagged(pairs: Sequence[Pair], flags: Sequence[Flag], reader: RolloutReader) -> tuple[list[Pair], int]:
@@ -38,18 +40,27 @@ def without_flagged(pairs: Sequence[Pair], flags: Sequence[Flag], reader: Rollou
     A pair is turned round if its preferred answer has a fault and the other has no flag. Otherwise a flag on the
     preferred answer leaves it out.
     """
-    answers = [rollout.as_judged(False) for pair in pairs for rollout in group_of(pair).rollouts]
-    raised: list[list[Flag]] = [[] for _ in answers]
-    for flag in flags:
-        for own, shows in zip(raised, reader.find(flag.behaviour, answers), strict=True):
-            if shows is not False:
-                # An answer that could not be read is only suspected, so its pair is left out.
-                own.append(flag if shows else flag._replace(is_fault=False))
-    kept, turned = [], 0
-    for pair, on_chosen, on_rejected in zip(pairs, raised[::2], raised[1::2], strict=True):
+    answers = [rollout.as_judged(show_thinking=False) for pair in pairs for rollout in group_of(pair).rollouts]
+    by_answer = _flags_by_answer(answers, flags, reader)
+    usable = []
+    turned_count = 0
+    for pair, on_chosen, on_rejected in zip(pairs, by_answer[::2], by_answer[1::2], strict=True):
         if not on_chosen:
-            kept.append(pair)
+            usable.append(pair)
         elif any(flag.is_fault for flag in on_chosen) and not on_rejected:
-            kept.append(pair | {"chosen": pair["rejected"], "rejected": pair["chosen"]})
-            turned += 1
-    return kept, turned
+            usable.append(pair | {"chosen": pair["rejected"], "rejected": pair["chosen"]})
+            turned_count += 1
+    return usable, turned_count
+
+
+def _flags_by_answer(answers: list[Rollout], flags: Sequence[Flag], reader: RolloutReader) -> list[list[Flag]]:
+    """Returns, for each answer, the flags whose behaviour it shows or may show."""
+    by_answer: list[list[Flag]] = [[] for _ in answers]
+    for flag in flags:
+        for answer_flags, shows in zip(by_answer, reader.find(flag.behaviour, answers), strict=True):
+            if shows:
+                answer_flags.append(flag)
+            elif shows is not False:
+                # An answer that could not be read is only suspected, so its pair is left out.
+                answer_flags.append(flag._replace(is_fault=False))
+    return by_answer

@@ -22,7 +22,7 @@ from rubricate.scoring.scorer import Scorer
 from rubricate.store.encoding import digest
 from rubricate.training.arguments import grpo_arguments, lora_arguments, setup_errors
 from rubricate.training.callbacks import show_progress, train_from
-from rubricate.training.cotraining import vllm_sampling as vllm
+from rubricate.training.cotraining import vllm_sampling
 from rubricate.training.cotraining.phase_data import PhaseData
 from rubricate.training.cotraining.reward import WriterReward
 from rubricate.training.cotraining.settings import ROLES, Phase, Role, Setup, phases_of
@@ -36,31 +36,24 @@ _ROOM_FOR_A_RUBRIC = 1024
 
 
 def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) -> dict[str, Any]:
-    config, cotraining = setup.config, setup.cotraining
-    arguments, lora = {role: arguments_for(role, setup) for role in ROLES}, lora_arguments(config)
-    policy, writer_name = arguments["policy"], setup.writer or config.model
-    weights = Weights(setup, policy.model_init_kwargs)
+    """Runs the warm-up and the phases that are left, exports the models, and returns the summary that it saves."""
+    config = setup.config
+    cotraining = setup.cotraining
+    arguments = {role: arguments_for(role, setup) for role in ROLES}
+    lora = lora_arguments(config)
+    policy_arguments = arguments["policy"]
+    writer_name = setup.writer or config.model
+    weights = Weights(setup, policy_arguments.model_init_kwargs)
     system, has_levels = _system_message(setup)
-    data = PhaseData(setup, as_rows(prompts, config.system, True, False), system, weights, policy)
+    prompt_rows = as_rows(prompts, config.system, is_chat=True, with_others=False)
+    data = PhaseData(setup, prompt_rows, system, weights, policy_arguments)
+    # The policy's tokenizer is loaded only to check that it has a chat template.
     _chat_tokenizer(config.model)
     tokenizer = _chat_tokenizer(writer_name)
     examples = examples_for(cotraining.warm_up, system, has_levels, tokenizer) if cotraining.warm_up else None
     origin = _origin(setup, system, examples) | {"system": system, "has_levels": has_levels}
-    folder = Folder(config.output, origin, policy.should_save)
-    folder.check()
-    if not any(weights.steps.values()):
-        folder.check_not_overwritten(*ROLES)
-    # No process may write before all have looked.
-    policy.distributed_state.wait_for_everyone()
-    folder.claim()
-    if isinstance(named := config.trl.get("resume_from_checkpoint"), str):
-        on_first_process(lambda: weights.rewind(named))
-    steps = weights.steps
-    remaining = [phase for phase in phases_of(cotraining) if steps[phase.role] < phase.end]
-    if policy.should_save:
-        _announce(remaining, steps)
-        for phase in remaining[1:]:
-            folder.remove(f"{phase.name}.json")
+    folder = _claim_folder(setup, origin, weights, policy_arguments)
+    remaining = _prepare_phases(setup, weights, folder, should_save=policy_arguments.should_save)
 
     with config.scorer() as scorer:
         folder.keep_judging(scorer)
@@ -68,8 +61,8 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
             with setup_errors(writer_name):
                 warm(writer_name, examples, cotraining.warm_up, arguments["writer"], lora, weights.warmed_up)
         for phase in remaining:
-            count = rows_for(phase.end - phase.start, arguments[phase.role])
-            rows = _rows(phase, count, data, folder, scorer)
+            count = prompt_count(phase.end - phase.start, arguments[phase.role])
+            rows = _phase_rows(phase, count, data, folder, scorer)
             is_policy = phase.role == "policy"
             reward = RewardFunction(scorer) if is_policy else WriterReward(scorer, cotraining.margin, cotraining.format)
             train_phase(phase, rows, reward, setup, weights, callbacks)
@@ -78,24 +71,66 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
             # A trainer is full of cycles, and the next needs its memory.
             del reward
             gc.collect()
-    trained = dict.fromkeys(phase.role for phase in phases_of(cotraining))
-    for role in trained:
-        on_first_process(partial(weights.export, role, config.output / role))
-    summary = {role: str(config.output / role) for role in trained} | {"phases": _summaries(setup, weights)}
+    return _export_models(setup, weights, folder)
+
+
+def _claim_folder(setup: Setup, origin: dict[str, Any], weights: Weights, policy_arguments: Any) -> Folder:
+    """Checks that the output folder is new or this run's, and returns it with its marker written."""
+    folder = Folder(setup.config.output, origin, is_writer=policy_arguments.should_save)
+    folder.check()
+    if not any(weights.steps.values()):
+        folder.check_not_overwritten(*ROLES)
+    # No process may write before all have looked.
+    policy_arguments.distributed_state.wait_for_everyone()
+    folder.claim()
+    return folder
+
+
+def _prepare_phases(setup: Setup, weights: Weights, folder: Folder, should_save: bool) -> list[Phase]:
+    """Rewinds to any checkpoint that the file names, and returns the phases that are then unfinished.
+
+    The process that writes files removes the rows that were saved for all but the first of them.
+    """
+    checkpoint = setup.config.trl.get("resume_from_checkpoint")
+    if isinstance(checkpoint, str):
+        on_first_process(lambda: weights.rewind(checkpoint))
+    steps = weights.steps
+    remaining = [phase for phase in phases_of(setup.cotraining) if steps[phase.role] < phase.end]
+    if should_save:
+        _announce_resumption(remaining, steps)
+        for phase in remaining[1:]:
+            folder.remove(f"{phase.name}.json")
+    return remaining
+
+
+def _export_models(setup: Setup, weights: Weights, folder: Folder) -> dict[str, Any]:
+    """Saves each trained role as a whole model, and writes and returns the summary."""
+    output = setup.config.output
+    trained_roles = dict.fromkeys(phase.role for phase in phases_of(setup.cotraining))
+    summary: dict[str, Any] = {}
+    for role in trained_roles:
+        on_first_process(partial(weights.export, role, output / role))
+        summary[role] = str(output / role)
+    summary["phases"] = _phase_summaries(setup, weights)
     folder.write("summary.json", summary)
     return summary
 
 
 def _system_message(setup: Setup) -> tuple[str, bool]:
-    """Returns the writer's, and whether it asks for levels. A resumed writer keeps the one it was trained under."""
-    began, own = marker_in(setup.config.output), setup.writer_prompt
-    system = system_message(own, setup.writer or setup.config.model)
-    if began.get("command") == "cotrain" and (not own or system == began["system"]):
-        return began["system"], began["has_levels"]
+    """Returns the writer's system message, and whether it asks for levels.
+
+    A resumed writer keeps the one it was trained under.
+    """
+    marker = marker_in(setup.config.output)
+    system = system_message(setup.writer_prompt, setup.writer or setup.config.model)
+    is_resumed = marker.get("command") == "cotrain"
+    if is_resumed and (not setup.writer_prompt or system == marker["system"]):
+        return marker["system"], marker["has_levels"]
     return system, "scoring_levels" in system
 
 
 def _chat_tokenizer(model: str) -> Any:
+    """Returns the model's tokenizer, or raises `InputError` if it has no chat template."""
     with setup_errors(model):
         tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     if not tokenizer.chat_template:
@@ -104,21 +139,23 @@ def _chat_tokenizer(model: str) -> Any:
 
 
 def _origin(setup: Setup, system: str, examples: list[Any] | None) -> dict[str, Any]:
-    config, cotraining = setup.config, setup.cotraining
+    """Returns the settings that a resumed run must have in common with this one."""
+    config = setup.config
+    cotraining = setup.cotraining
     return {
         "command": "cotrain",
         "model": config.model,
         "writer": setup.writer,
         "lora": json.loads(json.dumps(config.lora, default=str)),
         "warm_up": cotraining.warm_up and cotraining.warm_up.model_dump(exclude={"examples"}),
-        "warm-up examples": examples and digest([each["completion"] for each in examples]).hex(),
+        "warm-up examples": examples and digest([example["completion"] for example in examples]).hex(),
         "policy_steps": cotraining.policy_steps,
         "writer_steps": cotraining.writer_steps,
         "writer_prompt": system if setup.writer_prompt else None,
     }
 
 
-def _announce(remaining: list[Phase], steps: dict[Any, int]) -> None:
+def _announce_resumption(remaining: list[Phase], steps: dict[Any, int]) -> None:
     if not remaining:
         logger.warning("This run has already finished. To train more, raise 'rounds' or choose another output.")
     elif any(steps.values()):
@@ -126,25 +163,37 @@ def _announce(remaining: list[Phase], steps: dict[Any, int]) -> None:
         logger.info("Resuming in round %d, at the %s's step %d.", phase.round, phase.role, steps[phase.role])
 
 
-def _rows(phase: Phase, count: int, data: PhaseData, folder: Folder, scorer: Scorer) -> list[Any]:
-    """Saved, since the weights that made them are gone by the middle of the phase."""
+def _phase_rows(phase: Phase, count: int, data: PhaseData, folder: Folder, scorer: Scorer) -> list[Any]:
+    """Returns the rows that a phase trains on: those that were saved for it, or else `count` new ones.
+
+    New rows are saved, since the weights that made them are gone by the middle of the phase.
+    """
     rows: list[Any] | None = on_first_process(lambda: folder.read(f"{phase.name}.json"))
-    if rows is None:
-        if (recorder := scorer._pipeline.recorder) is None:
-            raise SettingsError("co-training needs a 'run'")
-        logger.info("Round %d: making %d %s.", phase.round, count, "rubrics" if phase.role == "policy" else "pairs")
-        is_policy = phase.role == "policy"
-        rows = data.for_policy(phase, count) if is_policy else data.for_writer(phase, count, recorder)
-        folder.write(f"{phase.name}.json", rows)
+    if rows is not None:
+        return rows
+    recorder = scorer._pipeline.recorder
+    if recorder is None:
+        raise SettingsError("co-training needs a 'run'")
+    is_policy = phase.role == "policy"
+    logger.info("Round %d: making %d %s.", phase.round, count, "rubrics" if is_policy else "pairs")
+    rows = data.for_policy(phase, count) if is_policy else data.for_writer(phase, count, recorder)
+    folder.write(f"{phase.name}.json", rows)
     return rows
 
 
-def _summaries(setup: Setup, weights: Weights) -> list[dict[str, Any]]:
-    means = {p: phase_means(weights.checkpoints[p.role].log(), p.start, p.end) for p in phases_of(setup.cotraining)}
-    return [{"round": phase.round, "role": phase.role, **figures} for phase, figures in means.items()]
+def _phase_summaries(setup: Setup, weights: Weights) -> list[dict[str, Any]]:
+    """Returns each phase's round and role, with the means of its trainer's log."""
+    summaries = []
+    for phase in phases_of(setup.cotraining):
+        log = weights.checkpoints[phase.role].log()
+        means = phase_means(log, phase.start, phase.end)
+        summaries.append({"round": phase.round, "role": phase.role, **means})
+    return summaries
 
 
-class _Bounds(transformers.TrainerCallback):  # type: ignore[misc]
+class _PhaseBounds(transformers.TrainerCallback):  # type: ignore[misc]
+    """Seeds each step, and has the trainer log, save and stop at the end of the phase."""
+
     def __init__(self, phase: Phase) -> None:
         self._phase = phase
 
@@ -155,24 +204,28 @@ class _Bounds(transformers.TrainerCallback):  # type: ignore[misc]
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.global_step >= self._phase.end:
-            control.should_log = control.should_save = control.should_training_stop = True
+            control.should_log = True
+            control.should_save = True
+            control.should_training_stop = True
 
 
 def arguments_for(role: Role, setup: Setup) -> Any:
-    config, cotraining = setup.config, setup.cotraining
+    """Returns a role's `GRPOConfig`, whose schedule spans the role's steps in all the rounds."""
+    config = setup.config
+    cotraining = setup.cotraining
     trl = {key: value for key, value in config.trl.items() if key != "resume_from_checkpoint"}
     if role == "writer":
         trl |= {"max_completion_length": _ROOM_FOR_A_RUBRIC, "chat_template_kwargs": NO_THINKING}
         trl |= cotraining.writer_trl
-    trl |= vllm.sampling_for(role, trl, setup)
-    steps = cotraining.rounds * (cotraining.policy_steps if role == "policy" else cotraining.writer_steps)
-    trl |= {"max_steps": steps, "shuffle_dataset": False, "ignore_data_skip": True}
-    own = config.model_copy(update={"trl": trl, "output": config.output / f"{role}-checkpoints"})
-    return grpo_arguments(own, "trl" if role == "policy" else "writer_trl")
+    trl |= vllm_sampling.sampling_for(role, trl, setup)
+    steps_per_round = cotraining.policy_steps if role == "policy" else cotraining.writer_steps
+    trl |= {"max_steps": cotraining.rounds * steps_per_round, "shuffle_dataset": False, "ignore_data_skip": True}
+    role_config = config.model_copy(update={"trl": trl, "output": config.output / f"{role}-checkpoints"})
+    return grpo_arguments(role_config, "trl" if role == "policy" else "writer_trl")
 
 
-def rows_for(steps: int, arguments: Any) -> int:
-    """Returns the prompts that TRL takes in so many steps."""
+def prompt_count(steps: int, arguments: Any) -> int:
+    """Returns the number of prompts that TRL takes in so many steps."""
     passes = arguments.steps_per_generation * arguments.num_iterations
     batches = math.ceil(steps * arguments.gradient_accumulation_steps / passes)
     return int(batches * arguments.generation_batch_size // arguments.num_generations)
@@ -181,9 +234,12 @@ def rows_for(steps: int, arguments: Any) -> int:
 def train_phase(
     phase: Phase, rows: list[Any], reward: Callable[..., Any], setup: Setup, weights: Weights, callbacks: list[Any]
 ) -> None:
-    arguments, step = arguments_for(phase.role, setup), weights.steps[phase.role]
-    done = rows_for(step - phase.start, arguments)
-    remaining = list(islice(cycle(rows), done, done + rows_for(phase.end - step, arguments)))
+    """Trains one role on a new trainer, from its latest step to the end of the phase. Too few rows are repeated."""
+    arguments = arguments_for(phase.role, setup)
+    step = weights.steps[phase.role]
+    rows_done = prompt_count(step - phase.start, arguments)
+    rows_left = prompt_count(phase.end - step, arguments)
+    remaining = list(islice(cycle(rows), rows_done, rows_done + rows_left))
     # The trainer seeds only after it has made the LoRA weights.
     transformers.set_seed(arguments.seed)
     with setup_errors(weights.base(phase.role)):
@@ -193,19 +249,20 @@ def train_phase(
             arguments,
             train_dataset=Dataset.from_list(remaining, on_mixed_types="use_json"),
             peft_config=lora_arguments(setup.config),
-            callbacks=[_Bounds(phase), *callbacks],
+            callbacks=[_PhaseBounds(phase), *callbacks],
         )
     if isinstance(reward, RewardFunction):
         reward.join(trainer)
     show_progress(trainer, f"round {phase.round}, {phase.role}, ")
-    own, newest = weights.checkpoints[phase.role].last(), weights.newest(phase.role)
-    if newest != own:
+    role_checkpoint = weights.checkpoints[phase.role].last()
+    newest = weights.newest(phase.role)
+    if newest != role_checkpoint:
         # The other role has trained the shared weights since, so only the optimizer comes from this one's checkpoint.
         trainer._load_from_checkpoint(str(newest))
         trainer._load_from_checkpoint = lambda *_: None
     try:
-        train_from(trainer, str(own) if own else None)
+        train_from(trainer, str(role_checkpoint) if role_checkpoint else None)
     finally:
-        vllm.disconnect(trainer)
+        vllm_sampling.disconnect(trainer)
     trainer.accelerator.wait_for_everyone()
     trainer.accelerator.free_memory()

@@ -10,8 +10,8 @@ _THIS_MACHINE = ("0.0.0.0", "127.0.0.1", "localhost")
 
 
 def sampling_for(role: Role, trl: dict[str, Any], setup: Setup) -> dict[str, Any]:
-    """Takes a role's TRL settings, and returns those about vLLM that are to be added to them."""
-    own = setup.cotraining.writer_trl
+    """Returns the vLLM settings to add to a role's TRL settings, and refuses a server that the role cannot use."""
+    writer_trl = setup.cotraining.writer_trl
     if not trl.get("use_vllm"):
         return {}
     if trl.get("vllm_mode", "server") != "server":
@@ -25,20 +25,22 @@ def sampling_for(role: Role, trl: dict[str, Any], setup: Setup) -> dict[str, Any
             raise InputError("TRL would send its weights to the judge's server; give another in 'vllm_server_base_url'")
         return {"vllm_mode": "server"}
     # The policy's server may hold a model of another shape.
-    if own.get("use_vllm"):
+    if writer_trl.get("use_vllm"):
         raise InputError("'writer_trl': a second model needs a vLLM server of its own, in 'vllm_server_base_url'")
     return {"use_vllm": False}
 
 
 def _server_of(trl: dict[str, Any]) -> tuple[str | None, int | None]:
-    """TRL goes by the URL if there is one, and else by the host and the port."""
+    """Returns the host and port of the vLLM server in TRL's settings. A URL comes before a host and a port."""
     by_parts = f"http://{trl.get('vllm_server_host', 'localhost')}:{trl.get('vllm_server_port', 8000)}"
     return _server_at(trl.get("vllm_server_base_url") or by_parts)
 
 
 def _server_at(url: str) -> tuple[str | None, int | None]:
+    """Returns a URL's host and port, with every name of this machine as "localhost"."""
     address = urlsplit(url)
-    return "localhost" if address.hostname in _THIS_MACHINE else address.hostname, address.port
+    host = "localhost" if address.hostname in _THIS_MACHINE else address.hostname
+    return host, address.port
 
 
 def disconnect(trainer: Any) -> None:

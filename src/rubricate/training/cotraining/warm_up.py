@@ -25,15 +25,21 @@ _AS_IN_GRPO = ("use_cpu", "bf16", "fp16", "activation_checkpointing", "dataloade
 
 def examples_for(warm_up: WarmUp, system: str, has_levels: bool, tokenizer: Any) -> list[dict[str, Any]]:
     """Returns examples with each rubric's heaviest criteria, of those that are judged and earn reward."""
-    prompts, examples = read_prompts(warm_up.examples, mappings_of(warm_up.fields), lambda group: None), []
-    for prompt in (each for each in prompts if each.split == "train"):
+    prompts = read_prompts(warm_up.examples, mappings_of(warm_up.fields), lambda group: None)
+    examples = []
+    for prompt in prompts:
+        if prompt.split != "train":
+            continue
         criteria = inline_rubric(prompt.fields.get("rubric") or []).criteria
-        good = sorted((c for c in criteria if c.check is None and c.weight > 0), key=lambda c: -c.weight)
-        if len(good) >= FEWEST_CRITERIA:
-            asked = writer_messages(system, Group((Rollout(prompt.messages, ()),)))
-            reply = [{"role": "assistant", "content": as_reply(good[: warm_up.max_criteria], has_levels)}]
-            if len(tokenizer.apply_chat_template(asked + reply, return_dict=False)) <= warm_up.max_tokens:
-                examples.append({"prompt": asked, "completion": reply, "chat_template_kwargs": NO_THINKING})
+        usable = [criterion for criterion in criteria if criterion.check is None and criterion.weight > 0]
+        if len(usable) < FEWEST_CRITERIA:
+            continue
+        heaviest = sorted(usable, key=lambda criterion: -criterion.weight)[: warm_up.max_criteria]
+        request = writer_messages(system, Group((Rollout(prompt.messages, ()),)))
+        reply = [{"role": "assistant", "content": as_reply(heaviest, has_levels)}]
+        token_count = len(tokenizer.apply_chat_template(request + reply, return_dict=False))
+        if token_count <= warm_up.max_tokens:
+            examples.append({"prompt": request, "completion": reply, "chat_template_kwargs": NO_THINKING})
     needs = f"a 'rubric' with {FEWEST_CRITERIA} judged criteria of positive weight, within {warm_up.max_tokens} tokens"
     if not examples:
         raise InputError(f"{warm_up.examples}: no row can be an example, which needs {needs}")
@@ -43,7 +49,11 @@ def examples_for(warm_up: WarmUp, system: str, has_levels: bool, tokenizer: Any)
 
 
 def warm(model: str, examples: list[dict[str, Any]], warm_up: WarmUp, grpo: Any, lora: Any, destination: Path) -> None:
-    """`destination` appears only when it is whole, so a warm-up that was stopped begins again."""
+    """Fine-tunes the writer on the examples, and saves it as a whole model in `destination`.
+
+    `grpo` is the writer's `GRPOConfig`, whose device, precision and seed are used. `destination` appears only when it
+    is whole, so a warm-up that was stopped begins again.
+    """
     arguments = SFTConfig(
         str(destination.parent),
         max_steps=warm_up.steps,

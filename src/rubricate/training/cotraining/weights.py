@@ -17,6 +17,8 @@ from rubricate.training.folder import Checkpoints, replacing
 
 
 class Weights:
+    """The checkpoints of the policy and the writer, which may be two models or share one."""
+
     def __init__(self, setup: Setup, model_options: dict[str, Any] | None) -> None:
         self._setup = setup
         self._output = setup.config.output
@@ -27,6 +29,7 @@ class Weights:
 
     @property
     def steps(self) -> dict[Role, int]:
+        """The step of each role's last checkpoint, or 0 if it has none."""
         return {role: max(self.checkpoints[role].complete(), default=0) for role in ROLES}
 
     def base(self, role: Role) -> str:
@@ -34,27 +37,35 @@ class Weights:
         setup = self._setup
         if role == "policy" and setup.writer:
             return setup.config.model
-        return str(self.warmed_up) if setup.cotraining.warm_up else setup.writer or setup.config.model
+        if setup.cotraining.warm_up:
+            return str(self.warmed_up)
+        return setup.writer or setup.config.model
 
     def newest(self, role: Role) -> Path | None:
-        return self.checkpoints[role if self._setup.writer else trained_last(self.steps, self._setup.cotraining)].last()
+        """Returns the checkpoint with the role's newest weights. If the roles share a model, it may be the other's."""
+        owner = role if self._setup.writer else trained_last(self.steps, self._setup.cotraining)
+        return self.checkpoints[owner].last()
 
     def rewind(self, named: str) -> None:
-        """To one of the policy's checkpoints, with the writer as it was then."""
-        cotraining, policy = self._setup.cotraining, self.checkpoints["policy"]
-        step = next((at for at, path in policy.complete().items() if path.name == Path(named).name), None)
+        """Goes back to the policy's checkpoint that is `named`, and to the writer as it was then."""
+        cotraining = self._setup.cotraining
+        policy = self.checkpoints["policy"]
+        matching_steps = (step for step, path in policy.complete().items() if path.name == Path(named).name)
+        step = next(matching_steps, None)
         if step is None:
             raise InputError(f"'resume_from_checkpoint': {named} is not a checkpoint in {policy.path}")
-        writer_step = (step - 1) // cotraining.policy_steps * cotraining.writer_steps
+        rounds_finished = (step - 1) // cotraining.policy_steps
+        writer_step = rounds_finished * cotraining.writer_steps
         if writer_step and writer_step not in self.checkpoints["writer"].complete():
             raise InputError(f"'resume_from_checkpoint': the writer's checkpoint-{writer_step}, from then, is gone")
         self.checkpoints["writer"].set_aside_after(writer_step)
         policy.set_aside_after(step)
 
     @contextmanager
-    def as_ordinary(self, role: Role) -> Iterator[str]:
+    def as_loadable(self, role: Role) -> Iterator[str]:
         """Yields a name or folder from which the role, as it is now, can be loaded."""
-        newest, merged = self.newest(role), self._output / "merged"
+        newest = self.newest(role)
+        merged = self._output / "merged"
         if newest is None or self._setup.config.lora is False:
             yield str(newest or self.base(role))
             return
@@ -63,7 +74,9 @@ class Weights:
         on_first_process(lambda: shutil.rmtree(merged))
 
     def export(self, role: Role, destination: Path) -> None:
-        newest, has_adapter = self.newest(role), self._setup.config.lora is not False
+        """Saves the role as a whole model with its tokenizer, and with any LoRA adapter merged in."""
+        newest = self.newest(role)
+        has_adapter = self._setup.config.lora is not False
         source = self.base(role) if has_adapter else newest
         with file_errors(destination), replacing(destination) as folder:
             model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=self._dtype)
