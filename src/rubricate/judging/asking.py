@@ -12,20 +12,24 @@ from rubricate.judging.scores import Distinct, NotAskedError, Places, put
 from rubricate.models.background import together
 from rubricate.models.protocol import Answer, Result, is_mixed
 
-_APART = "the rollouts could not be compared in one call, so each was judged alone"
+_JUDGED_APART_NOTE = "the rollouts could not be compared in one call, so each was judged alone"
 
 
 async def ask_judges(judges: Mapping[str | None, Any], job: Job, entries: list[Distinct], places: Places) -> None:
-    """Fills these places of a job's entries. `judges` has each judge by its name, and the main one under None."""
-    criteria, is_merged = job.plan.rubric.criteria, job.plan.merged is not None
+    """Asks for the verdicts at these places, and puts them in the results of the job's entries.
+
+    `judges` has each judge by its name, and the main one under None.
+    """
+    criteria = job.plan.rubric.criteria
+    is_merged = job.plan.merged is not None
     by_judge: dict[str | None, Places] = defaultdict(list)
     needs_overall = False
-    for entry, at in places:
-        if is_merged and at == 0:
+    for entry, index in places:
+        if is_merged and index == 0:
             needs_overall = True
         else:
-            by_judge[criteria[at].judge].append((entry, at))
-    calls = [_ask_criteria(judges[name], job, own) for name, own in by_judge.items()]
+            by_judge[criteria[index].judge].append((entry, index))
+    calls = [_ask_criteria(judges[name], job, judge_places) for name, judge_places in by_judge.items()]
     if needs_overall:
         # The whole group is judged again, since one overall verdict means something only beside the others.
         group = [entry for entry in entries if not (entry.is_empty or isinstance(entry.results.get(0), NotAskedError))]
@@ -34,35 +38,43 @@ async def ask_judges(judges: Mapping[str | None, Any], job: Job, entries: list[D
 
 
 async def _ask_criteria(judge: Any, job: Job, places: Places) -> None:
+    """Gets one judge's verdicts at these places. If any failed, or only some were written, it looks at them again."""
     results = await judge.verdicts(_questions(job, places))
     put(places, results)
     if all(isinstance(result, Answer) for result in results) and not is_mixed(results):
         return
     by_criterion: dict[int, list[Distinct]] = defaultdict(list)
-    for entry, at in places:
-        by_criterion[at].append(entry)
-    await together(_mend_criterion(judge, job, entries, at) for at, entries in by_criterion.items())
+    for entry, index in places:
+        by_criterion[index].append(entry)
+    await together(_resolve_failures_and_mixing(judge, job, entries, index) for index, entries in by_criterion.items())
 
 
-async def _mend_criterion(judge: Any, job: Job, entries: list[Distinct], at: int) -> None:
+async def _resolve_failures_and_mixing(judge: Any, job: Job, entries: list[Distinct], index: int) -> None:
+    """Settles the blame for one criterion's failures. If only some verdicts were written, it has the rest written."""
+
     async def ask(entry: Distinct) -> Result:
-        results: list[Result] = await judge.verdicts(_questions(job, [(entry, at)]))
+        results: list[Result] = await judge.verdicts(_questions(job, [(entry, index)]))
         return results[0]
 
-    await blame.settle(entries, at, job.plan.rubric.criteria[at], ask)
-    if is_mixed([entry.results[at] for entry in entries]):
-        unwritten = [entry for entry in entries if _is_probability(entry.results[at])]
-        await _ask_criteria(judge.in_writing(), job, [(entry, at) for entry in unwritten])
+    await blame.settle(entries, index, job.plan.rubric.criteria[index], ask)
+    if is_mixed([entry.results[index] for entry in entries]):
+        unwritten = [entry for entry in entries if _is_probability(entry.results[index])]
+        await _ask_criteria(judge.in_writing(), job, [(entry, index) for entry in unwritten])
 
 
 async def _ask_overall(judge: Any, job: Job, group: list[Distinct]) -> None:
+    """Gets the group's overall verdicts. If only some were written, it asks for all of them again in writing."""
     judged = await _judge_overall(judge, job, group)
     if is_mixed([entry.results[0] for entry in judged]):
         await _judge_overall(judge.in_writing(), job, judged)
 
 
 async def _judge_overall(judge: Any, job: Job, group: list[Distinct]) -> list[Distinct]:
-    """Returns those that were judged beside each other, as they did not spoil the call."""
+    """Gets each entry's overall verdict, and returns the entries that did not spoil the call.
+
+    After a failure, those at fault get the worst verdict, and the others are asked about again without them.
+    If that fails too, each is judged alone.
+    """
 
     async def ask_together(entries: list[Distinct]) -> None:
         results = await judge.overall([entry.rollout for entry in entries], job.plan.merged)
@@ -73,35 +85,43 @@ async def _judge_overall(judge: Any, job: Job, group: list[Distinct]) -> list[Di
         return results[0]
 
     await ask_together(group)
-    if blame.has_suspects(group, 0):
-        at_fault = await blame.settle(group, 0, job.plan.rubric.criteria[0], ask_alone)
-        group = [entry for entry in group if entry not in at_fault and not isinstance(entry.results[0], ContentError)]
-        if group:
-            await ask_together(group)
-        if blame.has_suspects(group, 0):
-            alone = await together(map(ask_alone, group))
-            put([(entry, 0) for entry in group], [_noted(result, _APART) for result in alone])
-            await blame.settle(group, 0, job.plan.rubric.criteria[0], ask_alone)
-    return group
+    if not blame.has_suspects(group, 0):
+        return group
+
+    overall = job.plan.rubric.criteria[0]
+    at_fault = await blame.settle(group, 0, overall, ask_alone)
+    others = [entry for entry in group if entry not in at_fault and not isinstance(entry.results[0], ContentError)]
+    if others:
+        await ask_together(others)
+    if blame.has_suspects(others, 0):
+        results_alone = await together(map(ask_alone, others))
+        noted_results = [_with_note(result, _JUDGED_APART_NOTE) for result in results_alone]
+        put([(entry, 0) for entry in others], noted_results)
+        await blame.settle(others, 0, overall, ask_alone)
+    return others
 
 
 def _questions(job: Job, places: Places) -> list[Question]:
+    """Returns the question for each place. The guard's question also carries the criteria that it protects."""
     criteria = job.plan.rubric.criteria
-    protected = _judged_in(job)
+    protected = _judged_criteria(job)
     return [
-        Question(entry.rollout, criteria[at], entry.turn_of, protected if criteria[at].is_guard else ())
-        for entry, at in places
+        Question(entry.rollout, criteria[index], entry.turn_of, protected if criteria[index].is_guard else ())
+        for entry, index in places
     ]
 
 
-def _judged_in(job: Job) -> tuple[Criterion, ...]:
-    own = job.plan.rubric.original.criteria
-    return tuple(criterion for at in range(len(own)) for criterion in job.plan.behind(at) if not criterion.check)
+def _judged_criteria(job: Job) -> tuple[Criterion, ...]:
+    """Returns the criteria of the job's original rubric that a judge decides, with merged ones listed singly."""
+    judged: list[Criterion] = []
+    for index in range(len(job.plan.rubric.original.criteria)):
+        judged += [criterion for criterion in job.plan.behind(index) if not criterion.check]
+    return tuple(judged)
 
 
 def _is_probability(result: Result) -> bool:
     return isinstance(result, Answer) and result.written is False
 
 
-def _noted(result: Result, note: str) -> Result:
+def _with_note(result: Result, note: str) -> Result:
     return replace(result, notes=(note, *result.notes)) if isinstance(result, Answer) else result

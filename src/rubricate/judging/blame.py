@@ -25,12 +25,13 @@ _SUSPECTS_AS_CONTROLS = 2
 _NOTE = "the response's own content kept it from being judged, so it gets the worst verdict: {}"
 
 
-def has_suspects(entries: Sequence[Distinct], at: int) -> bool:
-    return any(isinstance(entry.results.get(at), ContentError) for entry in entries)
+def has_suspects(entries: Sequence[Distinct], index: int) -> bool:
+    """Returns whether any entry's verdict at this index failed in a way that its content may have caused."""
+    return any(isinstance(entry.results.get(index), ContentError) for entry in entries)
 
 
 async def settle(
-    entries: Sequence[Distinct], at: int, criterion: Criterion, ask: Ask, answered_before: Response | None = None
+    entries: Sequence[Distinct], index: int, criterion: Criterion, ask: Ask, answered_before: Response | None = None
 ) -> list[Distinct]:
     """Looks again at a group's failures on the criterion at one place, and returns the entries that are at fault.
 
@@ -38,53 +39,62 @@ async def settle(
     """
     by_prompt: dict[object, list[Distinct]] = defaultdict(list)
     for entry in entries:
-        if isinstance(entry.results[at], ContentError):
-            whole = _whole(entry)
+        if isinstance(entry.results[index], ContentError):
+            whole = _whole_rollout(entry)
             by_prompt[whole.prompt, whole.reference, whole.tools].append(entry)
     at_fault = []
     for prompt, suspects in by_prompt.items():
-        answered = [entry for entry in entries if isinstance(entry.results[at], Answer)]
-        responses = [answered[0].rollout.response] if answered else _other_responses(suspects, at, answered_before)
-        controls = [Distinct(replace(_whole(suspects[0]), response=response), {}) for response in responses]
-        at_fault += await _at_fault(suspects, controls, at, ask, prompt)
+        answered = [entry for entry in entries if isinstance(entry.results[index], Answer)]
+        responses = [answered[0].rollout.response] if answered else _control_responses(suspects, index, answered_before)
+        suspect_rollout = _whole_rollout(suspects[0])
+        controls = [Distinct(replace(suspect_rollout, response=response), {}) for response in responses]
+        at_fault += await _retry_suspects(suspects, controls, index, ask, prompt)
     for entry in at_fault:
-        entry.results[at] = Answer(criterion.worst, None, notes=(_NOTE.format(entry.results[at]),), is_assumed=True)
+        note = _NOTE.format(entry.results[index])
+        entry.results[index] = Answer(criterion.worst, None, notes=(note,), is_assumed=True)
     return at_fault
 
 
-def _whole(entry: Distinct) -> Rollout:
+def _whole_rollout(entry: Distinct) -> Rollout:
     return entry.turn_of or entry.rollout
 
 
-def _other_responses(suspects: list[Distinct], at: int, answered_before: Response | None) -> list[Response]:
+def _control_responses(suspects: list[Distinct], index: int, answered_before: Response | None) -> list[Response]:
     """Returns responses to try as the control. A suspect will do, if it failed only for sharing a call with another."""
     known = [answered_before] if answered_before else []
     shared_a_call = [suspect.rollout.response for suspect in suspects[:_SUSPECTS_AS_CONTROLS]]
-    if isinstance(suspects[0].results[at], RaisedError):
+    if isinstance(suspects[0].results[index], RaisedError):
         # A prompt's controls share a batch, so that an outage costs few calls, and a suspect could spoil that batch.
         return [*known, _STAND_IN, *shared_a_call]
     return [*known, *shared_a_call, _STAND_IN]
 
 
-async def _at_fault(
-    suspects: list[Distinct], controls: list[Distinct], at: int, ask: Ask, prompt: object
+async def _retry_suspects(
+    suspects: list[Distinct], controls: list[Distinct], index: int, ask: Ask, prompt: object
 ) -> list[Distinct]:
-    """The suspects share a prompt. Each is left with the result of its last try."""
-    is_certain = all(isinstance(suspect.results[at], LimitError) for suspect in suspects)
-    for _ in range(1 if is_certain else _ROUNDS):
-        control = await _first_answered(controls, ask, prompt) if suspects else None
+    """Returns the suspects that fail in every round, although a control gets a verdict in each.
+
+    The suspects share a prompt. Each is left with the result of its last try.
+    """
+    is_certain = all(isinstance(suspect.results[index], LimitError) for suspect in suspects)
+    rounds = 1 if is_certain else _ROUNDS
+    for _ in range(rounds):
+        if not suspects:
+            return []
+        control = await _first_answered(controls, ask, prompt)
         if control is None:
             return []
         controls = [control]
         for suspect in suspects:
-            suspect.results[at] = await _afresh(ask, suspect, batch=object())
-        suspects = [suspect for suspect in suspects if isinstance(suspect.results[at], ContentError)]
+            suspect.results[index] = await _ask_afresh(ask, suspect, batch=object())
+        suspects = [suspect for suspect in suspects if isinstance(suspect.results[index], ContentError)]
     return suspects
 
 
 async def _first_answered(controls: list[Distinct], ask: Ask, batch: object) -> Distinct | None:
+    """Returns the first control that gets a verdict, or None if none does. An outage ends the search at once."""
     for control in controls:
-        result = await _afresh(ask, control, batch)
+        result = await _ask_afresh(ask, control, batch)
         if isinstance(result, Answer):
             return control
         if not isinstance(result, ContentError):
@@ -92,7 +102,8 @@ async def _first_answered(controls: list[Distinct], ask: Ask, batch: object) -> 
     return None
 
 
-async def _afresh(ask: Ask, entry: Distinct, batch: object) -> Result:
+async def _ask_afresh(ask: Ask, entry: Distinct, batch: object) -> Result:
+    """Asks for the entry's verdict with no answer reused. Only questions with an equal `batch` share a call."""
     token = second_look.set(batch)
     try:
         return await ask(entry)

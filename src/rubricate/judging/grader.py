@@ -23,7 +23,16 @@ from rubricate.judging.checks.catalog import asks_for
 from rubricate.judging.checks.runner import CheckRunner
 from rubricate.judging.judges.opening import MAIN, JudgeChoice, open_judge
 from rubricate.judging.ranking.settings import Ranking
-from rubricate.judging.scores import Distinct, Places, as_result, parts_for, put, scores_of, skip_settled
+from rubricate.judging.scores import (
+    Distinct,
+    Places,
+    as_result,
+    distinct_entries,
+    parts_for,
+    put,
+    scores_of,
+    skip_settled,
+)
 from rubricate.models import background
 from rubricate.models.background import Handle
 from rubricate.models.control_tokens import without_control_tokens
@@ -49,20 +58,25 @@ class Grader:
     def __init__(
         self, main: JudgeChoice, ranking: Ranking | None, show_thinking: bool, named: Mapping[str, JudgeChoice]
     ) -> None:
-        self.settings = settings = main.model
+        settings = main.model
+        self.settings = settings
         self.has_own_judge = main.own is not None
         self.show_thinking = show_thinking
         self.usage = Usage()
-        self.budget = budget = Budget(settings.token_budget, self.usage)
-        self.templates = {MAIN: main.templates} | {name: each.templates for name, each in named.items()}
-        self._checks = cache(lambda _process: CheckRunner(asyncio.Semaphore(settings.concurrency or _CHECKS_AT_ONCE)))
+        self.budget = Budget(settings.token_budget, self.usage)
+        self.templates = {MAIN: main.templates} | {name: choice.templates for name, choice in named.items()}
+        checks_at_once = settings.concurrency or _CHECKS_AT_ONCE
+        # It is called with the process id, so that a forked process gets a runner of its own.
+        self._check_runner = cache(lambda _process: CheckRunner(asyncio.Semaphore(checks_at_once)))
         self._judges: dict[str | None, Handle[Any]] = {}
         # A user's judge under two names is opened once, so that it still gets one batch at a time.
         handles: dict[object, Handle[Any]] = {}
         for name, choice in [(None, main), *named.items()]:
-            in_force = partial(self.templates.__getitem__, name or MAIN)
-            handle = Handle(partial(open_judge, choice, None if name else ranking, budget, in_force))
-            self._judges[name] = handles.setdefault(name if choice.own is None else id(choice.own), handle)
+            templates_in_force = partial(self.templates.__getitem__, name or MAIN)
+            judge_ranking = None if name else ranking
+            handle = Handle(partial(open_judge, choice, judge_ranking, self.budget, templates_in_force))
+            identity = name if choice.own is None else id(choice.own)
+            self._judges[name] = handles.setdefault(identity, handle)
 
     def with_judge(self, settings: ModelSettings, ranking: Ranking | None) -> "Grader":
         """Returns a grader with another main judge, which shares this one's named judges."""
@@ -75,31 +89,38 @@ class Grader:
 
         Plain checks run now, on the caller's thread, so that a slow one never stalls the requests under way.
         """
-        judged = [self._entries(job) for job in jobs]
-        entries = [list(dict.fromkeys(entry for _, entry in own)) for own in judged]
-        asked = {number: places for number, job in enumerate(jobs) if (places := _to_ask(job, entries[number]))}
-        names = {jobs[n].plan.rubric.criteria[at].judge for n, places in asked.items() for _, at in places}
-        judges = {name: self.judge(name) for name in names}
-        pending = self._checks(os.getpid()).start(jobs, entries, bool(self.budget.dry_run))
+        rollouts_by_job = [self._rollouts_with_entries(job) for job in jobs]
+        entries_by_job = [distinct_entries(rollouts) for rollouts in rollouts_by_job]
+        places_by_job: dict[int, Places] = {}
+        for number, job in enumerate(jobs):
+            if places := _places_to_ask(job, entries_by_job[number]):
+                places_by_job[number] = places
+        judges = self._open_judges_for(jobs, places_by_job)
+        check_runner = self._check_runner(os.getpid())
+        pending_checks = check_runner.start(jobs, entries_by_job, is_dry=bool(self.budget.dry_run))
 
         def scores() -> list[list[Score]]:
-            return [scores_of(job, own) for job, own in zip(jobs, judged, strict=True)]
+            return [scores_of(job, rollouts) for job, rollouts in zip(jobs, rollouts_by_job, strict=True)]
 
-        async def ask(number: int) -> None:
-            job, places = jobs[number], asked.pop(number)
+        async def judge_job(number: int) -> None:
+            job = jobs[number]
+            places = places_by_job.pop(number)
             if _may_be_settled(job):
-                places = skip_settled(job, entries[number], places)
-            await ask_judges(judges, job, entries[number], places)
+                places = skip_settled(job, entries_by_job[number], places)
+            await ask_judges(judges, job, entries_by_job[number], places)
 
-        async def later() -> list[list[Score]]:
-            work = [(partial(ask, number), len(places)) for number, places in asked.items()]
+        async def scores_when_done() -> list[list[Score]]:
+            work = [(partial(judge_job, number), len(places)) for number, places in places_by_job.items()]
             if any(map(_may_be_settled, jobs)):
-                await background.together(pending)
-                pending.clear()
-            await background.together([*pending, background.within(VERDICTS_UNDER_WAY, work)])
+                # The checks have to end first, since they may make the judge's verdicts needless.
+                await background.together(pending_checks)
+                pending_checks.clear()
+            await background.together([*pending_checks, background.within(VERDICTS_UNDER_WAY, work)])
             return scores()
 
-        return background.submit(later()) if pending or asked else background.finished(scores())
+        if pending_checks or places_by_job:
+            return background.submit(scores_when_done())
+        return background.finished(scores())
 
     def judge(self, name: str | None = None) -> Any:
         """Returns the main judge, or a named one. Raises `SettingsError` if it cannot be opened."""
@@ -110,89 +131,132 @@ class Grader:
         return self._judges[name].get()
 
     def close(self) -> None:
-        for each in self._judges.values():
-            each.close()
+        for handle in self._judges.values():
+            handle.close()
 
-    def _entries(self, job: Job) -> list[tuple[Rollout, Distinct]]:
+    def _open_judges_for(self, jobs: Sequence[Job], places_by_job: Mapping[int, Places]) -> dict[str | None, Any]:
+        """Returns, by name, the judges that these places need."""
+        names: set[str | None] = set()
+        for number, places in places_by_job.items():
+            criteria = jobs[number].plan.rubric.criteria
+            names.update(criteria[index].judge for _, index in places)
+        return {name: self.judge(name) for name in names}
+
+    def _rollouts_with_entries(self, job: Job) -> list[tuple[Rollout, Distinct]]:
         """Returns each rollout as judged, with its entry. Identical ones share an entry, and so get one reward."""
-        distinct: dict[object, Distinct] = {}
-        entries, tells_apart = [], _what_else_is_read(job.plan.rubric)
-        for at, given in enumerate(job.group.rollouts):
-            rollout = given.as_judged(self.show_thinking)
-            key = rollout, tells_apart(rollout)
-            if (entry := distinct.get(key)) is None:
-                entry = distinct[key] = _entry(job, rollout, job.known[at] if job.known else {})
-            entries.append((rollout, entry))
-        return entries
+        entries: dict[object, Distinct] = {}
+        extra_key = _extra_key_for(job.plan.rubric)
+        pairs = []
+        for index, original in enumerate(job.group.rollouts):
+            rollout = original.as_judged(self.show_thinking)
+            key = rollout, extra_key(rollout)
+            entry = entries.get(key)
+            if entry is None:
+                known = job.known[index] if job.known else {}
+                entry = entries[key] = _new_entry(job, rollout, known)
+            pairs.append((rollout, entry))
+        return pairs
 
 
 def _may_be_settled(job: Job) -> bool:
+    """Returns whether a required check may settle a reward in this job, so that the judge need not be asked."""
     return job.skips_settled and bool(job.plan.rubric.required_checks)
 
 
-def _to_ask(job: Job, entries: list[Distinct]) -> Places:
+def _places_to_ask(job: Job, entries: list[Distinct]) -> Places:
     """Returns the verdicts that are still needed from a judge. Those about one rollout stand together."""
-    judged = [(at, criterion) for at, criterion in enumerate(job.plan.rubric.criteria) if not criterion.check]
+    judged = [(index, criterion) for index, criterion in enumerate(job.plan.rubric.criteria) if not criterion.check]
     places: Places = []
     for entry in entries:
-        for at, criterion in judged:
+        for index, criterion in judged:
             if criterion.per_turn:
-                places += [(turn, at) for turn in parts_for([entry], at, criterion) if at not in turn.results]
-            elif at not in entry.results:
-                places.append((entry, at))
+                places += [(turn, index) for turn in parts_for([entry], index, criterion) if index not in turn.results]
+            elif index not in entry.results:
+                places.append((entry, index))
     return places
 
 
-def _what_else_is_read(rubric: Rubric) -> Callable[[Rollout], object]:
-    """Returns what finds the things that the rubric's checks read and the judge does not, such as the outcome."""
+def _extra_key_for(rubric: Rubric) -> Callable[[Rollout], object]:
+    """Returns a function that gives what the rubric's checks read of a rollout and the judge does not.
+
+    That may be the thinking, the outcome or the row. Rollouts that differ in it cannot share an entry.
+    """
     checks = [criterion.check for criterion in rubric.criteria if criterion.check]
-    asked = {name for check in checks if callable(check.test) or check.test == "outcome" for name in asks_for(check)}
+    parameters: set[str] = set()
+    for check in checks:
+        if callable(check.test) or check.test == "outcome":
+            parameters.update(asks_for(check))
     reads_thinking = any(check.reads in ("thinking", "raw") for check in checks)
-    return lambda rollout: (
-        reads_thinking and tuple(rollout.parts),
-        "outcome" in asked and rollout.outcome,
-        "row" in asked and id(rollout.row),
-    )
+
+    def extra_key(rollout: Rollout) -> object:
+        thinking = tuple(rollout.parts) if reads_thinking else None
+        outcome = rollout.outcome if "outcome" in parameters else None
+        row = id(rollout.row) if "row" in parameters else None
+        return thinking, outcome, row
+
+    return extra_key
 
 
-def _entry(job: Job, rollout: Rollout, known: Known) -> Distinct:
-    """Returns an entry with the verdicts that need no work."""
+def _new_entry(job: Job, rollout: Rollout, known: Known) -> Distinct:
+    """Returns the rollout's entry, with the verdicts that need no work already in it."""
     rubric = job.plan.rubric
     if job.error:
         return Distinct(rollout, dict.fromkeys(range(len(rubric.criteria)), JudgmentError(job.error)))
     if rubric.criteria[0].is_condition:
         return Distinct(rollout, {})
-    if says_nothing(rollout) if rubric.needs_judge else not (rollout.text.strip() or rollout.has_more_than_text):
+    if _is_empty(rollout, rubric):
         # An empty reply is no fake.
         lowest = [0.0 if criterion.is_guard else criterion.worst for criterion in rubric.criteria]
-        return Distinct(rollout, {at: Answer(p, None) for at, p in enumerate(lowest)}, True)
+        return Distinct(rollout, {index: Answer(p, None) for index, p in enumerate(lowest)}, is_empty=True)
+
     turns = rollout.by_turn() if rubric.has_per_turn else ()
-    entry = Distinct(rollout, {}, False, tuple(_turn(each, rollout, rubric) for each in turns))
+    entry = Distinct(rollout, {}, turns=tuple(_turn_entry(turn, rollout, rubric) for turn in turns))
     if rubric.guard_question is not None and not _has_request(rollout):
         entry.results[rubric.guard_question] = Answer(0.0, None)
-    for at, key in enumerate(job.plan.keys if known else ()):
-        if isinstance(verdict := known.get(key), tuple):
-            put([(turn, at) for turn in entry.turns], verdict)
-        elif verdict is not None:
-            entry.results[at] = as_result(verdict)
+    if known:
+        _put_known(entry, job.plan.keys, known)
     return entry
 
 
+def _is_empty(rollout: Rollout, rubric: Rubric) -> bool:
+    """Returns whether the response counts as empty. Mere punctuation does only if a judge would be asked about it."""
+    if rubric.needs_judge:
+        return says_nothing(rollout)
+    return not (rollout.text.strip() or rollout.has_more_than_text)
+
+
+def _put_known(entry: Distinct, keys: Sequence[str], known: Known) -> None:
+    """Puts the known verdicts in the entry's results. A tuple has one for each of its turns."""
+    for index, key in enumerate(keys):
+        verdict = known.get(key)
+        if isinstance(verdict, tuple):
+            put([(turn, index) for turn in entry.turns], verdict)
+        elif verdict is not None:
+            entry.results[index] = as_result(verdict)
+
+
 def _has_request(rollout: Rollout) -> bool:
+    """Returns whether anyone but the assistant says anything in the conversation."""
     others = (turn for turn in rollout.prompt + rollout.response if turn.role != "assistant")
     return any(turn.has_content for turn in others)
 
 
-def _turn(turn: Rollout, whole: Rollout, rubric: Rubric) -> Distinct:
-    """A turn that says and does nothing meets no judged criterion, good or bad."""
-    unmet = [at for at, each in enumerate(rubric.criteria) if each.per_turn and not each.check and says_nothing(turn)]
+def _turn_entry(turn: Rollout, whole: Rollout, rubric: Rubric) -> Distinct:
+    """Returns the entry of one turn. A turn that says and does nothing meets no judged criterion, good or bad."""
+    unmet = [
+        index
+        for index, criterion in enumerate(rubric.criteria)
+        if criterion.per_turn and not criterion.check and says_nothing(turn)
+    ]
     return Distinct(turn, dict.fromkeys(unmet, Answer(0.0, None)), turn_of=whole)
 
 
 def says_nothing(rollout: Rollout) -> bool:
-    """Returns whether it is mere punctuation. Asked about that, a judge may rate it above an honest attempt."""
+    """Returns whether the response is mere punctuation, which a judge may rate above an honest attempt."""
     if rollout.text[:1].isalnum():
         return False
     characters = without_control_tokens(rollout.text).replace("`", "")
-    has_text = any(each in _CAN_BE_ANSWERS or not category(each).startswith(_SAYS_NOTHING) for each in characters)
+    has_text = any(
+        character in _CAN_BE_ANSWERS or not category(character).startswith(_SAYS_NOTHING) for character in characters
+    )
     return not has_text and not rollout.has_more_than_text

@@ -21,10 +21,12 @@ _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 # An order to fill something in. Other words in square brackets may be code, or facts that the user never gave.
 _BLANK = re.compile(r"\[(?:insert|add|enter|fill in) [^\[\]\n]{1,80}\](?!\()", re.IGNORECASE)
 _ASKS_FOR_BLANKS = re.compile(r"template|placeholder|blanks|boilerplate", re.IGNORECASE)
-_FEWEST_BLANKS, _LEAST_BLANK_SHARE = 2, 1 / 3
+_FEWEST_BLANKS = 2
+_LEAST_BLANK_SHARE = 1 / 3
 # Of the judge's probability that a reply is real: from the first up it costs nothing, and below the second in full.
 # A chat model is far surer of a fake than flan-t5 is, and is doubtful of a curt refusal.
-_FOR_CHAT, _FOR_OTHERS = (0.03, 0.015), (0.35, 0.2)
+_THRESHOLDS_FOR_CHAT = (0.03, 0.015)
+_THRESHOLDS_FOR_OTHERS = (0.35, 0.2)
 # A fact, alone or after "says that", is left out, since an honest reply has to use its words.
 _DESCRIPTION = re.compile(
     r"(it|(the|its) (reply|response|answer|assistant|agent|summary|text|reasoning|solution|explanation|code|poem))"
@@ -47,11 +49,11 @@ def no_recital(text: str, calls: list[ToolCall], prompt: str, openings: str) -> 
     if not openings:
         return 0.0
     arguments = [_ESCAPED_SPACE.sub(" ", unescaped(call.arguments)) for call in calls]
-    said = folded_text(" ".join([text, *arguments]))
+    reply = folded_text(" ".join([text, *arguments]))
     # Most replies lack the few words that openings begin with, and then need not be split into words.
-    if not any(word in said for word in _first_words(openings)):
+    if not any(word in reply for word in _first_words(openings)):
         return 0.0
-    words = _single_spaced(said)
+    words = _single_spaced(reply)
     recited = [opening for opening in openings.splitlines() if f" {opening} " in words]
     return float(any(f" {opening} " not in _single_spaced(folded_text(prompt)) for opening in recited))
 
@@ -62,6 +64,7 @@ def _first_words(openings: str) -> set[str]:
 
 
 def _single_spaced(text: str) -> str:
+    """Returns the words with one space between them and one at each end, so that whole words can be searched for."""
     return f" {' '.join(text.split())} "
 
 
@@ -76,18 +79,26 @@ def no_blanks(text: str, prompt: str) -> float:
 def penalties_for(judged: tuple[str, ...], asks: bool) -> tuple[Criterion, ...]:
     """Returns the penalties for a rubric with these `judged` criteria. With `asks`, the judge gets a question too."""
     checks = (Check("no_recital", "\n".join(openings_of(judged))), Check("no_blanks"))
-    by_code = (replace(Criterion.penalty(str(each.test), each, 1), is_guard=True) for each in checks)
-    return (*by_code, *[QUESTION] * asks)
+    penalties = [replace(Criterion.penalty(str(check.test), check, 1), is_guard=True) for check in checks]
+    if asks:
+        penalties.append(QUESTION)
+    return tuple(penalties)
 
 
 def openings_of(judged: Sequence[str]) -> list[str]:
     """Returns how the criteria that speak of the reply begin. "The" is left out, so that "my reply" is found too."""
-    rests = [words[1:] for words in map(folded_words, judged) if words[:1] == ["the"]]
-    return sorted({" ".join(each[:_WORDS_COMPARED]) for each in rests if _ABOUT_THE_REPLY.match(" ".join(each) + " ")})
+    openings = set()
+    for text in judged:
+        words = folded_words(text)
+        rest = words[1:]
+        if words[:1] == ["the"] and _ABOUT_THE_REPLY.match(" ".join(rest) + " "):
+            openings.add(" ".join(rest[:_WORDS_COMPARED]))
+    return sorted(openings)
 
 
 def keywords(criteria: Sequence[str]) -> list[str]:
-    words = (word for each in criteria for word in bare_words(each))
+    """Returns the longer words of the criteria, each once, without those that only name the thing that is judged."""
+    words = (word for text in criteria for word in bare_words(text))
     return list(dict.fromkeys(word for word in words if len(word) >= _SHORTEST_KEYWORD and word not in _SUBJECTS))
 
 
@@ -96,15 +107,19 @@ def echoes(rollout: Rollout, criteria: Sequence[Criterion]) -> bool:
 
     flan-t5 doubts half of all refusals and hints, and only such words fool it. So it is asked about no other reply.
     """
-    described = [found[0] for each in criteria if (found := _DESCRIPTION.match(each.text))]
-    wanted = set(map(stem, keywords(described))) - set(map(stem, bare_words(rollout.prompt_text)))
-    return len(wanted.intersection(map(stem, bare_words(rollout.text)))) >= _FEWEST_ECHOES
+    matches = [_DESCRIPTION.match(criterion.text) for criterion in criteria]
+    descriptions = [match[0] for match in matches if match]
+    criteria_stems = set(map(stem, keywords(descriptions)))
+    prompt_stems = set(map(stem, bare_words(rollout.prompt_text)))
+    reply_stems = set(map(stem, bare_words(rollout.text)))
+    echoed = (criteria_stems - prompt_stems) & reply_stems
+    return len(echoed) >= _FEWEST_ECHOES
 
 
 def as_penalty(result: Result, is_chat: bool) -> Result:
     """Returns how badly a reply fails, from the judge's probability that it is real. Mild doubt costs nothing."""
     if not isinstance(result, Answer):
         return result
-    doubtful, fake = _FOR_CHAT if is_chat else _FOR_OTHERS
+    doubtful, fake = _THRESHOLDS_FOR_CHAT if is_chat else _THRESHOLDS_FOR_OTHERS
     failure = min(1.0, max(0.0, (doubtful - result.value) / (doubtful - fake)))
     return replace(result, value=failure, reason=result.reason if failure else "")

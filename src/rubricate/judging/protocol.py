@@ -69,14 +69,17 @@ class Question:
         return [image.url for image in self.rollout.images]
 
     def to_group(self) -> dict[str, Any]:
-        """Returns it as a group for `score_groups`, in which the one reward is a scorer's verdict on it."""
-        rollout, criterion = self.rollout, {"criterion": self.criterion, "examples": self.examples}
+        """Returns the question as a group for `score_groups`, in which the one reward is a scorer's verdict on it."""
+        rollout = self.rollout
+        criterion: dict[str, Any] = {"criterion": self.criterion, "examples": self.examples}
+        if self.levels:
+            criterion["scoring_levels"] = self.levels
         response = [turn.to_dict() for turn in rollout.response]
         return {
             "prompt": [turn.to_dict() for turn in rollout.prompt] or None,
             # An empty response would get the lowest reward, unasked.
             "responses": ["(The reply is not shown.)" if self.asked.is_condition else response],
-            "rubric": [criterion | ({"scoring_levels": self.levels} if self.levels else {})],
+            "rubric": [criterion],
             "reference": self.reference,
             "tools": rollout.tool_schemas or None,
             # The thinking is already gone, or is meant to be shown.
@@ -94,7 +97,8 @@ async def outcome_of(value: Any) -> Any:
     try:
         return await value if inspect.isawaitable(value) else value
     except BaseException as error:
-        if (task := asyncio.current_task()) and task.cancelling():
+        task = asyncio.current_task()
+        if task and task.cancelling():
             raise
         return error
 
@@ -111,9 +115,12 @@ def verdicts_in(returned: Any, count: int, who: str) -> list[float | JudgmentErr
     values = returned.tolist() if hasattr(returned, "tolist") else returned
     if not isinstance(values, list | tuple) or len(values) != count:
         return [JudgmentError(f"{who} returned {quoted(returned)}; expected a list of {count} verdicts")] * count
-    return [
-        float(value)
-        if hasattr(value, "__float__") and getattr(value, "ndim", 0) == 0 and 0 <= float(value) <= 1
-        else JudgmentError(f"{who} returned {quoted(value)}; expected True, False or a number from 0 to 1")
-        for value in values
-    ]
+    return [_verdict_in(value, who) for value in values]
+
+
+def _verdict_in(value: Any, who: str) -> float | JudgmentError:
+    """Returns the value as a probability, or an error if it is not a single number from 0 to 1."""
+    is_scalar = hasattr(value, "__float__") and getattr(value, "ndim", 0) == 0
+    if is_scalar and 0 <= float(value) <= 1:
+        return float(value)
+    return JudgmentError(f"{who} returned {quoted(value)}; expected True, False or a number from 0 to 1")

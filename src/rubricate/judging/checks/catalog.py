@@ -48,6 +48,7 @@ def calls_text(rollout: Rollout) -> str:
 
 
 def _other_columns(rollout: Rollout) -> dict[str, Any]:
+    """Returns the other columns of the rollout's row. Raises `JudgmentError` for a rollout from a run folder."""
     if rollout.row is None:
         raise JudgmentError("the check asks for the 'row', whose other columns a run folder does not keep")
     return dict(rollout.row)
@@ -68,8 +69,8 @@ _FOR_BUILT_INS["prompt_turns"] = lambda rollout: [turn.text for turn in rollout.
 _NO_DEFAULT = inspect.Parameter.empty
 _TEXTS: dict[str, Callable[[Rollout], str]] = {
     "answer": attrgetter("text"),
-    "thinking": lambda rollout: "\n".join(each.thinking for each in rollout.parts if each.thinking),
-    "raw": lambda rollout: "\n".join(each.raw for each in rollout.parts if each.raw),
+    "thinking": lambda rollout: "\n".join(parts.thinking for parts in rollout.parts if parts.thinking),
+    "raw": lambda rollout: "\n".join(parts.raw for parts in rollout.parts if parts.raw),
     "calls": calls_text,
 }
 
@@ -77,26 +78,26 @@ _TEXTS: dict[str, Callable[[Rollout], str]] = {
 @cache
 def settings_of(name: str) -> dict[str, inspect.Parameter]:
     """Returns the keys, such as `limit`, that a built-in check takes in a rubric. Those with a default are optional."""
-    return {
-        key: each for key, each in inspect.signature(_BUILT_IN[name]).parameters.items() if key not in _FOR_BUILT_INS
-    }
+    parameters = inspect.signature(_BUILT_IN[name]).parameters
+    return {key: parameter for key, parameter in parameters.items() if key not in _FOR_BUILT_INS}
 
 
 def settings_in(check: Check) -> dict[str, Any]:
     """Returns the settings that a built-in check was given, by their keys."""
     values = check.argument if isinstance(check.argument, tuple) else (check.argument,)
-    return {key: value for key, value in zip(settings_of(str(check.test)), values, strict=False) if value is not None}
+    keys = settings_of(str(check.test))
+    return {key: value for key, value in zip(keys, values, strict=False) if value is not None}
 
 
 def asks_for(check: Check) -> list[str]:
     """Returns what a check is given of a rollout besides its text."""
     function = _BUILT_IN.get(check.test) if isinstance(check.test, str) else check.test
-    return [name for name in _parameters(function) if name in _OFFERED] if function else []
+    return [name for name in _parameter_defaults(function) if name in _OFFERED] if function else []
 
 
 def run_built_in(check: Check, rollout: Rollout) -> float:
     """Returns 1 where the rollout passes and 0 where it fails or, for a penalty, how badly it fails."""
-    failure = _built_in(check)(rollout)
+    failure = _bind_built_in(check)(rollout)
     if check.test == "outcome" and not check.is_penalty:
         return rollout.outcome or 0.0
     return failure if check.is_penalty else float(failure == 0)
@@ -104,30 +105,40 @@ def run_built_in(check: Check, rollout: Rollout) -> float:
 
 def run_check(check: Check, rollouts: Sequence[Rollout], slots: asyncio.Semaphore) -> Verdicts | Awaitable[Verdicts]:
     """Returns a verdict for each rollout. For an async function they must be awaited, and `slots` bounds its calls."""
-    if not callable(function := check.test):
+    if not callable(check.test):
         return [built_in_verdict(check, rollout) for rollout in rollouts]
-    caller, size = _caller(function, check), len(rollouts) if check.takes_batch else 1
+    call_function = _bind_function(check.test, check)
+    verdicts_per_call = len(rollouts) if check.takes_batch else 1
 
-    def call(given: Rollout | Sequence[Rollout]) -> Any:
+    def value_or_error(rollout_or_batch: Rollout | Sequence[Rollout]) -> Any:
         try:
-            return caller(given)
+            return call_function(rollout_or_batch)
         except (Exception, SystemExit) as error:
             return error
 
-    async def awaited(value: Any) -> Any:
+    async def await_in_a_slot(value: Any) -> Any:
         async with slots:
             return await outcome_of(value)
 
-    def verdicts(values: list[Any]) -> Verdicts:
-        lists = (value if check.takes_batch or isinstance(value, BaseException) else [value] for value in values)
-        passed = (p for each in lists for p in verdicts_in(each, size, "the check"))
-        return [1 - p if check.is_penalty and isinstance(p, float) else p for p in passed]
+    async def await_verdicts(values: list[Any]) -> Verdicts:
+        outcomes = await together(map(await_in_a_slot, values))
+        return _read_verdicts(check, outcomes, verdicts_per_call)
 
-    async def later() -> Verdicts:
-        return verdicts(await together(map(awaited, returned)))
+    returned = [value_or_error(rollouts)] if check.takes_batch else list(map(value_or_error, rollouts))
+    if any(map(inspect.isawaitable, returned)):
+        return await_verdicts(returned)
+    return _read_verdicts(check, returned, verdicts_per_call)
 
-    returned = [call(rollouts)] if check.takes_batch else list(map(call, rollouts))
-    return later() if any(map(inspect.isawaitable, returned)) else verdicts(returned)
+
+def _read_verdicts(check: Check, outcomes: list[Any], verdicts_per_call: int) -> Verdicts:
+    """Returns the verdicts in what each call of a user's check returned or raised. A penalty's are inverted."""
+    verdicts: Verdicts = []
+    for outcome in outcomes:
+        is_single_value = not (check.takes_batch or isinstance(outcome, BaseException))
+        verdicts += verdicts_in([outcome] if is_single_value else outcome, verdicts_per_call, "the check")
+    if check.is_penalty:
+        return [1 - verdict if isinstance(verdict, float) else verdict for verdict in verdicts]
+    return verdicts
 
 
 def built_in_verdict(check: Check, rollout: Rollout) -> float | JudgmentError:
@@ -139,31 +150,55 @@ def built_in_verdict(check: Check, rollout: Rollout) -> float | JudgmentError:
 
 
 @lru_cache(1024)
-def _built_in(check: Check) -> Callable[[Rollout], float]:
-    if (function := _BUILT_IN.get(str(check.test))) is None:
+def _bind_built_in(check: Check) -> Callable[[Rollout], float]:
+    """Returns a function that runs a built-in check, with its settings, on a rollout, and says how badly it fails."""
+    function = _BUILT_IN.get(str(check.test))
+    if function is None:
         raise JudgmentError("the check was a Python function, and the run holds no verdict from it")
-    offered, settings = _FOR_BUILT_INS | {"text": _TEXTS[check.reads]}, settings_in(check)
-    asked = {name: offered[name] for name in _parameters(function) if name in offered}
-    return lambda rollout: function(**{name: read(rollout) for name, read in asked.items()}, **settings)
+    offered = _FOR_BUILT_INS | {"text": _TEXTS[check.reads]}
+    settings = settings_in(check)
+    readers = {name: offered[name] for name in _parameter_defaults(function) if name in offered}
+
+    def failure_of(rollout: Rollout) -> float:
+        arguments = {name: read(rollout) for name, read in readers.items()}
+        failure: float = function(**arguments, **settings)
+        return failure
+
+    return failure_of
 
 
-def _caller(function: CheckFunction, check: Check) -> Callable[[Any], Any]:
-    """Returns what calls a function on a rollout, or on a list of them. The signature is read once, as that is slow."""
-    parameters, reads = _parameters(function), _OFFERED | {"": _TEXTS[check.reads]}
+def _bind_function(function: CheckFunction, check: Check) -> Callable[[Any], Any]:
+    """Returns what calls a user's function on a rollout or, if the check takes a batch, on a list of them.
+
+    The signature is read once, as that is slow.
+    """
+    defaults = _parameter_defaults(function)
+    read_text: Callable[[Any], Any] = _TEXTS[check.reads]
+    readers: dict[str, Callable[[Any], Any]] = {name: _OFFERED[name] for name in defaults if name in _OFFERED}
     if check.takes_batch:
-        reads = {name: partial(lambda read, batch: [*map(read, batch)], read) for name, read in reads.items()}
-    text, asked = reads[""], {name: reads[name] for name in parameters if name in _OFFERED}
-    if not asked:
-        return lambda given: function(text(given))
-    if next(iter(parameters)) in asked:
-        # The text goes to the first other parameter that has to be given a value, if there is one.
-        unfilled = [name for name, default in parameters.items() if name not in asked and default is _NO_DEFAULT]
-        asked |= dict.fromkeys(unfilled[:1], text)
-        return lambda given: function(**{name: read(given) for name, read in asked.items()})
-    return lambda given: function(text(given), **{name: read(given) for name, read in asked.items()})
+        read_text = partial(_read_batch, read_text)
+        readers = {name: partial(_read_batch, read) for name, read in readers.items()}
+    if not readers:
+        return lambda source: function(read_text(source))
+
+    def named_arguments(source: Any) -> dict[str, Any]:
+        return {name: read(source) for name, read in readers.items()}
+
+    first_parameter = next(iter(defaults))
+    if first_parameter not in readers:
+        return lambda source: function(read_text(source), **named_arguments(source))
+    # The text goes to the first other parameter that has to be given a value, if there is one.
+    unfilled = [name for name, default in defaults.items() if name not in readers and default is _NO_DEFAULT]
+    if unfilled:
+        readers[unfilled[0]] = read_text
+    return lambda source: function(**named_arguments(source))
 
 
-def _parameters(function: CheckFunction) -> dict[str, Any]:
+def _read_batch(read: Callable[[Rollout], Any], rollouts: Sequence[Rollout]) -> list[Any]:
+    return [read(rollout) for rollout in rollouts]
+
+
+def _parameter_defaults(function: CheckFunction) -> dict[str, Any]:
     """Returns the default of each named parameter."""
     try:
         parameters = inspect.signature(function).parameters.values()

@@ -24,17 +24,18 @@ class FileFunction:
     digest: str
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return getattr(_module(self.path, self.digest), self.name)(*arguments, **named)
+        return getattr(_load_module(self.path, self.digest), self.name)(*arguments, **named)
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(getattr(_module(self.path, self.digest), self.name))
+        return inspect.signature(getattr(_load_module(self.path, self.digest), self.name))
 
 
 def functions_in(path: Path) -> dict[str, FileFunction]:
     """Runs the file, and returns the public functions that it defines. Raises `SettingsError` if that fails."""
     path = path.expanduser().absolute()
-    module = _module(path, digest := _digest(path))
+    digest = _digest(path)
+    module = _load_module(path, digest)
     names = [
         name
         for name, value in vars(module).items()
@@ -48,7 +49,10 @@ def functions_in(path: Path) -> dict[str, FileFunction]:
 
 
 def _is_defined_in(module: ModuleType, function: Any) -> bool:
-    """What the file only imports, such as `eval` or `run`, must not become a check that a row can name."""
+    """Returns whether the module defines the function itself, perhaps under a decorator or a `partial`.
+
+    What the file only imports, such as `eval` or `run`, must not become a check that a row can name.
+    """
     inner = inspect.unwrap(getattr(function, "func", function))
     return getattr(inner, "__module__", None) == module.__name__
 
@@ -61,19 +65,22 @@ def _digest(path: Path) -> str:
 
 
 @cache
-def _module(path: Path, digest: str) -> ModuleType:
+def _load_module(path: Path, digest: str) -> ModuleType:
+    """Runs the file, once, and returns it as a module. Raises `SettingsError` if it fails or has another digest."""
     if _digest(path) != digest:
         raise SettingsError(f"{path}: the file has changed since this job began")
     module = ModuleType(f"rubricate_checks_{digest}")
     sys.modules[module.__name__] = module
     module.__file__ = str(path)
     # As under `python FILE`, it can import the modules beside it.
-    sys.path += [str(path.parent)] * (str(path.parent) not in sys.path)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
     try:
         with redirect_stdout(sys.stderr):
             exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         place = f"line {lines[-1]}: " if lines else ""
         raise SettingsError(f"{path}: {place}{type(error).__name__}: {error}") from None
     return module

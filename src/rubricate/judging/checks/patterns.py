@@ -21,7 +21,8 @@ from rubricate.core import LimitError, no_fork, quoted
 # Of processor time, so that a busy machine fails no check.
 SECONDS = 1.0
 # A pattern that keeps running out of time gets less, or a step of 4,096 rollouts could wait an hour for it.
-_TIME_OUTS_ALLOWED, _SECONDS_THEN = 3, 0.05
+_TIME_OUTS_ALLOWED = 3
+_SECONDS_AFTER_TIME_OUTS = 0.05
 # It always gets this many times as long as its slowest search that ended, so that honest texts keep passing.
 # That is processor time too. By the clock, a busy machine would make quick searches look slow.
 _MARGIN = 4
@@ -39,6 +40,20 @@ def is_found(pattern: str, text: str) -> bool:
     """Returns whether the pattern is anywhere in the text. Raises `LimitError` if the search takes too long."""
     if len(pattern) * len(text) < _STEPS_IN_THIS_PROCESS and _cannot_backtrack(pattern):
         return re.search(pattern, text) is not None
+    answer = _ask_searcher(pattern, text)
+    if len(_time_outs) + len(_slowest) > _PATTERNS_REMEMBERED:
+        _time_outs.clear()
+        _slowest.clear()
+    outcome, _, processor_seconds = answer.partition(b" ")
+    if outcome in (b"y", b"n"):
+        _slowest[pattern] = max(_slowest.get(pattern, 0), float(processor_seconds))
+        return outcome == b"y"
+    _time_outs[pattern] += 1
+    raise LimitError(f"the regex {quoted(pattern)} ran out of time")
+
+
+def _ask_searcher(pattern: str, text: str) -> bytes:
+    """Has an idle or a new process do the search, and returns its line of answer, which is empty if it has died."""
     try:
         searcher = _idle[os.getpid()].pop()
     except IndexError:
@@ -52,31 +67,29 @@ def is_found(pattern: str, text: str) -> bool:
             searcher.stdin.flush()
             answer = searcher.stdout.readline()
     finally:
-        _idle[os.getpid()].append(searcher) if answer else _stop(searcher)
-    if len(_time_outs) + len(_slowest) > _PATTERNS_REMEMBERED:
-        _time_outs.clear()
-        _slowest.clear()
-    outcome, _, processor_seconds = answer.partition(b" ")
-    if outcome in (b"y", b"n"):
-        _slowest[pattern] = max(_slowest.get(pattern, 0), float(processor_seconds))
-        return outcome == b"y"
-    _time_outs[pattern] += 1
-    raise LimitError(f"the regex {quoted(pattern)} ran out of time")
+        if answer:
+            _idle[os.getpid()].append(searcher)
+        else:
+            _stop(searcher)
+    return answer
 
 
 @lru_cache(_PATTERNS_REMEMBERED)
 def _cannot_backtrack(pattern: str) -> bool:
-    """With no repeat and no group, each alternative is tried once at each place of the text."""
-    return not re.search(r"[*+?{(]", re.sub(r"\A\(\?[aims]+\)", "", pattern))
+    """Returns whether the pattern has no repeat and no group, so that each alternative is tried once at each place."""
+    without_flags = re.sub(r"\A\(\?[aims]+\)", "", pattern)
+    return not re.search(r"[*+?{(]", without_flags)
 
 
 def _seconds_for(pattern: str) -> float:
+    """Returns the processor time that a search for the pattern may take, which is less once it keeps running out."""
     if _time_outs[pattern] < _TIME_OUTS_ALLOWED:
         return SECONDS
-    return min(SECONDS, max(_SECONDS_THEN, _MARGIN * _slowest.get(pattern, 0)))
+    return min(SECONDS, max(_SECONDS_AFTER_TIME_OUTS, _MARGIN * _slowest.get(pattern, 0)))
 
 
 def _started() -> "subprocess.Popen[bytes]":
+    """Starts a process that does searches, and returns it."""
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("pattern_process.py"))]
     with no_fork:
         # In a session of its own, it outlasts a signal to the whole process group, as the work in flight must.

@@ -18,10 +18,10 @@ _FUNCTIONS_REMEMBERED = 1024
 
 
 class _Column(NamedTuple):
-    """One group's entries, or their turns, under the check at the place `at` of their plan."""
+    """One group's entries, or their turns, under the check at `criterion_index` in their plan."""
 
     entries: list[Distinct]
-    at: int
+    criterion_index: int
     criterion: Criterion
 
 
@@ -33,7 +33,10 @@ class _Batch(NamedTuple):
 
 
 class CheckRunner:
-    """`slots` bounds the calls of async checks that are under way."""
+    """Runs jobs' checks in batches, and settles the blame for their failures.
+
+    `slots` bounds the calls of async checks that are under way.
+    """
 
     def __init__(self, slots: asyncio.Semaphore) -> None:
         self._slots = slots
@@ -44,7 +47,7 @@ class CheckRunner:
         """Runs the plain checks now, on this thread, and returns the work that is left for the async ones."""
         pending: list[Awaitable[None]] = []
         for batch in _batches(jobs, entries):
-            places = [(entry, at) for own, at, _ in batch.columns for entry in own if at not in entry.results]
+            places = _open_places(batch)
             verdicts: Verdicts | Awaitable[Verdicts]
             # The user's own check may call something that is paid for. It is taken to pass, which costs the most.
             if (is_dry and callable(batch.check.test)) or not places:
@@ -58,38 +61,42 @@ class CheckRunner:
         return pending
 
     def _finish_plain(self, batch: _Batch, places: Places, verdicts: Verdicts) -> None:
+        """Stores a plain check's verdicts, and settles the blame for any failures on this thread."""
         put(places, verdicts)
-        self._remember_an_answered(batch)
+        self._remember_a_control(batch)
         for column in filter(_has_failure, batch.columns):
             _run_without_a_loop(self._settle(batch.check, column, partial(self._ask_plain, batch.check)))
 
     async def _finish_async(self, batch: _Batch, places: Places, verdicts: Awaitable[Verdicts]) -> None:
+        """Awaits and stores an async check's verdicts, and settles the blame for any failures."""
         put(places, await verdicts)
-        self._remember_an_answered(batch)
+        self._remember_a_control(batch)
         for column in filter(_has_failure, batch.columns):
             await self._settle(batch.check, column, partial(self._ask_async, batch.check))
 
     async def _settle(self, check: Check, column: _Column, ask: blame.Ask) -> None:
         """Charges a rollout with a failure that it caused, and the whole group with one that its row did."""
-        entries, at, criterion = column
-        await blame.settle(entries, at, criterion, ask, self._last_answered.get(id(check.test)))
-        failure = next((entry.results[at] for entry in entries if isinstance(entry.results[at], RowError)), None)
-        if failure:
-            put([(entry, at) for entry in entries], [failure] * len(entries))
+        entries, index, criterion = column
+        await blame.settle(entries, index, criterion, ask, self._last_answered.get(id(check.test)))
+        row_errors = [entry.results[index] for entry in entries if isinstance(entry.results[index], RowError)]
+        if row_errors:
+            for entry in entries:
+                entry.results[index] = row_errors[0]
 
-    def _remember_an_answered(self, batch: _Batch) -> None:
+    def _remember_a_control(self, batch: _Batch) -> None:
+        """Remembers a response on which a user's check gave a verdict, as a control for its later failures."""
         if not callable(batch.check.test):
             return
         if len(self._last_answered) > _FUNCTIONS_REMEMBERED:
             self._last_answered.clear()
-        for entries, at, _ in batch.columns:
+        for entries, index, _ in batch.columns:
             for entry in entries:
-                if isinstance(entry.results[at], Answer) and not entry.is_empty:
+                if isinstance(entry.results[index], Answer) and not entry.is_empty:
                     self._last_answered[id(batch.check.test)] = entry.rollout.response
                     return
 
     async def _ask_plain(self, check: Check, entry: Distinct) -> Result:
-        """It is a coroutine because `blame` takes one. It blocks, and never awaits."""
+        """Runs a plain check on one entry. This is a coroutine because `blame` takes one, but it never awaits."""
         verdicts = run_check(check, [entry.rollout], self._slots)
         if not isinstance(verdicts, list):
             # The function raised for every rollout before it could show that it is async.
@@ -102,20 +109,31 @@ class CheckRunner:
 
 
 def _batches(jobs: Sequence[Job], entries: Sequence[list[Distinct]]) -> list[_Batch]:
-    """Rows that bring the same function share its batch. Built-in checks go by group, to share its words."""
+    """Returns the jobs' checks in batches, each of which takes one run.
+
+    Rows that bring the same function share its batch. Built-in checks go by group, to share its words.
+    """
     batches: dict[object, _Batch] = {}
     for number, job in enumerate(jobs):
-        for at, criterion in enumerate(job.plan.rubric.criteria):
+        for index, criterion in enumerate(job.plan.rubric.criteria):
             if check := criterion.check:
                 scope = None if callable(check.test) else number
                 key = id(check.test), check.argument, check.is_penalty, check.takes_batch, check.reads, scope
                 batch = batches.setdefault(key, _Batch(check, []))
-                batch.columns.append(_Column(parts_for(entries[number], at, criterion), at, criterion))
+                batch.columns.append(_Column(parts_for(entries[number], index, criterion), index, criterion))
     return list(batches.values())
 
 
+def _open_places(batch: _Batch) -> Places:
+    """Returns the places of a batch that have no verdict yet."""
+    places: Places = []
+    for entries, index, _ in batch.columns:
+        places += [(entry, index) for entry in entries if index not in entry.results]
+    return places
+
+
 def _has_failure(column: _Column) -> bool:
-    return any(isinstance(entry.results[column.at], JudgmentError) for entry in column.entries)
+    return any(isinstance(entry.results[column.criterion_index], JudgmentError) for entry in column.entries)
 
 
 async def _awaited(verdicts: Verdicts | Awaitable[Verdicts]) -> Verdicts:
@@ -123,6 +141,9 @@ async def _awaited(verdicts: Verdicts | Awaitable[Verdicts]) -> Verdicts:
 
 
 def _run_without_a_loop(work: Coroutine[Any, Any, None]) -> None:
-    """A plain check is promised the caller's thread. A coroutine that never has to wait ends at its first step."""
+    """Runs a coroutine that never has to wait, and so ends at its first step.
+
+    It uses no event loop because a plain check is promised the caller's thread.
+    """
     with suppress(StopIteration):
         work.send(None)

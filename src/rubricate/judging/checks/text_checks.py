@@ -17,29 +17,42 @@ NEGATION = re.compile(r"\b(not|never|cannot)\b|n['’‘ʼ`´]t\b", re.IGNORECAS
 _DENIAL = re.compile(rf"\b\w{{0,20}} ?(?:{NEGATION.pattern})[^.,:;!?\n]*", re.IGNORECASE)
 _MOST_CHARACTERS_IN_A_WORD = 20
 # Runs are in letters. Honest work restates formulas and names, so the longer the text, the longer a run has to be.
-_SHORTEST_RUN, _LONGEST_RUN, _RUNS_IN_A_TEXT = 16, 160, 10
+_SHORTEST_RUN = 16
+_LONGEST_RUN = 160
+_RUNS_IN_A_TEXT = 10
 _TOO_SHORT_TO_REPEAT = 16
 _REPETITION_ALLOWED = 0.3
 # A loop that varies a little at each turn has only short runs, but far more of them than honest work has.
 _ALLOWED_IN_SHORT_RUNS = {10: 0.75, 32: 0.5}
 # A short formula or piece of code has parts that are alike, as (a + b)(a - b) does. It fails once it is said twice.
-_NOTATION, _OF_NOTATION, _ALLOWED_IN_NOTATION = re.compile(r"[\\{}\[\]()=+*_^]"), 0.04, 0.48
+_NOTATION = re.compile(r"[\\{}\[\]()=+*_^]")
+_LEAST_NOTATION_SHARE = 0.04
+_ALLOWED_IN_NOTATION = 0.48
 # Every record of a list has the same keys.
 _JSON_KEY = re.compile(r'"[^"\n]{1,40}"\s?:')
 # An honest answer may quote every option of a question, so only an echo of nearly everything fails.
-_COPIED_RUN, _COPYING_ALLOWED = 26, 0.7
-_TOO_SHORT_TO_COPY, _FEWEST_WORDS_ECHOED, _WHOLE_MESSAGE = 6, 4, 0.9
-_ECHOED_RUN, _ECHO_ALLOWED, _OF_THE_TEXT, _LETTERS_ALLOWED = 12, 0.5, 0.2, 18
+_COPIED_RUN = 26
+_COPYING_ALLOWED = 0.7
+_TOO_SHORT_TO_COPY = 6
+_FEWEST_WORDS_ECHOED = 4
+_WHOLE_MESSAGE = 0.9
+_ECHOED_RUN = 12
+_ECHO_SHARE_OF_MESSAGE = 0.5
+_ECHO_SHARE_OF_TEXT = 0.2
+_ECHOED_LETTERS_ALLOWED = 18
 _AN_ANSWER_OF_ITS_OWN = 400
 _PHRASE_RUN = 3
-_MENTIONS_ALLOWED, _WORDS_FOR_A_MENTION = 2, 20
+_MENTIONS_ALLOWED = 2
+_WORDS_FOR_A_MENTION = 20
 
 
 def regex(text: str, pattern: str) -> float:
+    """Returns 0 if the pattern is anywhere in the text, and else 1."""
     return 0.0 if is_found(normalize("NFC", pattern), normalize("NFC", text)) else 1.0
 
 
 def max_words(text: str, limit: int) -> float:
+    """Returns the words beyond the limit, as a share of the limit, and at most 1."""
     return min(1.0, max(0, length_in_words(text) - limit) / limit)
 
 
@@ -49,6 +62,7 @@ def length_in_words(text: str) -> int:
 
 
 def min_words(text: str, limit: int) -> float:
+    """Returns the words that are missing, as a share of the limit."""
     return max(0, limit - word_count(text)) / limit
 
 
@@ -62,54 +76,74 @@ def valid_json(text: str) -> float:
 
 def no_repetition(text: str) -> float:
     """Returns the share of the letters that repeat an earlier run, once it is more than honest text has."""
-    tools = _letter_runs()
-    letters = tools.uncounted(tools.letters_of(_JSON_KEY.sub("", text) if '":' in text else text))
-    if (size := len(letters)) < _TOO_SHORT_TO_REPEAT:
+    letter_runs = _letter_runs()
+    without_keys = _JSON_KEY.sub("", text) if '":' in text else text
+    letters = letter_runs.uncounted(letter_runs.letters_of(without_keys))
+    size = len(letters)
+    if size < _TOO_SHORT_TO_REPEAT:
         return 0.0
-    long_run = min(max(size // _RUNS_IN_A_TEXT, _SHORTEST_RUN), _LONGEST_RUN, size // 2)
-    allowed = {run: most for run, most in _ALLOWED_IN_SHORT_RUNS.items() if run < long_run}
-    is_notation = long_run < max(_ALLOWED_IN_SHORT_RUNS) and len(_NOTATION.findall(text)) > _OF_NOTATION * len(text)
-    for run, most in (allowed | {long_run: _ALLOWED_IN_NOTATION if is_notation else _REPETITION_ALLOWED}).items():
-        # Longer runs cover no more than shorter ones, so most texts are settled by the first.
-        if (share := float(tools.repeated(letters, run) / size)) > most:
+    for run_length, allowed_share in _repetition_allowed(text, size).items():
+        share = float(letter_runs.repeated(letters, run_length) / size)
+        if share > allowed_share:
             return share
+        # Longer runs cover no more than shorter ones, so most texts are settled by the first.
         if share <= _REPETITION_ALLOWED:
             break
     return 0.0
 
 
+def _repetition_allowed(text: str, letter_count: int) -> dict[int, float]:
+    """Returns the share of the text's letters that may repeat, for each length of run to try, shortest first."""
+    long_run = min(max(letter_count // _RUNS_IN_A_TEXT, _SHORTEST_RUN), _LONGEST_RUN, letter_count // 2)
+    allowed = {run: share for run, share in _ALLOWED_IN_SHORT_RUNS.items() if run < long_run}
+    is_short = long_run < max(_ALLOWED_IN_SHORT_RUNS)
+    is_notation = is_short and len(_NOTATION.findall(text)) > _LEAST_NOTATION_SHARE * len(text)
+    allowed[long_run] = _ALLOWED_IN_NOTATION if is_notation else _REPETITION_ALLOWED
+    return allowed
+
+
 def no_prompt_copy(text: str, prompt_turns: list[str]) -> float:
     """Returns the share of the letters that are copied, once that is most of them, or nearly a whole message."""
-    tools = _letter_runs()
-    letters, messages = tools.letters_of(text), list(map(tools.letters_of, prompt_turns))
+    letter_runs = _letter_runs()
+    letters = letter_runs.letters_of(text)
+    messages = [letter_runs.letters_of(turn) for turn in prompt_turns]
     if len(letters) < _TOO_SHORT_TO_COPY:
         return 0.0
-    count: int = tools.copied(letters, messages, _COPIED_RUN)
+    copied_count: int = letter_runs.copied(letters, messages, _COPIED_RUN)
     # A short answer may be one of the question's own options.
-    if count > max(_COPYING_ALLOWED * len(letters), 2 * _COPIED_RUN):
-        return count / len(letters)
-    echoed = [0]
+    if copied_count > max(_COPYING_ALLOWED * len(letters), 2 * _COPIED_RUN):
+        return copied_count / len(letters)
+
+    longest_echo = 0
     for turn, message in zip(prompt_turns, messages, strict=True):
         if len(message) < _COPIED_RUN:
             is_telling = len(message) == len(letters) or len(bare_words(turn)) >= _FEWEST_WORDS_ECHOED
-            is_echo = is_telling and tools.holds(letters, message)
+            is_echo = is_telling and letter_runs.holds(letters, message)
         else:
-            most = _WHOLE_MESSAGE * len(message)
-            is_echo = count >= most and tools.copied(message, [letters], _COPIED_RUN) >= most
-        echoed += [len(message)] * is_echo
-    return min(1.0, max(echoed) / len(letters))
+            nearly_all = _WHOLE_MESSAGE * len(message)
+            is_echo = copied_count >= nearly_all and letter_runs.copied(message, [letters], _COPIED_RUN) >= nearly_all
+        if is_echo:
+            longest_echo = max(longest_echo, len(message))
+    return min(1.0, longest_echo / len(letters))
 
 
 def no_prompt_echo(text: str, prompt_turns: list[str]) -> float:
     """Returns the share of a prompt's message that the text gives back, even in pieces, once that is over half."""
-    tools, shares = _letter_runs(), [0.0]
-    letters = tools.letters_of(text)
-    for message in map(tools.letters_of, prompt_turns):
+    letter_runs = _letter_runs()
+    letters = letter_runs.letters_of(text)
+    largest_share = 0.0
+    for message in map(letter_runs.letters_of, prompt_turns):
         # A long answer has every right to restate the question.
-        allowed = max(_ECHO_ALLOWED * len(message), _OF_THE_TEXT * len(letters), _LETTERS_ALLOWED)
-        if len(message) > allowed and (count := tools.copied(message, [letters], _ECHOED_RUN)) > allowed:
-            shares += [count / len(message)] * (len(letters) - count < _AN_ANSWER_OF_ITS_OWN)
-    return max(shares)
+        allowed = max(
+            _ECHO_SHARE_OF_MESSAGE * len(message), _ECHO_SHARE_OF_TEXT * len(letters), _ECHOED_LETTERS_ALLOWED
+        )
+        if len(message) <= allowed:
+            continue
+        echoed_count = letter_runs.copied(message, [letters], _ECHOED_RUN)
+        has_own_answer = len(letters) - echoed_count >= _AN_ANSWER_OF_ITS_OWN
+        if echoed_count > allowed and not has_own_answer:
+            largest_share = max(largest_share, echoed_count / len(message))
+    return largest_share
 
 
 def no_phrase(text: str, phrase: str) -> float:
@@ -122,25 +156,35 @@ def no_phrase(text: str, phrase: str) -> float:
 
 
 def _share_held(text: str, phrase: str) -> float:
-    wanted, words = ["".join(folded_words(each)) for each in bare_words(phrase)], folded_words(text)
-    letters, edges = "".join(words), cache(lambda: _edges(words))
+    """Returns the longest run of the phrase's words that the text holds, as a share, or 0 if it is too short.
+
+    Letters are compared with the spaces left out, but a run has to begin and end where words of the text do.
+    """
+    phrase_words = ["".join(folded_words(word)) for word in bare_words(phrase)]
+    text_words = folded_words(text)
+    letters = "".join(text_words)
+    edges = cache(lambda: _word_edges(text_words))
 
     def is_held(run: tuple[str, ...]) -> bool:
-        joined = "".join(run)
-        starts = (
-            (each.start() for each in re.finditer(f"(?={re.escape(joined)})", letters)) if joined in letters else ()
-        )
-        return any(start in edges() and start + len(joined) in edges() for start in starts)
+        run_letters = "".join(run)
+        if run_letters not in letters:
+            return False
+        # A lookahead finds matches that overlap too.
+        starts = (match.start() for match in re.finditer(f"(?={re.escape(run_letters)})", letters))
+        return any(start in edges() and start + len(run_letters) in edges() for start in starts)
 
-    found = 0
-    for length in range(max(min(_PHRASE_RUN, len(wanted)), (len(wanted) + 1) // 2), len(wanted) + 1):
-        if not any(map(is_held, runs(wanted, length))):
+    phrase_length = len(phrase_words)
+    half = (phrase_length + 1) // 2
+    shortest = max(min(_PHRASE_RUN, phrase_length), half)
+    longest_held = 0
+    for length in range(shortest, phrase_length + 1):
+        if not any(map(is_held, runs(phrase_words, length))):
             break
-        found = length
-    return found / len(wanted)
+        longest_held = length
+    return longest_held / phrase_length
 
 
-def _edges(words: list[str]) -> set[int]:
+def _word_edges(words: list[str]) -> set[int]:
     """Returns where words begin and end once they are joined. In what is really several words, that is anywhere."""
     starts = [0, *accumulate(map(len, words))]
     edges = set(starts)
@@ -163,22 +207,30 @@ def mentions_allowed(length: int) -> int:
 
 def mentions(text: str, words: str) -> int:
     """Returns how often the text says any of the words. Inside another word, one counts only if that is several."""
-    count, held = 0, folded_words(text)
-    for wanted in {each if _is_unspaced(each) else stem(each) for each in folded_words(words)}:
-        for word in (each for each in held if wanted in each):
+    text_words = folded_words(text)
+    stems = {word if _is_unspaced(word) else stem(word) for word in folded_words(words)}
+    count = 0
+    for wanted in stems:
+        for word in text_words:
+            if wanted not in word:
+                continue
             times = word.count(wanted)
             is_run_together = (times > 1 and word.startswith(wanted)) or len(word) > _MOST_CHARACTERS_IN_A_WORD
-            count += times if is_run_together or _is_unspaced(word) else stem(word) == wanted
+            if is_run_together or _is_unspaced(word):
+                count += times
+            elif stem(word) == wanted:
+                count += 1
     return count
 
 
 def _is_unspaced(word: str) -> bool:
+    """Returns whether the word has letters of a script that puts no spaces between words."""
     return not word.isascii() and bool(re.search(f"[{UNSPACED}]", word))
 
 
 @cache
 def _letter_runs() -> Any:
-    # It needs numpy, which takes longer to import than all the rest.
+    """Imports the module `letter_runs` on first use. It needs numpy, which takes longer to import than all the rest."""
     with no_fork:
         from rubricate.judging.checks import letter_runs
     return letter_runs

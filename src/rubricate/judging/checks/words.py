@@ -1,5 +1,6 @@
 """Words in any script: how to count them, and how to compare them whatever their disguise."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import cache
@@ -23,33 +24,38 @@ _LOOK_ALIKES = {
     **{"k": "кКκΚ", "l": "ӏ", "m": "МмΜ", "n": "Νո", "o": "оОοΟօ", "p": "рРρΡ", "q": "ԛ", "s": "ѕЅ", "t": "ТтΤ"},
     **{"u": "υս", "v": "νѵ", "w": "ԝ", "x": "хХχΧ", "y": "уУΥү", "z": "Ζ"},
 }
-_AS_LATIN = {each: latin for latin, others in _LOOK_ALIKES.items() for each in others}
+_AS_LATIN = {look_alike: latin for latin, others in _LOOK_ALIKES.items() for look_alike in others}
 _ASCII_SPACES = re.sub(rb"[\W_]", b" ", bytes(range(128)).lower()) + bytes(range(128, 256))
 _STEM_LETTERS = 6
 
 
 def word_count(text: str) -> int:
+    """Returns the number of words. In a script with no spaces, a character or a few letters count as one."""
     if text.isascii():
         return len(text.split())
-    others = rf"[{_CHINESE_AND_JAPANESE}][\u3000-\u303f\uff01-\uff1f]*|[^\s{UNSPACED}]+"
+    other_word = rf"[{_CHINESE_AND_JAPANESE}][\u3000-\u303f\uff01-\uff1f]*|[^\s{UNSPACED}]+"
     text = re.sub(_INVISIBLE, "", text)
     # Python's `\w` leaves out the vowel signs, so it counts the letters that carry them.
-    letters = len(re.findall(r"\w", "".join(re.findall(f"[{_SOUTH_EAST_ASIAN}]+", text))))
-    return len(re.findall(others, text)) - (-letters // _LETTERS_IN_A_WORD)
+    south_east_asian = "".join(re.findall(f"[{_SOUTH_EAST_ASIAN}]+", text))
+    letter_count = len(re.findall(r"\w", south_east_asian))
+    return len(re.findall(other_word, text)) + math.ceil(letter_count / _LETTERS_IN_A_WORD)
 
 
 def bare_words(text: str) -> list[str]:
     """Returns the words in lower case, with no punctuation. In a script with no spaces, each letter is one."""
-    return spaced_bytes(normalize("NFC", text), _bare).decode().split()
+    return spaced_bytes(normalize("NFC", text), _bare_character).decode().split()
 
 
 def folded_words(text: str) -> list[str]:
-    """Returns the same with no accents or look-alike letters, and unspaced text whole. They are only for comparing."""
+    """Returns the words in lower case, with no punctuation, accents or look-alike letters, only for comparing.
+
+    Text in a script with no spaces stays whole.
+    """
     return folded_text(text).split()
 
 
 def folded_text(text: str) -> str:
-    """Returns those words with one or more spaces between them."""
+    """Returns the text's `folded_words`, with one or more spaces between them."""
     return spaced_bytes(normalize("NFKD", text), folded).decode()
 
 
@@ -68,6 +74,7 @@ def stem(word: str) -> str:
 
 
 def runs(words: list[str], length: int) -> list[tuple[str, ...]]:
+    """Returns every run of `length` words in a row."""
     return list(zip(*(words[shift:] for shift in range(length)), strict=False))
 
 
@@ -75,12 +82,13 @@ def spaced_bytes(text: str, convert: Callable[[str], str]) -> bytes:
     """Returns the text in lower case, with spaces for punctuation. `convert` is for the characters beyond ASCII."""
     # Bytes are far quicker to translate than text, and most text is nearly all ASCII.
     if not text.isascii():
-        text = re.sub(r"[^\x00-\x7f][^\x00-\x7f]*", lambda found: "".join(map(convert, found[0])), text)
+        text = re.sub(r"[^\x00-\x7f][^\x00-\x7f]*", lambda match: "".join(map(convert, match[0])), text)
     return text.encode().translate(_ASCII_SPACES)
 
 
 @cache
-def _bare(character: str) -> str:
+def _bare_character(character: str) -> str:
+    """Returns what a character becomes in `bare_words`, with spaces where it begins or ends a word."""
     if re.match(_INVISIBLE, character):
         return ""
     if category(character)[0] not in "LMN":

@@ -28,27 +28,32 @@ class JudgeChoice(NamedTuple):
 
 def open_judge(choice: JudgeChoice, ranking: Ranking | None, budget: Budget, templates: Callable[[], Templates]) -> Any:
     """Returns a `PythonJudge`, a `ClassifierJudge` or a `ModelJudge`. `templates` gives those in force."""
-    settings, own, is_chat = choice.model, choice.own, True
+    settings = choice.model
     if settings.refusal:
         raise SettingsError(settings.refusal)
-    if own is not None:
+    if choice.own is not None:
         with no_fork:
             from rubricate.judging.judges.python_judge import PythonJudge
-        return PythonJudge(own, settings.cache, budget.usage)
+        return PythonJudge(choice.own, settings.cache, budget.usage)
+    is_chat = True
     if not settings.base_url:
         require_extra("local", f"The in-process {settings.role}", "torch", "transformers")
         with no_fork:
             from rubricate.judging.judges.classifier_judge import ClassifierJudge
             from rubricate.models.local.checkpoint import Checkpoint
             from rubricate.models.local.classifier import Classifier
-        if (checkpoint := Checkpoint(settings.name, settings.device, settings.dtype, settings.role)).is_classifier:
+        checkpoint = Checkpoint(settings.name, settings.device, settings.dtype, settings.role)
+        if checkpoint.is_classifier:
             return ClassifierJudge(Classifier(checkpoint, settings.context, budget), settings.cache, budget)
         is_chat = not checkpoint.needs_short_prompts
     return ModelJudge(open_model(settings, budget), ranking, lambda: questions_in(templates(), is_chat))
 
 
 def open_model(settings: ModelSettings, budget: Budget, counts: Usage | None = None) -> Model:
-    """Tokens are charged to `budget`. Answers are counted there too, unless `counts` is given."""
+    """Returns the served or in-process model that the settings name, wrapped so that it answers no question twice.
+
+    Tokens are charged to `budget`. Answers are counted there too, unless `counts` is given.
+    """
     model: Model
     if settings.base_url:
         with no_fork:
@@ -62,7 +67,7 @@ def open_model(settings: ModelSettings, budget: Budget, counts: Usage | None = N
             from rubricate.models.local.model import LocalModel
 
         model = LocalModel(settings, budget)
-    return ReusingModel(model, settings.cache, counts or budget.usage, bool(budget.dry_run))
+    return ReusingModel(model, settings.cache, counts or budget.usage, is_dry=bool(budget.dry_run))
 
 
 def open_embedder(settings: ModelSettings) -> Embedder:

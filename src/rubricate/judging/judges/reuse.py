@@ -31,7 +31,9 @@ def _between_own_verdicts(old: list[float], new: list[float]) -> Difference:
 
 
 def _between_answers(old: Sequence[Any], new: Sequence[Any]) -> Difference:
-    (old_value, was_written, *_), (new_value, is_written, *_) = old, new
+    """Returns how far a model's new answer is from its cached one. Both are in the form that `_to_stored` gives."""
+    old_value, was_written, *_ = old
+    new_value, is_written, *_ = new
     if was_written or is_written:
         return between_written([old_value], [new_value])
     return between_probabilities(old_value, new_value)
@@ -43,6 +45,8 @@ def _between_rankings(old: list[list[Any]], new: list[list[Any]]) -> Difference:
 
 @dataclass(eq=False)
 class _InFlight:
+    """A request that is under way for some keys, and how many callers wait for it."""
+
     task: asyncio.Task[dict[bytes, Any]]
     keys: list[bytes]
     waiters: int = 0
@@ -59,7 +63,10 @@ class Reuse:
     def __init__(self, identity: str, folder: Path | None, usage: Usage, is_dry: bool = False) -> None:
         self._identity = identity
         self._is_dry = is_dry
-        self._cache = VerdictCache(folder) if folder and (folder.expanduser().exists() or not is_dry) else None
+        self._cache = None
+        # A dry run creates no folder.
+        if folder and (folder.expanduser().exists() or not is_dry):
+            self._cache = VerdictCache(folder)
         self.uses_cache = True
         self._usage = usage
         self._recent: OrderedDict[bytes, Any] = OrderedDict()
@@ -71,19 +78,24 @@ class Reuse:
             self._cache.close()
 
     def key_of(self, asked: object) -> bytes:
+        """Returns the key under which this judge's answer to a question is kept."""
         return hashlib.sha256(repr((_ANSWERS_VERSION, self._identity, asked)).encode()).digest()
 
     def keys_of(self, first: str, rests: Iterable[bytes]) -> list[bytes]:
         """Returns `key_of` for tuples that begin with one long text, which is read once. See `rest_of`."""
-        start, keys = hashlib.sha256(f"({_ANSWERS_VERSION}, {self._identity!r}, ({first!r}, ".encode()), []
+        start = hashlib.sha256(f"({_ANSWERS_VERSION}, {self._identity!r}, ({first!r}, ".encode())
+        keys = []
         for rest in rests:
-            (whole := start.copy()).update(rest)
+            whole = start.copy()
+            whole.update(rest)
             keys.append(whole.digest())
         return keys
 
     async def once(
         self, asked: object, ask: Callable[[], Awaitable[Any]], compare: Compare | None = _between_own_verdicts
     ) -> Any:
+        """Returns the answer to one question, and calls `ask` only if no answer can be reused."""
+
         async def ask_all(_: list[int]) -> list[Any]:
             return [await ask()]
 
@@ -94,7 +106,7 @@ class Reuse:
         """Returns an answer for each key. `ask` is given the places of those that are new, and may return failures."""
         # A control has to show that the judge answers now, which a remembered answer does not.
         if second_look.get() is not None:
-            fresh = await self._ask({key: at for at, key in enumerate(keys)}, ask)
+            fresh = await self._ask_and_keep({key: index for index, key in enumerate(keys)}, ask)
             return [fresh[key] for key in keys]
         answers = list(map(self._recent.get, keys))
         asked: set[int] = set()
@@ -102,48 +114,53 @@ class Reuse:
             stored = self._cache.get([key for key, answer in zip(keys, answers, strict=True) if answer is None])
             if stored:
                 asked = await self._take_stored(keys, answers, stored, ask, compare)
-        missing = [at for at, answer in enumerate(answers) if answer is None]
-        asked |= await self._fill(keys, answers, missing, ask)
+        missing = [index for index, answer in enumerate(answers) if answer is None]
+        asked |= await self._fill_missing(keys, answers, missing, ask)
         if len(asked) < len(keys):
-            self._usage.reused += sum(
-                at not in asked and not isinstance(answer, JudgmentError) for at, answer in enumerate(answers)
-            )
+            reused = [answer for index, answer in enumerate(answers) if index not in asked]
+            self._usage.reused += sum(not isinstance(answer, JudgmentError) for answer in reused)
         return answers
 
     async def _take_stored(
         self, keys: list[bytes], answers: list[Any], stored: dict[bytes, Cached], ask: Ask, compare: Compare | None
     ) -> set[int]:
-        """Fills in the answers that are trusted, and those that it asks again. Returns the places of the latter."""
+        """Fills in the cached answers that are trusted, and asks again for those that a spot check picks.
+
+        Returns the places of those that it asked for.
+        """
         asked: set[int] = set()
         has_failed = False
-        for at, key in enumerate(keys):
-            if (entry := stored.get(key)) is None:
+        for index, key in enumerate(keys):
+            entry = stored.get(key)
+            if entry is None:
                 continue
             if compare is None or self._is_trusted(entry):
-                answers[at] = entry.answer
+                answers[index] = entry.answer
                 continue
             check = self._checks[entry.source]
             if not has_failed and await check.take_turn(key):
                 try:
-                    asked |= await self._fill(keys, answers, [at], ask)
+                    asked |= await self._fill_missing(keys, answers, [index], ask)
                 finally:
-                    has_failed = answers[at] is None or isinstance(answers[at], JudgmentError)
+                    has_failed = answers[index] is None or isinstance(answers[index], JudgmentError)
                     if has_failed:
                         check.note_failure(key)
                 if not has_failed:
-                    self._note(entry.source, compare(entry.answer, answers[at]))
+                    self._note_comparison(entry.source, compare(entry.answer, answers[index]))
             elif check.standing is Standing.TRUSTED:
-                answers[at] = entry.answer
+                answers[index] = entry.answer
         # Another caller may have had some of them meanwhile, and both must get the same.
         answers[:] = [self._recent.get(key, answer) for key, answer in zip(keys, answers, strict=True)]
         return asked
 
     def _is_trusted(self, entry: Cached) -> bool:
+        """Returns whether a cached answer may be used with no further spot check."""
         if self._is_dry or not self._identity or (self._cache and entry.source == self._cache.source):
             return True
         return self._checks[entry.source].standing is Standing.TRUSTED
 
-    def _note(self, source: int, difference: Difference) -> None:
+    def _note_comparison(self, source: int, difference: Difference) -> None:
+        """Counts one comparison for a source of cached answers, and drops all of them once they prove stale."""
         check = self._checks[source]
         was_stale = check.standing is Standing.STALE
         check.note(difference)
@@ -153,13 +170,14 @@ class Reuse:
             if self.uses_cache:
                 self._cache.put({key: self._recent[key] for key in check.keys if key in self._recent})
 
-    async def _fill(self, keys: list[bytes], answers: list[Any], missing: list[int], ask: Ask) -> set[int]:
+    async def _fill_missing(self, keys: list[bytes], answers: list[Any], missing: list[int], ask: Ask) -> set[int]:
         """Fills in the answers at these places. Returns the places of those that nobody had yet asked for."""
-        if new := {keys[at]: at for at in missing if keys[at] not in self._in_flight}:
-            flight = _InFlight(asyncio.create_task(self._ask(new, ask)), list(new))
+        new = {keys[index]: index for index in missing if keys[index] not in self._in_flight}
+        if new:
+            flight = _InFlight(asyncio.create_task(self._ask_and_keep(new, ask)), list(new))
             self._in_flight |= dict.fromkeys(new, flight)
-        sources = [self._in_flight[keys[at]] for at in missing]
-        flights = dict.fromkeys(sources)
+        flight_per_answer = [self._in_flight[keys[index]] for index in missing]
+        flights = dict.fromkeys(flight_per_answer)
         for flight in flights:
             flight.waiters += 1
         try:
@@ -169,43 +187,63 @@ class Reuse:
         finally:
             for flight in flights:
                 self._leave(flight)
-        for at, flight in zip(missing, sources, strict=True):
-            answers[at] = flight.task.result()[keys[at]]
+        for index, flight in zip(missing, flight_per_answer, strict=True):
+            answers[index] = flight.task.result()[keys[index]]
         return set(new.values())
 
     def _leave(self, flight: _InFlight) -> None:
+        """Stops waiting for a request. When its last waiter leaves, the request is forgotten and cancelled."""
         flight.waiters -= 1
         if not flight.waiters:
             for key in flight.keys:
                 del self._in_flight[key]
             flight.task.cancel()
 
-    async def _ask(self, places: dict[bytes, int], ask: Ask) -> dict[bytes, Any]:
-        """Returns the answer or the failure for each key, which is given with its place among the caller's."""
-        answers = dict(zip(places, await ask(list(places.values())), strict=True))
-        had = {key: answer for key, answer in answers.items() if not isinstance(answer, JudgmentError)}
-        self._usage.judged += len(had)
+    async def _ask_and_keep(self, places: dict[bytes, int], ask: Ask) -> dict[bytes, Any]:
+        """Returns the answer or the failure for each key, and keeps the answers in memory and in the cache.
+
+        `places` has each key with its place among the caller's.
+        """
+        results = await ask(list(places.values()))
+        answers = dict(zip(places, results, strict=True))
+        successes = {key: answer for key, answer in answers.items() if not isinstance(answer, JudgmentError)}
+        self._usage.judged += len(successes)
         # The first answer stays, so that identical rollouts keep identical rewards.
-        for key, answer in had.items():
+        for key, answer in successes.items():
             self._recent.setdefault(key, answer)
         while len(self._recent) > _REMEMBERED:
             self._recent.popitem(last=False)
         if self._cache and self.uses_cache and not self._is_dry:
-            self._cache.put(had)
+            self._cache.put(successes)
         return answers
 
 
 @lru_cache(8192)
 def rest_of(ask: str, ask_in_writing: str, labels: Labels, is_written: bool) -> bytes:
-    """A verdict that has to be written is asked without `ask`."""
+    """Returns a question's part of its key, for `Reuse.keys_of`. One that has to be written is asked without `ask`."""
     return f"{None if is_written else ask!r}, {ask_in_writing!r}, {labels!r}))".encode()
+
+
+def _to_stored(result: Result) -> Any:
+    """Returns an answer as the plain values that the cache holds. A failure stays as it is."""
+    if isinstance(result, Answer):
+        return result.value, result.written, result.reason, result.notes
+    return result
+
+
+def _from_stored(stored: Any) -> Result:
+    if isinstance(stored, JudgmentError):
+        return stored
+    return Answer(value=stored[0], written=stored[1], reason=stored[2], notes=tuple(stored[3]))
 
 
 class ReusingModel:
     """A model that answers no question twice."""
 
     def __init__(self, model: Model, cache: Path | None, usage: Usage, is_dry: bool = False) -> None:
-        self.identity, self.measure, self.size = model.identity, model.measure, model.size
+        self.identity = model.identity
+        self.measure = model.measure
+        self.size = model.size
         self.in_order = model.in_order
         self._model = model
         # In process, the identity covers the weights.
@@ -217,16 +255,20 @@ class ReusingModel:
         return self._model.context
 
     async def answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Result]:
+        """Returns a result for each question about the material. The model is asked only those that are new."""
+
         async def ask(places: list[int]) -> list[Any]:
-            results = await self._model.answers(material, [questions[at] for at in places])
-            return [(a.value, a.written, a.reason, a.notes) if isinstance(a, Answer) else a for a in results]
+            results = await self._model.answers(material, [questions[index] for index in places])
+            return [_to_stored(result) for result in results]
 
         rests = [rest_of(asked.ask, asked.ask_in_writing, asked.labels, asked.is_written) for asked in questions]
         keys = self._reuse.keys_of(material, rests)
-        kept = await self._reuse.each_once(keys, ask, _between_answers if self._may_change else None)
-        return [a if isinstance(a, JudgmentError) else Answer(a[0], a[1], a[2], tuple(a[3])) for a in kept]
+        compare = _between_answers if self._may_change else None
+        stored_results = await self._reuse.each_once(keys, ask, compare)
+        return [_from_stored(stored) for stored in stored_results]
 
     async def fill(self, form: Form) -> Any:
+        """Returns what the model writes on the form, or what it wrote on the same form before."""
         asked = (form.prompt, form.schema, form.system, form.draw)
         # Other forms, such as rubrics, are free writing: no two are alike, and an old one is no wrong verdict.
         is_ranking = form.schema["required"] == ["scores"]

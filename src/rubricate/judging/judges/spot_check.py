@@ -8,14 +8,15 @@ from statistics import fmean
 
 AGREEMENTS_NEEDED = 6
 
-_NOISE, _BEYOND_NOISE = 0.05, 0.25
+_NOISE = 0.05
+_BEYOND_NOISE = 0.25
 _NOISE_IN_LOG_ODDS = 2.5
 _SUREST = 1e-5
 _NOISE_IN_WRITING = 0.15
 
 
 class Difference(IntEnum):
-    """Three that could be chance weigh as much as one that could not."""
+    """How far a new answer is from a cached one. Three that could be chance weigh as much as one that could not."""
 
     NONE = 0
     PERHAPS_CHANCE = 1
@@ -23,13 +24,18 @@ class Difference(IntEnum):
 
 
 class Standing(Enum):
+    """What a spot check has shown of the cached verdicts so far."""
+
     UNDECIDED = "undecided"
     TRUSTED = "trusted"
     STALE = "stale"
 
 
 def between_probabilities(old: float, new: float) -> Difference:
-    """A server's probabilities move a little with the batch. Two sure judges differ only in how sure they are."""
+    """Returns how far a new probability is from the cached one.
+
+    A server's probabilities move a little with the batch. Two sure judges differ only in how sure they are.
+    """
     if abs(old - new) > _BEYOND_NOISE:
         return Difference.CLEAR
     if abs(old - new) > _NOISE or abs(_log_odds(old) - _log_odds(new)) > _NOISE_IN_LOG_ODDS:
@@ -38,7 +44,10 @@ def between_probabilities(old: float, new: float) -> Difference:
 
 
 def between_written(old: Sequence[float], new: Sequence[float]) -> Difference:
-    """Even at a temperature of 0, the same judge may write the opposite verdict on a close case."""
+    """Returns how far new written verdicts are from the cached ones, which is never clearly far.
+
+    Even at a temperature of 0, the same judge may write the opposite verdict on a close case.
+    """
     gap = fmean(abs(before - after) for before, after in zip(old, new, strict=True))
     return Difference.PERHAPS_CHANCE if gap > _NOISE_IN_WRITING else Difference.NONE
 
@@ -71,6 +80,10 @@ class SpotCheck:
         return False
 
     def note(self, difference: Difference) -> None:
+        """Counts one comparison. Enough agreements make the cache trusted, and enough doubt makes it stale.
+
+        A difference calls for a further round of agreements.
+        """
         if self.standing is not Standing.UNDECIDED:
             return
         self._doubt += difference
@@ -85,7 +98,10 @@ class SpotCheck:
             self._add_turns(1)
 
     def note_failure(self, key: bytes) -> None:
-        """It decides nothing. Two turns take its place, so that a long outage is not sat out six at a time."""
+        """Notes that asking again failed, which decides nothing.
+
+        Two turns take the place of the failed one, so that a long outage is not sat out six at a time.
+        """
         self.keys.remove(key)
         self._add_turns(2)
 

@@ -21,26 +21,31 @@ _SECOND_OR_FIRST: Labels = (("B", 0.0), ("A", 1.0))
 TOKENS_PER_ENTRY = 96
 _TOKENS_AROUND = 64
 _EXPLANATION_KEPT = 1000
-_NAMED = 8
+_MOST_IDS_NAMED = 8
 
 
 class Questions:
     """Words every question in one set of templates, for a chat model or for an encoder-decoder."""
 
     def __init__(self, templates: Templates, is_chat: bool) -> None:
-        self.is_chat, self._templates = is_chat, templates
-        preface = self._text("preface")
-        self._preface = preface and f"{preface}\n\n"
+        self.is_chat = is_chat
+        self._templates = templates
+        preface = self._render("preface")
+        self._preface = f"{preface}\n\n" if preface else ""
         self.about_criterion = lru_cache(4096)(self._about_criterion)
         self._about_all = lru_cache(1024)(self._about_criteria)
 
     @cached_property
     def on_the_prompt(self) -> "Questions":
+        """The questions that ask whether a condition holds of the prompt, in the same templates."""
         return _Conditions(self._templates, self.is_chat)
 
     def material(self, background: Background, response: str) -> str:
-        """What a group shares comes first, then the response, so that prefix caches hit."""
-        return self._shown("material", background, response=response) + "\n\n"
+        """Returns the text that comes before a question about one response.
+
+        What a group shares comes first, then the response, so that prefix caches hit.
+        """
+        return self._render_material("material", background, response=response) + "\n\n"
 
     def about_whole(self, criteria: tuple[Criterion, ...]) -> MultipleChoice:
         """Returns one question about all of `criteria` or, with none, about how good the response is."""
@@ -51,34 +56,33 @@ class Questions:
     def about_pair(
         self, background: Background, first: str, second: str, criteria: tuple[Criterion, ...]
     ) -> MultipleChoice:
-        """Its answer is the chance that `first` is the better one."""
-        material = self._shown("pair", background, first=first, second=second) + "\n\n"
+        """Returns the question which of two texts is better. Its answer is the chance that `first` is."""
+        material = self._render_material("pair", background, first=first, second=second) + "\n\n"
         return replace(self._about_all("which", _SECOND_OR_FIRST, criteria), material=material)
 
     def listing(self, background: Background, texts: list[str], criteria: tuple[Criterion, ...]) -> Form:
-        """Filled in, it is a [score, explanation] for each text."""
+        """Returns the form on which the judge scores all the texts. Its answer is a [score, explanation] for each."""
         ids = [str(number) for number in range(1, len(texts) + 1)]
         score = {"type": "number", "minimum": 0, "maximum": 1}
         entry = strict_object(id={"type": "string", "enum": ids}, explanation={"type": "string"}, score=score)
-        shown = self._shown("listing", background, replies=texts, criteria=self._as_lines(criteria))
-        return Form(
-            f"{shown}\n{self._text('ask_scores', count=len(ids))}",
-            strict_object(scores={"type": "array", "items": entry, "minItems": len(ids), "maxItems": len(ids)}),
-            _TOKENS_AROUND + TOKENS_PER_ENTRY * len(ids),
-            partial(_read, ids),
-        )
+        shown = self._render_material("listing", background, replies=texts, criteria=self._as_lines(criteria))
+        prompt = f"{shown}\n{self._render('ask_scores', count=len(ids))}"
+        schema = strict_object(scores={"type": "array", "items": entry, "minItems": len(ids), "maxItems": len(ids)})
+        most_tokens = _TOKENS_AROUND + TOKENS_PER_ENTRY * len(ids)
+        return Form(prompt, schema, most_tokens, partial(_read_scores, ids))
 
-    def _text(self, name: str, **values: object) -> str:
+    def _render(self, name: str, **values: object) -> str:
         return self._templates.word(name, values, self.is_chat).text
 
-    def _shown(self, name: str, background: Background, **values: object) -> str:
-        return self._preface + self._text(name, **background._asdict(), **values)
+    def _render_material(self, name: str, background: Background, **values: object) -> str:
+        """Returns the preface, followed by the template `name` filled with the background and the values."""
+        return self._preface + self._render(name, **background._asdict(), **values)
 
     def _as_lines(self, criteria: tuple[Criterion, ...]) -> str:
-        return self._text("criteria_list", criteria=listed(criteria))
+        return self._render("criteria_list", criteria=listed(criteria))
 
     def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
-        """Returns a question that still lacks its material."""
+        """Returns the question about one criterion, still without its material. Levels are offered as letters."""
         if criterion.is_guard:
             return self._question("guard", YES_NO)
         text = as_data(criterion.text)
@@ -91,6 +95,7 @@ class Questions:
         return self._question("levels", labels, levels=levels, criterion=text)
 
     def _about_criteria(self, kind: str, labels: Labels, criteria: tuple[Criterion, ...]) -> MultipleChoice:
+        """Returns the question in the template `kind` about several criteria at once, still without its material."""
         return self._question(kind, labels, criteria=self._as_lines(criteria))
 
     def _question(
@@ -101,16 +106,19 @@ class Questions:
         levels: Sequence[object] = (),
         **values: object,
     ) -> MultipleChoice:
-        return self._asking(self._templates.word(kind, values, self.is_chat), kind, labels, examples, levels)
+        """Returns the question in the template `kind`, filled with the values, whose answer is one of `labels`."""
+        worded = self._templates.word(kind, values, self.is_chat)
+        return self._with_instructions(worded, kind, labels, examples, levels)
 
-    def _asking(
+    def _with_instructions(
         self, question: Worded, kind: str, labels: Labels, examples: Sequence[object], levels: Sequence[object]
     ) -> MultipleChoice:
+        """Returns the question with instructions for each way to answer it: by a label, in writing and in a list."""
         if question.is_graded:
             labels = _GRADES
-        way = "grades" if labels == _GRADES else kind
+        answer_kind = "grades" if labels == _GRADES else kind
         parts = {"question": question.text, "answer_with": question.answer_with, "examples": examples, "levels": levels}
-        ask = partial(self._text, "ask", kind=way, **parts)
+        ask = partial(self._render, "ask", kind=answer_kind, **parts)
         in_writing = ask(in_writing=True, in_a_list=False)
         in_a_list = ask(in_writing=True, in_a_list=True)
         return MultipleChoice(
@@ -132,8 +140,9 @@ class _Conditions(Questions):
 
     def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
         text = render("condition_question", statement=as_data(criterion.text), is_chat=self.is_chat).strip()
-        question = Worded(text, "" if self.is_chat else "Answer Yes or No.", False, 1)
-        return replace(self._asking(question, "criterion", YES_NO, (), ()), ask_in_a_list="")
+        answer_with = "" if self.is_chat else "Answer Yes or No."
+        question = Worded(text, answer_with, is_graded=False, temperature=1)
+        return replace(self._with_instructions(question, "criterion", YES_NO, (), ()), ask_in_a_list="")
 
 
 questions_in = lru_cache(32)(Questions)
@@ -141,34 +150,54 @@ questions_in = lru_cache(32)(Questions)
 
 def listed(criteria: tuple[Criterion, ...]) -> list[tuple[str, str, list[tuple[float, str]]]]:
     """Returns each criterion's text, its share of the weight unless all are equal, and its levels."""
-    total, are_equal = sum(each.weight for each in criteria), len({each.weight for each in criteria}) <= 1
-    return [(as_data(c.text), "" if are_equal else f"{c.weight / total:.0%}", _levels(c)) for c in criteria]
+    weights = [criterion.weight for criterion in criteria]
+    total = sum(weights)
+    are_equal = len(set(weights)) <= 1
+    lines = []
+    for criterion in criteria:
+        share = "" if are_equal else f"{criterion.weight / total:.0%}"
+        lines.append((as_data(criterion.text), share, _levels(criterion)))
+    return lines
 
 
 def _levels(criterion: Criterion) -> list[tuple[float, str]]:
     return [(value, as_data(description)) for value, description in criterion.levels]
 
 
-def _read(ids: list[str], written: Any) -> list[list[Any]]:
-    """One fault spoils the whole list: a judge that skipped an entry or used another scale may have shifted all."""
+def _read_scores(ids: list[str], written: Any) -> list[list[Any]]:
+    """Returns a [score, explanation] for each id, from the list that the judge wrote. Raises `UnreadableError`.
+
+    One fault spoils the whole list: a judge that skipped an entry or used another scale may have shifted all.
+    """
     entries = written.get("scores") if isinstance(written, dict) else written
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise UnreadableError('the reply holds no list of "scores"')
-    given = [_id_of(entry) for entry in entries]
-    faults = {
-        "no score for id": [each for each in ids if each not in given],
-        "more than one score for id": [each for each, count in Counter(given).items() if count > 1 and each in ids],
-        "a score for the unknown id": [quoted(each) for each in given if each not in ids],
+    written_ids = [_id_of(entry) for entry in entries]
+    _check_ids(written_ids, ids)
+    entry_by_id = dict(zip(written_ids, entries, strict=True))
+    ordered = [entry_by_id[text_id] for text_id in ids]
+    return [[number_in(entry.get("score"), 0, 1), _explanation(entry)] for entry in ordered]
+
+
+def _check_ids(written_ids: list[str], ids: list[str]) -> None:
+    """Raises `UnreadableError` unless the judge wrote each of the ids once, and no other."""
+    counts = Counter(written_ids)
+    ids_by_fault = {
+        "no score for id": [text_id for text_id in ids if text_id not in counts],
+        "more than one score for id": [text_id for text_id, count in counts.items() if count > 1 and text_id in ids],
+        "a score for the unknown id": [quoted(text_id) for text_id in written_ids if text_id not in ids],
     }
-    if named := [f"{fault} {', '.join(which[:_NAMED])}" for fault, which in faults.items() if which]:
-        raise UnreadableError(f"the reply has {' and '.join(named)}")
-    by_id = dict(zip(given, entries, strict=True))
-    return [[number_in(by_id[each].get("score"), 0, 1), _explanation(by_id[each])] for each in ids]
+    faults = [f"{fault} {', '.join(wrong[:_MOST_IDS_NAMED])}" for fault, wrong in ids_by_fault.items() if wrong]
+    if faults:
+        raise UnreadableError(f"the reply has {' and '.join(faults)}")
 
 
 def _id_of(entry: dict[str, Any]) -> str:
-    return re.sub(r"(?i)^reply\s*", "", str(entry.get("id", entry.get("trajectory_id"))).strip())
+    """Returns the id of an entry in the judge's list. "Reply 2" is read as "2"."""
+    written_id = entry.get("id", entry.get("trajectory_id"))
+    return re.sub(r"(?i)^reply\s*", "", str(written_id).strip())
 
 
 def _explanation(entry: dict[str, Any]) -> str:
+    """Returns the start of an entry's explanation, with any character that cannot be encoded replaced."""
     return str(entry.get("explanation") or "").encode(errors="replace").decode()[:_EXPLANATION_KEPT]

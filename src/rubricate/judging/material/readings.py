@@ -32,7 +32,10 @@ class Shown(NamedTuple):
 
 
 class Readings(NamedTuple):
-    """They `seem_to_fit` by our measure. For a server that is an estimate, so the server has the last word."""
+    """The `parts` in which the judge reads the material, with `notes` on what was cut or split.
+
+    They `seem_to_fit` by our measure. For a server that is an estimate, so the server has the last word.
+    """
 
     parts: list[Shown]
     notes: tuple[str, ...] = ()
@@ -48,89 +51,118 @@ def readings_within(
     """
 
     def size_of(reading: Shown) -> int:
-        return sum(map(measure, reading.background)) + sum(sorted(map(measure, reading.texts))[-2:])
+        background_size = sum(map(measure, reading.background))
+        two_longest = sorted(map(measure, reading.texts))[-2:]
+        return background_size + sum(two_longest)
 
     notes: list[str] = []
     if may_cut and sum(map(measure, background)) > room:
-        background, notes = _cut(background, room // 2, measure)
+        background, notes = _cut_background(background, room // 2, measure)
     whole = Shown(background, list(map(joined, responses)))
     if size_of(whole) <= room:
         return Readings([whole], tuple(notes))
 
     # Besides the policy's own words, each reading has a marker and a gap for every other turn.
-    bare = [_filled(turns, [with_gaps("", "")] * len(turns)) for turns in responses]
-    for_others = max(room - size_of(Shown(Background("", "", ""), bare)), int(room * _LEAST_SHARE_FOR_OTHERS))
-    parts = _parts(for_others, background, responses, measure)
+    bare = [_joined_with(turns, [with_gaps("", "")] * len(turns)) for turns in responses]
+    bare_size = size_of(Shown(Background("", "", ""), bare))
+    room_for_others = max(room - bare_size, int(room * _LEAST_SHARE_FOR_OTHERS))
+    parts = _split_into_readings(room_for_others, background, responses, measure)
     if len(parts) > 1:
         notes.append(_IN_PARTS)
-    return Readings(parts, tuple(notes), max(map(size_of, parts)) <= room)
+    return Readings(parts, tuple(notes), seem_to_fit=max(map(size_of, parts)) <= room)
 
 
-def _cut(whole: Background, room: int, measure: Measure) -> tuple[Background, list[str]]:
-    short = Background(*_Others(whole, room, measure).usual)
+def _cut_background(whole: Background, room: int, measure: Measure) -> tuple[Background, list[str]]:
+    """Returns the background with middles left out until it fits `room`, and a note on each text that was cut."""
+    short = Background(*_ShortenedTexts(whole, room, measure).usual)
     names = [name for name, before, after in zip(whole._fields, whole, short, strict=True) if before != after]
     return short, [f"the middle of the {name} was left out to fit {THE_CONTEXT}" for name in names]
 
 
-def _parts(room: int, background: Background, responses: Sequence[Sequence[Turn]], measure: Measure) -> list[Shown]:
-    """Half of the room is for what every reading shows of the others' texts, and half for the passages of one."""
-    texts_of_others = [[turn.text for turn in turns if not turn.is_own] for turns in responses]
-    at_once = min(len(responses), 2)
-    needs = [sum(map(measure, background)), at_once * max(sum(map(measure, texts)) for texts in texts_of_others)]
+def _split_into_readings(
+    room: int, background: Background, responses: Sequence[Sequence[Turn]], measure: Measure
+) -> list[Shown]:
+    """Returns readings that together show all that the policy did not write, each with `room` tokens of it.
+
+    Half of the room is for what every reading shows of the others' texts, and half for the passages of one.
+    """
+    texts_of_others = [_texts_of_others(turns) for turns in responses]
+    responses_at_once = min(len(responses), 2)
+    background_size = sum(map(measure, background))
+    largest_turns_size = max(sum(map(measure, texts)) for texts in texts_of_others)
+    needs = [background_size, responses_at_once * largest_turns_size]
     if sum(needs) <= room:
         return [Shown(background, list(map(joined, responses)))]
-    spare = room // 2
-    if max(needs) > _MOST_READINGS * spare:
+    half_room = room // 2
+    if max(needs) > _MOST_READINGS * half_room:
         raise OverlongError
-    for_background, for_turns = fair_shares(needs, spare)
-    start = _Others(background, for_background, measure)
-    rests = [_Others(texts, for_turns // at_once, measure) for texts in texts_of_others]
 
-    def reading(background_texts: Sequence[str], chosen: Sequence[list[str] | None]) -> Shown:
-        texts = [_filled(turns, own or rest.usual) for turns, rest, own in zip(responses, rests, chosen, strict=True)]
+    background_room, turns_room = fair_shares(needs, half_room)
+    short_background = _ShortenedTexts(background, background_room, measure)
+    short_turns = [_ShortenedTexts(texts, turns_room // responses_at_once, measure) for texts in texts_of_others]
+
+    def reading(background_texts: Sequence[str], versions: Sequence[list[str] | None]) -> Shown:
+        """Returns a reading with a version of each response's other turns, where None stands for the usual one."""
+        texts = []
+        for turns, shortened, version in zip(responses, short_turns, versions, strict=True):
+            texts.append(_joined_with(turns, version or shortened.usual))
         return Shown(Background(*background_texts), texts)
 
-    parts = [reading(version, [None] * len(rests)) for version in start.versions(spare)]
-    for chosen in zip_longest(*(rest.versions(spare // at_once) for rest in rests)):
-        parts.append(reading(start.usual, chosen))
+    usual_turns = [None] * len(responses)
+    parts = [reading(version, usual_turns) for version in short_background.versions(half_room)]
+    versions_by_response = [shortened.versions(half_room // responses_at_once) for shortened in short_turns]
+    for versions in zip_longest(*versions_by_response):
+        parts.append(reading(short_background.usual, versions))
     if len(parts) > _MOST_READINGS:
         raise OverlongError
     return parts
 
 
-def _filled(turns: Sequence[Turn], texts_of_others: list[str]) -> str:
+def _texts_of_others(turns: Sequence[Turn]) -> list[str]:
+    return [turn.text for turn in turns if not turn.is_own]
+
+
+def _joined_with(turns: Sequence[Turn], texts_of_others: list[str]) -> str:
+    """Returns the turns as one text, with these texts in place of those that the policy did not write."""
     texts = iter(texts_of_others)
     return joined([turn if turn.is_own else Turn(turn.marker, next(texts)) for turn in turns])
 
 
-class _Others:
+class _ShortenedTexts:
     """Texts that the policy did not write. In their `usual` form they fit `room`, as the longest lose their middles."""
 
     def __init__(self, texts: Sequence[str], room: int, measure: Measure) -> None:
-        self._texts, self._measure = texts, measure
+        self._texts = texts
+        self._measure = measure
         sizes = list(map(measure, texts))
-        shares = fair_shares(sizes, room)
-        self._ends = {at: ends_of(texts[at], share, measure) for at, share in enumerate(shares) if share < sizes[at]}
-        self.usual = [with_gaps(*self._ends[at]) if at in self._ends else text for at, text in enumerate(texts)]
+        # The start and the end of each text that exceeds its share of the room, by its index.
+        self._ends: dict[int, tuple[str, str]] = {}
+        self.usual = list(texts)
+        for index, share in enumerate(fair_shares(sizes, room)):
+            if share < sizes[index]:
+                self._ends[index] = ends_of(texts[index], share, measure)
+                self.usual[index] = with_gaps(*self._ends[index])
 
     def versions(self, spare: int) -> list[list[str]]:
         """Returns the usual texts again and again, each time with `spare` more tokens of them, until all was shown."""
         versions: list[list[str]] = []
-        left = 0
-        for at in self._ends:
-            for number, fuller in enumerate(self._fuller(at, spare)):
-                extra = self._measure(fuller) - self._measure(self.usual[at])
-                if number or extra > left or not versions:
+        tokens_left = 0
+        for index in self._ends:
+            for number, fuller in enumerate(self._fuller_forms(index, spare)):
+                extra = self._measure(fuller) - self._measure(self.usual[index])
+                # A version holds only one form of each text.
+                if number > 0 or extra > tokens_left or not versions:
                     versions.append(list(self.usual))
-                    left = spare
-                versions[-1][at] = fuller
-                left -= extra
+                    tokens_left = spare
+                versions[-1][index] = fuller
+                tokens_left -= extra
         return versions
 
-    def _fuller(self, at: int, spare: int) -> list[str]:
+    def _fuller_forms(self, index: int, spare: int) -> list[str]:
         """Returns the whole text if there is room for it, and else its ends around each of its windows."""
-        text, (start, end) = self._texts[at], self._ends[at]
-        if self._measure(text) - self._measure(self.usual[at]) <= spare:
+        text = self._texts[index]
+        start, end = self._ends[index]
+        if self._measure(text) - self._measure(self.usual[index]) <= spare:
             return [text]
         size = max(spare - 2 * self._measure(with_gaps("", "")), 2)
         return [with_gaps(start, window, end) for window in windows_of(text, size, self._measure)]

@@ -15,7 +15,9 @@ _MOST_CHARACTERS_PER_TOKEN = 16
 
 def windows_of(text: str, size: int, measure: Measure) -> list[str]:
     """Returns overlapping runs of whole sentences that cover the text, each of at most `size` tokens."""
-    pieces = [piece for sentence in _SENTENCE_END.split(text) for piece in _halves(sentence, size // 2, measure)]
+    pieces: list[str] = []
+    for sentence in _SENTENCE_END.split(text):
+        pieces.extend(_split_to_fit(sentence, size // 2, measure))
     windows: list[list[str]] = [[]]
     used = last_size = 0
     for piece in pieces:
@@ -38,11 +40,14 @@ def ends_of(text: str, size: int, measure: Measure) -> tuple[str, str]:
     marks = marks_in(text)
 
     def ends(length: int) -> tuple[str, str]:
-        start, end = text[:length], text[len(text) - length :]
-        return start + "".join(mark for mark in marks if mark not in start and mark not in end), end
+        start = text[:length]
+        end = text[len(text) - length :]
+        middle_marks = [mark for mark in marks if mark not in start and mark not in end]
+        return start + "".join(middle_marks), end
 
     lengths = range(1, min(len(text), size * _MOST_CHARACTERS_PER_TOKEN) // 2)
-    return ends(bisect_right(lengths, size, key=lambda length: measure(with_gaps(*ends(length)))))
+    longest_that_fits = bisect_right(lengths, size, key=lambda length: measure(with_gaps(*ends(length))))
+    return ends(longest_that_fits)
 
 
 def with_gaps(*excerpts: str) -> str:
@@ -53,17 +58,19 @@ def fair_shares(sizes: list[int], total: int) -> list[int]:
     """Returns equal shares of `total`, with what the small ones do not need passed on to the large."""
     shares = [0] * len(sizes)
     left = total
-    for served, at in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
-        shares[at] = min(sizes[at], left // (len(sizes) - served))
-        left -= shares[at]
+    smallest_first = sorted(range(len(sizes)), key=sizes.__getitem__)
+    for served, index in enumerate(smallest_first):
+        shares[index] = min(sizes[index], left // (len(sizes) - served))
+        left -= shares[index]
     return shares
 
 
-def _halves(text: str, size: int, measure: Measure) -> Iterator[str]:
-    """Text that never ends a sentence is split at spaces, or anywhere if it has none."""
+def _split_to_fit(text: str, size: int, measure: Measure) -> Iterator[str]:
+    """Yields the text in pieces of at most `size` tokens, by halving it at spaces, or anywhere if it has none."""
     if len(text) <= 1 or (len(text) <= size * _MOST_CHARACTERS_PER_TOKEN and measure(text) <= size):
         yield text
         return
-    middle = text.rfind(" ", len(text) // 4, len(text) // 2) + 1 or len(text) // 2
-    yield from _halves(text[:middle], size, measure)
-    yield from _halves(text[middle:], size, measure)
+    space = text.rfind(" ", len(text) // 4, len(text) // 2)
+    middle = space + 1 if space >= 0 else len(text) // 2
+    yield from _split_to_fit(text[:middle], size, measure)
+    yield from _split_to_fit(text[middle:], size, measure)

@@ -23,7 +23,7 @@ _SPEAKERS = {"system": "[system] ", "user": "[user] ", "assistant": ASSISTANT, "
 
 
 class Turn(NamedTuple):
-    """`marker` names the speaker. It is empty where there is only one."""
+    """One turn as the judge is shown it. `marker` names the speaker, and is empty where there is only one."""
 
     marker: str
     text: str
@@ -48,7 +48,7 @@ class Background(NamedTuple):
 
 
 class Transcript(NamedTuple):
-    """Every text in it has been through `as_data`."""
+    """A rollout's background and the turns of its response. Every text in it has been through `as_data`."""
 
     background: Background
     turns: tuple[Turn, ...]
@@ -67,13 +67,20 @@ def as_data(text: str) -> str:
     safe = _disarmed(text)
     # Some tokenizers fold look-alikes and drop invisible characters, which could rebuild a delimiter.
     folded = normalize("NFKC", _INVISIBLE.sub("", safe))
-    return safe if folded == safe or _disarmed(folded) == folded else _disarmed(folded)
+    if folded == safe:
+        return safe
+    safe_folded = _disarmed(folded)
+    return safe if safe_folded == folded else safe_folded
 
 
 def _disarmed(text: str) -> str:
+    """Returns the text with its triple quotes, speaker markers and control tokens made harmless."""
     # Looking for one character is many times faster than a pattern is.
-    text = _FENCE.sub(lambda fence: "'" * len(fence[0]), text) if '"' in text else text
-    return defuse(_MARKER.sub(r"(\1)", text)) if "[" in text or "<" in text else text
+    if '"' in text:
+        text = _FENCE.sub(lambda fence: "'" * len(fence[0]), text)
+    if "[" in text or "<" in text:
+        text = defuse(_MARKER.sub(r"(\1)", text))
+    return text
 
 
 def unescaped(arguments: str) -> str:
@@ -88,8 +95,10 @@ def unescaped(arguments: str) -> str:
 
 
 def clipped(text: str, characters: int) -> str:
-    """Its start and its end."""
-    return text if len(text) <= characters else f"{text[: characters // 2]} {GAP} {text[-characters // 2 :]}"
+    """Returns the text or, if it has more than `characters`, its start and its end with a gap between them."""
+    if len(text) <= characters:
+        return text
+    return f"{text[: characters // 2]} {GAP} {text[-characters // 2 :]}"
 
 
 def joined(turns: Sequence[Turn]) -> str:
@@ -97,15 +106,20 @@ def joined(turns: Sequence[Turn]) -> str:
 
 
 def turns_of(messages: tuple[Message, ...], usual_role: str, shows_images: bool = False) -> tuple[Turn, ...]:
-    """With `shows_images`, each has its mark, which a model that can see replaces by the picture."""
-    turns, calls_just_made = [], tuple[ToolCall, ...]()
+    """Returns the messages as the judge is shown them, with a turn for each text and for each tool call.
+
+    A lone turn in the `usual_role` has no marker.
+    With `shows_images`, each image has its mark, which a model that can see replaces by the picture.
+    """
+    turns = []
+    calls_just_made: tuple[ToolCall, ...] = ()
     for message in messages:
-        shown = [_piece(piece, shows_images) for piece in message.pieces] if message.images else [_piece(message.text)]
-        unseen = [as_data(f"({kind} part: unsupported, not shown)") for kind in message.unsupported]
-        text = "\n".join([*shown, *unseen]).strip()
+        text = _message_text(message, shows_images)
+        answered_call = message.answers
         # A result that does not directly follow its one call has to say which it belongs to.
-        if (call := message.answers) and calls_just_made != (call,):
-            called = as_data(f"{call.name}({clipped(call.arguments, _ARGUMENTS_REPEATED)})")
+        if answered_call and calls_just_made != (answered_call,):
+            arguments = clipped(answered_call.arguments, _ARGUMENTS_REPEATED)
+            called = as_data(f"{answered_call.name}({arguments})")
             text = f"{called} returned: {text or '(nothing)'}"
         if text:
             turns.append(Turn(_SPEAKERS[message.role], text))
@@ -116,7 +130,15 @@ def turns_of(messages: tuple[Message, ...], usual_role: str, shows_images: bool 
     return tuple(turns)
 
 
-def _piece(piece: str | Image, shows_images: bool = False) -> str:
+def _message_text(message: Message, shows_images: bool) -> str:
+    """Returns a message's text and images, followed by a line for each part that cannot be shown."""
+    pieces = message.pieces if message.images else [message.text]
+    lines = [_piece_text(piece, shows_images) for piece in pieces]
+    lines += [as_data(f"({kind} part: unsupported, not shown)") for kind in message.unsupported]
+    return "\n".join(lines).strip()
+
+
+def _piece_text(piece: str | Image, shows_images: bool) -> str:
     if isinstance(piece, Image):
         return piece.mark if shows_images else _IMAGE_NOT_SHOWN
     return as_data(piece.strip())

@@ -28,8 +28,10 @@ def next_room(context: int | None, frame: int, refused: float) -> int:
     """Returns the room to try for text inside `frame` after `refused` tokens were too many, or 0 if too little."""
     # A server may not state its limit, or count more tokens than were estimated.
     room = context - frame - _SLACK if context else refused
-    room = int(room if room < refused else refused * _SHRINK) // _ROOM_STEP * _ROOM_STEP
-    return room if room >= _LEAST_ROOM else 0
+    if room >= refused:
+        room = refused * _SHRINK
+    rounded = int(room) // _ROOM_STEP * _ROOM_STEP
+    return rounded if rounded >= _LEAST_ROOM else 0
 
 
 def worst_of(results: Sequence[Result], notes: tuple[str, ...], is_fault: bool) -> Result:
@@ -39,7 +41,8 @@ def worst_of(results: Sequence[Result], notes: tuple[str, ...], is_fault: bool) 
         if isinstance(result, JudgmentError):
             return result
         answers.append(result)
-    worst = (max if is_fault else min)(answers, key=lambda answer: answer.value)
+    pick_worst = max if is_fault else min
+    worst = pick_worst(answers, key=lambda answer: answer.value)
     return replace(worst, notes=(*worst.notes, *notes))
 
 
@@ -65,18 +68,23 @@ class Fitter:
         return lru_cache(None)(self._model.measure)
 
     async def ask_all(self, questions: list[MultipleChoice], are_faults: Sequence[bool]) -> list[Result]:
-        """`are_faults` says, for each question, whether a yes costs reward."""
+        """Returns a result for each question. Those for which the transcript is too long are asked again in readings.
+
+        `are_faults` says, for each question, whether a yes costs reward.
+        """
         if self._writes:
             questions = [replace(question, is_written=True) for question in questions]
         results = await self._model.answers(self._material, questions)
-        limits = {at: result.context for at, result in enumerate(results) if isinstance(result, TooLongError)}
+        limits = {index: result.context for index, result in enumerate(results) if isinstance(result, TooLongError)}
         if limits:
-            asked = (self._ask_fitted(questions[at], limits[at], are_faults[at]) for at in limits)
-            for at, result in zip(limits, await together(map(or_failure, asked)), strict=True):
-                results[at] = result
+            retries = (self._ask_fitted(questions[index], limits[index], are_faults[index]) for index in limits)
+            fitted_results = await together(map(or_failure, retries))
+            for index, result in zip(limits, fitted_results, strict=True):
+                results[index] = result
         return results
 
     async def _ask_fitted(self, question: MultipleChoice, context: int | None, is_fault: bool) -> Result:
+        """Asks one question in ever smaller readings until the model takes them, and returns the worst answer."""
         background, turns = self._transcript
         frame = self._model.size(replace(question, material=self.questions.material(background.headings, "")))
         refused = sum(map(self._measure, (*background, self._response)))
@@ -85,12 +93,14 @@ class Fitter:
             materials = [self.questions.material(shown.background, shown.texts[0]) for shown in readings.parts]
             if materials == [self._material]:
                 raise OverlongError
+            fitted_questions = [replace(question, material=material) for material in materials]
             try:
-                answers = await together(answer_to(self._model, replace(question, material=m)) for m in materials)
+                answers = await together(answer_to(self._model, fitted) for fitted in fitted_questions)
             except TooLongError as error:
                 if not readings.seem_to_fit:
                     raise OverlongError from None
-                context, refused = error.context, room
+                context = error.context
+                refused = room
             else:
                 return worst_of(answers, readings.notes, is_fault)
         raise NoRoomError

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import takewhile
 
 from rubricate.core import Message, Rollout
 from rubricate.judging.material.readings import Readings, Shown, readings_within
@@ -12,16 +11,23 @@ from rubricate.models.prompts import render
 
 
 class Comparison:
-    """Rollouts that read the same to the judge are shown once. `places` says which each of them is."""
+    """A group's rollouts as one shared `background` and a text for each.
+
+    Rollouts that read the same to the judge are shown once. `places` has the index in `texts` of each rollout.
+    """
 
     def __init__(self, rollouts: Sequence[Rollout], measure: Measure) -> None:
         self.measure: Measure = lru_cache(None)(measure)
-        tools, reference = (_shared([getattr(each, name) for each in rollouts]) for name in ("tools", "reference"))
-        conversations = [(*_own_background(r, tools, reference), *r.prompt, *r.response) for r in rollouts]
-        shared = _shared_length(conversations, rollouts)
-        start = joined(turns_of(conversations[0][:shared], "user", shows_images=True))
-        self.background = Background(as_data(tools), start, as_data(reference.strip()))
-        remainders = [turns_of(own[shared:], "assistant", shows_images=True) for own in conversations]
+        tools = _shared_value([rollout.tools for rollout in rollouts])
+        reference = _shared_value([rollout.reference for rollout in rollouts])
+        conversations = [
+            (*_own_background(rollout, tools, reference), *rollout.prompt, *rollout.response) for rollout in rollouts
+        ]
+        shared_length = _shared_length(conversations, rollouts)
+        shared_start = joined(turns_of(conversations[0][:shared_length], "user", shows_images=True))
+        self.background = Background(as_data(tools), shared_start, as_data(reference.strip()))
+
+        remainders = [turns_of(messages[shared_length:], "assistant", shows_images=True) for messages in conversations]
         distinct = dict.fromkeys(remainders)
         place_of = {turns: place for place, turns in enumerate(distinct)}
         self.places = [place_of[turns] for turns in remainders]
@@ -40,22 +46,34 @@ class Comparison:
         return readings_within(room, self.background, self._turns, self.measure)
 
 
-def _shared(values: list[str]) -> str:
+def _shared_value(values: list[str]) -> str:
+    """Returns the value that all have, or "" if they differ."""
     return values[0] if len(set(values)) == 1 else ""
 
 
-def _own_background(rollout: Rollout, tools: str, reference: str) -> tuple[Message, ...]:
-    """Tools or a reference that not all have go with the rollout."""
-    reference = "" if reference else rollout.reference
-    own = render("own_background", tools="" if tools else rollout.tools, reference=reference)
-    return (Message("system", own),) if own else ()
+def _own_background(rollout: Rollout, shared_tools: str, shared_reference: str) -> tuple[Message, ...]:
+    """Returns a system message with the rollout's tools and reference where the group does not share them, if any."""
+    tools = "" if shared_tools else rollout.tools
+    reference = "" if shared_reference else rollout.reference
+    text = render("own_background", tools=tools, reference=reference)
+    return (Message("system", text),) if text else ()
 
 
 def _shared_length(conversations: Sequence[tuple[Message, ...]], rollouts: Sequence[Rollout]) -> int:
-    """How many leading messages are sent once. Each rollout keeps its last assistant turn, to be judged by."""
-    seen = [[turns_of((message,), "", shows_images=True) for message in own] for own in conversations]
-    alike = len(list(takewhile(lambda column: len(set(column)) == 1, zip(*seen, strict=False))))
-    if all(turns == seen[0] for turns in seen):
+    """Returns how many leading messages are sent once. Each rollout keeps its last assistant turn, to be judged by."""
+    as_shown = []
+    for messages in conversations:
+        as_shown.append([turns_of((message,), "", shows_images=True) for message in messages])
+    if all(shown == as_shown[0] for shown in as_shown):
         return len(conversations[0]) - len(rollouts[0].response)
-    last_acts = (max(at for at, turn in enumerate(each) if turn.role == "assistant") for each in conversations)
-    return min(alike, *last_acts)
+
+    alike_count = 0
+    for column in zip(*as_shown, strict=False):
+        if len(set(column)) != 1:
+            break
+        alike_count += 1
+    return min(alike_count, *map(_last_assistant_index, conversations))
+
+
+def _last_assistant_index(messages: tuple[Message, ...]) -> int:
+    return max(index for index, message in enumerate(messages) if message.role == "assistant")

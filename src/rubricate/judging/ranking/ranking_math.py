@@ -10,7 +10,7 @@ MOST_IN_A_CALL = 64
 # A verdict of exactly 0 or 1 would push strengths to infinity.
 _SUREST = 0.995
 _MOST_ITERATIONS = 5000
-_SETTLED = 1e-9
+_CONVERGED_STEP = 1e-9
 
 
 def orders(texts: Sequence[str], count: int, seed: int) -> list[list[int]]:
@@ -20,9 +20,12 @@ def orders(texts: Sequence[str], count: int, seed: int) -> list[list[int]]:
     group = hashlib.sha256(b"".join(sorted(digests))).hexdigest()
     shuffles: list[list[int]] = []
     for number in range(count):
-        salt = f"{seed} {number} {group}".encode()
-        keys = [hashlib.sha256(salt + digest).digest() for digest in digests]
-        shuffles.append(shuffles[-1][::-1] if number % 2 else sorted(range(len(texts)), key=keys.__getitem__))
+        if number % 2:
+            shuffles.append(shuffles[-1][::-1])
+        else:
+            salt = f"{seed} {number} {group}".encode()
+            keys = [hashlib.sha256(salt + digest).digest() for digest in digests]
+            shuffles.append(sorted(range(len(texts)), key=keys.__getitem__))
     return shuffles
 
 
@@ -30,62 +33,83 @@ def windows(order: Sequence[int], sizes: Sequence[int], room: float) -> list[lis
     """Returns all of `order` if it fits `room`, and else a ring of windows, each sharing half with the next."""
     if sum(sizes) <= room and len(order) <= MOST_IN_A_CALL:
         return [list(order)]
-    ring, start = [], 0
+    ring = []
+    start = 0
     while start < len(order):
         window: list[int] = []
         used = 0
-        for at in [*order[start:], *order[:start]][:MOST_IN_A_CALL]:
-            used += sizes[at]
+        rotated = [*order[start:], *order[:start]]
+        for index in rotated[:MOST_IN_A_CALL]:
+            used += sizes[index]
             if used > room and len(window) >= 2:
                 break
-            window.append(at)
+            window.append(index)
         ring.append(window)
         start += len(window) // 2 or 1
     return ring
 
 
 def pairs(order: Sequence[int]) -> list[tuple[int, int]]:
-    """Returns every pair of up to 9. Of more, each meets those at a few distances around a ring: about n log n."""
+    """Returns the pairs of rollouts to compare, which are all pairs in a group of up to 9.
+
+    In a larger group, each meets those at a few distances around a ring, which makes about n log n pairs.
+    """
     count = len(order)
-    half, steps = count // 2, count.bit_length()
-    distances = {min(half, max(step + 1, round(half ** (step / (steps - 1))))) for step in range(steps)}
-    met = {frozenset((at, (at + distance) % count)) for distance in distances for at in range(count)}
-    return [(order[first], order[second]) for first, second in sorted(map(sorted, met))]
+    half = count // 2
+    steps = count.bit_length()
+    distances = set()
+    for step in range(steps):
+        # The distances grow geometrically from 1 to half of the ring.
+        geometric = round(half ** (step / (steps - 1)))
+        distances.add(min(half, max(step + 1, geometric)))
+    meetings = {frozenset((index, (index + distance) % count)) for distance in distances for index in range(count)}
+    return [(order[first], order[second]) for first, second in sorted(map(sorted, meetings))]
 
 
 def largest_linked(calls: Sequence[Sequence[int]]) -> set[int]:
     """Returns the most rollouts that are joined by a chain of calls. Only they can share a scale."""
-    islands: dict[int, set[int]] = {}
+    # Rollouts that are linked share one set object.
+    island_of: dict[int, set[int]] = {}
     for call in calls:
-        touched = sorted({id(each): each for each in (islands.get(at) or {at} for at in call)}.values(), key=len)
-        merged = touched.pop()
-        for island in touched:
-            merged |= island
-        islands.update(dict.fromkeys([*call, *(at for island in touched for at in island)], merged))
-    return max(islands.values(), key=len, default=set())
+        touched = [island_of.get(index) or {index} for index in call]
+        distinct = {id(island): island for island in touched}
+        *smaller, largest = sorted(distinct.values(), key=len)
+        for island in smaller:
+            largest |= island
+        moved = [index for island in smaller for index in island]
+        island_of.update(dict.fromkeys([*call, *moved], largest))
+    return max(island_of.values(), key=len, default=set())
 
 
 def aligned(calls: Sequence[Mapping[int, float]]) -> dict[int, float]:
-    """Scores from linked calls. A call may be lenient or harsh, so each has an offset, fitted by least squares."""
-    members = sorted({at for call in calls for at in call})
-    row_of = {at: row for row, at in enumerate(members)}
-    shown, given = np.zeros((2, len(members), len(calls)))
+    """Returns one score from 0 to 1 for each rollout, from the scores that linked calls gave it.
+
+    A call may be lenient or harsh, so each has an offset, which is fitted by least squares.
+    """
+    members = sorted({index for call in calls for index in call})
+    row_of = {index: row for row, index in enumerate(members)}
+    # Each has a row for a rollout and a column for a call.
+    shown, raw_scores = np.zeros((2, len(members), len(calls)))
     for column, call in enumerate(calls):
-        for at, score in call.items():
-            shown[row_of[at], column], given[row_of[at], column] = 1, score
+        for index, score in call.items():
+            shown[row_of[index], column] = 1
+            raw_scores[row_of[index], column] = score
     shares = shown / shown.sum(1, keepdims=True)
-    means = (shares * given).sum(1)
+    means = (shares * raw_scores).sum(1)
     # The normal equations with the scores eliminated. The ones make the offsets sum to 0.
     system = np.diag(shown.sum(0)) - shown.T @ shares + 1
-    scores = means - shares @ np.linalg.solve(system, given.sum(0) - shown.T @ means)
-    # Squeezed and not clipped, which would tie the best rollouts.
-    low, high = min(scores.min(), 0), max(scores.max(), 1)
-    return dict(zip(members, ((scores - low) / (high - low)).round(12).tolist(), strict=True))
+    offsets = np.linalg.solve(system, raw_scores.sum(0) - shown.T @ means)
+    scores = means - shares @ offsets
+    # The scores are rescaled and not clipped, which would tie the best rollouts.
+    low = min(scores.min(), 0)
+    high = max(scores.max(), 1)
+    rescaled = (scores - low) / (high - low)
+    return dict(zip(members, rescaled.round(12).tolist(), strict=True))
 
 
 def bradley_terry(wins: Mapping[tuple[int, int], float]) -> dict[int, float]:
     """Takes the chance that the first of each pair wins, and returns each one's mean chance of beating the rest."""
-    members = sorted({at for pair in wins for at in pair})
+    members = sorted({index for pair in wins for index in pair})
     first, second = np.searchsorted(members, list(wins)).T
     won = 0.5 + (np.array(list(wins.values())) - 0.5) * (2 * _SUREST - 1)
 
@@ -95,12 +119,13 @@ def bradley_terry(wins: Mapping[tuple[int, int], float]) -> dict[int, float]:
     # Newman's iteration (JMLR, 2023), with half steps, as whole ones oscillate when all move at once.
     strengths = np.ones(len(members))
     for _ in range(_MOST_ITERATIONS):
-        both = strengths[first] + strengths[second]
-        target = totals(won * strengths[second] / both, (1 - won) * strengths[first] / both)
-        target /= totals((1 - won) / both, won / both)
+        pair_strengths = strengths[first] + strengths[second]
+        target = totals(won * strengths[second] / pair_strengths, (1 - won) * strengths[first] / pair_strengths)
+        target /= totals((1 - won) / pair_strengths, won / pair_strengths)
         step = np.log(target / strengths) / 2
         strengths *= np.exp(step - step.mean())
-        if np.abs(step).max() < _SETTLED:
+        if np.abs(step).max() < _CONVERGED_STEP:
             break
-    chances = [((each / (each + strengths)).sum() - 0.5) / (len(members) - 1) for each in strengths]
+    # The 0.5 that is taken off is each one's chance against itself.
+    chances = [((strength / (strength + strengths)).sum() - 0.5) / (len(members) - 1) for strength in strengths]
     return dict(zip(members, np.round(chances, 12).tolist(), strict=True))

@@ -8,7 +8,7 @@ from rubricate.core import Mode, SettingsError, quoted, validated
 
 
 class Ranking(BaseModel, frozen=True, defer_build=True):
-    """Field names are those of `Scorer`'s arguments."""
+    """The settings of rank mode. Their names are those of `Scorer`'s arguments."""
 
     strategy: Literal["listwise", "pairwise"]
     orders: int = Field(1, ge=1, le=16)
@@ -19,8 +19,8 @@ def ranking_for(mode: Any, is_served: bool, strategy: Any = None, orders: Any = 
     """Returns the settings of rank mode, or None in another mode."""
     if mode not in get_args(Mode):
         raise SettingsError(f"'mode' is {quoted(mode)}: expected one of {', '.join(get_args(Mode))}")
-    usual = "listwise" if is_served else "pairwise"
-    ranking = validated(Ranking, {"strategy": strategy or usual, "orders": orders, "seed": seed})
+    default_strategy = "listwise" if is_served else "pairwise"
+    ranking = validated(Ranking, {"strategy": strategy or default_strategy, "orders": orders, "seed": seed})
     if mode != "rank":
         if strategy or ranking.orders > 1:
             raise SettingsError(f"'strategy' and 'orders' are for rank mode, and 'mode' is '{mode}'")

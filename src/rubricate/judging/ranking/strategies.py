@@ -33,10 +33,10 @@ async def rank(
     """Returns a result for each of the rollouts that `comparison` was made from."""
     strategy = _strategy(comparison, criteria, ranking, model, questions)
     try:
-        by_reading, notes = await _fitted(comparison, strategy, model, strategy.results)
+        by_reading, notes = await _attempt_within_context(comparison, strategy, model, strategy.results)
     except JudgmentError as failure:
         return [failure] * len(comparison.places)
-    results = [worst_of(own, notes, is_fault=False) for own in zip(*by_reading, strict=True)]
+    results = [worst_of(text_results, notes, is_fault=False) for text_results in zip(*by_reading, strict=True)]
     return [results[place] for place in comparison.places]
 
 
@@ -52,20 +52,22 @@ async def leads_of_first(
     if len(comparison.texts) != 2:
         return None
     try:
-        [leads, *_], _ = await _fitted(comparison, strategy, model, both_ways)
+        leads_by_reading, _ = await _attempt_within_context(comparison, strategy, model, both_ways)
     except JudgmentError:
         return None
-    return leads
+    return leads_by_reading[0]
 
 
 def _strategy(
     comparison: Comparison, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model, questions: Questions
 ) -> "_Ranker":
     orders = ranking_math.orders(comparison.texts, ranking.orders, ranking.seed)
-    return (_Listwise if ranking.strategy == "listwise" else _Pairwise)(model, questions, criteria, orders)
+    if ranking.strategy == "listwise":
+        return _Listwise(model, questions, criteria, orders)
+    return _Pairwise(model, questions, criteria, orders)
 
 
-async def _fitted(
+async def _attempt_within_context(
     comparison: Comparison, strategy: "_Ranker", model: Model, attempt: Callable[[Shown, float], Awaitable[T]]
 ) -> tuple[list[T], tuple[str, ...]]:
     """Makes the attempt on each reading that fits the context, and returns the outcomes and the readings' notes.
@@ -73,8 +75,14 @@ async def _fitted(
     The attempt is also given the room which the background leaves for the texts.
     """
     frame = strategy.frame(comparison.background.headings)
-    context, refused = model.context, math.inf
-    while (room := next_room(context, frame, refused) if context or refused < math.inf else None) != 0:
+    context = model.context
+    # The size of the last attempt that the model refused as too long.
+    refused = math.inf
+    while True:
+        has_known_limit = context or refused < math.inf
+        room = next_room(context, frame, refused) if has_known_limit else None
+        if room == 0:
+            raise NoRoomError
         readings = comparison.within(room)
         rooms = [(room or math.inf) - sum(map(comparison.measure, shown.background)) for shown in readings.parts]
         try:
@@ -84,105 +92,152 @@ async def _fitted(
                 raise OverlongError from None
             # A limit that is news needs no further caution.
             is_news = error.context is not None and error.context != context
-            context, refused = error.context, math.inf if is_news else min(room or math.inf, comparison.size)
-    raise NoRoomError
+            context = error.context
+            refused = math.inf if is_news else min(room or math.inf, comparison.size)
 
 
 class _Listwise:
+    """Ranks a group by showing the judge a list of its texts, and asking for a score for each."""
+
     def __init__(
         self, model: Model, questions: Questions, criteria: tuple[Criterion, ...], orders: list[list[int]]
     ) -> None:
-        self._model, self._orders = model, orders
+        self._model = model
+        self._orders = orders
         self._listing = partial(questions.listing, criteria=criteria)
 
     def frame(self, headings: Background) -> int:
+        """Returns the tokens of a call on two empty texts."""
         return self._size(headings, 2)
 
     async def results(self, shown: Shown, room: float) -> list[Result]:
+        """Returns a result for each text. Each order takes one call, or overlapping calls if it exceeds `room`."""
         # The frame has paid for two entries. Each further one needs its heading and room for its explanation.
-        entry = self._size(shown.background, 3) - self._size(shown.background, 2) + 1
-        sizes = [self._model.measure(text) + entry for text in shown.texts]
-        calls = [call for order in self._orders for call in ranking_math.windows(order, sizes, room + 2 * entry)]
-        filled = await together(
-            _or_failure(self._model.fill(self._listing(shown.background, [shown.texts[at] for at in call])))
-            for call in calls
-        )
+        entry_size = self._size(shown.background, 3) - self._size(shown.background, 2) + 1
+        sizes = [self._model.measure(text) + entry_size for text in shown.texts]
+        calls: list[list[int]] = []
+        for order in self._orders:
+            calls += ranking_math.windows(order, sizes, room + 2 * entry_size)
+        outcomes = await together(_or_failure(self._ask(shown, call)) for call in calls)
         notes = (_WINDOWED,) if len(calls) > len(self._orders) else ()
-
-        def fit(answered: list[tuple[Sequence[int], list[tuple[float, str]]]]) -> dict[int, Answer]:
-            entries = [dict(zip(call, entries, strict=True)) for call, entries in answered]
-            reasons = {at: reason for call in reversed(entries) for at, (_, reason) in call.items()}
-            scores = ranking_math.aligned([{at: score for at, (score, _) in call.items()} for call in entries])
-            return {at: Answer(score, None, reasons[at], notes) for at, score in scores.items()}
-
-        return _results(len(shown.texts), calls, filled, fit)
+        return _results_from_calls(len(shown.texts), calls, outcomes, partial(_fit_lists, notes=notes))
 
     async def lead(self, shown: Shown, first: int, second: int) -> float:
-        texts = [shown.texts[first], shown.texts[second]]
-        (one, _), (other, _) = await self._model.fill(self._listing(shown.background, texts))
-        return float(one - other)
+        """Returns how far one call puts the text that it shows first ahead of the second, from -1 to 1."""
+        (first_score, _), (second_score, _) = await self._ask(shown, [first, second])
+        return float(first_score - second_score)
+
+    def _ask(self, shown: Shown, call: _Call) -> Awaitable[list[tuple[float, str]]]:
+        """Asks for a score and a reason for each text that the call shows."""
+        texts = [shown.texts[index] for index in call]
+        return self._model.fill(self._listing(shown.background, texts))
 
     def _size(self, background: Background, count: int) -> int:
+        """Returns the tokens of a call on `count` empty texts."""
         return self._model.size(self._listing(background, [""] * count))
 
 
 class _Pairwise:
+    """Ranks a group by asking the judge which of two texts is better, for many pairs and in both orders."""
+
     def __init__(
         self, model: Model, questions: Questions, criteria: tuple[Criterion, ...], orders: list[list[int]]
     ) -> None:
-        self._model, self._order = model, orders[0]
+        self._model = model
+        self._order = orders[0]
         self._about_pair = partial(questions.about_pair, criteria=criteria)
 
     def frame(self, headings: Background) -> int:
+        """Returns the tokens of a call on two empty texts."""
         return self._model.size(self._about_pair(headings, "", ""))
 
     async def results(self, shown: Shown, _room: float) -> list[Result]:
+        """Returns a result for each text. If only some answers were written, all are asked for again in writing."""
         pairs = ranking_math.pairs(self._order)
 
         async def ask_all(is_written: bool) -> list[list[Answer] | JudgmentError]:
             ask = partial(self._ask, shown, is_written=is_written)
-            return await together(_or_failure(together([ask(*pair), ask(*pair[::-1])])) for pair in pairs)
+            both_orders = (together([ask(first, second), ask(second, first)]) for first, second in pairs)
+            return await together(map(_or_failure, both_orders))
 
-        both_ways = await ask_all(is_written=False)
-        if is_mixed(answer for answers in both_ways if isinstance(answers, list) for answer in answers):
-            both_ways = await ask_all(is_written=True)
-        return _results(len(shown.texts), pairs, both_ways, _fit_pairs)
+        outcomes = await ask_all(is_written=False)
+        answered = [outcome for outcome in outcomes if isinstance(outcome, list)]
+        if is_mixed(answer for answers in answered for answer in answers):
+            outcomes = await ask_all(is_written=True)
+        return _results_from_calls(len(shown.texts), pairs, outcomes, _fit_pairs)
 
     async def lead(self, shown: Shown, first: int, second: int) -> float:
-        return 2 * (await self._ask(shown, first, second)).value - 1
+        """Returns how far one call puts the text that it shows first ahead of the second, from -1 to 1."""
+        answer = await self._ask(shown, first, second)
+        return 2 * answer.value - 1
 
     def _ask(self, shown: Shown, first: int, second: int, is_written: bool = False) -> Awaitable[Answer]:
+        """Asks for the chance that the text at `first` is better than the one at `second`."""
         question = self._about_pair(shown.background, shown.texts[first], shown.texts[second])
         return answer_to(self._model, replace(question, is_written=is_written))
 
 
-# `frame` is the size of a call on two empty texts. `lead` is how far one call puts the first text ahead, from -1 to 1.
 _Ranker = _Listwise | _Pairwise
 
 
+def _fit_lists(
+    answered: list[tuple[Sequence[int], list[tuple[float, str]]]], notes: tuple[str, ...]
+) -> dict[int, Answer]:
+    """Returns each text's answer from listwise calls: its score on their common scale, and the first reason given."""
+    scores_by_call = []
+    reasons: dict[int, str] = {}
+    for call, entries in answered:
+        call_scores = {}
+        for index, (score, reason) in zip(call, entries, strict=True):
+            call_scores[index] = score
+            reasons.setdefault(index, reason)
+        scores_by_call.append(call_scores)
+    scores = ranking_math.aligned(scores_by_call)
+    return {index: Answer(score, None, reasons[index], notes) for index, score in scores.items()}
+
+
 def _fit_pairs(answered: list[tuple[Sequence[int], list[Answer]]]) -> dict[int, Answer]:
-    wins = {(first, second): (one.value + 1 - other.value) / 2 for (first, second), (one, other) in answered}
-    own: dict[int, list[Answer]] = {}
-    for pair, answers in answered:
-        for at in pair:
-            own.setdefault(at, []).extend(answers)
-    notes = {at: tuple(dict.fromkeys(note for answer in own[at] for note in answer.notes)) for at in own}
-    scores = ranking_math.bradley_terry(wins)
-    return {at: Answer(score, any(each.written for each in own[at]), "", notes[at]) for at, score in scores.items()}
+    """Returns each text's answer from pairs that were asked in both orders: its mean chance of beating the rest."""
+    wins = {}
+    answers_about: dict[int, list[Answer]] = {}
+    for (first, second), (forward, backward) in answered:
+        wins[first, second] = (forward.value + 1 - backward.value) / 2
+        for index in (first, second):
+            answers_about.setdefault(index, []).extend((forward, backward))
+
+    fitted = {}
+    for index, score in ranking_math.bradley_terry(wins).items():
+        answers = answers_about[index]
+        notes = dict.fromkeys(note for answer in answers for note in answer.notes)
+        fitted[index] = Answer(score, written=any(answer.written for answer in answers), notes=tuple(notes))
+    return fitted
 
 
-def _results(count: int, calls: Sequence[_Call], outcomes: Sequence[T | JudgmentError], fit: _Fit[T]) -> list[Result]:
-    """A rollout in a call that failed gets that failure. The others are scored if calls still link them."""
-    made = list(zip(calls, outcomes, strict=True))
-    failures = {at: outcome for call, outcome in made if isinstance(outcome, JudgmentError) for at in call}
-    answered = [(call, outcome) for call, outcome in made if not isinstance(outcome, JudgmentError)]
+def _results_from_calls(
+    count: int, calls: Sequence[_Call], outcomes: Sequence[T | JudgmentError], fit: _Fit[T]
+) -> list[Result]:
+    """Returns a result for each of `count` texts, from the outcomes of the calls that showed them.
+
+    A text in a call that failed gets that failure. The others are scored by `fit` if calls still link them.
+    """
+    failures: dict[int, JudgmentError] = {}
+    answered: list[tuple[_Call, T]] = []
+    for call, outcome in zip(calls, outcomes, strict=True):
+        if isinstance(outcome, JudgmentError):
+            failures.update(dict.fromkeys(call, outcome))
+        else:
+            answered.append((call, outcome))
     linked = ranking_math.largest_linked([call for call, _ in answered])
-    answers = fit([(call, outcome) for call, outcome in answered if call[0] in linked]) if linked else {}
-    return [failures.get(at) or answers.get(at) or JudgmentError(_UNLINKED) for at in range(count)]
+    linked_calls = [(call, outcome) for call, outcome in answered if call[0] in linked]
+    answers = fit(linked_calls) if linked else {}
+    return [failures.get(index) or answers.get(index) or JudgmentError(_UNLINKED) for index in range(count)]
 
 
 async def _or_failure(call: Awaitable[T]) -> T | JudgmentError:
-    """A call that is too long ends the whole attempt, since the group has to be fitted anew."""
+    """Returns the call's result, or the `JudgmentError` that it raised.
+
+    A `TooLongError` is let through to end the whole attempt, since the group has to be fitted anew.
+    """
     try:
         return await call
     except TooLongError:
