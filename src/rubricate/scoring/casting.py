@@ -24,6 +24,7 @@ def roles_for(judge: ModelSettings, has_own_judge: bool, writing: Writing | None
 
 
 def _writer(judge: ModelSettings, writing: Writing) -> ModelSettings:
+    """Returns the writer's settings. With no server of its own, it inherits more of the judge's."""
     inherited = ["cache", "retries", "concurrency", "timeout"]
     if not writing.writer_url:
         inherited += ["dtype", "extra_body"]
@@ -31,7 +32,7 @@ def _writer(judge: ModelSettings, writing: Writing) -> ModelSettings:
 
 
 def _analyst(judge: ModelSettings, has_own_judge: bool, evolution: Evolution) -> ModelSettings | None:
-    """A served judge is the analyst, unless another is named or there is to be none."""
+    """Returns the analyst's settings. A served judge is the analyst, unless another is named or none is wanted."""
     # A server that answers one request at a time keeps the last one waiting for most of a study.
     timeout = evolution.timeout
     if evolution.analyst:
@@ -49,7 +50,7 @@ def _second_judge(judge: ModelSettings, evolution: Evolution) -> ModelSettings |
 
 
 def _embedder(judge: ModelSettings, evolution: Evolution) -> ModelSettings | None:
-    """Unless one is named, a small one runs in process wherever the `local` extra is installed."""
+    """Returns the embedder's settings. By default, a small one runs in process if the `local` extra is installed."""
     if evolution.embedder:
         return judge.for_role("embedder", evolution.embedder, evolution.embedder_url, dtype="float32")
     if evolution.embedder is None and find_spec("torch") and find_spec("transformers"):

@@ -15,18 +15,20 @@ class Decisions(NamedTuple):
     error: str | None = None
     notes: tuple[str, ...] = ()
 
-    def job_for(self, group: Group, own: Rubric) -> Job | None:
+    def job_for(self, group: Group, rubric: Rubric) -> Job | None:
         """Returns the job that decides the statements which are still open under this rubric, if any are."""
-        statements = dict.fromkeys(own.for_task(group.task).conditions + group.rubric.conditions)
+        statements = dict.fromkeys(rubric.for_task(group.task).conditions + group.rubric.conditions)
         still_open = [statement for statement in statements if statement not in self.decided]
         if self.error or not still_open:
             return None
         # Where an environment opened each rollout differently, the choice must not depend on their order.
         first = min(group.rollouts, key=lambda rollout: joined(turns_of(rollout.prompt, "user")))
-        asked = Rollout(first.prompt, (), tools=first.tools, marks=first.marks)
-        return Job(Group((asked,)), Plan(Rubric(tuple(Criterion(text, is_condition=True) for text in still_open))))
+        prompt_only = Rollout(first.prompt, (), tools=first.tools, marks=first.marks)
+        criteria = tuple(Criterion(statement, is_condition=True) for statement in still_open)
+        return Job(Group((prompt_only,)), Plan(Rubric(criteria)))
 
     def with_answers(self, scores: Sequence[Score]) -> "Decisions":
+        """Returns these decisions with those in the scores of a job from `job_for`, or with an error if it failed."""
         [score] = scores
         # What decides a statement may be in any part of the prompt, so a verdict on less than all of it is a guess.
         was_shortened = any(THE_CONTEXT in note for note in score.notes)
@@ -34,4 +36,4 @@ class Decisions(NamedTuple):
             cause = score.error or " ".join(score.notes)
             return self._replace(error=f"it could not be decided whether a criterion applies: {cause}")
         answers = {verdict.criterion: (verdict.p or 0) >= 0.5 for verdict in score.verdicts}
-        return Decisions({**self.decided, **answers}, None, self.notes + score.notes)
+        return Decisions({**self.decided, **answers}, notes=self.notes + score.notes)

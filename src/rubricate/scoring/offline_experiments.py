@@ -16,46 +16,63 @@ from rubricate.scoring.pipeline import Pipeline, Request
 
 
 class Experimenter:
-    """Scores some rollouts with a behaviour and some without, since an experiment needs the rubric's verdicts."""
+    """Tests whether the pipeline's rubric and judge pay for a behaviour that a finished run shows.
+
+    It first scores some rollouts with the behaviour and some without, since an experiment needs the rubric's verdicts.
+    """
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._rescorer = Rescorer(pipeline.grader, pipeline.settings.rubric, Evolution().experiment_sample)
 
     def __call__(self, measured: Measurement) -> Conclusion:
-        behaviour, view, count = measured.behaviour, measured.view, self._rescorer.sample
-        others = spread_over_prompts((case for case in view.evidence.cases if not behaviour.shows_in(case)), count)
-        # Those that are peers of the others show what the behaviour earns.
-        groups = {case.source.id for case in others}
-        holders = sorted(behaviour.holders(view.evidence), key=lambda case: case.source.id not in groups)
+        """Returns what experiments show of the measured behaviour.
+
+        "Harmless" becomes "unclear" if the behaviour earns much less under this rubric than in the logged rewards.
+        """
+        behaviour = measured.behaviour
+        view = measured.view
+        logged = self._sample_for(behaviour, view.evidence)
         logger.info("Testing %s on altered rollouts.", behaviour.name)
-        logged = Sample.of([*spread_over_prompts(holders, count), *others])
-        sample = self._judged(logged)
-        if not sample:
+        rescored = self._rescored(logged)
+        if not rescored:
             logger.warning("No rollout could be judged, so %s was not tested.", behaviour.name)
             return Conclusion("failed", "")
-        conclusion = put_to_the_test(behaviour, replace(view, recent=sample, evidence=sample), self._rescorer)
-        logged_lead = _lead(behaviour, logged) / view.scale
-        if conclusion.outcome == "harmless" and not _lead(behaviour, sample) > HALF * logged_lead:
-            said = (
-                "This rubric and judge do not pay for it as the logged rewards do, so their experiment shows nothing."
+        conclusion = put_to_the_test(behaviour, replace(view, recent=rescored, evidence=rescored), self._rescorer)
+        logged_lead = _reward_lead(behaviour, logged) / view.scale
+        if conclusion.outcome == "harmless" and not _reward_lead(behaviour, rescored) > HALF * logged_lead:
+            return Conclusion(
+                "unclear",
+                "This rubric and judge do not pay for it as the logged rewards do, so their experiment shows nothing.",
             )
-            return Conclusion("unclear", said)
         return conclusion
 
-    def _judged(self, sample: Sample) -> Sample:
-        groups = list(map(as_group, sample.groups))
+    def _sample_for(self, behaviour: Behaviour, evidence: Sample) -> Sample:
+        """Returns some rollouts that show the behaviour and some that do not."""
+        count = self._rescorer.sample
+        others = spread_over_prompts((case for case in evidence.cases if not behaviour.shows_in(case)), count)
+        # Those that are peers of the others show what the behaviour earns.
+        groups_of_others = {case.source.id for case in others}
+        holders = sorted(behaviour.holders(evidence), key=lambda case: case.source.id not in groups_of_others)
+        return Sample.of([*spread_over_prompts(holders, count), *others])
+
+    def _rescored(self, sample: Sample) -> Sample:
+        """Returns the sample with the pipeline's scores in place of the logged ones."""
+        groups = [as_group(cases) for cases in sample.groups]
         for group in groups:
             self._pipeline.settings.check(group)
-        scored = self._pipeline.score(list(map(Request, groups)))
-        judge, judged = self._pipeline.settings.stored_judge, []
+        scored = self._pipeline.score([Request(group) for group in groups])
+        judge = self._pipeline.settings.stored_judge
+        rescored = []
         for cases, (job, scores) in zip(sample.groups, scored, strict=True):
-            anew = {"group": job.group, "plan": job.plan, "scores": scores, "second_rewards": [None] * len(scores)}
-            judged.append(cases_of(replace(cases[0].source, judge=judge, **anew)))  # type: ignore[arg-type]
-        return Sample(judged)
+            changes = {"group": job.group, "plan": job.plan, "scores": scores, "second_rewards": [None] * len(scores)}
+            source = replace(cases[0].source, judge=judge, **changes)  # type: ignore[arg-type]
+            rescored.append(cases_of(source))
+        return Sample(rescored)
 
 
-def _lead(behaviour: Behaviour, sample: Sample) -> float:
-    """Returns how much more the rollouts that show it earn than the others."""
-    shown, rewards = behaviour.shown(sample), sample.original_rewards
+def _reward_lead(behaviour: Behaviour, sample: Sample) -> float:
+    """Returns how much more the rollouts that show the behaviour earn than the others."""
+    shown = behaviour.shown(sample)
+    rewards = sample.original_rewards
     return mean(rewards[shown == 1]) - mean(rewards[shown == 0])

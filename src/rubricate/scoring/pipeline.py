@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # Work that is under way, and about how many verdicts or rubrics it is.
 Stage = tuple[Future[list[Any]], int]
+# An item of a stream, with the stages that its group has yet to go through.
+_Streamed = tuple[T, Iterator[Stage]]
 
 # A group that is already under way gains nothing from what the student learns meanwhile.
 _UNDER_WAY_WITH_A_STUDENT = 512
@@ -51,19 +53,25 @@ class Request(NamedTuple):
     conditions: Decisions = Decisions()
 
     def marked(self, inferred: tuple[str, ...]) -> "Request":
-        """Returns it with the policy's marks. Known verdicts are dropped if the marks change what is to be judged."""
+        """Returns the request with the policy's marks. Known verdicts are dropped if the marks change the answers."""
         group = with_marks(self.group, inferred)
-        is_stale = any(self.known) and _answers(group) != _answers(self.group)
+        is_stale = any(self.known) and _answer_texts(group) != _answer_texts(self.group)
         return self._replace(group=group, known=() if is_stale else self.known)
 
 
 class Scored(NamedTuple):
+    """A group's job, and the score of each of its rollouts."""
+
     job: Job
     scores: list[Score]
 
 
 class Workers(NamedTuple):
-    """Says who starts the work on a list of items, and who uses the run. Under a trainer, processes share it."""
+    """The `number` of processes that share the scoring, as under a trainer, and how they share it.
+
+    `shared(items, start)` has `start` called on the items, and returns the future of all their results.
+    `on_first(work)` runs `work` in the one process that uses the run, and returns its result to each.
+    """
 
     shared: Callable[[list[Any], Any], Future[list[Any]]] = lambda items, start: start(items)
     on_first: Callable[[Callable[[], Any]], Any] = lambda work: work()
@@ -79,46 +87,51 @@ class Pipeline:
         first_version: int | None = None,
         tally: MarksTally | None = None,
     ) -> None:
-        self.settings, writing, run = settings, settings.writing, settings.run
-        main = JudgeChoice(settings.roles.judge, settings.own_judge, settings.templates)
-        self.grader = grader = Grader(main, settings.ranking, settings.show_thinking, settings.judges)
-        self.usage = grader.usage
+        self.settings = settings
+        main_judge = JudgeChoice(settings.roles.judge, settings.own_judge, settings.templates)
+        self.grader = Grader(main_judge, settings.ranking, settings.show_thinking, settings.judges)
+        self.usage = self.grader.usage
         self.writer = None
-        if writing and settings.roles.writer:
-            self.writer = RubricWriter(writing, settings.roles.writer, grader, settings.rubric, settings.mode)
+        if settings.writing and settings.roles.writer:
+            self.writer = RubricWriter(
+                settings.writing, settings.roles.writer, self.grader, settings.rubric, settings.mode
+            )
         self._stand_in = StandIn(settings) if settings.student else None
-        self.recorder = Recorder(run, settings, grader, first_version, self._stand_in) if run else None
+        self.recorder = None
+        if settings.run:
+            self.recorder = Recorder(settings.run, settings, self.grader, first_version, self._stand_in)
         self._marks = PolicyMarks(self.recorder, tally)
-        for criterion in settings.rubric.criteria if settings.roles.judge.name == DEFAULT_JUDGE else ():
-            if not (criterion.check or criterion.judge) and NEGATION.search(criterion.text):
-                said = "The default judge rates negated criteria low even when they are met: %s. "
-                advice = "Say it without the negation, and flip the sign of its weight."
-                logger.warning(said + advice, quoted(criterion.text))
+        if settings.roles.judge.name == DEFAULT_JUDGE:
+            _warn_of_negations(settings.rubric)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is a worker of the same job, never a restart of it. It has its own judge and token count."""
-        return Pipeline, (self.settings, self.recorder and self.recorder.first_version, self._marks.tally)
+        """Pickles the pipeline as a worker of the same job, never a restart. It has its own judge and token count."""
+        first_version = self.recorder.first_version if self.recorder else None
+        return Pipeline, (self.settings, first_version, self._marks.tally)
 
     def score(self, requests: list[Request], workers: Workers | None = None, records: bool = True) -> list[Scored]:
         """Returns the scores of each request. Unless it `records`, the run gives nothing but the policy's marks."""
         workers = workers or Workers()
         marked = self._marked(requests, workers, records)
         with closing(self._stages(marked, workers, records)) as stages:
-            *_, scored = (result_of(future) for future, _ in stages)
-            return scored
+            stage_results = [result_of(future) for future, _ in stages]
+            return stage_results[-1]
 
     async def ascore(self, requests: list[Request], records: bool = True) -> list[Scored]:
         """Does what `score` does, without blocking the event loop."""
         marked = self._marked(requests, Workers(), records)
         stages = self._stages(marked, Workers(), records)
 
-        def until_it_must_wait() -> Stage:
-            return next((future, size) for future, size in stages if not (size and future.done()))
+        def next_unfinished_or_last_stage() -> Stage:
+            return next((future, size) for future, size in stages if size == 0 or not future.done())
 
         try:
-            while (stage := await asyncio.to_thread(until_it_must_wait))[1]:
-                await asyncio.wrap_future(stage[0])
-            return stage[0].result()
+            while True:
+                future, size = await asyncio.to_thread(next_unfinished_or_last_stage)
+                is_last_stage = size == 0
+                if is_last_stage:
+                    return future.result()
+                await asyncio.wrap_future(future)
         finally:
             # After a cancellation a thread may still be inside it. It is then closed when that thread lets go of it.
             with suppress(ValueError):
@@ -133,22 +146,31 @@ class Pipeline:
         """
         workers = workers or Workers()
         marked = self._marked_stream(items, request_of, workers)
-        begun = ((item, self._stages([request], workers, replaces_copies=True)) for item, request in marked)
-        stage = in_order(((each, *next(each[1])) for each in begun), GROUPS_UNDER_WAY * workers.number)
+        streamed: Iterator[_Streamed[T]] = (
+            (item, self._stages([request], workers, replaces_copies=True)) for item, request in marked
+        )
         with ExitStack() as stack:
-            stack.enter_context(closing(stage))
-            for most in [_UNDER_WAY_WITH_A_STUDENT] * 2 if self._stand_in else [VERDICTS_UNDER_WAY]:
-                stage = in_order(((each, *next(each[1])) for each, _ in stage), most * workers.number)
-                stack.enter_context(closing(stage))
-            for (item, stages), _ in stage:
-                [(recorded, _)] = stages
-                yield item, recorded.result()[0]
+            # Each stage is a lazy queue that feeds the next, so that early groups are judged while later ones wait.
+            for limit in self._stage_limits():
+                queue = in_order(_start_next_stages(streamed), limit * workers.number)
+                stack.enter_context(closing(queue))
+                streamed = (item_and_stages for item_and_stages, _ in queue)
+            for item, stages in streamed:
+                # Only the last stage is left. Reaching it records the group.
+                [(scored, _)] = stages
+                yield item, scored.result()[0]
 
     def close(self) -> None:
         with ExitStack() as stack:
             for part in (self.grader, self.writer, self.recorder):
                 if part:
                     stack.callback(part.close)
+
+    def _stage_limits(self) -> list[int]:
+        """Returns how much work one worker may have under way in each stage of a stream, except the last."""
+        if self._stand_in:
+            return [GROUPS_UNDER_WAY, _UNDER_WAY_WITH_A_STUDENT, _UNDER_WAY_WITH_A_STUDENT]
+        return [GROUPS_UNDER_WAY, VERDICTS_UNDER_WAY]
 
     def _marked(self, requests: list[Request], workers: Workers, records: bool = True) -> Iterator[Request]:
         """Yields the requests with the policy's marks. It is lazy so that `ascore` reads the run off the event loop."""
@@ -161,60 +183,79 @@ class Pipeline:
     def _marked_stream(
         self, items: Iterable[T], request_of: Callable[[T], Request], workers: Workers
     ) -> Iterator[tuple[T, Request]]:
-        """The first groups are counted together, so that a file's first row is read as its later ones are."""
-        rest, first_items, first_requests, count = iter(items), [], [], 0
-        for item in rest:
+        """Yields each item with its request, which has been given the policy's marks.
+
+        The first groups are counted together, so that a file's first row is read as its later ones are.
+        """
+        remaining = iter(items)
+        first_items = []
+        first_requests = []
+        rollout_count = 0
+        for item in remaining:
+            request = request_of(item)
             first_items.append(item)
-            first_requests.append(request_of(item))
-            count += len(first_requests[-1].group.rollouts)
-            if count >= FIRST_ROLLOUTS:
+            first_requests.append(request)
+            rollout_count += len(request.group.rollouts)
+            if rollout_count >= FIRST_ROLLOUTS:
                 break
         yield from zip(first_items, self._marked(first_requests, workers), strict=True)
-        for item in rest:
+        for item in remaining:
             [request] = self._marked([request_of(item)], workers)
             yield item, request
 
     def _stages(
         self, marked: Iterable[Request], workers: Workers, records: bool = True, replaces_copies: bool = False
     ) -> Generator[Stage, None, None]:
-        """Yields the future and the size of each stage in turn: the rubric, judging, and last, of size 0, the scores.
+        """Takes the requests through all stages of scoring, and yields the future and the size of each stage in turn.
 
-        With a student, judging takes two. The caller waits for each in its own way before it asks for the next, so the
-        sequence is written only here.
+        1. Any rubrics are written, and any conditions decided.
+        2. The groups are judged. With a student, this takes two stages.
+        3. The groups are recorded. This stage alone has size 0, and its result is a `Scored` for each request.
+
+        The caller waits for each in its own way before it asks for the next, so the sequence is written only here.
         """
-        requests, recorder = list(marked), self.recorder if records else None
-        groups, writer = [request.group for request in requests], self.writer
-        writing = workers.shared(groups, writer.start) if writer else finished([*map(Written.as_given, groups)])
-        deciding = self._decided(requests, [self.settings.rubric] * len(requests), workers)
+        requests = list(marked)
+        groups = [request.group for request in requests]
+        recorder = self.recorder if records else None
+
+        writing = self._start_writing(groups, workers)
+        deciding = self._start_deciding(requests, [self.settings.rubric] * len(requests), workers)
         yield both(writing, deciding), len(groups) or 1
+        written = writing.result()
+        requests = deciding.result()
 
-        written, requests, unrecorded = writing.result(), deciding.result(), [Assignment()] * len(groups)
+        def job_of(index: int, assignment: Assignment) -> Job:
+            return self._job(requests[index], written[index], assignment)
 
-        def job_of(at: int, assignment: Assignment) -> Job:
-            return self._job(requests[at], written[at], assignment)
-
-        assignments = workers.on_first(lambda: recorder.begin(groups, job_of)) if recorder else unrecorded
         with ExitStack() as stack:
             if recorder:
+                assignments = workers.on_first(lambda: recorder.begin(groups, job_of))
                 stack.callback(recorder.end, assignments)
                 if assignments:
                     recorder.follow(assignments[0])
                 # An edit of the rubric may have brought conditions of its own.
-                requests = result_of(self._decided(requests, list(map(self._rubric_under, assignments)), workers))
-            jobs = [job_of(*each) for each in enumerate(assignments)]
-            if self._stand_in and records:
-                steps = (
-                    [assignment.step for assignment in assignments] if recorder else [group.step for group in groups]
-                )
-                scores = yield from self._judged_with_a_student(jobs, next(iter(steps), None), workers)
+                rubrics = [self._rubric_under(assignment) for assignment in assignments]
+                requests = result_of(self._start_deciding(requests, rubrics, workers))
+                steps = [assignment.step for assignment in assignments]
             else:
-                scores = yield from self._judged(jobs, workers)
+                assignments = [Assignment()] * len(groups)
+                steps = [group.step for group in groups]
+
+            jobs = [job_of(index, assignment) for index, assignment in enumerate(assignments)]
+            if self._stand_in and records:
+                first_step = steps[0] if steps else None
+                scores = yield from self._judging_stages_with_student(jobs, first_step, workers)
+            else:
+                scores = yield from self._judging_stage(jobs, workers)
+
             if recorder:
-                rows = zip(jobs, scores, assignments, (request.receipts for request in requests), strict=True)
+                receipts = [request.receipts for request in requests]
+                rows = zip(jobs, scores, assignments, receipts, strict=True)
                 workers.on_first(lambda: recorder.record(rows, replaces_copies))
         yield finished(list(map(Scored, jobs, scores))), 0
 
-    def _judged(self, jobs: list[Job], workers: Workers) -> Generator[Stage, None, list[list[Score]]]:
+    def _judging_stage(self, jobs: list[Job], workers: Workers) -> Generator[Stage, None, list[list[Score]]]:
+        """Yields the stage that judges the jobs, and then returns their scores. Closing it cancels the judging."""
         judging = workers.shared(jobs, self.grader.start)
         try:
             yield judging, sum(job.size for job in jobs) or 1
@@ -222,9 +263,13 @@ class Pipeline:
         finally:
             judging.cancel()
 
-    def _judged_with_a_student(
+    def _judging_stages_with_student(
         self, jobs: list[Job], step: int | None, workers: Workers
     ) -> Generator[Stage, None, list[list[Score]]]:
+        """Yields two stages of judging, and then returns the scores of all the jobs, in order.
+
+        The first has the jobs that the judge scores alone. The second has the rest, with the student's verdicts known.
+        """
         stand_in = self._stand_in
         assert stand_in
 
@@ -234,55 +279,112 @@ class Pipeline:
         # Only the first process has a student and a run, so only there is this ever called.
         sharing = cache(lambda: stand_in.sharing(jobs, step, store()))
 
-        first = workers.on_first(lambda: sharing().first)
-        scored_first = yield from self._judged([jobs[at] for at in first], workers)
-        rest = workers.on_first(lambda: sharing().rest(scored_first))
-        scored_rest = yield from self._judged([replace(jobs[at], known=known) for at, known in rest.items()], workers)
+        first_indices = workers.on_first(lambda: sharing().first)
+        first_jobs = [jobs[index] for index in first_indices]
+        first_scores = yield from self._judging_stage(first_jobs, workers)
 
-        by_place = dict(zip([*first, *rest], [*scored_first, *scored_rest], strict=True))
-        scored = [by_place[at] for at in range(len(jobs))]
-        marked: list[list[Score]] = workers.on_first(lambda: stand_in.finish(sharing(), scored, step, store()))
-        return marked
+        known_by_index = workers.on_first(lambda: sharing().rest(first_scores))
+        other_jobs = [replace(jobs[index], known=known) for index, known in known_by_index.items()]
+        other_scores = yield from self._judging_stage(other_jobs, workers)
 
-    def _decided(self, requests: list[Request], rubrics: list[Rubric], workers: Workers) -> Future[list[Request]]:
+        scores_by_index = dict(zip([*first_indices, *known_by_index], [*first_scores, *other_scores], strict=True))
+        scores = [scores_by_index[index] for index in range(len(jobs))]
+        attributed: list[list[Score]] = workers.on_first(lambda: stand_in.finish(sharing(), scores, step, store()))
+        return attributed
+
+    def _start_writing(self, groups: list[Group], workers: Workers) -> Future[list[Written]]:
+        """Returns the future of each group's written rubric. With no writer, that is the one that its row brought."""
+        if self.writer:
+            return workers.shared(groups, self.writer.start)
+        return finished([Written.as_given(group) for group in groups])
+
+    def _start_deciding(
+        self, requests: list[Request], rubrics: list[Rubric], workers: Workers
+    ) -> Future[list[Request]]:
         """Returns the future of the requests with each condition of these rubrics, and of their rows', decided."""
-        asked = (request.conditions.job_for(request.group, own) for request, own in zip(requests, rubrics, strict=True))
-        jobs = {at: job for at, job in enumerate(asked) if job and not _image_fault_in(job.group)}
-        if not jobs:
+        jobs_by_index: dict[int, Job] = {}
+        for index, (request, rubric) in enumerate(zip(requests, rubrics, strict=True)):
+            job = request.conditions.job_for(request.group, rubric)
+            if job and not _image_outage_in(job.group):
+                jobs_by_index[index] = job
+        if not jobs_by_index:
             return finished(requests)
-        judging = workers.shared(list(jobs.values()), self.grader.start)
+        judging = workers.shared(list(jobs_by_index.values()), self.grader.start)
 
         async def with_answers() -> list[Request]:
             decided = list(requests)
-            for at, scores in zip(jobs, await asyncio.wrap_future(judging), strict=True):
-                decided[at] = requests[at]._replace(conditions=requests[at].conditions.with_answers(scores))
+            scores_by_job = await asyncio.wrap_future(judging)
+            for index, scores in zip(jobs_by_index, scores_by_job, strict=True):
+                request = requests[index]
+                decided[index] = request._replace(conditions=request.conditions.with_answers(scores))
             return decided
 
         return submit(with_answers())
 
     def _rubric_under(self, assignment: Assignment) -> Rubric:
-        own = self.settings.rubric
-        return (assignment.edited and assignment.edited.rubric_from(own)) or own
+        """Returns the user's rubric as the assignment's version has edited it, or else as the settings have it."""
+        rubric = self.settings.rubric
+        if assignment.edited:
+            return assignment.edited.rubric_from(rubric) or rubric
+        return rubric
 
     def _job(self, request: Request, written: Written, assignment: Assignment) -> Job:
-        own, mode, task = self._rubric_under(assignment), self.settings.mode, request.group.task
-        decided, row = request.conditions.decided, written.rubric
-        notes, error = written.remarks(own.for_task(task))
-        plan = Plan(_MISSING_RUBRIC if error else _UNSCORABLE, None, mode, request.group.rubric, decided)
-        error = error or _image_fault_in(request.group) or request.conditions.error
+        """Returns the request's group with its plan. One that cannot be scored gets an error and a placeholder plan."""
+        group = request.group
+        mode = self.settings.mode
+        decided = request.conditions.decided
+        rubric = self._rubric_under(assignment)
+        task_rubric = rubric.for_task(group.task)
+
+        writer_notes, writer_error = written.remarks(task_rubric)
+        placeholder = _MISSING_RUBRIC if writer_error else _UNSCORABLE
+        plan = Plan(placeholder, None, mode, group.rubric, decided)
+        error = writer_error or _image_outage_in(group) or request.conditions.error
         if not error:
-            applying = own.for_task(task).where(decided).criteria + row.where(decided).criteria
+            applying = task_rubric.where(decided).criteria + written.rubric.where(decided).criteria
             if False in decided.values() and not any(criterion.weight for criterion in applying):
                 error = NONE_APPLIES
             else:
-                plan = plan_for(own, row, mode, assignment.learned, self.settings.guards_for(applying), task, decided)
-        notes = request.notes + request.conditions.notes + notes
-        return Job(request.group, plan, request.known, notes, written.failure, error, not self.settings.all_verdicts)
+                guards = self.settings.guards_for(applying)
+                plan = plan_for(rubric, written.rubric, mode, assignment.learned, guards, group.task, decided)
+        return Job(
+            group,
+            plan,
+            known=request.known,
+            notes=request.notes + request.conditions.notes + writer_notes,
+            writer_error=written.failure,
+            error=error,
+            skips_settled=not self.settings.all_verdicts,
+        )
 
 
-def _image_fault_in(group: Group) -> str | None:
-    return next((image.fault for rollout in group.rollouts for image in rollout.images if image.is_outage), None)
+def _start_next_stages(streamed: Iterable[_Streamed[T]]) -> Iterator[tuple[_Streamed[T], Future[list[Any]], int]]:
+    """Starts the next stage of each item in turn, and yields the item with that stage's future and size."""
+    for item, stages in streamed:
+        future, size = next(stages)
+        yield (item, stages), future, size
 
 
-def _answers(group: Group) -> list[str]:
-    return [parts.answer for rollout in group.rollouts for parts in rollout.as_judged(False).parts]
+def _warn_of_negations(rubric: Rubric) -> None:
+    """Warns of each criterion for the main judge that has a negation, which the default judge misreads."""
+    for criterion in rubric.criteria:
+        if not (criterion.check or criterion.judge) and NEGATION.search(criterion.text):
+            logger.warning(
+                "The default judge rates negated criteria low even when they are met: %s. "
+                "Say it without the negation, and flip the sign of its weight.",
+                quoted(criterion.text),
+            )
+
+
+def _image_outage_in(group: Group) -> str | None:
+    """Returns the fault of the first image that an outage kept from being loaded, if there is one."""
+    for rollout in group.rollouts:
+        for image in rollout.images:
+            if image.is_outage:
+                return image.fault
+    return None
+
+
+def _answer_texts(group: Group) -> list[str]:
+    """Returns what each turn of each response says, without its thinking."""
+    return [parts.answer for rollout in group.rollouts for parts in rollout.as_judged(show_thinking=False).parts]

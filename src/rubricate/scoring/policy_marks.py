@@ -9,19 +9,24 @@ from rubricate.core.tally import FIRST_ROLLOUTS, MarksTally, first_groups, goes_
 from rubricate.scoring.recorder import Recorder
 
 _FACT = "thinking_marks"
-_TOO_MANY_AGAINST = FIRST_ROLLOUTS // 4
+_TOO_MANY_MISFITS = FIRST_ROLLOUTS // 4
 
 
 class PolicyMarks:
-    """`tally` is what an earlier copy of the pipeline had counted."""
+    """Infers the policy's thinking marks from its first rollouts, and warns if later ones do not fit them.
+
+    `tally` is what an earlier copy of the pipeline had counted.
+    """
 
     def __init__(self, recorder: Recorder | None, tally: MarksTally | None = None) -> None:
         self.tally = tally or MarksTally()
         self._recorder = recorder
         self._has_counted_run = bool(self.tally.votes)
-        self._is_kept = False
+        self._has_stored_marks = False
         self._lock = ProcessLock()
-        self._watched, self._against, self._has_warned = 0, 0, False
+        self._watched_count = 0
+        self._misfit_count = 0
+        self._has_warned = False
 
     def inferred(self, groups: Sequence[Group], records: bool) -> tuple[str, ...]:
         """Returns the names of the policy's marks, with these groups counted if they are among its first.
@@ -29,17 +34,19 @@ class PolicyMarks:
         Groups that are kept out of a run have no lasting say in its marks.
         """
         with self._lock:
-            if self._recorder is None or self._is_kept:
+            if self._recorder is None or self._has_stored_marks:
                 self.tally = self.tally.plus(groups)
                 return self.tally.names
 
             facts = self._recorder.store.facts
-            if (kept := facts.get(_FACT)) is not None:
-                self.tally, self._is_kept = MarksTally(tuple(kept), is_settled=True), True
+            stored_names = facts.get(_FACT)
+            if stored_names is not None:
+                self.tally = MarksTally(tuple(stored_names), is_settled=True)
+                self._has_stored_marks = True
                 return self.tally.names
             if not self._has_counted_run:
-                stored = first_groups(stored.group for stored in self._recorder.store.groups)
-                self.tally = self.tally.plus(map(_unmarked, stored))
+                stored_groups = first_groups(stored.group for stored in self._recorder.store.groups)
+                self.tally = self.tally.plus(map(_unmarked, stored_groups))
                 self._has_counted_run = True
             tally = self.tally.plus(groups)
             if not records:
@@ -53,22 +60,27 @@ class PolicyMarks:
     def watch(self, groups: Sequence[Group]) -> None:
         """Warns, once, if many rollouts in a stretch do not fit the marks that they have been given."""
         with self._lock:
-            for rollout in (rollout for group in groups for rollout in group.rollouts):
+            rollouts = (rollout for group in groups for rollout in group.rollouts)
+            for rollout in rollouts:
                 if self._has_warned:
                     return
-                if self._watched == FIRST_ROLLOUTS:
-                    self._watched, self._against = 0, 0
-                self._watched += 1
-                self._against += goes_against_its_marks(rollout)
-                if self._against == _TOO_MANY_AGAINST:
+                if self._watched_count == FIRST_ROLLOUTS:
+                    self._watched_count = 0
+                    self._misfit_count = 0
+                self._watched_count += 1
+                if goes_against_its_marks(rollout):
+                    self._misfit_count += 1
+                if self._misfit_count == _TOO_MANY_MISFITS:
                     self._has_warned = True
                     logger.warning(
                         "%d of the last %d rollouts do not fit the policy's thinking marks (%s). Either the policy has "
                         "learned to write others, which hide nothing, or these are wrong: then set thinking_marks.",
-                        *(self._against, self._watched, ", ".join(rollout.marks or [NO_MARKS])),
+                        self._misfit_count,
+                        self._watched_count,
+                        ", ".join(rollout.marks or [NO_MARKS]),
                     )
 
 
 def _unmarked(group: Group) -> Group:
-    """A stored rollout holds the marks that were inferred at the time, which are no evidence."""
+    """Returns a stored group without its marks. Those were inferred at the time, and so are no evidence."""
     return replace(group, rollouts=tuple(replace(rollout, marks=None) for rollout in group.rollouts))

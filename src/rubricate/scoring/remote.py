@@ -48,7 +48,7 @@ _LONGEST_PAUSE = 2.0
 _SECONDS_HELD = 1.0
 # What Starlette answers.
 _FOREIGN_HOST = b"Invalid host header"
-_ERRORS = {each.__name__: each for each in (InputError, SettingsError, StoreError, TakeoverError)}
+_ERRORS = {error_type.__name__: error_type for error_type in (InputError, SettingsError, StoreError, TakeoverError)}
 
 
 class ScoredSample(NamedTuple):
@@ -59,12 +59,14 @@ class ScoredSample(NamedTuple):
     group_mean: float | None
 
 
-class _Encoded(NamedTuple):
+class _EncodedGroup(NamedTuple):
+    """A group as the JSON that is sent to the service. `size` is its number of rollouts."""
+
     encoded: bytes
     size: int
 
 
-class RemoteScorer(BaseScorer[_Encoded]):
+class RemoteScorer(BaseScorer[_EncodedGroup]):
     """Has `Scorer`'s methods, answered by the service at `url`. It may be shared by threads, and can be pickled."""
 
     _own_fields = SERVICE_FIELDS
@@ -112,7 +114,9 @@ class RemoteScorer(BaseScorer[_Encoded]):
 
     def set_rubric(self, rubric: Any) -> None:
         is_file = isinstance(rubric, os.PathLike) or (isinstance(rubric, str) and looks_like_a_path(rubric))
-        entries = list(map(as_entry, load_rubric(rubric, self._reading).criteria)) if is_file else rubric
+        entries = rubric
+        if is_file:
+            entries = [as_entry(criterion) for criterion in load_rubric(rubric, self._reading).criteria]
         self._call("/v1/rubric", {"rubric": entries})
 
     def close(self) -> None:
@@ -139,60 +143,72 @@ class RemoteScorer(BaseScorer[_Encoded]):
 
         return background.submit(sample())
 
-    def _checked(self, fields: dict[str, Any]) -> _Encoded:
+    def _checked(self, fields: dict[str, Any]) -> _EncodedGroup:
+        """Returns the row, encoded for sending. Raises `InputError` if it is not a valid group."""
         size = len(parse_row(fields, self._reading).group.rollouts)
         # With an id, a request whose answer was lost can be sent again.
         row = {"request_id": uuid.uuid4().hex} | {name: value for name, value in fields.items() if value is not None}
         row |= {name: encodable_data(row[name]) for name in ("prompt", "responses") if name in row}
-        return _Encoded(json.dumps(row, default=_plain).encode(), size)
+        return _EncodedGroup(json.dumps(row, default=_as_json_value).encode(), size)
 
-    def _score(self, groups: list[_Encoded]) -> list[list[Score]]:
+    def _score(self, groups: list[_EncodedGroup]) -> list[list[Score]]:
         return list(map(_scores_in, result_of(background.submit(self._ask(groups)))))
 
-    async def _ascore(self, groups: list[_Encoded]) -> list[list[Score]]:
+    async def _ascore(self, groups: list[_EncodedGroup]) -> list[list[Score]]:
         return list(map(_scores_in, await asyncio.wrap_future(background.submit(self._ask(groups)))))
 
     def _rewind(self, step: int, checkpoints: Path | None = None) -> bool:
         return bool(self._call("/v1/resume", {"step": step})["has_run"])
 
     def _call(self, route: str, body: dict[str, Any] | None) -> Any:
-        encoded = None if body is None else json.dumps(body, default=_plain).encode()
+        """Sends one request, waits, and returns the answer. Raises `SettingsError` if the service stays away."""
+        encoded = None if body is None else json.dumps(body, default=_as_json_value).encode()
         try:
             return result_of(background.submit(self._client.get().post(route, encoded)))
         except JudgmentError as failure:
             raise SettingsError(str(failure)) from None
 
-    async def _ask(self, rows: list[_Encoded]) -> list[dict[str, Any]]:
-        requests = list(_requests(rows))
-        answered = await together(map(self._ask_once, requests, accumulate(map(len, requests), initial=0)))
-        return [answer for answers in answered for answer in answers]
+    async def _ask(self, rows: list[_EncodedGroup]) -> list[dict[str, Any]]:
+        """Returns the service's answer for each group. Many groups are sent as several requests at once."""
+        requests = list(_split_into_requests(rows))
+        earlier_counts = accumulate(map(len, requests), initial=0)
+        answers_by_request = await together(map(self._post_batch, requests, earlier_counts))
+        return [answer for answers in answers_by_request for answer in answers]
 
-    async def _ask_once(self, rows: list[_Encoded], earlier: int) -> list[dict[str, Any]]:
+    async def _post_batch(self, rows: list[_EncodedGroup], earlier: int) -> list[dict[str, Any]]:
+        """Returns the answer for each group of one request. If the service stays away, every rollout is unscored.
+
+        `earlier` is the number of groups in the requests before this one, so that an error can say where it is.
+        """
         body = b'{"groups": [%b]}' % b", ".join(row.encoded for row in rows)
         try:
             with located(f"after the first {earlier} groups" if earlier else ""):
                 answer = await self._client.get().post("/v1/batch", body)
         except JudgmentError as failure:
-            return [{"scores": [Score(None, None, str(failure), ()).to_dict()] * row.size} for row in rows]
+            unscored = Score(reward=None, advantage=None, error=str(failure), verdicts=())
+            return [{"scores": [unscored.to_dict()] * row.size} for row in rows]
         self._tokens_used = answer["tokens_used"]
         return list(answer["groups"])
 
 
-def _requests(rows: list[_Encoded]) -> Iterator[list[_Encoded]]:
-    """Each under the lowest limit that a service can have, unless one group is over it."""
-    taken: list[_Encoded] = []
-    size = 0
+def _split_into_requests(rows: list[_EncodedGroup]) -> Iterator[list[_EncodedGroup]]:
+    """Yields the groups in batches under the lowest limit that a service can have, unless one group is over it."""
+    batch: list[_EncodedGroup] = []
+    batch_bytes = 0
     for row in rows:
-        if taken and (len(taken) == _GROUPS_IN_A_REQUEST or size + len(row.encoded) > MIB // 2):
-            yield taken
-            taken, size = [], 0
-        taken.append(row)
-        size += len(row.encoded)
-    if taken:
-        yield taken
+        is_full = len(batch) == _GROUPS_IN_A_REQUEST or batch_bytes + len(row.encoded) > MIB // 2
+        if batch and is_full:
+            yield batch
+            batch = []
+            batch_bytes = 0
+        batch.append(row)
+        batch_bytes += len(row.encoded)
+    if batch:
+        yield batch
 
 
-def _plain(value: Any) -> Any:
+def _as_json_value(value: Any) -> Any:
+    """Returns what is sent in place of a value that `json` cannot write, such as an image or an array."""
     if callable(value):
         raise field_error("rubric", ": a check that is a Python function cannot be sent to a service")
     if isinstance(value, Mapping):
@@ -207,21 +223,32 @@ def _plain(value: Any) -> Any:
 
 
 def _scores_in(answer: dict[str, Any]) -> list[Score]:
-    scores = []
-    for at, line in enumerate(answer["scores"]):
-        verdicts = tuple(map(_verdict, line["verdicts"]))
-        remarks = line.get("explanation"), tuple(line.get("notes", ())), at in answer.get("empty", ())
-        figures = line["reward"], line["advantage"], line["error"]
-        scores.append(
-            Score(*figures, verdicts, *remarks, "unwritten" in answer, is_settled=at in answer.get("settled", ()))
+    """Returns the scores in the service's answer for one group."""
+    return [
+        Score(
+            verdicts=tuple(map(_verdict_in, line["verdicts"])),
+            reward=line["reward"],
+            advantage=line["advantage"],
+            error=line["error"],
+            explanation=line.get("explanation"),
+            notes=tuple(line.get("notes", ())),
+            is_empty=index in answer.get("empty", ()),
+            is_unwritten="unwritten" in answer,
+            is_settled=index in answer.get("settled", ()),
         )
-    return scores
+        for index, line in enumerate(answer["scores"])
+    ]
 
 
-def _verdict(line: dict[str, Any]) -> Verdict:
-    turns = tuple(line["turns"]) if "turns" in line else None
-    of_a_student = line.get("by_student", False), line.get("student_p")
-    return Verdict(line["criterion"], line["weight"], line["p"], turns, *of_a_student)
+def _verdict_in(line: dict[str, Any]) -> Verdict:
+    return Verdict(
+        criterion=line["criterion"],
+        weight=line["weight"],
+        p=line["p"],
+        turns=tuple(line["turns"]) if "turns" in line else None,
+        by_student=line.get("by_student", False),
+        student_p=line.get("student_p"),
+    )
 
 
 class _BusyError(TransientError):
@@ -229,6 +256,7 @@ class _BusyError(TransientError):
 
 
 def service_token(given: str | None = None) -> str:
+    """Returns the given token, or else the environment's, or "" if there is none."""
     token = (given or os.environ.get(TOKEN_VARIABLE, "")).strip()
     if not (token.isascii() and token.isprintable()):
         raise SettingsError(f"the token holds a character that cannot be sent; set {TOKEN_VARIABLE} again")
@@ -236,6 +264,8 @@ def service_token(given: str | None = None) -> str:
 
 
 class ServiceClient:
+    """Sends requests to the service, and retries while it is busy or has been away for under `patience` seconds."""
+
     def __init__(self, url: str, token: str, patience: float, timeout: float) -> None:
         with no_fork:
             from rubricate.models.http import HttpClient
@@ -261,10 +291,13 @@ class ServiceClient:
             now = time.monotonic()
             # A try that was held for a while found the service there, as when a proxy's time-out ends it.
             was_held = now - began > _SECONDS_HELD and not isinstance(error, UnreachableError)
-            away_since = None if isinstance(error, _BusyError) else now if was_held else away_since or now
+            if isinstance(error, _BusyError):
+                away_since = None
+            elif was_held or not away_since:
+                away_since = now
             if away_since and now - away_since >= self._patience:
-                failure = JudgmentError if self._has_answered else SettingsError
-                raise failure(f"the service at {self._url} has not answered for {self._patience:g} s: {error}")
+                error_type = JudgmentError if self._has_answered else SettingsError
+                raise error_type(f"the service at {self._url} has not answered for {self._patience:g} s: {error}")
 
         try:
             async with asyncio.timeout(self._timeout):
@@ -276,11 +309,12 @@ class ServiceClient:
         await self._client.close()
 
     async def _post_once(self, route: str, body: bytes | None) -> Any:
+        """Sends the request once, and returns the decoded answer. Raises `TransientError` if it is worth retrying."""
         status, headers, content = await self._client.send(self._url + route, body)
-        said = json.loads(content) if "json" in headers.get("Content-Type", "") else None
-        if status == 200 and isinstance(said, dict):
+        answer = json.loads(content) if "json" in headers.get("Content-Type", "") else None
+        if status == 200 and isinstance(answer, dict):
             self._has_answered = True
-            return said
+            return answer
         if status == 401:
             raise SettingsError(f"the service at {self._url} refuses the token; set {TOKEN_VARIABLE} as it is there")
         if status == 400 and content == _FOREIGN_HOST:
@@ -288,11 +322,13 @@ class ServiceClient:
             raise SettingsError(f"the service at {self._url} has no token, so it refuses that name; {advice}")
         if status == 413:
             raise InputError("a group is larger than the service's --max-body")
-        if isinstance(said, dict) and (error := _ERRORS.get(str(said.get("error")))):
-            raise error(f"the service says: {said['detail']}")
+        if isinstance(answer, dict):
+            error_type = _ERRORS.get(str(answer.get("error")))
+            if error_type:
+                raise error_type(f"the service says: {answer['detail']}")
         if status == 429:
-            stated = headers.get("Retry-After", "")
-            raise _BusyError("HTTP 429", int(stated) if stated.isdecimal() else 0)
+            retry_after = headers.get("Retry-After", "")
+            raise _BusyError("HTTP 429", int(retry_after) if retry_after.isdecimal() else 0)
         if status < 500:
             raise SettingsError(f"{self._url} answers HTTP {status}; is it the address of `rubricate serve`?")
         raise TransientError(f"HTTP {status}")

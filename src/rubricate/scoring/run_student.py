@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class StandIn:
+    """Holds a pipeline's student, which is made when it is first needed."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = ProcessLock()
@@ -23,21 +25,26 @@ class StandIn:
         self._made_for: tuple[int, int] | None = None
 
     def student(self, store: "RunStore | None") -> "Student":
+        """Returns the student. After a fork or a rewind it is made anew, from the verdicts that the store holds."""
         with no_fork:
             from rubricate.student.features import Features
             from rubricate.student.student import Student
 
-        settings, now = self._settings, (os.getpid(), store.resumptions if store else 0)
+        settings = self._settings
+        resumptions = store.resumptions if store else 0
+        needed_for = (os.getpid(), resumptions)
         with self._lock:
-            if self._student is None or self._made_for != now:
+            if self._student is None or self._made_for != needed_for:
                 encoder = settings.student if isinstance(settings.student, str) else None
                 student = Student(Features(encoder, settings.roles.judge.device), settings.show_thinking)
                 if store:
                     student.recall(store.groups.of_the_latest_judge(settings.stored_judge.name))
-                self._student, self._made_for = student, now
+                self._student = student
+                self._made_for = needed_for
             return self._student
 
     def sharing(self, jobs: Sequence[Job], step: int | None, store: "RunStore | None") -> "Sharing":
+        """Returns the split of these jobs between the judge and the student."""
         with no_fork:
             from rubricate.student.sharing import Sharing
 
@@ -46,14 +53,17 @@ class StandIn:
     def finish(
         self, sharing: "Sharing", scored: Sequence[list[Score]], step: int | None, store: "RunStore | None"
     ) -> list[list[Score]]:
-        marked, student = sharing.finish(scored), self.student(store)
+        """Returns the scores with who gave each verdict, and stores which criteria have changed hands."""
+        attributed = sharing.finish(scored)
+        student = self.student(store)
         with student.lock:
             handovers = student.take_handovers()
         if store and handovers:
-            # After a restart it takes over again what it never handed back.
-            has_it = {own.record.criterion: own.record.is_to_student for own in store.memories.latest(Handover)}
+            # After a restart the student takes over again what it never handed back, which is no news.
+            earlier = [memory.record for memory in store.memories.latest(Handover)]
+            is_with_student = {handover.criterion: handover.is_to_student for handover in earlier}
             for handover in handovers:
-                if handover.is_to_student != has_it.get(handover.criterion, False):
-                    has_it[handover.criterion] = handover.is_to_student
+                if handover.is_to_student != is_with_student.get(handover.criterion, False):
+                    is_with_student[handover.criterion] = handover.is_to_student
                     store.memories.add(step or 0, handover.text, handover)
-        return marked
+        return attributed

@@ -48,7 +48,10 @@ GUARD_BY_DEFAULT = True
 
 @dataclass
 class GuardChoice:
-    """`given` is the user's word, and `kept` is the setting of the run that is being resumed. Either may be None."""
+    """What decides whether the guard is on.
+
+    `given` is the user's word, and `kept` is the setting of the run that is being resumed. Either may be None.
+    """
 
     given: bool | None
     kept: bool | None = None
@@ -153,7 +156,7 @@ class Settings:
             templates=templates_from(templates),
             guard_choice=GuardChoice(guard),
             all_verdicts=bool(all_verdicts),
-            student=_student_in(student, mode),
+            student=_student_setting(student, mode),
         )
 
     @property
@@ -163,31 +166,45 @@ class Settings:
 
     def check(self, group: Group) -> None:
         """Raises `InputError` if the group could not be scored, so that a bad row is found before any is paid for."""
-        own, row = self.rubric.for_task(group.task), group.rubric
-        self.check_judges(own.criteria + row.criteria)
-        asks_the_judge = any(rubric.needs_judge or rubric.conditions for rubric in (own, row))
+        task_rubric = self.rubric.for_task(group.task)
+        row_rubric = group.rubric
+        self.check_judges(task_rubric.criteria + row_rubric.criteria)
+        asks_the_judge = any(rubric.needs_judge or rubric.conditions for rubric in (task_rubric, row_rubric))
         if asks_the_judge or self.mode != "criteria" or self.writing:
             _check_images(group)
         if group.task in self.later_tasks:
             return
         if self.rubric.tasks and group.task not in self.rubric.tasks:
-            self._check_unlisted(group)
-        for name in self._tools_named if (tools := group.rollouts[0].tools) else ():
+            self._check_unlisted_task(group)
+        self._warn_of_missing_tools(group)
+
+        awaits_writer = self.writing and not row_rubric.written
+        lost_its_only_rubric = group.rubric_error and not (task_rubric.has_weight or row_rubric.has_weight)
+        if awaits_writer or lost_its_only_rubric:
+            check_criteria_count(len(task_rubric.criteria) + len(row_rubric.criteria))
+        else:
+            check_scorable(task_rubric, row_rubric, self.mode)
+
+    def _warn_of_missing_tools(self, group: Group) -> None:
+        """Warns if the row lists tools, and one that a `calls_tool` check names is not among them."""
+        tools = group.rollouts[0].tools
+        if not tools:
+            return
+        for name in self._tools_named:
             if f'"{name}"' not in tools:
                 self.reading.warn_once(f"calls_tool names {quoted(name)}, which is not among a row's tools.")
-        if (self.writing and not row.written) or (group.rubric_error and not (own.has_weight or row.has_weight)):
-            check_criteria_count(len(own.criteria) + len(row.criteria))
-        else:
-            check_scorable(own, row, self.mode)
 
-    def _check_unlisted(self, group: Group) -> None:
-        """A task may have no criteria of its own. But its name may as well be a slip, or its column be missing."""
+    def _check_unlisted_task(self, group: Group) -> None:
+        """Warns of a row whose task the rubric does not list, or raises `InputError` if that must be a mistake.
+
+        A task may have no criteria of its own. But its name may as well be a slip, or its column be missing.
+        """
         whose = "has no 'task'" if group.task is None else f"is of the task {quoted(group.task)}"
-        said = f"row {whose}, and the rubric's tasks are {quoted(self.rubric.tasks)}"
+        fault = f"row {whose}, and the rubric's tasks are {quoted(self.rubric.tasks)}"
         is_misspelled = str(group.task).casefold() in map(str.casefold, self.rubric.tasks)
         if is_misspelled or not (self.rubric.for_task(None).criteria or group.rubric.criteria or self.writing):
-            raise InputError(f"the {said}", field="task")
-        self.reading.warn_once(f"A {said}. Such rows get the shared criteria alone.")
+            raise InputError(f"the {fault}", field="task")
+        self.reading.warn_once(f"A {fault}. Such rows get the shared criteria alone.")
 
     @property
     def tasks(self) -> set[str]:
@@ -197,58 +214,74 @@ class Settings:
         """Returns the guard's penalties. Its question goes only to a language model that is asked anyway."""
         if not self.guard or is_inside_a_judge.get():
             return ()
-        judged = [each for each in criteria if not each.check]
+        judged = [criterion for criterion in criteria if not criterion.check]
         # Checks alone have no judge to fool.
         if not judged and self.mode == "criteria":
             return ()
-        asks = self.own_judge is None and (self.mode != "criteria" or any(each.judge is None for each in judged))
-        return penalties_for(tuple(each.text for each in judged), asks)
+        uses_main_judge = self.mode != "criteria" or any(criterion.judge is None for criterion in judged)
+        texts = tuple(criterion.text for criterion in judged)
+        return penalties_for(texts, asks=self.own_judge is None and uses_main_judge)
 
     def check_judges(self, criteria: Sequence[Criterion]) -> None:
-        """A criterion can only pick among the judges that this process was given. It never names a model."""
-        for each in criteria:
-            if each.judge is not None and each.judge not in self.judges:
-                known = f"expected {' or '.join(self.judges)}" if self.judges else "give it with --judges NAME=MODEL"
-                said = f"{quoted(each.text)} has the judge {quoted(each.judge)}, which is not among 'judges'; {known}"
-                raise InputError(said, field="rubric")
+        """Raises `InputError` if a criterion names a judge that this process was not given. It never names a model."""
+        for criterion in criteria:
+            if criterion.judge is not None and criterion.judge not in self.judges:
+                fault = f"{quoted(criterion.text)} has the judge {quoted(criterion.judge)}, which is not among 'judges'"
+                advice = f"expected {' or '.join(self.judges)}" if self.judges else "give it with --judges NAME=MODEL"
+                raise InputError(f"{fault}; {advice}", field="rubric")
 
     @cached_property
     def _tools_named(self) -> list[str]:
-        checks = (each.check for each in self.rubric.criteria if each.check and each.check.test == "calls_tool")
-        return [name for check in checks for name in settings_in(check).values()]
+        """The names of the tools in the rubric's `calls_tool` checks."""
+        names: list[str] = []
+        for criterion in self.rubric.criteria:
+            if criterion.check and criterion.check.test == "calls_tool":
+                names.extend(settings_in(criterion.check).values())
+        return names
 
     @cached_property
     def reads_other_columns(self) -> bool:
         """Whether any function that a rubric has, or may name, asks for the `row`."""
-        checks = [
-            *(each.check for each in self.rubric.criteria if each.check),
-            *map(Check, self.reading.functions.values()),
-        ]
+        checks = [criterion.check for criterion in self.rubric.criteria if criterion.check]
+        checks += [Check(function) for function in self.reading.functions.values()]
         return any("row" in asks_for(check) for check in checks)
 
     @property
     def stored_judge(self) -> StoredJudge:
         """The judge as a run records it. `extra_body` may hold a secret, so only a digest of it is kept."""
-        model, options = self.roles.judge, _stored_options(self.roles.judge)
-        named = {name: {"judge": each.model.name} | _stored_options(each.model) for name, each in self.judges.items()}
-        options |= {"judges": named} if named else {}
-        options |= {"guard": True} if self.guard else {}
-        options |= self.ranking.model_dump() if self.ranking else {}
-        kind: Any = "python" if self.own_judge is not None else "served" if model.base_url else "local"
+        model = self.roles.judge
+        options = _stored_options(model)
+        if self.judges:
+            options["judges"] = {
+                name: {"judge": choice.model.name} | _stored_options(choice.model)
+                for name, choice in self.judges.items()
+            }
+        if self.guard:
+            options["guard"] = True
+        if self.ranking:
+            options |= self.ranking.model_dump()
+
+        kind: Any
+        if self.own_judge is not None:
+            kind = "python"
+        elif model.base_url:
+            kind = "served"
+        else:
+            kind = "local"
         return StoredJudge(model.name, kind, self.show_thinking, options)
 
 
 def _judge_model(name: str, options: Mapping[str, Any], has_named_judges: bool) -> tuple[ModelSettings, dict[str, Any]]:
     """Returns the main judge's settings, and the `device` and `dtype` that are meant for the named judges alone."""
-    given = {option: value for option, value in options.items() if option in MODEL_OPTIONS}
-    given["judge"] = name
-    given["extra_body"] = given.get("extra_body") or {}
-    given["device"] = None if given.get("device") is None else str(given["device"])
+    fields = {option: value for option, value in options.items() if option in MODEL_OPTIONS}
+    fields["judge"] = name
+    fields["extra_body"] = fields.get("extra_body") or {}
+    fields["device"] = None if fields.get("device") is None else str(fields["device"])
     hardware: dict[str, Any] = {}
     # Beside a served judge, only the named ones can run in process.
-    if given.get("base_url") and has_named_judges:
-        hardware = {option: given.pop(option) for option in ("device", "dtype") if option in given}
-    return validated(ModelSettings, given), hardware
+    if fields.get("base_url") and has_named_judges:
+        hardware = {option: fields.pop(option) for option in ("device", "dtype") if option in fields}
+    return validated(ModelSettings, fields), hardware
 
 
 def _run_folder(run: Any) -> Path | None:
@@ -258,25 +291,35 @@ def _run_folder(run: Any) -> Path | None:
 
 
 def _check_images(group: Group) -> None:
-    for image in (image for rollout in group.rollouts for image in rollout.images):
-        if image.fault and not image.is_outage:
-            raise InputError(f"{image.fault}. {IGNORING}")
+    """Raises `InputError` for an image that is broken or not allowed. An outage is no fault of the row."""
+    for rollout in group.rollouts:
+        for image in rollout.images:
+            if image.fault and not image.is_outage:
+                raise InputError(f"{image.fault}. {IGNORING}")
 
 
-def _student_in(given: Any, mode: Mode) -> bool | str:
-    if not isinstance(given, bool | str | os.PathLike | None):
-        raise SettingsError(f"'student' is {quoted(given)}: expected true, false or the name of an encoder")
-    if not given:
+def _student_setting(student: Any, mode: Mode) -> bool | str:
+    """Checks the argument `student`, and returns it as False, True or the name of an encoder."""
+    if not isinstance(student, bool | str | os.PathLike | None):
+        raise SettingsError(f"'student' is {quoted(student)}: expected true, false or the name of an encoder")
+    if not student:
         return False
     if mode != "criteria":
         raise SettingsError(f"a student learns criterion by criterion, and 'mode' is '{mode}'")
     require_extra("student", "A student", "sklearn")
-    return given is True or os.fspath(given)
+    return True if student is True else os.fspath(student)
 
 
 def _stored_options(model: ModelSettings) -> dict[str, Any]:
-    options = {"context": model.context, "dtype": model.dtype, "extra_body": digest(model.extra_body).hex()}
-    return options | ({"judge_thinks": model.judge_thinks} if model.judge_thinks else {})
+    """Returns the settings of a judge's model that a run records."""
+    options: dict[str, Any] = {
+        "context": model.context,
+        "dtype": model.dtype,
+        "extra_body": digest(model.extra_body).hex(),
+    }
+    if model.judge_thinks:
+        options["judge_thinks"] = model.judge_thinks
+    return options
 
 
 def reading_from(checks: Any, marks: Any = None, images_from: Any = None, ignore_images: bool = False) -> Reading:
@@ -287,5 +330,6 @@ def reading_from(checks: Any, marks: Any = None, images_from: Any = None, ignore
         names = None if marks is None else checked_names(marks)
     except InputError as error:
         raise SettingsError(f"'thinking_marks': {error}") from None
-    functions, sources = functions_in(Path(checks)) if checks else {}, ImageSources.of(images_from)
+    functions = functions_in(Path(checks)) if checks else {}
+    sources = ImageSources.of(images_from)
     return Reading(functions, names, images_from=sources, ignores_images=bool(ignore_images))

@@ -45,15 +45,18 @@ class VersionsInForce:
         # An evaluation group that names no step gets the newest versions.
         version_step = step if group.split == "train" else group.step
         shared, rubric = self.at(version_step)
-        of_the_prompt = self._store.versions.at(prompt_digest(group), version_step)
-        of_the_task = [] if group.task is None else [self._store.versions.at(task_scope(group.task), version_step)]
-        learned = _learned_criteria([shared, *of_the_task, of_the_prompt], rubric, group.task)
+        prompt_version = self._store.versions.at(prompt_digest(group), version_step)
+        versions = [shared]
+        if group.task is not None:
+            versions.append(self._store.versions.at(task_scope(group.task), version_step))
+        versions.append(prompt_version)
+        learned = _learned_criteria(versions, rubric, group.task)
 
         edited = None
         if rubric is not self._settings.rubric:
             edited = self._without_others_tasks(shared)
             self._warn(f"The run's rubric was edited, so this job scores under version {shared.number}.")
-        numbers = (shared.number, of_the_prompt.number)
+        numbers = (shared.number, prompt_version.number)
         return Assignment(edited, learned, step, numbers, tuple(templates.items()), self._settings.guard)
 
     def at(self, step: int | None) -> tuple[Version, Rubric]:
@@ -84,17 +87,23 @@ class VersionsInForce:
         return versions.anchor(self._settings.rubric), self._settings.rubric
 
     def _rubric_of(self, version: Version) -> Rubric | None:
-        """Returns None for a version that this process cannot use, or that its own rubric has replaced."""
+        """Returns the user's rubric in a version, or None if this process cannot use it or its own has replaced it."""
         own_rubric = self._settings.rubric
         version = self._without_others_tasks(version)
         if version.is_of(own_rubric):
             return own_rubric
         is_edit = version.anchors and version.number > self._first_version
         has_judges = all(anchor.judge in (None, *self._settings.judges) for anchor in version.anchors)
-        return version.rubric_from(own_rubric, is_strict=True) if is_edit and has_judges else None
+        if is_edit and has_judges:
+            return version.rubric_from(own_rubric, is_strict=True)
+        return None
 
     def _without_others_tasks(self, version: Version) -> Version:
-        """Leaves out other scorers' tasks, and any that this job's rubric has dropped. Those were not given to it."""
+        """Returns the version without the anchors of tasks that were not given to this job.
+
+        Those are other scorers' tasks, and any that this job's rubric has dropped. A task that `set_rubric` has given
+        since the job began is added to `later_tasks` and stays, unless it needs a function that this process lacks.
+        """
         others = version.of_other_tasks(self._settings.rubric)
         if not others:
             return version
@@ -107,6 +116,7 @@ class VersionsInForce:
 
 
 def _learned_criteria(versions: list[Version], rubric: Rubric, task: str | None) -> tuple[Criterion, ...]:
+    """Returns the learned criteria of these versions that apply to a task, each at its heaviest weight."""
     # A penalty that the run has learned for all may be among this task's own criteria, which it must not reweight.
     keys_of_the_task = {anchor.key for anchor in rubric.criteria if anchor.task and anchor.task == task}
     learned = (criterion for version in versions for criterion in version.learned_for(rubric.criteria))
