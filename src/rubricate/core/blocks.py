@@ -8,7 +8,7 @@ from rubricate.core.marks import GRANITE, HARMONY, KIMI, MUSE, Marks
 
 
 class Split(NamedTuple):
-    """`is_closed` is about the last of the `thoughts`."""
+    """A turn's answer and its blocks of thinking. `is_closed` says whether the last block has its closing mark."""
 
     answer: str
     thoughts: list[str]
@@ -44,18 +44,21 @@ _NEXT_MUSE_HEADER = r"(?=(?:<\|start\|>assistant ?)?to=(?!self<)[^\s<]{1,200}<\|
 
 def split(text: str, marks: Marks) -> Split | None:
     """Takes apart a turn that has no leading space, or returns None if it does not begin as this family's do."""
-    other = _OTHER_SPELLINGS.get(marks)
-    if other and re.match(other.opening, text):
+    other_spelling = _OTHER_SPELLINGS.get(marks)
+    if other_spelling and re.match(other_spelling.opening, text):
         # Kimi's closing frames, without their special tokens.
-        return _split(text.removesuffix("responsemessage"), marks, other)
+        return _split_by_patterns(text.removesuffix("responsemessage"), marks, other_spelling)
     if text.startswith((marks.opening, *marks.frames)):
-        return _split(text, marks, _literal(marks))
+        return _split_by_patterns(text, marks, _literal_spelling(marks))
     return None
 
 
 @lru_cache(256)
-def _literal(marks: Marks) -> _Spelling:
-    """Thinking has to open the turn, or a message of its own, so a policy cannot hide the middle of its answer."""
+def _literal_spelling(marks: Marks) -> _Spelling:
+    """Returns the patterns for a family's marks as they are written with their special tokens.
+
+    Thinking has to open the turn, or a message of its own, so a policy cannot hide the middle of its answer.
+    """
     opening, closing = re.escape(marks.opening), re.escape(marks.closing)
     if not marks.has_channels:
         return _Spelling(rf"\A{opening}", closing)
@@ -65,21 +68,28 @@ def _literal(marks: Marks) -> _Spelling:
     return _Spelling(message_start + opening, closing)
 
 
-def _split(text: str, marks: Marks, spelling: _Spelling) -> Split:
+def _split_by_patterns(text: str, marks: Marks, spelling: _Spelling) -> Split:
+    """Returns the blocks of thinking that the patterns find, and as the answer all the rest, without its frames."""
     opening, closing = re.compile(spelling.opening), re.compile(spelling.closing)
     answer_mark = re.search(spelling.answer, text) if spelling.answer else None
     answer_start = answer_mark.start() if answer_mark else len(text)
 
-    shown, thoughts, at, is_closed = [], [], 0, True
-    while is_closed and (opened := opening.search(text, at, answer_start)):
+    answer_pieces = []
+    thoughts = []
+    position = 0
+    is_closed = True
+    while opened := opening.search(text, position, answer_start):
+        answer_pieces.append(text[position : opened.start()])
         closed = closing.search(text, opened.end())
-        is_closed = closed is not None
-        thought_end, block_end = closed.span() if closed else (len(text), len(text))
-        shown.append(text[at : opened.start()])
-        thoughts.append(text[opened.end() : thought_end])
-        at = block_end
+        if closed is None:
+            thoughts.append(text[opened.end() :])
+            position = len(text)
+            is_closed = False
+            break
+        thoughts.append(text[opened.end() : closed.start()])
+        position = closed.end()
 
-    answer = "".join(shown) + text[at:]
+    answer = "".join(answer_pieces) + text[position:]
     for frame in marks.frames:
         answer = answer.replace(frame, "")
     return Split(answer.lstrip(), thoughts, is_closed)

@@ -15,5 +15,5 @@ def readable(value: float | None) -> str:
 
 
 def significant(value: float | None, digits: int) -> float | None:
-    """Returns a value that is shorter to write. Unlike `round`, it never turns a small one into 0."""
+    """Returns the value with so many significant digits. Unlike `round`, it never turns a small one into 0."""
     return None if value is None else float(f"{value:.{digits}g}")

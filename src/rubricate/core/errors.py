@@ -57,9 +57,9 @@ class LimitError(ContentError):
     """The text is past a limit of length or time, which chance cannot explain."""
 
 
-def field_error(field: str, said: str) -> InputError:
-    """Returns an error about one field of a row. `said` follows the field's name."""
-    return InputError(f"field '{field}'{said}", field=field)
+def field_error(field: str, complaint: str) -> InputError:
+    """Returns an error about one field of a row. In its message, `complaint` follows the field's name."""
+    return InputError(f"field '{field}'{complaint}", field=field)
 
 
 class located:
@@ -103,7 +103,7 @@ def validated(model: type[M], values: Mapping[str, Any], kind: type[RubricateErr
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
-    """Stops with the install command unless all of `modules` can be imported."""
+    """Raises `SettingsError`, with the command that installs the extra, unless all of `modules` can be imported."""
     missing = [module for module in modules if importlib.util.find_spec(module) is None]
     if missing:
         raise SettingsError(

@@ -20,7 +20,10 @@ T = TypeVar("T")
 closed_in_child: WeakSet[Any] = WeakSet()
 
 _thread_locks: WeakSet[Any] = WeakSet()
-_forking, _held, _pipe = threading.RLock(), ExitStack(), list[int]()
+_forking = threading.RLock()
+_held = ExitStack()
+# The read end and the write end of the pipe on which a parent waits for its child.
+_pipe: list[int] = []
 
 
 class _NoFork(threading.local):
@@ -28,7 +31,8 @@ class _NoFork(threading.local):
 
     def __init__(self) -> None:
         with _forking:
-            _thread_locks.add(lock := threading.RLock())
+            lock = threading.RLock()
+            _thread_locks.add(lock)
         self._lock = lock
 
     def __enter__(self) -> None:
@@ -39,6 +43,7 @@ class _NoFork(threading.local):
 
 
 def _before_fork() -> None:
+    """Waits for every thread to leave its `no_fork` block, and holds their locks until the fork is over."""
     _held.enter_context(_forking)
     for lock in list(_thread_locks):
         _held.enter_context(lock)
@@ -46,21 +51,25 @@ def _before_fork() -> None:
 
 
 def _after_fork(is_child: bool) -> None:
+    """Has the child close all in `closed_in_child` while the parent waits, and then releases the locks in both."""
     with _held.pop_all():
         while is_child and closed_in_child:
             closed_in_child.pop().close()
         if _pipe:
-            os.close(_pipe[1])
+            read_end, write_end = _pipe
+            os.close(write_end)
             # The parent's read ends when the child has closed its end too.
-            os.read(_pipe[0], 0 if is_child else 1)
-            os.close(_pipe[0])
+            os.read(read_end, 0 if is_child else 1)
+            os.close(read_end)
 
 
 # Use it around work whose own locks are out of our reach: SQLite, and a late import.
 no_fork = _NoFork()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(is_child=False),
+        after_in_child=lambda: _after_fork(is_child=True),
     )
 
 
@@ -87,5 +96,6 @@ class cached_property(Generic[T]):
     def __get__(self, instance: Any, owner: type | None = None) -> T:
         if instance is None:
             raise AttributeError(self._compute.__name__)
-        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        value = self._compute(instance)
+        vars(instance)[self._compute.__name__] = value
         return value

@@ -31,16 +31,20 @@ class Image:
 
     @classmethod
     def of(cls, content: bytes, media_type: str, encoded: str = "") -> "Image":
-        """A caller that has the base64 passes it, so that a step's images are not held twice."""
-        return _shared(_digest(content), media_type, encoded or base64.b64encode(content).decode())
+        """Returns the image with these bytes.
+
+        A caller that has the base64 passes it as `encoded`, so that a step's images are not held twice.
+        """
+        return _shared_image(_digest(content), media_type, encoded or base64.b64encode(content).decode())
 
     @classmethod
     def absent(cls, source: str, fault: str, is_outage: bool = False) -> "Image":
+        """Returns a stand-in for an image that could not be had, with the reason as its `fault`."""
         return cls(_digest(source.encode(errors="replace")), source=source, fault=fault, is_outage=is_outage)
 
     @property
     def url(self) -> str:
-        """A data URL or, for one that is not at hand, its source."""
+        """The image as a data URL or, if it is not at hand, its source."""
         if self.fault:
             return self.source
         return self.encoded if self.encoded.startswith("data:") else f"data:{self.media_type};base64,{self.encoded}"
@@ -51,7 +55,7 @@ class Image:
 
     @property
     def mark(self) -> str:
-        """What stands for it in a question. Questions are thus fitted, cached and compared as plain text."""
+        """The text that stands for the image in a question, which is thus fitted, cached and compared as plain text."""
         if self.fault:
             raise InputError(self.fault)
         return f"{MARK_START}{self.digest}]"
@@ -59,15 +63,15 @@ class Image:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.fault:
             return Image, (self.digest, "", "", self.source, self.fault, self.is_outage)
-        return _shared, (self.digest, self.media_type, self.encoded)
+        return _shared_image, (self.digest, self.media_type, self.encoded)
 
 
 _at_hand: WeakValueDictionary[str, Image] = WeakValueDictionary()
 _lock = ProcessLock()
 
 
-def _shared(digest: str, media_type: str, encoded: str) -> Image:
-    """Equal pictures are one object, which a mark can find for as long as any rollout holds it."""
+def _shared_image(digest: str, media_type: str, encoded: str) -> Image:
+    """Returns the one object for this picture, which a mark can find for as long as any rollout holds it."""
     with _lock:
         return _at_hand.setdefault(digest, Image(digest, media_type, encoded))
 
@@ -77,19 +81,23 @@ def _digest(content: bytes) -> str:
 
 
 def at_hand(digest: str) -> Image | None:
+    """Returns the image with this digest, if anything in the process still holds it."""
     return _at_hand.get(digest)
 
 
 def marks_in(text: str) -> list[str]:
-    return [found[0] for found in _MARK.finditer(text)]
+    """Returns the marks of images in a text, in order."""
+    return [match[0] for match in _MARK.finditer(text)]
 
 
 def pieces_of(text: str) -> list[str | Image]:
     """Returns the stretches of text in a question, with an image in place of each mark."""
     pieces: list[str | Image] = []
-    for at, piece in enumerate(_MARK.split(text)):
-        if at % 2 == 0:
-            pieces += [piece] if piece else []
+    # The split gives text and digests by turns, beginning with text.
+    for index, piece in enumerate(_MARK.split(text)):
+        if index % 2 == 0:
+            if piece:
+                pieces.append(piece)
         elif image := at_hand(piece):
             pieces.append(image)
         else:
@@ -98,4 +106,5 @@ def pieces_of(text: str) -> list[str | Image]:
 
 
 def has_marks(text: str) -> bool:
+    """Returns whether the text holds the mark of an image."""
     return MARK_START in text and bool(_MARK.search(text))

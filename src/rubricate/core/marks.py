@@ -1,7 +1,6 @@
 """The marks that each family of models puts around its thinking, as vLLM's and SGLang's parsers list them."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,7 +9,8 @@ from rubricate.core.errors import InputError, quoted
 # Marks are named as "OPENING...CLOSING" or, where the chat template writes the opening, as "...CLOSING".
 GAP = "..."
 NO_MARKS = "none"
-_LONGEST_NAME, _MOST_NAMES = 200, 8
+_LONGEST_NAME = 200
+_MOST_NAMES = 8
 
 # <think>, <thinking>, <seed:think>, <mm:think>, <ifm|think_fast> and Hunyuan's <think:6124c78e>.
 TAG = r"(?:\w{1,8}[:|])?think(?:ing|_fast|_faster)?(?::\w{1,32})?"
@@ -50,22 +50,22 @@ HARMONY = Marks(
     "<|channel|>analysis<|message|>",
     "<|end|>",
     ("<|start|>assistant", "<|channel|>final<|message|>", "<|channel|>commentary<|message|>", "<|end|>", "<|return|>"),
-    ("<|start|>assistant",),
-    True,
+    headers=("<|start|>assistant",),
+    has_channels=True,
 )
 MUSE = Marks(
     "to=self<|message|>",
     "<|eom|>",
     ("<|start|>assistant", "to=user<|message|>", "<|eom|>", "<|eot|>"),
-    ("<|start|>assistant",),
-    True,
+    headers=("<|start|>assistant",),
+    has_channels=True,
 )
 INKLING = Marks(
     "<|content_thinking|>",
     "<|end_message|>",
     ("<|message_model|>", "<|content_text|>", "<|end_message|>", "<|content_model_end_sampling|>"),
-    ("<|message_model|>",),
-    True,
+    headers=("<|message_model|>",),
+    has_channels=True,
 )
 KIMI = Marks(
     "<|open|>think<|sep|>",
@@ -76,14 +76,14 @@ COHERE = Marks(
     "<|START_THINKING|>",
     "<|END_THINKING|>",
     ("<|START_RESPONSE|>", "<|END_RESPONSE|>", "<|START_TEXT|>", "<|END_TEXT|>"),
-    ("<|CHATBOT_TOKEN|>",),
+    headers=("<|CHATBOT_TOKEN|>",),
 )
 GEMMA = Marks("<|channel>thought", "<channel|>", headers=("<|turn>model",))
 MISTRAL = Marks("[THINK]", "[/THINK]", headers=("[/INST]",))
 PLAMO = Marks("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>")
 GRANITE = Marks("Here is my thought process:", "Here is my response:", headers=("assistant<|end_of_role|>",))
 KIMI_VL = Marks("◁think▷", "◁/think▷")
-APERTUS = Marks("<|inner_prefix|>", "<|inner_suffix|>", ("<|assistant_end|>",), ("<|assistant_start|>",))
+APERTUS = Marks("<|inner_prefix|>", "<|inner_suffix|>", frames=("<|assistant_end|>",), headers=("<|assistant_start|>",))
 ERGO = Marks("<ctrl1>", "<ctrl2>", headers=("<ctrl0>",))
 
 FAMILIES = (THINK, HARMONY, MUSE, INKLING, KIMI, COHERE, GEMMA, MISTRAL, PLAMO, GRANITE, KIMI_VL, APERTUS, ERGO)
@@ -96,8 +96,9 @@ def tagged(tag: str) -> Marks:
 
 def marks_in(text: str) -> list[Marks]:
     """Returns the families whose marks a text holds, such as a chat template or a prompt that asks for them."""
-    tags = map(tagged, re.findall(rf"</?({TAG})>", text))
-    return list(dict.fromkeys([*tags, *(each for each in FAMILIES if each.opening in text)]))
+    tags = [tagged(tag) for tag in re.findall(rf"</?({TAG})>", text)]
+    families = [family for family in FAMILIES if family.opening in text]
+    return list(dict.fromkeys(tags + families))
 
 
 def checked_names(value: object) -> tuple[str, ...]:
@@ -105,15 +106,18 @@ def checked_names(value: object) -> tuple[str, ...]:
     names = list(value) if isinstance(value, list | tuple) else [value]
     if len(names) > _MOST_NAMES:
         raise InputError(f"{len(names)} pairs of marks; the limit is {_MOST_NAMES}")
-    for name in (name for name in names if name != NO_MARKS):
+    names = [name for name in names if name != NO_MARKS]
+    for name in names:
         if not (isinstance(name, str) and name.partition(GAP)[2].strip() and len(name) <= _LONGEST_NAME):
             raise InputError(f"expected 'OPENING{GAP}CLOSING', '{GAP}CLOSING' or '{NO_MARKS}', got {quoted(name)}")
-    return tuple(str(name).encode(errors="replace").decode() for name in names if name != NO_MARKS)
+    return tuple(str(name).encode(errors="replace").decode() for name in names)
 
 
 @lru_cache(256)
 def named(name: str) -> Marks:
-    """Returns the built-in family with these marks, or else a new one."""
+    """Returns the marks that a name such as "<think>...</think>" stands for: a built-in family, or else a new one."""
     opening, _, closing = (part.strip() for part in name.partition(GAP))
-    known: Iterable[Marks] = (*FAMILIES, *marks_in(closing))
-    return next((m for m in known if m.closing == closing and opening in ("", m.opening)), Marks(opening, closing))
+    for marks in (*FAMILIES, *marks_in(closing)):
+        if marks.closing == closing and opening in ("", marks.opening):
+            return marks
+    return Marks(opening, closing)

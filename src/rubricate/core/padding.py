@@ -14,17 +14,20 @@ LEAST_PADDING = 3
 
 
 def without_end_tokens(text: str, least: int = 1) -> str:
-    """Returns the text without the run of such tokens that ends it, if the last of them comes `least` times."""
-    end, tokens = len(text.rstrip()), list[str]()
+    """Returns the text without the end and padding tokens at its end, if the last of them comes `least` times."""
+    end = len(text.rstrip())
     if not text.endswith((">", "]"), 0, end):
         return text
-    last = re.compile(rf"({_FILLER})\s*\Z")
-    while found := last.search(text, max(end - _LONGEST, 0), end):
-        end = found.start()
-        tokens.append(found[1])
-    return text[:end] if tokens and tokens.count(tokens[0]) >= least else text
+    final_token = re.compile(rf"({_FILLER})\s*\Z")
+    last_first: list[str] = []
+    while match := final_token.search(text, max(end - _LONGEST, 0), end):
+        end = match.start()
+        last_first.append(match[1])
+    if last_first and last_first.count(last_first[0]) >= least:
+        return text[:end]
+    return text
 
 
 def without_start_tokens(text: str) -> str:
-    """Returns the text without the run of such tokens that begins it, up to one that begins a turn."""
+    """Returns the text without the start and padding tokens at its start, up to one that begins a turn."""
     return re.sub(rf"\A(?:\s*(?!<\|(?:im_start|start_header_id)\|>)(?:{_FILLER}|<s>|<bos>))+", "", text)

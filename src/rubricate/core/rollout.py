@@ -20,7 +20,7 @@ Known = Mapping[str, float | tuple[float, ...] | JudgmentError]
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """An `id` is drawn at random, so it does not make two calls differ."""
+    """One call of a tool by the assistant. An `id` is drawn at random, so it does not make two calls differ."""
 
     name: str
     arguments: str
@@ -47,32 +47,31 @@ class Message:
 
     @property
     def has_content(self) -> bool:
-        """Whether it has any words or an image."""
+        """Whether the turn has any words or an image."""
         return bool(self.text.strip() or self.images)
 
     @property
     def pieces(self) -> list[str | Image]:
-        """Its stretches of text and its images, in order."""
+        """The turn's stretches of text and its images, in order."""
         pieces: list[str | Image] = []
         start = 0
         for end, image in self.images:
-            pieces += [self.text[start:end].removeprefix("\n" if start else ""), image]
+            pieces.append(self.text[start:end].removeprefix("\n" if start else ""))
+            pieces.append(image)
             start = end
         pieces.append(self.text[start:].removeprefix("\n" if start else ""))
         return [piece for piece in pieces if piece]
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the turn in OpenAI's chat format."""
-        content = list(map(_as_a_part, self.pieces)) if self.images else self.text
+        content = [_openai_part(piece) for piece in self.pieces] if self.images else self.text
         message: dict[str, Any] = {"role": self.role, "content": content}
         if self.tool_calls:
-            message["tool_calls"] = [
-                {"type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-                | ({"id": call.id} if call.id else {})
-                for call in self.tool_calls
-            ]
-        if call := self.answers:
-            message |= {"name": call.name} | ({"tool_call_id": call.id} if call.id else {})
+            message["tool_calls"] = [_openai_call(call) for call in self.tool_calls]
+        if self.answers:
+            message["name"] = self.answers.name
+            if self.answers.id:
+                message["tool_call_id"] = self.answers.id
         return message
 
     def as_judged(self, show_thinking: bool, policy: Policy = Policy()) -> "Message":  # noqa: B008 - it is immutable
@@ -88,23 +87,43 @@ class Message:
         # A server has taken the thinking out, so the user would see all that is left, unless that is a copy of it.
         if taken_out and parts.thinking != taken_out:
             parts = Parts(text, self.thinking, f"{THINK.opening}{self.thinking}{THINK.closing}\n{text}")
-        shown, parts = (parts.raw, Parts(*parts[:3])) if show_thinking else (parts.answer, parts)
-        unseen = self.unsupported, self.unsupported_digest
-        return Message("assistant", shown, self.tool_calls, "", *unseen, None, parts, self.images)
+        if show_thinking:
+            shown = parts.raw
+            # The notes are about what was hidden, and here nothing is.
+            parts = Parts(parts.answer, parts.thinking, parts.raw)
+        else:
+            shown = parts.answer
+        return Message(
+            "assistant",
+            shown,
+            self.tool_calls,
+            unsupported=self.unsupported,
+            unsupported_digest=self.unsupported_digest,
+            parts=parts,
+            images=self.images,
+        )
 
 
-def _as_a_part(piece: str | Image) -> dict[str, Any]:
+def _openai_part(piece: str | Image) -> dict[str, Any]:
     if isinstance(piece, Image):
         return {"type": "image_url", "image_url": {"url": piece.url}}
     return {"type": "text", "text": piece}
 
 
+def _openai_call(call: ToolCall) -> dict[str, Any]:
+    entry: dict[str, Any] = {"type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    if call.id:
+        entry["id"] = call.id
+    return entry
+
+
 @dataclass(frozen=True, slots=True)
 class Rollout:
-    """`response` runs from the first assistant turn to the end. The judge never sees `outcome`, `labels` or `row`.
+    """A prompt and one response to it, which runs from the first assistant turn to the end.
 
-    `marks` names those of the policy's thinking, and `row` holds the row's other columns. Each is None if unknown.
-    The pipeline fills `marks` in before anything judges or stores the rollout.
+    The judge never sees `outcome`, `labels` or `row`. `marks` names the marks of the policy's thinking, and `row`
+    holds the row's other columns. Each is None if unknown. The pipeline fills `marks` in before anything judges or
+    stores the rollout.
     """
 
     prompt: tuple[Message, ...]
@@ -147,8 +166,9 @@ class Rollout:
 
     @property
     def has_more_than_text(self) -> bool:
-        own = (turn for turn in self.response if turn.role == "assistant")
-        return any(turn.tool_calls or turn.unsupported or turn.images for turn in own)
+        """Whether any of the assistant's turns has a tool call, an image or other content that is not text."""
+        assistant_turns = (turn for turn in self.response if turn.role == "assistant")
+        return any(turn.tool_calls or turn.unsupported or turn.images for turn in assistant_turns)
 
     @property
     def images(self) -> list[Image]:
@@ -156,30 +176,40 @@ class Rollout:
 
     @property
     def policy(self) -> Policy:
-        """What its marks and its prompt say of how it thinks. Only the system prompt can ask for other marks."""
+        """How the policy thinks, going by `marks` and the prompt. Only the system prompt can ask for other marks."""
         instructions = "\n".join([turn.text for turn in self.prompt if turn.role == "system"])
-        return policy_of(self.marks, self.prompt[-1].text if self.prompt else "", instructions)
+        prompt_end = self.prompt[-1].text if self.prompt else ""
+        return policy_of(self.marks, prompt_end, instructions)
 
     def as_judged(self, show_thinking: bool) -> "Rollout":
         """Returns what the judge and the checks are given. A rollout that is already so stays as it is."""
         policy = self.policy
         prompt = tuple([_as_history(turn, show_thinking, policy) for turn in self.prompt])
         response = tuple([turn.as_judged(show_thinking, policy) for turn in self.response])
-        rest = self.reference, self.tools, self.outcome, self.id, self.labels, self.marks, self.row
-        return Rollout(prompt, response, *rest)
+        return Rollout(
+            prompt, response, self.reference, self.tools, self.outcome, self.id, self.labels, self.marks, self.row
+        )
 
     def by_turn(self) -> "list[Rollout]":
         """Returns each of the assistant's turns as a response, with all that came before it as the prompt."""
-        turns = ((at, turn) for at, turn in enumerate(self.response) if turn.role == "assistant")
-        return [replace(self, prompt=self.prompt + self.response[:at], response=(turn,)) for at, turn in turns]
+        return [
+            replace(self, prompt=self.prompt + self.response[:index], response=(turn,))
+            for index, turn in enumerate(self.response)
+            if turn.role == "assistant"
+        ]
 
 
 def _as_history(turn: Message, show_thinking: bool, policy: Policy) -> Message:
-    """The prompt's earlier answers may be another model's, so any family's thinking is looked for in them."""
+    """Returns a turn of the prompt as it is judged.
+
+    The prompt's earlier answers may be another model's, so any family's thinking is looked for in them.
+    """
     if turn.role != "assistant":
         return turn
-    is_own = any(marks.opening and turn.text.lstrip().startswith(marks.opening) for marks in policy.marks or ())
-    return turn.as_judged(show_thinking, Policy(policy.marks) if is_own else Policy())
+    has_policys_marks = any(
+        marks.opening and turn.text.lstrip().startswith(marks.opening) for marks in policy.marks or ()
+    )
+    return turn.as_judged(show_thinking, Policy(policy.marks) if has_policys_marks else Policy())
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,10 +247,15 @@ class Job:
 
     @property
     def size(self) -> int:
-        """About how many verdicts it takes."""
-        rollouts, criteria = self.group.rollouts, self.plan.rubric.criteria
-        per_turn = sum(each.per_turn for each in criteria)
-        return len(rollouts) * len(criteria) + (per_turn and per_turn * sum(len(r.response) // 2 for r in rollouts))
+        """About how many verdicts the job takes."""
+        rollouts = self.group.rollouts
+        criteria = self.plan.rubric.criteria
+        size = len(rollouts) * len(criteria)
+        per_turn_criteria = sum(criterion.per_turn for criterion in criteria)
+        if per_turn_criteria:
+            later_turns = sum(len(rollout.response) // 2 for rollout in rollouts)
+            size += per_turn_criteria * later_turns
+        return size
 
     def of(self, *rollouts: Rollout) -> "Job":
         """Returns the job of scoring other rollouts under the same plan."""

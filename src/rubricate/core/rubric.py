@@ -69,6 +69,7 @@ class Criterion:
 
     @property
     def is_function(self) -> bool:
+        """Whether the user's own Python function decides the criterion."""
         return self.check is not None and (callable(self.check.test) or self.check.test == STORED_FUNCTION)
 
     @property
@@ -83,15 +84,20 @@ class Criterion:
 
     @cached_property
     def key(self) -> str:
-        """All that decides its verdict, which the size of its weight does not. Criteria with one key share it."""
-        rare = ["worst turn" if self.weight < 0 else "mean turn"] * self.per_turn
+        """A text of all that decides the verdict, so not the weight's size. Criteria with one key share a verdict."""
+        optional_parts: list[object] = []
+        if self.per_turn:
+            optional_parts.append("worst turn" if self.weight < 0 else "mean turn")
         if self.check is None:
-            own = {name: value for name in _IN_A_KEY if (value := getattr(self, name))}
-            return json.dumps([self.text, self.levels, *rare, *[own] * bool(own)])
-        rare += [self.check.reads] * (self.check.reads != "answer")
+            fields_set = {name: getattr(self, name) for name in _IN_A_KEY if getattr(self, name)}
+            if fields_set:
+                optional_parts.append(fields_set)
+            return json.dumps([self.text, self.levels, *optional_parts])
+        if self.check.reads != "answer":
+            optional_parts.append(self.check.reads)
         if self.is_function:
-            return json.dumps([STORED_FUNCTION, self.text, self.is_penalty, *rare])
-        return json.dumps([self.check.test, self.check.argument, self.is_penalty, *rare])
+            return json.dumps([STORED_FUNCTION, self.text, self.is_penalty, *optional_parts])
+        return json.dumps([self.check.test, self.check.argument, self.is_penalty, *optional_parts])
 
     def over_turns(self, verdicts: Sequence[float]) -> float:
         """Returns the verdict on a rollout from those on its turns. A bad thing has happened if any turn did it."""
@@ -120,15 +126,20 @@ class Rubric:
 
     @cached_property
     def tasks(self) -> list[str]:
-        """Those that have criteria of their own."""
+        """The tasks that have criteria of their own."""
         return list(dict.fromkeys(criterion.task for criterion in self.criteria if criterion.task))
 
     def for_task(self, task: str | None) -> "Rubric":
         """Returns the criteria that apply to a row of this task. Only such a rubric gives a reward."""
-        return self._by_task[task if task in self._by_task else None] if self.tasks else self
+        if not self.tasks:
+            return self
+        if task in self._by_task:
+            return self._by_task[task]
+        return self._by_task[None]
 
     @cached_property
     def _by_task(self) -> "dict[str | None, Rubric]":
+        """The rubric for each task that has criteria of its own, and under None the rubric for all other rows."""
         rubrics = {}
         for task in (None, *self.tasks):
             applying = (criterion for criterion in self.criteria if criterion.task in (None, task))
@@ -144,7 +155,9 @@ class Rubric:
         """Returns the criteria that apply, given whether each of its conditions holds. No written one has any."""
         if not self.conditions:
             return self
-        applying = (own for own in self.criteria if own.applies_if is None or decided[own.applies_if])
+        applying = (
+            criterion for criterion in self.criteria if criterion.applies_if is None or decided[criterion.applies_if]
+        )
         return replace(self, criteria=tuple(applying))
 
     @cached_property
@@ -153,6 +166,7 @@ class Rubric:
 
     @cached_property
     def negative_total(self) -> float:
+        """The sum of the negative weights, as a positive number and without the guard's."""
         return sum(-criterion.weight for criterion in self.criteria if criterion.weight < 0 and not criterion.is_guard)
 
     @property
@@ -176,12 +190,15 @@ class Rubric:
     @cached_property
     def required_checks(self) -> list[int]:
         """The places of the checks that can settle a reward alone."""
-        return [at for at, criterion in enumerate(self.criteria) if criterion.required and criterion.check]
+        return [index for index, criterion in enumerate(self.criteria) if criterion.required and criterion.check]
 
     @cached_property
     def guard_question(self) -> int | None:
         """The place of the guard's penalty that the judge decides."""
-        return next((at for at, each in enumerate(self.criteria) if each.is_guard and not each.check), None)
+        for index, criterion in enumerate(self.criteria):
+            if criterion.is_guard and not criterion.check:
+                return index
+        return None
 
     @cached_property
     def unlearned(self) -> "Rubric":
@@ -190,8 +207,9 @@ class Rubric:
 
     @cached_property
     def original(self) -> "Rubric":
-        """The rubric without that, and without the guard's penalties, which come directly before it."""
-        return Rubric(tuple(each for each in self.unlearned.criteria if not each.is_guard), self.written)
+        """The rubric without what evolution added, and without the guard's penalties, which come directly before."""
+        criteria = tuple(criterion for criterion in self.unlearned.criteria if not criterion.is_guard)
+        return Rubric(criteria, self.written)
 
     @cached_property
     def parts(self) -> "tuple[Rubric, Rubric]":
@@ -202,7 +220,7 @@ class Rubric:
     @cached_property
     def lowest(self) -> float:
         """The reward for meeting nothing and incurring every penalty."""
-        return self._weighted([criterion.worst for criterion in self.criteria])
+        return self._weighted_reward([criterion.worst for criterion in self.criteria])
 
     @overload
     def reward(self, verdicts: Sequence[float]) -> float: ...
@@ -225,26 +243,39 @@ class Rubric:
         known = [p for p in verdicts if p is not None]
         if len(known) < len(verdicts):
             return None
-        earned = self._weighted(known)
+        earned = self._weighted_reward(known)
         return earned - fakeness * (earned - self.lowest)
 
-    def _weighted(self, verdicts: Sequence[float]) -> float:
+    def _weighted_reward(self, verdicts: Sequence[float]) -> float:
+        """Returns the weight earned as a share of the positive total, leaving vetoes and the guard aside.
+
+        A rubric with only negative weights starts from 1, and loses the share of them that is incurred.
+        """
         pairs = zip(self.criteria, verdicts, strict=True)
         earned = sum(criterion.weight * p for criterion, p in pairs if not criterion.is_guard)
-        return earned / self.positive_total if self.positive_total else 1 + earned / self.negative_total
+        if self.positive_total:
+            return earned / self.positive_total
+        return 1 + earned / self.negative_total
 
     def plus(self, other: "Rubric") -> "Rubric":
         """Returns both sets of criteria, with those written scaled to the positive total of the user's."""
         if not (other.criteria or self.written):
             return self
-        parts = [rubric.parts for rubric in (self, other)]
-        total = sum(own.positive_total for own, _ in parts) or 1
-        first, second = (own.criteria + scaled(written.criteria, total / written.unit) for own, written in parts)
-        return Rubric(first + second)
+        parts = [self.parts, other.parts]
+        users_total = sum(by_user.positive_total for by_user, _ in parts) or 1
+        criteria: tuple[Criterion, ...] = ()
+        for by_user, written in parts:
+            criteria += by_user.criteria + scaled(written.criteria, users_total / written.unit)
+        return Rubric(criteria)
 
     def with_learned(self, learned: Sequence[Criterion], unit: float) -> "Rubric":
-        """Adds criteria that were weighed against `unit`, in that proportion, so that they count alike in every row."""
-        return Rubric(self.criteria + scaled(learned, self.unit / unit), learned=len(learned)) if learned else self
+        """Returns the rubric with learned criteria at its end.
+
+        They were weighed against `unit`, and are scaled to this rubric's, so that they count alike in every row.
+        """
+        if not learned:
+            return self
+        return Rubric(self.criteria + scaled(learned, self.unit / unit), learned=len(learned))
 
 
 def check_criteria_count(count: int) -> None:
@@ -274,15 +305,19 @@ class Plan:
         """A key for each verdict, under which another plan can find and reuse it."""
         keys = [criterion.key for criterion in self.rubric.criteria]
         if self.merged is not None:
-            keys[0] = json.dumps([self.mode, [(each.key, each.weight) for each in self.merged]])
+            keys_and_weights = [(criterion.key, criterion.weight) for criterion in self.merged]
+            keys[0] = json.dumps([self.mode, keys_and_weights])
         # Functions can share a name. They are counted from the end, where a row's own stand under any rubric.
-        for number, at in enumerate(at for at in reversed(range(len(keys))) if self.rubric.criteria[at].is_function):
-            keys[at] += str(number)
+        function_indices = [index for index, criterion in enumerate(self.rubric.criteria) if criterion.is_function]
+        for number, index in enumerate(reversed(function_indices)):
+            keys[index] += str(number)
         return keys
 
-    def behind(self, at: int) -> tuple[Criterion, ...]:
-        """Returns the criteria, in the user's words, that one verdict is about."""
-        return self.merged if at == 0 and self.merged else (self.rubric.criteria[at],)
+    def behind(self, index: int) -> tuple[Criterion, ...]:
+        """Returns the criteria, in the user's words, that the verdict at this index is about."""
+        if index == 0 and self.merged:
+            return self.merged
+        return (self.rubric.criteria[index],)
 
 
 def check_scorable(own: Rubric, row: Rubric, mode: Mode) -> None:
@@ -304,31 +339,60 @@ def plan_for(
     decided: Mapping[str, bool] | None = None,
 ) -> Plan:
     """Returns the plan for the scorer's own rubric, with a row's, the guards and the learned criteria added to it."""
-    check_scorable(own.for_task(task), row, mode)
+    for_the_task = own.for_task(task)
+    check_scorable(for_the_task, row, mode)
     decided = decided or {}
-    rubric, merged = own.for_task(task).where(decided).plus(row.where(decided)), None
-    wanted = [each for each in rubric.criteria if each.weight > 0 and not (each.check or each.judge)]
-    mergeable = tuple(each for each in wanted if not (each.per_turn or each.examples))
-    # If each of those wanted needs its own question, one about overall quality would pay for what nobody asked.
-    if mode != "criteria" and (mergeable or not wanted):
-        merged = mergeable
-        whole = Criterion("The rubric as a whole" if merged else "Overall quality", sum(c.weight for c in merged) or 1)
-        # A required criterion needs a verdict of its own, but its weight is already in the whole.
-        apart = (replace(c, weight=0) if c in merged else c for c in rubric.criteria if c.required or c not in merged)
-        rubric = Rubric((whole, *apart))
+    rubric = for_the_task.where(decided).plus(row.where(decided))
+    merged = None if mode == "criteria" else _criteria_to_merge(rubric)
+    if merged is not None:
+        rubric = _merge(rubric, merged)
     if guards:
         rubric = Rubric(rubric.criteria + scaled(guards, rubric.unit))
     # Learned criteria are never merged, so that the score under the user's rubric needs no second judging.
     return Plan(rubric.with_learned(learned, own.unit), merged, mode, row, decided)
 
 
+def _criteria_to_merge(rubric: Rubric) -> tuple[Criterion, ...] | None:
+    """Returns the criteria that one question can stand for, or None if no such question is to be asked.
+
+    With an empty tuple, the question is about overall quality.
+    """
+    wanted = [
+        criterion for criterion in rubric.criteria if criterion.weight > 0 and not (criterion.check or criterion.judge)
+    ]
+    mergeable = tuple(criterion for criterion in wanted if not (criterion.per_turn or criterion.examples))
+    # If each of those wanted needs its own question, one about overall quality would pay for what nobody asked.
+    if wanted and not mergeable:
+        return None
+    return mergeable
+
+
+def _merge(rubric: Rubric, merged: tuple[Criterion, ...]) -> Rubric:
+    """Returns the rubric with one criterion, at its head, in place of all those in `merged`."""
+    text = "The rubric as a whole" if merged else "Overall quality"
+    weight = sum(criterion.weight for criterion in merged) or 1
+    criteria = [Criterion(text, weight)]
+    for criterion in rubric.criteria:
+        if criterion not in merged:
+            criteria.append(criterion)
+        elif criterion.required:
+            # A required criterion needs a verdict of its own, but its weight is already in the whole.
+            criteria.append(replace(criterion, weight=0))
+    return Rubric(tuple(criteria))
+
+
 def heaviest(learned: Iterable[Criterion]) -> tuple[Criterion, ...]:
-    """A criterion that a row has learned in several scopes counts once, at its greatest weight."""
+    """Returns the heaviest criterion of each key, so that one which a row has learned in several scopes counts once."""
     by_key: dict[str, Criterion] = {}
     for criterion in learned:
-        by_key[criterion.key] = max(by_key.get(criterion.key, criterion), criterion, key=lambda own: abs(own.weight))
+        rival = by_key.get(criterion.key)
+        if rival is None or abs(criterion.weight) > abs(rival.weight):
+            by_key[criterion.key] = criterion
     return tuple(by_key.values())
 
 
 def scaled(criteria: Sequence[Criterion], factor: float) -> tuple[Criterion, ...]:
-    return tuple(criteria if factor == 1 else (replace(each, weight=each.weight * factor) for each in criteria))
+    """Returns the criteria with their weights multiplied by `factor`."""
+    if factor == 1:
+        return tuple(criteria)
+    return tuple(replace(criterion, weight=criterion.weight * factor) for criterion in criteria)

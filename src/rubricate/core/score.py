@@ -14,8 +14,9 @@ _SMALLEST_SPREAD = 1e-4
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """`p` is the probability that the criterion is met, or None where that could not be judged or was not asked.
+    """How one rollout did on one criterion.
 
+    `p` is the probability that the criterion is met, or None where that could not be judged or was not asked.
     For a criterion that is judged per turn, `turns` has such a value for each of the assistant's turns.
     With `by_student`, a student gave it. Where the judge checked the student, `student_p` is what that would have said.
     """
@@ -82,10 +83,11 @@ class Score:
 
 
 def advantages(rewards: Sequence[float | None]) -> list[float | None]:
-    """Returns each distance from the mean in sample standard deviations, over the scored rollouts."""
+    """Returns each reward's distance from the mean in sample standard deviations, over the scored rollouts."""
     scored = [reward for reward in rewards if reward is not None]
     mean = math.fsum(scored) / max(len(scored), 1)
-    spread = math.sqrt(math.fsum((reward - mean) ** 2 for reward in scored) / max(len(scored) - 1, 1))
+    variance = math.fsum((reward - mean) ** 2 for reward in scored) / max(len(scored) - 1, 1)
+    spread = math.sqrt(variance)
     if spread < _SMALLEST_SPREAD:
         return [None if reward is None else 0.0 for reward in rewards]
     return [None if reward is None else (reward - mean) / spread for reward in rewards]

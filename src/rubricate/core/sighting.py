@@ -24,7 +24,11 @@ LINE_SEEN = 200
 
 
 class Sighting(NamedTuple):
-    """Marks as a turn shows them. `is_lone` is a closing mark with no opening, as when a template wrote that."""
+    """Thinking marks as one turn shows them.
+
+    `is_lone` means a closing mark with no opening, as when a template wrote the opening. `is_respelled` means that
+    the turn opens with another spelling of the marks, such as what decoding without special tokens leaves.
+    """
 
     marks: Marks
     is_lone: bool = False
@@ -46,16 +50,18 @@ def is_mid_sentence(before: str) -> bool:
 
 
 def _opening_block(text: str) -> Sighting | None:
+    """Returns the marks of the block of thinking with which the text begins, if it begins with one."""
     if not text.startswith(_BEGINNINGS):
         return None
     tag = _OPENING_TAG.match(text)
-    for marks in [tagged(tag[1])] if tag else FAMILIES:
-        found = split(text, marks)
-        if found is None:
+    candidates = (tagged(tag[1]),) if tag else FAMILIES
+    for marks in candidates:
+        blocks = split(text, marks)
+        if blocks is None:
             continue
         if _NAMES_A_MARK.match(text.removeprefix(marks.opening)):
             return None
-        has_closing = found.is_closed or len(found.thoughts) > 1
+        has_closing = blocks.is_closed or len(blocks.thoughts) > 1
         if _ORDINARY_WORDS.match(text) and not has_closing:
             return None
         return Sighting(marks, is_respelled=not text.startswith((marks.opening, *marks.frames)))
@@ -63,11 +69,13 @@ def _opening_block(text: str) -> Sighting | None:
 
 
 def _lone_closing(text: str) -> Sighting | None:
-    found = _LONE_CLOSING.search(text) or _KIMI_RESPELLED.search(text)
-    if found is None:
+    """Returns the marks that the text closes without having opened them, if there are any."""
+    closing = _LONE_CLOSING.search(text) or _KIMI_RESPELLED.search(text)
+    if closing is None:
         return None
-    marks = KIMI if found.re is _KIMI_RESPELLED else named(GAP + found[0])
-    before, after = text[: found.start()], text[found.end() :]
+    marks = KIMI if closing.re is _KIMI_RESPELLED else named(GAP + closing[0])
+    before = text[: closing.start()]
+    after = text[closing.end() :]
     if marks.opening in before or _is_mention(before, after):
         return None
     return Sighting(marks, is_lone=True)
@@ -77,6 +85,8 @@ def _is_mention(before: str, after: str) -> bool:
     """Returns whether a mark between these texts is quoted, is in a block of code, or is a word of a sentence."""
     if before and after and before[-1] in _QUOTES + "(" and after[0] in _QUOTES + ")":
         return True
-    goes_on = not after.strip() or after[0] in ".,;:!?)" or (after[0] == " " and after[1:2].islower())
-    is_word = goes_on and (is_mid_sentence(before) or not before.strip())
-    return is_word or (before.count("```") % 2 == 1 and "```" in after)
+    ends_like_a_word = not after.strip() or after[0] in ".,;:!?)" or (after[0] == " " and after[1:2].islower())
+    if ends_like_a_word and (is_mid_sentence(before) or not before.strip()):
+        return True
+    is_code_block_open = before.count("```") % 2 == 1
+    return is_code_block_open and "```" in after

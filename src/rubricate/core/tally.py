@@ -13,7 +13,8 @@ from rubricate.core.thinking import Policy, parts_of, policy_of
 
 # The marks are settled once so many rollouts have been counted.
 FIRST_ROLLOUTS = 128
-_LARGE_SHARE, _SMALL_SHARE = 1 / 3, 1 / 8
+_LARGE_SHARE = 1 / 3
+_SMALL_SHARE = 1 / 8
 _MANY = 16
 # No limit on tokens cuts a policy that thinks off sooner.
 _CHARACTERS_BEFORE_A_CUT = 500
@@ -33,9 +34,10 @@ Vote = Sighting | Unmarked
 
 @dataclass(frozen=True)
 class MarksTally:
-    """`names` are the marks that the rollouts so far show to be the policy's.
+    """A count of the thinking marks that a policy's first rollouts show. Each rollout has one of the `votes`.
 
-    `agreed` counts the blocks of thinking in those groups where most rollouts open with them.
+    `names` are the marks that the rollouts so far show to be the policy's. `agreed` counts the blocks of thinking in
+    those groups where most rollouts open with them.
     """
 
     names: tuple[str, ...] = ()
@@ -47,19 +49,22 @@ class MarksTally:
         """Returns the tally with these groups counted, all of them at once. A settled one stays as it is."""
         if self.is_settled:
             return self
-        votes, agreed = self.votes.copy(), self.agreed.copy()
+        votes = self.votes.copy()
+        agreed = self.agreed.copy()
         for group in groups:
-            own = Counter(filter(None, map(_vote_of, group.rollouts)))
-            votes += own
-            for vote, count in own.items():
-                if isinstance(vote, Sighting) and not vote.is_lone and count > own.total() / 2:
+            group_votes = Counter(filter(None, map(_vote_of, group.rollouts)))
+            votes += group_votes
+            for vote, count in group_votes.items():
+                if isinstance(vote, Sighting) and not vote.is_lone and count > group_votes.total() / 2:
                     agreed[vote.marks] += count
         if votes == self.votes:
             return self
-        names = [seen.name for seen in _prevailing(votes, is_first=not self.votes)]
+        names = [sighting.name for sighting in _prevailing_marks(votes, is_first=not self.votes)]
         # A policy may think on some tasks alone.
-        names += [marks.name for marks, count in agreed.items() if count >= max(_MANY, _SMALL_SHARE * votes.total())]
-        return type(self)(tuple(dict.fromkeys(names)), votes.total() >= FIRST_ROLLOUTS, votes, agreed)
+        enough = max(_MANY, _SMALL_SHARE * votes.total())
+        names += [marks.name for marks, count in agreed.items() if count >= enough]
+        is_settled = votes.total() >= FIRST_ROLLOUTS
+        return type(self)(tuple(dict.fromkeys(names)), is_settled, votes, agreed)
 
 
 def first_groups(groups: Iterable[Group]) -> Iterator[Group]:
@@ -80,43 +85,52 @@ def with_marks(group: Group, inferred: tuple[str, ...]) -> Group:
     """
     pairs = [name for name in inferred if not name.startswith(GAP)]
 
-    def marked(rollout: Rollout) -> Rollout:
+    def fill_in_marks(rollout: Rollout) -> Rollout:
         if rollout.marks is None:
             return replace(rollout, marks=inferred)
         asked = [name for name in pairs if name not in rollout.marks and named(name).opening in rollout.prompt_text]
         return replace(rollout, marks=(*rollout.marks, *asked)) if asked else rollout
 
-    return replace(group, rollouts=tuple(map(marked, group.rollouts)))
+    return replace(group, rollouts=tuple(map(fill_in_marks, group.rollouts)))
 
 
 def goes_against_its_marks(rollout: Rollout) -> bool:
-    """Returns whether it seems to think in other marks, or to answer where its thinking should be."""
-    policy, vote = rollout.policy, _shown_by(rollout)
+    """Returns whether the rollout seems to think in other marks, or to answer where its thinking should be."""
+    policy = rollout.policy
+    vote = _marks_shown_by(rollout)
     if isinstance(vote, Sighting):
-        return vote.marks != policy.opened if vote.is_lone else not policy.owns(vote.marks)
+        if vote.is_lone:
+            return vote.marks != policy.opened
+        return not policy.owns(vote.marks)
     return vote is Unmarked.FINISHED and bool(policy.opened) and not any(turn.thinking for turn in rollout.response)
 
 
-def _prevailing(votes: Counter[Vote], is_first: bool) -> list[Sighting]:
+def _prevailing_marks(votes: Counter[Vote], is_first: bool) -> list[Sighting]:
     """Returns the commonest marks, if they are common enough. Only in the first groups can one rollout be enough."""
     total = votes.total()
     sightings = [vote for vote in votes if isinstance(vote, Sighting)]
     if not sightings:
         return []
-    leader = min(sightings, key=lambda seen: (-votes[seen], seen.is_lone, _place_in_table(seen.marks), seen))
+
+    def commonest_first(sighting: Sighting) -> tuple[int, bool, int, Sighting]:
+        return -votes[sighting], sighting.is_lone, _place_in_table(sighting.marks), sighting
+
+    leader = min(sightings, key=commonest_first)
     count = votes[leader]
 
     if leader.is_lone:
         against = total - count - votes[Unmarked.CUT_OFF]
         outnumbers = count >= against and count > against - votes[Unmarked.UNPUNCTUATED]
-        return [leader] if outnumbers and count > 1 and count >= _SMALL_SHARE * total else []
+        is_common = count > 1 and count >= _SMALL_SHARE * total
+        return [leader] if outnumbers and is_common else []
 
-    in_blocks = sum(votes[seen] for seen in sightings if not seen.is_lone)
+    in_blocks = sum(votes[sighting] for sighting in sightings if not sighting.is_lone)
     if is_first and in_blocks == total and count < total / 2:
         # All think, and in no one way: these are the replies of several models.
-        return [seen for seen in sightings if votes[seen] >= _LARGE_SHARE * total]
+        return [sighting for sighting in sightings if votes[sighting] >= _LARGE_SHARE * total]
     against = sum(votes[kind] for kind in Unmarked)
-    return [leader] if count > against and count >= _LARGE_SHARE * total and (is_first or count > 1) else []
+    is_common = count >= _LARGE_SHARE * total and (is_first or count > 1)
+    return [leader] if count > against and is_common else []
 
 
 def _place_in_table(marks: Marks) -> int:
@@ -124,11 +138,14 @@ def _place_in_table(marks: Marks) -> int:
 
 
 def _vote_of(rollout: Rollout) -> Vote | None:
-    """Returns None for a rollout that shows nothing, or whose thinking is known to be opened or turned off for it."""
+    """Returns what the rollout counts for in a tally.
+
+    That is None if it shows nothing, or if its thinking is known to be opened or turned off for it.
+    """
     prompt_end = rollout.prompt[-1].text.rstrip() if rollout.prompt else ""
     if rollout.policy.opened or policy_of(None, prompt_end).marks is not None:
         return None
-    vote = _shown_by(rollout)
+    vote = _marks_shown_by(rollout)
     # A prompt that ends with a template's header opens nothing, and is for some families alone.
     possible = [marks for marks in FAMILIES if prompt_end.endswith(marks.headers)]
     if isinstance(vote, Sighting) and possible:
@@ -137,13 +154,18 @@ def _vote_of(rollout: Rollout) -> Vote | None:
     return vote
 
 
-def _shown_by(rollout: Rollout) -> Vote | None:
+def _marks_shown_by(rollout: Rollout) -> Vote | None:
+    """Returns the first marks that the assistant's turns show or, if they show none, how the last turn ends.
+
+    The result is None if the turns tell nothing either way.
+    """
     turns = [turn for turn in rollout.response if turn.role == "assistant" and turn.text.strip()]
     if not turns:
         return None
     for turn in turns:
-        if (seen := sighted(turn.text)) and _may_hold_thinking(turn):
-            return seen
+        sighting = sighted(turn.text)
+        if sighting and _may_hold_thinking(turn):
+            return sighting
     last = turns[-1]
     # Unclosed, these words may be Granite's thinking or anyone's answer.
     if last.text.lstrip().startswith(GRANITE.opening):
@@ -154,6 +176,9 @@ def _shown_by(rollout: Rollout) -> Vote | None:
 
 
 def _may_hold_thinking(turn: Message) -> bool:
-    """Where a server has taken the thinking out, the text holds at most a copy of it."""
+    """Returns whether marks in the turn's text may be around its thinking.
+
+    Where a server has taken the thinking out, the text holds at most a copy of it.
+    """
     taken_out = turn.thinking.strip()
     return not taken_out or parts_of(turn.text, Policy()).thinking == taken_out

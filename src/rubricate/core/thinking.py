@@ -29,6 +29,7 @@ class Policy(NamedTuple):
     instructions: str = ""
 
     def owns(self, marks: Marks) -> bool:
+        """Returns whether these marks are among the policy's own, or are a pair that its instructions show."""
         is_asked_for = marks.opening in self.instructions and marks.closing in self.instructions
         return is_asked_for or marks in (self.marks or ())
 
@@ -45,52 +46,78 @@ class Parts(NamedTuple):
 # The rollouts of a group share all three.
 @lru_cache(16)
 def policy_of(names: tuple[str, ...] | None, prompt_end: str, instructions: str = "") -> Policy:
-    """Returns what the `names` of marks say, and what the prompt shows if a chat template has been applied to it."""
-    own = tuple(map(named, names or ()))
+    """Returns how a policy marks its thinking, from the `names` of its marks and the end of its prompt.
+
+    If a chat template has been applied to the prompt, its end may open the thinking or turn it off.
+    """
+    own_marks = tuple(map(named, names or ()))
     end = prompt_end[-LINE_SEEN:].rstrip()
-    shown = marks_in(end) if end.endswith((">", "]", "▷", "thought")) else ()
-    for marks in (*own, *shown):
-        if marks.opening and end.endswith(marks.opening) and not is_mid_sentence(end.removesuffix(marks.opening)):
-            return Policy((marks, *own), marks)
-        # A template turns thinking off by writing the closing mark, right after its header or the opening.
-        before = end.removesuffix(marks.closing).rstrip()
-        if before != end and before.endswith((marks.opening or "\0", "<assistant>", *marks.headers)):
-            return Policy(tuple(other for other in own if other != marks))
+    prompt_marks = marks_in(end) if end.endswith((">", "]", "▷", "thought")) else ()
+    for marks in (*own_marks, *prompt_marks):
+        if _opens_thinking(end, marks):
+            return Policy((marks, *own_marks), opened=marks)
+        if _turns_thinking_off(end, marks):
+            return Policy(tuple(other for other in own_marks if other != marks))
     if names is None:
         return Policy()
     opened = next((named(name) for name in names if name.lstrip().startswith(GAP)), None)
-    return Policy(own, opened, instructions)
+    return Policy(own_marks, opened, instructions)
+
+
+def _opens_thinking(prompt_end: str, marks: Marks) -> bool:
+    """Returns whether the prompt ends with the opening mark, other than as a word of a sentence."""
+    if not marks.opening or not prompt_end.endswith(marks.opening):
+        return False
+    return not is_mid_sentence(prompt_end.removesuffix(marks.opening))
+
+
+def _turns_thinking_off(prompt_end: str, marks: Marks) -> bool:
+    """Returns whether the prompt ends with the closing mark, right after a template's header or the opening mark."""
+    before = prompt_end.removesuffix(marks.closing).rstrip()
+    # Any text ends with an empty opening, so a null character stands in for that.
+    return before != prompt_end and before.endswith((marks.opening or "\0", "<assistant>", *marks.headers))
 
 
 def parts_of(text: str, policy: Policy) -> Parts:
     """Returns the answer and the thinking in what a policy wrote in one turn."""
     if opened := policy.opened:
         raw = text if text.lstrip().startswith(opened.opening) else opened.opening + text
-        return _parts_in(raw, opened) or Parts(text, "", text)
+        return _parts_in(raw, opened) or _all_answer(text)
     for marks in policy.marks or ():
-        if marks.opening and (parts := _parts_in(text, marks)):
+        if not marks.opening:
+            continue
+        if parts := _parts_in(text, marks):
             return parts
 
-    seen = sighted(text)
-    if seen is None:
-        return Parts(text, "", text, _notes_on_answer(text, policy.marks or ()))
-    if policy.marks is None or (policy.owns(seen.marks) and not seen.is_lone):
-        raw = seen.marks.opening + text if seen.is_lone else text
-        return _parts_in(raw, seen.marks) or Parts(text, "", text)
-    note = _UNOPENED.format(seen.marks.closing) if seen.is_lone else _FOREIGN.format(seen.name)
-    return Parts(text, "", text, (note,))
+    sighting = sighted(text)
+    if sighting is None:
+        return _all_answer(text, _notes_on_answer(text, policy.marks or ()))
+    if policy.marks is None or (policy.owns(sighting.marks) and not sighting.is_lone):
+        raw = sighting.marks.opening + text if sighting.is_lone else text
+        return _parts_in(raw, sighting.marks) or _all_answer(text)
+    note = _UNOPENED.format(sighting.marks.closing) if sighting.is_lone else _FOREIGN.format(sighting.name)
+    return _all_answer(text, (note,))
+
+
+def _all_answer(text: str, notes: tuple[str, ...] = ()) -> Parts:
+    """Returns the parts of a turn that has no thinking."""
+    return Parts(text, "", text, notes)
 
 
 def _parts_in(text: str, marks: Marks) -> Parts | None:
-    found = split(text.lstrip(), marks)
-    if found is None:
+    """Returns the turn taken apart at these marks, or None if it does not begin with them."""
+    blocks = split(text.lstrip(), marks)
+    if blocks is None:
         return None
-    thinking = "\n".join(thought.strip() for thought in found.thoughts)
-    notes = _notes_on_answer(found.answer, (marks,))
-    return Parts(found.answer, thinking, text, notes if found.is_closed else (_UNFINISHED, *notes))
+    thinking = "\n".join(thought.strip() for thought in blocks.thoughts)
+    notes = _notes_on_answer(blocks.answer, (marks,))
+    if not blocks.is_closed:
+        notes = (_UNFINISHED, *notes)
+    return Parts(blocks.answer, thinking, text, notes)
 
 
-def _notes_on_answer(answer: str, own: tuple[Marks, ...]) -> tuple[str, ...]:
+def _notes_on_answer(answer: str, own_marks: tuple[Marks, ...]) -> tuple[str, ...]:
+    """Returns a note on anything in the answer that looks like thinking and is judged all the same."""
     if answer.startswith("thought\n") and not answer[8:9].islower():
         return (_INSEPARABLE,)
-    return tuple(_LATER.format(marks.name) for marks in own if marks.opening and marks.opening in answer)
+    return tuple(_LATER.format(marks.name) for marks in own_marks if marks.opening and marks.opening in answer)
