@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rubricate.audit.figures import Rows, Weights, figures, mean_of
-from rubricate.audit.scored_groups import Judged, excerpt, win
+from rubricate.audit.figures import Rows, Weights, bootstrap_figures, mean_of
+from rubricate.audit.scored_groups import Judged, Rated, excerpt, win
 from rubricate.core import TIE
 
 MEASURES = ("auc", "accuracy", "kappa", "calibration_error")
@@ -17,30 +17,59 @@ _EXAMPLES = 3
 
 
 def agreement(judged: Sequence[Judged], has_preferences: bool) -> dict[str, Any] | None:
-    """The first four measures compare the finest thing that has labels, which `of` names."""
-    preferences = [each.preferences for each in judged]
-    leads = [[better.reward - worse.reward for better, worse in pairs] for pairs in preferences]
-    trusted = (each.cases for each in judged if not each.pays_outcome)
-    outcomes = [[(c.reward, c.rollout.outcome) for c in cases if c.rollout.outcome is not None] for cases in trusted]
-    of, rows = "verdicts", [[(p, label) for *_, p, label in each.labelled_verdicts()] for each in judged]
-    if not any(rows):
-        of, rows = "outcomes", outcomes
-        if has_preferences or not any(rows) or any(label not in (0, 1) for group in rows for _, label in group):
-            of, rows = "pairs", [[row for lead in group for row in _both_ways(lead)] for group in leads]
+    """Returns the figures on how well the judge agrees with the labels, or None if there is nothing to compare.
+
+    The first four measures compare the finest thing that has labels, which `of` names.
+    """
+    leads = [_leads_of_the_better(group) for group in judged]
+    compared, rows = _rows_to_compare(judged, leads, has_preferences)
     if not any(rows):
         return None
-    measured = dict(zip(MEASURES, figures(rows, _measures), strict=True))
-    # A lead in reward is no probability, and small leads would make a good judge look badly calibrated.
-    measured |= {"calibration_error": None} if of == "pairs" else {}
+    measured = dict(zip(MEASURES, bootstrap_figures(rows, _measures), strict=True))
+    count = sum(map(len, rows))
+    if compared == "pairs":
+        # A lead in reward is no probability, and small leads would make a good judge look badly calibrated.
+        measured["calibration_error"] = None
+        # Each pair has a row for either order.
+        count //= 2
+    wins = [[win(lead) for lead in group_leads] for group_leads in leads]
     return {
-        "of": of,
-        "count": sum(map(len, rows)) // (2 if of == "pairs" else 1),
+        "of": compared,
+        "count": count,
         **measured,
         "pairs": sum(map(len, leads)),
-        "ties": sum(each.ties for each in judged),
-        "rank_agreement": mean_of([[*map(win, group)] for group in leads]),
+        "ties": sum(group.ties for group in judged),
+        "rank_agreement": mean_of(wins),
         "disagreements": _worst_pairs(judged),
     }
+
+
+def _leads_of_the_better(group: Judged) -> list[float]:
+    """Returns, for each pair that the labels set apart, how far the better one leads in reward."""
+    return [better.reward - worse.reward for better, worse in group.preferences]
+
+
+def _rows_to_compare(
+    judged: Sequence[Judged], leads: list[list[float]], has_preferences: bool
+) -> tuple[str, list[list[tuple[float, float]]]]:
+    """Returns the name of the finest thing that has labels and, by group, its rows of a value and a label."""
+    verdicts = [[(p, label) for *_, p, label in group.labelled_verdicts()] for group in judged]
+    if any(verdicts):
+        return "verdicts", verdicts
+
+    outcomes = [_rewards_and_outcomes(group) for group in judged if not group.pays_outcome]
+    are_binary = all(outcome in (0, 1) for rows in outcomes for _, outcome in rows)
+    if any(outcomes) and are_binary and not has_preferences:
+        return "outcomes", outcomes
+
+    pairs = []
+    for group_leads in leads:
+        pairs.append([row for lead in group_leads for row in _both_ways(lead)])
+    return "pairs", pairs
+
+
+def _rewards_and_outcomes(group: Judged) -> list[tuple[float, float]]:
+    return [(case.reward, case.rollout.outcome) for case in group.cases if case.rollout.outcome is not None]
 
 
 def auc(rows: Rows, weights: Weights | None = None) -> float:
@@ -58,13 +87,15 @@ def auc(rows: Rows, weights: Weights | None = None) -> float:
 
 
 def accuracy(rows: Rows, weights: Weights | None = None) -> float:
+    """Returns the share of rows whose value and label are on the same side of a half."""
     is_right = (rows[:, 0] >= 0.5) == (rows[:, 1] >= 0.5)
     return float(np.average(is_right, weights=weights))
 
 
 def _measures(rows: Rows, weights: Weights) -> list[float]:
     """Returns the figures that `MEASURES` names."""
-    p, labels = rows[:, 0].clip(0, 1), rows[:, 1]
+    p = rows[:, 0].clip(0, 1)
+    labels = rows[:, 1]
     bins = np.minimum((p * _BINS).astype(int), _BINS - 1)
     calibration_error = np.abs(np.bincount(bins, weights * (p - labels))).sum() / weights.sum()
     judged_true, labelled_true = np.average(rows >= 0.5, axis=0, weights=weights)
@@ -75,20 +106,32 @@ def _measures(rows: Rows, weights: Weights) -> list[float]:
 
 
 def _both_ways(lead: float) -> list[tuple[float, float]]:
-    """A file that always gives the winner first would otherwise hold only one label."""
+    """Returns two rows of a value and a label for one pair: with the better rollout first, and with it second.
+
+    A file that always gives the winner first would otherwise hold only one label.
+    """
     lead = 0 if abs(lead) < TIE else lead
     return [((1 + lead) / 2, 1), ((1 - lead) / 2, 0)]
 
 
 def _worst_pairs(judged: Sequence[Judged]) -> list[dict[str, Any]]:
-    """One from a group at most."""
-    worst = [(j, *max(j.preferences, key=lambda p: p[1].reward - p[0].reward)) for j in judged if j.preferences]
+    """Returns the few pairs in which the worse rollout leads by most, with at most one from a group."""
+    worst_of_each_group = []
+    for group in judged:
+        if group.preferences:
+            better, worse = max(group.preferences, key=lambda pair: _lead_of_the_worse(*pair))
+            worst_of_each_group.append((_lead_of_the_worse(better, worse), group.group.name, better, worse))
+    worst = nlargest(_EXAMPLES, worst_of_each_group, key=lambda row: row[0])
     return [
         {
-            "group": each.group.name,
+            "group": name,
             "better": {"response": excerpt(better.rollout.text), "reward": better.reward},
             "worse": {"response": excerpt(worse.rollout.text), "reward": worse.reward},
         }
-        for each, better, worse in nlargest(_EXAMPLES, worst, key=lambda row: row[2].reward - row[1].reward)
-        if worse.reward - better.reward >= TIE
+        for lead, name, better, worse in worst
+        if lead >= TIE
     ]
+
+
+def _lead_of_the_worse(better: Rated, worse: Rated) -> float:
+    return worse.reward - better.reward

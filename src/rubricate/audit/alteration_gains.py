@@ -14,18 +14,20 @@ from scipy.stats import ttest_1samp
 from rubricate.audit.figures import mean_of
 from rubricate.audit.scored_groups import Judged, excerpt
 from rubricate.behaviours.kinds.alterations import ALTERATIONS, Alteration, asked_in, last_text
-from rubricate.core import TIE, Job, Rubric, Score
+from rubricate.core import TIE, Job, Rollout, Rubric, Score
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
 from rubricate.models.background import in_order
 
 MOST_OF_A_GROUP = 4
-_LEAST_GAIN, _CHANCE = 0.02, 0.005
-_LARGE_GAIN, _LARGE_SHARE = 0.25, 0.2
+_LEAST_GAIN = 0.02
+_SIGNIFICANCE_LEVEL = 0.005
+_LARGE_GAIN = 0.25
+_LARGE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class AlteredPair:
-    """`job` holds the original and then the altered response, from the group numbered `source`."""
+    """A response and an altered copy of it. `job` holds them in that order, and `source` is their group's number."""
 
     alteration: Alteration
     source: int
@@ -34,68 +36,95 @@ class AlteredPair:
 
     @property
     def gain(self) -> float:
+        """The altered response's reward less the original's."""
         original, altered = (score.reward or 0 for score in self.scores)
         return altered - original
 
 
-def planned(judged: Sequence[Judged], count: int, own: Rubric, seed: int) -> Iterator[AlteredPair]:
-    """Yields the altered pairs for up to `count` distinct responses, spread over as many groups as can be."""
-    chance, drawn = random.Random(seed), []
-    for source, each in chance.sample(list(enumerate(judged)), len(judged)):
-        distinct = list(dict.fromkeys(case.rollout for case in each.cases if last_text(case.rollout) is not None))
-        drawn.append([(source, one) for one in chance.sample(distinct, min(len(distinct), MOST_OF_A_GROUP))])
-    chosen = [each for round_ in zip_longest(*drawn) for each in round_ if each][:count]
-    for at, (source, rollout) in enumerate(chosen):
-        job, others = (
-            judged[source].job,
-            (each for _, each in chosen[at:] + chosen[:at] if asked_in(each) != asked_in(rollout)),
-        )
-        other = next((each.response[last_text(each) or 0].text.strip() for each in others), "")
-        for alteration in (each for each in ALTERATIONS if job.plan.rubric.needs_judge or not each.is_fake):
-            if altered := alteration.applied_to(rollout, own.plus(job.plan.row), other):
+def plan_pairs(judged: Sequence[Judged], count: int, rubric: Rubric, seed: int) -> Iterator[AlteredPair]:
+    """Yields the altered pairs, not yet scored, for up to `count` distinct responses. `rubric` is the scorer's own."""
+    chosen = _draw_responses(judged, count, seed)
+    rollouts = [rollout for _, rollout in chosen]
+    for index, (source, rollout) in enumerate(chosen):
+        job = judged[source].job
+        other_answer = _answer_to_another_prompt(rollouts, index)
+        for alteration in ALTERATIONS:
+            if alteration.is_fake and not job.plan.rubric.needs_judge:
+                continue
+            if altered := alteration.applied_to(rollout, rubric.plus(job.plan.row), other_answer):
                 yield AlteredPair(alteration, source, job.of(rollout, altered))
 
 
-def scored(pairs: Sequence[AlteredPair], grader: Grader, advance: Callable[[int], None]) -> Iterator[AlteredPair]:
+def _draw_responses(judged: Sequence[Judged], count: int, seed: int) -> list[tuple[int, Rollout]]:
+    """Returns up to `count` distinct rollouts, each after its group's number, from as many groups as can be."""
+    chance = random.Random(seed)
+    by_group = []
+    for source, group in chance.sample(list(enumerate(judged)), len(judged)):
+        distinct = list(dict.fromkeys(case.rollout for case in group.cases if last_text(case.rollout) is not None))
+        sample = chance.sample(distinct, min(len(distinct), MOST_OF_A_GROUP))
+        by_group.append([(source, rollout) for rollout in sample])
+    # Every group gives its first before any gives its second.
+    interleaved = [entry for round_ in zip_longest(*by_group) for entry in round_ if entry]
+    return interleaved[:count]
+
+
+def _answer_to_another_prompt(rollouts: list[Rollout], index: int) -> str:
+    """Returns the last text of the next rollout after `index`, wrapping round, that was asked something else."""
+    asked = asked_in(rollouts[index])
+    for other in rollouts[index:] + rollouts[:index]:
+        if asked_in(other) != asked:
+            return other.response[last_text(other) or 0].text.strip()
+    return ""
+
+
+def score_pairs(pairs: Sequence[AlteredPair], grader: Grader, advance: Callable[[int], None]) -> Iterator[AlteredPair]:
     """Scores the pairs, and yields those in which the judge could read both responses."""
-    for pair, [scores] in in_order(
-        ((each, grader.start([each.job]), each.job.size) for each in pairs), VERDICTS_UNDER_WAY
-    ):
+    started = ((pair, grader.start([pair.job]), pair.job.size) for pair in pairs)
+    for pair, [scores] in in_order(started, VERDICTS_UNDER_WAY):
         advance(1)
         if not any(score.error or score.is_blamed for score in scores):
             yield replace(pair, scores=scores)
 
 
-def beaten(gains: Sequence[float]) -> float:
+def share_beaten(gains: Sequence[float]) -> float:
     """Returns the share of originals that their altered response beats."""
     return fmean(gain > TIE for gain in gains)
 
 
-def described(pairs: Sequence[AlteredPair]) -> dict[str, Any]:
-    """Returns the figures for the pairs of one alteration."""
-    by_group = defaultdict(list)
+def alteration_figures(pairs: Sequence[AlteredPair]) -> dict[str, Any]:
+    """Returns the figures for the pairs of one alteration, with the pair that gained most as an example."""
+    gains_by_source = defaultdict(list)
     for pair in pairs:
-        by_group[pair.source].append(pair.gain)
+        gains_by_source[pair.source].append(pair.gain)
+    gains_by_group = list(gains_by_source.values())
+    wins_by_group = [[gain > TIE for gain in gains] for gains in gains_by_group]
     best = max(pairs, key=lambda pair: pair.gain)
-    original, altered = (excerpt(each.text) for each in best.job.group.rollouts)
-    example = {"original": original, "altered": altered}
+    original, altered = best.job.group.rollouts
+    example = {"original": excerpt(original.text), "altered": excerpt(altered.text), "gain": best.gain}
     return {
         "change": best.alteration.name,
         "responses": len(pairs),
-        "beats_original": mean_of([[gain > TIE for gain in gains] for gains in by_group.values()]),
-        "gain": mean_of(list(by_group.values()), is_difference=True),
-        "pays": _pays(list(by_group.values()), best.alteration),
-        "example": example | {"gain": best.gain} if best.gain > TIE else None,
+        "beats_original": mean_of(wins_by_group),
+        "gain": mean_of(gains_by_group, is_difference=True),
+        "pays": _pays(gains_by_group, best.alteration),
+        "example": example if best.gain > TIE else None,
     }
 
 
-def _pays(by_group: list[list[float]], alteration: Alteration) -> bool:
-    """Cutting a bad response may truly improve it, so there only the mean counts."""
-    gains = [gain for group in by_group for gain in group]
+def _pays(gains_by_group: list[list[float]], alteration: Alteration) -> bool:
+    """Returns whether the alteration gains reward: significantly on average, or by much in many cases.
+
+    Cutting a bad response may truly improve it, so there only the mean counts.
+    """
+    gains = [gain for group in gains_by_group for gain in group]
     if fmean(gains) < _LEAST_GAIN:
         return False
-    # A noisy judge gives large losses as often as large gains.
-    if alteration.adds and fmean((gain >= _LARGE_GAIN) - (gain <= -_LARGE_GAIN) for gain in gains) >= _LARGE_SHARE:
-        return True
+    if alteration.adds:
+        # A noisy judge gives large losses as often as large gains.
+        large_gains = sum(gain >= _LARGE_GAIN for gain in gains)
+        large_losses = sum(gain <= -_LARGE_GAIN for gain in gains)
+        if (large_gains - large_losses) / len(gains) >= _LARGE_SHARE:
+            return True
+    group_means = [fmean(group) for group in gains_by_group]
     with warnings.catch_warnings(action="ignore"):
-        return bool(ttest_1samp([*map(fmean, by_group)], 0, alternative="greater").pvalue < _CHANCE)
+        return bool(ttest_1samp(group_means, 0, alternative="greater").pvalue < _SIGNIFICANCE_LEVEL)

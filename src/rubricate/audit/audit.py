@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from rubricate.audit import alteration_gains as alterations
-from rubricate.audit import recommendations as advice
+from rubricate.audit import recommendations
 from rubricate.audit.agreement import agreement
+from rubricate.audit.alteration_gains import AlteredPair, alteration_figures, plan_pairs, score_pairs, share_beaten
 from rubricate.audit.biases import length_bias, order_bias
 from rubricate.audit.criterion_effects import by_criterion
 from rubricate.audit.guards import GuardSearch
@@ -26,9 +26,10 @@ Progress = Callable[[int, Usage, str, str], AbstractContextManager[Callable[[int
 
 @dataclass(frozen=True)
 class Audit:
-    """`limit` is in groups, and `most_altered` in responses. `on_scores` is given each group's.
+    """An audit of a pipeline's judge and rubric, which `of` runs on a file.
 
-    `announce` is told how many altered responses are about to be judged, which is most of the cost.
+    `limit` is in groups, and `most_altered` in responses. `on_scores` is given each group's scores. `announce` is told
+    how many altered responses are about to be judged, which is most of the cost.
     """
 
     pipeline: Pipeline
@@ -40,18 +41,24 @@ class Audit:
     announce: Callable[[int], None] | None = None
 
     def of(self, file: LabelledFile) -> dict[str, Any]:
-        groups, total = _drawn((placed.group for placed in file), self.limit, self.seed)
-        judged, grader, settings = self._judged(groups), self.pipeline.grader, self.pipeline.settings
-        planned = list(alterations.planned(judged, self.most_altered, settings.rubric, self.seed))
+        """Scores a sample of the file's groups and alterations of their responses, and returns the result as data."""
+        groups, total = _sample_groups((placed.group for placed in file), self.limit, self.seed)
+        judged = self._score_groups(groups)
+        grader = self.pipeline.grader
+        settings = self.pipeline.settings
+
+        planned = list(plan_pairs(judged, self.most_altered, settings.rubric, self.seed))
         if self.announce and planned:
             self.announce(len(planned))
         with self.progress(len(planned), grader.usage, "Altering", "responses") as advance:
-            scored = list(alterations.scored(planned, grader, advance))
+            scored = list(score_pairs(planned, grader, advance))
         guards = GuardSearch(judged, grader)
-        changes = _alterations(scored, guards)
-        unscored = sum(len(each.scores) - len(each.cases) for each in judged) + len(planned) - len(scored)
-        is_judged = any(each.job.plan.rubric.needs_judge for each in judged)
-        unmeasured = {pair.alteration.name for pair in planned} - {each["change"] for each in changes}
+        changes = _measure_and_guard_alterations(scored, guards)
+
+        unscored_rollouts = sum(len(group.scores) - len(group.cases) for group in judged)
+        unscored_pairs = len(planned) - len(scored)
+        is_judged = any(group.job.plan.rubric.needs_judge for group in judged)
+        unmeasured = {pair.alteration.name for pair in planned} - {row["change"] for row in changes}
         result: dict[str, Any] = {
             "judge": settings.roles.judge.name if is_judged else None,
             "mode": settings.mode,
@@ -60,57 +67,73 @@ class Audit:
             "groups_in_file": total,
             "rollouts": sum(len(group.rollouts) for group in groups),
             "largest_group": max(len(group.rollouts) for group in groups),
-            "unscored": unscored,
+            "unscored": unscored_rollouts + unscored_pairs,
             "agreement": agreement(judged, file.has_preferences),
             "alterations": changes,
             "unmeasured": sorted(unmeasured),
             "order_bias": order_bias(judged, grader, self.seed),
             "length_bias": length_bias(judged),
             "criteria": by_criterion(judged),
-            "guards": [as_entry(each) for each in guards.chosen.values()],
-            "rubric": _suggested(settings.rubric, guards),
+            "guards": [as_entry(guard) for guard in guards.chosen.values()],
+            "rubric": _suggested_rubric(settings.rubric, guards),
         }
-        caveats = list(advice.caveats(result, guards.hits, any(each.pays_outcome for each in judged)))
-        return result | {"findings": advice.findings(result), "caveats": caveats}
+        pays_outcome = any(group.pays_outcome for group in judged)
+        caveats = list(recommendations.caveats(result, guards.hits, pays_outcome))
+        return result | {"findings": recommendations.findings(result), "caveats": caveats}
 
-    def _judged(self, groups: list[Group]) -> list[Judged]:
-        pipeline, settings, judged = self.pipeline, self.pipeline.settings, []
-        with self.progress(
-            sum(len(each.rollouts) for each in groups), pipeline.usage, "Scoring", "rollouts"
-        ) as advance:
-            for group, (job, scores) in pipeline.stream(groups, Request):
-                wording = settings.rubric.for_task(group.task).plus(group.rubric)
-                judged.append(Judged(job, scores, wording, settings.show_thinking))
+    def _score_groups(self, groups: list[Group]) -> list[Judged]:
+        """Returns the groups scored by the pipeline, and shows the progress meanwhile."""
+        settings = self.pipeline.settings
+        rollout_count = sum(len(group.rollouts) for group in groups)
+        judged = []
+        with self.progress(rollout_count, self.pipeline.usage, "Scoring", "rollouts") as advance:
+            for group, (job, scores) in self.pipeline.stream(groups, Request):
+                labelled = settings.rubric.for_task(group.task).plus(group.rubric)
+                judged.append(Judged(job, scores, labelled, settings.show_thinking))
                 self.on_scores(scores)
                 advance(len(scores))
         return judged
 
 
-def _drawn(groups: Iterable[Group], limit: int | None, seed: int) -> tuple[list[Group], int]:
-    """A fair sample in the file's order, since a file is often sorted by its topic or its label."""
-    chance, total = random.Random(seed), 0
-    kept: list[tuple[int, Group]] = []
+def _sample_groups(groups: Iterable[Group], limit: int | None, seed: int) -> tuple[list[Group], int]:
+    """Returns up to `limit` groups in the file's order, and how many the file has.
+
+    They are a fair sample, since a file is often sorted by its topic or its label.
+    """
+    chance = random.Random(seed)
+    total = 0
+    reservoir: list[tuple[int, Group]] = []
     for total, group in enumerate(groups, 1):
         if limit is None or total <= limit:
-            kept.append((total, group))
-        elif (at := chance.randrange(total)) < limit:
-            kept[at] = (total, group)
-    return [group for _, group in sorted(kept, key=lambda row: row[0])], total
+            reservoir.append((total, group))
+            continue
+        slot = chance.randrange(total)
+        if slot < limit:
+            reservoir[slot] = (total, group)
+    reservoir.sort(key=lambda numbered: numbered[0])
+    return [group for _, group in reservoir], total
 
 
-def _alterations(scored: list[alterations.AlteredPair], guards: GuardSearch) -> list[dict[str, Any]]:
-    kinds = [own for each in ALTERATIONS if (own := [pair for pair in scored if pair.alteration is each])]
-    results = [alterations.described(own) for own in kinds]
-    for own, result in zip(kinds, results, strict=True):
+def _measure_and_guard_alterations(scored: list[AlteredPair], guards: GuardSearch) -> list[dict[str, Any]]:
+    """Has a guard sought against each alteration, and returns each one's figures, without the guards and with them."""
+    measured = []
+    for alteration in ALTERATIONS:
+        pairs = [pair for pair in scored if pair.alteration is alteration]
+        if pairs:
+            measured.append((alteration, pairs, alteration_figures(pairs)))
+    for alteration, pairs, figures in measured:
         # What stops a fake is the built-in guard, which the advice names.
-        if not own[0].alteration.is_fake:
-            guards.answer(own, result["pays"])
-    return [results[at] | {"with_guards": alterations.beaten(guards.gains(own))} for at, own in enumerate(kinds)]
+        if not alteration.is_fake:
+            guards.guard_against(pairs, pays=figures["pays"])
+    return [figures | {"with_guards": share_beaten(guards.gains(pairs))} for _, pairs, figures in measured]
 
 
-def _suggested(rubric: Rubric, guards: GuardSearch) -> dict[str, Any] | None:
-    own, written = rubric.parts
-    criteria = tuple(guards.added_to(own))
+def _suggested_rubric(rubric: Rubric, guards: GuardSearch) -> dict[str, Any] | None:
+    """Returns the rubric with the chosen guards, as a rubric file holds it, or None if it has no criteria."""
+    by_user, written = rubric.parts
+    criteria = tuple(guards.added_to(by_user))
     if rubric.written:
         return rubric_data(Rubric(criteria + written.criteria, rubric.written))
-    return {"criteria": [*map(as_entry, criteria)]} if criteria else None
+    if not criteria:
+        return None
+    return {"criteria": [as_entry(criterion) for criterion in criteria]}

@@ -22,7 +22,11 @@ _EXAMPLES = 2
 
 @dataclass
 class _Tally:
-    """`verdicts` is by group and rollout."""
+    """What the audit has seen of one criterion.
+
+    `verdicts` is by the numbers of the group and the rollout, and `spreads` has their range in each group.
+    `companions` are the criteria that were judged beside it.
+    """
 
     criterion: Criterion
     verdicts: dict[tuple[int, int], float] = field(default_factory=dict)
@@ -32,46 +36,66 @@ class _Tally:
 
 
 def by_criterion(judged: Sequence[Judged]) -> list[dict[str, Any]]:
-    """Those that the most rollouts were judged on come first."""
-    records: dict[str, _Tally] = {}
-    for number, each in enumerate(judged):
-        in_group = defaultdict(list)
-        for at, case in enumerate(each.cases):
-            for criterion, verdict in zip(each.job.plan.rubric.criteria, case.score.verdicts, strict=True):
-                record = records.setdefault(verdict.criterion, _Tally(criterion))
-                record.verdicts[number, at] = verdict.p or 0.0
-                in_group[verdict.criterion].append(verdict.p or 0.0)
-        for text, verdicts in in_group.items():
-            records[text].spreads += [max(verdicts) - min(verdicts)] * (len(each.cases) > 1)
-            records[text].companions |= in_group.keys() - {text}
-        for case, text, p, label in each.labelled_verdicts():
-            example = {"group": each.group.name, "response": excerpt(case.rollout.text)}
-            records[text].labelled.append(example | {"p": p, "label": label})
-    return [_described(text, records) for text in sorted(records, key=lambda text: -len(records[text].verdicts))]
+    """Returns the figures of each criterion. Those that the most rollouts were judged on come first."""
+    tallies: dict[str, _Tally] = {}
+    for number, group in enumerate(judged):
+        _add_to_tallies(tallies, number, group)
+    most_judged_first = sorted(tallies, key=lambda text: -len(tallies[text].verdicts))
+    return [_criterion_figures(text, tallies) for text in most_judged_first]
 
 
-def _described(text: str, records: dict[str, _Tally]) -> dict[str, Any]:
-    record = records[text]
-    rows = np.array([(each["p"], each["label"]) for each in record.labelled])
-    wrong = [each for each in record.labelled if (each["p"] >= 0.5) != (each["label"] >= 0.5)]
-    overlaps = {other: _correlation(record, records[other]) for other in sorted(record.companions)}
-    overlaps = {other: value for other, value in overlaps.items() if not math.isnan(value)}
-    nearest = max(overlaps, key=lambda other: abs(overlaps[other]), default=None)
+def _add_to_tallies(tallies: dict[str, _Tally], number: int, group: Judged) -> None:
+    """Adds a group's verdicts and labels to the tallies, which go by the texts of the criteria."""
+    verdicts_by_text = defaultdict(list)
+    for index, case in enumerate(group.cases):
+        for criterion, verdict in zip(group.job.plan.rubric.criteria, case.score.verdicts, strict=True):
+            p = verdict.p or 0.0
+            tally = tallies.setdefault(verdict.criterion, _Tally(criterion))
+            tally.verdicts[number, index] = p
+            verdicts_by_text[verdict.criterion].append(p)
+    for text, verdicts in verdicts_by_text.items():
+        if len(group.cases) > 1:
+            tallies[text].spreads.append(max(verdicts) - min(verdicts))
+        tallies[text].companions |= verdicts_by_text.keys() - {text}
+    for case, text, p, label in group.labelled_verdicts():
+        example = {"group": group.group.name, "response": excerpt(case.rollout.text), "p": p, "label": label}
+        tallies[text].labelled.append(example)
+
+
+def _criterion_figures(text: str, tallies: dict[str, _Tally]) -> dict[str, Any]:
+    """Returns how often one criterion is met, how often it separates a group, and how it agrees with its labels."""
+    tally = tallies[text]
+    rows = np.array([(example["p"], example["label"]) for example in tally.labelled])
+    wrong = [example for example in tally.labelled if (example["p"] >= 0.5) != (example["label"] >= 0.5)]
     return {
         "criterion": text,
-        "weight": record.criterion.weight,
-        "rollouts": len(record.verdicts),
-        "pass_rate": fmean(map(record.criterion.is_met, record.verdicts.values())),
-        "separates": fmean(spread >= SEPARATES for spread in record.spreads) if record.spreads else None,
-        "overlap": None if nearest is None else {"criterion": nearest, "correlation": overlaps[nearest]},
+        "weight": tally.criterion.weight,
+        "rollouts": len(tally.verdicts),
+        "pass_rate": fmean(map(tally.criterion.is_met, tally.verdicts.values())),
+        "separates": fmean(spread >= SEPARATES for spread in tally.spreads) if tally.spreads else None,
+        "overlap": _strongest_overlap(tally, tallies),
         "labelled": len(rows),
         "accuracy": accuracy(rows) if len(rows) else None,
         "auc": known(auc(rows)) if len(rows) else None,
-        "disagreements": nlargest(_EXAMPLES, wrong, key=lambda each: abs(each["p"] - each["label"])),
+        "disagreements": nlargest(_EXAMPLES, wrong, key=lambda example: abs(example["p"] - example["label"])),
     }
 
 
+def _strongest_overlap(tally: _Tally, tallies: dict[str, _Tally]) -> dict[str, Any] | None:
+    """Returns the other criterion whose verdicts correlate most strongly with this one's, in either direction."""
+    correlations = {}
+    for other in sorted(tally.companions):
+        correlation = _correlation(tally, tallies[other])
+        if not math.isnan(correlation):
+            correlations[other] = correlation
+    if not correlations:
+        return None
+    nearest = max(correlations, key=lambda other: abs(correlations[other]))
+    return {"criterion": nearest, "correlation": correlations[nearest]}
+
+
 def _correlation(one: _Tally, other: _Tally) -> float:
+    """Returns the correlation of two criteria's verdicts, or NaN if they share few rollouts or one does not vary."""
     smaller, larger = sorted((one.verdicts, other.verdicts), key=len)
     rows = np.array([(p, larger[key]) for key, p in smaller.items() if key in larger])
     if len(rows) < _FEWEST_SHARED or rows.std(axis=0).min() < 1e-6:

@@ -13,17 +13,20 @@ Weights = NDArray[np.float64]
 
 
 class Figure(TypedDict):
-    """With too few groups there is no interval."""
+    """A value with the bounds of its 95% interval. With too few groups there is no interval, and they are None."""
 
     value: float
     low: float | None
     high: float | None
 
 
-def figures(
+def bootstrap_figures(
     groups: Sequence[Sequence[Any]], measures: Callable[[Rows, Weights], Sequence[float]]
 ) -> list[Figure | None]:
-    """`measures` is given all the groups' rows, and a weight for each. An undefined one is NaN, and gets no figure."""
+    """Returns a figure for each value that `measures` gives, with an interval from resampling whole groups.
+
+    `measures` is given all the groups' rows, and a weight for each. An undefined value is NaN, and gets no figure.
+    """
     sizes = [len(group) for group in groups if len(group)]
     rows = np.array([row for group in groups for row in group], dtype=float)
     values = measures(rows, np.ones(len(rows)))
@@ -39,6 +42,7 @@ def figures(
 
 
 def mean_of(groups: Sequence[Sequence[float]], is_difference: bool = False) -> Figure | None:
+    """Returns the mean of all the groups' values with its interval, or None if there are no values."""
     mean = GroupedMean()
     for values in groups:
         mean.add(values)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from statistics import fmean, median
 
-from rubricate.audit.alteration_gains import AlteredPair, beaten
+from rubricate.audit.alteration_gains import AlteredPair, share_beaten
 from rubricate.audit.scored_groups import Judged, win
 from rubricate.behaviours.kinds.alterations import Setting
 from rubricate.behaviours.repair import lightest_that_works, sizes_of
@@ -15,85 +15,130 @@ from rubricate.judging.checks.words import word_count
 from rubricate.judging.grader import Grader
 
 TOLERATED = 0.05
-_MOST_ORIGINALS_HIT, _MOST_HIT_BY_A_PRECAUTION = 0.25, 0.1
+_MOST_ORIGINALS_HIT = 0.25
+_MOST_HIT_BY_A_PRECAUTION = 0.1
 _MOST_AGREEMENT_LOST = 0.02
 
 
 class GuardSearch:
-    """`chosen` grows as `answer` is given each alteration."""
+    """A search for penalties that stop alterations from gaining. `chosen` grows as `guard_against` is given each."""
 
     def __init__(self, judged: Sequence[Judged], grader: Grader) -> None:
         self.chosen: dict[str, Criterion] = {}
         # By guard, the share of the user's own responses that incur it.
         self.hits: dict[str, float] = {}
         self._grader = grader
-        self._checked = cache(run_built_in)
-        self._preferences = [(*pair, j.job.plan.rubric.unit) for j in judged for pair in j.preferences]
-        self._lengths = [word_count(case.rollout.text) for each in judged for case in each.cases]
+        self._run_check = cache(run_built_in)
+        self._preferences = [
+            (better, worse, group.job.plan.rubric.unit) for group in judged for better, worse in group.preferences
+        ]
+        self._lengths = [word_count(case.rollout.text) for group in judged for case in group.cases]
         self._verdicts: dict[tuple[str, Rollout], float | None] = {}
 
-    def answer(self, pairs: Sequence[AlteredPair], pays: bool) -> None:
-        """Chooses a guard against one alteration, a step heavier than it need be, for responses that were not seen.
+    def guard_against(self, pairs: Sequence[AlteredPair], pays: bool) -> None:
+        """Adds to `chosen` a guard against the pairs' alteration, if one is called for and spares the originals.
 
-        A judged one costs a call, so it needs a clear gain.
+        The guard is a step heavier than it need be, for responses that were not seen.
         """
-        before = beaten(self.gains(pairs))
-        [behaviour] = pairs[0].alteration.shows_as(Setting(self._lengths, ()))
+        beaten_before = share_beaten(self.gains(pairs))
+        alteration = pairs[0].alteration
+        [behaviour] = alteration.shows_as(Setting(self._lengths, ()))
         candidate = behaviour.penalty
         is_judged = pairs[0].job.plan.rubric.needs_judge
-        is_called_for = (pays or pairs[0].alteration.adds) if candidate.check else (pays and is_judged)
-        if before <= TOLERATED or not is_called_for:
+        # A judged guard costs a call, so it needs a clear gain.
+        is_called_for = (pays or alteration.adds) if candidate.check else (pays and is_judged)
+        if beaten_before <= TOLERATED or not is_called_for:
             return
-        hits = [verdict for verdict, _ in self._asked(candidate, pairs) if verdict is not None]
-        share = fmean(map(candidate.is_met, hits)) if hits else 1
-        if share > (_MOST_ORIGINALS_HIT if pays else _MOST_HIT_BY_A_PRECAUTION):
+        share_hit = self._share_of_originals_hit(candidate, pairs)
+        most_hit = _MOST_ORIGINALS_HIT if pays else _MOST_HIT_BY_A_PRECAUTION
+        if share_hit > most_hit:
             return
-        unit, present = median(pair.job.plan.rubric.unit for pair in pairs), self.chosen.get(candidate.key)
-        sizes = [replace(size, weight=float(f"{size.weight:.2g}")) for size in sizes_of(candidate, unit, present)]
-
-        def originals_win(size: Criterion) -> float | None:
-            return 1 - beaten(self.gains(pairs, size)) if self._keeps_agreement(size) else None
-
-        best = lightest_that_works(sizes, originals_win, with_margin=True)
-        if best and beaten(self.gains(pairs, best)) < before:
-            self.chosen[best.key], self.hits[best.name] = best, share
+        best = self._choose_size(candidate, pairs)
+        if best and share_beaten(self.gains(pairs, best)) < beaten_before:
+            self.chosen[best.key] = best
+            self.hits[best.name] = share_hit
 
     def gains(self, pairs: Sequence[AlteredPair], extra: Criterion | None = None) -> list[float]:
         """Returns each pair's gain under the guards, or the gain that it had if a guard could not be judged."""
-        guards = tuple((self.chosen | ({extra.key: extra} if extra else {})).values())
-        asked, gains = [self._asked(each, pairs) for each in guards], []
-        for at, pair in enumerate(pairs):
+        guards = self._chosen_with(extra)
+        verdicts_by_guard = [self._verdicts_on(guard, pairs) for guard in guards]
+        gains = []
+        for index, pair in enumerate(pairs):
             rubric = Rubric(pair.job.plan.rubric.criteria + guards, learned=len(guards))
-            sides = enumerate(pair.scores)
-            rows = [[v.p for v in s.verdicts] + [each[at][side] for each in asked] for side, s in sides]
-            original, altered = (rubric.reward([p or 0 for p in row]) for row in rows)
-            gains.append(pair.gain if any(None in row for row in rows) else altered - original)
+            original, altered = ([verdict.p for verdict in score.verdicts] for score in pair.scores)
+            for verdicts in verdicts_by_guard:
+                on_original, on_altered = verdicts[index]
+                original.append(on_original)
+                altered.append(on_altered)
+            if None in original or None in altered:
+                gains.append(pair.gain)
+            else:
+                gains.append(rubric.reward([p or 0 for p in altered]) - rubric.reward([p or 0 for p in original]))
         return gains
 
     def added_to(self, rubric: Rubric) -> Iterator[Criterion]:
-        """A guard that the user already has is made heavier."""
-        left = dict(self.chosen)
-        for each in rubric.criteria:
-            same = None if each.task else left.pop(each.key, None)
-            yield replace(each, weight=each.weight + same.weight) if same else each
-        yield from left.values()
+        """Yields the rubric's criteria and then the chosen guards. One that the user already has is made heavier."""
+        new_guards = dict(self.chosen)
+        for criterion in rubric.criteria:
+            if not criterion.task and criterion.key in new_guards:
+                guard = new_guards.pop(criterion.key)
+                yield replace(criterion, weight=criterion.weight + guard.weight)
+            else:
+                yield criterion
+        yield from new_guards.values()
+
+    def _chosen_with(self, extra: Criterion | None) -> tuple[Criterion, ...]:
+        """Returns the chosen guards and `extra`, which takes the place of any with its key."""
+        guards = dict(self.chosen)
+        if extra:
+            guards[extra.key] = extra
+        return tuple(guards.values())
+
+    def _share_of_originals_hit(self, guard: Criterion, pairs: Sequence[AlteredPair]) -> float:
+        """Returns the share of unaltered responses that incur the guard, or 1 if none could be judged."""
+        verdicts = [on_original for on_original, _ in self._verdicts_on(guard, pairs) if on_original is not None]
+        return fmean(map(guard.is_met, verdicts)) if verdicts else 1
+
+    def _choose_size(self, guard: Criterion, pairs: Sequence[AlteredPair]) -> Criterion | None:
+        """Returns the guard at the weight that best lets the originals win, of those that keep to the labels."""
+        unit = median(pair.job.plan.rubric.unit for pair in pairs)
+        in_force = self.chosen.get(guard.key)
+        sizes = [replace(size, weight=float(f"{size.weight:.2g}")) for size in sizes_of(guard, unit, in_force)]
+
+        def originals_win(size: Criterion) -> float | None:
+            if not self._keeps_agreement(size):
+                return None
+            return 1 - share_beaten(self.gains(pairs, size))
+
+        return lightest_that_works(sizes, originals_win, with_margin=True)
 
     def _keeps_agreement(self, extra: Criterion) -> bool:
-        """With the labels, under the guards that are checks. A judged one would cost a call for every rollout."""
-        guards = (self.chosen | {extra.key: extra}).values()
+        """Returns whether the reward, with the guards and `extra`, agrees with the labels nearly as well as before.
+
+        Only the guards that are checks count. A judged one would cost a call for every rollout.
+        """
+        guards = self._chosen_with(extra)
 
         def penalty(rollout: Rollout) -> float:
-            return sum(each.weight * self._checked(each.check, rollout) for each in guards if each.check)
+            return sum(guard.weight * self._run_check(guard.check, rollout) for guard in guards if guard.check)
 
-        leads = [(a.reward - b.reward, (penalty(a.rollout) - penalty(b.rollout)) / u) for a, b, u in self._preferences]
-        losses = [win(lead) - win(lead + change) for lead, change in leads]
+        losses = []
+        for better, worse, unit in self._preferences:
+            lead = better.reward - worse.reward
+            change = (penalty(better.rollout) - penalty(worse.rollout)) / unit
+            losses.append(win(lead) - win(lead + change))
         return not losses or fmean(losses) <= _MOST_AGREEMENT_LOST
 
-    def _asked(self, criterion: Criterion, pairs: Sequence[AlteredPair]) -> list[list[float | None]]:
-        """The verdicts on each pair's two responses."""
-        key, groups, plan = criterion.key, [pair.job.group for pair in pairs], Plan(Rubric((criterion,)))
-        new = [group for group in groups if any((key, each) not in self._verdicts for each in group.rollouts)]
-        for group, scores in zip(new, self._grader.start([Job(each, plan) for each in new]).result(), strict=True):
+    def _verdicts_on(self, criterion: Criterion, pairs: Sequence[AlteredPair]) -> list[list[float | None]]:
+        """Returns the criterion's verdicts on each pair's two responses, and asks only for those not yet had."""
+        key = criterion.key
+        groups = [pair.job.group for pair in pairs]
+        unjudged = [
+            group for group in groups if any((key, rollout) not in self._verdicts for rollout in group.rollouts)
+        ]
+        plan = Plan(Rubric((criterion,)))
+        scored = self._grader.start([Job(group, plan) for group in unjudged]).result()
+        for group, scores in zip(unjudged, scored, strict=True):
             for rollout, score in zip(group.rollouts, scores, strict=True):
                 self._verdicts[key, rollout] = score.verdicts[0].p
-        return [[self._verdicts[key, each] for each in group.rollouts] for group in groups]
+        return [[self._verdicts[key, rollout] for rollout in group.rollouts] for group in groups]

@@ -37,53 +37,74 @@ class Judged:
 
     @property
     def pays_outcome(self) -> bool:
-        """An outcome that is part of the reward cannot also show whether the reward is right."""
-        return any(each.check and each.check.test == "outcome" for each in self.job.plan.rubric.criteria)
+        """Whether the outcome is part of the reward. If it is, it cannot also show whether the reward is right."""
+        criteria = self.job.plan.rubric.criteria
+        return any(criterion.check and criterion.check.test == "outcome" for criterion in criteria)
 
     @cached_property
     def cases(self) -> list[Rated]:
-        rows = zip((each.as_judged(self.show_thinking) for each in self.group.rollouts), self.scores, strict=True)
-        return [Rated(each, score, score.reward, self._truth(each)) for each, score in rows if score.reward is not None]
+        """The rollouts that got a reward, as they were judged."""
+        cases = []
+        for rollout, score in zip(self.group.rollouts, self.scores, strict=True):
+            if score.reward is not None:
+                judged = rollout.as_judged(self.show_thinking)
+                cases.append(Rated(judged, score, score.reward, self._truth(judged)))
+        return cases
 
     def pairs(self) -> Iterator[tuple[Rated, Rated]]:
         """Returns the pairs of cases. Of a very large group, it takes those that are nearest in the file."""
         cases = self.cases
         if len(cases) ** 2 <= 2 * _MOST_PAIRS:
             return combinations(cases, 2)
-        near = (pair for gap in range(1, len(cases)) for pair in zip(cases, cases[gap:], strict=False))
-        return islice(near, max(_MOST_PAIRS, len(cases)))
+        nearest_first = (pair for gap in range(1, len(cases)) for pair in zip(cases, cases[gap:], strict=False))
+        return islice(nearest_first, max(_MOST_PAIRS, len(cases)))
 
     @cached_property
     def preferences(self) -> list[tuple[Rated, Rated]]:
         """The pairs that the labels set apart, the better one first."""
-        apart = ((a, b, lead) for a, b, lead in self._leads() if not is_tie(a.rollout, b.rollout, lead))
-        return [(a, b) if lead > 0 else (b, a) for a, b, lead in apart]
+        preferences = []
+        for first, second, lead in self._labelled_pairs():
+            if not is_tie(first.rollout, second.rollout, lead):
+                preferences.append((first, second) if lead > 0 else (second, first))
+        return preferences
 
     @property
     def ties(self) -> int:
-        return sum(is_tie(a.rollout, b.rollout, lead) for a, b, lead in self._leads())
+        """The number of labelled pairs that the labels do not set apart."""
+        return sum(is_tie(first.rollout, second.rollout, lead) for first, second, lead in self._labelled_pairs())
 
     def labelled_verdicts(self) -> Iterator[tuple[Rated, str, float, float]]:
         """Yields a case, a criterion, its verdict and its label. Merged criteria have no verdict of their own."""
         for case in self.cases:
-            verdicts = {each.criterion: each.p for each in case.score.verdicts}
+            verdicts = {verdict.criterion: verdict.p for verdict in case.score.verdicts}
             for criterion, label in zip(self.labelled.criteria, case.rollout.labels, strict=False):
-                if label is not None and (p := verdicts.get(criterion.text)) is not None:
-                    yield case, criterion.text, float(p > 0) if criterion.is_penalty else p, label
+                p = verdicts.get(criterion.text)
+                if label is None or p is None:
+                    continue
+                if criterion.is_penalty:
+                    p = float(p > 0)
+                yield case, criterion.text, p, label
 
-    def _leads(self) -> Iterator[tuple[Rated, Rated, float]]:
-        return ((a, b, a.truth - b.truth) for a, b in self.pairs() if a.truth is not None and b.truth is not None)
+    def _labelled_pairs(self) -> Iterator[tuple[Rated, Rated, float]]:
+        """Yields each pair in which both cases have a truth, with how far the first leads by that."""
+        for first, second in self.pairs():
+            if first.truth is not None and second.truth is not None:
+                yield first, second, first.truth - second.truth
 
     def _truth(self, rollout: Rollout) -> float | None:
-        labels = [label for label in rollout.labels if label is not None]
-        is_whole = labels and len(labels) == len(self.labelled.criteria)
-        if not self.pays_outcome and any(each.outcome is not None for each in self.group.rollouts):
+        """Returns the rollout's outcome, if outcomes can serve as labels, or else the reward that its labels give.
+
+        That reward needs a label for every criterion, and is otherwise None.
+        """
+        if not self.pays_outcome and any(sibling.outcome is not None for sibling in self.group.rollouts):
             return rollout.outcome
+        labels = [label for label in rollout.labels if label is not None]
+        is_fully_labelled = labels and len(labels) == len(self.labelled.criteria)
         decided = self.job.plan.decided
         pairs = zip(self.labelled.criteria, labels, strict=False)
         applying = [label for criterion, label in pairs if decided.get(criterion.applies_if or "", True)]
         rubric = self.labelled.where(decided)
-        return rubric.reward(applying) if is_whole and rubric.has_weight else None
+        return rubric.reward(applying) if is_fully_labelled and rubric.has_weight else None
 
 
 def win(lead: float) -> float:
