@@ -14,41 +14,63 @@ _ROUNDS_WITH_RUBRICS = 20
 _EXCERPT = 400
 
 
-def cotraining(folder: Path, store: RunStore) -> dict[str, Any] | None:
-    """Returns the rounds, or None for another kind of run. The writer's figures end at its last checkpoint."""
-    began = _read(folder / "training.json")
-    if began.get("command") != "cotrain" or not began["policy_steps"]:
+def cotraining_phases(folder: Path, store: RunStore) -> dict[str, Any] | None:
+    """Returns the rounds and the writer's curves, or None for another kind of run.
+
+    The writer's figures end at its last checkpoint.
+    """
+    training = _read_json(folder / "training.json")
+    if training.get("command") != "cotrain" or not training["policy_steps"]:
         return None
-    states = [_read(path) for path in folder.glob("writer-checkpoints/checkpoint-*/trainer_state.json")]
-    log = max(states, key=lambda state: state.get("global_step", 0), default={}).get("log_history", [])
-    policy_steps, writer_steps = began["policy_steps"], began["writer_steps"]
-    count = store.reached // policy_steps + 1
-    rounds = [
-        {
-            "number": at + 1,
-            "policy": (at * policy_steps, min((at + 1) * policy_steps - 1, store.reached)),
-            "writer": phase_means(log, at * writer_steps, (at + 1) * writer_steps),
-            "rubrics": _rubrics(store, at * policy_steps, policy_steps) if count - at <= _ROUNDS_WITH_RUBRICS else [],
-        }
-        for at in range(count)
-    ]
-    series = {name: [(e["step"], e[key]) for e in log if e.get(key) is not None] for key, name in FIGURES.items()}
-    marks = [[at * writer_steps, f"round {at + 1}"] for at in range(1, count)]
+    log = _writers_log(folder)
+    policy_steps, writer_steps = training["policy_steps"], training["writer_steps"]
+    round_count = store.reached // policy_steps + 1
+
+    rounds = []
+    for index in range(round_count):
+        first_step = index * policy_steps
+        last_step = min(first_step + policy_steps - 1, store.reached)
+        is_recent = round_count - index <= _ROUNDS_WITH_RUBRICS
+        rounds.append(
+            {
+                "number": index + 1,
+                "policy": (first_step, last_step),
+                "writer": phase_means(log, index * writer_steps, (index + 1) * writer_steps),
+                "rubrics": _sample_rubrics(store, first_step, policy_steps) if is_recent else [],
+            }
+        )
+    series = {}
+    for key, name in FIGURES.items():
+        series[name] = [(entry["step"], entry[key]) for entry in log if entry.get(key) is not None]
+    marks = [[index * writer_steps, f"round {index + 1}"] for index in range(1, round_count)]
     return {"rounds": rounds, "series": series, "marks": marks}
 
 
-def _rubrics(store: RunStore, start: int, steps: int) -> list[dict[str, Any]]:
+def _writers_log(folder: Path) -> list[dict[str, Any]]:
+    """Returns the trainer's log as the writer's latest checkpoint has it."""
+    states = [_read_json(path) for path in folder.glob("writer-checkpoints/checkpoint-*/trainer_state.json")]
+    latest = max(states, key=lambda state: state.get("global_step", 0), default={})
+    log: list[dict[str, Any]] = latest.get("log_history", [])
+    return log
+
+
+def _sample_rubrics(store: RunStore, start: int, steps: int) -> list[dict[str, Any]]:
+    """Returns excerpts of a few prompts from these steps, each with the criteria that were written for it."""
     samples = []
     for step in store.groups.steps(start, start + steps - 1, _RUBRICS_OF_A_ROUND):
-        group = store.groups.read(store.groups.at_step(step)[0].id).group
-        if written := group.rubric.parts[1].criteria:
-            asked = clipped("".join(turn.text for turn in group.rollouts[0].prompt[-1:]), _EXCERPT)
-            samples.append({"prompt": asked, "criteria": [(clipped(c.text, _EXCERPT), c.weight) for c in written]})
+        first_header = store.groups.at_step(step)[0]
+        group = store.groups.read(first_header.id).group
+        _, written = group.rubric.parts
+        if written.criteria:
+            prompt = group.rollouts[0].prompt
+            question = prompt[-1].text if prompt else ""
+            criteria = [(clipped(criterion.text, _EXCERPT), criterion.weight) for criterion in written.criteria]
+            samples.append({"prompt": clipped(question, _EXCERPT), "criteria": criteria})
     return samples
 
 
-def _read(path: Path) -> dict[str, Any]:
-    """Empty if the file is absent, or is being written."""
+def _read_json(path: Path) -> dict[str, Any]:
+    """Returns the object in a JSON file, or an empty one if the file is absent or is being written."""
     with suppress(OSError, ValueError):
         # A trainer logs NaN for a mean of nothing.
         return dict(json.loads(path.read_bytes(), parse_constant=lambda _: None))

@@ -12,6 +12,7 @@ _GROUPS_AT_EACH_END = 10
 
 
 def ranges_in(run: Recording) -> list[RewardRange]:
+    """Returns the ranges of reward in the run's groups. Of a run from logs, only the notable groups are read."""
     if isinstance(run, StoredRun):
         return reward_ranges(run.store.db)
     assert isinstance(run, LoggedRun)
@@ -27,15 +28,19 @@ def extreme_groups(ranges: list[RewardRange]) -> list[int]:
 
 
 def unscored_places(stored: StoredGroup) -> list[int]:
-    return [at for at, score in enumerate(stored.scores) if score.reward is None]
+    return [place for place, score in enumerate(stored.scores) if score.reward is None]
 
 
 def extreme_places(stored: StoredGroup) -> list[int]:
-    scored = [(score.reward, at) for at, score in enumerate(stored.scores) if score.reward is not None]
-    return [min(scored)[1], max(scored)[1]]
+    """Returns the places of the group's worst and best rollouts."""
+    scored = [(score.reward, place) for place, score in enumerate(stored.scores) if score.reward is not None]
+    _, worst = min(scored)
+    _, best = max(scored)
+    return [worst, best]
 
 
 def _range_of(stored: StoredGroup) -> RewardRange:
     rewards = [score.reward for score in stored.scores if score.reward is not None]
     lowest, highest = min(rewards, default=None), max(rewards, default=None)
-    return RewardRange(stored.id, stored.group.step or 0, lowest, highest, len(stored.scores) - len(rewards))
+    unscored = len(stored.scores) - len(rewards)
+    return RewardRange(stored.id, stored.group.step or 0, lowest, highest, unscored)

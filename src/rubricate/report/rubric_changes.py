@@ -10,43 +10,76 @@ from rubricate.store.versions import GLOBAL, task_of
 MOST_OF_A_KIND = 100
 
 
-def changes(store: RunStore) -> dict[str, Any]:
-    """Returns the latest of each kind, in the order of their steps, and how many earlier ones are left out."""
+def rubric_history(store: RunStore) -> dict[str, Any]:
+    """Returns the latest events of each kind, in the order of their steps, and how many earlier ones are left out."""
     effects = {effect.record.update: effect for effect in store.memories.latest(Effect)}
-    updates = [each for each in store.memories.latest(Update) if each.record.status != "unchanged"]
-    # The global rubric's adopted edits are among its versions.
-    others = [each for each in updates if each.record.status != "adopted" or each.record.scope != GLOBAL]
-    versions, findings = history(store), store.memories.latest(StoredFinding)
+    updates = [update for update in store.memories.latest(Update) if _is_listed_apart(update.record)]
+    versions = history(store)
+    findings = store.memories.latest(StoredFinding)
     handovers = store.memories.latest(Handover, MOST_OF_A_KIND)
-    latest = findings[-MOST_OF_A_KIND:]
-    latest_others = [_update(store, update, effects.get(update.id)) for update in others[-MOST_OF_A_KIND:]]
-    # A version comes before what was seen in its first step.
-    events = [
-        *(each | {"kind": "version", "is_first": each is versions[0]} for each in versions[-MOST_OF_A_KIND:]),
-        *({"kind": "finding", "step": f.step, "name": f.record.kind, "text": f.text} for f in latest),
-        *({"kind": "finding", "step": own.step, "name": "student", "text": own.text} for own in handovers),
-        *latest_others,
+
+    version_events = [
+        version | {"kind": "version", "is_first": version is versions[0]} for version in versions[-MOST_OF_A_KIND:]
     ]
+    finding_events = [
+        {"kind": "finding", "step": finding.step, "name": finding.record.kind, "text": finding.text}
+        for finding in findings[-MOST_OF_A_KIND:]
+    ]
+    handover_events = [
+        {"kind": "finding", "step": handover.step, "name": "student", "text": handover.text} for handover in handovers
+    ]
+    update_events = [_update_event(store, update, effects.get(update.id)) for update in updates[-MOST_OF_A_KIND:]]
+    # A version comes before what was seen in its first step.
+    events: list[dict[str, Any]] = [*version_events, *finding_events, *handover_events, *update_events]
     return {
         "events": sorted(events, key=lambda event: event["step"]),
-        "linked": [update["prompt"]["group"] for update in latest_others if update["prompt"]],
-        "left_out": sum(max(0, len(each) - MOST_OF_A_KIND) for each in (versions, findings, others)),
-        "marks": [[v["step"], f"v{v['version']}", f"version-{v['version']}"] for v in versions[1:][-MOST_OF_A_KIND:]],
-        "corrected": [v for v in versions if (v.get("effect") or {}).get("worked") and "rolled_back_by" not in v][-3:],
+        "linked": [event["prompt"]["group"] for event in update_events if event["prompt"]],
+        "left_out": sum(max(0, len(records) - MOST_OF_A_KIND) for records in (versions, findings, updates)),
+        "marks": [_chart_mark(version) for version in versions[1:][-MOST_OF_A_KIND:]],
+        "corrected": [version for version in versions if _worked_and_stands(version)][-3:],
     }
 
 
-def _update(store: RunStore, update: Memory[Update], effect: Memory[Effect] | None) -> dict[str, Any]:
-    own: dict[str, Any] = {"status": update.record.status, "fault": update.record.fault, "scope": update.record.scope}
-    group = latest_group(store, update.record.scope)
-    own["prompt"] = group and {"label": prompt_label(group), "group": group.id}
-    own["task"] = task_of(update.record.scope)
-    own_effect = effect and {"text": effect.text}
-    made = (
-        each
-        for each in store.versions.of(update.record.scope)
-        if each.cause == "evolution" and each.source == update.id
-    )
-    if (version := next(made, None)) and (later := rolled_back(store.versions.of(version.scope)).get(version.number)):
-        own["rolled_back_by"] = later
-    return {"kind": "update", "step": update.step, "effect": own_effect, **own, **described(store, update.record)}
+def _is_listed_apart(update: Update) -> bool:
+    """Returns whether an update is an event of its own. The global rubric's adopted edits are among its versions."""
+    is_a_version = update.status == "adopted" and update.scope == GLOBAL
+    return update.status != "unchanged" and not is_a_version
+
+
+def _chart_mark(version: dict[str, Any]) -> list[Any]:
+    """Returns the step at which the charts mark a version, the mark's label, and the id of what it links to."""
+    number = version["version"]
+    return [version["step"], f"v{number}", f"version-{number}"]
+
+
+def _worked_and_stands(version: dict[str, Any]) -> bool:
+    """Returns whether a version's edit was found to work, and has not been rolled back."""
+    effect = version.get("effect") or {}
+    return bool(effect.get("worked")) and "rolled_back_by" not in version
+
+
+def _update_event(store: RunStore, update: Memory[Update], effect: Memory[Effect] | None) -> dict[str, Any]:
+    """Returns an update as the page lists it, with the prompt or the task that it was for."""
+    scope = update.record.scope
+    group = latest_group(store, scope)
+    event: dict[str, Any] = {
+        "kind": "update",
+        "step": update.step,
+        "effect": {"text": effect.text} if effect else None,
+        "status": update.record.status,
+        "fault": update.record.fault,
+        "scope": scope,
+        "prompt": {"label": prompt_label(group), "group": group.id} if group else None,
+        "task": task_of(scope),
+    }
+    if rollback := _rollback_of(store, update):
+        event["rolled_back_by"] = rollback
+    return event | described(store, update.record)
+
+
+def _rollback_of(store: RunStore, update: Memory[Update]) -> int | None:
+    """Returns the number of the rollback that undid the version which this update made, if there is one."""
+    for version in store.versions.of(update.record.scope):
+        if version.cause == "evolution" and version.source == update.id:
+            return rolled_back(store.versions.of(version.scope)).get(version.number)
+    return None

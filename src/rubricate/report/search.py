@@ -1,4 +1,4 @@
-"""`--search`. The page's filter, in assets/search.js, reads the same texts by the same rules."""
+"""Finds rollouts for `--search`. The page's filter, in assets/search.js, reads the same texts by the same rules."""
 
 import json
 import re
@@ -29,36 +29,50 @@ class Search:
         places = list(range(len(stored.scores)))
         if not self._text or self._text == stored.prompt:
             return places
-        return [at for at in places if any(text and self._pattern.search(text) for text in _texts(stored, at))]
+        return [place for place in places if self._is_in_any(_searched_texts(stored, place))]
+
+    def _is_in_any(self, texts: Iterator[str | None]) -> bool:
+        return any(text and self._pattern.search(text) for text in texts)
 
 
 def remarks(score: Score) -> list[str]:
+    """Returns whichever of an error, an explanation and notes the score has."""
     return [text for text in (score.error, score.explanation, *score.notes) if text]
 
 
-def _texts(stored: StoredGroup, at: int) -> Iterator[str | None]:
-    rollout = stored.group.rollouts[at]
-    yield from (stored.group.name, rollout.id, *remarks(stored.scores[at]))
+def _searched_texts(stored: StoredGroup, place: int) -> Iterator[str | None]:
+    """Yields every text of one rollout that a search reads: its names, remarks, row's criteria and turns."""
+    rollout = stored.group.rollouts[place]
+    yield stored.group.name
+    yield rollout.id
+    yield from remarks(stored.scores[place])
     yield from (criterion.text for criterion in stored.plan.row.criteria)
     for turn in prompt_turns(rollout.prompt) + response_turns(rollout):
         yield from _texts_of_turn(turn)
 
 
 def _texts_of_turn(turn: Turn) -> Iterator[str | None]:
-    yield from (turn["text"], turn.get("thinking"))
+    yield turn["text"]
+    yield turn.get("thinking")
     if "logged" in turn:
         yield as_logged(turn)
     for call in turn.get("calls", []):
-        yield from (f"{call['name']} {call['arguments']}", call.get("result"))
+        yield f"{call['name']} {call['arguments']}"
+        yield call.get("result")
 
 
 def _unescaped(text: str) -> str:
+    """Returns the text with JSON's escapes turned into the characters that they stand for."""
     return _ESCAPES.sub(lambda escapes: str(json.loads(f'"{escapes[0]}"')), text)
 
 
 def _pattern_of(text: str) -> str:
-    """Spacing is free beside JSON's punctuation. Elsewhere, a space stands for any white space."""
-    pattern, previous = "", ""
+    """Returns a regular expression that finds the text, however it is spaced or escaped.
+
+    Spacing is free beside JSON's punctuation. Elsewhere, a space stands for any white space.
+    """
+    pattern = ""
+    previous = ""
     for space, character in re.findall(r"( *)([^ ])", text):
         if previous and {previous, character} & _JSON_PUNCTUATION:
             pattern += f"{_SPACE}*"
@@ -71,5 +85,6 @@ def _pattern_of(text: str) -> str:
 
 
 def _spellings(character: str) -> str:
+    """Returns a regular expression for one character, as it is or as JSON escapes it."""
     escape = json.dumps(character)[1:-1]
     return re.escape(character) if escape == character else f"(?:{re.escape(escape)}|{re.escape(character)})"

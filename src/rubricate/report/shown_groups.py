@@ -9,7 +9,7 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.samples.sample import Case
-from rubricate.core import Group, Message
+from rubricate.core import Group, Message, Score
 from rubricate.core.digits import significant
 from rubricate.diagnosis.recording import Recording
 from rubricate.inputs.rows.parsing import MAX_STEP
@@ -21,8 +21,13 @@ from rubricate.store.groups import StoredGroup
 MOST_GROUPS = 2000
 MOST_BYTES = 9_000_000
 # The shares of the page that these may take, so that most of it is left for an even sample.
-_SHARE_OF_A_GROUP, _SHARE_OF_UNSCORED, _SHARE_OF_EXTREMES, _SHARE_OF_LINKED = 0.25, 0.2, 0.05, 0.4
-_REWARD_DIGITS, _VERDICT_DIGITS = 10, 4
+_SHARE_OF_A_GROUP = 0.25
+_SHARE_OF_UNSCORED = 0.2
+_SHARE_OF_EXTREMES = 0.05
+_SHARE_OF_LINKED = 0.4
+
+_REWARD_DIGITS = 10
+_VERDICT_DIGITS = 4
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 # A group's id, or that and the place of one of its rollouts.
@@ -52,19 +57,23 @@ def sampled_groups(
     sample.add_linked(linked)
     ranges = notable.ranges_in(run)
     unscored = [group.group_id for group in ranges if group.unscored]
-    sample.add_some([unscored[at] for at in _spread(len(unscored))], notable.unscored_places, _SHARE_OF_UNSCORED)
+    evenly_spread = [unscored[index] for index in _spread(len(unscored))]
+    sample.add_some(evenly_spread, notable.unscored_places, _SHARE_OF_UNSCORED)
     if not wanted.text:
         extremes = notable.extreme_groups([group for group in ranges if wanted.has_step(group.step)])
         sample.add_some(extremes, notable.extreme_places, _SHARE_OF_EXTREMES)
     is_all = sample.fill()
-    return sorted(sample.groups.values(), key=lambda group: (group["step"] or 0, group["id"]), reverse=True), is_all
+    newest_first = sorted(sample.groups.values(), key=lambda group: (group["step"] or 0, group["id"]), reverse=True)
+    return newest_first, is_all
 
 
 class _GroupsShown:
     """The groups so far, by their ids. One that is there in part is replaced when more of it is asked for."""
 
     def __init__(self, run: Recording, watched: Sequence[Behaviour], wanted: Selection) -> None:
-        self._run, self._watched, self._wanted = run, watched, wanted
+        self._run = run
+        self._watched = watched
+        self._wanted = wanted
         self._search = Search(wanted.text)
         self.groups: dict[int, dict[str, Any]] = {}
         self._bytes = 0
@@ -80,11 +89,14 @@ class _GroupsShown:
             self._add(stored, needed(stored), share / len(ids))
 
     def add_linked(self, links: Iterable[Link]) -> None:
-        """The named rollouts may fill the page. Only their siblings are held to a share of it."""
+        """Adds what the links point to. The named rollouts may fill the page, and only their siblings have a share."""
         places: dict[int, list[int]] = defaultdict(list)
         for link in links:
-            group_id, *named = (link,) if isinstance(link, int) else link
-            places[group_id] += named
+            if isinstance(link, int):
+                places.setdefault(link, [])
+            else:
+                group_id, place = link
+                places[group_id].append(place)
         for group_id, needed in places.items():
             self._add(self._run.read(group_id), needed, _SHARE_OF_LINKED / len(places))
 
@@ -93,14 +105,15 @@ class _GroupsShown:
         steps = [totals for totals in self._run.totals if self._wanted.has_step(totals.step)]
         headers = [header for totals in steps for header in self._run.at_step(totals.step, totals.split)]
         is_all = sum(header.size for header in headers) == sum(totals.rollouts for totals in steps)
-        for at in _spread(len(headers)):
-            stored = self._run.read(headers[at].id)
-            found = self._search.places_in(stored)
-            if not found:
+        for index in _spread(len(headers)):
+            stored = self._run.read(headers[index].id)
+            matching = self._search.places_in(stored)
+            if not matching:
                 continue
-            if not self._add(stored, found, _SHARE_OF_A_GROUP):
+            if not self._add(stored, matching, _SHARE_OF_A_GROUP):
                 return False
-            is_all &= len(self._places_held(stored)) == len(stored.scores)
+            if len(self._places_held(stored)) != len(stored.scores):
+                is_all = False
         return is_all
 
     def _add(self, stored: StoredGroup, needed: Collection[int], share: float) -> bool:
@@ -110,12 +123,15 @@ class _GroupsShown:
             return True
         if not held and len(self.groups) == MOST_GROUPS:
             return False
-        group = _group(stored, self._watched, held, needed, share)
+        group = _group_data(stored, self._watched, held, needed, share)
         if not group["rollouts"]:
             return True
-        if not (self._wanted.has_step(stored.group.step or 0) and self._search.places_in(stored)):
+        is_wanted = self._wanted.has_step(stored.group.step or 0) and self._search.places_in(stored)
+        if not is_wanted:
             group["isOnlyLinked"] = True
-        growth = _size(group) - (_size(self.groups[stored.id]) if held else 0)
+        growth = _bytes_on_page(group)
+        if held:
+            growth -= _bytes_on_page(self.groups[stored.id])
         if self._bytes + growth > MOST_BYTES:
             return False
         self.groups[stored.id] = group
@@ -123,61 +139,103 @@ class _GroupsShown:
         return True
 
     def _places_held(self, stored: StoredGroup) -> list[int]:
-        return [rollout["at"] for rollout in self.groups.get(stored.id, {}).get("rollouts", [])]
+        """Returns the places of the group's rollouts that are on the page already."""
+        if stored.id not in self.groups:
+            return []
+        return [rollout["at"] for rollout in self.groups[stored.id]["rollouts"]]
 
 
 def as_script(data: object) -> str:
-    """JSON that cannot end the script element that holds it."""
+    """Returns the data as JSON that cannot end the script element that holds it."""
     return htmlsafe_json_dumps(data, ensure_ascii=False, separators=(",", ":"))
 
 
-def _size(data: object) -> int:
+def _bytes_on_page(data: object) -> int:
     return len(as_script(data).encode(errors="replace"))
 
 
 def _spread(count: int) -> Iterator[int]:
-    """Every place once, from the two ends on. By golden-ratio strides, any start of the order is spread evenly."""
+    """Yields each index below `count` once, beginning with the two ends.
+
+    The rest come by golden-ratio strides, so that any start of the order is spread evenly.
+    """
+    if not count:
+        return
     stride = round(count * _GOLDEN)
-    while count and math.gcd(stride, count) != 1:
+    while math.gcd(stride, count) != 1:
         stride += 1
-    yield from dict.fromkeys([count - 1, 0] if count else [])
-    yield from (at for turn in range(count) if 0 < (at := turn * stride % count) < count - 1)
+    last = count - 1
+    yield last
+    if last != 0:
+        yield 0
+    for turn in range(count):
+        index = turn * stride % count
+        if 0 < index < last:
+            yield index
 
 
-def _group(
+def _group_data(
     stored: StoredGroup, watched: Sequence[Behaviour], held: Collection[int], needed: Collection[int], share: float
 ) -> dict[str, Any]:
-    """Keeps the rollouts that are `held`, then those `needed`, and then the best and the worst within a `share`."""
-    group, scores = stored.group, stored.scores
-    prompt = shared_prompt(group.rollouts)
-    data = {
+    """Returns a group as the page holds it, with its rollouts best first.
+
+    It keeps the rollouts that are `held`, then those `needed`, and then the best and the worst within a `share`.
+    """
+    prompt = shared_prompt(stored.group.rollouts)
+    header = _group_header(stored, prompt)
+    best_first = _best_first(stored.scores)
+    rollouts = {place: _rollout_data(stored, place, prompt, watched) for place in held}
+    size = _bytes_on_page(header) + _bytes_on_page(list(rollouts.values()))
+
+    needed = set(needed)
+    candidates = [place for place in _from_both_ends(best_first) if place not in rollouts]
+    needed_first = sorted(candidates, key=lambda place: place not in needed)
+    for place in needed_first:
+        rollout = _rollout_data(stored, place, prompt, watched)
+        size += _bytes_on_page(rollout)
+        if not rollouts:
+            # A group's first rollout is worth more of the page than the others.
+            allowed_share = 2 * _SHARE_OF_A_GROUP
+        elif place in needed:
+            allowed_share = _SHARE_OF_A_GROUP
+        else:
+            allowed_share = min(share, _SHARE_OF_A_GROUP)
+        if size > MOST_BYTES * allowed_share:
+            break
+        rollouts[place] = rollout
+    return header | {"rollouts": [rollouts[place] for place in best_first if place in rollouts]}
+
+
+def _group_header(stored: StoredGroup, prompt: Sequence[Message]) -> dict[str, Any]:
+    """Returns all that the page holds of a group but its rollouts. `prompt` is the turns that they share."""
+    group = stored.group
+    criteria = stored.plan.rubric.criteria
+    header = {
         "id": stored.id,
         "step": group.step,
         "split": group.split,
         "name": group.name,
         "key": stored.prompt,
         "promptIds": _prompt_ids(group),
-        "size": len(scores),
+        "size": len(stored.scores),
         "prompt": prompt_turns(prompt),
-        "criteria": [[c.text, c.weight, c.is_penalty] for c in stored.plan.rubric.criteria],
+        "criteria": [[criterion.text, criterion.weight, criterion.is_penalty] for criterion in criteria],
         "own": [criterion.text for criterion in stored.plan.row.criteria],
     }
     if any(rollout.images for rollout in group.rollouts):
-        data["hasImages"] = True
-    best_first = sorted(range(len(scores)), key=lambda at: (scores[at].reward is None, -(scores[at].reward or 0)))
-    from_both_ends = dict.fromkeys(at for pair in zip(best_first, best_first[::-1], strict=True) for at in pair)
-    kept = {at: _rollout(stored, at, prompt, watched) for at in held}
-    size = _size(data) + _size(list(kept.values()))
-    needed = set(needed)
-    for at in sorted((at for at in from_both_ends if at not in kept), key=lambda at: at not in needed):
-        rollout = _rollout(stored, at, prompt, watched)
-        size += _size(rollout)
-        allowed = _SHARE_OF_A_GROUP if at in needed else min(share, _SHARE_OF_A_GROUP)
-        # A group's first rollout is worth more of the page than the others.
-        if size > MOST_BYTES * (allowed if kept else 2 * _SHARE_OF_A_GROUP):
-            break
-        kept[at] = rollout
-    return data | {"rollouts": [kept[at] for at in best_first if at in kept]}
+        header["hasImages"] = True
+    return header
+
+
+def _best_first(scores: Sequence[Score]) -> list[int]:
+    """Returns the places of the scores from the highest reward to the lowest, and then those of the unscored."""
+    return sorted(range(len(scores)), key=lambda place: (scores[place].reward is None, -(scores[place].reward or 0)))
+
+
+def _from_both_ends(places: list[int]) -> list[int]:
+    """Returns the first, the last, the second, the last but one, and so on."""
+    pairs = zip(places, reversed(places), strict=True)
+    return list(dict.fromkeys(place for pair in pairs for place in pair))
 
 
 def _prompt_ids(group: Group) -> list[str]:
@@ -193,25 +251,38 @@ def _prompt_ids(group: Group) -> list[str]:
     return ids
 
 
-def _rollout(stored: StoredGroup, at: int, prompt: Sequence[Message], watched: Sequence[Behaviour]) -> dict[str, Any]:
-    rollout, score = stored.group.rollouts[at], stored.scores[at]
-    case = Case(stored, at, rollout.as_judged(stored.judge.show_thinking), stored.known(at))
-    by_turn = {n: _shortened(verdict.turns) for n, verdict in enumerate(score.verdicts) if verdict.turns}
-    rare: dict[str, Any] = {"id": rollout.id, "prompt": prompt_turns(rollout.prompt[len(prompt) :]), "byTurn": by_turn}
-    rare["byStudent"] = [n for n, verdict in enumerate(score.verdicts) if verdict.by_student]
-    guesses = {n: verdict.student_p for n, verdict in enumerate(score.verdicts) if verdict.student_p is not None}
-    rare["guesses"] = dict(zip(guesses, _shortened(guesses.values()), strict=True))
-    return {key: value for key, value in rare.items() if value} | {
-        "at": at,
+def _rollout_data(
+    stored: StoredGroup, place: int, prompt: Sequence[Message], watched: Sequence[Behaviour]
+) -> dict[str, Any]:
+    """Returns one rollout as the page holds it, without the `prompt` that its group shares."""
+    rollout = stored.group.rollouts[place]
+    score = stored.scores[place]
+    case = Case(stored, place, rollout.as_judged(stored.judge.show_thinking), stored.known(place))
+    numbered = list(enumerate(score.verdicts))
+    optional = {
+        "id": rollout.id,
+        "prompt": prompt_turns(rollout.prompt[len(prompt) :]),
+        "byTurn": {number: _rounded_verdicts(verdict.turns) for number, verdict in numbered if verdict.turns},
+        "byStudent": [number for number, verdict in numbered if verdict.by_student],
+        "guesses": {
+            number: significant(verdict.student_p, _VERDICT_DIGITS)
+            for number, verdict in numbered
+            if verdict.student_p is not None
+        },
+    }
+    not_empty = {key: value for key, value in optional.items() if value}
+    return {
+        **not_empty,
+        "at": place,
         "turns": response_turns(rollout),
         "reward": significant(score.reward, _REWARD_DIGITS),
         "advantage": significant(score.advantage, _VERDICT_DIGITS),
         "outcome": rollout.outcome,
-        "verdicts": _shortened(verdict.p for verdict in score.verdicts),
+        "verdicts": _rounded_verdicts(verdict.p for verdict in score.verdicts),
         "remarks": remarks(score),
         "has": [number for number, behaviour in enumerate(watched) if behaviour.shows_in(case)],
     }
 
 
-def _shortened(verdicts: Iterable[float | None]) -> list[float | None]:
+def _rounded_verdicts(verdicts: Iterable[float | None]) -> list[float | None]:
     return [significant(p, _VERDICT_DIGITS) for p in verdicts]

@@ -20,7 +20,7 @@ def images_for(run: Recording, groups: Iterable[dict[str, Any]]) -> dict[str, st
     room = MOST_BYTES_OF_IMAGES
     for image in _images_in(run, groups):
         if image.digest not in urls and image.media_type in _SHOWN_TYPES:
-            url = _small(image).url
+            url = _thumbnail(image).url
             room -= len(url)
             if room < 0:
                 break
@@ -30,11 +30,14 @@ def images_for(run: Recording, groups: Iterable[dict[str, Any]]) -> dict[str, st
 
 def _images_in(run: Recording, groups: Iterable[dict[str, Any]]) -> Iterator[Image]:
     for group in groups:
-        for rollout in run.read(group["id"]).group.rollouts if group.get("hasImages") else ():
+        if not group.get("hasImages"):
+            continue
+        for rollout in run.read(group["id"]).group.rollouts:
             yield from rollout.images
 
 
-def _small(image: Image) -> Image:
+def _thumbnail(image: Image) -> Image:
+    """Returns a small WebP copy of the image, or the image itself if none can be made or it would be no smaller."""
     if not find_spec("PIL"):
         return image
     import PIL.Image
@@ -42,7 +45,8 @@ def _small(image: Image) -> Image:
     try:
         with PIL.Image.open(io.BytesIO(image.content)) as picture:
             picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-            picture.save(saved := io.BytesIO(), "WEBP", exif=picture.getexif())
+            saved = io.BytesIO()
+            picture.save(saved, "WEBP", exif=picture.getexif())
     except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError):
         return image
     return Image.of(saved.getvalue(), "image/webp") if saved.tell() < len(image.content) else image

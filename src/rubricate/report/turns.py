@@ -20,30 +20,37 @@ def shared_prompt(rollouts: Sequence[Rollout]) -> tuple[Message, ...]:
 
 
 def prompt_turns(prompt: Sequence[Message]) -> list[Turn]:
-    return _with_results(prompt, [_turn(message, message.text, message.thinking) for message in prompt])
+    """Returns a prompt's turns as the page holds them."""
+    turns = [_page_turn(message, message.text, message.thinking) for message in prompt]
+    return _with_results(prompt, turns)
 
 
 def response_turns(rollout: Rollout) -> list[Turn]:
+    """Returns a response's turns as the page holds them, with what it takes to show each as it was logged."""
     turns = []
-    for logged, judged in zip(rollout.response, rollout.as_judged(False).response, strict=True):
+    for logged, judged in zip(rollout.response, rollout.as_judged(show_thinking=False).response, strict=True):
         thinking = judged.parts.thinking if judged.parts else logged.thinking
-        turn = _turn(logged, judged.text, thinking)
+        turn = _page_turn(logged, judged.text, thinking)
         if turn["text"] != logged.text:
-            turn["logged"] = _in_pieces(logged.text, thinking, turn["text"])
+            turn["logged"] = _surrounding_text(logged.text, thinking, turn["text"])
         turns.append(turn)
     return _with_results(rollout.response, turns)
 
 
 def as_logged(turn: Turn) -> str:
     """Returns a turn's text with its thinking and its marks."""
-    if len(pieces := turn.get("logged", [turn["text"]])) == 1:
+    pieces = turn.get("logged", [turn["text"]])
+    if len(pieces) == 1:
         return str(pieces[0])
     before, between, after = pieces
     return f"{before}{turn.get('thinking', '')}{between}{turn['text']}{after}"
 
 
-def _in_pieces(logged: str, thinking: str, answer: str) -> list[str]:
-    """Returns what stands before, between and after the two, so that the page holds neither twice, or else all."""
+def _surrounding_text(logged: str, thinking: str, answer: str) -> list[str]:
+    """Returns the logged text before, between and after the thinking and the answer, so the page holds neither twice.
+
+    If the two cannot be found in it, the whole text is the one piece.
+    """
     thinking_at = logged.find(thinking)
     thinking_end = thinking_at + len(thinking)
     answer_at = logged.rfind(answer, thinking_end)
@@ -52,7 +59,8 @@ def _in_pieces(logged: str, thinking: str, answer: str) -> list[str]:
     return [logged[:thinking_at], logged[thinking_end:answer_at], logged[answer_at + len(answer) :]]
 
 
-def _turn(message: Message, text: str, thinking: str) -> Turn:
+def _page_turn(message: Message, text: str, thinking: str) -> Turn:
+    """Returns a message as the page holds it, with this text and thinking, and with no key for what it lacks."""
     unseen = [f"({kind}: not shown)" for kind in message.unsupported]
     turn: Turn = {"role": message.role, "text": "\n".join([text, *unseen])}
     if message.tool_calls:
@@ -65,28 +73,35 @@ def _turn(message: Message, text: str, thinking: str) -> Turn:
 
 
 def _with_results(messages: Sequence[Message], turns: list[Turn]) -> list[Turn]:
-    """Moves each tool's result to the call that it answers."""
+    """Returns the turns with each tool's result moved to the call that it answers."""
     remaining = []
     waiting: list[tuple[ToolCall, dict[str, Any]]] = []
     for message, turn in zip(messages, turns, strict=True):
         if message.role != "tool":
             waiting = list(zip(message.tool_calls, turn.get("calls", []), strict=True))
-        elif answered := [at for at, (call, _) in enumerate(waiting) if _may_answer(message, call)]:
-            _, shown_call = waiting.pop(answered[0])
-            shown_call["result"] = turn["text"]
-            shown_call |= {"images": turn["images"]} if "images" in turn else {}
+            remaining.append(turn)
             continue
-        remaining.append(turn)
+        answered = [index for index, (call, _) in enumerate(waiting) if _may_answer(message, call)]
+        if not answered:
+            remaining.append(turn)
+            continue
+        _, shown_call = waiting.pop(answered[0])
+        shown_call["result"] = turn["text"]
+        if "images" in turn:
+            shown_call["images"] = turn["images"]
     return remaining
 
 
 def _may_answer(result: Message, call: ToolCall) -> bool:
-    """A result with no link answers the first call that waits."""
+    """Returns whether a tool's result can belong to this call. One with no link answers the first call that waits."""
     return result.answers is None or (call, call.id) == (result.answers, result.answers.id)
 
 
 def _indented(arguments: str) -> str:
-    """Only where nothing but the spacing changes, as a repeated key may be the policy's mistake."""
+    """Returns a call's JSON arguments indented, if that changes nothing but their spacing.
+
+    Otherwise they stay as they are, as a repeated key may be the policy's mistake.
+    """
     try:
         indented = json.dumps(json.loads(arguments), ensure_ascii=False, indent=1)
     except (ValueError, RecursionError):
