@@ -20,35 +20,42 @@ _VAGUE = frozenset(
 
 
 def _words_of(text: str) -> list[str]:
-    """Signs, quotation marks and capitals stay, since "-3" is not "3", and a reply may have to name Nice."""
-    first, *others = [each.rstrip(".,;:。") for each in text.split()]
-    return [each for each in (first.casefold(), *others) if each and each not in _FILLERS]
+    """Returns a criterion's words, without fillers and without the punctuation that follows them.
+
+    Signs, quotation marks and capitals stay, since "-3" is not "3", and a reply may have to name Nice.
+    """
+    first, *others = [word.rstrip(".,;:。") for word in text.split()]
+    return [word for word in (first.casefold(), *others) if word and word not in _FILLERS]
 
 
 def without_idle(criteria: Sequence[Criterion]) -> tuple[list[Criterion], list[str]]:
-    """Returns those that are neither vague nor doubled, and a note on each of the others."""
-    kept, notes = dict[int, list[str]](), []
-    for at in sorted(range(len(criteria)), key=lambda at: -abs(criteria[at].weight)):
+    """Returns the criteria that are neither vague nor doubled, and a note on each of the others."""
+    kept_words: dict[int, list[str]] = {}
+    notes = []
+    heaviest_first = sorted(range(len(criteria)), key=lambda index: -abs(criteria[index].weight))
+    for index in heaviest_first:
+        criterion = criteria[index]
+        words = _words_of(criterion.text)
         # Case tells short words apart, such as CO and Co.
-        words = [each.casefold() if len(each) > 2 else each for each in _words_of(criteria[at].text)]
-        if _VAGUE.issuperset(_words_of(criteria[at].text)) and not criteria[at].levels:
-            notes.append(f"{DROPPED}: {quoted(criteria[at].text)} is vague")
-        elif words in kept.values():
-            notes.append(f"{DROPPED}: {quoted(criteria[at].text)} repeats another")
+        folded = [word.casefold() if len(word) > 2 else word for word in words]
+        if _VAGUE.issuperset(words) and not criterion.levels:
+            notes.append(f"{DROPPED}: {quoted(criterion.text)} is vague")
+        elif folded in kept_words.values():
+            notes.append(f"{DROPPED}: {quoted(criterion.text)} repeats another")
         else:
-            kept[at] = words
-    return [criteria[at] for at in sorted(kept)], notes
+            kept_words[index] = folded
+    return [criteria[index] for index in sorted(kept_words)], notes
 
 
 def is_the_example(rubric: Rubric, question: str) -> bool:
-    """Whether its heaviest criterion is from the example in the writer's instructions, and not about this question."""
-    text = max(rubric.criteria, key=lambda each: each.weight).text
+    """Returns whether the heaviest criterion is from the example in the writer's instructions, and off the question."""
+    text = max(rubric.criteria, key=lambda criterion: criterion.weight).text
     is_copied = f'"criterion": "{text}"' in render("writer")
     return is_copied and _SUBJECT_OF_THE_EXAMPLE not in bare_words(question)
 
 
-def filtered(rubric: Rubric) -> tuple[Rubric, list[str]]:
-    """Returns a written rubric without its idle criteria, and the notes. It is never emptied."""
+def filter_rubric(rubric: Rubric) -> tuple[Rubric, list[str]]:
+    """Returns a written rubric without its vague and doubled criteria, and notes on those. It is never emptied."""
     kept, notes = without_idle(rubric.criteria)
     if not kept:
         return rubric, ["every written criterion is vague, so none was dropped for that"]

@@ -11,7 +11,7 @@ from rubricate.core import SettingsError, validated
 
 
 class Writing(BaseModel, frozen=True, defer_build=True):
-    """Field names are those of `Scorer`'s arguments, so that a complaint names the right one."""
+    """How rubrics are written. Field names are those of `Scorer`'s arguments, so a complaint names the right one."""
 
     writer: str = Field(min_length=1)
     writer_url: str | None = None
@@ -24,12 +24,18 @@ class Writing(BaseModel, frozen=True, defer_build=True):
 
 def writing_from(options: Mapping[str, Any]) -> Writing | None:
     """Returns the writer's settings among `Scorer`'s arguments, or None if there is no writer."""
-    given = {name: options[name] for name in Writing.model_fields if options.get(name) is not None}
-    if (writer := given.get("writer")) is None:
-        if stray := [name for name, value in given.items() if value != Writing.model_fields[name].default]:
+    values = {name: options[name] for name in Writing.model_fields if options.get(name) is not None}
+    writer = values.get("writer")
+    if writer is None:
+        stray = [name for name, value in values.items() if value != Writing.model_fields[name].default]
+        if stray:
             raise SettingsError(f"'{stray[0]}' needs 'writer', the model that writes rubrics")
         return None
-    writing = validated(Writing, given | {"writer": os.fspath(writer) if isinstance(writer, os.PathLike) else writer})
-    if (writing.writer_candidates > 1) != (writing.writer_pairs is not None):
+    if isinstance(writer, os.PathLike):
+        values["writer"] = os.fspath(writer)
+    writing = validated(Writing, values)
+    has_candidates = writing.writer_candidates > 1
+    has_pairs = writing.writer_pairs is not None
+    if has_candidates != has_pairs:
         raise SettingsError("give both 'writer_candidates', above 1, and the 'writer_pairs' by which one is chosen")
     return writing

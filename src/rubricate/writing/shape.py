@@ -21,11 +21,15 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
 def text_of(most: int) -> dict[str, Any]:
+    """Returns the JSON schema of a string of 1 to `most` characters."""
     return {"type": "string", "minLength": 1, "maxLength": most}
 
 
-# Every part is bounded, the digits of a weight too, so that a model that rambles still has to finish.
 def _schema(**on_criterion: str) -> dict[str, Any]:
+    """Returns the JSON schema of a written rubric, with `on_criterion` added to that of a criterion's text.
+
+    Every part is bounded, the digits of a weight too, so that a model that rambles still has to finish.
+    """
     weight = {"type": "number", "enum": [twentieths / 20 for twentieths in range(1, 21)]}
     plain = {"criterion": text_of(240) | on_criterion, "weight": weight}
     levels = {"anyOf": [strict_object(**dict.fromkeys(keys, text_of(160))) for keys in _LEVELS]}
@@ -40,7 +44,10 @@ SCHEMA_IN_PROCESS = _schema(pattern="^[^<]")
 
 
 def usable(written: Any) -> dict[str, Any]:
-    """Returns a valid rubric file, with judged criteria only: what a model wrote can never be a check or a veto."""
+    """Returns what a model wrote as a valid rubric file, or raises `UnreadableError`.
+
+    The file has judged criteria only: what a model wrote can never be a check or a veto.
+    """
     entries = written.get("criteria") if isinstance(written, dict) else None
     if not isinstance(entries, list) or not 0 < len(entries) <= MOST_CRITERIA:
         raise UnreadableError(f"'criteria' is not a list of 1 to {MOST_CRITERIA} criteria")
@@ -49,7 +56,7 @@ def usable(written: Any) -> dict[str, Any]:
     if any(entry.get("weight") is None for entry in entries):
         raise UnreadableError("a criterion has no weight")
     try:
-        rubric = parse_rubric([{key: entry[key] for key in _KEYS if entry.get(key) is not None} for entry in entries])
+        rubric = parse_rubric([_allowed_fields(entry) for entry in entries])
     except InputError as fault:
         raise UnreadableError(str(fault)) from None
     if any(criterion.weight < _LEAST_WEIGHT for criterion in rubric.criteria):
@@ -61,31 +68,53 @@ def usable(written: Any) -> dict[str, Any]:
     return {"criteria": [as_entry(criterion) for criterion in rubric.criteria], "written": True}
 
 
+def _allowed_fields(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: entry[key] for key in _KEYS if entry.get(key) is not None}
+
+
 def rubric_in(reply: str) -> Rubric | None:
-    """Returns what a writer wrote with no schema to hold it, if that can be used."""
+    """Returns the rubric in a reply that no schema held to its shape, or None if it has none that can be used."""
     text = after_thinking(reply).strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1]
     try:
-        return parse_rubric(usable(json.loads(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)))
+        return parse_rubric(usable(json.loads(text)))
     except (ValueError, RecursionError, UnreadableError):
         return None
 
 
 def is_well_formed(rubric: Rubric) -> bool:
-    """EvoLM's format rule."""
+    """Returns whether the rubric meets EvoLM's format rule: enough criteria, with weights that total about 1."""
     return len(rubric.criteria) >= FEWEST_CRITERIA and round(abs(rubric.positive_total - 1), 9) <= _TOTAL_TOLERANCE
 
 
 def as_reply(criteria: Sequence[Criterion], has_levels: bool = False) -> str:
     """Returns the criteria as a writer should give them, with weights in twentieths that total 1."""
-    total, twentieths = sum(criterion.weight for criterion in criteria), [1] * len(criteria)
-    for _ in range(20 - len(criteria)):
-        twentieths[max(range(len(criteria)), key=lambda at: 20 * criteria[at].weight / total - twentieths[at])] += 1
-    entries = [
-        {"criterion": each.text, "weight": share / 20} | ({"scoring_levels": _levels_of(each)} if has_levels else {})
-        for each, share in zip(criteria, twentieths, strict=True)
-    ]
+    entries = []
+    for criterion, twentieths in zip(criteria, _weights_in_twentieths(criteria), strict=True):
+        entry: dict[str, Any] = {"criterion": criterion.text, "weight": twentieths / 20}
+        if has_levels:
+            entry["scoring_levels"] = _levels_of(criterion)
+        entries.append(entry)
     return json.dumps({"criteria": entries}, ensure_ascii=False)
 
 
+def _weights_in_twentieths(criteria: Sequence[Criterion]) -> list[int]:
+    """Shares out 20 points: one to each criterion, and the rest one by one to whichever is furthest below its share."""
+    total = sum(criterion.weight for criterion in criteria)
+    points = [1] * len(criteria)
+
+    def shortfall(index: int) -> float:
+        return 20 * criteria[index].weight / total - points[index]
+
+    for _ in range(20 - len(criteria)):
+        furthest_below = max(range(len(criteria)), key=shortfall)
+        points[furthest_below] += 1
+    return points
+
+
 def _levels_of(criterion: Criterion) -> dict[str, str]:
-    return {str(float(level)): text for level, text in reversed(criterion.levels)} or {"1.0": "Met", "0.0": "Not met"}
+    """Returns a criterion's levels as a writer gives them, or just met and not met if it has none."""
+    if not criterion.levels:
+        return {"1.0": "Met", "0.0": "Not met"}
+    return {str(float(level)): text for level, text in reversed(criterion.levels)}

@@ -28,14 +28,14 @@ from rubricate.models.background import Handle, or_failure, together
 from rubricate.models.protocol import Form, Model, TooLongError
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Usage
-from rubricate.writing.filters import filtered, is_the_example
+from rubricate.writing.filters import filter_rubric, is_the_example
 from rubricate.writing.request import WriterInput, question_of, system_message
 from rubricate.writing.settings import Writing
 from rubricate.writing.shape import SCHEMA, SCHEMA_IN_PROCESS, usable
 
 GROUPS_UNDER_WAY = 64
 
-_ROOM = 1024
+_ROOM_FOR_A_REPLY = 1024
 _SHORTEST_QUESTION = 200
 
 
@@ -48,6 +48,7 @@ class Written(NamedTuple):
 
     @classmethod
     def as_given(cls, group: Group) -> "Written":
+        """Returns the rubric that the group came with, for when nothing is to be written."""
         return cls(group.rubric, (), group.rubric_error)
 
     def remarks(self, own: Rubric) -> tuple[tuple[str, ...], str | None]:
@@ -60,16 +61,19 @@ class Written(NamedTuple):
 
 
 class RubricWriter:
-    """`grader` judges the pairs that candidates are tried on."""
+    """Has a model write a rubric for each group's question. `grader` judges the pairs that candidates are tried on."""
 
     def __init__(self, writing: Writing, model: ModelSettings, grader: Grader, own: Rubric, mode: Mode) -> None:
         self._writing = writing
         self._best_of = partial(best_of, grader, mode)
-        self._room = MAX_CRITERIA - max(len(own.for_task(task).criteria) for task in (None, *own.tasks))
+        most_by_the_user = max(len(own.for_task(task).criteria) for task in (None, *own.tasks))
+        self._most_criteria = MAX_CRITERIA - most_by_the_user
         self.system = system_message(writing.writer_prompt, writing.writer)
         self._pairs: dict[str, list[Group]] = defaultdict(list)
-        for pair in filter(is_telling, read_pairs(writing.writer_pairs.expanduser()) if writing.writer_pairs else ()):
-            self._pairs[question_of(pair)].append(pair)
+        if writing.writer_pairs:
+            for pair in read_pairs(writing.writer_pairs.expanduser()):
+                if is_telling(pair):
+                    self._pairs[question_of(pair)].append(pair)
         self.usage = Usage()
         self._model = Handle(partial(open_model, model, grader.budget, self.usage))
         self._schema = SCHEMA if model.base_url else SCHEMA_IN_PROCESS
@@ -77,25 +81,29 @@ class RubricWriter:
     def start(self, groups: Sequence[Group], draws: Sequence[int] = ()) -> Future[list[Written]]:
         """Begins to write for each group that has no written rubric yet. A draw other than 0 seeds a sample."""
         model = None if all(group.rubric.written for group in groups) else self._model.get()
-        pairs = zip(groups, draws or [0] * len(groups), strict=True)
-        return background.submit(together([self._with_rubric(group, draw, model) for group, draw in pairs]))
+        draws = draws or [0] * len(groups)
+        work = [self._with_rubric(group, draw, model) for group, draw in zip(groups, draws, strict=True)]
+        return background.submit(together(work))
 
     def close(self) -> None:
         self._model.close()
 
     async def _with_rubric(self, group: Group, draw: int, model: Model | None) -> Written:
+        """Returns the group's rubric with written criteria added to it, or without them and with the reason."""
         if model is None or group.rubric.written:
             return Written.as_given(group)
         notes: list[str] = []
         try:
             written = await self._write(group, draw, model, notes)
-            if len(criteria := group.rubric.criteria + written.criteria) > self._room:
+            criteria = group.rubric.criteria + written.criteria
+            if len(criteria) > self._most_criteria:
                 raise JudgmentError(f"with it there would be more than {MAX_CRITERIA} criteria")
         except JudgmentError as failure:
             return Written(group.rubric, (), str(failure))
         return Written(Rubric(criteria, written.written), tuple(dict.fromkeys(notes)))
 
     async def _write(self, group: Group, draw: int, model: Model, notes: list[str]) -> Rubric:
+        """Returns the best rubric that the model writes for the group, and adds to `notes`. Raises `JudgmentError`."""
         shown = WriterInput.of(group, self._writing.writer_sees_rollouts)
         if not shown.question:
             raise JudgmentError("the prompt is empty")
@@ -106,42 +114,62 @@ class RubricWriter:
         pairs = self._pairs.get(shown.question)
         if self._writing.writer_pairs and not pairs:
             notes.append("no usable preference pair has this prompt, so the first rubric written was kept")
-        draws = range(draw, draw + (self._writing.writer_candidates if pairs else 1))
-        results = await together(or_failure(self._candidate(shown, each, model, notes)) for each in draws)
-        written = list(dict.fromkeys(each for each in results if isinstance(each, Rubric)))
+
+        candidate_count = self._writing.writer_candidates if pairs else 1
+        seeds = range(draw, draw + candidate_count)
+        results = await together(or_failure(self._candidate(shown, seed, model, notes)) for seed in seeds)
+        written = list(dict.fromkeys(result for result in results if isinstance(result, Rubric)))
         if isinstance(results[0], JudgmentError) and not written:
             raise results[0]
-        candidates = dict(map(self._filtered, written))
-        best = await self._best_of(list(candidates), pairs) if pairs and len(candidates) > 1 else None
-        if best is None and len(candidates) > 1:
+
+        notes_by_candidate = dict(map(self._filter, written))
+        best = await self._choose(list(notes_by_candidate), pairs, notes)
+        notes += notes_by_candidate[best]
+        return best
+
+    async def _choose(self, candidates: list[Rubric], pairs: list[Group] | None, notes: list[str]) -> Rubric:
+        """Returns the candidate that does best on the preference pairs, or the first if they cannot decide."""
+        if len(candidates) == 1:
+            return candidates[0]
+        best = await self._best_of(candidates, pairs) if pairs else None
+        if best is None:
             notes.append("the preference pairs could not be judged, so the first rubric written was kept")
-        best = best or next(iter(candidates))
-        notes += candidates[best]
+            return candidates[0]
         return best
 
     async def _candidate(self, shown: WriterInput, draw: int, model: Model, notes: list[str]) -> Rubric:
+        """Returns one rubric as the model writes it, before any filter."""
+
         def form_of(characters: int) -> Form:
-            return Form(shown.message(characters), self._schema, _ROOM, usable, self.system, draw)
+            return Form(shown.message(characters), self._schema, _ROOM_FOR_A_REPLY, usable, self.system, draw)
 
         written, is_cut = await filled(model, form_of, shown.longest)
         if is_cut:
             notes.append("the writer saw only the start and the end of the question, or of what came with it")
-        if is_the_example(rubric := parse_rubric(written), shown.question):
+        rubric = parse_rubric(written)
+        if is_the_example(rubric, shown.question):
             raise JudgmentError("the writer copied the example in its instructions; try a larger model")
         return rubric
 
-    def _filtered(self, rubric: Rubric) -> tuple[Rubric, list[str]]:
-        return (rubric, []) if self._writing.writer_unfiltered else filtered(rubric)
+    def _filter(self, rubric: Rubric) -> tuple[Rubric, list[str]]:
+        """Returns the rubric without vague and doubled criteria, unless that is turned off, and notes on those."""
+        if self._writing.writer_unfiltered:
+            return rubric, []
+        return filter_rubric(rubric)
 
 
 async def filled(model: Model, form_of: Callable[[int], Form], longest: int) -> tuple[Any, bool]:
-    """Returns what is written, and whether the texts had to be cut. `form_of` is given the characters of each."""
+    """Has the model fill in a form, and returns what it writes and whether the form's texts had to be cut.
+
+    `form_of` is given the most characters that each text may have. That is halved until the form fits the context.
+    """
     characters = longest
     while True:
         try:
             return await model.fill(form_of(characters)), characters < longest
         except TooLongError:
-            if (characters := characters // 2) < _SHORTEST_QUESTION:
+            characters //= 2
+            if characters < _SHORTEST_QUESTION:
                 raise JudgmentError("the question does not fit the writer's context") from None
 
 
@@ -151,13 +179,19 @@ def start_pairs(grader: Grader, mode: Mode, trials: Sequence[tuple[Rubric, Group
 
 
 def is_telling(pair: Group) -> bool:
-    """Against an empty answer any rubric wins, and one that everything meets wins most."""
-    chosen, rejected = (rollout.as_judged(False) for rollout in pair.rollouts)
+    """Returns whether a preference pair can tell rubrics apart: its answers differ, and neither is empty.
+
+    Against an empty answer any rubric wins, and one that everything meets wins most.
+    """
+    chosen, rejected = (rollout.as_judged(show_thinking=False) for rollout in pair.rollouts)
     return chosen != rejected and not says_nothing(chosen) and not says_nothing(rejected)
 
 
 def margin(scores: Sequence[Score]) -> float | None:
-    """It is the worst margin if an answer could not be read, as a long rubric could crowd the rejected one out."""
+    """Returns the chosen answer's reward less the rejected one's, or None if either is unscored.
+
+    It is the worst margin if an answer could not be read, as a long rubric could crowd the rejected one out.
+    """
     if any(score.is_blamed for score in scores):
         return -1.0
     chosen, rejected = (score.reward for score in scores)
@@ -165,11 +199,13 @@ def margin(scores: Sequence[Score]) -> float | None:
 
 
 async def best_of(grader: Grader, mode: Mode, candidates: Sequence[Rubric], pairs: Sequence[Group]) -> Rubric | None:
-    """Returns the one with the best mean margin on the pairs that were judged under them all, if there are any."""
+    """Returns the candidate with the best mean margin on the pairs that were judged under them all, if any were."""
     trials = [(rubric, pair) for pair in pairs for rubric in candidates]
     started = await asyncio.to_thread(start_pairs, grader, mode, trials)
     margins = [margin(scores) for scores in await asyncio.wrap_future(started)]
-    by_pair = (margins[at : at + len(candidates)] for at in range(0, len(margins), len(candidates)))
-    whole = [row for row in by_pair if None not in row]
-    totals = [sum(column) for column in zip(*whole, strict=True)]
-    return candidates[totals.index(max(totals))] if totals else None
+    by_pair = [margins[start : start + len(candidates)] for start in range(0, len(margins), len(candidates))]
+    fully_judged = [pair_margins for pair_margins in by_pair if None not in pair_margins]
+    totals = [sum(candidate_margins) for candidate_margins in zip(*fully_judged, strict=True)]
+    if not totals:
+        return None
+    return candidates[totals.index(max(totals))]
