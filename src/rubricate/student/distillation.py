@@ -21,7 +21,10 @@ _FEWEST_HELD_OUT = 12
 
 
 class Distilled(NamedTuple):
-    """`usual` is the share of the held-out verdicts that always giving the commoner answer would get right."""
+    """A head that was trained on one criterion, and how it did on the held-out verdicts.
+
+    `usual` is the share of those that always giving the commoner answer would get right.
+    """
 
     criterion: Criterion
     head: Head
@@ -34,29 +37,32 @@ class Distilled(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, at 95%."""
-        low, high = binomtest(round(self.worth * self.right / self.held_out), self.worth).proportion_ci(method="wilson")
+        """Wilson's 95% interval for the share of held-out verdicts that are right."""
+        effective_right = round(self.worth * self.right / self.held_out)
+        low, high = binomtest(effective_right, self.worth).proportion_ci(method="wilson")
         return float(low), float(high)
 
 
 def distilled(groups: Groups, features: Features) -> tuple[list[Distilled], list[Criterion]]:
-    """Returns what was learned, and the shared criteria that had too few verdicts."""
+    """Trains a head for each shared criterion of a run. Returns those, and the criteria that had too few verdicts."""
     by_criterion: dict[str, list[Answered]] = defaultdict(list)
     for answered in stored_answers(groups.of_the_latest_judge(), features, math.inf):
         by_criterion[answered.criterion.key].append(answered)
     learned, left_out = [], []
-    for own in by_criterion.values():
+    for answers in by_criterion.values():
+        criterion = answers[0].criterion
         # The guard's question is asked only of a language model.
-        if own[0].criterion.is_guard:
+        if criterion.is_guard:
             continue
-        if result := _distilled(own):
+        if result := _distil_criterion(answers):
             learned.append(result)
         else:
-            left_out.append(own[0].criterion)
+            left_out.append(criterion)
     return learned, left_out
 
 
-def _distilled(answers: list[Answered]) -> Distilled | None:
+def _distil_criterion(answers: list[Answered]) -> Distilled | None:
+    """Returns a head that is fitted on most prompts and measured on the rest, or None if either has few verdicts."""
     prompts = list(dict.fromkeys(answered.group.prompt for answered in answers))
     held_out_prompts = set(prompts[_ONE_HELD_OUT_IN // 2 :: _ONE_HELD_OUT_IN])
     held_out = [answered for answered in answers if answered.group.prompt in held_out_prompts]
@@ -72,18 +78,28 @@ def _distilled(answers: list[Answered]) -> Distilled | None:
     assert subject.head
     guesses = subject.guesses([answered.group for answered in held_out])
     wrong, sizes = Counter[int](), Counter[int]()
-    for answered, own in zip(held_out, guesses, strict=True):
-        wrong[answered.group.prompt] += Outcome.of(own, answered.verdicts, subject.criterion).wrong
+    for answered, group_guesses in zip(held_out, guesses, strict=True):
+        wrong[answered.group.prompt] += Outcome.of(group_guesses, answered.verdicts, subject.criterion).wrong
         sizes[answered.group.prompt] += len(answered.verdicts)
-    met, count = fmean(p >= HALF for p in verdicts), len(verdicts)
-    figures = len(subject), count, count - wrong.total(), max(met, 1 - met), _worth(wrong, sizes)
-    return Distilled(subject.criterion, subject.head, *figures)
+    share_met = fmean(p >= HALF for p in verdicts)
+    return Distilled(
+        subject.criterion,
+        subject.head,
+        trained_on=len(subject),
+        held_out=len(verdicts),
+        right=len(verdicts) - wrong.total(),
+        usual=max(share_met, 1 - share_met),
+        worth=_effective_sample_size(wrong, sizes),
+    )
 
 
-def _worth(wrong: Counter[int], sizes: Counter[int]) -> int:
-    """Returns the number of verdicts over the design effect of their clustering by prompt."""
-    count, rate = sizes.total(), wrong.total() / sizes.total()
-    if rate in (0, 1):
+def _effective_sample_size(wrong: Counter[int], sizes: Counter[int]) -> int:
+    """Returns the number of verdicts over the design effect of their clustering. Both counters are by prompt."""
+    count = sizes.total()
+    error_rate = wrong.total() / count
+    if error_rate in (0, 1):
         return count
-    variance = sum((wrong[prompt] - rate * size) ** 2 for prompt, size in sizes.items())
-    return round(count / max(1, variance / (count * rate * (1 - rate))))
+    variance = sum((wrong[prompt] - error_rate * size) ** 2 for prompt, size in sizes.items())
+    variance_if_independent = count * error_rate * (1 - error_rate)
+    design_effect = max(1, variance / variance_if_independent)
+    return round(count / design_effect)

@@ -1,6 +1,6 @@
 """Has the student follow a watched behaviour through every rollout of a step, where the judge reads only a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -9,6 +9,7 @@ from rubricate.behaviours.reading.reader import RolloutReader
 from rubricate.behaviours.samples.sample import Case
 from rubricate.behaviours.thresholds import HALF
 from rubricate.store.memories import Screening
+from rubricate.student.head import Guess
 from rubricate.student.student import Answered, Student
 from rubricate.student.subject import ReadGroup, read_groups
 from rubricate.student.trust import doubt_of
@@ -20,34 +21,57 @@ _SUSPECTS_READ = 8
 def screenings(
     behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case], student: Student, reader: RolloutReader
 ) -> list[Screening]:
-    """Takes a whole step, some of which the judge has marked. Leaves out what the student has not proved right on."""
+    """Returns how common each behaviour is in a whole step, of whose `cases` the judge has marked some.
+
+    A behaviour on which the student has not proved right is left out.
+    """
     groups = read_groups([[case.rollout] for case in cases], student.features)
-    return list(filter(None, (_screening(behaviour, cases, groups, student, reader) for behaviour in behaviours)))
+    results = [_screen_for(behaviour, cases, groups, student, reader) for behaviour in behaviours]
+    return [result for result in results if result]
 
 
-def _screening(
+def _screen_for(
     behaviour: JudgedBehaviour, cases: Sequence[Case], groups: list[ReadGroup], student: Student, reader: RolloutReader
 ) -> Screening | None:
-    marks = {at: behaviour.marks[case.id][1].is_true for at, case in enumerate(cases) if case.id in behaviour.marks}
+    """Teaches the student the judge's marks of one behaviour, and returns its screening if the student is trusted.
+
+    Each of the `groups` holds one of the `cases`.
+    """
+    marks = {
+        index: behaviour.marks[case.id][1].is_true for index, case in enumerate(cases) if case.id in behaviour.marks
+    }
     # It is kept apart from a penalty in the same words, whose verdicts the student is checked on in another way.
     criterion = replace(behaviour.penalty, text=f"watched: {behaviour.statement}")
     with student.lock:
         student.wait()
         subject = student.subject(criterion)
-        guesses = subject.guesses(groups) if subject.head and groups else None
+        guesses = subject.guesses(groups) if subject.head and groups else []
 
-    flagged = [at for at, [guess] in enumerate(guesses or ()) if at not in marks and guess.p >= HALF]
-    suspects = flagged[:: max(len(flagged) // _SUSPECTS_READ, 1)][:_SUSPECTS_READ]
-    found = reader.find(behaviour, [cases[at].rollout for at in suspects])
-    marks |= {at: is_true for at, is_true in zip(suspects, found, strict=True) if is_true is not None}
+    suspects = _suspects(guesses, marks)
+    readings = reader.find(behaviour, [cases[index].rollout for index in suspects])
+    for index, is_true in zip(suspects, readings, strict=True):
+        if is_true is not None:
+            marks[index] = is_true
 
     with student.lock:
-        student.learn(
-            [Answered(criterion, groups[at], {0: float(marks[at])}, guesses[at] if guesses else None) for at in marks]
-        )
+        answered = [
+            Answered(criterion, groups[index], {0: float(is_true)}, guesses[index] if guesses else None)
+            for index, is_true in marks.items()
+        ]
+        student.learn(answered)
         student.fit_soon()
         if not guesses or subject.trust.limit is None:
             return None
-        shown = [marks.get(at, guess.p >= HALF) for at, [guess] in enumerate(guesses)]
-        doubted = sum(at not in marks and not subject.trust.covers(doubt_of(own)) for at, own in enumerate(guesses))
-        return Screening(behaviour.statement, fmean(shown), len(shown), doubted, *subject.trust.agreement)
+        # The judge's mark stands where there is one.
+        shows_it = [marks.get(index, guess.p >= HALF) for index, [guess] in enumerate(guesses)]
+        unmarked = [group_guesses for index, group_guesses in enumerate(guesses) if index not in marks]
+        doubted = sum(not subject.trust.covers(doubt_of(group_guesses)) for group_guesses in unmarked)
+        right, checked = subject.trust.agreement
+        return Screening(behaviour.statement, fmean(shows_it), len(shows_it), doubted, right, checked)
+
+
+def _suspects(guesses: list[list[Guess]], marked: Container[int]) -> list[int]:
+    """Returns the places of a few evenly spaced rollouts that the student flags and the judge has not marked."""
+    flagged = [index for index, [guess] in enumerate(guesses) if index not in marked and guess.p >= HALF]
+    stride = max(len(flagged) // _SUSPECTS_READ, 1)
+    return flagged[::stride][:_SUSPECTS_READ]

@@ -3,6 +3,7 @@
 import random
 from collections import deque
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 # Of groups: so many by chance, as many of the best paid, and as many of the least familiar.
@@ -13,7 +14,7 @@ _FEWEST_ROLLOUTS_IN_A_STEP = 4
 
 
 class Candidate(NamedTuple):
-    """`pay` and `novelty` are the highest among the group's rollouts, as the student sees them."""
+    """A group that may be checked. `pay` and `novelty` are the highest among its rollouts, as the student sees them."""
 
     size: int
     pay: float
@@ -21,6 +22,8 @@ class Candidate(NamedTuple):
 
 
 class SpotChecks:
+    """Picks groups for the judge to check: some by chance, the best paid, and the least familiar."""
+
     def __init__(self) -> None:
         self._chance = random.Random(0)
         self._recent_pay: deque[tuple[float, float]] = deque(maxlen=_GROUPS_COMPARED)
@@ -28,38 +31,50 @@ class SpotChecks:
         self._owed = 0
 
     def begin_step(self, step: int | None) -> None:
+        """Seeds the draws by the step, and resets the number of rollouts that it has yet to have checked."""
         if step is not None:
             self._chance.seed(step)
         self._owed = _FEWEST_ROLLOUTS_IN_A_STEP
 
-    def drawn(self, sizes: Sequence[int], rollouts: int) -> set[int]:
-        """Returns the places of some groups that hold so many rollouts, or the usual share of them if that is more."""
-        wanted, drawn = max(rollouts, 3 * _SHARE * sum(sizes)), set()
-        for at in self._chance.sample(range(len(sizes)), len(sizes)):
+    def draw(self, sizes: Sequence[int], rollouts: int) -> set[int]:
+        """Returns the places of random groups that hold so many rollouts, or the usual share if that is more."""
+        wanted = max(rollouts, 3 * _SHARE * sum(sizes))
+        drawn = set()
+        for index in self._chance.sample(range(len(sizes)), len(sizes)):
             if wanted > 0:
-                drawn.add(at)
-                wanted -= sizes[at]
+                drawn.add(index)
+                wanted -= sizes[index]
         return drawn
 
     def chosen(self, candidates: Sequence[Candidate]) -> set[int]:
-        """Returns their places. Ties are broken by chance, so that a policy cannot know which will be read."""
+        """Returns the places of the candidates that are to be checked.
+
+        Ties are broken by chance, so that a policy cannot know which will be read.
+        """
         pay = [(candidate.pay, self._chance.random()) for candidate in candidates]
         novelty = [(candidate.novelty, self._chance.random()) for candidate in candidates]
-        chosen = {at for at in range(len(candidates)) if self._chance.random() < _SHARE}
-        chosen |= _highest(pay, self._recent_pay) | _highest(novelty, self._recent_novelty)
-        self._owed -= sum(candidates[at].size for at in chosen)
+        places = range(len(candidates))
+        chosen = {index for index in places if self._chance.random() < _SHARE}
+        chosen |= _top_places(pay, self._recent_pay) | _top_places(novelty, self._recent_novelty)
+        self._owed -= sum(candidates[index].size for index in chosen)
 
-        orders = [sorted(range(len(candidates)), key=values.__getitem__, reverse=True) for values in (pay, novelty)]
-        for at in (at for pair in zip(*orders, strict=True) for at in pair):
-            if self._owed > 0 and at not in chosen:
-                chosen.add(at)
-                self._owed -= candidates[at].size
+        # What the step still owes is made up from the best paid and the least familiar, by turns.
+        by_pay = sorted(places, key=pay.__getitem__, reverse=True)
+        by_novelty = sorted(places, key=novelty.__getitem__, reverse=True)
+        for index in chain.from_iterable(zip(by_pay, by_novelty, strict=True)):
+            if self._owed > 0 and index not in chosen:
+                chosen.add(index)
+                self._owed -= candidates[index].size
         return chosen
 
 
-def _highest(values: Sequence[tuple[float, float]], recent: deque[tuple[float, float]]) -> set[int]:
-    """Groups may come one at a time, so they are set beside those that came before."""
-    ranked = sorted([*recent, *values] if len(values) < _GROUPS_COMPARED else values, reverse=True)
+def _top_places(values: Sequence[tuple[float, float]], recent: deque[tuple[float, float]]) -> set[int]:
+    """Returns the places of the values that are among the highest, and adds all the values to `recent`.
+
+    Groups may come one at a time, so they are set beside those that came before.
+    """
+    compared = [*recent, *values] if len(values) < _GROUPS_COMPARED else values
+    ranked = sorted(compared, reverse=True)
     top = set(ranked[: int(_SHARE * len(ranked))])
     recent.extend(values)
-    return {at for at, value in enumerate(values) if value in top}
+    return {index for index, value in enumerate(values) if value in top}

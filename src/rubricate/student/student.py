@@ -18,7 +18,7 @@ from rubricate.student.subject import (
     Subject,
     as_judged,
     judges_verdicts,
-    learnable,
+    learnable_criteria,
     read_groups,
     unread_in,
 )
@@ -41,7 +41,10 @@ class Answered(NamedTuple):
 
 
 class Student:
-    """Threads may share it if they hold its `lock`. Fits are made on a thread of its own."""
+    """A small model that learns from the judge's verdicts, with a `Subject` for each criterion.
+
+    Threads may share it if they hold its `lock`. Fits are made on a thread of its own.
+    """
 
     def __init__(self, features: Features, shows_thinking: bool) -> None:
         self.features = features
@@ -56,40 +59,50 @@ class Student:
         self.is_judge_down = False
 
     def subject(self, criterion: Criterion) -> Subject:
+        """Returns the criterion's subject. A new one may push out the subject with the fewest examples."""
         if criterion.key not in self._subjects:
             # Criteria that were learned for single prompts would pile up.
             if len(self._subjects) == _MOST_SUBJECTS:
-                del self._subjects[min(self._subjects, key=lambda key: len(self._subjects[key]))]
+                least_taught = min(self._subjects, key=lambda key: len(self._subjects[key]))
+                del self._subjects[least_taught]
             self._subjects[criterion.key] = Subject(criterion)
         return self._subjects[criterion.key]
 
     def begin(self, step: int | None, is_a_batch: bool) -> None:
-        """A step waits for the fit on the one before, which a trainer's update has usually left time for."""
+        """Begins a new step's spot checks, if this call starts one. Without steps, each batch counts as one.
+
+        A step waits for the fit on the one before, which a trainer's update has usually left time for.
+        """
         if step != self._step or (step is None and is_a_batch):
             self._step = step
             self.spot_checks.begin_step(step)
             self.wait()
 
     def wait(self) -> None:
+        """Waits a limited time for any fit that is under way."""
         if self._fitting:
             self._fitting.join(_SECONDS_FOR_A_FIT)
 
     def learn(self, answered: Sequence[Answered]) -> None:
         """Weighs the guesses against the verdicts, and keeps the verdicts for the next fit."""
-        outcomes: dict[Criterion, list[Outcome]] = defaultdict(list)
+        outcomes_by_criterion: dict[Criterion, list[Outcome]] = defaultdict(list)
         for criterion, group, verdicts, guesses, unread in answered:
             subject = self.subject(criterion)
-            if guesses and (outcome := subject.outcome(group, guesses, verdicts)):
-                outcomes[subject.criterion].append(outcome)
+            outcome = subject.outcome(group, guesses, verdicts) if guesses else None
+            if outcome:
+                outcomes_by_criterion[subject.criterion].append(outcome)
             subject.add(group, verdicts, unread)
-        for criterion, own in outcomes.items():
+        for criterion, outcomes in outcomes_by_criterion.items():
             trust = self.subject(criterion).trust
-            had_it = trust.limit is not None
-            trust.note(own)
-            if had_it != (trust.limit is not None):
-                self._handovers.append(Handover(criterion.text, not had_it, *trust.agreement))
+            was_trusted = trust.limit is not None
+            trust.record(outcomes)
+            is_trusted = trust.limit is not None
+            if is_trusted != was_trusted:
+                right, checked = trust.agreement
+                self._handovers.append(Handover(criterion.text, is_to_student=is_trusted, right=right, checked=checked))
 
     def fit_soon(self) -> None:
+        """Starts a thread that fits the subjects which are due a fit, unless one is running already."""
         if self._fitting and self._fitting.is_alive():
             return
         due = [(subject, subject.take_examples()) for subject in self._subjects.values() if subject.is_due_a_fit]
@@ -103,48 +116,69 @@ class Student:
             self._fitting.start()
 
     def take_handovers(self) -> list[Handover]:
+        """Logs and returns the handovers since the last call."""
         handovers, self._handovers = self._handovers, []
         for handover in handovers:
             logger.info("%s", handover.text)
         return handovers
 
     def recall(self, newest_first: Iterable[StoredGroup]) -> None:
-        """Learns from a run's stored verdicts. It has to prove itself again, on the latest, before it sees those."""
+        """Learns from a run's stored verdicts, criterion by criterion, and waits for the fit."""
         by_criterion = defaultdict(list)
         for answered in stored_answers(newest_first, self.features, _MOST_ROLLOUTS_RECALLED):
             by_criterion[answered.criterion.key].append(answered)
-        for own in by_criterion.values():
-            subject, held_back = self.subject(own[0].criterion), list[Answered]()
-            while own and sum(len(answered.verdicts) for answered in held_back) < _VERDICTS_TO_PROVE_ITSELF_AGAIN:
-                held_back.insert(0, own.pop())
-            self.learn(own)
-            if len(subject) >= FEWEST_EXAMPLES:
-                subject.fit(subject.take_examples())
-                guesses = subject.guesses([answered.group for answered in held_back])
-                held_back = [answered._replace(guesses=made) for answered, made in zip(held_back, guesses, strict=True)]
-            self.learn(held_back)
+        for answers in by_criterion.values():
+            self._recall_criterion(answers)
         self.fit_soon()
         self.wait()
+
+    def _recall_criterion(self, oldest_first: list[Answered]) -> None:
+        """Learns one criterion. The student has to prove itself again, on the latest verdicts, before it sees those."""
+        subject = self.subject(oldest_first[0].criterion)
+        earlier = list(oldest_first)
+        held_back: list[Answered] = []
+        while earlier and sum(len(answered.verdicts) for answered in held_back) < _VERDICTS_TO_PROVE_ITSELF_AGAIN:
+            held_back.insert(0, earlier.pop())
+        self.learn(earlier)
+        if len(subject) >= FEWEST_EXAMPLES:
+            subject.fit(subject.take_examples())
+            by_group = subject.guesses([answered.group for answered in held_back])
+            pairs = zip(held_back, by_group, strict=True)
+            held_back = [answered._replace(guesses=guesses) for answered, guesses in pairs]
+        self.learn(held_back)
 
 
 def stored_answers(newest_first: Iterable[StoredGroup], features: Features, most_rollouts: float) -> list[Answered]:
     """Returns the judge's latest verdicts on each shared criterion, oldest first."""
     counts: dict[str, int] = defaultdict(int)
-    found, rollouts = [], 0
+    useful_groups = []
+    rollouts_read = 0
     for stored in newest_first:
-        wanted = {at: own for at, own in learnable(stored.plan).items() if counts[own.key] < MOST_EXAMPLES}
-        given = [(own, verdicts) for at, own in wanted.items() if (verdicts := judges_verdicts(stored.scores, at))]
-        for criterion, verdicts in given:
+        wanted = _wanted_verdicts(stored, counts)
+        for criterion, verdicts in wanted:
             counts[criterion.key] += len(verdicts)
-        if given:
-            found.append((as_judged(stored.group, stored.judge.show_thinking), given, unread_in(stored.scores)))
-        rollouts += len(stored.scores)
-        if rollouts >= most_rollouts:
+        if wanted:
+            rollouts = as_judged(stored.group, stored.judge.show_thinking)
+            useful_groups.append((rollouts, wanted, unread_in(stored.scores)))
+        rollouts_read += len(stored.scores)
+        if rollouts_read >= most_rollouts:
             break
-    found.reverse()
-    groups = read_groups([judged for judged, *_ in found], features)
-    return [
-        Answered(criterion, group, verdicts, None, unread)
-        for group, (_, given, unread) in zip(groups, found, strict=True)
-        for criterion, verdicts in given
-    ]
+    useful_groups.reverse()
+
+    groups = read_groups([rollouts for rollouts, *_ in useful_groups], features)
+    answers = []
+    for group, (_, wanted, unread) in zip(groups, useful_groups, strict=True):
+        for criterion, verdicts in wanted:
+            answers.append(Answered(criterion, group, verdicts, unread=unread))
+    return answers
+
+
+def _wanted_verdicts(stored: StoredGroup, counts: dict[str, int]) -> list[tuple[Criterion, dict[int, float]]]:
+    """Returns the judge's verdicts in one group, on the criteria whose `counts` of examples are not yet full."""
+    wanted = []
+    for place, criterion in learnable_criteria(stored.plan).items():
+        if counts[criterion.key] >= MOST_EXAMPLES:
+            continue
+        if verdicts := judges_verdicts(stored.scores, place):
+            wanted.append((criterion, verdicts))
+    return wanted

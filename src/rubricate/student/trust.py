@@ -32,37 +32,49 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, guesses: Sequence[Guess], verdicts: dict[int, float], criterion: Criterion) -> "Outcome":
-        """`verdicts` has those that count, by their places among the guesses."""
+        """Returns how one group's guesses did. `verdicts` has those that count, by their places among the guesses."""
 
         def is_fault(p: float) -> bool:
             return (p >= HALF) == (criterion.weight < 0)
 
-        wrong = count_wrong([guesses[at].p for at in verdicts], list(verdicts.values()))
-        are_missed = [not is_fault(guesses[at].p) for at, p in verdicts.items() if is_fault(p)]
-        return cls(doubt_of(guesses), len(verdicts), wrong, len(are_missed), sum(are_missed))
+        wrong = count_wrong([guesses[index].p for index in verdicts], list(verdicts.values()))
+        faults = [index for index, p in verdicts.items() if is_fault(p)]
+        missed_faults = sum(not is_fault(guesses[index].p) for index in faults)
+        return cls(doubt_of(guesses), len(verdicts), wrong, len(faults), missed_faults)
 
 
 def doubt_of(guesses: Sequence[Guess]) -> float:
-    """A group has one judge, so it is doubted as a whole. Its worst rollouts count most."""
+    """Returns the doubt in a group's guesses, as a root mean square, so that its worst rollouts count most.
+
+    A group has one judge, so it is doubted as a whole.
+    """
     return math.sqrt(fmean(guess.doubt**2 for guess in guesses))
 
 
 def count_wrong(guesses: Sequence[float], verdicts: Sequence[float]) -> int:
-    """Takes one group. A guess is wrong if it is on the other side of a half, or fails to beat a worse sibling's.
+    """Returns how many of one group's guesses are wrong.
 
-    All are wrong if they part a group that the judge ties, since their differences would be all that it teaches.
+    A guess is wrong if it is on the other side of a half, or fails to beat a worse sibling's. All are wrong if they
+    part a group that the judge ties, since their differences would be all that it teaches.
     """
-    is_tie_broken = len(verdicts) > 1 and max(verdicts) - min(verdicts) <= TIE < max(guesses) - min(guesses)
+    judge_ties = len(verdicts) > 1 and max(verdicts) - min(verdicts) <= TIE
+    is_tie_broken = judge_ties and max(guesses) - min(guesses) > TIE
     # A guess on the other side is a plain slip, and counts once.
     if is_tie_broken and (min(guesses) >= HALF) == (max(guesses) >= HALF):
         return len(guesses)
-    pairs = [(guess, p) for guess, p in zip(guesses, verdicts, strict=True) if (guess >= HALF) == (p >= HALF)]
-    misordered = sum(any(p > lower + JUDGE_NOISE and guess <= other for other, lower in pairs) for guess, p in pairs)
-    return len(guesses) - len(pairs) + misordered
+    same_side = [(guess, p) for guess, p in zip(guesses, verdicts, strict=True) if (guess >= HALF) == (p >= HALF)]
+    wrong = len(guesses) - len(same_side)
+    for guess, p in same_side:
+        if any(p > other_p + JUDGE_NOISE and guess <= other_guess for other_guess, other_p in same_side):
+            wrong += 1
+    return wrong
 
 
 class Trust:
-    """`limit` is the most doubt at which the student may answer, or None while the judge has the criterion."""
+    """A student's record on one criterion.
+
+    `limit` is the most doubt at which the student may answer, or None while the judge has the criterion.
+    """
 
     def __init__(self) -> None:
         self.limit: float | None = None
@@ -71,6 +83,7 @@ class Trust:
         self._longer_record: list[Outcome] = []
 
     def covers(self, doubt: float) -> bool:
+        """Returns whether the student may answer a group with this much doubt."""
         return self.limit is not None and doubt <= self.limit
 
     @property
@@ -80,27 +93,35 @@ class Trust:
         count = sum(outcome.size for outcome in outcomes)
         return count - sum(outcome.wrong for outcome in outcomes), count
 
-    def note(self, outcomes: Sequence[Outcome]) -> None:
-        """Takes those of one call."""
+    def record(self, outcomes: Sequence[Outcome]) -> None:
+        """Adds the outcomes of one call, and sets `limit` anew. Too many wrong in checks hand the criterion back."""
         checks = [outcome for outcome in outcomes if self.covers(outcome.doubt)]
         self._checks = _latest(self._checks, checks, _FEWEST_LATEST_CHECKS)
         self._outcomes = _latest(self._outcomes, outcomes, _VERDICTS_REMEMBERED)
         self._longer_record = _latest(self._longer_record, outcomes, _VERDICTS_SEARCHED_FOR_FAULTS)
-        wrong, count = sum(check.wrong for check in self._checks), sum(check.size for check in self._checks)
+        wrong = sum(check.wrong for check in self._checks)
+        count = sum(check.size for check in self._checks)
         if checks and wrong > max(1, _MOST_WRONG_IN_CHECKS * count):
+            self.limit = None
             # What it once got right says nothing of the policy as it is now.
-            self.limit, self._outcomes = None, list(outcomes)
+            self._outcomes = list(outcomes)
             return
-        had_it, self.limit = self.limit is not None, None if self._is_blind() else self._proven_limit()
-        if self.limit is not None and not had_it:
+        was_trusted = self.limit is not None
+        self.limit = None if self._is_blind() else self._proven_limit()
+        if self.limit is not None and not was_trusted:
             self._checks = []
 
     def _is_blind(self) -> bool:
+        """Returns whether the student has missed more than half of the faults that the judge found, and over one."""
         missed = sum(outcome.missed_faults for outcome in self._longer_record)
-        return missed > max(1, HALF * sum(outcome.faults for outcome in self._longer_record))
+        faults = sum(outcome.faults for outcome in self._longer_record)
+        return missed > max(1, HALF * faults)
 
     def _proven_limit(self) -> float | None:
-        limit, count, wrong = None, 0, 0
+        """Returns the highest doubt up to which there are enough verdicts with few enough wrong, if there is one."""
+        limit = None
+        count = 0
+        wrong = 0
         # Among equal doubts the wrong ones go first, so that no limit can part them from the others.
         for outcome in sorted(self._outcomes, key=lambda outcome: (outcome.doubt, -outcome.wrong)):
             count += outcome.size
@@ -111,8 +132,9 @@ class Trust:
 
 
 def _latest(old: Sequence[Outcome], new: Sequence[Outcome], enough: int) -> list[Outcome]:
-    """Returns all that are new, after as many of the old as make up enough verdicts."""
-    start, count = len(old), sum(outcome.size for outcome in new)
+    """Returns all the new outcomes, after as many of the latest old ones as make up `enough` verdicts."""
+    start = len(old)
+    count = sum(outcome.size for outcome in new)
     while start and count < enough:
         start -= 1
         count += old[start].size
