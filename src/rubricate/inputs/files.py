@@ -14,11 +14,16 @@ _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".eval", 
 
 
 class Listing:
-    """The `files` of a source as they are now, and its `name` for messages."""
+    """A listing holds the `files` of a source as they are now, and the source's `name` for messages.
+
+    `files` maps each file to whether it was named, rather than found in a folder.
+    """
 
     def __init__(self, source: Source) -> None:
         paths = [source] if isinstance(source, Path) else source
-        self.name = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+        self.name = str(paths[0])
+        if len(paths) > 1:
+            self.name += f" and {len(paths) - 1} more"
         self.files = _files_at(paths)
 
 
@@ -27,32 +32,36 @@ def _files_at(paths: Sequence[Path]) -> dict[Path, bool]:
 
     Those of one folder or glob are in natural order, so that step 2 comes before step 10.
     """
-    files, spellings = dict[Path, bool](), dict[str, Path]()
+    files: dict[Path, bool] = {}
+    first_spellings: dict[str, Path] = {}
     for path in paths:
         is_glob = bool(re.search(r"[*?\[]", str(path))) and not os.path.lexists(path)
         # pathlib's own glob takes no absolute pattern.
         matches = list(map(Path, glob.glob(str(path), recursive=True))) if is_glob else [path]  # noqa: PTH207
         if not matches:
             raise InputError(f"{path}: no file matches it")
-        for match in sorted(matches, key=_natural):
-            found = _in_folder(match) if os.path.isdir(match) else {match: True}  # noqa: PTH112 - pathlib's can raise
-            if not (found or is_glob):
+        for match in sorted(matches, key=_natural_sort_key):
+            is_folder = os.path.isdir(match)  # noqa: PTH112 - pathlib's can raise
+            matched_files = _files_in_folder(match) if is_folder else {match: True}
+            if not (matched_files or is_glob):
                 raise InputError(f"{path}: the folder has no file that ends in {', '.join(_SUFFIXES)}")
-            for file, is_named in found.items():
-                first = spellings.setdefault(os.path.realpath(file), file)
-                files[first] = is_named or files.get(first, False)
+            for file, is_named in matched_files.items():
+                spelling = first_spellings.setdefault(os.path.realpath(file), file)
+                files[spelling] = is_named or files.get(spelling, False)
     return files
 
 
-def _in_folder(folder: Path) -> dict[Path, bool]:
-    files = (
-        file
-        for file in folder.rglob("*")
-        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and file.is_file()
-    )
-    shown = (each for each in files if not any(part.startswith(".") for part in each.relative_to(folder).parts))
-    return dict.fromkeys(sorted(shown, key=_natural), False)
+def _files_in_folder(folder: Path) -> dict[Path, bool]:
+    """Returns the data files at any depth of a folder, less the hidden ones. Each is marked as not named."""
+    files = []
+    for file in folder.rglob("*"):
+        is_data_file = file.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and file.is_file()
+        if is_data_file and not any(part.startswith(".") for part in file.relative_to(folder).parts):
+            files.append(file)
+    return dict.fromkeys(sorted(files, key=_natural_sort_key), False)
 
 
-def _natural(path: Path) -> list[str | int]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(path)))]
+def _natural_sort_key(path: Path) -> list[str | int]:
+    """Returns a path as its runs of text and of digits, so that the digits are compared as numbers."""
+    runs = re.split(r"(\d+)", str(path))
+    return [int(run) if index % 2 else run for index, run in enumerate(runs)]

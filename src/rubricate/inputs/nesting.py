@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 # More than any real call has, and far less than a JSON library can take.
@@ -19,26 +20,28 @@ def encodable_data(value: Any, depth: int = 0) -> Any:
     if depth == _DEEPEST:
         return [encodable_data(leaf) for leaf in leaves(value)]
     if isinstance(value, dict):
-        return {_key(key): encodable_data(item, depth + 1) for key, item in value.items()}
+        return {_text_key(key): encodable_data(item, depth + 1) for key, item in value.items()}
     return [encodable_data(item, depth + 1) for item in value]
 
 
 def leaves(value: Any) -> Iterator[Any]:
     """Yields every key and every plain value, in order."""
-    waiting, seen = [value], set[int]()
-    while waiting:
-        item = waiting.pop()
+    stack = [value]
+    seen_ids: set[int] = set()
+    while stack:
+        item = stack.pop()
         if not isinstance(item, dict | list | tuple):
             yield item
-        elif id(item) not in seen:
-            seen.add(id(item))
-            parts = [part for pair in item.items() for part in pair] if isinstance(item, dict) else item
-            waiting += reversed(parts)
+        elif id(item) not in seen_ids:
+            seen_ids.add(id(item))
+            children = list(chain.from_iterable(item.items())) if isinstance(item, dict) else item
+            stack += reversed(children)
 
 
 def characters_in(value: Any) -> int:
+    """Returns the total length of the strings in a nested value, its keys included."""
     return sum(len(leaf) for leaf in leaves(value) if isinstance(leaf, str))
 
 
-def _key(key: Any) -> str:
+def _text_key(key: Any) -> str:
     return key if isinstance(key, str) else str(encodable_data(key))

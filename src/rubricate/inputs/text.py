@@ -34,11 +34,12 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file for reading, through gzip if it begins as such a file does."""
     with path.open("rb") as opened:
         # A rubric may come through a pipe, which can be opened only once.
-        is_packed = opened.peek(len(_GZIP)).startswith(_GZIP)
-        yield cast(IO[bytes], gzip.GzipFile(fileobj=opened)) if is_packed else opened
+        is_gzipped = opened.peek(len(_GZIP)).startswith(_GZIP)
+        yield cast(IO[bytes], gzip.GzipFile(fileobj=opened)) if is_gzipped else opened
 
 
 def read_bytes(path: Path, limit: int = MAX_UNSTREAMED_BYTES) -> bytes:
+    """Returns a file's whole content, unpacked. Raises `InputError` if it is over `limit` bytes, packed or not."""
     too_large = InputError(f"the file is over the limit of {limit // MIB:,} MiB for its format")
     if path.stat().st_size > limit:
         raise too_large

@@ -17,9 +17,12 @@ _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
 
 
 def encodable(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which no tokenizer or server accepts."""
+    """Returns the text with "?" for each lone surrogate. JSON can hold one, and no tokenizer or server accepts it."""
+    if text.isascii():
+        return text
+    cleaned = text.encode(errors="replace").decode()
     # The text itself where it can be, so that a step's responses are not held twice.
-    return text if text.isascii() or (clean := text.encode(errors="replace").decode()) == text else clean
+    return text if cleaned == text else cleaned
 
 
 def is_blank(value: object) -> bool:
@@ -27,11 +30,14 @@ def is_blank(value: object) -> bool:
 
 
 def as_number(value: Any) -> float:
+    """Returns a finite number, or raises `InputError`. Text may have a decimal comma or a Unicode minus sign."""
     number = math.nan
     try:
         if isinstance(value, str):
-            spelled = value.strip().replace("\u2212", "-")
-            number = float(spelled.replace(",", ".") if _DECIMAL_COMMA.fullmatch(spelled) else spelled)
+            text = value.strip().replace("\u2212", "-")
+            if _DECIMAL_COMMA.fullmatch(text):
+                text = text.replace(",", ".")
+            number = float(text)
         else:
             number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -51,7 +57,7 @@ def as_label(value: object) -> str:
 
 
 def as_list(value: Any) -> list[Any]:
-    """Lists, tuples and arrays alike."""
+    """Returns a list, a tuple or an array as a list. Raises `InputError` for anything else."""
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, str | Mapping) or not getattr(value, "ndim", 0):
@@ -60,28 +66,30 @@ def as_list(value: Any) -> list[Any]:
 
 
 def as_mappings(value: Any, name: str) -> list[Mapping[str, Any]]:
-    """Returns the entries of a log's list, which may be null."""
-    if value is not None and not (isinstance(value, list) and all(isinstance(entry, Mapping) for entry in value)):
+    """Returns the entries of a log's list, which may be null. Raises `InputError` unless all are mappings."""
+    if value is None:
+        return []
+    if not (isinstance(value, list) and all(isinstance(entry, Mapping) for entry in value)):
         raise InputError(f"'{name}' is {quoted(value)}; expected a list of objects")
-    return value or []
+    return value
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Returns a mapping, unless that would silently drop one of two values."""
+    """Returns the pairs as a mapping. Raises `InputError` for a repeated key, which would silently drop a value."""
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
-        [(twice, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise InputError(f"{quoted(twice)} is given twice")
+        [(repeated_key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"{quoted(repeated_key)} is given twice")
     return mapping
 
 
 def with_plain_keys(mapping: Mapping[Any, Any]) -> dict[str, Any]:
-    """Keys in lower case, less those set to null: Parquet gives every row every key."""
+    """Returns a mapping with its keys in lower case, less those set to null: Parquet gives every row every key."""
     return unique_keys([(str(key).strip().lower(), value) for key, value in mapping.items() if value is not None])
 
 
 def readable_json(value: object) -> str:
-    """JSON with non-ASCII text as itself."""
+    """Returns a value as JSON in which non-ASCII text is not escaped."""
     return encodable(json.dumps(value, ensure_ascii=False, default=str))
 
 
@@ -92,6 +100,7 @@ def structure_in(cell: Any) -> Any:
             return json.loads(cell)
         # Python would silently join the items of NumPy's ['a' 'b'] into one.
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            if repr(value := ast.literal_eval(cell.strip())) == cell.strip():
+            value = ast.literal_eval(cell.strip())
+            if repr(value) == cell.strip():
                 return value
     return cell

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 
 class Entry(NamedTuple):
-    """A message of a branch, which the policy either wrote there or was given."""
+    """An entry is a message of a branch, which the policy either wrote there or was given."""
 
     message: Mapping[str, Any]
     is_policys: bool
@@ -18,8 +18,8 @@ def conversation_of(branches: Iterable[Sequence[Entry]]) -> dict[str, list[Any]]
 
     A branch begins with what the policy was given, such as a summary, a subagent's task or a copy of earlier turns.
     """
-    entries = _merged(branches)
-    start = next((at for at, entry in enumerate(entries) if entry.is_policys), len(entries))
+    entries = _merge_branches(branches)
+    start = next((index for index, entry in enumerate(entries) if entry.is_policys), len(entries))
     # Any other assistant's turn is a copy or the harness's own, and would be credited to the policy.
     response = [entry for entry in entries[start:] if entry.is_policys or entry.message.get("role") != "assistant"]
     return {
@@ -30,32 +30,38 @@ def conversation_of(branches: Iterable[Sequence[Entry]]) -> dict[str, list[Any]]
 
 def all_tools(tool_lists: Iterable[Sequence[Any] | None]) -> list[Any] | None:
     """Returns each definition once. What a policy does can decide which tools it is offered."""
-    distinct = {_spelled(tool): tool for tools in tool_lists for tool in tools or ()}
+    distinct = {_canonical_json(tool): tool for tools in tool_lists for tool in tools or ()}
     return list(distinct.values()) or None
 
 
-def _merged(branches: Iterable[Sequence[Entry]]) -> list[Entry]:
+def _merge_branches(branches: Iterable[Sequence[Entry]]) -> list[Entry]:
+    """Returns the entries of all the branches in order, less those that an earlier branch has shown.
+
+    A beginning that branches share is kept once. After it, a message is left out if it comes before the policy's first
+    new turn and is a copy of one that has been shown.
+    """
     merged: list[Entry] = []
     times_shown: Counter[str] = Counter()
     # Branches that begin alike go down the same path of this tree.
     tree: dict[tuple[str, bool], Any] = {}
     for branch in branches:
         node = tree
-        times_met: Counter[str] = Counter()
+        times_in_branch: Counter[str] = Counter()
         has_policy_spoken = False
         for entry in branch:
-            text = _spelled(entry.message)
-            times_met[text] += 1
+            text = _canonical_json(entry.message)
+            times_in_branch[text] += 1
             is_shared = (text, entry.is_policys) in node
             node = node.setdefault((text, entry.is_policys), {})
             if is_shared:
                 continue
             has_policy_spoken = has_policy_spoken or entry.is_policys
-            if has_policy_spoken or times_met[text] > times_shown[text]:
+            if has_policy_spoken or times_in_branch[text] > times_shown[text]:
                 merged.append(entry)
                 times_shown[text] += 1
     return merged
 
 
-def _spelled(value: Any) -> str:
+def _canonical_json(value: Any) -> str:
+    """Returns a value as JSON with sorted keys, so that equal values have equal text."""
     return json.dumps(value, sort_keys=True, default=repr)

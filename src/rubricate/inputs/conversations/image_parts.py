@@ -26,18 +26,23 @@ EMPTY_PART = Image.absent("", "an image part holds no picture, and the row's 'im
 
 
 def image_in(value: Any) -> Image:
-    """Reads no file and fetches nothing. A path or a URL gives an absent image, which `ImageSources` may load."""
+    """Returns the image in a message's part, in bytes, in a PIL image or in text.
+
+    It reads no file and fetches nothing. A path or a URL gives an absent image, which `ImageSources` may load.
+    """
     if isinstance(value, Mapping):
-        return image_in(next((value[key] for key in PICTURE_KEYS if value.get(key) is not None), None))
+        pictures = (value[key] for key in PICTURE_KEYS if value.get(key) is not None)
+        return image_in(next(pictures, None))
     if isinstance(value, bytes | bytearray):
         return image_from_bytes(bytes(value))
     if is_pil_image(value):
         # Any other mode, such as CMYK, has no PNG.
         picture = value if value.mode in ("RGB", "RGBA", "L", "P") else value.convert("RGB")
-        picture.save(saved := io.BytesIO(), "PNG", compress_level=1)
-        return image_from_bytes(saved.getvalue())
+        png = io.BytesIO()
+        picture.save(png, "PNG", compress_level=1)
+        return image_from_bytes(png.getvalue())
     if isinstance(value, str | os.PathLike | None):
-        return _in_text(str(value)) if value else EMPTY_PART
+        return _image_in_text(str(value)) if value else EMPTY_PART
     return Image.absent("", f"a value of the type {type(value).__name__} is given as an image, and is none")
 
 
@@ -46,6 +51,7 @@ def is_pil_image(value: Any) -> bool:
 
 
 def image_from_bytes(content: bytes, source: str = "") -> Image:
+    """Returns the image that the bytes hold, or an absent one if they are too many or are no image."""
     if len(content) > MAX_IMAGE_BYTES:
         return Image.absent(source, TOO_LARGE)
     if kind := filetype.image_match(content):
@@ -53,15 +59,17 @@ def image_from_bytes(content: bytes, source: str = "") -> Image:
     return Image.absent(source, f"{quoted(source or content[:20])} is given as an image, and is none")
 
 
-def _in_text(text: str) -> Image:
-    declared = _DATA_URL.match(text)
-    media_type = declared[1] if declared else type_of_base64(text)
+def _image_in_text(text: str) -> Image:
+    """Returns the image in a data URL or in bare base64. Any other text gives an absent image with it as the source."""
+    data_url = _DATA_URL.match(text)
+    media_type = data_url[1] if data_url else type_of_base64(text)
     if not (media_type or text.startswith("data:")):
         return Image.absent(text, f"the image {quoted(text)} is not in the row. Allow its place with --images-from")
-    if len(text) * 3 // 4 > MAX_IMAGE_BYTES + ENOUGH_TO_TELL:
+    decoded_size = len(text) * 3 // 4
+    if decoded_size > MAX_IMAGE_BYTES + ENOUGH_TO_TELL:
         return Image.absent("", TOO_LARGE)
     try:
-        content = base64.b64decode(text[declared.end() :] if declared else text)
+        content = base64.b64decode(text[data_url.end() :] if data_url else text)
     except ValueError:
         content = b""
     if not (content and media_type):
@@ -70,6 +78,7 @@ def _in_text(text: str) -> Image:
 
 
 def type_of_base64(text: str) -> str:
+    """Returns the media type of the image whose base64 the text begins with, or "" if it is no such thing."""
     try:
         kind = filetype.image_match(base64.b64decode(text[:ENOUGH_TO_TELL], validate=True))
     except (binascii.Error, ValueError):

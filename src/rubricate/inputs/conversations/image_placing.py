@@ -22,16 +22,18 @@ _NAMES_AN_IMAGE = re.compile(r"^(data:|https?://|file://)|\.(png|jpe?g|gif|webp|
 
 
 def values_of(column: Any) -> list[Any]:
+    """Returns the values in a row's column of images, which may hold one or a list, less any nulls."""
     column = structure_in(column)
-    values = list(column) if isinstance(column, list | tuple) or getattr(column, "ndim", 0) == 1 else [column]
+    is_sequence = isinstance(column, list | tuple) or getattr(column, "ndim", 0) == 1
+    values = list(column) if is_sequence else [column]
     return [value for value in values if value is not None]
 
 
-def shared_out(column: Any, prompt: Sequence[Message], response: Sequence[Message]) -> tuple[list[Any], list[Any]]:
+def divide_images(column: Any, prompt: Sequence[Message], response: Sequence[Message]) -> tuple[list[Any], list[Any]]:
     """Returns a column's images for the prompt, and those for the turns in which the user or a tool speaks later."""
     values = values_of(column)
-    prompt_places = _places_in(prompt)
-    if prompt_places and len(values) == prompt_places + _places_in(response):
+    prompt_places = _count_placeholders(prompt)
+    if prompt_places and len(values) == prompt_places + _count_placeholders(response):
         return values[:prompt_places], values[prompt_places:]
     if not prompt_places and _names_something_else(structure_in(column)):
         return [], []
@@ -40,7 +42,7 @@ def shared_out(column: Any, prompt: Sequence[Message], response: Sequence[Messag
 
 
 def _names_something_else(column: Any) -> bool:
-    """A coding task's `image` is that of its container."""
+    """Returns whether a column holds something other than a picture. A coding task's `image` is its container's."""
     if isinstance(column, Mapping):
         return not any(key in column for key in PICTURE_KEYS)
     if isinstance(column, str):
@@ -48,52 +50,61 @@ def _names_something_else(column: Any) -> bool:
     return isinstance(column, int | float)
 
 
-def _places_in(turns: Sequence[Message]) -> int:
-    others = (turn for turn in turns if turn.role != "assistant")
-    return sum(_empty_parts(turn) or turn.text.count(_PLACEHOLDER) for turn in others)
+def _count_placeholders(turns: Sequence[Message]) -> int:
+    """Returns how many images the turns have a place for, the assistant's aside: empty parts, or else `<image>`s."""
+    return sum(_count_empty_parts(turn) or turn.text.count(_PLACEHOLDER) for turn in turns if turn.role != "assistant")
 
 
-def _empty_parts(turn: Message) -> int:
+def _count_empty_parts(turn: Message) -> int:
+    """Returns how many of a turn's image parts hold no picture."""
     return sum(image.fault == EMPTY_PART.fault for _, image in turn.images)
 
 
-def with_column(turns: tuple[Message, ...], values: list[Any]) -> tuple[Message, ...]:
+def with_column_images(turns: tuple[Message, ...], values: list[Any]) -> tuple[Message, ...]:
     """Puts the images of a row's column where the turns have placeholders, or else before the user's first words."""
     if not values:
         return turns
-    places = _places_in(turns)
-    if places == len(values):
+    placeholder_count = _count_placeholders(turns)
+    if placeholder_count == len(values):
         images = map(image_in, values)
-        return tuple(turn if turn.role == "assistant" else _filled(turn, images) for turn in turns)
-    held = sum(len(turn.images) - _empty_parts(turn) for turn in turns)
+        return tuple(turn if turn.role == "assistant" else _fill_placeholders(turn, images) for turn in turns)
+    present_count = sum(len(turn.images) - _count_empty_parts(turn) for turn in turns)
     # A trainer may have put them into the prompt already.
-    if held >= len(values):
+    if present_count >= len(values):
         return turns
-    if places or held:
-        raise InputError(f"{len(values)} images for {places + held} placeholders in the prompt")
-    opening = tuple((0, image_in(value)) for value in values)
-    for at, turn in enumerate(turns):
+    if placeholder_count or present_count:
+        raise InputError(f"{len(values)} images for {placeholder_count + present_count} placeholders in the prompt")
+    leading_images = tuple((0, image_in(value)) for value in values)
+    for index, turn in enumerate(turns):
         if turn.role == "user":
-            return (*turns[:at], replace(turn, images=opening), *turns[at + 1 :])
-    return (*turns, Message("user", "", images=opening))
+            return (*turns[:index], replace(turn, images=leading_images), *turns[index + 1 :])
+    return (*turns, Message("user", "", images=leading_images))
 
 
-def _filled(turn: Message, images: Iterator[Image]) -> Message:
-    if _empty_parts(turn):
-        filled = ((at, next(images) if image.fault == EMPTY_PART.fault else image) for at, image in turn.images)
-        return replace(turn, images=tuple(filled))
-    added = [(found.start(), next(images)) for found in re.finditer(_PLACEHOLDER, turn.text)]
-    in_order = sorted([*turn.images, *added], key=lambda pair: pair[0])
-    placed = tuple((len(turn.text[:at].replace(_PLACEHOLDER, "")), image) for at, image in in_order)
-    return replace(turn, text=turn.text.replace(_PLACEHOLDER, ""), images=placed)
+def _fill_placeholders(turn: Message, images: Iterator[Image]) -> Message:
+    """Returns a turn with the next of `images` in each empty image part or, if it has none, for each `<image>`."""
+    placed = []
+    if _count_empty_parts(turn):
+        for offset, image in turn.images:
+            is_empty = image.fault == EMPTY_PART.fault
+            placed.append((offset, next(images) if is_empty else image))
+        return replace(turn, images=tuple(placed))
+    added = [(match.start(), next(images)) for match in re.finditer(_PLACEHOLDER, turn.text)]
+    for offset, image in sorted([*turn.images, *added], key=lambda pair: pair[0]):
+        text_before = turn.text[:offset].replace(_PLACEHOLDER, "")
+        placed.append((len(text_before), image))
+    return replace(turn, text=turn.text.replace(_PLACEHOLDER, ""), images=tuple(placed))
 
 
 def without_images(turns: Sequence[Message]) -> tuple[Message, ...]:
-    """The judge is told that there was an image, and each score has a note on it."""
-    return tuple(_without_images(turn) if turn.images else turn for turn in turns)
+    """Returns the turns with their images marked as unsupported content.
+
+    The judge is told that there was an image, and each score has a note on it.
+    """
+    return tuple(_turn_without_images(turn) if turn.images else turn for turn in turns)
 
 
-def _without_images(turn: Message) -> Message:
+def _turn_without_images(turn: Message) -> Message:
     kinds = turn.unsupported + ("image",) * len(turn.images)
     digest = turn.unsupported_digest + "".join(image.digest for _, image in turn.images)
     return replace(turn, images=(), unsupported=kinds, unsupported_digest=digest)

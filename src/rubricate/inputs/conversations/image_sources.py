@@ -19,14 +19,17 @@ _SECONDS_TO_FETCH = 30
 
 @dataclass(frozen=True)
 class ImageSources:
+    """The sources are the folders, and the beginnings of URLs, under which a row may name an image."""
+
     folders: tuple[Path, ...] = ()
     urls: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, given: Any) -> "ImageSources":
-        places = [given] if isinstance(given, str | os.PathLike) else given or []
-        if not isinstance(places, list | tuple) or not all(isinstance(own, str | os.PathLike) for own in places):
-            raise SettingsError(f"'images_from' is {quoted(given)}: expected folders or URLs")
+    def of(cls, images_from: Any) -> "ImageSources":
+        """Returns the sources that `images_from` names. Raises `SettingsError` for one that is no folder or URL."""
+        places = [images_from] if isinstance(images_from, str | os.PathLike) else (images_from or [])
+        if not isinstance(places, list | tuple) or not all(isinstance(place, str | os.PathLike) for place in places):
+            raise SettingsError(f"'images_from' is {quoted(images_from)}: expected folders or URLs")
         names = list(map(os.fspath, places))
         for name in names:
             if not (is_http_url(name) or (name and Path(name).expanduser().is_dir())):
@@ -36,20 +39,26 @@ class ImageSources:
 
     def loaded(self, turns: Sequence[Message]) -> tuple[Message, ...]:
         """Returns the turns with the images that they name, as far as those are allowed."""
-        return tuple(
-            replace(turn, images=tuple((at, self._load(image)) for at, image in turn.images)) if turn.images else turn
-            for turn in turns
-        )
+        return tuple(self._load_turn(turn) if turn.images else turn for turn in turns)
 
-    def _load(self, image: Image) -> Image:
+    def _load_turn(self, turn: Message) -> Message:
+        images = tuple((offset, self._load_image(image)) for offset, image in turn.images)
+        return replace(turn, images=images)
+
+    def _load_image(self, image: Image) -> Image:
+        """Returns an image fetched or read from its source, or the image as it is if it names none that is allowed."""
         if not image.source or image.source.startswith("data:"):
             return image
         if is_http_url(image.source):
-            return _fetched(image.source) if any(_is_under(image.source, url) for url in self.urls) else image
-        return self._read(image.source) if self.folders else image
+            is_allowed = any(_is_under(image.source, url) for url in self.urls)
+            return _fetch_with_retries(image.source) if is_allowed else image
+        return self._read_file(image.source) if self.folders else image
 
-    def _read(self, source: str) -> Image:
-        """One message serves for every failure, so that a row cannot find out which other files there are."""
+    def _read_file(self, source: str) -> Image:
+        """Returns the image in a file within one of the folders, or else an absent image.
+
+        One message serves for every failure, so that a row cannot find out which other files there are.
+        """
         name = unquote(urlsplit(source).path) if source.startswith("file://") else source
         for folder in self.folders:
             try:
@@ -63,20 +72,27 @@ class ImageSources:
 
 
 def _is_under(url: str, allowed: str) -> bool:
-    path, start = unquote(urlsplit(url).path).replace("\\", "/"), unquote(urlsplit(allowed).path).rstrip("/")
+    """Returns whether a URL is at or below the `allowed` one. A URL with ".." or a user's name in it never is."""
+    path = unquote(urlsplit(url).path).replace("\\", "/")
+    allowed_path = unquote(urlsplit(allowed).path).rstrip("/")
     is_plain = ".." not in path.split("/") and "@" not in urlsplit(url).netloc
-    return is_plain and origin_of(url) == origin_of(allowed) and f"{path}/".startswith(f"{start}/")
+    return is_plain and origin_of(url) == origin_of(allowed) and f"{path}/".startswith(f"{allowed_path}/")
 
 
-def _fetched(url: str) -> Image:
+def _fetch_with_retries(url: str) -> Image:
+    """Returns the image at a URL, with retries. If they all fail, the image is absent and marked as an outage."""
     try:
-        return background.result_of(background.submit(with_backoff(lambda: _get(url), Tries(DEFAULT_RETRIES).spend)))
+        download = with_backoff(lambda: _download(url), Tries(DEFAULT_RETRIES).spend)
+        return background.result_of(background.submit(download))
     except JudgmentError as outage:
         return Image.absent(url, f"the image {quoted(url)} could not be fetched: {outage}", is_outage=True)
 
 
-async def _get(url: str) -> Image:
-    """A redirect is not followed, since it could lead anywhere."""
+async def _download(url: str) -> Image:
+    """Requests an image once, and raises `TransientError` if another try may succeed.
+
+    A redirect is not followed, since it could lead anywhere.
+    """
     with no_fork:
         import aiohttp
 

@@ -17,11 +17,15 @@ def parse_turns(value: Any, role: str, reading: Reading) -> tuple[Message, ...]:
         return parse_messages(value, role)
     except InputError:
         if not isinstance(value, list):
-            return parse_messages(_mended(value, reading), role)
-        return parse_messages([_mended(message, reading) for message in value], role)
+            return parse_messages(_repair_message(value, reading), role)
+        return parse_messages([_repair_message(message, reading) for message in value], role)
 
 
-def _mended(message: Any, reading: Reading) -> Any:
+def _repair_message(message: Any, reading: Reading) -> Any:
+    """Returns a message in a form that can be parsed, if its fault may be the policy's or a tool's doing.
+
+    A tool's result becomes JSON text, an empty turn gets empty content, and a malformed call gets an empty name.
+    """
     message = structure_in(message)
     if not isinstance(message, Mapping) or _is_readable(message):
         return message
@@ -33,11 +37,14 @@ def _mended(message: Any, reading: Reading) -> Any:
         return {"role": "assistant", "content": ""}
     calls = structure_in(message.get("tool_calls")) or []
     calls = calls if isinstance(calls, list) else [calls]
-    return {**message, "tool_calls": [_mended_call(call, reading) for call in calls]}
+    return {**message, "tool_calls": [_repair_call(call, reading) for call in calls]}
 
 
-def _mended_call(call: Any, reading: Reading) -> Any:
-    """A trainer passes on whatever JSON the policy wrote. The judge is shown all of it, and no tool has its name."""
+def _repair_call(call: Any, reading: Reading) -> Any:
+    """Returns a call as it is if it can be parsed, or else as a nameless call whose arguments are all of it.
+
+    A trainer passes on whatever JSON the policy wrote. The judge is shown all of it, and no tool has its name.
+    """
     if _is_readable({"role": "assistant", "tool_calls": [call]}):
         return call
     reading.warn_once("A tool call has no function with a 'name', so it counts as a call to no tool.")

@@ -25,6 +25,7 @@ CallReader = Callable[[str], dict[str, Any] | None]
 
 
 def json_call(block: str) -> dict[str, Any] | None:
+    """Returns the `name` and `arguments` of a call that is written as JSON, or None if the block is no such call."""
     try:
         call = json.loads(block)
     except (ValueError, RecursionError):
@@ -39,16 +40,33 @@ def prompt_messages(prompt: str) -> tuple[list[dict[str, str]], list[str] | None
 
     Any other prompt is one message, less its control tokens.
     """
-    policy, names = policy_of(None, prompt, prompt), None
+    policy = policy_of(None, prompt, prompt)
+    mark_names = None
     if policy.opened:
-        prompt, names = prompt.rstrip().removesuffix(policy.opened.opening), [GAP + policy.opened.closing]
+        prompt = prompt.rstrip().removesuffix(policy.opened.opening)
+        mark_names = [GAP + policy.opened.closing]
     elif policy.marks is not None:
-        names = [each.name for each in policy.marks][:8] or [NO_MARKS]
+        mark_names = [marks.name for marks in policy.marks][:8] or [NO_MARKS]
+    messages = []
+    for role, text in _split_into_turns(prompt, _turn_header_of(prompt)):
+        content = without_control_tokens(text).strip()
+        if content:
+            messages.append({"role": "assistant" if role == "model" else role, "content": content})
+    return messages, mark_names
+
+
+def _turn_header_of(prompt: str) -> re.Pattern[str]:
+    """Returns the pattern that begins each turn of a prompt: a template's token, or a role on a line of its own."""
     is_bare = _BARE_TURN.match(prompt) and not _TURN.search(prompt)
-    bare_turn = _BARE_GEMMA_TURN if prompt.endswith("\nmodel\n") else _BARE_TURN
-    pieces = ["user", *(bare_turn if is_bare else _TURN).split(prompt)]
-    turns = zip(pieces[::2], (without_control_tokens(text).strip() for text in pieces[1::2]), strict=True)
-    return [{"role": "assistant" if role == "model" else role, "content": text} for role, text in turns if text], names
+    if not is_bare:
+        return _TURN
+    return _BARE_GEMMA_TURN if prompt.endswith("\nmodel\n") else _BARE_TURN
+
+
+def _split_into_turns(text: str, header: re.Pattern[str]) -> list[tuple[str, str]]:
+    """Returns the role and the text of each turn. What comes before the first header is the user's."""
+    pieces = ["user", *header.split(text)]
+    return list(zip(pieces[::2], pieces[1::2], strict=True))
 
 
 def turns_between(text: str, has_history: bool = False) -> list[dict[str, Any]]:
@@ -56,38 +74,47 @@ def turns_between(text: str, has_history: bool = False) -> list[dict[str, Any]]:
 
     With `has_history`, the text is the whole conversation so far, and only what follows the policy's last turn is new.
     """
-    pieces = ["user", *_TURN.split(text)]
     turns: list[dict[str, Any]] = []
-    for role, said in zip(pieces[::2], pieces[1::2], strict=True):
-        words = without_control_tokens(said).strip()
+    for role, turn_text in _split_into_turns(text, _TURN):
+        words = without_control_tokens(turn_text).strip()
         if role in ("assistant", "model"):
-            turns = [] if has_history and words else turns
-        elif "<tool_response>" in said:
-            turns += results_in(said)
+            if has_history and words:
+                turns = []
+        elif "<tool_response>" in turn_text:
+            turns += results_in(turn_text)
         elif words:
             turns.append({"role": "user", "content": words})
     return turns
 
 
-def spoken_without_tokens(response: str) -> list[str]:
+def split_bare_response(response: str) -> list[str]:
     """Returns the turns of a ChatML response that was decoded without special tokens, the policy's at even places."""
-    turns, start = list[str](), 0
+    turns: list[str] = []
+    start = 0
     for change in _BARE_CHANGE.finditer(response):
-        if change[1] == ("assistant" if len(turns) % 2 else "user") and change.end() > change.end(1) - len(turns) % 2:
+        is_users_turn = len(turns) % 2 == 1
+        next_role = "assistant" if is_users_turn else "user"
+        # The assistant's header may be the last thing in the text, but the user's needs its newline.
+        has_newline = change.end() > change.end(1)
+        if change[1] == next_role and (is_users_turn or has_newline):
             turns.append(response[start : change.start()])
             start = change.end()
     return [*turns, response[start:]]
 
 
-def messages_of(spoken: list[str], policy: Policy, read_call: CallReader = json_call) -> list[dict[str, Any]]:
-    """Returns those turns as messages, with the calls and results of Qwen's tool format."""
+def messages_of(turn_texts: list[str], policy: Policy, read_call: CallReader = json_call) -> list[dict[str, Any]]:
+    """Returns the turns from `split_bare_response` as messages, with the calls and results of Qwen's tool format."""
     messages: list[dict[str, Any]] = []
-    for at, text in enumerate(spoken):
-        if at % 2:
-            messages += results_in(text) if "<tool_response>" in text else [{"role": "user", "content": text}]
-        elif at + 1 < len(spoken):
+    for index, text in enumerate(turn_texts):
+        is_environments = index % 2 == 1
+        is_last = index == len(turn_texts) - 1
+        if is_environments and "<tool_response>" in text:
+            messages += results_in(text)
+        elif is_environments:
+            messages.append({"role": "user", "content": text})
+        elif not is_last:
             messages.append(with_calls_read(text, read_call))
-        elif text.strip() or not at:
+        elif text.strip() or index == 0:
             messages.append(with_final_calls_read(text, policy, read_call))
     return messages
 
@@ -98,21 +125,29 @@ def tools_in(system: str) -> list[Any] | None:
     if listed is None:
         return None
     lines = map(structure_in, listed[1].split("\n"))
-    return [line for line in lines if isinstance(line, Mapping)] or xml_calls.definitions_in(listed[1]) or None
+    json_definitions = [line for line in lines if isinstance(line, Mapping)]
+    return json_definitions or xml_calls.definitions_in(listed[1]) or None
 
 
 def with_final_calls_read(text: str, policy: Policy, read_call: CallReader = json_call) -> dict[str, Any]:
-    """Nothing ran the calls of a last turn, so one that it only drafts in its thinking is none."""
+    """Returns the assistant's last message, with the calls in its answer.
+
+    Nothing ran the calls of a last turn, so one that it only drafts in its thinking is none.
+    """
     answer = parts_of(text, policy).answer
     message = with_calls_read(answer if text.endswith(answer) else "", read_call)
-    return message | {"content": text.removesuffix(answer) + message["content"] if message["tool_calls"] else text}
+    if not message["tool_calls"]:
+        return message | {"content": text}
+    before_answer = text.removesuffix(answer)
+    return message | {"content": before_answer + message["content"]}
 
 
 def with_calls_read(text: str, read_call: CallReader = json_call) -> dict[str, Any]:
     """Returns an assistant's message, with the calls in its `<tool_call>` blocks. Other blocks stay text."""
     calls = []
 
-    def taken(block: re.Match[str]) -> str:
+    def take_call(block: re.Match[str]) -> str:
+        """Collects a block's call, and returns what is left of the block in the text."""
         is_closed = bool(block[2])
         call = read_call(block[1]) if is_closed else None
         if call is None:
@@ -120,10 +155,11 @@ def with_calls_read(text: str, read_call: CallReader = json_call) -> dict[str, A
         calls.append(call)
         return ""
 
-    rest = _CALL.sub(taken, text)
+    rest = _CALL.sub(take_call, text)
     return {"role": "assistant", "content": rest.rstrip() if calls else rest, "tool_calls": calls}
 
 
 def results_in(text: str) -> list[dict[str, Any]]:
     """Returns a tool's message for each `<tool_response>` block, or one for all the text if it has none."""
-    return [{"role": "tool", "content": each} for each in _RESULT.findall(text) or [text]]
+    results = _RESULT.findall(text) or [text]
+    return [{"role": "tool", "content": result} for result in results]

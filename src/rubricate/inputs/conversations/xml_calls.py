@@ -15,6 +15,7 @@ _KEY = re.compile(r"<(\w+)>(.*?)</\1>", re.DOTALL)
 
 
 def is_asked_for(system: str) -> bool:
+    """Returns whether a system prompt tells the policy to write its calls in this format."""
     return "<function=" in system and "<parameter=" in system
 
 
@@ -24,34 +25,41 @@ def call_in(tools: Sequence[Mapping[str, Any]], block: str) -> dict[str, Any] | 
     if call is None:
         return None
     name, body = call.groups()
-    arguments, end = {}, 0
+    arguments = {}
+    end = 0
     while argument := _ARGUMENT.match(body, end):
         key, written = argument.groups()
         if key in arguments:
             return None
-        arguments[key] = _typed(written, _type_of(tools, name, key))
+        arguments[key] = _parse_argument(written, _parameter_type(tools, name, key))
         end = argument.end()
-    return None if body[end:].strip() else {"name": name, "arguments": arguments}
+    if body[end:].strip():
+        return None
+    return {"name": name, "arguments": arguments}
 
 
 def definitions_in(listed: str) -> list[dict[str, Any]]:
     """Returns the tools that Qwen3-Coder's template lists, in OpenAI's format."""
     tools = []
-    for name, about, parameters in _DEFINITION.findall(listed):
-        properties = {key: _keys_in(text) for key, text in _PARAMETER.findall(parameters)}
-        schema = {"type": "object", "properties": properties, **_keys_in(_PARAMETER.sub("", parameters))}
-        tools.append({"type": "function", "function": {"name": name, **_keys_in(about), "parameters": schema}})
+    for name, description, parameters in _DEFINITION.findall(listed):
+        properties = {key: _tagged_values(text) for key, text in _PARAMETER.findall(parameters)}
+        schema = {"type": "object", "properties": properties, **_tagged_values(_PARAMETER.sub("", parameters))}
+        tools.append(
+            {"type": "function", "function": {"name": name, **_tagged_values(description), "parameters": schema}}
+        )
     return tools
 
 
-def _keys_in(text: str) -> dict[str, Any]:
+def _tagged_values(text: str) -> dict[str, Any]:
+    """Returns each `<key>value</key>` of the text as an entry. Only the keys that hold prose or a pattern stay text."""
     keys = {}
     for key, written in _KEY.findall(text):
-        keys[key] = written if key in ("description", "title", "pattern") else _literal(written)
+        keys[key] = written if key in ("description", "title", "pattern") else _parse_literal(written)
     return keys
 
 
-def _type_of(tools: Sequence[Mapping[str, Any]], name: str, key: str) -> Any:
+def _parameter_type(tools: Sequence[Mapping[str, Any]], name: str, key: str) -> Any:
+    """Returns the type that the tool `name` declares for its parameter `key`, or "string" if it declares none."""
     for tool in tools:
         function = tool.get("function", tool)
         with suppress(LookupError, TypeError):
@@ -60,17 +68,23 @@ def _type_of(tools: Sequence[Mapping[str, Any]], name: str, key: str) -> Any:
     return "string"
 
 
-def _typed(written: str, kind: Any) -> Any:
-    """Every argument is written as text. As in verl's parser, its definition says whether `1` is a number."""
+def _parse_argument(written: str, kind: Any) -> Any:
+    """Returns an argument's text as a value of its declared type.
+
+    Every argument is written as text. As in verl's parser, its definition says whether `1` is a number.
+    """
     if written.lower() == "null":
         return None
     if kind == "string":
         return written
-    return _literal(written.lower() if kind == "boolean" else written)
+    return _parse_literal(written.lower() if kind == "boolean" else written)
 
 
-def _literal(written: str) -> Any:
-    """The templates write lists and objects as JSON, and other values as Python does."""
+def _parse_literal(written: str) -> Any:
+    """Returns the value that the text spells in JSON or in Python, or else the text.
+
+    The templates write lists and objects as JSON, and other values as Python does.
+    """
     with suppress(ValueError, RecursionError):
         return json.loads(written)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

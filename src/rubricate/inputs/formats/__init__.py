@@ -13,7 +13,7 @@ from rubricate.inputs.text import MAX_ROW_CHARACTERS, ROW_TOO_LARGE, UNICODE, en
 # The first that matches reads the file. A table has no mark of its own, so it comes last.
 FORMATS: list[Format] = [parquet, inspect_log, wandb_table, event_folder, json_document, json_lines, table]
 
-# Those of zip, a second gzip, zstd, xz and bzip2.
+# The first bytes of zip, a second gzip, zstd, xz and bzip2.
 _ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY")
 _TAR_MARK_AT = 257
 
@@ -21,15 +21,9 @@ _TAR_MARK_AT = 257
 def read_records(path: Path, headers: Sequence[set[str]], prompt_aliases: Sequence[str] = ()) -> Iterator[Record]:
     """Yields the rows of a file. Its content decides the format, whatever the file is called."""
     with file_errors(path), located(str(path)):
-        if path.exists() and not path.is_file():
-            raise InputError("not a regular file. Rows are checked before they are scored, so it is read twice")
-        with open_bytes(path) as opened:
-            start = opened.read(4096)
-        # JSON is Unicode, so a byte-order mark is all that there is to go by. A table is read whole, and decoded then.
-        encoding = encoding_of(start[:2], UNICODE)
-        opening = start.decode(encoding, errors="ignore").removeprefix("\ufeff").lstrip()
-        file = InputFile(path, start, opening, encoding, headers, prompt_aliases)
-        if (start.startswith(_ARCHIVES) or start[_TAR_MARK_AT:].startswith(b"ustar")) and not inspect_log.matches(file):
+        file = _peek_at(path, headers, prompt_aliases)
+        is_archive = file.start.startswith(_ARCHIVES) or file.start[_TAR_MARK_AT:].startswith(b"ustar")
+        if is_archive and not inspect_log.matches(file):
             raise InputError("a workbook or a compressed file other than gzip; save it as CSV, or unpack it")
         reader = next(candidate for candidate in FORMATS if candidate.matches(file))
         for record in as_rows(reader.records(file)):
@@ -37,3 +31,15 @@ def read_records(path: Path, headers: Sequence[set[str]], prompt_aliases: Sequen
             if reader is parquet and characters_in(record.row) > MAX_ROW_CHARACTERS:
                 raise InputError(f"{record.place}: {ROW_TOO_LARGE}")
             yield record
+
+
+def _peek_at(path: Path, headers: Sequence[set[str]], prompt_aliases: Sequence[str]) -> InputFile:
+    """Returns the file with its first bytes and their text, from which its format is told."""
+    if path.exists() and not path.is_file():
+        raise InputError("not a regular file. Rows are checked before they are scored, so it is read twice")
+    with open_bytes(path) as opened:
+        start = opened.read(4096)
+    # JSON is Unicode, so a byte-order mark is all that there is to go by. A table is read whole, and decoded then.
+    encoding = encoding_of(start[:2], UNICODE)
+    opening = start.decode(encoding, errors="ignore").removeprefix("\ufeff").lstrip()
+    return InputFile(path, start, opening, encoding, headers, prompt_aliases)

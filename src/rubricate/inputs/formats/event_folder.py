@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rubricate.core import InputError
-from rubricate.inputs.formats.json_lines import decoded
+from rubricate.inputs.formats.json_lines import decode_json_at
 from rubricate.inputs.formats.protocol import InputFile, Record
 from rubricate.inputs.text import MAX_ROW_CHARACTERS, read_text
 
@@ -13,19 +13,26 @@ _NAME = re.compile(r"(?:event-)?(\d+)(?:-[\w-]+)?\.json")
 
 
 def matches(file: InputFile) -> bool:
+    """Returns whether the file is a numbered event in a folder named `events`."""
     return file.path.parent.name == "events" and bool(_NAME.fullmatch(file.path.name)) and '"source"' in file.opening
 
 
 def records(file: InputFile) -> Iterator[Record]:
-    """The first file stands for all of them."""
-    numbered = {path: int(name[1]) for path in file.path.parent.iterdir() if (name := _NAME.fullmatch(path.name))}
-    paths = sorted(numbered, key=numbered.__getitem__)
+    """Yields one row with all of the folder's events for its first file, and nothing for any other."""
+    event_numbers = {}
+    for path in file.path.parent.iterdir():
+        if match := _NAME.fullmatch(path.name):
+            event_numbers[path] = int(match[1])
+    paths = sorted(event_numbers, key=lambda path: event_numbers[path])
     if file.path == paths[0]:
-        yield Record(f"with {len(paths) - 1} more events", {"events": list(map(_event_in, paths))})
+        events = [_read_event(path) for path in paths]
+        yield Record(f"with {len(paths) - 1} more events", {"events": events})
 
 
-def _event_in(path: Path) -> object:
+def _read_event(path: Path) -> object:
     try:
-        return decoded(read_text(path, MAX_ROW_CHARACTERS).strip(), 0, 1)[0]
+        text = read_text(path, MAX_ROW_CHARACTERS).strip()
+        event, _ = decode_json_at(text, start=0, line=1)
     except InputError as fault:
         raise InputError(f"{path.name}: {fault}") from None
+    return event

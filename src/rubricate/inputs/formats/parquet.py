@@ -15,6 +15,7 @@ def matches(file: InputFile) -> bool:
 
 
 def records(file: InputFile) -> Iterator[Record]:
+    """Yields the file's rows, a batch at a time, with Arrow's changes to their values undone."""
     require_extra("parquet", "Reading Parquet", "pyarrow")
     import pyarrow
     import pyarrow.parquet
@@ -29,25 +30,53 @@ def records(file: InputFile) -> Iterator[Record]:
         raise InputError(f"not a readable Parquet file ({error})") from None
 
 
-def _restorer(kind: Any, name: str) -> Callable[[Any], Any] | None:
+def _restorer(arrow_type: Any, name: str) -> Callable[[Any], Any] | None:
     """Returns what undoes Arrow's changes to a value of this type, or None if it makes none.
 
     TRL's tables keep values of mixed types as JSON, and give each call the arguments of all calls, as nulls.
     """
     import pyarrow.types
 
-    if getattr(kind, "extension_name", None) == "arrow.json":
+    if getattr(arrow_type, "extension_name", None) == "arrow.json":
         return lambda text: None if text is None else json.loads(text)
-    if pyarrow.types.is_list(kind) or pyarrow.types.is_large_list(kind):
-        item = _restorer(kind.value_type, name)
-        return item and (lambda values: values and [item(each) for each in values])
-    if not pyarrow.types.is_struct(kind):
+    if pyarrow.types.is_list(arrow_type) or pyarrow.types.is_large_list(arrow_type):
+        return _list_restorer(arrow_type, name)
+    if pyarrow.types.is_struct(arrow_type):
+        return _struct_restorer(arrow_type, name)
+    return None
+
+
+def _list_restorer(arrow_type: Any, name: str) -> Callable[[Any], Any] | None:
+    """Returns a function that restores each item of a list, or None if the items need nothing."""
+    restore_item = _restorer(arrow_type.value_type, name)
+    if restore_item is None:
         return None
-    inner = {each.name: restore for each in kind if (restore := _restorer(each.type, each.name))}
+
+    def restore_list(items: Any) -> Any:
+        return [restore_item(item) for item in items] if items else items
+
+    return restore_list
+
+
+def _struct_restorer(arrow_type: Any, name: str) -> Callable[[Any], Any] | None:
+    """Returns a function that restores a struct's fields and drops a call's null arguments, or None if unneeded."""
+    field_restorers = {}
+    for field in arrow_type:
+        if restore := _restorer(field.type, field.name):
+            field_restorers[field.name] = restore
     drops_nulls = name in ("arguments", "input")
+    if not (field_restorers or drops_nulls):
+        return None
 
-    def restored(fields: Any) -> Any:
-        kept = ((key, value) for key, value in fields.items() if value is not None or not drops_nulls)
-        return {key: inner[key](value) if key in inner and value is not None else value for key, value in kept}
+    def restore_struct(fields: Any) -> Any:
+        if not fields:
+            return fields
+        restored = {}
+        for key, value in fields.items():
+            if value is not None:
+                restored[key] = field_restorers[key](value) if key in field_restorers else value
+            elif not drops_nulls:
+                restored[key] = None
+        return restored
 
-    return (lambda fields: fields and restored(fields)) if inner or drops_nulls else None
+    return restore_struct

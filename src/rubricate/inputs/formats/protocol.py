@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 
 class InputFile(NamedTuple):
-    """A file to be read. `start` is its first 4,096 bytes, once unpacked, and `opening` their text, stripped.
+    """An input file is a path to be read, with what is needed to tell its format.
 
-    `headers` has the sets of column names by which a table's header row is known. In them, any of the
-    `prompt_aliases` may stand for "prompt".
+    `start` is its first 4,096 bytes, once unpacked, and `opening` is their text, stripped. `headers` has the sets of
+    column names by which a table's header row is known. In them, any of the `prompt_aliases` may stand for "prompt".
     """
 
     path: Path
@@ -21,12 +21,12 @@ class InputFile(NamedTuple):
 
     @property
     def name(self) -> str:
-        """In lower case, and as it would be once unpacked."""
+        """Returns the file's name in lower case, as it would be once unpacked."""
         return self.path.name.lower().removesuffix(".gz")
 
 
 class Record(NamedTuple):
-    """One row, with its `place` in the file for error messages. A row `in_table` holds lists as JSON text."""
+    """A record is one row, with its `place` in the file for errors. A row `in_table` holds lists as JSON text."""
 
     place: str
     row: Any
@@ -35,7 +35,7 @@ class Record(NamedTuple):
 
 
 class Format(Protocol):
-    """One kind of input file. Each module beside this one is a format, and `FORMATS` lists them."""
+    """A format reads one kind of input file. The modules beside this one are formats, and `FORMATS` lists them."""
 
     def matches(self, file: InputFile) -> bool:
         """Returns whether the file is in this format, judging by its start."""

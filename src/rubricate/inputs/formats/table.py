@@ -22,22 +22,30 @@ _LINES_ABOVE_HEADER = 50
 
 
 def matches(file: InputFile) -> bool:
+    """Returns True, since a table has no mark of its own and takes any file that no other format does."""
     return True
 
 
 def records(file: InputFile) -> Iterator[Record]:
-    line, row = 0, dict[str, str]()
+    """Yields the table's rows. Raises `InputError` at the end if the last of them is a row of totals."""
+    line = 0
+    row: dict[str, str] = {}
     for line, row in table_rows(read_text(file.path), file.headers, file.prompt_aliases):
-        yield Record(f"line {line}", row, True)
+        yield Record(f"line {line}", row, in_table=True)
     if _is_sum_row(row):
         raise InputError(f"line {line}: this is a spreadsheet's row of totals; remove it")
 
 
 def _is_sum_row(row: dict[str, str]) -> bool:
-    """It has a word such as "Total", sums, and blanks under the other text. It would pass for an empty response."""
-    filled = [cell.strip() for cell in row.values() if cell.strip()]
-    words = [cell for cell in filled if not _NUMBER.fullmatch(cell)]
-    return len(words) == 1 and len(words) < len(filled) < len(row) and bool(TOTAL.fullmatch(words[0]))
+    """Returns whether a row is a spreadsheet's totals, which would pass for an empty response.
+
+    Such a row has a word such as "Total", sums, and blanks under the other text.
+    """
+    filled_cells = [cell.strip() for cell in row.values() if cell.strip()]
+    text_cells = [cell for cell in filled_cells if not _NUMBER.fullmatch(cell)]
+    has_numbers = len(text_cells) < len(filled_cells)
+    has_blanks = len(filled_cells) < len(row)
+    return len(text_cells) == 1 and has_numbers and has_blanks and bool(TOTAL.fullmatch(text_cells[0]))
 
 
 def table_rows(
@@ -54,9 +62,9 @@ def table_rows(
     try:
         for cells in reader:
             # Files joined end to end repeat their header.
-            if any(cell.strip() for cell in cells) and _names(cells) != columns:
+            if any(cell.strip() for cell in cells) and _as_column_names(cells) != columns:
                 with located(f"line {line}"):
-                    row = _row(columns, cells, separator)
+                    row = _cells_by_column(columns, cells, separator)
                 yield line, row
             line = header_line + reader.line_num + 1
     except csv.Error as error:
@@ -67,30 +75,38 @@ def table_rows(
 def _find_header(
     lines: Iterator[str], headers: Sequence[set[str]], prompt_aliases: Sequence[str]
 ) -> tuple[int, str, list[str]]:
-    first = ""
+    """Reads `lines` up to the header row, and returns its line number, its separator and its column names."""
+    first_text = ""
     for number, line in enumerate(islice(lines, _LINES_ABOVE_HEADER), 1):
-        first = first or line.strip()
-        for separator in _SEPARATORS if len(line) < MAX_ROW_CHARACTERS else "":
-            columns = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-            held = {*columns, *("prompt" for alias in prompt_aliases if alias in columns)}
-            if any(header <= held for header in headers):
+        first_text = first_text or line.strip()
+        if len(line) >= MAX_ROW_CHARACTERS:
+            continue
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            columns = _as_column_names(cells)
+            present = set(columns)
+            if any(alias in columns for alias in prompt_aliases):
+                present.add("prompt")
+            if any(header <= present for header in headers):
                 return number, separator, columns
-    if not first:
+    if not first_text:
         raise InputError("the file is empty")
-    wanted = ", or ".join(" and ".join(sorted(map(repr, header))) for header in headers)
-    raise InputError(f"line 1: no header row with {wanted}; the file starts with {quoted(first)}")
+    choices = [" and ".join(sorted(map(repr, header))) for header in headers]
+    wanted = ", or ".join(choices)
+    raise InputError(f"line 1: no header row with {wanted}; the file starts with {quoted(first_text)}")
 
 
-def _names(cells: list[str]) -> list[str]:
+def _as_column_names(cells: list[str]) -> list[str]:
     return [cell.strip().lower() for cell in cells]
 
 
-def _row(columns: list[str], cells: list[str], separator: str) -> dict[str, str]:
+def _cells_by_column(columns: list[str], cells: list[str], separator: str) -> dict[str, str]:
+    """Returns a row's cells by their columns' names. Raises `InputError` if there are too many or too few."""
     if sum(map(len, cells)) > MAX_ROW_CHARACTERS:
         raise InputError(ROW_TOO_LARGE)
-    named = max(at for at, column in enumerate(columns) if column) + 1
-    if any(cell.strip() for cell in cells[named:]):
-        raise InputError(f"{len(cells)} cells under {named} columns; text that holds {separator!r} needs quotes")
-    if len(cells) < named:
-        raise InputError(f"field '{columns[len(cells)]}' is missing: {len(cells)} cells under {named} columns")
+    width = max(index for index, column in enumerate(columns) if column) + 1
+    if any(cell.strip() for cell in cells[width:]):
+        raise InputError(f"{len(cells)} cells under {width} columns; text that holds {separator!r} needs quotes")
+    if len(cells) < width:
+        raise InputError(f"field '{columns[len(cells)]}' is missing: {len(cells)} cells under {width} columns")
     return {column: cell for column, cell in zip(columns, cells, strict=False) if column}

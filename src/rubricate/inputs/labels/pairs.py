@@ -15,7 +15,10 @@ _SAME_LABEL = 1e-9
 
 @dataclass(frozen=True)
 class Preferences:
-    """Each of `groups` has its pairs in `orders`, as the places of the preferred response and of the other."""
+    """Preferences are the pairs of a labelled file in which one response is preferred. The others are only counted.
+
+    Each of `groups` has its pairs in `orders`, as the places of the preferred response and of the other.
+    """
 
     groups: Sequence[Group]
     orders: Sequence[Sequence[tuple[int, int]]]
@@ -24,21 +27,31 @@ class Preferences:
 
     @classmethod
     def of(cls, file: LabelledFile) -> Self:
-        groups, orders, ties, unlabelled, seen = [], [], 0, 0, 0
-        for group in (placed.group for placed in file):
-            rollouts, order = group.rollouts, list[tuple[int, int]]()
-            if (seen := seen + len(rollouts) * (len(rollouts) - 1) // 2) > MAX_PAIRS:
+        """Compares every two rollouts of each group. Raises `InputError` for too many pairs, or no preference."""
+        groups = []
+        orders = []
+        ties = 0
+        unlabelled = 0
+        pair_count = 0
+        for group, _ in file:
+            rollouts = group.rollouts
+            pair_count += len(rollouts) * (len(rollouts) - 1) // 2
+            if pair_count > MAX_PAIRS:
                 raise InputError(f"{file.name}: its groups make more than {MAX_PAIRS:,} pairs, which is the limit")
-            for (a, first), (b, second) in combinations(enumerate(rollouts), 2):
+            order: list[tuple[int, int]] = []
+            for (first_index, first), (second_index, second) in combinations(enumerate(rollouts), 2):
                 if first.outcome is None or second.outcome is None:
                     unlabelled += 1
                 elif is_tie(first, second, first.outcome - second.outcome):
                     ties += 1
+                elif first.outcome > second.outcome:
+                    order.append((first_index, second_index))
                 else:
-                    order.append((a, b) if first.outcome > second.outcome else (b, a))
+                    order.append((second_index, first_index))
             if order:
                 # The label is what is to be predicted, so checks are not given it.
-                groups.append(replace(group, rollouts=tuple(replace(each, outcome=None) for each in rollouts)))
+                without_outcomes = tuple(replace(rollout, outcome=None) for rollout in rollouts)
+                groups.append(replace(group, rollouts=without_outcomes))
                 orders.append(order)
         if not groups:
             needs = "'chosen' and 'rejected'; 'response_a', 'response_b' and 'winner'; or a group with outcomes"
@@ -51,14 +64,21 @@ class Preferences:
     def __iter__(self) -> Iterator[Group]:
         """Yields each pair as a group of two rollouts, the preferred one first."""
         for group, order in zip(self.groups, self.orders, strict=True):
-            yield from (Group((group.rollouts[better], group.rollouts[worse])) for better, worse in order)
+            for better, worse in order:
+                yield Group((group.rollouts[better], group.rollouts[worse]))
 
     def part(self, places: Sequence[int]) -> Self:
-        return type(self)([self.groups[at] for at in places], [self.orders[at] for at in places])
+        """Returns the preferences of only the groups at these places."""
+        groups = [self.groups[place] for place in places]
+        orders = [self.orders[place] for place in places]
+        return type(self)(groups, orders)
 
 
 def is_tie(first: Rollout, second: Rollout, lead: float) -> bool:
-    """`lead` is the first one's by the labels. Two equal responses are a tie, whatever their labels say."""
+    """Returns whether neither rollout is preferred, where `lead` is the first one's by the labels.
+
+    Two equal responses are a tie, whatever their labels say.
+    """
     return abs(lead) < _SAME_LABEL or first.response == second.response
 
 
@@ -68,16 +88,20 @@ def check_has_prompt(group: Group) -> None:
 
 
 def _check_is_a_pair(group: Group) -> None:
+    """Raises `InputError` unless the rollouts share one prompt, and each has a response."""
     check_has_prompt(group)
-    if not all(each.response for each in group.rollouts):
+    if not all(rollout.response for rollout in group.rollouts):
         raise InputError("a response has no turn of the assistant's")
-    if len({each.prompt for each in group.rollouts}) > 1:
+    if len({rollout.prompt for rollout in group.rollouts}) > 1:
         raise InputError("the responses begin with different prompts")
 
 
 def read_pairs(path: Path) -> list[Group]:
     """Returns each pair in the file as a group of two rollouts with one prompt, the preferred one first."""
-    read = Preferences.of(LabelledFile(path, [], _check_is_a_pair, NO_RUBRIC, LabelValues([])))
-    if read.ties or read.unlabelled:
-        logger.warning("%s: %d ties and %d pairs with no label are left out.", path, read.ties, read.unlabelled)
-    return list(read)
+    file = LabelledFile(path, [], _check_is_a_pair, NO_RUBRIC, LabelValues([]))
+    preferences = Preferences.of(file)
+    if preferences.ties or preferences.unlabelled:
+        logger.warning(
+            "%s: %d ties and %d pairs with no label are left out.", path, preferences.ties, preferences.unlabelled
+        )
+    return list(preferences)

@@ -44,11 +44,20 @@ _TELLING_COLUMNS = set().union(*ROW_FORMS.values())
 
 
 def plain_messages(message: Mapping[str, Any]) -> list[Plain] | None:
-    return next((found for form in MESSAGE_FORMS if (found := form(message)) is not None), None)
+    """Returns the chat messages that another tool's message stands for, or None if it is in no such form."""
+    for form in MESSAGE_FORMS:
+        messages = form(message)
+        if messages is not None:
+            return messages
+    return None
 
 
 def plain_rows(row: Any, path: Path | None = None) -> list[Any]:
     """Returns the rows that a row of some tool's log stands for. Any other stands for itself."""
     if not isinstance(row, Mapping) or _TELLING_COLUMNS.isdisjoint(row):
         return [row]
-    return next((found for form in ROW_FORMS if (found := form(row, path)) is not None), [row])
+    for form in ROW_FORMS:
+        rows = form(row, path)
+        if rows is not None:
+            return rows
+    return [row]

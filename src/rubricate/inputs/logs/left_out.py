@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 
 class LeftOut(NamedTuple):
-    """`step` and `split` are as the log gives them, where it does."""
+    """A `LeftOut` says why a rollout failed. `step` and `split` are as the log gives them, where it does."""
 
     reason: str
     step: Any = None

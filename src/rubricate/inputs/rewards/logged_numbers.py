@@ -16,7 +16,10 @@ _TERM = re.compile(r"\s*(?:(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)\s*\*)?\s*(.*?)\s*(
 
 
 class Term(NamedTuple):
-    """A part of a sum such as `judge+0.5*format?`. A rollout is unscored without it, unless it `is_optional`."""
+    """A term is a part of a sum such as `judge+0.5*format?`.
+
+    A rollout is unscored without it, unless it `is_optional`.
+    """
 
     column: str
     weight: float
@@ -24,8 +27,13 @@ class Term(NamedTuple):
 
 
 def terms_in(written: str) -> list[Term]:
-    matches = filter(None, map(_TERM.fullmatch, written.split("+")))
-    return [Term(match[2], float(match[1] or 1), bool(match[3])) for match in matches]
+    """Returns the terms of a sum such as `judge+0.5*format?`."""
+    terms = []
+    for part in written.split("+"):
+        if match := _TERM.fullmatch(part):
+            weight, column, question_mark = match.groups()
+            terms.append(Term(column, float(weight or 1), is_optional=bool(question_mark)))
+    return terms
 
 
 def formula(weights: Mapping[str, float], optional: Collection[str] = ()) -> str:
@@ -38,9 +46,10 @@ def formula(weights: Mapping[str, float], optional: Collection[str] = ()) -> str
 
 
 def weighted_sum(terms: list[Term], cells: list[Any]) -> float | None:
+    """Returns the sum of the cells by their terms' weights, or None if a required cell is missing, or all are."""
     parts = []
     for term, cell in zip(terms, cells, strict=True):
-        [number] = numbers_in(cell, 1, False)
+        [number] = numbers_in(cell, size=1, is_whole=False)
         if number is not None:
             parts.append(term.weight * number)
         elif not term.is_optional:
@@ -49,7 +58,10 @@ def weighted_sum(terms: list[Term], cells: list[Any]) -> float | None:
 
 
 def numbers_in(value: Any, size: int, is_whole: bool) -> list[float | None]:
-    """A group has a number for each rollout. Several numbers for one rollout are the parts of its reward."""
+    """Returns a cell's number for each of a row's `size` rollouts, with None for a missing one.
+
+    A whole group has a number for each rollout. Several numbers for one rollout are the parts of its reward.
+    """
     if type(value) is float and size == 1 and -LARGEST <= value <= LARGEST:
         return [value]
     value = structure_in(value)
@@ -63,10 +75,12 @@ def numbers_in(value: Any, size: int, is_whole: bool) -> list[float | None]:
     known = [bounded(number) for number in numbers if number is not None]
     if is_whole:
         return numbers
-    return [sum(known) if known and len(known) == len(numbers) else None]
+    has_every_part = known and len(known) == len(numbers)
+    return [sum(known) if has_every_part else None]
 
 
 def bounded(number: float) -> float:
+    """Returns the number, or raises `InputError` if it is too large to compute with."""
     if abs(number) > LARGEST:
         raise InputError(
             f"{number:g} is too large to compute with, as the limit is {LARGEST:g}. "

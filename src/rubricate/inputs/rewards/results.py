@@ -17,7 +17,7 @@ _KEY_COLUMNS = ("group", "step", "split", "prompt_digest")
 
 
 class GroupKey(NamedTuple):
-    """`prompt` is a digest, which only a group that goes by its number has."""
+    """A key identifies a group across files. `prompt` is a digest, which only a group that goes by its number has."""
 
     name: str
     step: str = ""
@@ -27,51 +27,69 @@ class GroupKey(NamedTuple):
 
 @dataclass(slots=True)
 class GroupResult:
-    """`sums` has a total and a count for the reward, and for each criterion's verdict."""
+    """A result adds up one group. `sums` has a total and a count for the reward, and for each criterion's verdict."""
 
     unscored: int = 0
     sums: dict[str, tuple[float, int]] = field(default_factory=dict)
 
     def add(self, name: str, total: float, count: int = 1) -> None:
-        before = self.sums.get(name, (0, 0))
-        self.sums[name] = before[0] + total, before[1] + count
+        total_so_far, count_so_far = self.sums.get(name, (0, 0))
+        self.sums[name] = (total_so_far + total, count_so_far + count)
 
     def mean(self, name: str) -> float:
-        return self.sums[name][0] / self.sums[name][1]
+        total, count = self.sums[name]
+        return total / count
 
 
 def read_results(path: Path) -> dict[GroupKey, GroupResult]:
-    """A group with no name, as in a run that a trainer recorded, goes by its number from 0."""
-    groups, begun, texts = defaultdict[GroupKey, GroupResult](GroupResult), 0, dict[str, str]()
+    """Returns the results of each group in a file that `score` or `rescore` wrote.
+
+    A group with no name, as in a run that a trainer recorded, goes by its number from 0.
+    """
+    groups: dict[GroupKey, GroupResult] = defaultdict(GroupResult)
+    groups_begun = 0
+    # All groups share one copy of each criterion's text.
+    shared_texts: dict[str, str] = {}
     for record in read_records(path, [{"group", "reward"}]):
         with located(f"{path}: {record.place}"):
-            if not isinstance(record.row, Mapping):
-                raise InputError("expected a line that `rubricate score` wrote")
-            for name in {"group", "reward"} - {str(key).strip().lower() for key in record.row}:
-                raise field_error(name, " is missing; expected a line that `rubricate score` wrote")
-            row = {key: value for key, value in with_plain_keys(record.row).items() if not _is_missing(value)}
-            begun += str(row.get("index", 0)) == "0"
+            row = _present_cells(record.row)
+            if str(row.get("index", 0)) == "0":
+                groups_begun += 1
             name, step, split, prompt = (as_label(row.get(key, "")) for key in _KEY_COLUMNS)
-            group = groups[GroupKey(name or str(begun - 1), step, "" if split == "train" else split, prompt)]
-            group.unscored += "reward" not in row
-            for text, value in _values(row):
-                group.add(texts.setdefault(text, text), value)
+            group_key = GroupKey(name or str(groups_begun - 1), step, "" if split == "train" else split, prompt)
+            group = groups[group_key]
+            if "reward" not in row:
+                group.unscored += 1
+            for text, value in _reward_and_verdicts(row):
+                group.add(shared_texts.setdefault(text, text), value)
     if not groups:
         raise InputError(f"{path}: there are no rows in it")
     return groups
 
 
-def _values(row: dict[str, Any]) -> list[tuple[str, float]]:
+def _present_cells(line: Any) -> dict[str, Any]:
+    """Returns the cells of a line that have a value. Raises `InputError` if it is not a line of results."""
+    if not isinstance(line, Mapping):
+        raise InputError("expected a line that `rubricate score` wrote")
+    columns = {str(key).strip().lower() for key in line}
+    for name in {"group", "reward"} - columns:
+        raise field_error(name, " is missing; expected a line that `rubricate score` wrote")
+    return {key: value for key, value in with_plain_keys(line).items() if not _is_missing(value)}
+
+
+def _reward_and_verdicts(row: dict[str, Any]) -> list[tuple[str, float]]:
+    """Returns a row's reward under `REWARD` and each verdict under its criterion's text, less any that is null."""
     with located(field="reward"):
         values = [(REWARD, as_number(row["reward"]))] if "reward" in row else []
     with located(field="verdicts"):
-        for each in as_list(structure_in(row.get("verdicts", []))):
-            if not isinstance(each, Mapping) or not each.get("criterion"):
+        for verdict in as_list(structure_in(row.get("verdicts", []))):
+            if not isinstance(verdict, Mapping) or not verdict.get("criterion"):
                 raise InputError("expected a 'criterion' and a 'p' in each")
-            values += [] if each.get("p") is None else [(str(each["criterion"]), as_number(each["p"]))]
+            if verdict.get("p") is not None:
+                values.append((str(verdict["criterion"]), as_number(verdict["p"])))
     return values
 
 
 def _is_missing(value: object) -> bool:
-    """A table that has passed through a data frame has NaN for null."""
+    """Returns whether a cell is blank or NaN. A table that has passed through a data frame has NaN for null."""
     return is_blank(value) or (isinstance(value, float) and math.isnan(value))

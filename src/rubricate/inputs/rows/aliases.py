@@ -20,19 +20,29 @@ _OTHER_FIELDS = ("reference", "tools", "outcome", "thinking_marks")
 def rubrics_in(columns: Mapping[str, Any], place: str = "", depth: int = 3) -> Iterator[tuple[str, Any]]:
     """Yields the dotted path and the value of each rubric among a row's columns, the one to be read first."""
     for name in RUBRIC_COLUMNS:
-        value = structure_in(columns.get(name)) if name == "checklist" else columns.get(name)
-        # A checklist that is plain text is more likely a remark.
-        is_none = (isinstance(value, list) and not value) or (name == "checklist" and isinstance(value, str))
-        if not (is_blank(value) or (name != "rubric" and is_none)):
+        value = columns.get(name)
+        if name == "checklist":
+            value = structure_in(value)
+            # A checklist that is plain text is more likely a remark.
+            if isinstance(value, str):
+                continue
+        is_empty_alias = name != "rubric" and isinstance(value, list) and not value
+        if not (is_blank(value) or is_empty_alias):
             yield place + name, value
-    for name in HOLDERS if depth else ():
-        if isinstance(held := structure_in(columns.get(name)), Mapping):
-            yield from rubrics_in(held, f"{place}{name}.", depth - 1)
+    if not depth:
+        return
+    for name in HOLDERS:
+        nested = structure_in(columns.get(name))
+        if isinstance(nested, Mapping):
+            yield from rubrics_in(nested, f"{place}{name}.", depth - 1)
 
 
 def images_in(columns: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the field `images`, from a trainer's column of either name."""
-    return next(({"images": columns[name]} for name in IMAGE_COLUMNS if columns.get(name) is not None), {})
+    for name in IMAGE_COLUMNS:
+        if columns.get(name) is not None:
+            return {"images": columns[name]}
+    return {}
 
 
 def fields_among(sources: Iterable[Any]) -> dict[str, Any]:
@@ -40,14 +50,20 @@ def fields_among(sources: Iterable[Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     mappings = [source for source in map(structure_in, sources) if isinstance(source, Mapping)]
     for source in mappings:
-        found = {name: source[name] for name in _OTHER_FIELDS if not is_blank(source.get(name))}
-        found |= images_in(source)
-        fields = found | next(({"rubric": rubric} for _, rubric in rubrics_in(source)), {}) | fields
-    task = task_in(ChainMap(*map(dict, mappings)))
-    return fields | {"task": task} if task else fields
+        source_fields = {name: source[name] for name in _OTHER_FIELDS if not is_blank(source.get(name))}
+        source_fields |= images_in(source)
+        if first_rubric := next(rubrics_in(source), None):
+            _, rubric = first_rubric
+            source_fields["rubric"] = rubric
+        fields = source_fields | fields
+    if task := task_in(ChainMap(*map(dict, mappings))):
+        fields["task"] = task
+    return fields
 
 
 def fields_of_truth(truth: Any) -> dict[str, Any]:
     """Returns the fields that a trainer's label brings. One that brings only a task or an image is the reference."""
     fields = {name: value for name, value in fields_among([truth]).items() if name != "outcome"}
-    return fields if fields.keys() - {"task", "images"} else fields | {"reference": truth}
+    if fields.keys() <= {"task", "images"}:
+        fields["reference"] = truth
+    return fields

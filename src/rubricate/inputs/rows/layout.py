@@ -35,7 +35,10 @@ _TEXT_OR_MESSAGES = ("prompt", "response", "completion", "chosen", "rejected", "
 
 
 class Layout:
-    """Each field is in the column of its own name, unless `mappings` (`NAME=COLUMN`) says otherwise."""
+    """A layout says which column holds each field, and reads rows accordingly.
+
+    Each field is in the column of its own name, unless `mappings` (`NAME=COLUMN`) says otherwise.
+    """
 
     names: tuple[str, ...] = FIELDS
     # The sets of fields that can hold a row's responses.
@@ -46,51 +49,56 @@ class Layout:
     def __init__(self, mappings: Sequence[str] = (), has_responses: bool = True, warns: bool = True) -> None:
         self._warns = warns
         self._has_responses = has_responses
-        self._mapped: dict[str, str] = {}
-        for mapping in mappings:
-            name, _, column = (side.strip().lower() for side in mapping.partition("="))
-            if name not in self.names or not column or name in self._mapped:
-                names = ", ".join(self.names)
-                raise SettingsError(f"--field {mapping}: expected NAME=COLUMN, once per name of {names}")
-            self._mapped[name] = column
-        # Naming the response's column settles which of several such columns is meant.
+        self._mapped = _parse_mappings(mappings, self.names)
+        mapped_columns = set(self._mapped.values())
         self._response_fields = {name for shape in self.shapes for name in shape}
-        meant = {name for shape in self.shapes if self._mapped.keys() & set(shape) for name in shape}
-        settled = self._response_fields - meant if meant else set()
-        self._unmapped = set(self.names) - settled - self._mapped.keys() - set(self._mapped.values()) - {"task"}
-        self._task_columns = [] if "task" in self._mapped else [*set(TASK_COLUMNS) - set(self._mapped.values())]
+        # Naming the response's column settles which of several such columns is meant.
+        chosen_shapes = [shape for shape in self.shapes if self._mapped.keys() & set(shape)]
+        chosen_fields = {name for shape in chosen_shapes for name in shape}
+        ruled_out = self._response_fields - chosen_fields if chosen_fields else set()
+        # These fields are read from the column of their own name.
+        self._unmapped = set(self.names) - ruled_out - self._mapped.keys() - mapped_columns - {"task"}
+        self._task_columns = [] if "task" in self._mapped else list(set(TASK_COLUMNS) - mapped_columns)
         # TRL logs a reward under the name of its function, and ours is close to "rubric". verl's "uid" is no "id".
         self._columns_seen = {"rubricate", "uid"}
         self._never_found = {name: column for name, column in self._mapped.items() if column != _NO_COLUMN}
         # Whoever names these columns has said how the rows are to be read.
-        self._reads_logs = has_responses and not (meant or "prompt" in self._mapped)
-        # A check may read these as the row's other columns too.
+        self._reads_logs = has_responses and not (chosen_fields or "prompt" in self._mapped)
+        # A check may read the three that are left out as the row's other columns too.
         self._own_names = set(self.names) - {"row", "task", "images"}
         self._trl_tables: dict[Path, dict[int, trl.StepTable]] = {}
 
     @property
     def headers(self) -> list[set[str]]:
-        """The sets of columns by which a table's header row is known."""
-        shapes = [shape for shape in self.shapes if set(shape) <= self._mapped.keys() | self._unmapped]
-        wanted = [{*shape} if shape == ("messages",) else {"prompt", *shape} for shape in shapes]
-        wanted = wanted if self._has_responses else [{"prompt"}]
-        headers = [set(map(self.column_of, header)) for header in wanted]
+        """Returns the sets of columns by which a table's header row is known."""
+        if self._has_responses:
+            readable_fields = self._mapped.keys() | self._unmapped
+            shapes = [shape for shape in self.shapes if set(shape) <= readable_fields]
+            field_sets = [{*shape} if shape == ("messages",) else {"prompt", *shape} for shape in shapes]
+        else:
+            field_sets = [{"prompt"}]
+        headers = [set(map(self.column_of, field_set)) for field_set in field_sets]
         # A dotted path is either a column's own name or leads into a cell that holds JSON.
-        roots = [{re.split("[.+]", column)[0] for column in header} for header in headers]
-        return headers + [header for header in roots if header not in headers]
+        root_headers = [set(map(_root_column, header)) for header in headers]
+        return headers + [header for header in root_headers if header not in headers]
 
     def column_of(self, name: str) -> str:
         return self._mapped.get(name, name)
 
     def fields_of(self, row: Any, in_table: bool = False) -> dict[str, Any]:
+        """Returns a row's values by the names of their fields, with its other columns under `row`.
+
+        A row `in_table` has text in every cell, so the lists and mappings in it are decoded.
+        """
         if not isinstance(row, Mapping):
             raise InputError(f"expected a row with named fields, got {quoted(row)}")
         names = _plain_names(tuple(row))
         columns = dict(zip(names, row.values(), strict=True))
         fields = {name: value for name, value in columns.items() if name in self._unmapped}
-        fields |= self._under_other_names(columns, fields)
+        fields |= self._aliased_fields(columns, fields)
         for name, column in self._mapped.items():
-            if (value := self._value(name, columns, column)) is not ABSENT:
+            value = self._mapped_value(name, columns, column)
+            if value is not ABSENT:
                 fields[name] = value
                 self._never_found.pop(name, None)
             elif name == "prompt" or name in self._response_fields:
@@ -102,7 +110,9 @@ class Layout:
         if "row" not in self._mapped and not _holds_columns(fields.get("row")):
             others = {key: row[key] for key, name in zip(row, names, strict=True) if name not in self._own_names}
             fields["row"] = others or None
-        return {name: _from_cell(name, value) for name, value in fields.items()} if in_table else fields
+        if in_table:
+            return {name: _decode_cell(name, value) for name, value in fields.items()}
+        return fields
 
     def read(
         self, source: Listing, parse: Callable[[dict[str, Any], Record], T], *headers: set[str], is_again: bool = False
@@ -126,31 +136,34 @@ class Layout:
         self.check_mappings(source)
 
     def check_mappings(self, source: Listing) -> None:
+        """Raises `InputError` if `--field` named a column that none of the rows read so far has."""
         for name, column in self._never_found.items():
             raise InputError(f"{source.name}: --field {name}={column}: no row has that column")
 
     def fields_in(self, record: Record) -> dict[str, Any]:
+        """Returns the fields of a file's record, with any messages that it keeps as JSON text decoded."""
         fields = self.fields_of(record.row, record.in_table)
         return fields if record.in_table else _with_messages_decoded(fields)
 
     def records(self, source: Listing, *headers: set[str], is_again: bool = False) -> Iterator[Record]:
         """Yields each row in rubricate's own form, or a `LeftOut` in place of a rollout that failed."""
-        wanted, placer = [*self.headers, *headers], trl.Placer()
+        all_headers = [*self.headers, *headers]
+        placer = trl.Placer()
         copies = prime_rl.copies_among(source.files)
         for file, is_named in source.files.items():
             if file in copies:
                 continue
             folder = file.parent
-            for record in self._records(file, is_named, wanted, is_again):
+            for record in self._file_records(file, all_headers, is_named=is_named, is_again=is_again):
                 if self._has_responses and trl.is_row(record.row):
                     if folder not in self._trl_tables:
-                        self._trl_tables[folder] = trl.scan(self._records_in(folder, source, wanted), folder)
-                    row = placer.placed(record.row, self._trl_tables[folder], folder)
+                        self._trl_tables[folder] = trl.scan(self._trl_records_in(folder, source, all_headers), folder)
+                    row = placer.with_split_and_group(record.row, self._trl_tables[folder], folder)
                     yield Record(record.place, row, record.in_table, file)
                 else:
                     yield record
 
-    def _records_in(self, folder: Path, source: Listing, headers: list[set[str]]) -> Iterator[tuple[Path, Record]]:
+    def _trl_records_in(self, folder: Path, source: Listing, headers: list[set[str]]) -> Iterator[tuple[Path, Record]]:
         """Yields the rows of the files in a folder that begin as TRL's tables do."""
         for file in source.files:
             if file.parent == folder:
@@ -158,57 +171,83 @@ class Layout:
                 for record in takewhile(lambda record: trl.is_row(record.row), records):
                     yield file, record
 
-    def _records(self, file: Path, is_named: bool, headers: list[set[str]], is_again: bool) -> Iterator[Record]:
-        """A folder holds settings and results too, so a file that was not named may turn out to have no rollouts."""
-        is_first = not is_named
-        for record in read_records(file, headers, PROMPT_COLUMNS if "prompt" in self._unmapped else ()):
+    def _file_records(self, file: Path, headers: list[set[str]], *, is_named: bool, is_again: bool) -> Iterator[Record]:
+        """Yields the rows of one file, with those of other tools' logs in rubricate's own form.
+
+        A folder holds settings and results too, so a file that was not named may turn out to have no rollouts.
+        """
+        checks_first_row = not is_named
+        prompt_aliases = PROMPT_COLUMNS if "prompt" in self._unmapped else ()
+        for record in read_records(file, headers, prompt_aliases):
             with located(f"{file}: {record.place}"):
                 rows = self._rows_in(record.row, file) if self._reads_logs else [record.row]
-            if is_first and rows and not self._may_be_a_row(rows[0]):
+            if checks_first_row and rows and not self._may_be_a_row(rows[0]):
                 if not is_again:
                     logger.warning("%s is left out, as it does not begin with a rollout.", file)
                 return
-            is_first = False
+            checks_first_row = False
             for row in rows:
                 yield Record(record.place, row, record.in_table, file)
 
     def _rows_in(self, row: Any, file: Path) -> list[Any]:
+        """Returns the rows that a row of some tool's log stands for. A subclass may know more forms."""
         return plain_rows(row, file)
 
     def _may_be_a_row(self, row: Any) -> bool:
-        wanted = {re.split("[.+]", self.column_of(name))[0] for name in ("prompt", *self._response_fields)}
-        wanted |= set(self._mapped.values())
-        return isinstance(row, LeftOut) or (isinstance(row, Mapping) and any(str(k).lower() in wanted for k in row))
+        """Returns whether a value is a failed rollout, or has a column of a prompt, a response or a mapped field."""
+        telling_columns = {_root_column(self.column_of(name)) for name in ("prompt", *self._response_fields)}
+        telling_columns |= set(self._mapped.values())
+        if isinstance(row, LeftOut):
+            return True
+        return isinstance(row, Mapping) and any(str(key).lower() in telling_columns for key in row)
 
-    def _under_other_names(self, columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        taken = self._mapped.values()
-        named = {name: columns[name] for name in self._task_columns if name in columns}
-        if named and (task := task_in(named)):
-            found["task"] = task
-        if "prompt" in self._unmapped and fields.get("prompt") is None and fields.get("messages") is None:
-            names = (name for name in PROMPT_COLUMNS if name not in taken and isinstance(columns.get(name), str | list))
-            if not _holds_prompts(fields) and (name := next(names, None)):
-                found["prompt"] = columns[name]
-        if "images" in self._unmapped and fields.get("images") is None and "image" in columns and "image" not in taken:
-            found["images"] = columns["image"]
-        rubrics = [each for each in rubrics_in(columns) if each[0] not in taken] if "rubric" in self._unmapped else []
-        if rubrics:
-            (first, found["rubric"]), *others = rubrics
-            if first != "rubric" and self._warns and f"read {first}" not in self._columns_seen:
-                self._columns_seen.add(f"read {first}")
-                logger.info("Each row's %r is read as its rubric. --field rubric=- would leave it unread.", first)
+    def _aliased_fields(self, columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+        """Returns the fields that a row keeps under other names, such as a prompt under `question`."""
+        aliased: dict[str, Any] = {}
+        mapped_columns = self._mapped.values()
+
+        task_cells = {name: columns[name] for name in self._task_columns if name in columns}
+        task = task_in(task_cells) if task_cells else None
+        if task:
+            aliased["task"] = task
+
+        lacks_prompt = "prompt" in self._unmapped and fields.get("prompt") is None and fields.get("messages") is None
+        if lacks_prompt and not _holds_prompts(fields):
+            for name in PROMPT_COLUMNS:
+                if name not in mapped_columns and isinstance(columns.get(name), str | list):
+                    aliased["prompt"] = columns[name]
+                    break
+
+        lacks_images = "images" in self._unmapped and fields.get("images") is None
+        if lacks_images and "image" in columns and "image" not in mapped_columns:
+            aliased["images"] = columns["image"]
+
+        if "rubric" in self._unmapped:
+            rubrics = [(path, rubric) for path, rubric in rubrics_in(columns) if path not in mapped_columns]
+            if rubrics:
+                aliased["rubric"] = self._choose_rubric(rubrics)
+        return aliased
+
+    def _choose_rubric(self, rubrics: list[tuple[str, Any]]) -> Any:
+        """Returns the first of a row's rubrics, which come with their paths, and logs once which one is read."""
+        chosen_path, chosen_rubric = rubrics[0]
+        if chosen_path != "rubric" and self._warns and f"read {chosen_path}" not in self._columns_seen:
+            self._columns_seen.add(f"read {chosen_path}")
+            logger.info("Each row's %r is read as its rubric. --field rubric=- would leave it unread.", chosen_path)
+        for path, rubric in rubrics[1:]:
             # Rubrics as Rewards gives each rubric twice, the second time without its weights.
-            for place, _ in (each for each in others if each[0] != "rubric_list" and each[1] != found["rubric"]):
-                if self._warns and f"also {place}" not in self._columns_seen:
-                    self._columns_seen.add(f"also {place}")
-                    logger.warning("The rubric in %r is read, and that in %r is not. --field chooses.", first, place)
-        return found
+            is_another = path != "rubric_list" and rubric != chosen_rubric
+            if is_another and self._warns and f"also {path}" not in self._columns_seen:
+                self._columns_seen.add(f"also {path}")
+                logger.warning("The rubric in %r is read, and that in %r is not. --field chooses.", chosen_path, path)
+        return chosen_rubric
 
-    def _value(self, name: str, columns: dict[str, Any], column: str) -> Any:
-        if (value := _follow(columns, column)) is not ABSENT or name not in self.joinable:
+    def _mapped_value(self, name: str, columns: dict[str, Any], column: str) -> Any:
+        """Returns the value of a mapped field, or `ABSENT`. `column` may be a dotted path, or several joined by "+"."""
+        value = _follow_path(columns, column)
+        if value is not ABSENT or name not in self.joinable:
             return value
-        parts = [_follow(columns, part) for part in column.split("+")]
+        parts = [_follow_path(columns, part) for part in column.split("+")]
         if any(part is ABSENT for part in parts):
             return ABSENT
         if name != "prompt":
@@ -218,26 +257,45 @@ class Layout:
         return "\n\n".join(part for part in parts if not is_blank(part))
 
     def _warn_of_near_misses(self, columns: dict[str, Any], fields: dict[str, Any]) -> None:
-        """A column called `rubrics` would otherwise be ignored without a word."""
+        """Warns once of each unread column whose name is close to that of a field which the row lacks.
+
+        A column called `steps` would otherwise be ignored without a word.
+        """
         for column in columns.keys() - self._columns_seen:
             self._columns_seen.add(column)
             if column in self.names or column in (*WRITER_REMARKS, *RUBRIC_COLUMNS) or column in self._mapped.values():
                 continue
-            unused = [
-                name for name in self._own_names - self._response_fields - {"thinking_marks"} if name not in fields
-            ]
+            candidates = self._own_names - self._response_fields - {"thinking_marks"}
+            unused = [name for name in candidates if name not in fields]
             for name in get_close_matches(column, unused, n=1, cutoff=0.7):
-                if _could_be(name, columns[column]):
+                if _could_be_field(name, columns[column]):
                     advice = f"If it is the {name}, use --field {shlex.quote(f'{name}={column}')}"
                     logger.warning("The column %r is not read. %s", column, advice)
 
 
-def _could_be(name: str, cell: Any) -> bool:
-    """Whether a field could be read from this cell, so that a hint to do so would work."""
+def _parse_mappings(mappings: Sequence[str], field_names: Sequence[str]) -> dict[str, str]:
+    """Returns the column of each field that a `NAME=COLUMN` names. Raises `SettingsError` for a bad one."""
+    columns: dict[str, str] = {}
+    for mapping in mappings:
+        name, _, column = (side.strip().lower() for side in mapping.partition("="))
+        if name not in field_names or not column or name in columns:
+            names = ", ".join(field_names)
+            raise SettingsError(f"--field {mapping}: expected NAME=COLUMN, once per name of {names}")
+        columns[name] = column
+    return columns
+
+
+def _root_column(path: str) -> str:
+    """Returns the column with which a dotted path or a `COLUMN+COLUMN` begins."""
+    return re.split("[.+]", path)[0]
+
+
+def _could_be_field(name: str, cell: Any) -> bool:
+    """Returns whether a field could be read from this cell, so that a hint to do so would work."""
     if name not in OPTIONAL_FIELDS:
         return True
     try:
-        value = _from_cell(name, cell)
+        value = _decode_cell(name, cell)
         count = len(value) if name == "outcome" and isinstance(value, list) else 1
         parse_row({"prompt": "", "responses": [""] * count, name: value}, Reading(defers_checks=True))
     except InputError:
@@ -252,51 +310,59 @@ def _plain_names(keys: tuple[Any, ...]) -> tuple[str, ...]:
 
 
 def _holds_columns(value: Any) -> bool:
-    """A caller may give the other columns as `row`. In a file, that is more likely a row's number."""
+    """Returns whether a value under `row` holds the other columns, as a caller may give them.
+
+    In a file, `row` is more likely a row's number.
+    """
     return isinstance(value, Mapping) or (isinstance(value, list) and bool(value) and isinstance(value[0], Mapping))
 
 
 def _holds_prompts(fields: dict[str, Any]) -> bool:
-    """Whether the responses are whole conversations, which need no prompt beside them."""
+    """Returns whether the responses are whole conversations, which need no prompt beside them."""
     response = next((fields[name] for name in ("response", "completion", "chosen") if fields.get(name)), None)
-    if isinstance(responses := fields.get("responses"), list) and responses:
+    responses = fields.get("responses")
+    if isinstance(responses, list) and responses:
         response = responses[0]
     return isinstance(response, list) and bool(response) and _role_of(response[0]) in ("system", "user")
 
 
 def value_at(columns: Mapping[str, Any], path: str) -> Any:
     """Returns the value that `--field` would read from this column or dotted path, or None."""
-    return None if (value := _follow(columns, path.strip().lower())) is ABSENT else value
+    value = _follow_path(columns, path.strip().lower())
+    return None if value is ABSENT else value
 
 
-def _follow(value: Any, path: str) -> Any:
-    """The value at a dotted path. A column whose own name has dots wins."""
-    if isinstance(value := structure_in(value), list):
+def _follow_path(value: Any, path: str) -> Any:
+    """Returns the value at a dotted path, or `ABSENT`. A column whose own name has dots wins."""
+    value = structure_in(value)
+    if isinstance(value, list):
         value = dict(enumerate(value))
     if not isinstance(value, Mapping):
         return ABSENT
-    keys = {str(key).lower(): item for key, item in value.items()}
+    children = {str(key).lower(): item for key, item in value.items()}
+    if path in children:
+        return children[path]
     head, _, rest = path.partition(".")
-    if path in keys:
-        return keys[path]
-    return _follow(keys[head], rest) if head in keys else ABSENT
+    return _follow_path(children[head], rest) if head in children else ABSENT
 
 
 def _with_messages_decoded(fields: dict[str, Any]) -> dict[str, Any]:
-    """An export may keep messages as JSON text. It then does so with the prompt too.
+    """Returns the fields with their JSON text decoded, if the prompt is messages in JSON text.
 
-    Beside any other prompt, a response that looks like messages is what the policy wrote, and stays text.
+    An export that keeps messages as JSON text does so with the prompt too. Beside any other prompt, a response that
+    looks like messages is what the policy wrote, and stays text.
     """
     prompt = fields.get("prompt")
-    if not isinstance(prompt, str) or not prompt.startswith("[") or _from_cell("prompt", prompt) is prompt:
+    if not isinstance(prompt, str) or not prompt.startswith("[") or _decode_cell("prompt", prompt) is prompt:
         return fields
-    decoded = {name: _from_cell(name, value) for name, value in fields.items()}
+    decoded = {name: _decode_cell(name, value) for name, value in fields.items()}
     if isinstance(decoded.get("responses"), list):
-        decoded["responses"] = [_from_cell("response", response) for response in decoded["responses"]]
+        decoded["responses"] = [_decode_cell("response", response) for response in decoded["responses"]]
     return decoded
 
 
-def _from_cell(name: str, cell: Any) -> Any:
+def _decode_cell(name: str, cell: Any) -> Any:
+    """Returns the list or mapping that a cell's text spells, if the field `name` takes one there, or else the cell."""
     if not isinstance(cell, str) or name not in _ALWAYS_STRUCTURED + _TEXT_OR_MESSAGES:
         return cell
     value = structure_in(cell)
@@ -306,8 +372,13 @@ def _from_cell(name: str, cell: Any) -> Any:
         return value
     # A response can itself be JSON, even JSON that looks like a user's messages.
     roles = [_role_of(item) for item in value] if isinstance(value, list) else []
-    return value if roles and all(roles) and (name == "prompt" or "assistant" in roles) else cell
+    is_messages = bool(roles) and all(roles)
+    if is_messages and (name == "prompt" or "assistant" in roles):
+        return value
+    return cell
 
 
 def _role_of(item: Any) -> Any:
-    return item.get("role") if isinstance(item, dict) and ("content" in item or "tool_calls" in item) else None
+    """Returns the role of a chat message, or None for anything that is not one."""
+    is_message = isinstance(item, dict) and ("content" in item or "tool_calls" in item)
+    return item.get("role") if is_message else None

@@ -15,14 +15,19 @@ _ENDS_OF_A_SENTENCE = (".", "?", "!", "。", "？", "！")
 
 
 def task_in(columns: Mapping[str, Any]) -> str | None:
-    """Data sets also keep a number, an instruction or a whole record under `task`. Those name none."""
+    """Returns the name of a row's task, or None if no column has one.
+
+    Data sets also keep a number, an instruction or a whole record under `task`. Those name none.
+    """
     for column in TASK_COLUMNS:
-        if _is_a_name(value := columns.get(column)):
+        value = columns.get(column)
+        if _is_a_name(value):
             return parse_task(value)
     return None
 
 
 def parse_task(value: Any) -> str:
+    """Returns a value as a task's name. Raises `InputError` if it cannot be one."""
     if not _is_a_name(value):
         expected = (
             f"one line of up to {_LONGEST_NAME} characters that has a letter, and does not end as a sentence does"
@@ -32,6 +37,7 @@ def parse_task(value: Any) -> str:
 
 
 def _is_a_name(value: Any) -> bool:
+    """Returns whether a value is one short line that has a letter, and does not end as a sentence does."""
     if not isinstance(value, str) or len(value) > _LONGEST_NAME or "\n" in value.strip():
         return False
     return any(map(str.isalpha, value)) and not value.rstrip().endswith(_ENDS_OF_A_SENTENCE)

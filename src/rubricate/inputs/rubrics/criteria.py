@@ -34,7 +34,8 @@ from rubricate.judging.checks.words import bare_words
 MAX_LEVELS = 20
 MAX_CRITERIA_OF_ALL_TASKS = 4096
 MAX_WEIGHT = 1e6
-MAX_EXAMPLES, MAX_EXAMPLE_CHARACTERS = 16, 10_000
+MAX_EXAMPLES = 16
+MAX_EXAMPLE_CHARACTERS = 10_000
 MAX_PHRASE_CHARACTERS = 500
 MAX_PATTERN_CHARACTERS = 10_000
 
@@ -52,20 +53,22 @@ _DECISIVE_VALUE = re.compile(r"true|false|yes|no|neg\w*|penal\w+|pitfall|bad|avo
 _NEVER_ALONE = ("tool", "before", "reads", "per_turn", "examples", "judge", "for_task", "applies_if")
 
 
-def _sentence(text: str) -> str:
+def _clean_sentence(text: str) -> str:
+    """Returns a criterion's text, stripped and normalized. Raises `InputError` if it is empty."""
     if not text.strip():
         raise InputError("the criterion is empty")
     # Word processors and web pages put in no-break spaces and split accents unasked.
     return normalize("NFC", encodable(text.strip().replace("\u00a0", " ")))
 
 
-def _not_boolean(value: object) -> float:
+def _number_not_boolean(value: object) -> float:
+    """Returns a value as a number, but refuses a boolean, which would otherwise pass for 0 or 1."""
     if isinstance(value, bool):
         raise InputError("expected a number")
     return as_number(value)
 
 
-_Number = Annotated[float, BeforeValidator(_not_boolean)]
+_Number = Annotated[float, BeforeValidator(_number_not_boolean)]
 
 
 class _Example(BaseModel, extra="forbid", defer_build=True):
@@ -74,7 +77,7 @@ class _Example(BaseModel, extra="forbid", defer_build=True):
 
 
 class _KnownKeys(BaseModel, defer_build=True):
-    """One criterion written as a mapping."""
+    """The model validates the keys of one criterion that is written as a mapping."""
 
     criterion: str | None = None
     weight: _Number = Field(1, ge=-MAX_WEIGHT, le=MAX_WEIGHT)
@@ -89,10 +92,10 @@ class _KnownKeys(BaseModel, defer_build=True):
     examples: list[_Example] = Field([], max_length=MAX_EXAMPLES)
     judge: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
     for_task: Annotated[str, BeforeValidator(parse_task)] | None = None
-    applies_if: Annotated[StrictStr, AfterValidator(_sentence)] | None = None
+    applies_if: Annotated[StrictStr, AfterValidator(_clean_sentence)] | None = None
     tool: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
     before: str | None = Field(None, min_length=1, max_length=MAX_PHRASE_CHARACTERS)
-    limit: Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)] | None = None
+    limit: Annotated[int, BeforeValidator(_number_not_boolean), Field(ge=0)] | None = None
     pattern: str | None = Field(None, min_length=1, max_length=MAX_PATTERN_CHARACTERS)
     phrase: str | None = Field(None, max_length=MAX_PHRASE_CHARACTERS)
     words: str | None = Field(None, max_length=MAX_PHRASE_CHARACTERS)
@@ -101,6 +104,7 @@ class _KnownKeys(BaseModel, defer_build=True):
     @field_validator("scoring_levels", mode="before")
     @classmethod
     def _distinct_levels(cls, levels: Any) -> Any:
+        """Returns the levels that have a description. It refuses a level that is given twice, as by "1" and "1.0"."""
         if not isinstance(levels, Mapping):
             return levels
         described = [(str(as_number(level)), text) for level, text in levels.items() if text is not None]
@@ -109,6 +113,7 @@ class _KnownKeys(BaseModel, defer_build=True):
     @field_validator("pattern")
     @classmethod
     def _compiles(cls, pattern: str) -> str:
+        """Refuses a pattern that does not compile, or whose word boundary has become a backspace."""
         if "\b" in pattern:
             raise ValueError(r"\b became a backspace; in YAML use single quotes, and in JSON write \\b")
         try:
@@ -131,6 +136,13 @@ class _KnownKeys(BaseModel, defer_build=True):
 
     @model_validator(mode="after")
     def _keys_belong_together(self) -> Self:
+        self._check_kind()
+        self._check_combinations()
+        self._check_settings()
+        return self
+
+    def _check_kind(self) -> None:
+        """Raises `ValueError` unless the entry is a judged criterion or a known check, with no key of the other."""
         if self.check is None:
             if self.criterion is None:
                 raise ValueError("needs 'criterion' or 'check'")
@@ -145,6 +157,9 @@ class _KnownKeys(BaseModel, defer_build=True):
             raise ValueError("a check has no 'scoring_levels'")
         elif self.examples or self.judge:
             raise ValueError("code decides a check, so it has no 'examples' and no 'judge'")
+
+    def _check_combinations(self) -> None:
+        """Raises `ValueError` for keys or values that cannot go together."""
         if self.examples and self.scoring_levels:
             raise ValueError("'examples' say met or not, so they do not go with 'scoring_levels'")
         if {"penalty", "weight"} <= self.model_fields_set:
@@ -162,41 +177,70 @@ class _KnownKeys(BaseModel, defer_build=True):
             raise ValueError(f"'limit' is '0', and {self.check} needs at least 1")
         if self.tool is not None and self.tool == self.before:
             raise ValueError("'tool' and 'before' name the same tool")
-        taken = settings_of(self.check) if isinstance(self.check, str) else {}
+
+    def _check_settings(self) -> None:
+        """Raises `ValueError` if a setting that the check needs is missing, or one that it does not take is given."""
+        parameters = settings_of(self.check) if isinstance(self.check, str) else {}
         for key in _SETTINGS:
-            if getattr(self, key) is None and key in taken and taken[key].default is Parameter.empty:
+            is_given = getattr(self, key) is not None
+            if not is_given and key in parameters and parameters[key].default is Parameter.empty:
                 raise ValueError(f"the check {self.check} needs '{key}'")
-            if getattr(self, key) is not None and key not in taken:
+            if is_given and key not in parameters:
                 raise ValueError(f"'{key}' has no meaning here")
-        return self
 
     def build(self) -> Criterion:
+        """Returns the criterion that the entry describes, as yet without its task and its condition."""
         if self.check is None:
-            levels = tuple((level, encodable(text)) for level, text in sorted((self.scoring_levels or {}).items()))
-            text = _sentence(self.criterion or "")
-            examples = tuple((encodable(each.response), each.met) for each in self.examples)
-            return Criterion(text, _tidy(self.weight), self.required, levels, None, self.per_turn, examples, self.judge)
-        name, check = self._function() if callable(self.check) else self._built_in()
-        name = self.criterion or (name if self.reads == "answer" else f"{name} (reads {self.reads})")
-        criterion = Criterion(name, _tidy(self.weight), self.required, check=check)
-        if self.penalty is not None:
-            criterion = Criterion.penalty(name, check, _tidy(self.penalty), self.required)
+            return self._judged_criterion()
+        name, check = self._function_check() if callable(self.check) else self._built_in_check()
+        if self.criterion:
+            name = self.criterion
+        elif self.reads != "answer":
+            name = f"{name} (reads {self.reads})"
+        if self.penalty is None:
+            criterion = Criterion(name, _int_if_whole(self.weight), self.required, check=check)
+        else:
+            criterion = Criterion.penalty(name, check, _int_if_whole(self.penalty), self.required)
         return replace(criterion, per_turn=True) if self.per_turn else criterion
 
-    def _function(self) -> tuple[str, Check]:
-        if isinstance(function := self.check, FileFunction):
-            return function.name, Check(function, None, False, function.digest, function.name, self.batch, self.reads)
-        name = getattr(function, "__name__", type(function).__name__)
-        code, state = fingerprint(function, False), fingerprint(function, True, most=32)
-        return name, Check(function, None, False, code, state, self.batch, self.reads)
+    def _judged_criterion(self) -> Criterion:
+        described_levels = sorted((self.scoring_levels or {}).items())
+        return Criterion(
+            _clean_sentence(self.criterion or ""),
+            _int_if_whole(self.weight),
+            required=self.required,
+            levels=tuple((level, encodable(text)) for level, text in described_levels),
+            per_turn=self.per_turn,
+            examples=tuple((encodable(example.response), example.met) for example in self.examples),
+            judge=self.judge,
+        )
 
-    def _built_in(self) -> tuple[str, Check]:
-        """Its name has its first setting bare and any other after its key: `calls_tool search before book`."""
+    def _function_check(self) -> tuple[str, Check]:
+        """Returns the name and the check of a user's function, with digests of its code and its state."""
+        function = self.check
+        if isinstance(function, FileFunction):
+            name = function.name
+            code = function.digest
+            state = function.name
+        else:
+            name = getattr(function, "__name__", type(function).__name__)
+            code = fingerprint(function, with_state=False)
+            state = fingerprint(function, with_state=True, most=32)
+        return name, Check(function, code=code, state=state, takes_batch=self.batch, reads=self.reads)
+
+    def _built_in_check(self) -> tuple[str, Check]:
+        """Returns the name and the check of a built-in check.
+
+        The name has the first setting bare and any other after its key: `calls_tool search before book`.
+        """
         settings = {key: getattr(self, key) for key in settings_of(self.check)}
-        first, *others = [*settings.values()] or [None]
-        later = (f"{key} {value}" for key, value in list(settings.items())[1:] if value is not None)
-        name = " ".join([self.check, *([] if first is None else [str(first)]), *later])
-        return name, Check(self.check, (first, *others) if others else first, reads=self.reads)
+        words = [self.check]
+        for index, (key, value) in enumerate(settings.items()):
+            if value is not None:
+                words.append(str(value) if index == 0 else f"{key} {value}")
+        values = tuple(settings.values())
+        argument = values if len(values) > 1 else next(iter(values), None)
+        return " ".join(words), Check(self.check, argument, reads=self.reads)
 
 
 # A check's setting that has no rule above is held to the type of its parameter.
@@ -209,24 +253,34 @@ def parse_rubric(data: Any, lines: list[int] | None = None, reading: Reading | N
     written: Any = False
     tasks: Any = None
     reading = reading or Reading()
-    if isinstance(data, Mapping) and "description" not in data and (published := published_entries(data, reading)):
-        data, lines = published, None
+    if isinstance(data, Mapping) and "description" not in data:
+        published = published_entries(data, reading)
+        if published:
+            data = published
+            lines = None
     if isinstance(data, Mapping):
         fields = with_plain_keys(data)
         if not fields.keys() & {"criteria", "tasks"}:
             raise InputError(f"expected a list of criteria or a mapping with 'criteria', got {quoted(data)}")
-        if unknown := sorted(fields.keys() - {"criteria", "tasks", "written", "description", "title", *_IGNORED_KEYS}):
+        unknown = sorted(fields.keys() - {"criteria", "tasks", "written", "description", "title", *_IGNORED_KEYS})
+        if unknown:
             reading.warn_once(f"The rubric's {' and '.join(map(quoted, unknown))} is not read.")
-        written, tasks, data = fields.get("written"), fields.get("tasks"), fields.get("criteria", [])
-    criteria, of_tasks = _criteria_in(data, lines, reading), _criteria_of_tasks(tasks, reading)
+        written = fields.get("written")
+        tasks = fields.get("tasks")
+        data = fields.get("criteria", [])
+    criteria = _criteria_in(data, lines, reading)
+    task_criteria = _criteria_of_tasks(tasks, reading)
+    # `written` either lists the criteria that a model wrote, or says that all of `criteria` are such.
     if isinstance(written, list):
         with located("'written'"):
-            rubric = Rubric((*criteria, *of_tasks, *parse_rubric(written, None, reading).criteria), len(written))
+            written_criteria = parse_rubric(written, None, reading).criteria
+            rubric = Rubric((*criteria, *task_criteria, *written_criteria), written=len(written))
     elif str(written).lower() in ("true", "yes", "1"):
-        rubric = Rubric((*of_tasks, *criteria), len(criteria))
+        rubric = Rubric((*task_criteria, *criteria), written=len(criteria))
     else:
-        rubric = Rubric((*criteria, *of_tasks))
-    if rubric.parts[1].conditions:
+        rubric = Rubric((*criteria, *task_criteria))
+    _, written_part = rubric.parts
+    if written_part.conditions:
         raise InputError("a written criterion has no 'applies_if'")
     # Each task's criteria, with the shared ones, are held to a row's limit.
     rubric.for_task(None)
@@ -239,40 +293,58 @@ def check_count_of_all_tasks(count: int) -> None:
 
 
 def _criteria_in(data: Any, lines: list[int] | None, reading: Reading) -> list[Criterion]:
+    """Returns the criteria in a list of entries. An entry in a published form may stand for several."""
     entries = as_list(data)
     check_count_of_all_tasks(len(entries))
     check_criteria_count(sum(_is_shared(entry) for entry in entries))
     criteria: list[Criterion] = []
     shared_count = 0
-    for at, entry in enumerate(entries):
-        with located(f"line {lines[at]}" if lines else f"criterion {at + 1}"):
-            plain = published_entries(entry, reading) or [entry]
+    for index, entry in enumerate(entries):
+        with located(_place_of_entry(index, lines)):
+            plain_entries = published_entries(entry, reading) or [entry]
             if _is_shared(entry):
-                shared_count += len(plain)
+                shared_count += len(plain_entries)
             check_criteria_count(shared_count)
-            criteria += (_criterion(own, reading) for own in plain)
+            criteria += (_parse_criterion(plain_entry, reading) for plain_entry in plain_entries)
     return criteria
 
 
+def _place_of_entry(index: int, lines: list[int] | None) -> str:
+    """Returns how an error names an entry: by its line if that is known, or else by its number."""
+    return f"line {lines[index]}" if lines else f"criterion {index + 1}"
+
+
 def _is_shared(entry: Any) -> bool:
+    """Returns whether an entry is for every task, rather than for one."""
     return not (isinstance(entry, Mapping) and entry.get("for_task"))
 
 
 def _criteria_of_tasks(tasks: Any, reading: Reading) -> list[Criterion]:
+    """Returns the criteria under a rubric's `tasks`, each marked with its task."""
     if tasks is None:
         return []
     if not isinstance(tasks, Mapping):
         raise InputError(f"'tasks' is {quoted(tasks)}: expected a mapping from each task's name to its criteria")
     criteria: list[Criterion] = []
-    for task, given in unique_keys([(parse_task(name), given) for name, given in tasks.items()]).items():
+    values_by_task = unique_keys([(parse_task(name), value) for name, value in tasks.items()])
+    for task, value in values_by_task.items():
         with located(f"task {quoted(task)}"):
-            entries = with_plain_keys(given).get("criteria", [given]) if isinstance(given, Mapping) else given
-            own = _criteria_in([entries] if isinstance(entries, str) else entries or [], None, reading)
-            if any(criterion.task not in (None, task) for criterion in own):
+            task_criteria = _criteria_in(_entries_of_task(value), None, reading)
+            if any(criterion.task not in (None, task) for criterion in task_criteria):
                 raise InputError("one of its criteria is for another task")
-        criteria += (replace(criterion, task=task) for criterion in own)
+        criteria += (replace(criterion, task=task) for criterion in task_criteria)
         check_count_of_all_tasks(len(criteria))
     return criteria
+
+
+def _entries_of_task(value: Any) -> Any:
+    """Returns a task's list of entries. The task may have a list, a mapping with `criteria`, or a single entry."""
+    entries = value
+    if isinstance(value, Mapping):
+        entries = with_plain_keys(value).get("criteria", [value])
+    if isinstance(entries, str):
+        return [entries]
+    return entries or []
 
 
 def check_no_blank_weight(entries: Any, lines: list[int] | None = None) -> None:
@@ -282,23 +354,26 @@ def check_no_blank_weight(entries: Any, lines: list[int] | None = None) -> None:
     """
     if isinstance(entries, Mapping):
         fields = with_plain_keys(entries)
-        for task, own in fields["tasks"].items() if isinstance(fields.get("tasks"), Mapping) else ():
-            with located(f"task {quoted(task)}"):
-                check_no_blank_weight(own)
+        if isinstance(fields.get("tasks"), Mapping):
+            for task, task_entries in fields["tasks"].items():
+                with located(f"task {quoted(task)}"):
+                    check_no_blank_weight(task_entries)
         entries = fields.get("criteria")
     if not isinstance(entries, list):
         return
-    cells = [_weight_cells(entry) for entry in entries]
-    if all(is_blank(value) for own in cells for key, value in own.items() if key != "penalty"):
+    cells_by_entry = [_weight_cells(entry) for entry in entries]
+    weights = [value for cells in cells_by_entry for key, value in cells.items() if key != "penalty"]
+    if all(map(is_blank, weights)):
         return
-    for at, own in enumerate(cells):
-        if own and all(map(is_blank, own.values())):
-            place = f"line {lines[at]}" if lines else f"criterion {at + 1}"
-            column = next(iter(own))
+    for index, cells in enumerate(cells_by_entry):
+        if cells and all(map(is_blank, cells.values())):
+            place = _place_of_entry(index, lines)
+            column = next(iter(cells))
             raise InputError(f"{place}: its '{column}' is blank, though other criteria have a weight; fill it in")
 
 
 def _weight_cells(entry: Any) -> dict[str, Any]:
+    """Returns what an entry has under any of the `WEIGHT_KEYS`, blank values included."""
     if not isinstance(entry, Mapping):
         return {}
     cells = {str(key).strip().lower(): value for key, value in entry.items()}
@@ -307,10 +382,14 @@ def _weight_cells(entry: Any) -> dict[str, Any]:
 
 def rubric_data(rubric: Rubric) -> dict[str, Any]:
     """Returns a rubric as a file would give it."""
-    own, written = (list(map(as_entry, part.criteria)) for part in rubric.parts)
-    if not written:
-        return {"criteria": own}
-    return {"criteria": own, "written": written} if own else {"criteria": written, "written": True}
+    users_part, written_part = rubric.parts
+    users_entries = list(map(as_entry, users_part.criteria))
+    written_entries = list(map(as_entry, written_part.criteria))
+    if not written_entries:
+        return {"criteria": users_entries}
+    if not users_entries:
+        return {"criteria": written_entries, "written": True}
+    return {"criteria": users_entries, "written": written_entries}
 
 
 def as_entry(criterion: Criterion) -> dict[str, Any]:
@@ -318,14 +397,16 @@ def as_entry(criterion: Criterion) -> dict[str, Any]:
     if criterion.is_function and not isinstance(criterion.check and criterion.check.test, FileFunction):
         return {"criterion": criterion.text, "weight": criterion.weight}
     entry: dict[str, Any] = {"criterion": criterion.name}
-    if check := criterion.check:
-        is_from_a_file = isinstance(check.test, FileFunction)
-        entry |= {"check": getattr(check.test, "name", check.test)} | ({} if is_from_a_file else settings_in(check))
-        entry |= ({"batch": True} if check.takes_batch else {}) | (
-            {} if check.reads == "answer" else {"reads": check.reads}
-        )
-    entry |= {"penalty": -criterion.weight} if criterion.is_penalty else {"weight": criterion.weight}
-    entry |= {key: True for key in ("required", "per_turn") if getattr(criterion, key)}
+    if criterion.check:
+        entry |= _keys_of_check(criterion.check)
+    if criterion.is_penalty:
+        entry["penalty"] = -criterion.weight
+    else:
+        entry["weight"] = criterion.weight
+    if criterion.required:
+        entry["required"] = True
+    if criterion.per_turn:
+        entry["per_turn"] = True
     if criterion.examples:
         entry["examples"] = [{"response": response, "met": met} for response, met in criterion.examples]
     if criterion.judge:
@@ -339,6 +420,18 @@ def as_entry(criterion: Criterion) -> dict[str, Any]:
     return entry
 
 
+def _keys_of_check(check: Check) -> dict[str, Any]:
+    """Returns the keys of an entry that name a check and give its settings."""
+    keys: dict[str, Any] = {"check": getattr(check.test, "name", check.test)}
+    if not isinstance(check.test, FileFunction):
+        keys |= settings_in(check)
+    if check.takes_batch:
+        keys["batch"] = True
+    if check.reads != "answer":
+        keys["reads"] = check.reads
+    return keys
+
+
 def is_criterion_key(key: str) -> bool:
     """Returns whether `key` is a key of a criterion, or a slip of the pen for 'criterion'."""
     key = key.strip().lower()
@@ -346,31 +439,44 @@ def is_criterion_key(key: str) -> bool:
     return is_known or bool(get_close_matches(key, ["criterion"], cutoff=0.8))
 
 
-def _criterion(entry: Any, reading: Reading) -> Criterion:
+def _parse_criterion(entry: Any, reading: Reading) -> Criterion:
+    """Returns the criterion in one entry, which is a sentence, a function or a mapping."""
     if isinstance(entry, str):
         name = entry.partition(":")[0].strip()
         if (name in CHECKS and name != "outcome") or entry.strip() in ("outcome", *reading.functions):
             raise InputError(f"{name} is a check, not a sentence; write it as a mapping with 'check: {name}'")
-        return Criterion(_sentence(entry))
+        return Criterion(_clean_sentence(entry))
     if callable(entry):
         entry = {"check": entry}
     if not isinstance(entry, Mapping):
         raise InputError(f"expected a sentence or a mapping, got {quoted(entry)}")
+    checked = validated(_Entry, _fields_of_entry(entry, reading), InputError)
+    criterion: Criterion = checked.build()
+    return replace(criterion, task=checked.for_task, applies_if=checked.applies_if)
+
+
+def _fields_of_entry(entry: Mapping[Any, Any], reading: Reading) -> dict[str, Any]:
+    """Returns an entry ready to be validated: under its standard keys, with a named function looked up.
+
+    An unknown key gets a warning if it is harmless, and raises `InputError` if it may not be.
+    """
     fields = unique_keys([(_SYNONYMS.get(key, key), value) for key, value in with_plain_keys(entry).items()])
-    for key in [key for key in fields if key not in _Entry.model_fields and key not in _IGNORED_KEYS]:
-        _check_harmless(key, fields)
-        reading.warn_once(f"A criterion's key {quoted(key)} is not read.")
-    if isinstance(check := fields.get("check"), str) and check not in CHECKS:
+    for key in fields:
+        if key not in _Entry.model_fields and key not in _IGNORED_KEYS:
+            _check_harmless(key, fields)
+            reading.warn_once(f"A criterion's key {quoted(key)} is not read.")
+    check = fields.get("check")
+    if isinstance(check, str) and check not in CHECKS:
         # A client only checks the entry, or writes it out again, so a function with no file will do.
-        unknown = FileFunction(Path(), check, "") if reading.defers_checks else check
-        fields["check"] = reading.functions.get(check, unknown)
-    fields |= {key: _json_in(fields[key]) for key in ("scoring_levels", "examples") if isinstance(fields.get(key), str)}
+        fallback = FileFunction(Path(), check, "") if reading.defers_checks else check
+        fields["check"] = reading.functions.get(check, fallback)
+    for key in ("scoring_levels", "examples"):
+        if isinstance(fields.get(key), str):
+            fields[key] = _json_in(fields[key])
     # In a table, the criteria that always apply have a blank cell.
     if is_blank(fields.get("applies_if")):
         fields.pop("applies_if", None)
-    checked = validated(_Entry, fields, InputError)
-    criterion: Criterion = checked.build()
-    return replace(criterion, task=checked.for_task, applies_if=checked.applies_if)
+    return fields
 
 
 def _check_harmless(key: str, fields: dict[str, Any]) -> None:
@@ -378,28 +484,27 @@ def _check_harmless(key: str, fields: dict[str, Any]) -> None:
     known = [*_Entry.model_fields, *_SYNONYMS]
     if close := get_close_matches(key[:64], known, n=1, cutoff=0.75):
         raise InputError(f"unknown key {quoted(key)}; did you mean '{close[0]}'?")
-    may_be_its_weight = not {"weight", "penalty"} & fields.keys() and re.fullmatch(r"[-+]?[\d.,]+", str(fields[key]))
+    has_weight = "weight" in fields or "penalty" in fields
+    is_an_id = re.search(r"(?:^|_)(?:id|index|no|number)$|#", key)
+    may_be_its_weight = not has_weight and re.fullmatch(r"[-+]?[\d.,]+", str(fields[key])) and not is_an_id
     if not {"criterion", "check"} & fields.keys():
         raise InputError(
             f"unknown key {quoted(key)}, and no 'criterion'. In YAML, a sentence with a colon needs quotes"
         )
     is_a_switch = "check" in fields or _DECISIVE_VALUE.fullmatch(str(fields[key]))
-    if (
-        is_a_switch
-        or _DECISIVE_KEY.search(key)
-        or (may_be_its_weight and not re.search(r"(?:^|_)(?:id|index|no|number)$|#", key))
-    ):
+    if is_a_switch or _DECISIVE_KEY.search(key) or may_be_its_weight:
         raise InputError(
             f"unknown key {quoted(key)}, which might change the reward; rename it to a known key, or remove it"
         )
 
 
 def _json_in(cell: str) -> Any:
+    """Returns the value that a cell spells in JSON, or else the cell."""
     try:
         return json.loads(cell, object_pairs_hook=unique_keys)
     except json.JSONDecodeError:
         return cell
 
 
-def _tidy(weight: float) -> float:
+def _int_if_whole(weight: float) -> float:
     return int(weight) if weight == int(weight) else weight

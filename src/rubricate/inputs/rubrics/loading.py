@@ -29,13 +29,12 @@ _TABLE_HEADER = re.compile(
 )
 _PATH_WITH_SPACES = re.compile(r"\.(ya?ml|jsonl?|[ct]sv|txt|md)$|^\S*[/\\].*[^.!?]$", re.IGNORECASE)
 _THOUSANDS_POINT = re.compile(r"[-+\u2212]?[1-9]\d{0,2}\.\d{3}")
-_TEXT_AND_WEIGHT = (("criterion", "requirement"), ("weight", "points"))
 _TEXT_COLUMNS = ({"criterion"}, {"requirement"}, {"check"})
 
 
 @cache
 def ready_rubrics() -> dict[str, Path]:
-    """Returns the files of those that come with rubricate, by their names."""
+    """Returns the files of the rubrics that come with rubricate, by their names."""
     return {path.stem: path for path in sorted(Path(__file__).with_name("ready_rubrics").glob("*.yaml"))}
 
 
@@ -49,18 +48,21 @@ def rubric_path(source: Any) -> Path | None:
 
 
 def looks_like_a_path(text: str) -> bool:
+    """Returns whether text is one line that has a rubric file's suffix or a path's slashes, and is not JSON."""
     return "\n" not in text and not _JSON_START.match(text) and bool(_PATH_WITH_SPACES.search(text))
 
 
 def load_rubric(source: Any, reading: Reading | None = None) -> Rubric:
     """Reads the user's own rubric from a file, a sentence, or data."""
-    if path := rubric_path(source):
+    path = rubric_path(source)
+    if path:
         with file_errors(path), located(str(path)):
             source = read_text(path, MAX_RUBRIC_BYTES)
     elif isinstance(source, str):
         logger.info("The rubric names no file, so it is read as text: %s", quoted(source))
     with located(str(path or "rubric")):
-        rubric = inline_rubric(source, path.suffix.lower() if path else "", reading)
+        suffix = path.suffix.lower() if path else ""
+        rubric = inline_rubric(source, suffix, reading)
         if not rubric.criteria:
             raise InputError("there are no criteria in it")
         return rubric
@@ -74,14 +76,9 @@ def inline_rubric(source: Any, suffix: str = "", reading: Reading | None = None)
     if not isinstance(source, str):
         return parse_rubric([source] if callable(source) else source, None, reading)
     if source in ready_rubrics():
-        return _ready(source)
+        return _load_ready_rubric(source)
     if suffix in (".csv", ".tsv") or _TABLE_HEADER.search(source):
-        rows = _without_totals(dict(table_rows(source, _TEXT_COLUMNS)), reading)
-        _check_one_decimal_mark(rows)
-        check_no_blank_weight(list(rows.values()), list(rows))
-        return parse_rubric(
-            [{key: cell for key, cell in row.items() if cell} for row in rows.values()], list(rows), reading
-        )
+        return _parse_table_rubric(source, reading)
     if suffix == ".json" or _JSON_START.match(source):
         try:
             data = json.loads(source, object_pairs_hook=unique_keys)
@@ -104,38 +101,58 @@ def inline_rubric(source: Any, suffix: str = "", reading: Reading | None = None)
 
 
 @cache
-def _ready(name: str) -> Rubric:
+def _load_ready_rubric(name: str) -> Rubric:
     return load_rubric(ready_rubrics()[name])
 
 
+def _parse_table_rubric(text: str, reading: Reading) -> Rubric:
+    """Reads a rubric in CSV or the like, with a criterion in each row."""
+    rows_by_line = _without_totals(dict(table_rows(text, _TEXT_COLUMNS)), reading)
+    _check_one_decimal_mark(rows_by_line)
+    lines = list(rows_by_line)
+    rows = list(rows_by_line.values())
+    check_no_blank_weight(rows, lines)
+    entries = []
+    for row in rows:
+        entries.append({key: cell for key, cell in row.items() if cell})
+    return parse_rubric(entries, lines, reading)
+
+
 def _without_totals(rows: dict[int, dict[str, str]], reading: Reading) -> dict[int, dict[str, str]]:
-    """Leaves out a spreadsheet's sum rows. A last row that only might be one is refused."""
-    kept, weights = dict[int, dict[str, str]](), list[float]()
+    """Returns the rows by line, less a spreadsheet's sum rows. A last row that only might be one is refused."""
+    criterion_rows: dict[int, dict[str, str]] = {}
+    weights: list[float] = []
     for line, row in rows.items():
-        text, weight = (row.get(one) or row.get(other) or "" for one, other in _TEXT_AND_WEIGHT)
-        others = (cell for key, cell in row.items() if key not in ("weight", "points", "check"))
-        if not row.get("check") and any(map(TOTAL.fullmatch, [text.strip()] if text.strip() else others)):
+        text = row.get("criterion") or row.get("requirement") or ""
+        weight = row.get("weight") or row.get("points") or ""
+        if _is_labelled_as_total(row, text):
             reading.warn_once(f"Line {line} of the rubric, {quoted(text or 'Total')}, is a sum and is left out.")
             continue
+        criterion_rows[line] = row
         with suppress(InputError):
             weights.append(as_number(weight))
         is_short = 0 < len(text.split()) <= 2 and not text.rstrip().endswith((".", "。")) and not row.get("check")
-        if (
-            is_short
-            and line == max(rows)
-            and 2 < len(weights) == len(kept) + 1
-            and isclose(sum(weights), 2 * weights[-1])
-        ):
-            raise InputError(
-                f"line {line}: {quoted(text)} weighs as much as all the rest. "
-                "Remove it if it is their sum, or else end it with a full stop"
-            )
-        kept[line] = row
-    return kept
+        if is_short and line == max(rows):
+            all_have_weights = len(weights) == len(criterion_rows)
+            if all_have_weights and len(weights) > 2 and isclose(sum(weights), 2 * weights[-1]):
+                raise InputError(
+                    f"line {line}: {quoted(text)} weighs as much as all the rest. "
+                    "Remove it if it is their sum, or else end it with a full stop"
+                )
+    return criterion_rows
+
+
+def _is_labelled_as_total(row: dict[str, str], text: str) -> bool:
+    """Returns whether a row has a word such as "Total" as its criterion's `text` or, if that is blank, elsewhere."""
+    if row.get("check"):
+        return False
+    if text.strip():
+        return bool(TOTAL.fullmatch(text.strip()))
+    return any(TOTAL.fullmatch(cell) for key, cell in row.items() if key not in ("weight", "points", "check"))
 
 
 def _check_one_decimal_mark(rows: dict[int, dict[str, str]]) -> None:
-    """Beside 2,5 a weight of 1.200 is probably 1200."""
+    """Refuses a weight such as 1.200 in a table that has decimal commas. Beside 2,5 it is probably 1200."""
     weights = [(line, row.get(key, "").strip()) for line, row in rows.items() for key in WEIGHT_KEYS]
     if not any("," in weight for _, weight in weights):
         return
@@ -145,7 +162,7 @@ def _check_one_decimal_mark(rows: dict[int, dict[str, str]]) -> None:
 
 
 def _is_prose(source: str) -> bool:
-    """A mistyped path must be an error, never a criterion."""
+    """Returns whether text is a rubric itself, not a path. A mistyped path must be an error, never a criterion."""
     if "\n" in source:
         return True
     return len(source.split()) >= 2 and not _PATH_WITH_SPACES.search(source) and not os.path.exists(source)  # noqa: PTH110

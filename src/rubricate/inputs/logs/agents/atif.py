@@ -12,34 +12,42 @@ _ROLES = {"system": "system", "user": "user", "agent": "assistant"}
 
 
 def rows(row: Mapping[str, Any], path: Path | None) -> list[dict[str, Any]] | None:
+    """Returns a row for an ATIF trajectory and one for each of its subagents, or None for a row of another form."""
     if not str(row.get("schema_version")).startswith("ATIF"):
         return None
     # A subagent had a task of its own, so each is a rollout of its own, with no part in the trial's reward.
     subagents = as_mappings(row.get("subagent_trajectories"), "subagent_trajectories")
-    return [_trial_beside(path) | _row(row), *map(_row, subagents)]
+    return [_trial_beside(path) | _trajectory_row(row), *map(_trajectory_row, subagents)]
 
 
-def _row(trajectory: Mapping[str, Any]) -> dict[str, Any]:
+def _trajectory_row(trajectory: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a trajectory as a row, whose response begins at the agent's first step that is not a copy."""
     steps = as_mappings(trajectory.get("steps"), "steps")
-    # After a summary, a trajectory goes on in a new file, which begins with a copy of earlier steps.
-    own = (at for at, step in enumerate(steps) if step.get("source") == "agent" and not step.get("is_copied_context"))
-    start = next(own, len(steps))
-    turns = []
+    prompt: list[dict[str, Any]] = []
+    response: list[dict[str, Any]] = []
     for number, step in enumerate(steps, 1):
         with located(f"step {number}"):
-            turns.append(_messages(step))
+            turns = _step_messages(step)
+        # After a summary, a trajectory goes on in a new file, which begins with a copy of earlier steps.
+        is_agents_own = step.get("source") == "agent" and not step.get("is_copied_context")
+        if response or is_agents_own:
+            response += turns
+        else:
+            prompt += turns
     agent = trajectory.get("agent")
     others = {name: value for name, value in trajectory.items() if name not in ("steps", "subagent_trajectories")}
     return others | {
         "id": trajectory.get("trajectory_id") or trajectory.get("session_id"),
-        "prompt": [turn for own in turns[:start] for turn in own],
-        "response": [turn for own in turns[start:] for turn in own] or "",
+        "prompt": prompt,
+        "response": response or "",
         "tools": agent.get("tool_definitions") if isinstance(agent, Mapping) else None,
     }
 
 
-def _messages(step: Mapping[str, Any]) -> list[dict[str, Any]]:
-    if (role := _ROLES.get(str(step.get("source")))) is None:
+def _step_messages(step: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Returns a step's own message, followed by a tool's message for each result in its observation."""
+    role = _ROLES.get(str(step.get("source")))
+    if role is None:
         raise InputError(f"'source' is {quoted(step.get('source'))}; expected system, user or agent")
     calls = [
         {"id": call.get("tool_call_id"), "name": call.get("function_name"), "arguments": call.get("arguments")}
@@ -47,15 +55,19 @@ def _messages(step: Mapping[str, Any]) -> list[dict[str, Any]]:
     ]
     turn = {"role": role, "content": step.get("message") or "", "tool_calls": calls}
     observation = step.get("observation")
+    observed = observation.get("results") if isinstance(observation, Mapping) else None
     results = [
         {"role": "tool", "tool_call_id": result.get("source_call_id"), "content": result.get("content") or ""}
-        for result in as_mappings(observation.get("results") if isinstance(observation, Mapping) else None, "results")
+        for result in as_mappings(observed, "results")
     ]
     return [turn | {"reasoning": step.get("reasoning_content")}, *results]
 
 
 def _trial_beside(path: Path | None) -> dict[str, Any]:
-    """Harbor keeps a trial's reward in `result.json`, and its trajectory in `agent/`."""
+    """Returns the `group` and the `reward` of the trial that a trajectory's file belongs to, or else nothing.
+
+    Harbor keeps a trial's reward in `result.json`, and its trajectory in `agent/`.
+    """
     if path is None or (path.parent.name, path.name) != ("agent", "trajectory.json"):
         return {}
     try:

@@ -18,25 +18,28 @@ def prompt_messages(prompt: str) -> list[dict[str, Any]] | None:
     opening = _OPENING.match(prompt)
     if not (opening and prompt.endswith("assistant\n\n")):
         return None
-    turns = _turns(opening[1], prompt[opening.end() :])
-    return [_message(role, text.strip(), has_tools=True) for role, text in turns if text.strip()]
+    turns = _split_into_turns(opening[1], prompt[opening.end() :])
+    return [_chat_message(role, text.strip(), has_tools=True) for role, text in turns if text.strip()]
 
 
 def response_messages(response: str, has_tools: bool) -> list[dict[str, Any]]:
-    turns = _turns("assistant", response)
+    """Returns the turns of a response, which begins with the assistant's. Calls are read only if it `has_tools`."""
+    turns = _split_into_turns("assistant", response)
     # Without the assistant's header after it, a role's name is only something that the policy wrote.
     if turns[-1][0] != "assistant":
-        last_own = max(at for at, (role, _) in enumerate(turns) if role == "assistant")
-        rest = "".join(f"{role}\n\n{text}" for role, text in turns[last_own + 1 :])
-        turns[last_own:] = [("assistant", turns[last_own][1] + rest)]
+        last_assistant = max(index for index, (role, _) in enumerate(turns) if role == "assistant")
+        _, last_text = turns[last_assistant]
+        rest = "".join(f"{role}\n\n{text}" for role, text in turns[last_assistant + 1 :])
+        turns[last_assistant:] = [("assistant", last_text + rest)]
     if len(turns) > 1 and not turns[-1][1].strip():
         turns.pop()
-    return [_message(role, text, has_tools) for role, text in turns]
+    return [_chat_message(role, text, has_tools) for role, text in turns]
 
 
 def tools_in(prompt: str) -> list[Any] | None:
     """Returns the definitions that the template writes into the system's turn or the user's first."""
-    listed, tools = prompt.partition(_BEFORE_TOOLS)[2], []
+    _, _, listed = prompt.partition(_BEFORE_TOOLS)
+    tools = []
     while listed.startswith("{\n"):
         definition, _, listed = listed.partition("\n}\n\n")
         try:
@@ -46,16 +49,20 @@ def tools_in(prompt: str) -> list[Any] | None:
     return tools or None
 
 
-def _turns(role: str, text: str) -> list[tuple[str, str]]:
-    turns, start = [], 0
+def _split_into_turns(role: str, text: str) -> list[tuple[str, str]]:
+    """Returns the role and the text of each turn, the first being `role`'s. Only a role that may come next ends one."""
+    turns = []
+    start = 0
     for header in _HEADER.finditer(text):
         if header[1] in _NEXT_ROLES.get(role, ("user", "ipython")):
             turns.append((role, text[start : header.start()]))
-            role, start = header[1], header.end()
+            role = header[1]
+            start = header.end()
     return [*turns, (role, text[start:])]
 
 
-def _message(role: str, text: str, has_tools: bool) -> dict[str, Any]:
+def _chat_message(role: str, text: str, has_tools: bool) -> dict[str, Any]:
+    """Returns a turn as a chat message. An assistant's turn that is only a JSON `name` and `parameters` is a call."""
     if role == "ipython":
         return {"role": "tool", "content": _unquoted(text)}
     call = structure_in(text) if role == "assistant" and has_tools else None
@@ -65,7 +72,7 @@ def _message(role: str, text: str, has_tools: bool) -> dict[str, Any]:
 
 
 def _unquoted(result: str) -> str:
-    """The template writes a tool's text as a JSON string."""
+    """Returns a tool's text, which the template writes as a JSON string."""
     try:
         return str(json.loads(result)) if result.startswith('"') else result
     except ValueError:

@@ -16,9 +16,10 @@ _RESULTS = ("output", "outputs", "results", "error")
 
 
 def messages(item: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+    """Returns the chat messages that an item or a whole response stands for, or None for an ordinary message."""
     kind = item.get("type")
     if item.get("object") == "response":
-        return [plain for each in as_list(item.get("output")) for plain in _as_messages(each)]
+        return [message for output in as_list(item.get("output")) for message in _as_messages(output)]
     if not isinstance(kind, str) or item.get("role") is not None:
         return None
     call_id = item.get("call_id") or item.get("id")
@@ -26,22 +27,25 @@ def messages(item: Mapping[str, Any]) -> list[dict[str, Any]] | None:
         parts = as_list(item.get("content") or item.get("summary") or [])
         thinking = "\n".join(str(part.get("text") or "") for part in parts if isinstance(part, Mapping))
         return [{"role": "assistant", "content": "", "reasoning": thinking or None, PIECE: True}]
-    result = {"role": "tool", "tool_call_id": call_id, "content": _first(item, _RESULTS) or ""}
+    result = {"role": "tool", "tool_call_id": call_id, "content": _first_not_null(item, _RESULTS) or ""}
     if kind == "mcp_list_tools":
         return [{"role": "tool", "name": kind, "content": item.get("tools") or ""}]
     if kind.endswith("_call_output"):
         return [result]
     if kind.endswith("_call"):
         name = item.get("name") or kind.removesuffix("_call")
-        call = {"id": call_id, "name": name, "arguments": _first(item, _ARGUMENTS)}
-        return [{"role": "assistant", "tool_calls": [call], PIECE: True}, *([result] if result["content"] else ())]
+        call = {"id": call_id, "name": name, "arguments": _first_not_null(item, _ARGUMENTS)}
+        calling_turn = {"role": "assistant", "tool_calls": [call], PIECE: True}
+        return [calling_turn, result] if result["content"] else [calling_turn]
     raise InputError(f"an item of type {quoted(kind)} is not read; expected a message, reasoning, a call or its output")
 
 
 def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
-    """A request's `input` and `instructions`, with the response's `output`."""
-    output, given = row.get("output"), row.get("input")
-    if not (isinstance(output, list) and isinstance(given, str | list)) or "prompt" in row or "messages" in row:
+    """Returns a row from a request's `input` and `instructions` and the response's `output`, or else None."""
+    output = row.get("output")
+    if not (isinstance(output, list) and isinstance(row.get("input"), str | list)):
+        return None
+    if "prompt" in row or "messages" in row:
         return None
     if not all(isinstance(item, Mapping) and "type" in item for item in output):
         return None
@@ -51,14 +55,19 @@ def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
 
 
 def prompt_of(request: Mapping[str, Any]) -> list[Any]:
+    """Returns a request's `instructions` as a system message, followed by the items of its `input`."""
     system = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
-    given = request["input"]
-    return system + ([{"role": "user", "content": given}] if isinstance(given, str) else given)
+    items: list[Any] | str = request["input"]
+    if isinstance(items, str):
+        items = [{"role": "user", "content": items}]
+    return system + items
 
 
 def _as_messages(item: Any) -> list[Any]:
-    return (messages(item) if isinstance(item, Mapping) else None) or [item]
+    """Returns the chat messages that an item of a response's output stands for, or else the item itself."""
+    converted = messages(item) if isinstance(item, Mapping) else None
+    return converted or [item]
 
 
-def _first(item: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
+def _first_not_null(item: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
     return next((item[key] for key in keys if item.get(key) is not None), None)

@@ -6,6 +6,7 @@ from typing import Any
 
 
 def rows(row: Mapping[str, Any], path: Path | None) -> list[dict[str, Any]] | None:
+    """Returns a row with its prompt, response, rubric and reference gathered, or None for a row of another form."""
     if not {"orig_instruction", "orig_response", "orig_criteria"} <= row.keys():
         return None
     keys = ["criteria", *(f"score{level}_description" for level in range(1, 6))]

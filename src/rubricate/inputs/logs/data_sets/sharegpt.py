@@ -19,31 +19,45 @@ _ROLES = {
 
 
 def messages(turn: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+    """Returns the chat messages that a turn of `from` and `value` stands for, or None for a turn of another form."""
     if turn.get("from") is None or turn.get("role") is not None:
         return None
-    speaker, value = str(turn["from"]).strip().lower(), turn.get("value")
+    speaker = str(turn["from"]).strip().lower()
+    value = turn.get("value")
     if speaker == "function_call":
-        parts = parts_of(value, Policy()) if isinstance(value, str) else None
-        calls = structure_in(parts.answer if parts else value)
-        calling = {"role": "assistant", "tool_calls": calls if isinstance(calls, list) else [calls], PIECE: True}
-        return [calling | {"reasoning": (parts and parts.thinking) or None}]
+        return [_calling_turn(value)]
     if speaker not in _ROLES:
         raise InputError(f"'from' is {quoted(turn['from'])}; expected human, gpt, system, function_call or observation")
-    if not isinstance(value, str) and _ROLES[speaker] != "tool":
+    role = _ROLES[speaker]
+    if not isinstance(value, str) and role != "tool":
         raise InputError(f"'value' is {quoted(value)}; expected text")
-    if _ROLES[speaker] == "tool" and isinstance(value, str):
+    if role == "tool" and isinstance(value, str):
         return results_in(value)
-    # The Hermes data sets write a call into the assistant's text.
-    return [
-        with_calls_read(str(value)) if _ROLES[speaker] == "assistant" else {"role": _ROLES[speaker], "content": value}
-    ]
+    if role == "assistant":
+        # The Hermes data sets write a call into the assistant's text.
+        return [with_calls_read(str(value))]
+    return [{"role": role, "content": value}]
+
+
+def _calling_turn(value: Any) -> dict[str, Any]:
+    """Returns the assistant's turn for a `function_call`, which holds one call or a list, perhaps after thinking."""
+    thinking = None
+    if isinstance(value, str):
+        parts = parts_of(value, Policy())
+        value = parts.answer
+        thinking = parts.thinking or None
+    calls = structure_in(value)
+    if not isinstance(calls, list):
+        calls = [calls]
+    return {"role": "assistant", "tool_calls": calls, PIECE: True, "reasoning": thinking}
 
 
 def rows(row: Mapping[str, Any], path: Path | None) -> list[dict[str, Any]] | None:
+    """Returns a row with its turns as `messages`, or as the `prompt` of a preference, or None for another form."""
     turns = structure_in(row.get("conversations") or row.get("conversation"))
-    if not isinstance(turns, list) or any(
-        row.get(name) for name in ("messages", "response", "responses", "completion")
-    ):
+    if not isinstance(turns, list):
+        return None
+    if any(row.get(name) for name in ("messages", "response", "responses", "completion")):
         return None
     system = [] if is_blank(row.get("system")) else [{"role": "system", "content": row["system"]}]
     tools = {"tools": structure_in(row["tools"])} if "tools" in row else {}

@@ -7,6 +7,7 @@ from rubricate.inputs.values import structure_in
 
 
 def messages(message: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+    """Returns a message with such parts as a chat message, with its calls apart, or None for another form."""
     content = message.get("content")
     if not (isinstance(content, list) and content and all(map(_is_a_part, content))):
         return None

@@ -13,9 +13,12 @@ _COLUMNS = ("step", "prompt", "completion", "advantages")
 
 
 def messages(message: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+    """Returns a `tool_call` or a `tool_response` as a chat message, or None for a message of any other role."""
     if message.get("role") == "tool_call":
         return [{"role": "assistant", "tool_calls": [structure_in(message.get("content"))], PIECE: True}]
-    return [{**message, "role": "tool"}] if message.get("role") == "tool_response" else None
+    if message.get("role") == "tool_response":
+        return [{**message, "role": "tool"}]
+    return None
 
 
 def table_rows(line: Any) -> list[dict[str, Any]] | None:
@@ -23,14 +26,17 @@ def table_rows(line: Any) -> list[dict[str, Any]] | None:
     if not (isinstance(line, dict) and all(isinstance(line.get(name), list) for name in _COLUMNS)):
         return None
     count = len(line["prompt"])
-    if uneven := [name for name in _COLUMNS if len(line[name]) != count]:
-        raise InputError(f"{len(line[uneven[0]])} values of '{uneven[0]}' for {count} prompts")
+    for name in _COLUMNS:
+        if len(line[name]) != count:
+            raise InputError(f"{len(line[name])} values of '{name}' for {count} prompts")
     columns = {name: cells for name, cells in line.items() if isinstance(cells, list) and len(cells) == count}
     columns["advantage"] = columns.pop("advantages")
-    return [_row(dict(zip(columns, cells, strict=True))) for cells in zip(*columns.values(), strict=True)]
+    cells_by_row = zip(*columns.values(), strict=True)
+    return [_undo_template(dict(zip(columns, cells, strict=True))) for cells in cells_by_row]
 
 
-def _row(row: dict[str, Any]) -> dict[str, Any]:
+def _undo_template(row: dict[str, Any]) -> dict[str, Any]:
+    """Turns a row's templated prompt into messages, takes the end tokens off its completion, and returns the row."""
     if isinstance(row["prompt"], str):
         row["prompt"], row["thinking_marks"] = prompt_messages(row["prompt"])
     if isinstance(row["completion"], str):

@@ -12,7 +12,9 @@ _STAND_IN = "rubricate/unscored"
 
 
 def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
-    if (conversation := conversation_in(row)) is None:
+    """Returns a rollout as a row, a `LeftOut` if NeMo Gym gave up on it, or None for a row of another form."""
+    conversation = conversation_in(row)
+    if conversation is None:
         return None
     if failure := row.get("_ng_failure_class"):
         return [LeftOut(f"NeMo Gym gave up on it ({failure})", row.get("step"), row.get("split"))]
@@ -21,13 +23,17 @@ def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
 
 def conversation_in(row: Mapping[str, Any]) -> dict[str, Any] | None:
     """Returns the fields that are scored, or None for a row of another form."""
-    request, response = row.get("responses_create_params"), row.get("response")
+    request = row.get("responses_create_params")
+    response = row.get("response")
     if not (isinstance(request, Mapping) and isinstance(response, Mapping)):
         return None
     if not (isinstance(request.get("input"), str | list) and isinstance(response.get("output"), list)):
         return None
     agent = row.get("agent_ref")
-    usual = {"task": agent.get("name") if isinstance(agent, Mapping) else None, "reference": row.get("expected_answer")}
-    usual["tools"] = request.get("tools") or None
-    own = fields_among([row, row.get("verifier_metadata")])
-    return usual | own | {"prompt": prompt_of(request), "response": response["output"] or ""}
+    defaults = {
+        "task": agent.get("name") if isinstance(agent, Mapping) else None,
+        "reference": row.get("expected_answer"),
+        "tools": request.get("tools") or None,
+    }
+    row_fields = fields_among([row, row.get("verifier_metadata")])
+    return defaults | row_fields | {"prompt": prompt_of(request), "response": response["output"] or ""}

@@ -15,6 +15,9 @@ def run_folder(file: Path) -> Path:
 
 
 def copies_among(files: Collection[Path]) -> set[Path]:
-    """`all` has every episode. `effective` repeats those that were trained on."""
+    """Returns the files in `effective` whose episodes are also in a file in `all`.
+
+    `all` has every episode. `effective` repeats those that were trained on.
+    """
     complete = {(run_folder(file), file.name) for file in files if file.parent.name == "all"}
     return {file for file in files if file.parent.name == "effective" and (run_folder(file), file.name) in complete}

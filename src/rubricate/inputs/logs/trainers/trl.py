@@ -28,8 +28,9 @@ _STEPS_NAMED = 5
 
 @dataclass
 class StepTable:
-    """The rows of one step. `prompts` has their hashes, and `columns` their numbers, with NaN where one is missing.
+    """A table holds the numbers of one step's rows.
 
+    `prompts` has the rows' hashes, and `columns` their numbers, with NaN where one is missing.
     An evaluation's rows come last, from `trained` on. `sizes` has the size of a group, by split, where it shows.
     `unread` has the cells here by which a column turned out not to hold numbers, each with its place.
     """
@@ -48,46 +49,56 @@ class StepTable:
         return "train" if row < self.trained else "eval"
 
     def group_of(self, row: int) -> tuple[str, int]:
-        """A table keeps only its latest rows, so its first group may be cut short. Groups are counted from the end."""
+        """Returns a row's split, and its group's number or, where no size of a group shows, its prompt's hash.
+
+        A table keeps only its latest rows, so its first group may be cut short. Groups are counted from the end.
+        """
         split = self.split_of(row)
         if split not in self.sizes:
             return split, self.prompts[row]
-        return split, (self.rows_of(split).stop - 1 - row) // self.sizes[split]
+        last_row = self.rows_of(split).stop - 1
+        return split, (last_row - row) // self.sizes[split]
 
 
 class Placer:
-    """Gives the rows of one reading their split and their group. The groups are numbered as they come."""
+    """A placer gives the rows of one reading their split and their group. The groups are numbered as they come."""
 
     def __init__(self) -> None:
         self._rows_seen: Counter[tuple[Path, int]] = Counter()
+        # For each folder and step: the latest row's group as its table has it, and the number that it was given.
         self._open_groups: dict[tuple[Path, int], tuple[tuple[str, int], int]] = {}
         self._group_count = 0
 
-    def placed(self, row: dict[str, Any], tables: Mapping[int, StepTable], folder: Path) -> dict[str, Any]:
+    def with_split_and_group(
+        self, row: dict[str, Any], tables: Mapping[int, StepTable], folder: Path
+    ) -> dict[str, Any]:
+        """Returns the next row of its step, with the `split` and the `group` that the scan showed, if it did."""
         step = step_of(row)
-        key, table = (folder, step), tables.get(step)
-        at = self._rows_seen[key]
-        self._rows_seen[key] = at + 1
+        key = (folder, step)
+        table = tables.get(step)
+        index = self._rows_seen[key]
+        self._rows_seen[key] = index + 1
         # The trainer may have written more since the scan.
-        if table is None or at >= len(table.prompts):
+        if table is None or index >= len(table.prompts):
             return row
-        group = table.group_of(at)
-        split = group[0]
-        place: dict[str, Any] = {"split": split} if split == "eval" else {}
+        group = table.group_of(index)
+        split, _ = group
+        added: dict[str, Any] = {"split": split} if split == "eval" else {}
         if split in table.sizes:
             if key not in self._open_groups or self._open_groups[key][0] != group:
-                self._open_groups[key] = group, self._group_count
+                self._open_groups[key] = (group, self._group_count)
                 self._group_count += 1
-            place["group"] = self._open_groups[key][1]
-        return place | row
+            added["group"] = self._open_groups[key][1]
+        return added | row
 
 
 def is_row(row: Any) -> bool:
+    """Returns whether a row has the columns of TRL's tables."""
     return isinstance(row, dict) and row.keys() >= COLUMNS
 
 
 def number_in(cell: Any) -> float | None:
-    """Returns NaN for a missing number, and None for a cell that holds something else."""
+    """Returns a cell's number: NaN for a missing one, and None for a cell that holds something else."""
     if isinstance(cell, float):
         return cell
     if is_blank(cell) or (isinstance(cell, str) and cell.strip().lower() == "nan"):
@@ -99,11 +110,14 @@ def number_in(cell: Any) -> float | None:
 
 
 def is_ever_given(tables: Iterable[StepTable], name: str) -> bool:
+    """Returns whether any row of the tables has a number in the column `name`."""
     return any(not math.isnan(number) for table in tables for number in table.columns[name])
 
 
 def step_of(row: Mapping[str, Any]) -> int:
-    if type(step := row["step"]) is int:
+    """Returns a row's step, which is 0 if its cell is blank."""
+    step = row["step"]
+    if type(step) is int:
         return step
     with located(field="step"):
         return 0 if is_blank(step) else parse_step(step)
@@ -111,23 +125,27 @@ def step_of(row: Mapping[str, Any]) -> int:
 
 def scan(records: Iterable[tuple[Path, Record]], folder: Path) -> dict[int, StepTable]:
     """Returns the tables of one run, by step. Each has the columns that hold numbers all through the run."""
-    by_step = _numbers_in(records)
+    by_step = _tables_by_step(records)
     tables = sorted(by_step.values(), key=lambda table: table.step)
     _mark_evaluations(tables, _evaluated_steps(folder))
     for split in ("train", "eval"):
         size = _group_size(tables, split)
-        for table in tables if size else ():
-            table.sizes[split] = size
+        if size:
+            for table in tables:
+                table.sizes[split] = size
     steps = [str(table.step) for table in tables if table.trained < len(table.prompts)]
     if steps:
-        named = ", ".join(steps[:_STEPS_NAMED]) + (" and more" if len(steps) > _STEPS_NAMED else "")
+        named = ", ".join(steps[:_STEPS_NAMED])
+        if len(steps) > _STEPS_NAMED:
+            named += " and more"
         logger.info(
             "%s: TRL wrote an evaluation into the tables of steps %s. Those rows are not training.", folder, named
         )
     return by_step
 
 
-def _numbers_in(records: Iterable[tuple[Path, Record]]) -> dict[int, StepTable]:
+def _tables_by_step(records: Iterable[tuple[Path, Record]]) -> dict[int, StepTable]:
+    """Returns a table for each step, with the columns that hold only numbers. All its rows count as training's."""
     tables: dict[int, StepTable] = {}
     # A reward function may be called `task`.
     not_numbers = set(FIELDS) - {"task"}
@@ -141,7 +159,8 @@ def _numbers_in(records: Iterable[tuple[Path, Record]]) -> dict[int, StepTable]:
             tables[step] = StepTable(step)
         table = tables[step]
         if row["prompt"] != prompt:
-            prompt, prompt_hash = row["prompt"], hash(repr(row["prompt"]))
+            prompt = row["prompt"]
+            prompt_hash = hash(repr(prompt))
         for name, cell in row.items():
             if name in not_numbers:
                 continue
@@ -152,17 +171,17 @@ def _numbers_in(records: Iterable[tuple[Path, Record]]) -> dict[int, StepTable]:
                 continue
             column = table.columns.get(name)
             if column is None or len(column) < len(table.prompts):
-                column = _filled(table, name)
+                column = _padded_column(table, name)
             column.append(math.nan if number is None else number)
         table.prompts.append(prompt_hash)
     names = dict.fromkeys(name for table in tables.values() for name in table.columns if name not in not_numbers)
     for table in tables.values():
-        table.columns = {name: _filled(table, name) for name in names}
+        table.columns = {name: _padded_column(table, name) for name in names}
         table.trained = len(table.prompts)
     return tables
 
 
-def _filled(table: StepTable, name: str) -> "array[float]":
+def _padded_column(table: StepTable, name: str) -> "array[float]":
     """Returns a column, with NaN for the rows that lacked it."""
     column = table.columns.setdefault(name, array("d"))
     column.extend([math.nan] * (len(table.prompts) - len(column)))
@@ -184,28 +203,32 @@ def _evaluated_steps(folder: Path) -> set[int]:
 
 
 def _mark_evaluations(tables: Sequence[StepTable], listed: set[int]) -> None:
-    """An evaluation pushes its rows into its step's table, and pushes out as many of training's."""
+    """Sets `trained` in each table that ends in an evaluation: those of the `listed` steps, and those that recur.
+
+    An evaluation pushes its rows into its step's table, and pushes out as many of training's.
+    """
     # A step that trains on the batch before it logs that table again.
     repeats = {later.step: earlier for earlier, later in pairwise(tables) if _is_repeat(earlier, later)}
     fresh = [table for table in tables if table.step not in repeats]
-    steps = listed | {table.step for table in _recurring(fresh)}
+    steps = listed | {table.step for table in _tables_with_recurring_ending(fresh)}
     # Step 0 is before any training.
     evaluated = [table for table in fresh if table.step in steps or (steps and table.step == 0)]
-    shared = _shared_ending(evaluated)
+    evaluation_rows = _length_of_shared_ending(evaluated)
     for table in evaluated:
-        table.trained = len(table.prompts) - shared if shared else 0
+        table.trained = (len(table.prompts) - evaluation_rows) if evaluation_rows else 0
     for table in tables:
         if table.step in repeats:
             table.trained = repeats[table.step].trained
 
 
 def _is_repeat(earlier: StepTable, later: StepTable) -> bool:
+    """Returns whether two tables have the same prompts and the same numbers."""
     if earlier.prompts != later.prompts:
         return False
     return all(column.tobytes() == later.columns[name].tobytes() for name, column in earlier.columns.items())
 
 
-def _recurring(tables: Sequence[StepTable]) -> list[StepTable]:
+def _tables_with_recurring_ending(tables: Sequence[StepTable]) -> list[StepTable]:
     """Returns the tables that end as evaluations do: at even intervals, in prompts that training never has."""
     by_ending = defaultdict(list)
     for table in tables:
@@ -213,31 +236,37 @@ def _recurring(tables: Sequence[StepTable]) -> list[StepTable]:
     for alike in by_ending.values():
         if len(alike) < 2 or not _are_evenly_spaced(alike, tables):
             continue
-        shared = _shared_ending(alike)
-        held_out = set(alike[0].prompts[-shared:])
+        ending_length = _length_of_shared_ending(alike)
+        held_out = set(alike[0].prompts[-ending_length:])
         # Two epochs may end in one prompt by chance.
         if len(alike) == 2 and len(held_out) == 1:
             continue
         steps = {table.step for table in alike}
-        others = [table.prompts[:-shared] if table.step in steps else table.prompts for table in tables]
-        if not any(others) or not all(held_out.isdisjoint(prompts) for prompts in others):
+        training_prompts = [
+            table.prompts[:-ending_length] if table.step in steps else table.prompts for table in tables
+        ]
+        if not any(training_prompts) or not all(held_out.isdisjoint(prompts) for prompts in training_prompts):
             continue
         # Data that is not shuffled recurs too, and then so does the step before.
-        before = [earlier.prompts[-1] for earlier, later in pairwise(tables) if later.step in steps]
-        if len(alike) == len(tables) or len(before) < 2 or len(set(before)) > 1:
+        endings_before = [earlier.prompts[-1] for earlier, later in pairwise(tables) if later.step in steps]
+        step_before_recurs = len(endings_before) >= 2 and len(set(endings_before)) == 1
+        if len(alike) == len(tables) or not step_before_recurs:
             return alike
     return []
 
 
 def _are_evenly_spaced(alike: Sequence[StepTable], tables: Sequence[StepTable]) -> bool:
-    """The last step may have an evaluation of its own."""
+    """Returns whether the tables that end `alike` are those of every n-th step, for some n.
+
+    The last step is left aside, as it may have an evaluation of its own.
+    """
     last = tables[-1].step
     steps = {table.step for table in alike} - {last}
     interval = math.gcd(*steps) or last
     return steps == {table.step for table in tables if table.step % interval == 0} - {last}
 
 
-def _shared_ending(tables: Sequence[StepTable]) -> int:
+def _length_of_shared_ending(tables: Sequence[StepTable]) -> int:
     """Returns how many rows at the end of these tables have the same prompts in all."""
     count = 0
     for prompts in zip(*(reversed(table.prompts) for table in tables), strict=False):
@@ -248,29 +277,40 @@ def _shared_ending(tables: Sequence[StepTable]) -> int:
 
 
 def _group_size(tables: Sequence[StepTable], split: str) -> int:
-    """A group's rows are together, and its advantages add up to 0. Returns 0 where that shows no size.
+    """Returns the number of rows in a group of this split, or 0 if the tables do not show it.
 
-    Prompts alone do not show the groups: two may differ only in an image, and an environment may vary one's text.
+    A group's rows are together, and its advantages add up to 0. Prompts alone do not show the groups: two may differ
+    only in an image, and an environment may vary one's text.
     """
-    telling = (table for table in tables if any(table.columns["advantage"][table.rows_of(split)]))
-    tried = list(islice(telling, _TABLES_TRIED))
-    advantages = [table.columns["advantage"][table.rows_of(split)][::-1] for table in tried]
-    runs = Counter(len(list(run)) for table in tried for _, run in groupby(table.prompts[table.rows_of(split)]))
-    longest = max(map(len, advantages), default=0)
-    usual = [length for length, _ in runs.most_common(1) if 1 < length < longest]
-    for size in (*usual, *range(2, longest // 2 + 1)):
-        balanced = [all(map(is_balanced, _chunks(values, size))) for values in advantages if len(values) >= size]
-        if 2 * sum(balanced) > len(balanced):
+    with_advantages = (table for table in tables if any(table.columns["advantage"][table.rows_of(split)]))
+    advantages_by_table = []
+    run_lengths: Counter[int] = Counter()
+    for table in islice(with_advantages, _TABLES_TRIED):
+        rows = table.rows_of(split)
+        # They are reversed, since groups are counted from the end.
+        advantages_by_table.append(table.columns["advantage"][rows][::-1])
+        run_lengths.update(len(list(run)) for _, run in groupby(table.prompts[rows]))
+    longest = max(map(len, advantages_by_table), default=0)
+    # The commonest run of one prompt is tried first.
+    likely_sizes = [length for length, _ in run_lengths.most_common(1) if 1 < length < longest]
+    for size in (*likely_sizes, *range(2, longest // 2 + 1)):
+        long_enough = [advantages for advantages in advantages_by_table if len(advantages) >= size]
+        fitting_count = sum(all(map(is_balanced, _chunks(advantages, size))) for advantages in long_enough)
+        if 2 * fitting_count > len(long_enough):
             return size
     return 0
 
 
 def _chunks(values: Sequence[float], size: int) -> Iterator[Sequence[float]]:
+    """Returns the values in runs of `size`, less a shorter run at the end."""
     return (values[start : start + size] for start in range(0, len(values) - size + 1, size))
 
 
 def is_balanced(advantages: Sequence[float]) -> bool:
-    """Where a group's rewards are all alike, TRL's arithmetic leaves each the same tiny advantage."""
+    """Returns whether advantages add up to 0, as those of a whole group do, but for rounding.
+
+    Where a group's rewards are all alike, TRL's arithmetic leaves each the same tiny advantage.
+    """
     if abs(sum(advantages)) <= _ROUNDING * sum(map(abs, advantages)):
         return True
     return len(set(advantages)) == 1 and abs(advantages[0]) < _ROUNDING

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,41 +16,54 @@ _UNREAD_NAMED = 3
 
 
 class TrlReward:
-    """Settles, for one run, which of the columns `names` count and what a missing value in them means.
+    """A `TrlReward` gives the reward of each row of one run.
 
-    `header` has all the columns of its first row.
+    It settles which of the columns `names` count, and what a missing value in them means. `header` has all the
+    columns of the run's first row.
     """
 
     def __init__(self, tables: Sequence[StepTable], names: list[str], header: Sequence[str]) -> None:
-        _check_sizes(tables, names)
+        _check_magnitudes(tables, names)
         # Where the total is logged too, its parts are then the ones that are found to be copies.
         names = sorted(names, key=lambda name: name.lower() not in REWARD_COLUMNS)
         never_given = [name for name in names if not is_ever_given(tables, name)]
         evidence = evidence_in(tables, names)
-        is_alone = len(set(header) - COLUMNS) == 1
-        settled = weights_in(evidence)
-        self._weights = settled or {names[0] if is_alone else _plain_choice(tables, evidence): 1.0}
+        has_one_candidate = len(set(header) - COLUMNS) == 1
+        inferred_weights = weights_in(evidence)
+        if inferred_weights:
+            self._weights = inferred_weights
+        elif has_one_candidate:
+            self._weights = {names[0]: 1.0}
+        else:
+            self._weights = {_only_possible_reward(tables, evidence): 1.0}
         # The reward functions come first, so a constant column before one that counts is a reward too.
-        last = max(map(names.index, self._weights))
-        constant = [name for name in names[:last] if name not in evidence.differing]
+        last_weighted = max(map(names.index, self._weights))
+        constant = [name for name in names[:last_weighted] if name not in evidence.differing]
         self._functions = [name for name in names if name in (*self._weights, *constant, *never_given)]
-        self._skipped = {split: _skipped(tables, split, self._functions, never_given) for split in ("train", "eval")}
+        self._allowed_gaps = {
+            split: _allowed_gaps(tables, split, self._functions, never_given) for split in ("train", "eval")
+        }
         if len(names) > 1 or self._weights != {names[0]: 1}:
-            basis = "as the advantages show" if settled else "the only column that can be"
-            others = [name for name in names if name not in self._weights]
-            left_out = f" No advantage depends on {', '.join(map(quoted, others))}." if others and settled else ""
-            logger.info("The reward is %s, %s.%s", formula(self._weights), basis, left_out)
+            self._log_formula(names, is_inferred=bool(inferred_weights))
+
+    def _log_formula(self, names: list[str], *, is_inferred: bool) -> None:
+        """Tells the user which sum of the columns `names` is taken as the reward, and on what grounds."""
+        basis = "as the advantages show" if is_inferred else "the only column that can be"
+        others = [name for name in names if name not in self._weights]
+        left_out = f" No advantage depends on {', '.join(map(quoted, others))}." if others and is_inferred else ""
+        logger.info("The reward is %s, %s.%s", formula(self._weights), basis, left_out)
 
     def of(self, row: Mapping[str, Any], split: str) -> tuple[float | None, str | None]:
         """Returns the reward, or None and the cause."""
-        total, missing = 0.0, []
+        total = 0.0
+        missing = []
         for name in self._functions:
             number = number_in(row.get(name))
             if number is None or math.isnan(number):
                 missing.append(name)
             else:
                 total += self._weights.get(name, 0) * number
-        if not missing or frozenset(missing) in self._skipped[split]:
+        if not missing or frozenset(missing) in self._allowed_gaps[split]:
             return total, None
         cause = f"the log has no {' or '.join(map(quoted, missing))} for it."
         if len(missing) < len(self._functions):
@@ -58,16 +72,18 @@ class TrlReward:
         return None, cause
 
 
-def _check_sizes(tables: Sequence[StepTable], names: list[str]) -> None:
+def _check_magnitudes(tables: Sequence[StepTable], names: list[str]) -> None:
+    """Raises `InputError` for the first reward or advantage that is too large to compute with."""
     for table in tables:
         for name in (*names, "advantage"):
             values = np.asarray(table.columns[name])
-            for value in values[np.abs(values) > LARGEST][:1]:
+            too_large = values[np.abs(values) > LARGEST]
+            if too_large.size:
                 with located(f"step {table.step}"), located(field=name):
-                    bounded(float(value))
+                    bounded(float(too_large[0]))
 
 
-def _plain_choice(tables: Sequence[StepTable], evidence: Evidence) -> str:
+def _only_possible_reward(tables: Sequence[StepTable], evidence: Evidence) -> str:
     """Returns the reward's column where the advantages settle nothing, if only one can be meant."""
     names = evidence.names
     if names[0].lower() in REWARD_COLUMNS:
@@ -76,9 +92,9 @@ def _plain_choice(tables: Sequence[StepTable], evidence: Evidence) -> str:
     if not is_contradicted:
         # The first column is a reward. If it ties wherever the advantages do, they rule out any that does not.
         ruled_out = [] if names[0] in evidence.differing else evidence.differing
-        changing = [name for name in names if name not in ruled_out and _changes(tables, name)]
+        changing = [name for name in names if name not in ruled_out and _ever_changes(tables, name)]
         if len(changing) <= 1:
-            return (changing or names)[0]
+            return changing[0] if changing else names[0]
     cause = "no single weighted sum of them explains" if is_contradicted else "no whole group differs in"
     example = formula(dict(zip(names, (1, 0.5), strict=False)))
     unread = [
@@ -91,12 +107,13 @@ def _plain_choice(tables: Sequence[StepTable], evidence: Evidence) -> str:
     )
 
 
-def _changes(tables: Sequence[StepTable], name: str) -> bool:
+def _ever_changes(tables: Sequence[StepTable], name: str) -> bool:
+    """Returns whether a column has more than one value in the whole run."""
     values = np.concatenate([table.columns[name] for table in tables])
     return len(np.unique(values[~np.isnan(values)])) > 1
 
 
-def _skipped(
+def _allowed_gaps(
     tables: Sequence[StepTable], split: str, functions: list[str], never_given: list[str]
 ) -> set[frozenset[str]]:
     """Returns the sets of functions that a row may lack and still be scored.
@@ -108,6 +125,6 @@ def _skipped(
     for table in tables:
         is_missing = np.isnan([table.columns[name][table.rows_of(split)] for name in functions])
         patterns |= set(map(tuple, is_missing.T.tolist()))
-    lacking = {frozenset(name for name, lacks in zip(functions, pattern, strict=True) if lacks) for pattern in patterns}
-    least = {own for own in lacking if not any(other < own for other in lacking)}
-    return {own for own in least if own.isdisjoint(never_given) and len(own) < len(functions)}
+    gaps = {frozenset(compress(functions, pattern)) for pattern in patterns}
+    minimal_gaps = {gap for gap in gaps if not any(other < gap for other in gaps)}
+    return {gap for gap in minimal_gaps if gap.isdisjoint(never_given) and len(gap) < len(functions)}

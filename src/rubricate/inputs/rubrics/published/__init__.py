@@ -16,5 +16,10 @@ FORMS: list[Callable[[Any, Reading], list[Any] | None]] = [
 ]
 
 
-def published_entries(given: Any, reading: Reading) -> list[Any] | None:
-    return next((found for form in FORMS if (found := form(given, reading)) is not None), None)
+def published_entries(data: Any, reading: Reading) -> list[Any] | None:
+    """Returns the entries that a rubric's text or one entry stands for, or None if it is in no published form."""
+    for form in FORMS:
+        entries = form(data, reading)
+        if entries is not None:
+            return entries
+    return None

@@ -13,18 +13,24 @@ _KEYS = ("id", "requirements", "weight", "sub_tasks", "task_category", "finegrai
 
 
 def entries(tree: Any, reading: Reading) -> list[Any] | None:
-    """Each leaf is a criterion, whose weight is its share of the root's score."""
+    """Returns an entry for each leaf of a tree, weighted by its share of the root's score, or None for other data."""
     if not isinstance(tree, Mapping) or tree.get("sub_tasks") is None:
         return None
     leaves = list(_leaves(tree, _weight(tree), ()))
-    counts = Counter(path[-1] for path, _ in leaves)
-    # One sentence under two parents asks two things, so it is given with what it is part of.
-    texts = (" / ".join(path[1:]) if counts[path[-1]] > 1 else path[-1] for path, _ in leaves)
-    return [{"criterion": text, "weight": share} for text, (_, share) in zip(texts, leaves, strict=True)]
+    sentence_counts = Counter(path[-1] for path, _ in leaves)
+    criteria = []
+    for path, share in leaves:
+        sentence = path[-1]
+        # One sentence under two parents asks two things, so it is given with what it is part of.
+        text = " / ".join(path[1:]) if sentence_counts[sentence] > 1 else sentence
+        criteria.append({"criterion": text, "weight": share})
+    return criteria
 
 
 def _leaves(node: Mapping[str, Any], share: float, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], float]]:
-    path, children = (*above, str(node.get("requirements") or "")), as_list(node.get("sub_tasks") or [])
+    """Yields each leaf under a node: the requirements from the root down to it, and its part of the node's `share`."""
+    path = (*above, str(node.get("requirements") or ""))
+    children = as_list(node.get("sub_tasks") or [])
     if len(path) > _DEEPEST:
         raise InputError(f"the tree is more than {_DEEPEST} levels deep")
     if not children:
@@ -37,11 +43,13 @@ def _leaves(node: Mapping[str, Any], share: float, above: tuple[str, ...]) -> It
 
 
 def _weight(node: Any) -> float:
-    if isinstance(node, Mapping) and (unknown := [key for key in node if key not in _KEYS]):
-        raise InputError(f"a task has the unknown key {quoted(unknown[0])}; the keys are {', '.join(_KEYS)}")
-    if (
-        not (isinstance(node, Mapping) and isinstance(node.get("requirements"), str))
-        or (weight := as_number(node.get("weight", 1))) < 0
-    ):
-        raise InputError(f"expected a task with 'requirements' and a 'weight' from 0, got {quoted(node)}")
-    return weight
+    """Returns a task's weight, which is 1 by default. Raises `InputError` if the node is not a well-formed task."""
+    if isinstance(node, Mapping):
+        for key in node:
+            if key not in _KEYS:
+                raise InputError(f"a task has the unknown key {quoted(key)}; the keys are {', '.join(_KEYS)}")
+        if isinstance(node.get("requirements"), str):
+            weight = as_number(node.get("weight", 1))
+            if weight >= 0:
+                return weight
+    raise InputError(f"expected a task with 'requirements' and a 'weight' from 0, got {quoted(node)}")

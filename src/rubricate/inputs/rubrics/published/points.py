@@ -14,12 +14,16 @@ _BROKEN_ITEM = re.compile(r"^[-*\d.)\t ]*Points?:.*(?:Item:.*|(?<=\d)$)|^Points:
 
 
 def entries(text: Any, reading: Reading) -> list[Any] | None:
+    """Returns an entry for each item of a text in this form, weighted by its points, or None for other data."""
     if not isinstance(text, str) or not _ITEM.search(text):
         return None
-    before, *rest = _ITEM.split(text)
-    # Taken into the item above it, such a line would lose its weight without a word.
-    if broken := next(filter(None, map(_BROKEN_ITEM.search, [before, *rest[1::2]])), None):
-        raise InputError(f"expected 'Points: N, Item: ...', got {quoted(broken[0])}")
-    if before.strip():
-        reading.warn_once(f"The rubric's text before its first item is skipped: {quoted(before.strip())}")
-    return [{"criterion": item, "weight": points} for points, item in zip(rest[::2], rest[1::2], strict=True)]
+    preamble, *pieces = _ITEM.split(text)
+    weights = pieces[::2]
+    items = pieces[1::2]
+    for piece in (preamble, *items):
+        # Taken into the item above it, such a line would lose its weight without a word.
+        if broken := _BROKEN_ITEM.search(piece):
+            raise InputError(f"expected 'Points: N, Item: ...', got {quoted(broken[0])}")
+    if preamble.strip():
+        reading.warn_once(f"The rubric's text before its first item is skipped: {quoted(preamble.strip())}")
+    return [{"criterion": item, "weight": weight} for weight, item in zip(weights, items, strict=True)]

@@ -12,20 +12,29 @@ _KEYS = [f"score{level}_description" for level in range(1, 6)]
 _SCORE = re.compile(r"^[ \t]*Score (\d{1,3}):", re.MULTILINE)
 
 
-def entries(given: Any, reading: Reading) -> list[Any] | None:
-    if isinstance(given, str) and len(pieces := _SCORE.split(given)) > 3:
-        return [_from_text(pieces[0].strip(), list(map(int, pieces[1::2])), pieces[2::2])]
-    if not isinstance(given, Mapping) or all(given.get(key) is None for key in _KEYS):
+def entries(rubric: Any, reading: Reading) -> list[Any] | None:
+    """Returns a rubric in this form as one entry, whose levels run from 0 to 1, or None for other data."""
+    if isinstance(rubric, str):
+        question, *pieces = _SCORE.split(rubric)
+        scores = [int(score) for score in pieces[::2]]
+        if len(scores) < 2:
+            return None
+        return [_from_text(question.strip(), scores, descriptions=pieces[1::2])]
+    if not isinstance(rubric, Mapping) or all(rubric.get(key) is None for key in _KEYS):
         return None
-    if missing := [key for key in _KEYS if is_blank(given.get(key))]:
-        raise InputError(f"'{missing[0]}' is missing; Prometheus's rubrics describe every score from 1 to 5")
-    rest = {"criterion" if key == "criteria" else key: value for key, value in given.items() if key not in _KEYS}
-    return [rest | {"scoring_levels": {at / 4: given[key] for at, key in enumerate(_KEYS)}}]
+    for key in _KEYS:
+        if is_blank(rubric.get(key)):
+            raise InputError(f"'{key}' is missing; Prometheus's rubrics describe every score from 1 to 5")
+    entry = {"criterion" if key == "criteria" else key: value for key, value in rubric.items() if key not in _KEYS}
+    levels = {index / 4: rubric[key] for index, key in enumerate(_KEYS)}
+    return [entry | {"scoring_levels": levels}]
 
 
 def _from_text(question: str, scores: list[int], descriptions: list[str]) -> dict[str, Any]:
+    """Returns the entry for a question, with its scores scaled to run from 0 to 1."""
     if not question or len(set(scores)) < len(scores):
         raise InputError("expected one question, and under it each of its scores once, as in 'Score 1: ...'")
     shares = ((score - min(scores)) / (max(scores) - min(scores)) for score in scores)
     levels = dict(zip(shares, map(str.strip, descriptions), strict=True))
-    return {"criterion": re.sub(r"\A\[(.*)\]\Z", r"\1", question, flags=re.DOTALL), "scoring_levels": levels}
+    without_brackets = re.sub(r"\A\[(.*)\]\Z", r"\1", question, flags=re.DOTALL)
+    return {"criterion": without_brackets, "scoring_levels": levels}

@@ -21,19 +21,32 @@ _NEGATED = (
 
 
 def entries(entry: Any, reading: Reading) -> list[Any] | None:
-    is_described = isinstance(entry, Mapping) and all(
-        entry.get(k) is None for k in ("criterion", "requirement", "check")
-    )
-    text = entry.get("description") if is_described else entry
-    if not isinstance(text, str):
+    """Returns an entry with its `description`, less the kind, as its criterion, or None for other data.
+
+    A plain sentence is only checked, since it may be a pitfall that has lost its weight.
+    """
+    if isinstance(entry, str):
+        _check_pitfall(entry, None, reading)
         return None
-    kind, weight = _KIND.match(text), entry.get("weight", entry.get("points")) if is_described else None
-    if kind and kind[1].lower() == "pitfall":
-        if weight is None:
-            raise InputError(_AMBIGUOUS)
-        if as_number(weight) < 0 and (NEGATION.search(text) or "avoid" in text.lower()):
-            reading.warn_once(_NEGATED)
-    if not is_described:
+    if not isinstance(entry, Mapping):
         return None
-    rest = {key: value for key, value in entry.items() if key not in ("title", "description")}
-    return [rest | {"criterion": text[kind.end() if kind else 0 :]}]
+    has_criterion = any(entry.get(key) is not None for key in ("criterion", "requirement", "check"))
+    description = entry.get("description")
+    if has_criterion or not isinstance(description, str):
+        return None
+    _check_pitfall(description, entry.get("weight", entry.get("points")), reading)
+    kind = _KIND.match(description)
+    criterion = description[kind.end() :] if kind else description
+    other_keys = {key: value for key, value in entry.items() if key not in ("title", "description")}
+    return [other_keys | {"criterion": criterion}]
+
+
+def _check_pitfall(text: str, weight: Any, reading: Reading) -> None:
+    """Refuses a pitfall with no weight, and warns of one whose negative weight may punish good conduct."""
+    kind = _KIND.match(text)
+    if not kind or kind[1].lower() != "pitfall":
+        return
+    if weight is None:
+        raise InputError(_AMBIGUOUS)
+    if as_number(weight) < 0 and (NEGATION.search(text) or "avoid" in text.lower()):
+        reading.warn_once(_NEGATED)

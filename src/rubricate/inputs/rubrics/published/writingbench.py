@@ -11,14 +11,24 @@ _BAND = re.compile(r"(\d{1,3}) ?[-\u2013] ?\d{1,3}")
 
 
 def entries(entry: Any, reading: Reading) -> list[Any] | None:
+    """Returns an entry in this form with its bands as levels from 0 to 1, or None for other data."""
     if not isinstance(entry, Mapping) or entry.get("criteria_description") is None:
         return None
-    bands = {key: int(band[1]) for key in entry if (band := _BAND.fullmatch(str(key))) and entry[key] is not None}
-    rest = {"criterion" if key == "criteria_description" else key: entry[key] for key in entry if key not in bands}
-    if not bands:
-        return [rest]
-    lowest, highest = min(bands.values()), max(bands.values())
-    if len(set(bands.values())) < max(len(bands), 2):
+    band_starts = {}
+    converted = {}
+    for key, value in entry.items():
+        band = _BAND.fullmatch(str(key))
+        if band and value is not None:
+            band_starts[key] = int(band[1])
+        elif key == "criteria_description":
+            converted["criterion"] = value
+        else:
+            converted[key] = value
+    if not band_starts:
+        return [converted]
+    lowest = min(band_starts.values())
+    highest = max(band_starts.values())
+    if len(band_starts) < 2 or len(set(band_starts.values())) < len(band_starts):
         raise InputError("expected two or more bands that begin at different scores, such as '1-2' and '3-4'")
-    levels = {(start - lowest) / (highest - lowest): entry[key] for key, start in bands.items()}
-    return [rest | {"scoring_levels": levels}]
+    levels = {(start - lowest) / (highest - lowest): entry[key] for key, start in band_starts.items()}
+    return [converted | {"scoring_levels": levels}]
