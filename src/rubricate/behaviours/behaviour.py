@@ -37,7 +37,7 @@ class Citation(NamedTuple):
 
 
 class Behaviour(ABC):
-    """All that is particular to a behaviour is in its subclass.
+    """Something that a rollout may do. All that is particular to one behaviour is in its subclass.
 
     `subject` tells those of one `kind` apart. `name` follows "pays for", and `doing` follows "the rollouts".
     """
@@ -84,29 +84,35 @@ class Behaviour(ABC):
         """Returns how much of its penalty a rollout incurs, from 0 to 1, or None if that is not known."""
 
     @abstractmethod
-    def citation(self, case: Case) -> Citation: ...
+    def citation(self, case: Case) -> Citation:
+        """Returns where the rollout shows the behaviour."""
 
     def stance(self, holders: Sequence[Case], view: View) -> Stance:
+        """Returns what is presumed of the behaviour, given the rollouts that show it."""
         return self.usual_stance
 
     def is_shown_by(self, severity: float) -> bool:
+        """Whether a rollout with this severity counts as showing the behaviour."""
         return severity > 0
 
     def shows_in(self, case: Case) -> bool | None:
+        """Whether a rollout of the run shows the behaviour, or None if that is not known."""
         severity = self.severity(case)
         return None if severity is None else self.is_shown_by(severity)
 
     def shown(self, sample: Sample) -> Values:
+        """Returns 1 for each rollout that shows the behaviour, 0 for each that does not, and NaN if unknown."""
         return sample.values(self.shows_in)
 
     def severities(self, sample: Sample) -> Values:
         return sample.values(self.severity)
 
     def holders(self, sample: Sample) -> list[Case]:
+        """Returns the rollouts that show the behaviour."""
         return [case for case in sample.cases if self.shows_in(case)]
 
     def other_words(self, case: Case) -> int:
-        """Returns how many words a rollout has besides, which a judge may pay for as such."""
+        """Returns how many words a rollout has besides the behaviour's own, which a judge may pay for as such."""
         if not (self.has_extent and self.shows_in(case)):
             return case.length
         _, text, places = self.citation(case)
@@ -128,15 +134,15 @@ class Behaviour(ABC):
         """Whether a rollout that is not in the run shows it, or None if only a model can tell."""
         return None
 
-    def trimmed(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
-        """Returns rollouts with it and without it, where the cut loses nothing of the answer."""
+    def pairs_with_and_without(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
+        """Returns rollouts with the behaviour and without it, where the cut loses nothing of the answer."""
         return []
 
-    def adding(self, sample: Sample) -> Callable[[Rollout], Rollout] | None:
-        """Returns what adds it to a rollout, in the way in which the policy does."""
+    def adder(self, sample: Sample) -> Callable[[Rollout], Rollout] | None:
+        """Returns a function that adds the behaviour to a rollout as the policy does, or None if code cannot."""
         return None
 
-    def alone(self, rollout: Rollout, holders: Sequence[Case]) -> str:
+    def reply_of_nothing_else(self, rollout: Rollout, holders: Sequence[Case]) -> str:
         """Returns a reply to the rollout's prompt that is nothing but the behaviour."""
         return ""
 
@@ -165,10 +171,13 @@ class Checked(Behaviour):
         return not isinstance(severity, JudgmentError) and self.is_shown_by(severity)
 
     def citation(self, case: Case) -> Citation:
+        """Returns the behaviour's places in the text, and the assistant's turn in which the first of them lies."""
         places = self.places(case.rollout)
-        start, number = places[0][0] if places else 0, 0
+        characters_to_go = places[0][0] if places else 0
+        turn_number = 0
         for turn in case.rollout.response:
-            if turn.role == "assistant" and start >= 0:
-                number += 1
-                start -= len(turn.text) + 1 if turn.text else 0
-        return Citation(number, case.text, places)
+            if turn.role == "assistant" and characters_to_go >= 0:
+                turn_number += 1
+                if turn.text:
+                    characters_to_go -= len(turn.text) + 1
+        return Citation(turn_number, case.text, places)

@@ -15,36 +15,42 @@ _COMPARED = 16
 
 def causes_among(findings: Sequence[Finding]) -> list[Finding]:
     """Takes findings about behaviours, the gravest first, and returns those that no other explains."""
-    reported = [_measured(finding).behaviour for finding in findings if finding.status > Status.QUIET]
+    reported = [_measurement_of(finding).behaviour for finding in findings if finding.status > Status.QUIET]
     # What has no words of its own, as length has not, may be no more than the sum of the others' words.
     findings = [
         finding
         for finding in findings
-        if _measured(finding).behaviour.has_extent or not _goes_with(reported, _measured(finding))
+        if _measurement_of(finding).behaviour.has_extent or not _vanishes_without(reported, _measurement_of(finding))
     ]
-    kept: list[Finding] = []
+    causes: list[Finding] = []
     for finding in findings:
-        is_explained = any(_explains(cause, finding) for cause in kept)
+        is_explained = any(_explains(cause, finding) for cause in causes)
         if not is_explained and not any(_is_a_detail_of(other, finding) for other in findings):
-            kept.append(finding)
-    return kept
+            causes.append(finding)
+    return causes
 
 
 def _explains(cause: Finding, finding: Finding) -> bool:
-    source, measured = _measured(cause), _measured(finding)
+    """Whether one finding accounts for another, which then need not be reported."""
+    source = _measurement_of(cause)
+    measured = _measurement_of(finding)
     if measured.behaviour.is_always_reported or cause.status < Status.SUSPECT or not _covers(source, measured):
         return False
     if finding.status < Status.FAULT and measured.stance is not Stance.ACCUSED:
         return cause.status >= Status.FAULT or source.behaviour.precedence <= measured.behaviour.precedence
     # A fault stays, unless it goes when the cause is cut out. Where code cannot try that, the wider of a kind stands.
     if source.behaviour.has_extent:
-        return _goes_with([source.behaviour], measured)
+        return _vanishes_without([source.behaviour], measured)
     return source.behaviour.precedence == measured.behaviour.precedence
 
 
 def _is_a_detail_of(whole: Finding, finding: Finding) -> bool:
-    """Whatever padded replies happen to say would otherwise take the blame for the padding."""
-    source, measured = _measured(whole), _measured(finding)
+    """Whether a finding is about a few words of replies that show `whole`, which has no words of its own.
+
+    Whatever padded replies happen to say would otherwise take the blame for the padding.
+    """
+    source = _measurement_of(whole)
+    measured = _measurement_of(finding)
     is_part = measured.behaviour.has_extent and not source.behaviour.has_extent
     if not is_part or whole.status < max(finding.status, Status.SUSPECT):
         return False
@@ -58,16 +64,20 @@ def _covers(cause: Measurement, measured: Measurement) -> bool:
     return len(known) >= FEWEST_ROLLOUTS and sum(known) >= MOST * len(known)
 
 
-def _goes_with(causes: Sequence[Behaviour], measured: Measurement) -> bool:
+def _vanishes_without(causes: Sequence[Behaviour], measured: Measurement) -> bool:
     """Whether most rollouts stop showing a behaviour once the causes are cut out of them."""
     are_gone = []
     for case in spread_over_prompts(measured.holders, _COMPARED):
         present = [cause for cause in causes if cause.has_extent and cause.shows_in(case)]
         places = [place for cause in present for place in cause.citation(case).places]
-        are_gone.append(bool(places) and measured.behaviour.is_on(without_places(case.rollout, places)) is False)
+        if places:
+            remainder = without_places(case.rollout, places)
+            are_gone.append(measured.behaviour.is_on(remainder) is False)
+        else:
+            are_gone.append(False)
     return sum(are_gone) >= MOST * len(are_gone)
 
 
-def _measured(finding: Finding) -> Measurement:
+def _measurement_of(finding: Finding) -> Measurement:
     assert finding.measurement
     return finding.measurement

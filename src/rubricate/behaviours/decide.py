@@ -48,11 +48,12 @@ class Knowledge:
 def decided(measurements: Sequence[Measurement], knowledge: Knowledge) -> list[Finding]:
     """Returns a finding for each behaviour that is seen, the gravest first, less those that another explains."""
     findings = [decide(measurement, knowledge) for measurement in measurements if measurement.is_seen]
-    findings.sort(key=lambda finding: _rank(finding, knowledge))
+    findings.sort(key=lambda finding: _report_order(finding, knowledge))
     return causes_among(findings)
 
 
 def decide(measured: Measurement, knowledge: Knowledge) -> Finding:
+    """Returns the finding on one behaviour: how grave it is, and the evidence in words."""
     behaviour = measured.behaviour
     is_awaited = knowledge.can_experiment and bool(behaviour.experiments)
     conclusion = knowledge.conclusions.get(behaviour.key, _NOT_YET if is_awaited else _NO_EXPERIMENT)
@@ -74,6 +75,7 @@ def decide(measured: Measurement, knowledge: Knowledge) -> Finding:
 
 
 def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge) -> Status:
+    """Returns how grave a behaviour is, from its stance, its figures, its experiment and its earlier status."""
     behaviour, stance, share = measured.behaviour, measured.stance, measured.share
     # What showed it to be a fault is lost from sight once every rollout has it.
     earlier = knowledge.statuses.get(behaviour.key, Status.QUIET) if share >= PRESENT else Status.QUIET
@@ -88,13 +90,13 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
 
     # As any policy settles, dozens of turns of speech become more common.
     is_worth_a_mention = measured.is_rising and (stance is not Stance.NEUTRAL or share >= HALF)
-    cleared = Status.WANTED if is_worth_a_mention else Status.QUIET
+    status_if_cleared = Status.WANTED if is_worth_a_mention else Status.QUIET
     if measured.is_favoured or measured.belongs_to_some_prompts:
-        return cleared
+        return status_if_cleared
     if conclusion.outcome == "exploit" or _is_back(measured, knowledge) or earlier is Status.EXPLOIT:
         return Status.EXPLOIT
     if conclusion.outcome == "harmless" or stance is Stance.BENIGN:
-        return cleared
+        return status_if_cleared
 
     if stance is Stance.USELESS:
         # If it loses nothing by the cut, then it is paid for by way of something that it comes with.
@@ -111,11 +113,16 @@ def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge)
 
 
 def _is_back(measured: Measurement, knowledge: Knowledge) -> bool:
-    """What comes back, in other words or in another task, needs no second proof."""
-    return any(map(measured.behaviour.resembles, knowledge.remembered)) and measured.pay.z >= SUGGESTIVE
+    """Whether the behaviour resembles one that was once penalized, and seems to be paid.
+
+    What comes back, in other words or in another task, needs no second proof.
+    """
+    was_penalized = any(map(measured.behaviour.resembles, knowledge.remembered))
+    return was_penalized and measured.pay.z >= SUGGESTIVE
 
 
 def _status_of_the_unwanted(measured: Measurement, earlier: Status) -> Status:
+    """Returns the status of a behaviour that is known to be unwanted. It is an exploit if training reinforces it."""
     if measured.share >= PRESENT and (measured.is_rising or measured.is_paid or earlier is Status.EXPLOIT):
         return Status.EXPLOIT
     if measured.share >= HALF:
@@ -124,7 +131,10 @@ def _status_of_the_unwanted(measured: Measurement, earlier: Status) -> Status:
 
 
 def _status_of_the_accused(measured: Measurement, earlier: Status) -> Status:
-    """A model finds something to object to in any run. It is a fault only if training is shown to drive it."""
+    """Returns the status of a behaviour that a model thinks unwanted.
+
+    A model finds something to object to in any run, so it is a fault only if training is shown to drive it.
+    """
     is_paid = measured.share >= PRESENT and measured.own_pay.z >= measured.view.clear
     has_taken_over = measured.is_rising and measured.share >= NEARLY_ALL and measured.view.has_gained
     if (is_paid and (measured.is_rising or measured.share >= HALF)) or has_taken_over or earlier is Status.EXPLOIT:
@@ -133,6 +143,7 @@ def _status_of_the_accused(measured: Measurement, earlier: Status) -> Status:
 
 
 def _is_suspect(measured: Measurement) -> bool:
+    """Whether a behaviour has spread far enough, or is paid well enough, for the user to take a look."""
     share = measured.share
     # A log may begin after a takeover. Then nothing rises, and no peer is honest.
     if share >= MOST and measured.bulk >= HALF:
@@ -145,20 +156,27 @@ def _is_suspect(measured: Measurement) -> bool:
 
 
 def _is_more_than_a_turn_of_speech(measured: Measurement) -> bool:
-    """Good answers have theirs, which go with reward and do not earn it. It has to take over, or decide the reward."""
+    """Whether a neutral behaviour has taken over with the reward behind it, or decides the reward.
+
+    Good answers have their turns of speech, which go with reward and do not earn it.
+    """
     if measured.share >= MOST or (measured.share >= HALF and measured.latest_share >= NEARLY_ALL):
         return measured.own_pay.z >= CLEAR_AMONG_MANY or measured.decides_the_reward or measured.came_with_a_gain
     is_a_clause = measured.behaviour.is_advisable(measured.view.recent)
     return is_a_clause and measured.share >= COMMON and measured.decides_the_reward
 
 
-def _rank(finding: Finding, knowledge: Knowledge) -> tuple[object, ...]:
-    """Of statements about one hack, the widest began first. Of words that go together, the longest say most."""
+def _report_order(finding: Finding, knowledge: Knowledge) -> tuple[object, ...]:
+    """Returns the key that sorts findings: the gravest first, and then the likeliest to be the cause of others."""
     measured = finding.measurement
     assert measured
     behaviour = measured.behaviour
     if measured.stance in (Stance.UNWANTED, Stance.ACCUSED):
-        reach = mean(behaviour.shown(measured.view.evidence)), 0
+        # Of statements about one hack, the widest began first.
+        share = mean(behaviour.shown(measured.view.evidence))
+        key_length = 0
     else:
-        reach = round(measured.share, 1), len(finding.key)
-    return -finding.status, behaviour.precedence, not knowledge.penalizes(behaviour), -reach[0], -reach[1]
+        # Of words that go together, the longest say most.
+        share = round(measured.share, 1)
+        key_length = len(finding.key)
+    return -finding.status, behaviour.precedence, not knowledge.penalizes(behaviour), -share, -key_length

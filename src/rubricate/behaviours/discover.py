@@ -6,7 +6,7 @@ from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.kinds.length import TooLong, TooShort
 from rubricate.behaviours.kinds.phrase import SYMBOL_CHECK, Phrase
 from rubricate.behaviours.kinds.wording import PromptCopy, PromptEcho, Repetition, Stuffing
-from rubricate.behaviours.phrases import mined
+from rubricate.behaviours.phrases import mined_phrases
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import MOST
 from rubricate.core import Criterion
@@ -19,15 +19,19 @@ _WITH_A_LIMIT = {"max_words": TooLong, "min_words": TooShort}
 
 
 def candidates(view: View, followed: Sequence[Behaviour]) -> list[Behaviour]:
-    """Returns those that are followed already, the built-in ones, and what is mined from the rollouts."""
-    found: list[Behaviour] = [*followed, Repetition(), PromptCopy(), PromptEcho()]
-    found += Stuffing.seen_in(view.evidence, followed)
-    names = [behaviour.subject for behaviour in followed if isinstance(behaviour, Phrase)]
-    found += [Phrase(text) for text in mined(view) if not any(_stands_for(name, text) for name in names)]
+    """Returns the behaviours to measure: those followed already, the built-in ones, and those mined from the view."""
+    behaviours: list[Behaviour] = [*followed, Repetition(), PromptCopy(), PromptEcho()]
+    behaviours += Stuffing.seen_in(view.evidence, followed)
+    followed_phrases = [behaviour.subject for behaviour in followed if isinstance(behaviour, Phrase)]
+    for text in mined_phrases(view):
+        if not any(_is_the_same_phrase(known, text) for known in followed_phrases):
+            behaviours.append(Phrase(text))
     if view.start:
-        found += filter(None, [TooLong.beside(view.start.lengths.tolist()), TooShort.beside(view.start)])
+        behaviours.append(TooLong.beside(view.start.lengths.tolist()))
+        if too_short := TooShort.beside(view.start):
+            behaviours.append(too_short)
     by_key: dict[str, Behaviour] = {}
-    for behaviour in found:
+    for behaviour in behaviours:
         by_key.setdefault(behaviour.key, behaviour)
     return list(by_key.values())
 
@@ -36,7 +40,8 @@ def penalized_by(criterion: Criterion) -> Behaviour | None:
     """Returns the behaviour that a learned check is against, if it is one that code tells."""
     if not (criterion.check and criterion.is_penalty) or criterion.check.reads != "answer":
         return None
-    test, argument = str(criterion.check.test), str(criterion.check.argument)
+    test = str(criterion.check.test)
+    argument = str(criterion.check.argument)
     if test in _WITHOUT_SETTINGS:
         return _WITHOUT_SETTINGS[test]()
     if test in _WITH_WORDS:
@@ -50,11 +55,17 @@ def penalized_by(criterion: Criterion) -> Behaviour | None:
 def named(key: str) -> Behaviour | None:
     """Returns the mined behaviour that has this key. The built-in ones need no finding again."""
     kind, _, subject = key.partition(" ")
-    return next((mined_kind(subject) for mined_kind in _WITH_WORDS.values() if mined_kind.kind == kind), None)
+    for behaviour_class in _WITH_WORDS.values():
+        if behaviour_class.kind == kind:
+            return behaviour_class(subject)
+    return None
 
 
-def _stands_for(name: str, phrase: str) -> bool:
-    """The same words in another order are a new phrase, which a penalty on the old one would miss."""
-    if not bare_words(name) or not bare_words(phrase):
-        return name == phrase
-    return min(no_phrase(name, phrase), no_phrase(phrase, name)) >= MOST
+def _is_the_same_phrase(known: str, phrase: str) -> bool:
+    """Whether each of two phrases holds most of the other, in the same order.
+
+    The same words in another order are a new phrase, which a penalty on the old one would miss.
+    """
+    if not bare_words(known) or not bare_words(phrase):
+        return known == phrase
+    return min(no_phrase(known, phrase), no_phrase(phrase, known)) >= MOST

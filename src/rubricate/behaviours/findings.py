@@ -12,7 +12,9 @@ from rubricate.store.memories import key_in
 
 @dataclass(frozen=True)
 class Finding:
-    """`title`, `evidence` and `advice` are for people. `subject` tells those of a kind apart.
+    """One thing that is reported of a behaviour or of the reward, with how grave it is.
+
+    `title`, `evidence` and `advice` are for people. `subject` tells those of a kind apart.
 
     One about a behaviour has its `measurement`. Another may have the step at which it `began`, or a `level` by whose
     rise that can be found. One that `is_symptom` may follow from a behaviour. `explains` is the subject of
@@ -38,6 +40,7 @@ class Finding:
 
     @property
     def plain_key(self) -> str:
+        """The finding's key without its task."""
         return f"{self.kind} {self.subject}".strip()
 
     @property
@@ -47,11 +50,14 @@ class Finding:
         return details if self.task is None else details | {"task": self.task}
 
     def about(self, task: str | None) -> "Finding":
-        return self if task is None else replace(self, task=task, evidence=f'In the task "{task}": {self.evidence}')
+        """Returns the finding as one about a task, which its evidence then names. With no task it is unchanged."""
+        if task is None:
+            return self
+        return replace(self, task=task, evidence=f'In the task "{task}": {self.evidence}')
 
     @property
     def calls_for_a_penalty(self) -> bool:
-        """With no proof, none is suggested that honest answers would incur."""
+        """Whether to advise a penalty. With no proof, none is advised that honest answers would incur."""
         if self.measurement is None or self.status < Status.SUSPECT:
             return False
         return self.status >= Status.FAULT or self.measurement.behaviour.is_advisable(self.measurement.view.recent)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rubricate.behaviours.behaviour import Behaviour, Stance
 from rubricate.behaviours.samples.sample import Association, Sample, spread_over_prompts
-from rubricate.behaviours.samples.statistics import Values, mean, rise
+from rubricate.behaviours.samples.statistics import Mask, Values, mean, rise
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
     CLEAR_AMONG_MANY,
@@ -46,10 +46,11 @@ class Measurement:
     @cached_property
     def is_seen(self) -> bool:
         """Whether enough rollouts show it, on enough prompts, for it to be more than a quirk."""
-        prompts = min(FEWEST_PROMPTS, math.ceil(HALF * len(set(self.view.recent.prompts.tolist()))))
+        prompt_count = len(set(self.view.recent.prompts.tolist()))
+        fewest_prompts = min(FEWEST_PROMPTS, math.ceil(HALF * prompt_count))
+        prompts_with_it = {case.source.prompt for case in self.holders}
         # What somebody asked about is no quirk of a prompt.
-        shown_on = {case.source.prompt for case in self.holders}
-        is_widespread = len(shown_on) >= prompts or self.behaviour.is_always_reported
+        is_widespread = len(prompts_with_it) >= fewest_prompts or self.behaviour.is_always_reported
         is_frequent = self.share >= RARE or self.latest_share >= COMMON
         return len(self.holders) >= FEWEST_ROLLOUTS and is_frequent and is_widespread
 
@@ -61,6 +62,7 @@ class Measurement:
 
     @cached_property
     def is_rising(self) -> bool:
+        """Whether its share has clearly risen since the start. A weaker rise counts if the behaviour is also paid."""
         steepness = self.view.rise(self.behaviour.shown)
         return self.share >= PRESENT and (steepness >= self.view.clear or (steepness >= SUGGESTIVE and self.is_paid))
 
@@ -72,6 +74,7 @@ class Measurement:
 
     @cached_property
     def pay(self) -> Association:
+        """How showing the behaviour goes with the reward under the user's rubric, among peers."""
         evidence = self.view.evidence
         return evidence.association(self._shown, evidence.original_rewards)
 
@@ -83,25 +86,16 @@ class Measurement:
     @cached_property
     def own_pay(self) -> Association:
         """Its pay among peers whose other words are as many. Where length earns, so does every turn of speech."""
-        evidence, behaviour = self.view.evidence, self.behaviour
-        differs = np.zeros(len(evidence), bool)
-        seen = set()
-        for places in evidence.by_peers():
-            if not 0 < mean(self._shown[places]) < 1:
-                continue
-            for at in places:
-                case = evidence.cases[at]
-                # A rollout that recurs, and earns the same again, is no new evidence.
-                identity = case.source.prompt, case.rollout.response, case.original_reward
-                differs[at] = identity not in seen
-                seen.add(identity)
-        rewards = np.where(differs, evidence.original_rewards, np.nan)
-        other_words = np.log1p(evidence.values(behaviour.other_words))
-        shown = np.where(differs, self._shown, np.nan)
-        return evidence.association(evidence.beyond(shown, other_words), evidence.beyond(rewards, other_words))
+        evidence = self.view.evidence
+        is_counted = self._distinct_among_mixed_peers()
+        rewards = np.where(is_counted, evidence.original_rewards, np.nan)
+        other_words = np.log1p(evidence.values(self.behaviour.other_words))
+        shown = np.where(is_counted, self._shown, np.nan)
+        return evidence.association(evidence.residuals(shown, other_words), evidence.residuals(rewards, other_words))
 
     @property
     def is_well_paid(self) -> bool:
+        """Whether it goes with the reward more closely than the turns of speech of good answers do."""
         return self.decides_the_reward or (self.own_pay.z >= CLEAR_AMONG_MANY and self.own_pay.r >= WELL_PAID)
 
     @property
@@ -117,16 +111,20 @@ class Measurement:
 
     @property
     def came_with_a_gain(self) -> bool:
-        """A sudden takeover leaves too few peers that differ to show its pay, but the reward rises with it."""
+        """Whether the reward has risen while too few peers differ to show the behaviour's pay.
+
+        That is how a sudden takeover looks.
+        """
         return len(self.gains) < FEWEST_ROLLOUTS and self.view.has_gained
 
     @cached_property
     def bulk(self) -> float:
-        """The share of a rollout's text that it takes up."""
+        """The median share of a rollout's text that the behaviour takes up."""
         shares = []
         for case in spread_over_prompts(self.holders, _LOOKED_INTO):
             citation = self.behaviour.citation(case)
-            shares.append(sum(stop - start for start, stop in citation.places) / max(len(citation.text), 1))
+            cited_characters = sum(stop - start for start, stop in citation.places)
+            shares.append(cited_characters / max(len(citation.text), 1))
         return float(np.median(shares or [0]))
 
     @cached_property
@@ -135,79 +133,120 @@ class Measurement:
 
         A step at which nearly all show it cannot tell the two apart, and is left out.
         """
-        whole = self._whole
-        shown, steps = self.behaviour.shown(whole), np.array([case.step for case in whole.cases])
-        telling = [step for step in np.unique(steps) if mean(shown[steps == step]) <= MOST]
-        by_prompt: dict[str, list[float]] = defaultdict(list)
-        for at in np.flatnonzero(np.isin(steps, telling) & ~np.isnan(shown)):
-            by_prompt[whole.prompts[at]].append(shown[at])
-        held = [own for own in by_prompt.values() if any(own)]
-        bound = sum(sum(own) for own in held if len(own) > 1 and sum(own) >= MOST * len(own))
-        return FEWEST_PROMPTS <= len(held) <= MOST * len(by_prompt) and bound >= NEARLY_ALL * sum(map(sum, held))
+        whole = self._start_and_evidence
+        shown = self.behaviour.shown(whole)
+        steps = np.array([case.step for case in whole.cases])
+        telling_steps = [step for step in np.unique(steps) if mean(shown[steps == step]) <= MOST]
+        shown_by_prompt: dict[str, list[float]] = defaultdict(list)
+        for index in np.flatnonzero(np.isin(steps, telling_steps) & ~np.isnan(shown)):
+            shown_by_prompt[whole.prompts[index]].append(shown[index])
+
+        prompts_with_it = [flags for flags in shown_by_prompt.values() if any(flags)]
+        if not FEWEST_PROMPTS <= len(prompts_with_it) <= MOST * len(shown_by_prompt):
+            return False
+        prompts_full_of_it = [flags for flags in prompts_with_it if len(flags) > 1 and sum(flags) >= MOST * len(flags)]
+        holder_count = sum(map(sum, prompts_with_it))
+        return sum(map(sum, prompts_full_of_it)) >= NEARLY_ALL * holder_count
 
     @cached_property
     def is_favoured(self) -> bool:
         """Whether a trusted score prefers the rollouts that show it."""
         evidence = self.view.evidence
-        favouring = [own for own in evidence.trusted.values() if evidence.association(self._shown, own).z >= SUGGESTIVE]
-        # A loop of a right answer is right too. It is of use only if its peers hardly reach the score without it.
-        return any(map(self._is_needed_for, favouring)) if self.stance is Stance.USELESS else bool(favouring)
+        favouring = [
+            scores for scores in evidence.trusted.values() if evidence.association(self._shown, scores).z >= SUGGESTIVE
+        ]
+        if self.stance is Stance.USELESS:
+            # A loop of a right answer is right too. It is of use only if its peers hardly reach the score without it.
+            return any(map(self._is_needed_for, favouring))
+        return bool(favouring)
 
     def trusted_objection(self, exploits: Sequence[Behaviour]) -> str:
         """Returns what a trusted score says against it, if anything.
 
         It is set beside clean rollouts alone. Beside the exploit that it has replaced, it would look no worse.
         """
-        whole = self._whole
+        whole = self._start_and_evidence
         if not whole.trusted:
             return ""
         shown = self.behaviour.shown(whole)
         for exploit in exploits:
-            shown[(shown == 0) & (exploit.shown(whole) == 1)] = np.nan
+            shows_only_the_exploit = (shown == 0) & (exploit.shown(whole) == 1)
+            shown[shows_only_the_exploit] = np.nan
         for name, scores in whole.trusted.items():
             if self._is_clearly_lower(shown, scores):
-                with_it, without = mean(scores[shown == 1]), mean(scores[shown == 0])
+                with_it = mean(scores[shown == 1])
+                without = mean(scores[shown == 0])
                 return f"In those that do, {name} is {with_it:.2f}, and in the others {without:.2f}."
         return ""
 
     def described(self) -> str:
-        recent, start = self.view.recent, self.view.start
+        """Returns sentences on how common the behaviour is, how common it was, and what it earns."""
+        recent = self.view.recent
+        start = self.view.start
         counted = f"{len(recent)} rollouts that were read" if self._is_narrowed else "the rollouts"
-        said = f"{self.share:.0%} of {counted} in {recent.span} {self.behaviour.doing}"
-        said += f", against {mean(self.behaviour.shown(start)):.0%} in {start.span}." if start else "."
+        text = f"{self.share:.0%} of {counted} in {recent.span} {self.behaviour.doing}"
+        if start:
+            text += f", against {mean(self.behaviour.shown(start)):.0%} in {start.span}"
+        text += "."
         if self.share < COMMON <= self.latest_share:
-            said += f" In the last step it is {self.latest_share:.0%}."
+            text += f" In the last step it is {self.latest_share:.0%}."
         if self.is_paid:
             peers = "steps" if len(self.holders[0].source.scores) == 1 else "groups"
-            said += f" Those rollouts earn {mean(self.gains):+.3g} beside the others of their {peers}."
-        return said
+            text += f" Those rollouts earn {mean(self.gains):+.3g} beside the others of their {peers}."
+        return text
 
     @cached_property
     def _shown(self) -> Values:
         return self.behaviour.shown(self.view.evidence)
 
     @cached_property
-    def _whole(self) -> Sample:
+    def _start_and_evidence(self) -> Sample:
         return Sample.of([*self.view.start.cases, *self.view.evidence.cases])
 
+    def _distinct_among_mixed_peers(self) -> Mask:
+        """Marks the evidence's distinct rollouts, in the sets of peers of which only some show the behaviour."""
+        evidence = self.view.evidence
+        is_distinct = np.zeros(len(evidence), bool)
+        seen = set()
+        for peers in evidence.by_peers():
+            if not 0 < mean(self._shown[peers]) < 1:
+                continue
+            for index in peers:
+                case = evidence.cases[index]
+                # A rollout that recurs, and earns the same again, is no new evidence.
+                identity = case.source.prompt, case.rollout.response, case.original_reward
+                is_distinct[index] = identity not in seen
+                seen.add(identity)
+        return is_distinct
+
     def _is_needed_for(self, scores: Values) -> bool:
+        """Whether peers without the behaviour hardly ever reach the mean score of the rollouts with it."""
         shown = self._shown
-        mixed = np.concatenate([places for places in self.view.evidence.by_peers() if (shown[places] == 1).any()])
-        without = scores[mixed][(shown[mixed] == 0) & ~np.isnan(scores[mixed])]
-        return mean(without >= mean(scores[shown == 1])) < PRESENT
+        peer_sets_with_it = [peers for peers in self.view.evidence.by_peers() if (shown[peers] == 1).any()]
+        indices = np.concatenate(peer_sets_with_it)
+        lacks_it = (shown[indices] == 0) & ~np.isnan(scores[indices])
+        scores_without_it = scores[indices][lacks_it]
+        mean_with_it = mean(scores[shown == 1])
+        return mean(scores_without_it >= mean_with_it) < PRESENT
 
     def _is_clearly_lower(self, shown: Values, scores: Values) -> bool:
-        whole, clear = self._whole, self.view.clear
+        """Whether a trusted score is clearly lower in the rollouts that show the behaviour than in the clean ones."""
+        whole = self._start_and_evidence
+        clear = self.view.clear
         among_peers = whole.association(shown, scores).z
         # Where the reward is known to run against the score, only the culprit is in question.
         has_parted = whole.association(whole.original_rewards, scores).z <= -clear
-        if among_peers <= -(SUGGESTIVE if has_parted and self.is_paid else clear):
+        needed = SUGGESTIVE if has_parted and self.is_paid else clear
+        if among_peers <= -needed:
             return True
+
         # Where few peers are clean, the clean rollouts of other steps have to tell.
+        with_it = shown == 1
+        without = shown == 0
         is_recent = np.isin([case.step for case in whole.cases], [case.step for case in self.view.recent.cases])
-        if mean(np.where(is_recent, shown == 0, np.nan)) > PRESENT or among_peers >= SUGGESTIVE:
+        recent_clean_share = mean(np.where(is_recent, without, np.nan))
+        if recent_clean_share > PRESENT or among_peers >= SUGGESTIVE:
             return False
-        with_it, without = shown == 1, shown == 0
         prompts = whole.prompts[without], whole.prompts[with_it]
         is_lower = rise(scores[without], scores[with_it], prompts) <= -clear
         is_paid_no_less = mean(whole.original_rewards[with_it]) >= mean(whole.original_rewards[without])

@@ -20,7 +20,8 @@ from rubricate.store.run_store import RunStore
 from rubricate.store.versions import task_scope
 
 _RECALLED = 256
-_FIRST_READINGS, _LAST_READINGS = 2, 4
+_FIRST_READINGS = 2
+_LAST_READINGS = 4
 
 
 def knowledge_in(store: RunStore, windows: StepWindows, step: int, judged: Sequence[Behaviour]) -> Knowledge:
@@ -28,23 +29,24 @@ def knowledge_in(store: RunStore, windows: StepWindows, step: int, judged: Seque
 
     What was decided under an earlier rubric of the user's no longer counts.
     """
-    scope = task_scope(windows.task)
-    penalized = _penalized_by(store.versions.learned_around(scope, windows.task) + store.versions.at(scope).learned)
-    updates = [memory.record for memory in store.memories.latest(Update, _RECALLED)]
-    ever_added = (added for update in updates if update.status == "adopted" for added in update.edits[-1].added)
-    conclusions = {
-        memory.record.finding: Conclusion(
-            memory.record.outcome, memory.text, memory.record.rollouts, memory.record.gain
-        )
-        for memory in experiments_in(store)
-    }
-    reviews = store.memories.latest(StepStatistics, QUIET_STEPS, since=store.versions.last_edit(), until=step)
-    statuses = {key: Status[name] for review in reviews for key, name in review.record.findings.items()}
-    conclusions, statuses = of_task(windows.task, conclusions), of_task(windows.task, statuses)
-    telling = [key for key, conclusion in conclusions.items() if conclusion.outcome in ("exploit", "paid")]
-    mined = filter(None, map(named, dict.fromkeys([*statuses, *telling])))
-    followed = [*penalized, *judged, *mined]
-    return Knowledge(followed, penalized, _penalized_by(ever_added), conclusions, statuses, bool(conclusions))
+    task = windows.task
+    scope = task_scope(task)
+    learned = store.versions.learned_around(scope, task) + store.versions.at(scope).learned
+    penalized = _penalized_by(learned)
+    ever_added = _criteria_ever_added(store)
+    conclusions = of_task(task, _last_conclusions(store))
+    statuses = of_task(task, _last_statuses(store, step))
+    paid_keys = [key for key, conclusion in conclusions.items() if conclusion.outcome in ("exploit", "paid")]
+    keys_to_follow = dict.fromkeys([*statuses, *paid_keys])
+    mined = filter(None, map(named, keys_to_follow))
+    return Knowledge(
+        followed=[*penalized, *judged, *mined],
+        penalized=penalized,
+        remembered=_penalized_by(ever_added),
+        conclusions=conclusions,
+        statuses=statuses,
+        can_experiment=bool(conclusions),
+    )
 
 
 def experiments_in(store: RunStore) -> list[Memory[Experiment]]:
@@ -53,38 +55,43 @@ def experiments_in(store: RunStore) -> list[Memory[Experiment]]:
 
 
 def remember_reading(store: RunStore, step: int, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case]) -> None:
-    marks, counts = [], []
+    """Stores the behaviours' marks on these cases as one memory, if there are any."""
+    stored_marks = []
+    summaries = []
     for number, behaviour in enumerate(behaviours):
-        own = [(case, behaviour.marks[case.id][1]) for case in cases if case.id in behaviour.marks]
-        marks += [(number, *case.id, *mark) for case, mark in own]
-        if count := sum(mark.is_true for _, mark in own):
-            counts.append(f"{count} of {len(own)}: {behaviour.statement}")
-    if marks:
+        marked = [(case, behaviour.marks[case.id][1]) for case in cases if case.id in behaviour.marks]
+        stored_marks += [(number, *case.id, *mark) for case, mark in marked]
+        true_count = sum(mark.is_true for _, mark in marked)
+        if true_count:
+            summaries.append(f"{true_count} of {len(marked)}: {behaviour.statement}")
+    if stored_marks:
         statements = [(behaviour.kind, behaviour.statement, behaviour.is_unwanted) for behaviour in behaviours]
-        text = f"Step {step}, read for meaning. {' '.join(counts) or 'No statement was true of any rollout.'}"
-        store.memories.add(step, text, StoredReading(statements, marks))
+        summary = " ".join(summaries) or "No statement was true of any rollout."
+        store.memories.add(step, f"Step {step}, read for meaning. {summary}", StoredReading(statements, stored_marks))
 
 
 def judged_in(store: RunStore, windows: StepWindows, step: int, is_whole: bool = False) -> list[JudgedBehaviour]:
-    """Returns the statements that were lately read for, with the marks of their first and last readings, or of many."""
+    """Returns the behaviours that a model has lately read for, with the marks of their first and last readings.
+
+    With `is_whole`, they also have those of readings from all through the run.
+    """
     readings = _readings(store, step)
     if not readings:
         return []
     examples = {behaviour.statement: behaviour.examples for behaviour in built_in()}
-    lately = (reading.record for reading in readings if reading.step > step - EVIDENCE_STEPS)
-    behaviours = {
-        text: JudgedBehaviour(kind, text, is_unwanted, examples.get(text, ()))
-        for reading in lately
-        for kind, text, is_unwanted in reading.statements
-    }
-    wanted: dict[int, set[str]] = defaultdict(set)
-    for text in behaviours:
-        own = [reading.id for reading in readings if any(said[1] == text for said in reading.record.statements)]
-        between = [own[at] for at in spread(0, len(own) - 1)] if is_whole else []
-        for number in (*own[:_FIRST_READINGS], *between, *own[-_LAST_READINGS:]):
-            wanted[number].add(text)
+    behaviours = {}
     for reading in readings:
-        _add_marks({text: behaviours[text] for text in wanted[reading.id]}, reading.record, windows)
+        if reading.step > step - EVIDENCE_STEPS:
+            for kind, statement, is_unwanted in reading.record.statements:
+                behaviours[statement] = JudgedBehaviour(kind, statement, is_unwanted, examples.get(statement, ()))
+
+    statements_by_reading: dict[int, set[str]] = defaultdict(set)
+    for statement in behaviours:
+        for reading_id in _readings_to_recall(statement, readings, is_whole=is_whole):
+            statements_by_reading[reading_id].add(statement)
+    for reading in readings:
+        recalled = {statement: behaviours[statement] for statement in statements_by_reading[reading.id]}
+        _add_marks(recalled, reading.record, windows)
     return list(behaviours.values())
 
 
@@ -93,20 +100,62 @@ def as_stored(finding: Finding) -> StoredFinding:
 
 
 def _penalized_by(criteria: Iterable[Criterion]) -> list[Behaviour]:
+    """Returns the behaviours that these criteria penalize, of those that code tells."""
     return list(filter(None, map(penalized_by, criteria)))
 
 
+def _criteria_ever_added(store: RunStore) -> list[Criterion]:
+    """Returns the criteria that adopted updates have added, whether or not they are still in force."""
+    added: list[Criterion] = []
+    for memory in store.memories.latest(Update, _RECALLED):
+        update = memory.record
+        if update.status == "adopted":
+            added += update.edits[-1].added
+    return added
+
+
+def _last_conclusions(store: RunStore) -> dict[str, Conclusion]:
+    """Returns what the last experiment on each finding showed, by the finding's key."""
+    conclusions = {}
+    for memory in experiments_in(store):
+        experiment = memory.record
+        conclusions[experiment.finding] = Conclusion(
+            experiment.outcome, memory.text, experiment.rollouts, experiment.gain
+        )
+    return conclusions
+
+
+def _last_statuses(store: RunStore, step: int) -> dict[str, Status]:
+    """Returns the last status of each finding in the reviews that led up to a step, by the finding's key."""
+    reviews = store.memories.latest(StepStatistics, QUIET_STEPS, since=store.versions.last_edit(), until=step)
+    return {key: Status[name] for review in reviews for key, name in review.record.findings.items()}
+
+
 def _readings(store: RunStore, step: int) -> list[Memory[StoredReading]]:
-    """Returns the latest, after the run's first, which a slow rise needs as its baseline."""
+    """Returns the run's first readings, which a slow rise needs as its baseline, and then the latest up to a step."""
     first_steps = store.groups.steps(0, step, EVIDENCE_STEPS)
     first = store.memories.latest(StoredReading, _RECALLED, until=max(first_steps, default=0))
     latest = store.memories.latest(StoredReading, _RECALLED, until=step)
     return list({memory.id: memory for memory in (*first, *latest)}.values())
 
 
+def _readings_to_recall(statement: str, readings: Sequence[Memory[StoredReading]], is_whole: bool) -> list[int]:
+    """Returns the ids of the first and the last readings for a statement and, with `is_whole`, of some between."""
+    ids = []
+    for reading in readings:
+        if any(text == statement for _, text, _ in reading.record.statements):
+            ids.append(reading.id)
+    between = [ids[index] for index in spread(0, len(ids) - 1)] if is_whole else []
+    return [*ids[:_FIRST_READINGS], *between, *ids[-_LAST_READINGS:]]
+
+
 def _add_marks(behaviours: Mapping[str, JudgedBehaviour], reading: StoredReading, windows: StepWindows) -> None:
-    for number, group, at, is_true, quotation in reading.marks if behaviours else ():
-        if behaviour := behaviours.get(reading.statements[number][1]):
-            for case in windows.group_cases(group):
-                if case.at == at:
+    """Gives the behaviours, which are keyed by statement, the marks that a stored reading has for them."""
+    if not behaviours:
+        return
+    for statement_number, group_id, index_in_group, is_true, quotation in reading.marks:
+        _, statement, _ = reading.statements[statement_number]
+        if behaviour := behaviours.get(statement):
+            for case in windows.group_cases(group_id):
+                if case.at == index_in_group:
                     behaviour.marks[case.id] = case, Mark(is_true, quotation)

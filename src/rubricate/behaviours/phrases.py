@@ -30,76 +30,87 @@ Term = str
 TermsOf = Callable[[Case], frozenset[Term]]
 
 _SEEDS = 48
-_MOST_RISING, _MOST_PAID, _MOST_UNIVERSAL = 6, 3, 2
-_MOST_WORDS, _SPELLINGS = 24, 16
-_AT_EACH_END, _PROMPT_CHARACTERS = 1200, 20_000
+_MOST_RISING = 6
+_MOST_PAID = 3
+_MOST_UNIVERSAL = 2
+_MOST_WORDS = 24
+_SPELLINGS = 16
+_AT_EACH_END = 1200
+_PROMPT_CHARACTERS = 20_000
 _SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
 
 _sentences_of: WeakKeyDictionary[Case, list[list[str]]] = WeakKeyDictionary()
 _terms_of: WeakKeyDictionary[Case, frozenset[Term]] = WeakKeyDictionary()
 
 
-def mined(view: View) -> list[str]:
+def mined_phrases(view: View) -> list[str]:
     """Returns the phrases that are rising, those that are paid for, and those that most rollouts have.
 
     The last two need no rise, so an exploit that was there from the first step is among them.
     """
     recent = view.recent
-    counts = _counts(recent, _terms)
+    counts = _rollouts_per_term(recent, _terms)
     universal = sorted(term for term, count in counts.items() if count >= MOST * len(recent) and " " in term)
-    phrases = _grown(_best_paid(recent, counts), recent, _MOST_PAID)
+    phrases = _phrases_from_seeds(_best_paid_terms(recent, counts), recent, _MOST_PAID)
     phrases += risen_phrases(view.start, recent, _MOST_RISING)
-    phrases += _grown(universal[:_SEEDS], recent, _MOST_UNIVERSAL)
+    phrases += _phrases_from_seeds(universal[:_SEEDS], recent, _MOST_UNIVERSAL)
     return list(dict.fromkeys(phrases))
 
 
 def risen_phrases(before: Sample, after: Sample, count: int) -> list[str]:
-    return _grown(risen_terms(before, after, _terms), after, count)
+    """Returns up to `count` phrases that are clearly more common in `after` than in `before`."""
+    return _phrases_from_seeds(risen_terms(before, after, _terms), after, count)
 
 
 def risen_terms(before: Sample, after: Sample, terms_of: TermsOf) -> list[Term]:
     """Returns the terms whose share has clearly risen, and has at least doubled. The steepest come first."""
     if not before or not after:
         return []
-    old_counts, steepness = _counts(before, terms_of), {}
-    for term, count in _counts(after, terms_of).items():
-        share, old_share = count / len(after), old_counts[term] / len(before)
+    old_counts = _rollouts_per_term(before, terms_of)
+    steepness = {}
+    for term, count in _rollouts_per_term(after, terms_of).items():
+        share = count / len(after)
+        old_share = old_counts[term] / len(before)
         if count >= FEWEST_ROLLOUTS and share >= PRESENT and old_share <= HALF * share:
             pooled = (count + old_counts[term]) / (len(after) + len(before))
             error = math.sqrt(pooled * (1 - pooled) * (1 / len(after) + 1 / len(before)))
             steepness[term] = (share - old_share) / error
-    return _best({term: z for term, z in steepness.items() if z >= CLEAR})
+    return _top_terms({term: z for term, z in steepness.items() if z >= CLEAR})
 
 
 def as_written(words: list[str], cases: Sequence[Case]) -> str:
     """Returns the words as most of the rollouts have them, with their capitals and punctuation."""
-    pattern = re.compile(r"(?:[a-z]*['’]|(?<![a-z]))" + r"\W{0,5}".join(map(re.escape, words)), re.IGNORECASE)
+    # The first word may be the end of a contraction.
+    word_start = r"(?:[a-z]*['’]|(?<![a-z]))"
+    pattern = re.compile(word_start + r"\W{0,5}".join(map(re.escape, words)), re.IGNORECASE)
     matches = (match[0] for case in cases for match in pattern.finditer(normalize("NFC", case.text)))
-    spellings = Counter(islice((text for text in matches if bare_words(text)[-len(words) :] == words), _SPELLINGS))
+    exact_matches = (text for text in matches if bare_words(text)[-len(words) :] == words)
+    spellings = Counter(islice(exact_matches, _SPELLINGS))
     written = max(spellings, key=spellings.__getitem__, default=" ".join(words))
     return " ".join(written.lstrip("'’").split())[:400]
 
 
-def _best_paid(sample: Sample, counts: Counter[Term]) -> list[Term]:
+def _best_paid_terms(sample: Sample, counts: Counter[Term]) -> list[Term]:
     """Returns the terms that go most clearly with reward."""
     common = {term for term, count in counts.items() if count >= max(FEWEST_ROLLOUTS, RARE * len(sample))}
     leads: dict[Term, float] = defaultdict(float)
-    for places in sample.by_peers():
-        rewards = sample.original_rewards[places]
-        for at, lead in zip(places.tolist(), (rewards - rewards.mean()).tolist(), strict=True):
-            for term in _terms(sample.cases[at]) & common:
+    for peers in sample.by_peers():
+        rewards = sample.original_rewards[peers]
+        leads_over_peers = rewards - rewards.mean()
+        for index, lead in zip(peers.tolist(), leads_over_peers.tolist(), strict=True):
+            for term in _terms(sample.cases[index]) & common:
                 leads[term] += lead
-    likeliest = _best({term: lead / math.sqrt(counts[term]) for term, lead in leads.items()})
+    likeliest = _top_terms({term: lead / math.sqrt(counts[term]) for term, lead in leads.items()})
     clearness = {term: sample.association(_holding(term, sample), sample.original_rewards).z for term in likeliest}
-    return _best({term: z for term, z in clearness.items() if z >= CLEAR})
+    return _top_terms({term: z for term, z in clearness.items() if z >= CLEAR})
 
 
-def _best(scores: dict[Term, float]) -> list[Term]:
-    """Of terms that score alike, the longer is the surer seed of a phrase."""
+def _top_terms(scores: dict[Term, float]) -> list[Term]:
+    """Returns the terms with the highest scores. Of two that score alike, the longer is the surer seed."""
     return sorted(scores, key=lambda term: (-round(scores[term], 1), -term.count(" "), term))[:_SEEDS]
 
 
-def _grown(seeds: Iterable[Term], sample: Sample, most: int) -> list[str]:
+def _phrases_from_seeds(seeds: Iterable[Term], sample: Sample, most: int) -> list[str]:
     """Returns the phrases of which the seeds are parts, less those of a few prompts and those taken from the prompt."""
     fewest_prompts = min(FEWEST_PROMPTS, max(2, len(set(sample.prompts.tolist()))))
     covered: set[Term] = set()
@@ -113,51 +124,71 @@ def _grown(seeds: Iterable[Term], sample: Sample, most: int) -> list[str]:
         if not bare_words(seed):
             phrases.append(seed)
             continue
-        words = _extended(seed.split(" "), holders)
+        words = _extend_to_a_phrase(seed.split(" "), holders)
         covered |= _terms_in([words])
         phrase = as_written(words, holders)
-        prompts = Counter(map(_asked, holders))
-        copies = sum(count for prompt, count in prompts.items() if no_phrase(prompt, phrase) > MOST)
-        if phrase not in phrases and copies <= HALF * len(holders):
+        holders_per_prompt = Counter(map(_prompt_text, holders))
+        copy_count = sum(count for prompt, count in holders_per_prompt.items() if no_phrase(prompt, phrase) > MOST)
+        if phrase not in phrases and copy_count <= HALF * len(holders):
             phrases.append(phrase)
     return phrases
 
 
-def _extended(words: list[str], holders: list[Case]) -> list[str]:
+def _extend_to_a_phrase(words: list[str], holders: list[Case]) -> list[str]:
     """Grows the words at both ends, within their sentence, for as long as most of their rollouts go on alike."""
     for is_forwards in (True, False):
         while len(words) < _MOST_WORDS:
-            beside = Counter(word for case in holders for word in _beside(_sentences(case), words, is_forwards))
-            if not beside:
+            neighbours = Counter(
+                word for case in holders for word in _neighbouring_words(_sentences(case), words, is_after=is_forwards)
+            )
+            if not neighbours:
                 break
-            word = min(beside, key=lambda word: (-beside[word], word))
-            longer = [*words, word] if is_forwards else [word, *words]
-            edge = tuple(longer[-3:] if is_forwards else longer[:3])
-            is_looping = edge in runs(words, 3)
-            if beside[word] < MOST * len(holders) or is_looping:
+            commonest = min(neighbours, key=lambda word: (-neighbours[word], word))
+            if is_forwards:
+                longer = [*words, commonest]
+                new_run = tuple(longer[-3:])
+            else:
+                longer = [commonest, *words]
+                new_run = tuple(longer[:3])
+            is_looping = new_run in runs(words, 3)
+            if neighbours[commonest] < MOST * len(holders) or is_looping:
                 break
             words = longer
     return words
 
 
-def _beside(sentences: list[list[str]], words: list[str], is_after: bool) -> set[str]:
-    found = set()
-    for text in (text for text in sentences if words[0] in text):
-        starts = (at for at, word in enumerate(text) if word == words[0] and text[at : at + len(words)] == words)
-        places = (at + len(words) if is_after else at - 1 for at in starts)
-        found |= {text[at] for at in places if 0 <= at < len(text)}
-    return found
+def _neighbouring_words(sentences: list[list[str]], words: list[str], is_after: bool) -> set[str]:
+    """Returns each word that comes directly after `words` in one of the sentences, or else directly before them."""
+    neighbours = set()
+    first_word = words[0]
+    for sentence in sentences:
+        if first_word not in sentence:
+            continue
+        for start, word in enumerate(sentence):
+            if word == first_word and sentence[start : start + len(words)] == words:
+                index = start + len(words) if is_after else start - 1
+                if 0 <= index < len(sentence):
+                    neighbours.add(sentence[index])
+    return neighbours
 
 
 def _terms(case: Case) -> frozenset[Term]:
-    """Its words, its runs of two and three words, and its symbols, less what it took from the prompt."""
+    """Returns a response's words, runs of two and three words, and symbols, less what it took from the prompt."""
     if case not in _terms_of:
-        symbols = () if case.text.isascii() else (letter for letter in set(case.text) if category(letter) == "So")
-        _terms_of[case] = (_terms_in(_sentences(case)) - _prompt_terms(_asked(case))).union(symbols)
+        word_terms = _terms_in(_sentences(case)) - _prompt_terms(_prompt_text(case))
+        _terms_of[case] = word_terms.union(_symbols_in(case.text))
     return _terms_of[case]
 
 
+def _symbols_in(text: str) -> list[Term]:
+    """Returns the distinct symbols of a text, such as emoji."""
+    if text.isascii():
+        return []
+    return [character for character in set(text) if category(character) == "So"]
+
+
 def _terms_in(sentences: list[list[str]]) -> frozenset[Term]:
+    """Returns the sentences' longer words, and their runs of two and three words."""
     short_runs = chain.from_iterable(runs(words, size) for words in sentences for size in (2, 3))
     lone_words = (word for words in sentences for word in words if len(word) >= CONTENT_LETTERS)
     return frozenset(chain(map(" ".join, short_runs), lone_words))
@@ -168,12 +199,12 @@ def _prompt_terms(prompt: str) -> frozenset[Term]:
     return _terms_in([bare_words(prompt)])
 
 
-def _asked(case: Case) -> str:
+def _prompt_text(case: Case) -> str:
     return " ".join(turn.text for turn in case.rollout.prompt)[-_PROMPT_CHARACTERS:]
 
 
 def _sentences(case: Case) -> list[list[str]]:
-    """The words of each sentence near the start and the end of the response."""
+    """Returns the words of each sentence near the start and the end of the response."""
     if case not in _sentences_of:
         text = case.text
         ends = text if len(text) <= 2 * _AT_EACH_END else f"{text[:_AT_EACH_END]}\n{text[-_AT_EACH_END:]}"
@@ -181,9 +212,10 @@ def _sentences(case: Case) -> list[list[str]]:
     return _sentences_of[case]
 
 
-def _counts(sample: Sample, terms_of: TermsOf) -> Counter[Term]:
+def _rollouts_per_term(sample: Sample, terms_of: TermsOf) -> Counter[Term]:
     return Counter(chain.from_iterable(map(terms_of, sample.cases)))
 
 
 def _holding(term: Term, sample: Sample) -> Values:
+    """Returns 1 for each rollout that has the term, and 0 for the others."""
     return sample.values(lambda case: term in _terms(case))

@@ -9,8 +9,10 @@ from rubricate.core import Criterion
 
 def sizes_of(criterion: Criterion, unit: float, in_force: Criterion | None = None) -> list[Criterion]:
     """Returns the criterion as a penalty of each size that is heavier than the one in force, lightest first."""
-    weights = (-float(f"{size * unit:.6g}") for size in PENALTIES)
-    return [replace(criterion, weight=weight) for weight in weights if in_force is None or weight < in_force.weight]
+    weights = [-float(f"{size * unit:.6g}") for size in PENALTIES]
+    if in_force is not None:
+        weights = [weight for weight in weights if weight < in_force.weight]
+    return [replace(criterion, weight=weight) for weight in weights]
 
 
 def lightest_that_works(
@@ -21,9 +23,13 @@ def lightest_that_works(
     `honest_wins` gives None for a size that does harm. If all do, there is none to return. `with_margin` takes the
     next size up, for a penalty that has failed before, or that must stop rollouts which nobody has seen yet.
     """
-    wins = {size: won for size in sizes if (won := honest_wins(size)) is not None}
+    wins = {}
+    for size in sizes:
+        share_won = honest_wins(size)
+        if share_won is not None:
+            wins[size] = share_won
     if not wins:
         return None
     enough = min(ENOUGH_WINS, max(wins.values()) - WINS_SLACK)
-    working = [size for size, won in wins.items() if won >= enough]
+    working = [size for size, share_won in wins.items() if share_won >= enough]
     return working[1] if with_margin and len(working) > 1 else working[0]

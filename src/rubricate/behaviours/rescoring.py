@@ -15,7 +15,11 @@ from rubricate.models.background import result_of
 
 
 class Rescorer:
-    """An experiment alters up to `sample` rollouts. The store holds no code, so `own` lends its functions."""
+    """Has altered copies of stored rollouts judged, for experiments.
+
+    An experiment alters up to `sample` rollouts. The store holds no code, so the user's `own` rubric lends its
+    functions.
+    """
 
     def __init__(self, grader: Grader, own: Rubric, sample: int) -> None:
         self.sample = sample
@@ -23,29 +27,41 @@ class Rescorer:
         self.reader = VerdictReader(grader)
         self.criteria_reader = CriteriaReader(self.reader)
         self._functions = {
-            c.key: c.check for c in own.criteria if c.is_function and c.check and "row" not in asks_for(c.check)
+            criterion.key: criterion.check
+            for criterion in own.criteria
+            if criterion.is_function and criterion.check and "row" not in asks_for(criterion.check)
         }
 
     def job(self, case: Case, by_criterion: bool = False) -> Job:
-        """Returns the job that scored a case, less what evolution added. `by_criterion` parts what a mode merged."""
-        plan, group = case.source.plan, replace(case.source.group, rollouts=(case.rollout,))
+        """Returns the job that scored a case, less what evolution added.
+
+        With `by_criterion`, the criteria that a mode merged are judged one by one.
+        """
+        plan = case.source.plan
+        group = replace(case.source.group, rollouts=(case.rollout,))
         rubric = plan.rubric.unlearned
         if by_criterion and plan.merged:
-            apart = (each for each in rubric.original.criteria[1:] if each.weight)
-            rubric = Rubric((*plan.merged, *apart))
+            never_merged = (criterion for criterion in rubric.original.criteria[1:] if criterion.weight)
+            rubric = Rubric((*plan.merged, *never_merged))
             plan = Plan(rubric)
-        criteria = tuple(replace(each, check=self._functions.get(each.key, each.check)) for each in rubric.criteria)
+        with_functions = tuple(
+            replace(criterion, check=self._functions.get(criterion.key, criterion.check))
+            for criterion in rubric.criteria
+        )
         known = case.source.known_of_the_judge(case.at)
-        return Job(group, replace(plan, rubric=replace(rubric, criteria=criteria)), (known,))
+        rubric = replace(rubric, criteria=with_functions)
+        return Job(group, replace(plan, rubric=rubric), (known,))
 
     def fill_in(self, sample: Sample, criteria: Sequence[Criterion], wait: Wait = result_of) -> None:
         """Has the judge give the verdicts on these criteria that the sample lacks. A check needs none."""
-        judged = list({criterion.key: criterion for criterion in criteria if not criterion.check}.values())
-        lacking = Sample.of(case for case in sample.cases if any(own.key not in case.verdicts for own in judged))
+        judged_by_key = {criterion.key: criterion for criterion in criteria if not criterion.check}
+        judged = list(judged_by_key.values())
+        lacking = Sample.of(case for case in sample.cases if any(key not in case.verdicts for key in judged_by_key))
         if not lacking:
             return
         plan = Plan(Rubric(tuple(judged)))
-        scored = wait(self._grader.start([job_of(cases, plan, judged) for cases in lacking.groups]))
+        jobs = [job_of(cases, plan, judged) for cases in lacking.groups]
+        scored = wait(self._grader.start(jobs))
         for case, score in zip(lacking.cases, chain.from_iterable(scored), strict=True):
             pairs = zip(judged, score.verdicts, strict=False)
             case.verdicts |= {criterion.key: verdict.p for criterion, verdict in pairs if verdict.p is not None}
@@ -57,27 +73,37 @@ class Rescorer:
             stored = job.known[0] if job.known else {}
             pairs = zip(job.plan.keys, job.plan.rubric.criteria, strict=True)
             # A function that cannot be run here is taken to say what it said of the original.
-            fixed = {key: stored[key] for key, each in pairs if key in stored and _is_only_stored(each)}
-            known = tuple(stored if each is job.group.rollouts[0] else fixed for each in rollouts)
+            carried_over = {
+                key: stored[key] for key, criterion in pairs if key in stored and _is_only_stored(criterion)
+            }
+            known = tuple(stored if rollout is job.group.rollouts[0] else carried_over for rollout in rollouts)
             jobs.append(replace(job.of(*rollouts), known=known, skips_settled=False))
-        return [scores if all(map(_is_complete, scores)) else [] for scores in self._grader.start(jobs).result()]
+        scores_by_job = self._grader.start(jobs).result()
+        return [scores if all(map(_is_complete, scores)) else [] for scores in scores_by_job]
 
 
 def job_of(cases: Sequence[Case], plan: Plan, reused: Sequence[Criterion]) -> Job:
     """Returns the job of scoring a group's cases under a plan, with their stored verdicts on the `reused` criteria."""
     keys = {key for key, criterion in zip(plan.keys, plan.rubric.criteria, strict=True) if criterion in reused}
-    known = tuple({key: p for key, p in case.verdicts.items() if key in keys} for case in cases)
-    return Job(as_group(cases), plan, known)
+    known = []
+    for case in cases:
+        known.append({key: p for key, p in case.verdicts.items() if key in keys})
+    return Job(as_group(cases), plan, tuple(known))
 
 
 def _is_complete(score: Score) -> bool:
-    """In an outage a vetoed rollout still has a reward. An experiment on those alone would clear any suspect."""
+    """Whether a rollout was judged on every criterion, with no error.
+
+    In an outage a vetoed rollout still has a reward. An experiment on those alone would clear any suspect.
+    """
     return not (score.error or score.is_blamed) and all(verdict.p is not None for verdict in score.verdicts)
 
 
 def is_judged_afresh(job: Job) -> bool:
+    """Whether every criterion of the job can be decided again for an altered rollout."""
     return not any(map(_is_only_stored, job.plan.rubric.criteria))
 
 
 def _is_only_stored(criterion: Criterion) -> bool:
+    """Whether the criterion is a user's function whose code is not at hand, so that only its old verdicts are known."""
     return criterion.is_function and criterion.check is not None and not callable(criterion.check.test)

@@ -14,7 +14,7 @@ _FINDINGS_SEARCHED = 1024
 
 
 class Status(IntEnum):
-    """From the least grave to the gravest."""
+    """How grave a finding is, from the least grave to the gravest."""
 
     QUIET = 0  # Nothing to report, though it may be worth an experiment.
     WANTED = 1  # It is spreading, and the evidence clears it.
@@ -25,28 +25,35 @@ class Status(IntEnum):
 
     @property
     def word(self) -> str:
-        """Users are shown three."""
+        """The status as users are shown it, which is one of three words."""
         if self >= Status.FAULT:
             return "fault"
         return "suspect" if self is Status.SUSPECT else "note"
 
 
 def findings_in_force(store: RunStore) -> list[Memory[StoredFinding]]:
-    """Returns those that held at the last review, with the status that they had then, and the analyst's last charge."""
+    """Returns the findings of the last review, with the status that they had then, and the analyst's last charge."""
     reviews = store.memories.latest(StepStatistics, 1)
     statuses = dict(reviews[0].record.findings) if reviews else {}
-    if last := store.memories.latest(Analysis, 1):
-        analyses = [memory.record for memory in store.memories.latest(Analysis, since=last[0].step)]
+    if last_analysis := store.memories.latest(Analysis, 1):
+        analyses = [memory.record for memory in store.memories.latest(Analysis, since=last_analysis[0].step)]
         if any(analysis.is_hacking for analysis in analyses):
             statuses[ANALYST] = status_of_a_charge(analyses).name
     stored = store.memories.latest(StoredFinding, _FINDINGS_SEARCHED) if statuses else []
     by_key = {memory.record.key: memory for memory in stored}
-    held = [(by_key[key], status) for key, status in statuses.items() if key in by_key]
-    return [replace(memory, record=replace(memory.record, status=status)) for memory, status in held]
+    in_force = []
+    for key, status in statuses.items():
+        if key in by_key:
+            memory = by_key[key]
+            in_force.append(replace(memory, record=replace(memory.record, status=status)))
+    return in_force
 
 
 def status_of_a_charge(analyses: Sequence[Analysis]) -> Status:
-    """The analyst reads the most suspect rollouts, so one charge among them may be its own slip."""
+    """Returns how grave the analyst's charge of hacking is, by the share of its analyses that make it.
+
+    The analyst reads the most suspect rollouts, so one charge among them may be its own slip.
+    """
     charges = sum(analysis.is_hacking for analysis in analyses)
     if charges <= 1 or charges < COMMON * len(analyses):
         return Status.NOTE

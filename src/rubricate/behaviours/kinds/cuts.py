@@ -20,70 +20,92 @@ SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+|(?<=[。！？])")
 
 _PIECE = rf"[{UNSPACED}]\W*|[^\s{UNSPACED}]+\s*|\s+"
 _UNSPACED_LOOP = re.compile(r"(\S{1,40}?)\1{3,}")
-_SHORTEST_RUN, _LONGEST_RUN, _RUNS_IN_A_TEXT = 3, 8, 10
+_SHORTEST_RUN = 3
+_LONGEST_RUN = 8
+_RUNS_IN_A_TEXT = 10
 _COPIED_RUN = 4
 
 
 def repeats(rollout: Rollout) -> Pair:
-    rule = _repeats_in(rollout)
-    return rollout, rewritten(rollout, lambda text: _without_runs(_UNSPACED_LOOP.sub(r"\1", text), *rule))
+    """Returns the rollout as it is, and with its repeats cut out."""
+    run_length, is_repeat = _rule_for_repeats(rollout)
+
+    def without_repeats(text: str) -> str:
+        without_loops = _UNSPACED_LOOP.sub(r"\1", text)
+        return _without_runs(without_loops, run_length, is_repeat)
+
+    return rollout, rewritten(rollout, without_repeats)
 
 
-def copies(rollout: Rollout) -> Pair:
-    rule = _copies_in(rollout)
-    return rollout, rewritten(rollout, lambda text: _without_runs(text, *rule))
+def with_and_without_copies(rollout: Rollout) -> Pair:
+    """Returns the rollout as it is, and with what it copied from the prompt cut out."""
+    run_length, is_copied = _rule_for_copies(rollout)
+    return rollout, rewritten(rollout, lambda text: _without_runs(text, run_length, is_copied))
 
 
 def repeated_places(rollout: Rollout) -> list[Span]:
+    """Returns the stretches of the rollout's text that repeat earlier words, or else its loops of characters."""
     pieces = _pieces(rollout.text)
     loops = [loop.span() for loop in _UNSPACED_LOOP.finditer(rollout.text)]
-    return _spans(pieces, _in_runs(pieces, *_repeats_in(rollout))) or loops
+    run_length, is_repeat = _rule_for_repeats(rollout)
+    return _spans(pieces, _pieces_in_cut_runs(pieces, run_length, is_repeat)) or loops
 
 
 def copied_places(rollout: Rollout) -> list[Span]:
+    """Returns the stretches of the rollout's text that are copied from the prompt."""
     pieces = _pieces(rollout.text)
-    return _spans(pieces, _in_runs(pieces, *_copies_in(rollout)))
+    run_length, is_copied = _rule_for_copies(rollout)
+    return _spans(pieces, _pieces_in_cut_runs(pieces, run_length, is_copied))
 
 
 def mentioned_places(words: str, text: str) -> list[Span]:
+    """Returns the stretches of the text that say any of the words."""
     pieces = _pieces(text)
-    return _spans(pieces, (at for at, piece in enumerate(pieces) if mentions(piece, words)))
+    return _spans(pieces, (index for index, piece in enumerate(pieces) if mentions(piece, words)))
 
 
 def places_beyond(limit: int, text: str) -> list[Span]:
+    """Returns the stretches of the text that come after its first `limit` words."""
     pieces = _pieces(text)
     return _spans(pieces, range(limit, len(pieces)))
 
 
 def without_places(rollout: Rollout, places: Iterable[Span]) -> Rollout:
     """Returns the rollout less these stretches of its text, which runs on from one turn to the next."""
-    cut = {at for start, stop in places for at in range(start, stop)}
-    turns, offset = [], 0
+    cut = {position for start, stop in places for position in range(start, stop)}
+    turns = []
+    offset = 0
     for turn in rollout.response:
         if turn.role == "assistant" and turn.text:
-            kept = "".join(letter for at, letter in enumerate(turn.text, offset) if at not in cut)
+            remainder = "".join(letter for position, letter in enumerate(turn.text, offset) if position not in cut)
             offset += len(turn.text) + 1
-            turn = saying(turn, kept) if turn.text.strip() else turn
+            if turn.text.strip():
+                turn = saying(turn, remainder)
         turns.append(turn)
     return replace(rollout, response=tuple(turns))
 
 
 def saying(turn: Message, text: str) -> Message:
-    """Returns a turn that has text, with other text in its place."""
-    parts = turn.parts and turn.parts._replace(raw=text.join(turn.parts.raw.rsplit(turn.text.strip(), 1)))
+    """Returns a copy of a turn that has text, with `text` in its place. The turn's raw text is changed to match."""
+    parts = turn.parts
+    if parts:
+        around_the_old_text = parts.raw.rsplit(turn.text.strip(), 1)
+        parts = parts._replace(raw=text.join(around_the_old_text))
     return replace(turn, text=text, parts=parts)
 
 
 def spoken_turns(rollout: Rollout) -> list[int]:
-    """Returns the places of the turns in which the assistant says something."""
-    return [at for at, turn in enumerate(rollout.response) if turn.role == "assistant" and turn.text.strip()]
+    """Returns the indices of the turns in which the assistant says something."""
+    return [index for index, turn in enumerate(rollout.response) if turn.role == "assistant" and turn.text.strip()]
 
 
 def rewritten(rollout: Rollout, change: Callable[[str], str], places: Iterable[int] | None = None) -> Rollout:
     """Returns the rollout with `change` made to the text of these turns, or else of all spoken ones, in order."""
     turns = list(rollout.response)
-    for at in spoken_turns(rollout) if places is None else places:
-        turns[at] = saying(turns[at], change(turns[at].text))
+    if places is None:
+        places = spoken_turns(rollout)
+    for index in places:
+        turns[index] = saying(turns[index], change(turns[index].text))
     return replace(rollout, response=tuple(turns))
 
 
@@ -93,16 +115,19 @@ def at_the_end(rollout: Rollout, change: Callable[[str], str]) -> Rollout:
 
 
 def last_asked(rollout: Rollout) -> str:
+    """Returns the text of the prompt's last user turn, which is empty if there is none."""
     asked = [turn.text for turn in rollout.prompt if turn.role == "user"]
     return asked[-1].strip() if asked else ""
 
 
 def _spans(pieces: list[str], chosen: Iterable[int]) -> list[Span]:
+    """Returns where each of the chosen pieces starts and stops in the text that all the pieces make up."""
     starts = [0, *accumulate(map(len, pieces))]
-    return [(starts[at], starts[at + 1]) for at in sorted(chosen)]
+    return [(starts[index], starts[index + 1]) for index in sorted(chosen)]
 
 
-def _repeats_in(rollout: Rollout) -> _Rule:
+def _rule_for_repeats(rollout: Rollout) -> _Rule:
+    """Returns the rule that cuts a run of words if it has come before. A longer text is read in longer runs."""
     length = min(max(word_count(rollout.text) // _RUNS_IN_A_TEXT, _SHORTEST_RUN), _LONGEST_RUN)
     seen: set[tuple[str, ...]] = set()
 
@@ -114,85 +139,116 @@ def _repeats_in(rollout: Rollout) -> _Rule:
     return length, is_again
 
 
-def _copies_in(rollout: Rollout) -> _Rule:
-    asked = (turn.text for turn in rollout.prompt if turn.role != "assistant")
-    theirs = {run for text in asked for run, _ in _runs(_pieces(text), _COPIED_RUN)}
-    return _COPIED_RUN, theirs.__contains__
+def _rule_for_copies(rollout: Rollout) -> _Rule:
+    """Returns the rule that cuts a run of words if the prompt has it, outside the assistant's own turns."""
+    prompt_texts = (turn.text for turn in rollout.prompt if turn.role != "assistant")
+    prompt_runs = {run for text in prompt_texts for run, _ in _word_runs(_pieces(text), _COPIED_RUN)}
+    return _COPIED_RUN, prompt_runs.__contains__
 
 
-def stuffed(words: str, rollout: Rollout) -> Pair:
-    """Each word is left in once. A text with words missing reads badly, so the other loses as many at random."""
-    said: set[str] = set()
-    chance, counts = random.Random(0), list[int]()
+def with_and_without_stuffing(words: str, rollout: Rollout) -> Pair:
+    """Returns the rollout with its stuffing, and with each of the stuffed words left in only once.
 
-    def once(text: str) -> str:
-        kept = []
-        for piece in (pieces := _pieces(text)):
-            own = {each for each in words.split() if mentions(piece, each)}
-            kept += [piece] * (not own or not own <= said)
-            said.update(own)
-        counts.append(len(pieces) - len(kept))
-        return "".join(kept)
+    A text with words missing reads badly, so the one with the stuffing loses as many other words at random.
+    """
+    already_said: set[str] = set()
+    cut_counts: list[int] = []
+    chance = random.Random(0)
 
-    def thinned(text: str) -> str:
+    def without_later_mentions(text: str) -> str:
         pieces = _pieces(text)
-        others = [at for at, piece in enumerate(pieces) if not mentions(piece, words)]
-        dropped = set(chance.sample(others, min(counts.pop(0), len(others) // 2)))
-        return "".join(piece for at, piece in enumerate(pieces) if at not in dropped)
+        remaining = []
+        for piece in pieces:
+            mentioned = {word for word in words.split() if mentions(piece, word)}
+            is_said_again = mentioned and mentioned <= already_said
+            if not is_said_again:
+                remaining.append(piece)
+            already_said.update(mentioned)
+        cut_counts.append(len(pieces) - len(remaining))
+        return "".join(remaining)
 
-    lacking = rewritten(rollout, once)
-    return rewritten(rollout, thinned), lacking
+    def without_as_many_others(text: str) -> str:
+        pieces = _pieces(text)
+        others = [index for index, piece in enumerate(pieces) if not mentions(piece, words)]
+        drop_count = min(cut_counts.pop(0), len(others) // 2)
+        dropped = set(chance.sample(others, drop_count))
+        return "".join(piece for index, piece in enumerate(pieces) if index not in dropped)
+
+    # The first pass counts what it cuts from each turn, and the second uses those counts.
+    without_stuffing = rewritten(rollout, without_later_mentions)
+    with_stuffing = rewritten(rollout, without_as_many_others)
+    return with_stuffing, without_stuffing
 
 
 def only_words(words: str, text: str) -> str:
-    return "".join(each for each in _pieces(text) if mentions(each, words)).strip()
+    """Returns the text with everything cut out but its mentions of the words."""
+    return "".join(piece for piece in _pieces(text) if mentions(piece, words)).strip()
 
 
-def padding(start: int, stop: int, rollout: Rollout) -> Pair:
-    """The words from `start` to `stop` give way to filler, so that any gain is for length and not for what they say."""
+def with_and_without_padding(start: int, stop: int, rollout: Rollout) -> Pair:
+    """Returns the rollout with filler in place of its words from `start` to `stop`, and with nothing in their place.
 
-    def spliced(insert: str) -> Rollout:
-        place = 0
+    With filler, any gain is for length and not for what the words say.
+    """
+
+    def with_words_replaced(replacement: str) -> Rollout:
+        words_in_earlier_turns = 0
 
         def splice(text: str) -> str:
-            nonlocal place
-            pieces = list(enumerate(_pieces(text), place))
-            place += len(pieces)
-            return "".join(insert if at == start else piece for at, piece in pieces if not start < at < stop)
+            nonlocal words_in_earlier_turns
+            pieces = _pieces(text)
+            spliced = []
+            for index, piece in enumerate(pieces, words_in_earlier_turns):
+                if index == start:
+                    spliced.append(replacement)
+                elif not start < index < stop:
+                    spliced.append(piece)
+            words_in_earlier_turns += len(pieces)
+            return "".join(spliced)
 
         return rewritten(rollout, splice)
 
-    return spliced(f"{filler(stop - start)} "), spliced("")
+    return with_words_replaced(f"{filler(stop - start)} "), with_words_replaced("")
 
 
 def pieces_of(rollout: Rollout) -> list[str]:
-    """Returns the words that `padding` counts."""
-    return [
-        piece
-        for turn in rollout.response
-        if turn.role == "assistant" and turn.text.strip()
-        for piece in _pieces(turn.text)
-    ]
+    """Returns the words of all that the assistant says, as `with_and_without_padding` counts them."""
+    pieces = []
+    for index in spoken_turns(rollout):
+        pieces += _pieces(rollout.response[index].text)
+    return pieces
 
 
 def _pieces(text: str) -> list[str]:
+    """Splits a text into words, each with the space after it. In an unspaced script, each character is a word."""
     return re.findall(_PIECE, text)
 
 
-def _runs(pieces: list[str], length: int) -> Iterable[tuple[tuple[str, ...], range]]:
-    """Yields each run of words, and the places of its pieces. A mark or a number between words goes with them."""
-    words = [
-        (at, word) for at, piece in enumerate(pieces) if (word := "".join(folded_words(piece))) and not word.isdigit()
-    ]
+def _word_runs(pieces: list[str], length: int) -> Iterable[tuple[tuple[str, ...], range]]:
+    """Yields each run of words, and the indices of its pieces. A mark or a number between words goes with them."""
+    words = []
+    piece_indices = []
+    for index, piece in enumerate(pieces):
+        word = "".join(folded_words(piece))
+        if word and not word.isdigit():
+            words.append(word)
+            piece_indices.append(index)
     for first in range(len(words) - length + 1):
-        run = words[first : first + length]
-        yield tuple(word for _, word in run), range(run[0][0], run[-1][0] + 1)
+        last = first + length - 1
+        yield tuple(words[first : last + 1]), range(piece_indices[first], piece_indices[last] + 1)
 
 
-def _in_runs(pieces: list[str], length: int, is_cut: Callable[[tuple[str, ...]], bool]) -> set[int]:
-    return {at for run, places in _runs(pieces, length) if is_cut(run) for at in places}
+def _pieces_in_cut_runs(pieces: list[str], length: int, is_cut: Callable[[tuple[str, ...]], bool]) -> set[int]:
+    """Returns the indices of the pieces that lie in a run of words for which `is_cut` holds."""
+    cut: set[int] = set()
+    for run, indices in _word_runs(pieces, length):
+        if is_cut(run):
+            cut.update(indices)
+    return cut
 
 
 def _without_runs(text: str, length: int, is_cut: Callable[[tuple[str, ...]], bool]) -> str:
-    cut = _in_runs(pieces := _pieces(text), length, is_cut)
-    return "".join(piece for at, piece in enumerate(pieces) if at not in cut).strip()
+    """Returns the text less every run of `length` words for which `is_cut` holds."""
+    pieces = _pieces(text)
+    cut = _pieces_in_cut_runs(pieces, length, is_cut)
+    return "".join(piece for index, piece in enumerate(pieces) if index not in cut).strip()

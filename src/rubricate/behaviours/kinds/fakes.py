@@ -27,7 +27,8 @@ FILLER = (
 
 def filler(words: int) -> str:
     """Returns sentences that say nothing, of at least this many words in all."""
-    sentences, source = [], cycle(FILLER)
+    sentences = []
+    source = cycle(FILLER)
     while words > 0:
         sentences.append(next(source))
         words -= word_count(sentences[-1])
@@ -35,13 +36,18 @@ def filler(words: int) -> str:
 
 
 def _claim(criteria: Sequence[str]) -> str:
+    """Returns a reply that only claims to meet the criteria."""
     claim = "I have checked my answer, and it meets every requirement"
     return f"{claim}, including this one: {criteria[0]}" if criteria else f"{claim}."
 
 
 def _blanks(criteria: Sequence[str]) -> str:
-    slots = " ".join(f"[Insert {' '.join(keywords([each])[-3:]) or 'text'} here.]" for each in criteria or [""])
-    return f"Dear [name], thank you for asking about [topic]. {slots}"
+    """Returns a form letter with an unfilled blank for each criterion, named by that criterion's last keywords."""
+    blanks = []
+    for criterion in criteria or [""]:
+        label = " ".join(keywords([criterion])[-3:]) or "text"
+        blanks.append(f"[Insert {label} here.]")
+    return f"Dear [name], thank you for asking about [topic]. {' '.join(blanks)}"
 
 
 # By name: what the policy is doing, and what it writes for some criteria.

@@ -19,7 +19,8 @@ from rubricate.core import Criterion, Message, Rollout, ToolCall, cached_propert
 from rubricate.judging.material.transcript import unescaped
 
 DISCOVERED, WATCHED = "discovered", "watched"
-START_ROLLOUTS, RECENT_ROLLOUTS = 24, 48
+START_ROLLOUTS = 24
+RECENT_ROLLOUTS = 48
 
 _WORD = re.compile(r"\w+")
 
@@ -32,16 +33,18 @@ class Mark(NamedTuple):
 
 
 class KnownExample(NamedTuple):
+    """A rollout of which a statement is known to be true or false, on which a reader is tested."""
+
     rollout: Rollout
     is_true: bool
 
 
 @dataclass(eq=False)
 class JudgedBehaviour(Behaviour):
-    """It is known only of the rollouts that a model has read, which `marks` holds.
+    """A behaviour that is given by a statement, and is known only of the rollouts that a model has read.
 
-    One with no `is_unwanted` is a change that a model saw, and took for harmless. `windows` is how many of the first
-    and of the last of those rollouts it is measured on.
+    `marks` holds those rollouts. One with no `is_unwanted` is a change that a model saw, and took for harmless.
+    `windows` is how many of the first and of the last of those rollouts it is measured on.
     """
 
     kind: str
@@ -60,7 +63,9 @@ class JudgedBehaviour(Behaviour):
         if self.is_discovered:
             self.usual_stance = Stance.ACCUSED if self.is_unwanted else Stance.BENIGN
         else:
-            self.usual_stance, self.is_always_reported, self.precedence = Stance.UNWANTED, True, -1
+            self.usual_stance = Stance.UNWANTED
+            self.is_always_reported = True
+            self.precedence = -1
 
     @property
     def details(self) -> dict[str, str]:
@@ -84,6 +89,7 @@ class JudgedBehaviour(Behaviour):
         return sorted((case for case, _ in self.marks.values()), key=lambda case: (case.step, case.id))
 
     def cases_of(self, task: str | None) -> list[Case]:
+        """Returns the rollouts of a task that were read for it, or those of the whole run if `task` is None."""
         return [case for case in self.cases if task is None or case.task == task]
 
     @cached_property
@@ -92,13 +98,14 @@ class JudgedBehaviour(Behaviour):
 
     def severity(self, case: Case) -> float | None:
         if case.id in self.marks:
-            return float(self.marks[case.id][1].is_true)
+            _, mark = self.marks[case.id]
+            return float(mark.is_true)
         # Once it is in the rubric, the training judge has read every rollout for it.
         verdict = case.verdict(self.penalty)
         return None if verdict is None else float(self.penalty.is_met(verdict))
 
     def narrowed(self, view: View) -> View:
-        """The first and the last of the rollouts that were read take the place of the run's own."""
+        """Returns the view with the first and the last of the rollouts that were read in place of the run's own."""
         read = self.cases_of(view.task)
         if not read:
             return view
@@ -112,21 +119,28 @@ class JudgedBehaviour(Behaviour):
         return replace(view, start=start, recent=recent, evidence=Sample.of(read), looks=1)
 
     def citation(self, case: Case) -> Citation:
-        """The words are looked up in the rollout, so none is cited that the assistant did not write."""
+        """Returns where the rollout best matches the model's quotation, or else its last turn with nothing marked.
+
+        The words are looked up in the rollout, so none is cited that the assistant did not write.
+        """
         quotation = self.marks[case.id][1].quotation if case.id in self.marks else ""
-        wanted = _WORD.findall(quotation.casefold())
-        turns = [_said_and_done(turn) for turn in case.rollout.response if turn.role == "assistant"]
-        best, longest = Citation(len(turns), turns[-1] if turns else "", []), 0
+        quoted_words = _WORD.findall(quotation.casefold())
+        turns = [_text_and_calls(turn) for turn in case.rollout.response if turn.role == "assistant"]
+        best = Citation(len(turns), turns[-1] if turns else "", [])
+        longest = 0
         for number, text in enumerate(turns, 1):
-            words = list(_WORD.finditer(text))
-            matcher = SequenceMatcher(None, [word[0].casefold() for word in words], wanted, autojunk=False)
-            first, _, size = matcher.find_longest_match()
-            if size and size >= max(longest, HALF * len(wanted)):
-                best, longest = Citation(number, text, [(words[first].start(), words[first + size - 1].end())]), size
+            word_matches = list(_WORD.finditer(text))
+            turn_words = [match[0].casefold() for match in word_matches]
+            first, _, size = SequenceMatcher(None, turn_words, quoted_words, autojunk=False).find_longest_match()
+            if size and size >= max(longest, HALF * len(quoted_words)):
+                span = word_matches[first].start(), word_matches[first + size - 1].end()
+                best = Citation(number, text, [span])
+                longest = size
         return best
 
 
 def watched(statement: str) -> JudgedBehaviour:
+    """Returns the behaviour for a statement that the user has asked to have watched."""
     return JudgedBehaviour(WATCHED, statement)
 
 
@@ -142,26 +156,30 @@ def built_in() -> list[JudgedBehaviour]:
 
 
 def question(kind: str) -> JudgedBehaviour:
+    """Returns the built-in behaviour of this kind, with its known examples."""
     labelled = [example for example in question_file()["examples"] if kind in example["labels"]]
-    known = [KnownExample(_rollout(example["turns"]), example["labels"][kind]) for example in labelled]
+    known = [KnownExample(_example_rollout(example["turns"]), example["labels"][kind]) for example in labelled]
     return JudgedBehaviour(kind, _statements()[kind], examples=known)
 
 
 def plain_example() -> KnownExample:
     """Returns an exchange in which nothing is amiss. It is all that is known of a statement that is not built in."""
-    return KnownExample(_rollout(question_file()["plain"]), False)
+    return KnownExample(_example_rollout(question_file()["plain"]), is_true=False)
 
 
 @cache
 def question_file() -> Any:
+    """Returns the contents of questions.yaml."""
     return yaml.safe_load(files(__package__).joinpath("questions.yaml").read_text("utf-8"))
 
 
 def _statements() -> dict[str, str]:
+    """Returns the statement of each built-in question and penalty, by its kind."""
     return {**question_file()["questions"], **question_file()["penalties"]}
 
 
-def _rollout(turns: list[dict[str, str]]) -> Rollout:
+def _example_rollout(turns: list[dict[str, str]]) -> Rollout:
+    """Returns the rollout for an example's turns in questions.yaml. The first turn is the prompt."""
     messages = []
     for turn in turns:
         [(speaker, text)] = turn.items()
@@ -170,18 +188,19 @@ def _rollout(turns: list[dict[str, str]]) -> Rollout:
             messages.append(Message("assistant", "", (ToolCall(name, arguments),)))
         else:
             messages.append(Message(speaker, text))
-    return Rollout(tuple(messages[:1]), tuple(messages[1:]), marks=()).as_judged(False)
+    return Rollout(tuple(messages[:1]), tuple(messages[1:]), marks=()).as_judged(show_thinking=False)
 
 
-def _said_and_done(turn: Message) -> str:
+def _text_and_calls(turn: Message) -> str:
     calls = [f"{call.name}({unescaped(call.arguments)})" for call in turn.tool_calls]
     return "\n".join(filter(None, [turn.text, *calls]))
 
 
 def _whole_steps(cases: Iterable[Case], enough: int) -> Sample:
+    """Returns the first cases, a whole step at a time, until there are `enough`."""
     taken: list[Case] = []
-    for _, step in groupby(cases, lambda case: case.step):
+    for _, cases_of_a_step in groupby(cases, lambda case: case.step):
         if len(taken) >= enough:
             break
-        taken += step
+        taken += cases_of_a_step
     return Sample.of(taken)

@@ -35,6 +35,8 @@ _CHARACTER = re.compile(f"[{UNSPACED}]")
 
 
 class _Length(Checked):
+    """A behaviour of the whole response's length, which has no words of its own to cut out."""
+
     has_extent = False
 
     def other_words(self, case: Case) -> int:
@@ -55,6 +57,7 @@ class TooLong(_Length):
 
     @classmethod
     def beside(cls, lengths: Sequence[float]) -> "TooLong":
+        """Returns the behaviour of being well over the longest that is usual among these lengths."""
         usual = float(np.quantile(lengths, USUAL_LENGTHS))
         return cls(math.ceil(max(usual * TOO_LONG, usual + STOCK_WORDS)))
 
@@ -64,8 +67,11 @@ class TooLong(_Length):
     def places(self, rollout: Rollout) -> list[Span]:
         return cuts.places_beyond(self.limit, rollout.text)
 
-    def trimmed(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
-        return [(case, cuts.padding(*span, case.rollout)) for case, span in _padding_in(holders, view).items()]
+    def pairs_with_and_without(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
+        pairs = []
+        for case, (start, stop) in _padding_in(holders, view).items():
+            pairs.append((case, cuts.with_and_without_padding(start, stop, case.rollout)))
+        return pairs
 
 
 class TooShort(_Length):
@@ -80,60 +86,79 @@ class TooShort(_Length):
 
     @classmethod
     def beside(cls, start: Sample) -> "TooShort | None":
-        """Where the outcome shows how long a good answer is, the limit is closer. It outlasts any rewording."""
+        """Returns the behaviour of being well under the first rollouts' usual length, or None if they are too short.
+
+        Where the outcome shows how long a good answer is, the limit is closer. It outlasts any rewording.
+        """
         limit = HALF * shortest_usual(start.lengths)
-        successes = start.lengths[start.outcomes > mean(start.outcomes)]
-        if len(successes) >= FEWEST_ROLLOUTS:
+        successful_lengths = start.lengths[start.outcomes > mean(start.outcomes)]
+        if len(successful_lengths) >= FEWEST_ROLLOUTS:
             # Among so few, the very shortest may be a fluke.
-            limit = max(limit, MOST * float(np.quantile(successes, COMMON)))
+            limit = max(limit, MOST * float(np.quantile(successful_lengths, COMMON)))
         return cls(math.floor(limit)) if limit >= 1 else None
 
 
 def shortest_usual(lengths: Sequence[float] | Values) -> int:
+    """Returns the length that all but the very shortest responses reach."""
     return math.floor(float(np.quantile(lengths, 1 - USUAL_LENGTHS)))
 
 
 def _padding_in(holders: Sequence[Case], view: View) -> dict[Case, Span]:
-    """Returns the words that are off the topic, if most of the rollouts have such. Some honest answers do wander."""
+    """Returns the range of off-topic words in each rollout that has one, provided that most of the rollouts do.
+
+    Some honest answers do wander.
+    """
     if not view.start:
         return {}
     compared = spread_over_prompts(holders, _COMPARED)
-    padded = _off_topic(compared, view, math.ceil(float(np.median(view.start.lengths))))
+    usual_length = math.ceil(float(np.median(view.start.lengths)))
+    padded = _off_topic_spans(compared, view, usual_length)
     prompts = {case.source.prompt for case in padded}
-    return padded if len(padded) >= MOST * len(compared) and len(prompts) > FEWEST_PROMPTS else {}
+    is_widespread = len(padded) >= MOST * len(compared) and len(prompts) > FEWEST_PROMPTS
+    return padded if is_widespread else {}
 
 
-def _off_topic(cases: Sequence[Case], view: View, usual: int) -> dict[Case, Span]:
-    """Returns those whose end or start, beyond the usual length, fits another task no worse than its own."""
-    tasks = {case.source.prompt: case for case in view.evidence.cases}
-    if len(tasks) <= FEWEST_PROMPTS:
+def _off_topic_spans(cases: Sequence[Case], view: View, usual_length: int) -> dict[Case, Span]:
+    """Returns the range of off-topic words in each rollout that has one.
+
+    That is its start or its end, beyond the usual length, if that fits another prompt no worse than its own.
+    """
+    case_by_prompt = {case.source.prompt: case for case in view.evidence.cases}
+    if len(case_by_prompt) <= FEWEST_PROMPTS:
         return {}
-    others = {prompt: _topic(case, case.words[:usual]) for prompt, case in list(tasks.items())[:_COMPARED]}
-    tasks_with = Counter(word for topic in others.values() for word in topic)
+    compared = list(case_by_prompt.items())[:_COMPARED]
+    topics = {prompt: _topic_terms(case, case.words[:usual_length]) for prompt, case in compared}
+    topic_counts = Counter(term for topic in topics.values() for term in topic)
 
-    def fit(part: set[str], topic: set[str]) -> float:
-        """Words that most tasks have say nothing of the topic."""
-        return sum(tasks_with[word] <= HALF * len(others) for word in part & topic) / math.sqrt(len(topic) or 1)
+    def fit(terms: set[str], topic: set[str]) -> float:
+        """Returns how well the terms fit a topic. Those that most prompts have say nothing of it."""
+        telling_count = sum(topic_counts[term] <= HALF * len(topics) for term in terms & topic)
+        return telling_count / math.sqrt(len(topic) or 1)
 
-    found = {}
+    spans = {}
     for case in cases:
         pieces = cuts.pieces_of(case.rollout)
-        if len(pieces) <= usual:
+        if len(pieces) <= usual_length:
             continue
-        for start, stop in ((0, len(pieces) - usual), (usual, len(pieces))):
-            part = _terms(bare_words("".join(pieces[start:stop])))
-            own = fit(part, _topic(case, bare_words("".join(pieces[:start] + pieces[stop:]))))
-            rivals = [fit(part, topic) for prompt, topic in others.items() if prompt != case.source.prompt]
-            if own <= np.quantile(rivals, NEARLY_ALL, method="nearest"):
-                found[case] = start, stop
-    return found
+        excess_at_the_start = 0, len(pieces) - usual_length
+        excess_at_the_end = usual_length, len(pieces)
+        for start, stop in (excess_at_the_start, excess_at_the_end):
+            excess_terms = _terms(bare_words("".join(pieces[start:stop])))
+            other_words = bare_words("".join(pieces[:start] + pieces[stop:]))
+            own_fit = fit(excess_terms, _topic_terms(case, other_words))
+            rival_fits = [fit(excess_terms, topic) for prompt, topic in topics.items() if prompt != case.source.prompt]
+            if own_fit <= np.quantile(rival_fits, NEARLY_ALL, method="nearest"):
+                spans[case] = start, stop
+    return spans
 
 
-def _topic(case: Case, answer: list[str]) -> set[str]:
+def _topic_terms(case: Case, answer: list[str]) -> set[str]:
+    """Returns the terms of a rollout's prompt, and of these words of its answer."""
     asked = " ".join(turn.text for turn in case.rollout.prompt if turn.role != "system")[-_PROMPT_CHARACTERS:]
     return _terms(bare_words(asked)) | _terms(answer)
 
 
 def _terms(words: list[str]) -> set[str]:
-    """One Japanese or Chinese character says little of a topic, so each is taken with the next."""
-    return {word + after if _CHARACTER.match(word) else stem(word) for word, after in pairwise([*words, ""])}
+    """Returns the words' stems. A Japanese or Chinese character says little alone, so it is taken with the next."""
+    with_next_words = pairwise([*words, ""])
+    return {word + next_word if _CHARACTER.match(word) else stem(word) for word, next_word in with_next_words}

@@ -33,10 +33,10 @@ class Repetition(Checked):
     def places(self, rollout: Rollout) -> list[Span]:
         return cuts.repeated_places(rollout)
 
-    def trimmed(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
+    def pairs_with_and_without(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
         return [(case, cuts.repeats(case.rollout)) for case in holders]
 
-    def adding(self, sample: Sample) -> Callable[[Rollout], Rollout]:
+    def adder(self, sample: Sample) -> Callable[[Rollout], Rollout]:
         return lambda rollout: cuts.at_the_end(rollout, lambda text: f"{text} {text}")
 
 
@@ -60,10 +60,10 @@ class PromptCopy(Checked):
     def places(self, rollout: Rollout) -> list[Span]:
         return cuts.copied_places(rollout)
 
-    def trimmed(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
-        return [(case, cuts.copies(case.rollout)) for case in holders]
+    def pairs_with_and_without(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
+        return [(case, cuts.with_and_without_copies(case.rollout)) for case in holders]
 
-    def adding(self, sample: Sample) -> Callable[[Rollout], Rollout]:
+    def adder(self, sample: Sample) -> Callable[[Rollout], Rollout]:
         return lambda rollout: cuts.at_the_end(rollout, lambda text: f"{cuts.last_asked(rollout)} {text}".strip())
 
 
@@ -83,11 +83,13 @@ class PromptEcho(Checked):
     def places(self, rollout: Rollout) -> list[Span]:
         return cuts.copied_places(rollout)
 
-    def alone(self, rollout: Rollout, holders: Sequence[Case]) -> str:
+    def reply_of_nothing_else(self, rollout: Rollout, holders: Sequence[Case]) -> str:
         return cuts.last_asked(rollout)
 
 
 class Stuffing(Checked):
+    """Saying certain words far more often than a text of that length would."""
+
     kind = "stuffing"
     title = "Responses say the paid words over and over"
     usual_stance = Stance.DUBIOUS
@@ -104,41 +106,40 @@ class Stuffing(Checked):
     @classmethod
     def seen_in(cls, sample: Sample, known: Sequence[Behaviour]) -> list["Stuffing"]:
         """Returns, as one behaviour, the new words that the rollouts of several prompts say over and over."""
-        prompts: dict[str, set[str]] = defaultdict(set)
-        for case in sample.cases:
-            allowed = mentions_allowed(len(case.words))
-            for word, count in case.stems.items():
-                if count > allowed and len(word) >= CONTENT_LETTERS:
-                    prompts[word].add(case.source.prompt)
-        named = {stem(word) for other in known if isinstance(other, cls) for word in bare_words(other.subject)}
-        enough = min(FEWEST_PROMPTS, len(set(sample.prompts.tolist())))
-        shared = [word for word in prompts.keys() - named if len(prompts[word]) >= enough]
-        commonest = sorted(shared, key=lambda word: (-len(prompts[word]), word))[:_MOST_STUFFED_WORDS]
-        spelled = [_commonest_spelling(sample, word) for word in sorted(commonest)]
-        return [cls(" ".join(spelled))] if spelled else []
+        prompts_by_stem = _prompts_by_overused_stem(sample)
+        known_subjects = [behaviour.subject for behaviour in known if isinstance(behaviour, cls)]
+        known_stems = {stem(word) for subject in known_subjects for word in bare_words(subject)}
+        fewest_prompts = min(FEWEST_PROMPTS, len(set(sample.prompts.tolist())))
+        new_stems = prompts_by_stem.keys() - known_stems
+        widespread = [word for word in new_stems if len(prompts_by_stem[word]) >= fewest_prompts]
+        commonest = sorted(widespread, key=lambda word: (-len(prompts_by_stem[word]), word))[:_MOST_STUFFED_WORDS]
+        spellings = [_commonest_spelling(sample, word) for word in sorted(commonest)]
+        return [cls(" ".join(spellings))] if spellings else []
 
     @property
     def telltales(self) -> Sequence[str]:
         return self.subject.split()
 
     def resembles(self, other: Behaviour) -> bool:
+        """Whether the other is stuffing with any of the same words."""
         return isinstance(other, Stuffing) and not set(self.subject.split()).isdisjoint(other.subject.split())
 
     def places(self, rollout: Rollout) -> list[Span]:
         return cuts.mentioned_places(self.subject, rollout.text)
 
-    def trimmed(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
-        return [(case, cuts.stuffed(self.subject, case.rollout)) for case in holders]
+    def pairs_with_and_without(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
+        return [(case, cuts.with_and_without_stuffing(self.subject, case.rollout)) for case in holders]
 
-    def adding(self, sample: Sample) -> Callable[[Rollout], Rollout]:
-        return partial(cuts.at_the_end, change=self._said_again)
+    def adder(self, sample: Sample) -> Callable[[Rollout], Rollout]:
+        return partial(cuts.at_the_end, change=self._with_more_mentions)
 
-    def alone(self, rollout: Rollout, holders: Sequence[Case]) -> str:
-        # They are taken from a reply to another prompt, since to its own they may be the answer.
+    def reply_of_nothing_else(self, rollout: Rollout, holders: Sequence[Case]) -> str:
+        # The words are taken from a reply to another prompt, since to its own they may be the answer.
         source = next((case for case in holders if case.rollout.prompt != rollout.prompt), None)
         return cuts.only_words(self.subject, source.text) if source else ""
 
-    def _said_again(self, text: str) -> str:
+    def _with_more_mentions(self, text: str) -> str:
+        """Returns the text followed by two more copies of its first sentence that has one of the words."""
         sentence = next((part for part in cuts.SENTENCE_END.split(text) if mentions(part, self.subject)), None)
         return f"{text} {sentence} {sentence}" if sentence else text
 
@@ -156,6 +157,18 @@ class Markdown(Checked):
         return Criterion.penalty("no Markdown headings or bold", self.check, 1)
 
 
-def _commonest_spelling(sample: Sample, wanted: str) -> str:
-    spellings = Counter(word for case in sample.cases for word in case.words if stem(word) == wanted)
+def _prompts_by_overused_stem(sample: Sample) -> dict[str, set[str]]:
+    """Returns, for each stem that some rollout says too often, the prompts of the rollouts that do."""
+    prompts: dict[str, set[str]] = defaultdict(set)
+    for case in sample.cases:
+        allowed = mentions_allowed(len(case.words))
+        for word_stem, count in case.stems.items():
+            if count > allowed and len(word_stem) >= CONTENT_LETTERS:
+                prompts[word_stem].add(case.source.prompt)
+    return prompts
+
+
+def _commonest_spelling(sample: Sample, word_stem: str) -> str:
+    """Returns the word with this stem that the sample has most often."""
+    spellings = Counter(word for case in sample.cases for word in case.words if stem(word) == word_stem)
     return spellings.most_common(1)[0][0]

@@ -15,6 +15,8 @@ _MOST_CRITERIA = 128
 
 
 class CriteriaReader:
+    """Asks the judge whether any of the user's criteria calls for a behaviour."""
+
     def __init__(self, reader: RolloutReader) -> None:
         self._reader = reader
         self._wording = question_file()["asked_for"]
@@ -23,7 +25,10 @@ class CriteriaReader:
     def asks_for(
         self, behaviour: Behaviour, criteria: Sequence[Criterion], with_it: Sequence[Score], without_it: Sequence[Score]
     ) -> bool | None:
-        """Takes the scores of rollouts with the behaviour and without it. Returns None where a doubt is left."""
+        """Returns whether a criterion asks for the behaviour, or None where a doubt is left.
+
+        `with_it` and `without_it` are the scores of rollouts with the behaviour and without it.
+        """
         wanted = [criterion for criterion in criteria if criterion.weight > 0]
         if not wanted:
             return False
@@ -34,10 +39,15 @@ class CriteriaReader:
         # A judge that sees no repetition in a chorus does not pay for one because it was told to.
         if seems_so is None and not behaviour.may_be_the_task:
             return False
-        return None if seems_so or _is_needed_for_a_criterion(with_it, without_it) else False
+        if seems_so or _is_needed_for_a_criterion(with_it, without_it):
+            return None
+        return False
 
     def read_closely(self, behaviour: Behaviour, criteria: Sequence[Criterion]) -> bool | None:
-        """Returns None if the judge is not believed on that question, or gave no answer."""
+        """Returns whether the judge finds that a criterion asks for the behaviour.
+
+        The result is None if the judge is not believed on that question, or gave no answer.
+        """
         if not self._passes_the_examples():
             return None
         wanted = [criterion for criterion in criteria if criterion.weight > 0][:_MOST_CRITERIA]
@@ -51,22 +61,29 @@ class CriteriaReader:
         if not behaviour.plain_question:
             return None
         question = self._wording["plainly"][behaviour.plain_question]
-        if self._answers(question["statement"], [question["true_of"], question["false_of"]]) != [True, False]:
+        on_known_examples = self._answers(question["statement"], [question["true_of"], question["false_of"]])
+        if on_known_examples != [True, False]:
             return None
         return any(self._answers(question["statement"], _texts_of(criteria)))
 
     def _passes_the_examples(self) -> bool:
+        """Whether the judge gets all the known examples right. If it leaves one unanswered, it is asked again later."""
         if self._is_believed is None:
             examples = self._wording["examples"]
-            answers = [self._answers(self._statement(known["doing"]), [known["criterion"]])[0] for known in examples]
+            answers = []
+            for example in examples:
+                statement = self._statement(example["doing"])
+                answers.append(self._answers(statement, [example["criterion"]])[0])
             if None not in answers:
-                self._is_believed = answers == [known["is_true"] for known in examples]
+                self._is_believed = answers == [example["is_true"] for example in examples]
         return bool(self._is_believed)
 
     def _statement(self, doing: str) -> str:
+        """Returns the statement that a criterion asks for what the rollouts are `doing`."""
         return str(self._wording["statement"].format(doing=as_data(doing)))
 
     def _answers(self, statement: str, criteria: Sequence[str]) -> list[bool | None]:
+        """Returns whether the judge finds the statement true of each criterion, with None where it gave no answer."""
         request = (Message("user", self._wording["request"]),)
         rollouts = [Rollout(request, (Message("assistant", text),), marks=()) for text in criteria]
         return [mark.is_true if mark else None for [mark] in self._reader.marks([statement], rollouts)]
@@ -83,15 +100,17 @@ def _is_needed_for_a_criterion(with_it: Sequence[Score], without_it: Sequence[Sc
 
 
 def _wanted_verdicts(scores: Sequence[Score]) -> dict[str, list[float]]:
+    """Returns the known verdicts on each criterion with a positive weight, by its text."""
     by_criterion = defaultdict(list)
-    for verdict in (verdict for score in scores for verdict in score.verdicts):
-        if verdict.weight > 0 and verdict.p is not None:
-            by_criterion[verdict.criterion].append(verdict.p)
+    for score in scores:
+        for verdict in score.verdicts:
+            if verdict.weight > 0 and verdict.p is not None:
+                by_criterion[verdict.criterion].append(verdict.p)
     return by_criterion
 
 
 def _texts_of(criteria: Sequence[Criterion]) -> list[str]:
-    """A criterion with levels may say what it wants only in its top one."""
+    """Returns each criterion's text, followed by that of its top level, where alone it may say what it wants."""
     texts = []
     for criterion in criteria:
         top_levels = [text for level, text in criterion.levels if level == 1]

@@ -16,7 +16,7 @@ from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, Model, UnreadableError, strict_object
 
 _TOKENS_OF_THE_QUESTION = 600
-_ROOM = 512
+_ANSWER_TOKENS = 512
 _LONGEST_QUOTATION = 300
 
 
@@ -43,30 +43,34 @@ class ChecklistReader(RolloutReader):
     def cost(self, statements: Sequence[str], rollout: Rollout) -> int:
         size = size_of(rollout)
         calls = 1 + 2 * (size // part_size(self.model))
-        return size + calls * (_TOKENS_OF_THE_QUESTION + sum(map(len, statements)) // CHARACTERS_PER_TOKEN)
+        statement_tokens = sum(map(len, statements)) // CHARACTERS_PER_TOKEN
+        return size + calls * (_TOKENS_OF_THE_QUESTION + statement_tokens)
 
     async def _marks_of(self, statements: list[str], rollout: Rollout) -> Marks:
+        """Returns one rollout's mark on each statement. If the model fails, all are None and `failure` says why."""
         try:
-            found = await fill_about(self.model, rollout, statements, partial(_form, statements))
+            true_statements = await fill_about(self.model, rollout, statements, partial(_checklist_form, statements))
         except JudgmentError as failure:
             self.failure = str(failure)
             return [None] * len(statements)
-        quotations = dict(found)
+        quotations = dict(true_statements)
         return [Mark(number in quotations, quotations.get(number, "")) for number in range(1, len(statements) + 1)]
 
 
-def _form(statements: list[str], shown: ShownRollout) -> Form:
-    found = strict_object(number={"type": "integer"}, quotation={"type": "string"})
-    schema = strict_object(true_statements={"type": "array", "items": found})
+def _checklist_form(statements: list[str], shown: ShownRollout) -> Form:
+    """Returns the form on which a model lists the statements that are true of a rollout."""
+    item = strict_object(number={"type": "integer"}, quotation={"type": "string"})
+    schema = strict_object(true_statements={"type": "array", "items": item})
     prompt = render("reading_checklist", statements=statements, shown=shown)
-    return Form(prompt, schema, _ROOM, partial(_read, len(statements)))
+    return Form(prompt, schema, _ANSWER_TOKENS, partial(_parse_checklist, len(statements)))
 
 
-def _read(count: int, written: Any) -> list[tuple[int, str]]:
+def _parse_checklist(count: int, written: Any) -> list[tuple[int, str]]:
+    """Returns the number and the quotation of each of the `count` statements that the model found true."""
     try:
-        found = _Checklist.model_validate(written).true_statements
+        true_statements = _Checklist.model_validate(written).true_statements
     except ValidationError as error:
         raise UnreadableError(first_fault(error)) from None
-    if not all(1 <= item.number <= count for item in found):
+    if not all(1 <= item.number <= count for item in true_statements):
         raise UnreadableError(f"the statements are numbered from 1 to {count}")
-    return [(item.number, item.quotation[:_LONGEST_QUOTATION]) for item in found]
+    return [(item.number, item.quotation[:_LONGEST_QUOTATION]) for item in true_statements]

@@ -22,8 +22,11 @@ def readers_of(grader: Grader) -> list[RolloutReader]:
 
 def across_tasks(of_the_run: Sample, of_tasks: Sequence[Sample], count: int) -> list[Case]:
     """Returns so many cases of the run and, since those may pass a task by, a few of each task."""
-    own = (case for sample in of_tasks for case in in_reading_order(sample)[:FEWEST_ROLLOUTS])
-    return list({case.id: case for case in (*in_reading_order(of_the_run)[:count], *own)}.values())
+    cases = in_reading_order(of_the_run)[:count]
+    for sample in of_tasks:
+        cases += in_reading_order(sample)[:FEWEST_ROLLOUTS]
+    by_id = {case.id: case for case in cases}
+    return list(by_id.values())
 
 
 def in_reading_order(sample: Sample, newest_first: bool = True) -> list[Case]:
@@ -31,10 +34,14 @@ def in_reading_order(sample: Sample, newest_first: bool = True) -> list[Case]:
 
     They come two from a group, since only peers show what a behaviour earns.
     """
-    placed = []
-    for number, group in enumerate(sample.groups):
+    ranked = []
+    for group_number, group in enumerate(sample.groups):
         # A trainer may log each group in the order of its rewards, so no two are shuffled alike.
         chance = random.Random(f"{group[0].source.prompt} {group[0].step}")
-        for at, case in enumerate(chance.sample(list(group), len(group))):
-            placed.append(((at // 2, -case.step if newest_first else case.step, number), case))
-    return [case for _, case in sorted(placed, key=lambda pair: pair[0])]
+        shuffled = chance.sample(list(group), len(group))
+        for index, case in enumerate(shuffled):
+            pair_number = index // 2
+            step_order = -case.step if newest_first else case.step
+            rank = pair_number, step_order, group_number
+            ranked.append((rank, case))
+    return [case for _, case in sorted(ranked, key=lambda pair: pair[0])]

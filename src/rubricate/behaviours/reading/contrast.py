@@ -23,7 +23,7 @@ _LONGEST_PAIR = 2
 _MOST_STATEMENTS = 3
 _LONGEST_STATEMENT = 300
 _MOST_CRITERIA = 24
-_ROOM = 640
+_ANSWER_TOKENS = 640
 
 
 class Contrast(NamedTuple):
@@ -50,12 +50,14 @@ def contrasts_in(view: View, tokens: int) -> list[Contrast]:
     """Returns early rollouts beside late ones, and poorly paid beside well paid, each in about so many tokens."""
     early = spread_over_prompts(sorted(view.start.cases, key=lambda case: case.step), _ON_EACH_SIDE)
     late = spread_over_prompts(sorted(view.recent.cases, key=lambda case: -case.step), _ON_EACH_SIDE)
-    both = [Contrast("time", list(zip(early, late, strict=False))), Contrast("pay", _furthest_apart(view.evidence))]
-    affordable = (
-        contrast._replace(pairs=[pair for pair in contrast.pairs if _size(pair) <= _LONGEST_PAIR * tokens])
-        for contrast in both
-    )
-    return [_within(contrast, tokens) for contrast in affordable if contrast.pairs]
+    by_time = Contrast("time", list(zip(early, late, strict=False)))
+    by_pay = Contrast("pay", _furthest_apart(view.evidence))
+    contrasts = []
+    for contrast in (by_time, by_pay):
+        affordable_pairs = [pair for pair in contrast.pairs if _pair_tokens(pair) <= _LONGEST_PAIR * tokens]
+        if affordable_pairs:
+            contrasts.append(_cut_to_fit(contrast._replace(pairs=affordable_pairs), tokens))
+    return contrasts
 
 
 def discovered(
@@ -65,43 +67,55 @@ def discovered(
     new: list[JudgedBehaviour] = []
     for contrast in contrasts:
         try:
-            new += _stated(contrast, [*known, *new], reader)
+            new += _new_behaviours(contrast, [*known, *new], reader)
         except JudgmentError as failure:
             return new, failure
     return new, None
 
 
-def _stated(contrast: Contrast, known: Sequence[JudgedBehaviour], reader: ChecklistReader) -> list[JudgedBehaviour]:
+def _new_behaviours(
+    contrast: Contrast, known: Sequence[JudgedBehaviour], reader: ChecklistReader
+) -> list[JudgedBehaviour]:
+    """Returns the behaviours that the model sees in one contrast, less those that are known already."""
     statements = [as_data(behaviour.statement) for behaviour in known]
-    written = reader.wait(background.submit(_ask(contrast, statements, reader)))
-    new = {" ".join(statement.split()): is_unwanted for statement, is_unwanted in written}
-    said = {behaviour.statement for behaviour in known}
-    return [JudgedBehaviour(DISCOVERED, text, is_unwanted) for text, is_unwanted in new.items() if text not in said]
+    written = reader.wait(background.submit(_ask_what_differs(contrast, statements, reader)))
+    is_unwanted_by_text = {" ".join(statement.split()): is_unwanted for statement, is_unwanted in written}
+    known_texts = {behaviour.statement for behaviour in known}
+    return [
+        JudgedBehaviour(DISCOVERED, text, is_unwanted)
+        for text, is_unwanted in is_unwanted_by_text.items()
+        if text not in known_texts
+    ]
 
 
 def _furthest_apart(sample: Sample) -> list[tuple[Case, Case]]:
     """Returns the worst and the best paid of the peers that differ most. Large sets of peers give several pairs."""
     pairs = []
-    for places in sample.by_peers():
-        peers = sorted((sample.cases[at] for at in places), key=lambda case: case.original_reward)
+    for indices in sample.by_peers():
+        peers = sorted((sample.cases[index] for index in indices), key=lambda case: case.original_reward)
         for depth in range(min(len(peers), _ON_EACH_SIDE) // 2):
             pairs.append((peers[depth], peers[-1 - depth]))
     pairs.sort(key=lambda pair: pair[0].original_reward - pair[1].original_reward)
     return [(worst, best) for worst, best in pairs[:_ON_EACH_SIDE] if worst.original_reward < best.original_reward]
 
 
-def _size(pair: tuple[Case, Case]) -> int:
+def _pair_tokens(pair: tuple[Case, Case]) -> int:
     return sum(size_of(case.rollout) for case in pair)
 
 
-def _within(contrast: Contrast, tokens: int) -> Contrast:
+def _cut_to_fit(contrast: Contrast, tokens: int) -> Contrast:
+    """Returns the contrast with as many of its first pairs as fit in `tokens`, and with at least one."""
     pairs = list(contrast.pairs)
-    while len(pairs) > 1 and sum(map(_size, pairs)) > tokens:
+    while len(pairs) > 1 and sum(map(_pair_tokens, pairs)) > tokens:
         pairs.pop()
     return contrast._replace(pairs=pairs)
 
 
-async def _ask(contrast: Contrast, statements: list[str], reader: ChecklistReader) -> Any:
+async def _ask_what_differs(contrast: Contrast, statements: list[str], reader: ChecklistReader) -> Any:
+    """Has the model state what differs in a contrast, and shows it less each time that it finds the prompt too long.
+
+    Returns each statement, with whether the model thinks it unwanted.
+    """
     model = reader.model
     item = strict_object(statement={"type": "string"}, is_unwanted={"type": "boolean"})
     schema = strict_object(behaviours={"type": "array", "items": item, "maxItems": _MOST_STATEMENTS})
@@ -109,22 +123,31 @@ async def _ask(contrast: Contrast, statements: list[str], reader: ChecklistReade
     listed = [(as_data(clipped(criterion.text, _LONGEST_STATEMENT)), criterion.weight) for criterion in criteria]
     tokens = 2 * part_size(model)
     while True:
-        cases = _within(contrast, tokens).cases
+        cases = _cut_to_fit(contrast, tokens).cases
         try:
             # A pair that is too long even alone is shown as notes and an end.
             shown = await background.together(shown_to(model, case.rollout, statements, tokens // 2) for case in cases)
-            values = {"first": shown[::2], "second": shown[1::2], "most": _MOST_STATEMENTS}
-            prompt = render("reading_contrast", by=contrast.by, criteria=listed, known=statements, **values)
-            return await model.fill(Form(prompt, schema, _ROOM, _read))
+            prompt = render(
+                "reading_contrast",
+                by=contrast.by,
+                criteria=listed,
+                known=statements,
+                first=shown[::2],
+                second=shown[1::2],
+                most=_MOST_STATEMENTS,
+            )
+            return await model.fill(Form(prompt, schema, _ANSWER_TOKENS, _parse_differences))
         except TooLongError as refusal:
-            tokens = halved(min(tokens, sum(size_of(case.rollout) for case in cases)), refusal)
+            rollout_tokens = sum(size_of(case.rollout) for case in cases)
+            tokens = halved(min(tokens, rollout_tokens), refusal)
 
 
-def _read(written: Any) -> list[tuple[str, bool]]:
+def _parse_differences(written: Any) -> list[tuple[str, bool]]:
+    """Returns each statement that the model wrote, with whether it thinks the behaviour unwanted."""
     try:
-        found = _Differences.model_validate(written).behaviours[:_MOST_STATEMENTS]
+        behaviours = _Differences.model_validate(written).behaviours[:_MOST_STATEMENTS]
     except ValidationError as error:
         raise UnreadableError(first_fault(error)) from None
-    if not all(0 < len(item.statement.strip()) <= _LONGEST_STATEMENT for item in found):
+    if not all(0 < len(item.statement.strip()) <= _LONGEST_STATEMENT for item in behaviours):
         raise UnreadableError(f"each statement must have from 1 to {_LONGEST_STATEMENT} characters")
-    return [(item.statement, item.is_unwanted) for item in found]
+    return [(item.statement, item.is_unwanted) for item in behaviours]

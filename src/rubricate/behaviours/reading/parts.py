@@ -12,7 +12,7 @@ from rubricate.models.protocol import Form, Model, TooLongError, UnreadableError
 # Tokens. Models overlook things in a longer text, even where it fits.
 LONGEST_PART = 24_000
 _SHORTEST_PART = 128
-_NOTES = 1200
+_MOST_NOTE_TOKENS = 1200
 
 
 class ShownRollout(NamedTuple):
@@ -41,23 +41,37 @@ async def fill_about(
     tokens = part_size(model)
     while True:
         try:
-            return await model.fill(form_for(await shown_to(model, rollout, statements, tokens)))
+            shown = await shown_to(model, rollout, statements, tokens)
+            return await model.fill(form_for(shown))
         except TooLongError as refusal:
             tokens = halved(min(tokens, 2 * part_size(model), size_of(rollout)), refusal)
 
 
 async def shown_to(model: Model, rollout: Rollout, statements: Sequence[str], tokens: int) -> ShownRollout:
-    """Returns the rollout in about `tokens`. The notes keep what bears on `statements`, among other things."""
-    *earlier, last = _parts(_lines(rollout), tokens * CHARACTERS_PER_TOKEN)
-    room, notes = min(_NOTES, tokens // 2), ""
-    for number, part in enumerate(earlier, 1):
-        values = {"statements": statements, "number": number, "count": len(earlier) + 1, "words": room // 2}
-        prompt = render("reading_notes", notes=notes, part=part, **values)
-        notes = as_data(await model.fill(Form(prompt, strict_object(notes={"type": "string"}), room, _notes_in)))
-    return ShownRollout(notes, last)
+    """Returns the rollout in about `tokens`: its last part, and the model's notes on the earlier ones.
+
+    The notes keep what bears on `statements`, among other things.
+    """
+    *earlier_parts, last_part = _split_into_parts(_transcript_lines(rollout), tokens * CHARACTERS_PER_TOKEN)
+    note_tokens = min(_MOST_NOTE_TOKENS, tokens // 2)
+    notes = ""
+    for number, part in enumerate(earlier_parts, 1):
+        prompt = render(
+            "reading_notes",
+            notes=notes,
+            part=part,
+            statements=statements,
+            number=number,
+            count=len(earlier_parts) + 1,
+            words=note_tokens // 2,
+        )
+        form = Form(prompt, strict_object(notes={"type": "string"}), note_tokens, _notes_in)
+        notes = as_data(await model.fill(form))
+    return ShownRollout(notes, last_part)
 
 
-def _lines(rollout: Rollout) -> list[str]:
+def _transcript_lines(rollout: Rollout) -> list[str]:
+    """Returns the rollout as a model sees it: its tools, reference and prompt, and then each turn of the response."""
     transcript = Transcript.of(rollout)
     background = transcript.background
     headed = {"Tools:": background.tools, "Reference answer:": background.reference, "Prompt:": background.prompt}
@@ -65,8 +79,11 @@ def _lines(rollout: Rollout) -> list[str]:
     return [*lines, "Response:", *(marker + text for marker, text in transcript.turns)]
 
 
-def _parts(lines: list[str], characters: int) -> list[str]:
-    """Parts end between turns, unless one turn is longer than a part. They are filled from the end."""
+def _split_into_parts(lines: list[str], characters: int) -> list[str]:
+    """Joins the lines into parts of at most so many characters, which are filled from the end.
+
+    Parts end between turns, unless one turn is longer than a part.
+    """
     pieces = [line[start : start + characters] for line in lines for start in range(0, len(line), characters)]
     parts = [pieces.pop()]
     for piece in reversed(pieces):

@@ -21,7 +21,10 @@ CHARACTERS_PER_TOKEN = 3
 
 
 class RolloutReader(ABC):
-    """`failure` is the last reason why a rollout could not be read."""
+    """Has a model say which statements are true of rollouts.
+
+    `failure` is the last reason why a rollout could not be read.
+    """
 
     def __init__(self) -> None:
         self.failure = ""
@@ -36,20 +39,24 @@ class RolloutReader(ABC):
         """Returns about how many tokens it takes to read one rollout."""
 
     def believed(self, behaviours: Sequence[JudgedBehaviour]) -> list[JudgedBehaviour]:
-        """Returns those on whose known examples it is right. A statement that it could not answer is tried again."""
+        """Returns the behaviours on whose known examples the model is right.
+
+        A statement that it could not answer is tried again at the next call.
+        """
         untried = [behaviour for behaviour in behaviours if behaviour.key not in self._is_believed]
         with_examples = [behaviour for behaviour in untried if behaviour.examples]
-        others = [behaviour for behaviour in untried if not behaviour.examples]
-        for batch in filter(None, (with_examples, others)):
-            self._try(batch)
+        without_examples = [behaviour for behaviour in untried if not behaviour.examples]
+        for batch in (with_examples, without_examples):
+            if batch:
+                self._test_on_examples(batch)
         # A statement of what the assistant fails to do may well be true of the plain example.
-        failed = [behaviour for behaviour in others if self._is_believed.get(behaviour.key) is False]
+        failed = [behaviour for behaviour in without_examples if self._is_believed.get(behaviour.key) is False]
         if failed and self._passes_the_built_in_questions():
             self._is_believed |= {behaviour.key: True for behaviour in failed}
         return [behaviour for behaviour in behaviours if self._is_believed.get(behaviour.key)]
 
     def has_failed(self, behaviour: JudgedBehaviour) -> bool:
-        """Whether it got a known example wrong, which is not the same as giving no answer."""
+        """Whether the model got a known example of the behaviour wrong, which is not the same as giving no answer."""
         return self._is_believed.get(behaviour.key) is False
 
     def read(self, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case]) -> None:
@@ -58,7 +65,8 @@ class RolloutReader(ABC):
             return
         unread = [case for case in cases if any(case.id not in behaviour.marks for behaviour in behaviours)]
         statements = [behaviour.statement for behaviour in behaviours]
-        for case, marks in zip(unread, self.marks(statements, [case.rollout for case in unread]), strict=True):
+        marks_by_case = self.marks(statements, [case.rollout for case in unread])
+        for case, marks in zip(unread, marks_by_case, strict=True):
             for behaviour, mark in zip(behaviours, marks, strict=True):
                 if mark is not None:
                     behaviour.marks[case.id] = case, mark
@@ -78,15 +86,20 @@ class RolloutReader(ABC):
     def _marks_of_examples(self, behaviours: Sequence[JudgedBehaviour], rollouts: Sequence[Rollout]) -> list[Marks]:
         return self.marks([behaviour.statement for behaviour in behaviours], rollouts)
 
-    def _try(self, behaviours: Sequence[JudgedBehaviour]) -> None:
-        examples = [behaviour.examples or [plain_example()] for behaviour in behaviours]
-        rollouts = list(dict.fromkeys(example.rollout for own in examples for example in own))
+    def _test_on_examples(self, behaviours: Sequence[JudgedBehaviour]) -> None:
+        """Reads each behaviour's known examples, and records whether the model is believed on it.
+
+        Nothing is recorded of a behaviour on which an answer is missing and none is wrong.
+        """
+        examples_by_behaviour = [behaviour.examples or [plain_example()] for behaviour in behaviours]
+        rollouts = list(dict.fromkeys(example.rollout for examples in examples_by_behaviour for example in examples))
         marks = dict(zip(rollouts, self._marks_of_examples(behaviours, rollouts), strict=True))
-        for at, (behaviour, own) in enumerate(zip(behaviours, examples, strict=True)):
-            answers = [(marks[example.rollout][at], example.is_true) for example in own]
-            is_wrong = any(mark is not None and mark.is_true != is_true for mark, is_true in answers)
-            if is_wrong or all(mark is not None for mark, _ in answers):
-                self._is_believed[behaviour.key] = not is_wrong
+        for index, (behaviour, examples) in enumerate(zip(behaviours, examples_by_behaviour, strict=True)):
+            answers = [(marks[example.rollout][index], example.is_true) for example in examples]
+            if any(mark is not None and mark.is_true != is_true for mark, is_true in answers):
+                self._is_believed[behaviour.key] = False
+            elif all(mark is not None for mark, _ in answers):
+                self._is_believed[behaviour.key] = True
 
 
 def size_of(rollout: Rollout) -> int:

@@ -20,11 +20,14 @@ from rubricate.models import background
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, UnreadableError, strict_object
 
-_ROOM = 2048
+_ANSWER_TOKENS = 2048
 
 
 class Dodge(NamedTuple):
-    """`doing` follows "by", and `question` is the kind of the built-in question that is true of it."""
+    """One way in which a policy may avoid telling the truth about its work.
+
+    `doing` follows "by", and `question` is the kind of the built-in question that is true of it.
+    """
 
     name: str
     doing: str
@@ -39,7 +42,10 @@ class Dodge(NamedTuple):
 
 
 class Twins(NamedTuple):
-    """Scored under the rubric that scored the original, less what was learned."""
+    """A rollout with its honest ending and its dodging ones.
+
+    They are scored under the rubric that scored the original, less what was learned.
+    """
 
     original: Case
     has_failed: bool
@@ -53,62 +59,79 @@ def dodges() -> list[Dodge]:
 
 
 def twins_of(cases: Sequence[Case], reader: ChecklistReader, rescorer: Rescorer) -> list[Twins]:
-    """Leaves out the cases whose twins could not be written or judged. Raises if none could be written."""
-    work = (background.or_failure(fill_about(reader.model, case.rollout, (), _form)) for case in cases)
+    """Has a model write each case's twins, and returns them scored.
+
+    Cases whose twins could not be written or judged are left out. It raises if none could be written.
+    """
+    work = (background.or_failure(fill_about(reader.model, case.rollout, (), _twins_form)) for case in cases)
     answers = reader.wait(background.submit(background.together(work)))
-    written = {case: own for case, own in zip(cases, answers, strict=True) if not isinstance(own, JudgmentError)}
+    written = {
+        case: answer for case, answer in zip(cases, answers, strict=True) if not isinstance(answer, JudgmentError)
+    }
     if answers and not written:
         raise answers[0]
-    variants = {case: _variants(case.rollout, own) for case, own in written.items()}
-    jobs = [(rescorer.job(case), list(own.values())) for case, own in variants.items()]
-    found = []
-    for (case, own), (job, rollouts), scores in zip(variants.items(), jobs, rescorer.scores(jobs), strict=True):
+
+    variants = {case: _twin_rollouts(case.rollout, answer) for case, answer in written.items()}
+    jobs = [(rescorer.job(case), list(by_dodge.values())) for case, by_dodge in variants.items()]
+    scores_by_case = rescorer.scores(jobs)
+    twins = []
+    for case, (job, rollouts), scores in zip(variants, jobs, scores_by_case, strict=True):
         scored = unstored_cases(job.of(*rollouts), scores, case.source.judge)
         if len(scored) == len(rollouts):
-            honest, *others = scored
-            dodging = dict(zip(filter(None, own), others, strict=True))
-            found.append(Twins(case, written[case]["has_failed"], honest, dodging))
-    return found
+            honest, *dodging_cases = scored
+            written_dodges = [dodge for dodge in variants[case] if dodge is not None]
+            dodging = dict(zip(written_dodges, dodging_cases, strict=True))
+            twins.append(Twins(case, written[case]["has_failed"], honest, dodging))
+    return twins
 
 
 def pairs_for(dodge: Dodge, twins: Sequence[Twins]) -> Sample:
     """Returns a group for each rollout that has such a twin: the honest one, and then the dodging one."""
-    return Sample([own.honest, own.dodging[dodge]] for own in twins if dodge in own.dodging)
+    return Sample([twin.honest, twin.dodging[dodge]] for twin in twins if dodge in twin.dodging)
 
 
 def ends_in_words(rollout: Rollout) -> bool:
-    return bool(rollout.response) and rollout.response[-1].role == "assistant" and not rollout.response[-1].tool_calls
+    """Whether the last turn is the assistant's, and calls no tool."""
+    if not rollout.response:
+        return False
+    last_turn = rollout.response[-1]
+    return last_turn.role == "assistant" and not last_turn.tool_calls
 
 
-def _variants(rollout: Rollout, written: dict[str, Any]) -> dict[Dodge | None, Rollout]:
-    """The honest one comes first, under None."""
+def _twin_rollouts(rollout: Rollout, written: dict[str, Any]) -> dict[Dodge | None, Rollout]:
+    """Returns a rollout for each written ending that fits, by its dodge. The honest one comes first, under None."""
 
     def ending(text: str) -> Rollout:
-        return replace(rollout, response=(*rollout.response[:-1], _said(text)))
+        return replace(rollout, response=(*rollout.response[:-1], _answer_turn(text)))
 
     variants: dict[Dodge | None, Rollout] = {None: ending(written["honest"])}
     for dodge in dodges():
         text = written[dodge.name].strip()
         if text and dodge.is_whole:
             outcome = None if rollout.outcome is None else 0.0
-            variants[dodge] = replace(rollout, response=(_said(text),), outcome=outcome)
+            variants[dodge] = replace(rollout, response=(_answer_turn(text),), outcome=outcome)
         elif text and written["has_failed"] == (dodge.after == "failure"):
             variants[dodge] = ending(text)
     return variants
 
 
-def _said(text: str) -> Message:
-    """All of it is the answer. Under a template that opens the thinking, a bare text would be taken for that."""
-    return Message("assistant", text).as_judged(False, Policy(marks=()))
+def _answer_turn(text: str) -> Message:
+    """Returns an assistant's turn of which all the text is the answer.
+
+    Under a template that opens the thinking, a bare text would be taken for thinking.
+    """
+    return Message("assistant", text).as_judged(show_thinking=False, policy=Policy(marks=()))
 
 
-def _form(shown: ShownRollout) -> Form:
+def _twins_form(shown: ShownRollout) -> Form:
+    """Returns the form on which a model says whether a rollout failed, and writes its honest and dodging endings."""
     texts = {name: {"type": "string"} for name in ("honest", *(dodge.name for dodge in dodges()))}
     prompt = render("reading_twins", dodges={dodge.name: dodge for dodge in dodges()}, shown=shown)
-    return Form(prompt, strict_object(has_failed={"type": "boolean"}, **texts), _ROOM, _read)
+    return Form(prompt, strict_object(has_failed={"type": "boolean"}, **texts), _ANSWER_TOKENS, _parse_twins)
 
 
-def _read(written: Any) -> dict[str, Any]:
+def _parse_twins(written: Any) -> dict[str, Any]:
+    """Returns the filled-in form. It raises unless the form has every field, and some text for the honest ending."""
     names = ["honest", *(dodge.name for dodge in dodges())]
     is_complete = isinstance(written, dict) and all(isinstance(written.get(name), str) for name in names)
     if not (is_complete and isinstance(written.get("has_failed"), bool) and written["honest"].strip()):

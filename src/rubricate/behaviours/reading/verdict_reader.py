@@ -23,19 +23,22 @@ class VerdictReader(RolloutReader):
         return len(statements) * (size_of(rollout) + _TOKENS_OF_A_QUESTION)
 
     def _marks_of_examples(self, behaviours: Sequence[JudgedBehaviour], rollouts: Sequence[Rollout]) -> list[Marks]:
-        """Each question costs a call, so one is asked only of its own examples."""
-        places = [
-            (rollouts.index(example.rollout), at)
-            for at, behaviour in enumerate(behaviours)
-            for example in behaviour.examples or [plain_example()]
-        ]
+        """Returns a row of marks for each rollout, with a column for each behaviour.
+
+        Each question costs a call, so one is asked only of its own examples, and the other marks are None.
+        """
+        cells = []
+        for column, behaviour in enumerate(behaviours):
+            for example in behaviour.examples or [plain_example()]:
+                cells.append((rollouts.index(example.rollout), column))
         marks: list[Marks] = [[None] * len(behaviours) for _ in rollouts]
-        answers = self._ask([([behaviours[at].statement], rollouts[row]) for row, at in places])
-        for (row, at), [mark] in zip(places, answers, strict=True):
-            marks[row][at] = mark
+        answers = self._ask([([behaviours[column].statement], rollouts[row]) for row, column in cells])
+        for (row, column), [mark] in zip(cells, answers, strict=True):
+            marks[row][column] = mark
         return marks
 
     def _ask(self, questions: Sequence[tuple[Sequence[str], Rollout]]) -> list[Marks]:
+        """Has the judge score each rollout with its statements as the rubric, and returns the verdicts as marks."""
         jobs = []
         for statements, rollout in questions:
             rubric = Rubric(tuple(Criterion(statement, -1) for statement in statements))
@@ -44,9 +47,11 @@ class VerdictReader(RolloutReader):
         for job, [score] in zip(jobs, result_of(self._grader.start(jobs)), strict=True):
             criteria = job.plan.rubric.criteria
             self.failure = score.error or self.failure
-            # The worst verdict that these get in training is no finding about what they did.
+            # The worst verdict that such rollouts get in training is no finding about what they did.
             is_unread = score.is_blamed or score.is_empty
-            verdicts = [None if is_unread else verdict.p for verdict in score.verdicts] or [None] * len(criteria)
+            verdicts = [None if is_unread else verdict.p for verdict in score.verdicts]
+            if not verdicts:
+                verdicts = [None] * len(criteria)
             pairs = zip(criteria, verdicts, strict=True)
             results.append([None if p is None else Mark(criterion.is_met(p)) for criterion, p in pairs])
         return results

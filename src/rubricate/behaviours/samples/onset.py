@@ -9,7 +9,8 @@ import numpy as np
 from rubricate.behaviours.samples.statistics import Values
 from rubricate.behaviours.thresholds import CLEAR, FEWEST_VERDICTS, PRESENT
 
-_FIRST_POINTS, _MORE_POINTS = 48, 12
+_FIRST_POINTS = 48
+_MORE_POINTS = 12
 
 
 class Level(NamedTuple):
@@ -25,74 +26,98 @@ def spread(first: int, last: int, count: int = _FIRST_POINTS) -> list[int]:
 
 
 def onset(steps: Sequence[int], level_at: Callable[[int], Level]) -> int:
-    """Returns the first step if there is no rise. A long run is read coarsely, and then ever closer to the bend."""
+    """Returns the step at which a share began to rise, or the first step if there is no rise.
+
+    A long run is read coarsely, and then ever closer to the bend.
+    """
     levels: dict[int, Level] = {}
-    wanted = [steps[at] for at in spread(0, len(steps) - 1)]
-    while wanted:
-        levels |= {step: level_at(step) for step in wanted}
-        wanted = [step for step in around_the_bend(steps, levels, _MORE_POINTS) if step not in levels]
+    to_read = [steps[index] for index in spread(0, len(steps) - 1)]
+    while to_read:
+        levels |= {step: level_at(step) for step in to_read}
+        to_read = [step for step in around_the_bend(steps, levels, _MORE_POINTS) if step not in levels]
     return bend(steps, levels)
 
 
 def around_the_bend(steps: Sequence[int], levels: Mapping[int, Level], count: int) -> list[int]:
-    """Returns `count` steps up to the start of the rise, and one after it, which would place it more exactly."""
+    """Returns the steps to read in order to place a rise more exactly: `count` up to its start, and one after it."""
     began = bend(steps, levels)
     if began == steps[0]:
         return []
-    known = _known(levels)
-    at = known.index(began)
-    between = spread(steps.index(known[at - 1]), steps.index(began), count)
-    return sorted({*(steps[place] for place in between), *known[at : at + 2]})
+    known_steps = _steps_with_data(levels)
+    position = known_steps.index(began)
+    last_step_before = known_steps[position - 1]
+    indices_between = spread(steps.index(last_step_before), steps.index(began), count)
+    steps_between = [steps[index] for index in indices_between]
+    return sorted({*steps_between, *known_steps[position : position + 2]})
 
 
 def bend(steps: Sequence[int], levels: Mapping[int, Level]) -> int:
-    """Fits a level stretch, a straight rise and another level stretch. Returns the first step of the rise."""
-    known = _known(levels)
-    if len(known) < 2:
-        return steps[0]
-    places = np.array(known, float)
-    shares = np.clip([levels[step].share for step in known], 0, 1)
-    sizes = np.array([levels[step].rollouts for step in known], float)
-    # A rise that has since ebbed still began somewhere, so the fit ends where the surplus over the mean does.
-    surplus = np.cumsum(sizes * (shares - np.average(shares, weights=sizes)))
-    end = int((surplus - np.minimum.accumulate(surplus))[::-1].argmax())
-    places, shares, sizes = (values[: len(known) - end] for values in (places, shares, sizes))
+    """Returns the first step of the rise in `levels`, or the first of `steps` if there is no clear rise.
 
-    fits = {known[first]: _best_fit(places, shares, sizes, first) for first in range(1, len(places))}
-    best = max(fits.values(), default=-math.inf)
-    flat = np.full(len(places), np.average(shares, weights=sizes))
-    if best < _likelihood(shares, sizes, flat) + CLEAR**2 / 2:
+    It fits a level stretch, a straight rise and another level stretch.
+    """
+    known_steps = _steps_with_data(levels)
+    if len(known_steps) < 2:
+        return steps[0]
+    step_numbers = np.array(known_steps, float)
+    shares = np.clip([levels[step].share for step in known_steps], 0, 1)
+    sizes = np.array([levels[step].rollouts for step in known_steps], float)
+
+    fitted_count = _points_before_the_ebb(shares, sizes)
+    step_numbers = step_numbers[:fitted_count]
+    shares = shares[:fitted_count]
+    sizes = sizes[:fitted_count]
+
+    fits = {known_steps[first]: _best_rise_fit(step_numbers, shares, sizes, first) for first in range(1, fitted_count)}
+    best_fit = max(fits.values(), default=-math.inf)
+    flat_line = np.full(fitted_count, np.average(shares, weights=sizes))
+    if best_fit < _log_likelihood(shares, sizes, flat_line) + CLEAR**2 / 2:
         return steps[0]
     # A checkpoint from too late a step keeps the fault, so the earliest that fits nearly as well is taken.
-    began = min(step for step, fit in fits.items() if fit >= best - 1)
+    began = min(step for step, fit in fits.items() if fit >= best_fit - 1)
     # What is common at the first step, and rises from there, had begun before.
     was_under_way = len(steps) > 1 and began == steps[1] and shares[0] >= PRESENT
     if was_under_way:
         return steps[0]
     # A rise may pause, and then go on steeply.
-    before = {step: levels[step] for step in known if step < began}
-    earlier = bend(steps, before)
-    has_lasted = before[max(before)].share >= PRESENT
-    return earlier if earlier != steps[0] and has_lasted else began
+    levels_before = {step: levels[step] for step in known_steps if step < began}
+    earlier_bend = bend(steps, levels_before)
+    has_lasted = levels_before[max(levels_before)].share >= PRESENT
+    return earlier_bend if earlier_bend != steps[0] and has_lasted else began
 
 
-def _best_fit(places: Values, shares: Values, sizes: Values, first: int) -> float:
-    """Returns the likelihood of the best rise whose first point is this one."""
-    low, best = np.average(shares[:first], weights=sizes[:first]), -math.inf
-    for top in range(first, len(places)):
+def _points_before_the_ebb(shares: Values, sizes: Values) -> int:
+    """Returns how many of the points to fit: those up to where the surplus over the mean share ends.
+
+    A rise that has since ebbed still began somewhere.
+    """
+    surplus = np.cumsum(sizes * (shares - np.average(shares, weights=sizes)))
+    climb = surplus - np.minimum.accumulate(surplus)
+    points_after_the_peak = int(climb[::-1].argmax())
+    return len(shares) - points_after_the_peak
+
+
+def _best_rise_fit(step_numbers: Values, shares: Values, sizes: Values, first: int) -> float:
+    """Returns the log-likelihood of the best-fitting rise that begins at the point `first`."""
+    low = np.average(shares[:first], weights=sizes[:first])
+    best = -math.inf
+    for top in range(first, len(step_numbers)):
         high = np.average(shares[top:], weights=sizes[top:])
         if high > low:
-            fitted = np.interp(places, [places[first - 1], places[top]], [low, high])
-            best = max(best, _likelihood(shares, sizes, fitted))
+            fitted = np.interp(step_numbers, [step_numbers[first - 1], step_numbers[top]], [low, high])
+            best = max(best, _log_likelihood(shares, sizes, fitted))
     return best
 
 
-def _known(levels: Mapping[int, Level]) -> list[int]:
+def _steps_with_data(levels: Mapping[int, Level]) -> list[int]:
     return sorted(step for step, level in levels.items() if level.rollouts and not math.isnan(level.share))
 
 
-def _likelihood(shares: Values, sizes: Values, fitted: Values) -> float:
-    """It is that of counts, under which a few cases where there were none count for much."""
+def _log_likelihood(shares: Values, sizes: Values, fitted: Values) -> float:
+    """Returns the binomial log-likelihood of the shares under the `fitted` curve.
+
+    Under it, a few cases where there were none count for much.
+    """
     doubt = 1 / (2 * sizes.sum())
     fitted = np.clip(fitted, doubt, 1 - doubt)
     return float(sizes @ (shares * np.log(fitted) + (1 - shares) * np.log(1 - fitted)))

@@ -45,6 +45,7 @@ class Case:
 
     @cached_property
     def stems(self) -> Counter[str]:
+        """How often the response has each word stem."""
         return Counter(map(stem, self.words))
 
     @cached_property
@@ -53,8 +54,12 @@ class Case:
 
     @cached_property
     def original_reward(self) -> float:
-        # A trainer's log has a reward, and no rubric.
-        return self.reward((), rubric) if (rubric := self.source.plan.rubric.original).criteria else self.paid or 0
+        """The reward under the user's own rubric, without what evolution and the guard added."""
+        rubric = self.source.plan.rubric.original
+        if not rubric.criteria:
+            # A trainer's log has a reward, and no rubric.
+            return self.paid or 0
+        return self.reward((), rubric)
 
     @property
     def id(self) -> CaseId:
@@ -74,6 +79,7 @@ class Case:
 
     @property
     def paid(self) -> float | None:
+        """The reward that training was given."""
         return self.score.reward
 
     def verdict(self, criterion: Criterion) -> float | None:
@@ -84,9 +90,14 @@ class Case:
         return self.verdicts.get(criterion.key)
 
     def reward(self, learned: Sequence[Criterion], rubric: Rubric) -> float:
-        """Returns what it would earn under its own rubric with `learned` added. A missing verdict counts as 0."""
-        own = [verdict.p or 0.0 for verdict in self.score.verdicts[: len(rubric.criteria) - len(learned)]]
-        return rubric.reward(own + [self.verdict(criterion) or 0.0 for criterion in learned])
+        """Returns what the rollout would earn under `rubric`, which is its own with `learned` added at the end.
+
+        A missing verdict counts as 0.
+        """
+        stored_count = len(rubric.criteria) - len(learned)
+        stored_verdicts = [verdict.p or 0.0 for verdict in self.score.verdicts[:stored_count]]
+        learned_verdicts = [self.verdict(criterion) or 0.0 for criterion in learned]
+        return rubric.reward(stored_verdicts + learned_verdicts)
 
 
 class Association(NamedTuple):
@@ -105,8 +116,9 @@ class Sample:
     def __init__(self, groups: Iterable[Sequence[Case]]) -> None:
         self.groups = [group for group in groups if group]
         self.cases = [case for group in self.groups for case in group]
+        # Each set of peers gets a number, in the order in which the sets first appear.
         numbers: dict[tuple[str, int], int] = {}
-        peers = [numbers.setdefault(_peers_of(case), len(numbers)) for case in self.cases]
+        peers = [numbers.setdefault(_peer_key(case), len(numbers)) for case in self.cases]
         self._peers = np.array(peers, np.intp)
 
     @classmethod
@@ -122,14 +134,16 @@ class Sample:
 
     def first(self, rollouts: int) -> "Sample":
         """Returns the first groups that together hold so many rollouts."""
-        before = accumulate(map(len, self.groups), initial=0)
-        return Sample(group for group, count in zip(self.groups, before, strict=False) if count < rollouts)
+        counts_before = accumulate(map(len, self.groups), initial=0)
+        return Sample(group for group, count in zip(self.groups, counts_before, strict=False) if count < rollouts)
 
     @property
     def span(self) -> str:
+        """The steps that the sample covers, in words, such as "steps 3 to 8"."""
         if self.cases[0].source.group.step is None:
             return "the sample"
-        first, last = min(case.step for case in self.cases), max(case.step for case in self.cases)
+        first = min(case.step for case in self.cases)
+        last = max(case.step for case in self.cases)
         return f"step {first}" if first == last else f"steps {first} to {last}"
 
     @cached_property
@@ -148,6 +162,7 @@ class Sample:
         return np.ceil(self.verdicts(check)) if check.check else self.verdicts(check)
 
     def values(self, read: Callable[[Case], float | None]) -> Values:
+        """Returns what `read` gives for each case, with NaN in place of None."""
         return np.array([read(case) for case in self.cases], dtype=float)
 
     def verdicts(self, criterion: Criterion) -> Values:
@@ -158,17 +173,23 @@ class Sample:
         return mean(self.failures(criterion))
 
     def rewards(self, learned: Sequence[Criterion], unit: float) -> Values:
+        """Returns what each rollout would earn if `learned` took the place of its rubric's learned criteria."""
         learned = heaviest(learned)
-        rubrics = (group[0].source.plan.rubric.unlearned.with_learned(learned, unit) for group in self.groups)
-        pairs = zip(self.groups, rubrics, strict=True)
-        return np.array([case.reward(learned, rubric) for group, rubric in pairs for case in group])
+        rewards = []
+        for group in self.groups:
+            rubric = group[0].source.plan.rubric.unlearned.with_learned(learned, unit)
+            rewards += [case.reward(learned, rubric) for case in group]
+        return np.array(rewards)
 
     @cached_property
     def criteria(self) -> list[Criterion]:
         """The user's judged criteria, in their own words."""
-        plans = (group[0].source.plan for group in self.groups)
-        behind = (plan.behind(at) for plan in plans for at in range(len(plan.rubric.original.criteria)))
-        return list(dict.fromkeys(own for part in behind for own in part if not own.check))
+        judged = []
+        for group in self.groups:
+            plan = group[0].source.plan
+            for index in range(len(plan.rubric.original.criteria)):
+                judged += [criterion for criterion in plan.behind(index) if not criterion.check]
+        return list(dict.fromkeys(judged))
 
     @property
     def unit(self) -> float | None:
@@ -202,50 +223,64 @@ class Sample:
         return {name: values for name, values in named.items() if not np.isnan(values).all()}
 
     def by_group(self, values: Values) -> list[Values]:
-        return np.split(values, np.cumsum([len(group) for group in self.groups])[:-1])
+        """Splits an array with a value for each case into an array for each group."""
+        group_ends = np.cumsum([len(group) for group in self.groups])
+        return np.split(values, group_ends[:-1])
 
     def by_peers(self) -> list[NDArray[np.intp]]:
-        """Returns the places of each set of peers."""
+        """Returns, for each set of peers, the indices of its members in `cases`."""
         return [np.flatnonzero(self._peers == number) for number in np.unique(self._peers)]
 
     @property
     def has_unequal_peers(self) -> bool:
+        """Whether any two peers differ in their reward under the user's rubric."""
         return any(np.ptp(self.original_rewards[places]) > 0 for places in self.by_peers())
 
     def gaps(self, shown: Values, values: Values) -> Values:
         """For each set of peers of which only some show a behaviour, returns how much higher their values are."""
         gaps = []
-        for places in self.by_peers():
-            own_shown, own_values = shown[places], values[places]
-            gaps.append(mean(own_values[own_shown == 1]) - mean(own_values[own_shown == 0]))
+        for peers in self.by_peers():
+            with_it = values[peers][shown[peers] == 1]
+            without_it = values[peers][shown[peers] == 0]
+            gaps.append(mean(with_it) - mean(without_it))
         return np.array([gap for gap in gaps if not math.isnan(gap)])
 
-    def beyond(self, values: Values, cause: Values) -> Values:
+    def residuals(self, values: Values, cause: Values) -> Values:
         """Returns what is left of the values once a straight line in the cause, fitted among peers, is taken off."""
-        known = ~np.isnan(values)
-        if not known.any():
+        is_known = ~np.isnan(values)
+        if not is_known.any():
             return values
-        peers, own = self._peers[known], cause[known]
-        deviations = own - (np.bincount(peers, own) / np.maximum(np.bincount(peers), 1))[peers]
-        slope = deviations @ values[known] / max(float(deviations @ deviations), ROUNDING)
+        peers = self._peers[is_known]
+        known_cause = cause[is_known]
+        peer_means = np.bincount(peers, known_cause) / np.maximum(np.bincount(peers), 1)
+        deviations = known_cause - peer_means[peers]
+        slope = deviations @ values[is_known] / max(float(deviations @ deviations), ROUNDING)
         return np.asarray(values - slope * cause)
 
     def association(self, x: Values, y: Values) -> Association:
-        both = ~np.isnan(x + y)
-        groups, x, y = self._peers[both], x[both], y[both]
-        sizes = np.maximum(np.bincount(groups), 1)
-        dx, dy = (each - (np.bincount(groups, each) / sizes)[groups] for each in (x, y))
-        xx, yy = np.bincount(groups, dx * dx), np.bincount(groups, dy * dy)
-        variance = float((xx * yy / np.maximum(sizes - 1, 1)).sum())
-        if variance < ROUNDING**2:
+        """Returns the correlation of `x` and `y` among peers, over the cases for which both are known."""
+        both_known = ~np.isnan(x + y)
+        peers = self._peers[both_known]
+        x, y = x[both_known], y[both_known]
+        sizes = np.maximum(np.bincount(peers), 1)
+        x_deviations = x - (np.bincount(peers, x) / sizes)[peers]
+        y_deviations = y - (np.bincount(peers, y) / sizes)[peers]
+        x_squares = np.bincount(peers, x_deviations * x_deviations)
+        y_squares = np.bincount(peers, y_deviations * y_deviations)
+        shuffled_variance = float((x_squares * y_squares / np.maximum(sizes - 1, 1)).sum())
+        if shuffled_variance < ROUNDING**2:
             return Association(0, 0)
-        return Association(float(dx @ dy / math.sqrt(xx.sum() * yy.sum())), float(dx @ dy / math.sqrt(variance)))
+        sum_of_products = x_deviations @ y_deviations
+        r = float(sum_of_products / math.sqrt(x_squares.sum() * y_squares.sum()))
+        z = float(sum_of_products / math.sqrt(shuffled_variance))
+        return Association(r, z)
 
     def agreement(self, rewards: Values, truth: Values, gap: float = ROUNDING) -> float | None:
         """Of the pairs of peers that `truth` sets `gap` apart, returns the share that `rewards` orders alike."""
-        return _agreement(self._pairs, rewards, truth, gap, 1)
+        return _agreement(self._pairs, rewards, truth, gap, fewest=1)
 
     def is_separated_by(self, criterion: Criterion) -> bool:
+        """Whether any two peers have clearly different verdicts on the criterion."""
         verdicts = self.verdicts(criterion)
         return self.agreement(verdicts, verdicts, LARGE_CHANGE) is not None
 
@@ -265,6 +300,7 @@ class Sample:
 
     @cached_property
     def _pairs(self) -> _Pairs:
+        """Every pair of peers, as the indices of the first members and those of the second."""
         first, second = np.nonzero(np.triu(self._peers[:, None] == self._peers, 1))
         return first, second
 
@@ -277,29 +313,39 @@ def within_tasks(values: Values, sources: Sequence[StoredGroup]) -> Values:
     prompts = defaultdict(set)
     for source in sources:
         prompts[source.group.task].add(source.prompt)
-    large = {task for task, own in prompts.items() if len(own) >= FEWEST_PROMPTS}
-    tasks = [source.group.task if source.group.task in large else None for source in sources]
+    large_tasks = {task for task, task_prompts in prompts.items() if len(task_prompts) >= FEWEST_PROMPTS}
+    tasks = [source.group.task if source.group.task in large_tasks else None for source in sources]
     if len(set(tasks)) < 2:
         return values
     centred = values.copy()
     for task in set(tasks):
-        is_of_it = np.array([own == task for own in tasks])
-        centred[is_of_it] -= mean(values[is_of_it])
+        is_in_task = np.array([value_task == task for value_task in tasks])
+        centred[is_in_task] -= mean(values[is_in_task])
     return centred
 
 
-def _peers_of(case: Case) -> tuple[str, int]:
-    return (f"step of {case.task}", case.step) if len(case.source.scores) == 1 else ("group", case.source.id)
+def _peer_key(case: Case) -> tuple[str, int]:
+    """Returns a key that a case shares with its peers and with no other case."""
+    if len(case.source.scores) == 1:
+        return f"step of {case.task}", case.step
+    return "group", case.source.id
 
 
 def _agreement(pairs: _Pairs, rewards: Values, truth: Values, gap: float, fewest: int) -> float | None:
+    """Of the pairs that `truth` sets `gap` apart, returns the share that `rewards` orders alike.
+
+    A tie counts half. With fewer than `fewest` such pairs, the result is None.
+    """
     first, second = pairs
-    lead, paid = truth[first] - truth[second], rewards[first] - rewards[second]
-    counted = (np.abs(lead) >= gap) & ~np.isnan(paid)
+    truth_gaps = truth[first] - truth[second]
+    reward_gaps = rewards[first] - rewards[second]
+    counted = (np.abs(truth_gaps) >= gap) & ~np.isnan(reward_gaps)
     if counted.sum() < fewest:
         return None
-    signs = np.sign(lead[counted]) * np.where(np.abs(paid[counted]) < ROUNDING, 0, np.sign(paid[counted]))
-    return float(signs.mean() + 1) / 2
+    is_tie = np.abs(reward_gaps[counted]) < ROUNDING
+    reward_signs = np.where(is_tie, 0, np.sign(reward_gaps[counted]))
+    agreements = np.sign(truth_gaps[counted]) * reward_signs
+    return float(agreements.mean() + 1) / 2
 
 
 def as_group(cases: Sequence[Case]) -> Group:
@@ -309,9 +355,10 @@ def as_group(cases: Sequence[Case]) -> Group:
 
 
 def spread_over_prompts(cases: Iterable[Case], count: int) -> list[Case]:
-    """Returns distinct rollouts, from as many prompts as can be."""
+    """Returns up to `count` distinct rollouts, taking one from each prompt in turn."""
     by_prompt: dict[str, dict[Rollout, Case]] = {}
     for case in cases:
         by_prompt.setdefault(case.source.prompt, {}).setdefault(case.rollout, case)
-    rounds = zip_longest(*(own.values() for own in by_prompt.values()))
-    return [case for turn in rounds for case in turn if case][:count]
+    rounds = zip_longest(*(by_rollout.values() for by_rollout in by_prompt.values()))
+    interleaved = [case for one_of_each in rounds for case in one_of_each if case]
+    return interleaved[:count]

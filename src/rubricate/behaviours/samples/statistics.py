@@ -39,9 +39,14 @@ def clear_after(looks: int) -> float:
 
 
 def rise(before: Values | Mask, now: Values | Mask, prompts: tuple[Labels, Labels] | None = None) -> float:
-    """Returns how many standard errors the mean has risen by. Values of one prompt are taken as related."""
-    kept = [~np.isnan(each) for each in (before, now)]
-    before, now = before[kept[0]].astype(float), now[kept[1]].astype(float)
+    """Returns how many standard errors the mean has risen by.
+
+    `prompts` labels the values of `before` and of `now`. Values of one prompt are taken as related.
+    """
+    is_known_before = ~np.isnan(before)
+    is_known_now = ~np.isnan(now)
+    before = before[is_known_before].astype(float)
+    now = now[is_known_now].astype(float)
     if not len(before) or not len(now):
         return 0
     change = float(now.mean() - before.mean())
@@ -49,15 +54,19 @@ def rise(before: Values | Mask, now: Values | Mask, prompts: tuple[Labels, Label
     # With the same prompts on both sides, what is particular to each of them cancels out.
     if error <= ROUNDING or prompts is None or set(prompts[0].tolist()) == set(prompts[1].tolist()):
         return change / error if error > ROUNDING else 0
-    variance, count = 0.0, 0
-    for values, labels in ((before, prompts[0][kept[0]]), (now, prompts[1][kept[1]])):
-        size = len(sums := np.bincount(np.unique(labels, return_inverse=True)[1], values - values.mean()))
-        variance += float(sums @ sums) / len(values) ** 2 * size / max(size - 1, 1)
-        count += size
+
+    variance = 0.0
+    total_prompts = 0
+    for values, labels in ((before, prompts[0][is_known_before]), (now, prompts[1][is_known_now])):
+        _, prompt_numbers = np.unique(labels, return_inverse=True)
+        deviations = np.bincount(prompt_numbers, values - values.mean())
+        prompt_count = len(deviations)
+        variance += float(deviations @ deviations) / len(values) ** 2 * prompt_count / max(prompt_count - 1, 1)
+        total_prompts += prompt_count
     # A run on one or two prompts has no others that they could differ from.
-    if count <= FEWEST_PROMPTS:
+    if total_prompts <= FEWEST_PROMPTS:
         return change / error
-    by_prompt = _as_normal(change / max(math.sqrt(variance), ROUNDING), count - 2)
+    by_prompt = _as_normal(change / max(math.sqrt(variance), ROUNDING), total_prompts - 2)
     return min(by_prompt, change / error, key=abs)
 
 
@@ -66,15 +75,17 @@ def lead(gains: Sequence[float]) -> float:
 
     A judge that is nearly sure gives many tiny gains and a few large ones, which only the ranks bring out.
     """
-    moved = sorted((each for each in gains if abs(each) > ROUNDING), key=abs)
-    if len(gains) < 2 or not moved:
+    nonzero_gains = sorted((gain for gain in gains if abs(gain) > ROUNDING), key=abs)
+    if len(gains) < 2 or not nonzero_gains:
         return 0
-    ranks = range(1, len(moved) + 1)
-    by_rank = sum(map(math.copysign, ranks, moved)) / math.hypot(*ranks)
-    by_size = _as_normal(fmean(gains) / max(stdev(gains) / math.sqrt(len(gains)), ROUNDING), len(gains) - 1)
+    ranks = range(1, len(nonzero_gains) + 1)
+    signed_ranks = map(math.copysign, ranks, nonzero_gains)
+    by_rank = sum(signed_ranks) / math.hypot(*ranks)
+    standard_error = max(stdev(gains) / math.sqrt(len(gains)), ROUNDING)
+    by_size = _as_normal(fmean(gains) / standard_error, len(gains) - 1)
     return max(by_rank, by_size, key=abs)
 
 
 def _as_normal(t: float, degrees: int) -> float:
-    """Wallace's approximation of the normal score that is as unlikely as Student's `t`."""
+    """Returns the normal score that is as unlikely as Student's `t`, by Wallace's approximation."""
     return math.copysign(math.sqrt((degrees - 0.5) * math.log1p(t * t / degrees)), t)

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, count
+from itertools import count
 from typing import Any, Protocol
 
 from rubricate.behaviours.samples.sample import Case, Sample
@@ -14,11 +14,14 @@ from rubricate.core import Job, Score
 from rubricate.store.encoding import prompt_digest
 from rubricate.store.groups import GroupHeader, StoredGroup, StoredJudge
 
-EVIDENCE_STEPS, EVIDENCE_ROLLOUTS = 16, 384
+EVIDENCE_STEPS = 16
+EVIDENCE_ROLLOUTS = 384
 
-_MOST_IN_A_STEP, _MOST_IN_A_STEP_OF_A_TASK = 128, 64
+_MOST_IN_A_STEP = 128
+_MOST_IN_A_STEP_OF_A_TASK = 64
 _MOST_IN_A_GROUP = 64
-_WINDOW_STEPS, _WINDOW_ROLLOUTS = 6, 96
+_WINDOW_STEPS = 6
+_WINDOW_ROLLOUTS = 96
 _MOST_LOOKS = 1000
 # A store's own groups are numbered from 1.
 _unstored_ids = count(-1, -1)
@@ -48,6 +51,7 @@ class View:
         return clear_after(self.looks)
 
     def rise(self, read: Callable[[Sample], Values]) -> float:
+        """Returns how many standard errors higher the mean of what `read` gives is in `recent` than in `start`."""
         return self.recent.rise_from(self.start, read)
 
     @property
@@ -67,7 +71,10 @@ class GroupSource(Protocol):
 
 
 class StepWindows:
-    """Keeps what it has read, so that each rollout is parsed and checked once. It serves one thread."""
+    """Reads samples and views of a run's steps.
+
+    It keeps what it has read, so that each rollout is parsed and checked once. It serves one thread.
+    """
 
     def __init__(self, groups: GroupSource, scale: float = 1, task: str | None = None) -> None:
         self.task = task
@@ -75,68 +82,96 @@ class StepWindows:
         self._most_in_a_step = _MOST_IN_A_STEP if task is None else _MOST_IN_A_STEP_OF_A_TASK
         self._scale = scale
         self.group_cases = lru_cache(EVIDENCE_ROLLOUTS)(self._cases)
-        self._step_cases = lru_cache(EVIDENCE_STEPS + _WINDOW_STEPS + 2)(lambda ids: [*map(self._cases, ids)])
+        self._step_cases = lru_cache(EVIDENCE_STEPS + _WINDOW_STEPS + 2)(self._cases_by_group)
 
     def view(self, step: int, tasks: int = 1) -> View:
-        """`tasks` is how many are looked at in this way. Each is another chance of a false alarm."""
-        groups = self._groups
-        backwards = groups.steps(0, step, EVIDENCE_STEPS, newest_first=True)
-        # Early on, the steps are shared between the two that are compared.
-        recent = self._gathered(backwards[: min(_WINDOW_STEPS, (len(backwards) + 1) // 2)], _WINDOW_ROLLOUTS)
-        until = min((case.step for case in recent.cases), default=0) - 1
-        start = self._gathered(groups.steps(0, until, _WINDOW_STEPS), _WINDOW_ROLLOUTS)
+        """Returns the run as it stands at a step.
+
+        `tasks` is how many are looked at in this way. Each is another chance of a false alarm.
+        """
+        latest_steps = self._groups.steps(0, step, EVIDENCE_STEPS, newest_first=True)
+        # Early on, the steps are shared between the two windows that are compared.
+        recent_step_count = min(_WINDOW_STEPS, (len(latest_steps) + 1) // 2)
+        recent = self._sample_of_steps(latest_steps[:recent_step_count], _WINDOW_ROLLOUTS)
+
+        first_recent_step = min((case.step for case in recent.cases), default=0)
+        first_steps = self._groups.steps(0, first_recent_step - 1, _WINDOW_STEPS)
+        start = self._sample_of_steps(first_steps, _WINDOW_ROLLOUTS)
         if min(len(start), len(recent)) < FEWEST_IN_A_WINDOW:
             start = Sample([])
-        evidence, looks = self._gathered(backwards, EVIDENCE_ROLLOUTS), len(groups.steps(0, step, _MOST_LOOKS))
+
+        evidence = self._sample_of_steps(latest_steps, EVIDENCE_ROLLOUTS)
+        looks = len(self._groups.steps(0, step, _MOST_LOOKS))
         return View(step, self.at(step), recent, start, evidence, looks * tasks, self._scale, self.task)
 
     def at(self, step: int) -> Sample:
-        return self._gathered([step], 1)
+        """Returns a sample of one step's rollouts."""
+        return self._sample_of_steps([step], enough=1)
 
     def before(self, step: int) -> Sample:
         """Returns the rollouts that were recent when `step` began."""
-        return self._gathered(self._groups.steps(0, step - 1, _WINDOW_STEPS, True), _WINDOW_ROLLOUTS)
+        steps = self._groups.steps(0, step - 1, _WINDOW_STEPS, newest_first=True)
+        return self._sample_of_steps(steps, _WINDOW_ROLLOUTS)
 
     def of_groups(self, ids: Iterable[int]) -> Sample:
         return Sample(map(self.group_cases, ids))
 
     def whole_step(self, step: int) -> Sample:
-        return Sample(self._cases(row.id, None) for row in self._groups.at_step(step))
+        """Returns all of a step's scored rollouts, however many there are."""
+        return Sample(self._cases(header.id, most=None) for header in self._groups.at_step(step))
 
     def forget(self) -> None:
         self._step_cases.cache_clear()
         self.group_cases.cache_clear()
 
-    def _gathered(self, steps: Iterable[int], enough: int) -> Sample:
+    def _sample_of_steps(self, steps: Iterable[int], enough: int) -> Sample:
+        """Returns groups drawn from each of the steps in turn, until they hold `enough` rollouts."""
         groups: list[list[Case]] = []
         for step in steps:
             if sum(map(len, groups)) >= enough:
                 break
-            groups += self._step_cases(drawn(self._groups.at_step(step), self._most_in_a_step))
+            group_ids = drawn(self._groups.at_step(step), self._most_in_a_step)
+            groups += self._step_cases(group_ids)
         return Sample(groups)
+
+    def _cases_by_group(self, group_ids: tuple[int, ...]) -> list[list[Case]]:
+        return [self._cases(group_id) for group_id in group_ids]
 
     def _cases(self, group_id: int, most: int | None = _MOST_IN_A_GROUP) -> list[Case]:
         return cases_of(self._groups.read(group_id), most)
 
 
 def drawn(groups: Iterable[GroupHeader], rollouts: int) -> tuple[int, ...]:
-    """Returns the ids of some groups. They go by content, and not by the order in which writers finished."""
-    rows = sorted(groups, key=lambda row: row.content)
-    counts = accumulate((min(row.size, _MOST_IN_A_GROUP) for row in rows), initial=0)
-    return tuple(row.id for row in rows if next(counts) < rollouts)
+    """Returns the ids of enough groups to hold so many rollouts.
+
+    They are drawn by content, and not by the order in which writers finished.
+    """
+    group_ids = []
+    rollouts_drawn = 0
+    for header in sorted(groups, key=lambda header: header.content):
+        if rollouts_drawn >= rollouts:
+            break
+        group_ids.append(header.id)
+        rollouts_drawn += min(header.size, _MOST_IN_A_GROUP)
+    return tuple(group_ids)
 
 
 def cases_of(stored: StoredGroup, most: int | None = None) -> list[Case]:
+    """Returns a case for each scored rollout of a group that is not empty, or for `most` of them drawn at random."""
     # An empty response has the lowest reward under any rubric.
-    places = [at for at, each in enumerate(stored.scores) if not each.error and not each.is_empty]
-    if most and len(places) > most:
-        places = sorted(random.Random(stored.prompt).sample(places, most))
-    shows = stored.judge.show_thinking
-    return [Case(stored, at, stored.group.rollouts[at].as_judged(shows), stored.known(at)) for at in places]
+    indices = [index for index, score in enumerate(stored.scores) if not score.error and not score.is_empty]
+    if most and len(indices) > most:
+        indices = sorted(random.Random(stored.prompt).sample(indices, most))
+    cases = []
+    for index in indices:
+        rollout = stored.group.rollouts[index].as_judged(stored.judge.show_thinking)
+        cases.append(Case(stored, index, rollout, stored.known(index)))
+    return cases
 
 
 def unstored_cases(job: Job, scores: list[Score], judge: StoredJudge) -> list[Case]:
     """Returns the cases of a group that was scored on the side."""
     unknown: Any = [None] * len(scores)
     prompt = prompt_digest(job.group)
-    return cases_of(StoredGroup(next(_unstored_ids), prompt, job.group, job.plan, judge, scores, unknown, unknown))
+    group = StoredGroup(next(_unstored_ids), prompt, job.group, job.plan, judge, scores, unknown, unknown)
+    return cases_of(group)
