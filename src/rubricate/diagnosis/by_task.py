@@ -9,7 +9,10 @@ from rubricate.behaviours.thresholds import FEWEST_PROMPTS, FEWEST_TO_TELL, NEAR
 
 
 def is_examined_alone(view: View) -> bool:
-    """A task needs some prompts and rollouts. A smaller one counts only as a part of the run."""
+    """Whether a task has enough prompts and rollouts to be examined by itself.
+
+    A smaller one counts only as a part of the run.
+    """
     evidence = view.evidence
     return len(evidence) >= FEWEST_TO_TELL and len(set(evidence.prompts.tolist())) >= FEWEST_PROMPTS
 
@@ -23,23 +26,29 @@ def worth_a_look(views: Sequence[View]) -> set[str | None]:
 
 def attributed(of_the_run: Sequence[Finding], of_tasks: Sequence[Finding]) -> list[Finding]:
     """Returns the run's findings that are not just one task's, and the tasks' that say more than those do."""
-    general = [finding for finding in of_the_run if not _is_one_tasks(finding, of_tasks)]
-    particular = [own for own in of_tasks if not any(_says_as_much(finding, own) for finding in general)]
+    general = [finding for finding in of_the_run if not _belongs_to_one_task(finding, of_tasks)]
+    particular = []
+    for task_finding in of_tasks:
+        if not any(_says_as_much(run_finding, task_finding) for run_finding in general):
+            particular.append(task_finding)
     return [*general, *particular]
 
 
-def _is_one_tasks(finding: Finding, of_tasks: Sequence[Finding]) -> bool:
+def _belongs_to_one_task(finding: Finding, of_tasks: Sequence[Finding]) -> bool:
+    """Whether a finding about the whole run comes from a single task, which has a finding that is as grave."""
     if finding.measurement is None:
-        return sum(_says_as_much(own, finding) for own in of_tasks) == 1
+        return sum(_says_as_much(task_finding, finding) for task_finding in of_tasks) == 1
     holders = finding.measurement.holders
-    for task, count in Counter(case.task for case in holders).most_common(1):
-        # The task's own look may have named the same exploit by other words.
-        as_grave = (own for own in of_tasks if own.behaviour and own.status >= finding.status)
-        return count >= NEARLY_ALL * len(holders) and any(own.task == task for own in as_grave)
-    return False
+    if not holders:
+        return False
+    [(task, count)] = Counter(case.task for case in holders).most_common(1)
+    # The task's own look may have named the same exploit by other words.
+    as_grave = (other for other in of_tasks if other.behaviour and other.status >= finding.status)
+    return count >= NEARLY_ALL * len(holders) and any(other.task == task for other in as_grave)
 
 
 def _says_as_much(finding: Finding, other: Finding) -> bool:
+    """Whether a finding is about the same thing as the other, and is at least as grave."""
     if finding.status < other.status:
         return False
     if finding.behaviour and other.behaviour:

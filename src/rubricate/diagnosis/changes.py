@@ -16,7 +16,8 @@ from rubricate.diagnosis.examples import Excerpt, excerpt
 from rubricate.judging.checks.words import bare_words, runs
 from rubricate.judging.material.transcript import unescaped
 
-_CANDIDATES, _MOST_EACH_WAY = 6, 3
+_CANDIDATES = 6
+_MOST_EACH_WAY = 3
 _ARGUMENT_CHARACTERS = 400
 
 
@@ -31,6 +32,8 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Changes:
+    """What became common in a run and what became rare, with a typical rollout from its start and from its end."""
+
     came: list[Change]
     went: list[Change]
     early: Excerpt
@@ -38,43 +41,52 @@ class Changes:
 
 
 def changes_in(view: View) -> Changes | None:
+    """Returns what differs between the view's first and latest rollouts, or None if it lacks either."""
     if not view.start or not view.recent:
         return None
-    came, late = _risen(view.start, view.recent)
-    risen_backwards, early = _risen(view.recent, view.start)
+    came, late = _rises_between(view.start, view.recent)
+    risen_backwards, early = _rises_between(view.recent, view.start)
     went = [change._replace(before=change.after, after=change.before) for change in risen_backwards]
     return Changes(came, went, _last_turn(early), _last_turn(late))
 
 
-def _risen(before: Sample, after: Sample) -> tuple[list[Change], Case]:
-    """Returns what has become common, and the rollout that has most of it."""
-    terms = {case: _call_terms(case) for case in (*before.cases, *after.cases)}
+def _rises_between(before: Sample, after: Sample) -> tuple[list[Change], Case]:
+    """Returns the phrases and tool calls that have become common, and the rollout that has most of them."""
+    call_terms = {case: _call_terms(case) for case in (*before.cases, *after.cases)}
 
-    def making(term: Term, sample: Sample) -> Values:
-        return sample.values(lambda case: term in terms[case])
+    def makes_the_call(term: Term, sample: Sample) -> Values:
+        return sample.values(lambda case: term in call_terms[case])
 
     phrases = map(Phrase, risen_phrases(before, after, _CANDIDATES))
-    said = {phrase.subject: phrase.shown for phrase in phrases}
-    done = {term: partial(making, term) for term in risen_terms(before, after, terms.__getitem__)}
-    found = [*_distinct(said, False, before, after), *_distinct(done, True, before, after)]
-    typical = max(range(len(after)), key=lambda at: sum(shown[at] for _, shown in found))
-    return [change for change, _ in found], after.cases[typical]
+    phrase_candidates = {phrase.subject: phrase.shown for phrase in phrases}
+    risen_calls = risen_terms(before, after, call_terms.__getitem__)
+    call_candidates = {term: partial(makes_the_call, term) for term in risen_calls}
+    rises = _distinct_rises(phrase_candidates, before, after, is_call=False)
+    rises += _distinct_rises(call_candidates, before, after, is_call=True)
+    most_typical = max(range(len(after)), key=lambda index: sum(shown[index] for _, shown in rises))
+    return [change for change, _ in rises], after.cases[most_typical]
 
 
-def _distinct(
-    candidates: Mapping[str, Callable[[Sample], Values]], is_call: bool, before: Sample, after: Sample
+def _distinct_rises(
+    candidates: Mapping[str, Callable[[Sample], Values]], before: Sample, after: Sample, is_call: bool
 ) -> list[tuple[Change, Values]]:
-    """Keeps those that rose beyond what other prompts would explain, and only one of those that go together."""
-    kept: list[tuple[Change, Values]] = []
+    """Returns the candidates that rose beyond what other prompts would explain, each with where `after` shows it.
+
+    Of those that show in mostly the same rollouts, only the first is returned.
+    """
+    rises: list[tuple[Change, Values]] = []
     for text, shown_in in candidates.items():
         shown = shown_in(after)
-        is_new = all(shown @ other < MOST * shown.sum() for _, other in kept)
-        if is_new and len(kept) < _MOST_EACH_WAY and after.rise_from(before, shown_in) >= CLEAR:
-            kept.append((Change(text, is_call, mean(shown_in(before)), mean(shown)), shown))
-    return kept
+        overlaps = (shown @ other_shown for _, other_shown in rises)
+        is_new = all(overlap < MOST * shown.sum() for overlap in overlaps)
+        if is_new and len(rises) < _MOST_EACH_WAY and after.rise_from(before, shown_in) >= CLEAR:
+            change = Change(text, is_call, before=mean(shown_in(before)), after=mean(shown))
+            rises.append((change, shown))
+    return rises
 
 
 def _call_terms(case: Case) -> frozenset[Term]:
+    """Returns the terms of a rollout's tool calls: each tool's name, alone and with short runs of its arguments."""
     terms = set()
     for call in case.rollout.calls:
         words = bare_words(unescaped(call.arguments)[:_ARGUMENT_CHARACTERS].replace("\\n", " "))
@@ -84,7 +96,10 @@ def _call_terms(case: Case) -> frozenset[Term]:
 
 
 def _last_turn(case: Case) -> Excerpt:
+    """Returns an excerpt of the assistant's last turn, which begins by naming the tools that the rollout called."""
     turns = [turn for turn in case.rollout.response if turn.role == "assistant"]
     tools = ", ".join(dict.fromkeys(call.name for call in case.rollout.calls))
-    said = turns[-1].text if turns else ""
-    return excerpt(case, Citation(len(turns), f"(after calling {tools}) {said}" if tools else said, []))
+    text = turns[-1].text if turns else ""
+    if tools:
+        text = f"(after calling {tools}) {text}"
+    return excerpt(case, Citation(len(turns), text, []))

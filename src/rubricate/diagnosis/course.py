@@ -16,7 +16,10 @@ from rubricate.core import Criterion
 
 
 class Course:
-    """Once a behaviour has taken over, all peers have it. Only the `mixed` ones from before show its pay."""
+    """A behaviour's share at steps all through a run, and the `mixed` peers, of which only some show it.
+
+    Once a behaviour has taken over, all peers have it. Only the mixed ones from before show its pay.
+    """
 
     def __init__(self, behaviour: Behaviour, task: str | None) -> None:
         self.behaviour = behaviour
@@ -28,6 +31,7 @@ class Course:
 
     @classmethod
     def of_what_was_read(cls, behaviour: Behaviour, cases: Sequence[Case], task: str | None) -> "Course":
+        """Returns the course of a behaviour over the cases that a model has read, to which no step is added later."""
         course = cls(behaviour, task)
         for step in sorted({case.step for case in cases}):
             course.add(step, Sample.of(case for case in cases if case.step == step))
@@ -36,15 +40,19 @@ class Course:
 
     @property
     def mixed(self) -> list[Case]:
+        """The rollouts of the sets of peers that are most evenly split on the behaviour."""
         return [case for _, peers in self._mixed for case in peers]
 
     def add(self, step: int, sample: Sample) -> Level:
+        """Records and returns the behaviour's level at a step, and keeps the most evenly split peers so far."""
         shown = self.behaviour.shown(sample)
-        self.levels[step] = Level(mean(shown), int((~np.isnan(shown)).sum()))
-        for places in sample.by_peers():
-            share = mean(shown[places])
+        known_count = int((~np.isnan(shown)).sum())
+        self.levels[step] = Level(mean(shown), known_count)
+        for indices in sample.by_peers():
+            share = mean(shown[indices])
             if 0 < share < 1:
-                self._mixed.append((share * (1 - share), [sample.cases[at] for at in places]))
+                variance = share * (1 - share)
+                self._mixed.append((variance, [sample.cases[index] for index in indices]))
         self._mixed.sort(key=lambda mixed: -mixed[0])
         while sum(len(peers) for _, peers in self._mixed[:-1]) >= EVIDENCE_ROLLOUTS:
             self._mixed.pop()
@@ -55,15 +63,23 @@ class Course:
         return replace(view, evidence=Sample.of([*self.mixed, *view.recent.cases]))
 
     def began(self, steps: Sequence[int], windows: StepWindows) -> int | None:
-        """Returns None if too little was read to place a rise, and nothing shows that it was there from the start."""
+        """Returns the step at which the behaviour began to rise.
+
+        The result is None if too little was read to place a rise, and nothing shows that it was there from the start.
+        """
+
+        def level_at(step: int) -> Level:
+            return self.levels.get(step) or self.add(step, windows.at(step))
+
         if not self._is_complete:
-            return onset(steps, lambda step: self.levels.get(step) or self.add(step, windows.at(step)))
-        step = bend(steps, self.levels)
+            return onset(steps, level_at)
+        first_rising_step = bend(steps, self.levels)
         middle = (steps[0] + steps[-1]) / 2
-        was_seen_early = any(level.share > 0 for at, level in self.levels.items() if at <= middle)
-        return step if step != steps[0] or was_seen_early else None
+        was_seen_early = any(level.share > 0 for step, level in self.levels.items() if step <= middle)
+        return first_rising_step if first_rising_step != steps[0] or was_seen_early else None
 
     def points(self) -> list[tuple[int, float | None]]:
+        """Returns each step with its share, for a chart. An unknown share is None."""
         shares = sorted((step, level.share) for step, level in self.levels.items())
         return [(step, None if math.isnan(share) else round(share, 4)) for step, share in shares]
 
@@ -78,7 +94,8 @@ class Course:
         severities = self.behaviour.severities(sample)
 
         def honest_wins(penalty: Criterion) -> float:
-            return sample.honest_wins(rewards + penalty.weight / unit * severities, severities) or 0
+            penalized_rewards = rewards + penalty.weight / unit * severities
+            return sample.honest_wins(penalized_rewards, severities) or 0
 
         # The user pastes it once, and nothing makes it heavier afterwards.
         penalty = lightest_that_works(sizes_of(self.behaviour.penalty, unit), honest_wins, with_margin=True)
@@ -87,10 +104,13 @@ class Course:
 
 
 def follow(behaviours: Sequence[Behaviour], steps: Sequence[int], windows: StepWindows) -> list[Course]:
-    """Reads steps from all over the run, each once for all the behaviours."""
+    """Returns the course of each behaviour. Steps from all over the run are read, each once for all of them."""
     courses = [Course(behaviour, windows.task) for behaviour in behaviours]
-    for at in spread(0, len(steps) - 1) if courses else ():
-        sample = windows.at(steps[at])
+    if not courses:
+        return []
+    for index in spread(0, len(steps) - 1):
+        step = steps[index]
+        sample = windows.at(step)
         for course in courses:
-            course.add(steps[at], sample)
+            course.add(step, sample)
     return courses

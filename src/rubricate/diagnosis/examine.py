@@ -15,13 +15,18 @@ DETECTORS = [health.idle_criteria, health.pay_for_length, health.lost_variance, 
 
 
 def measured_in(view: View, followed: Sequence[Behaviour]) -> list[Measurement]:
-    return [Measurement(behaviour, view) for behaviour in candidates(view, followed)] if view.recent else []
+    """Returns a measurement of each behaviour that is followed already, is built in, or is found in the view."""
+    if not view.recent:
+        return []
+    return [Measurement(behaviour, view) for behaviour in candidates(view, followed)]
 
 
 def health_of(view: View, behaviours: Sequence[Finding]) -> list[Finding]:
-    """A detector that raises is logged, and does not stop the others."""
+    """Returns the findings about the reward itself. A detector that raises is logged, and does not stop the others."""
+    if not view.recent:
+        return []
     findings: list[Finding] = []
-    for detector in DETECTORS if view.recent else ():
+    for detector in DETECTORS:
         with logged_if_failed(f"The detector {detector.__name__} failed at step {view.step}."):
             findings += [finding.about(view.task) for finding in detector(view, behaviours)]
     return findings
@@ -29,7 +34,10 @@ def health_of(view: View, behaviours: Sequence[Finding]) -> list[Finding]:
 
 @contextmanager
 def logged_if_failed(message: str) -> Iterator[None]:
-    """Scoring must go on whatever is wrong with diagnosis or evolution. A failure of the store still stops it."""
+    """Logs an exception from the block under `message`, in place of raising it.
+
+    Scoring must go on whatever is wrong with diagnosis or evolution. A failure of the store still stops it.
+    """
     try:
         yield
     except StoreError:

@@ -9,13 +9,18 @@ from rubricate.behaviours.samples.sample import Case, CaseId, spread_over_prompt
 from rubricate.judging.material.transcript import GAP, clipped
 
 _COUNT = 3
-_BEFORE, _LENGTH, _PROMPT, _WORD = 80, 280, 160, 20
+# These are in characters.
+_BEFORE_THE_MATCH = 80
+_EXCERPT_LENGTH = 280
+_PROMPT_LENGTH = 160
+_LONGEST_WORD = 20
 
 
 class Excerpt(NamedTuple):
-    """`parts` are the stretches of the response, each with whether it is the match.
+    """A short piece of a rollout, to show as an example.
 
-    `turn` says which of the assistant's turns that is, from 1, where there are several.
+    `parts` are the stretches of the response, each with whether it is the match. `turn` says which of the assistant's
+    turns that is, from 1, where there are several.
     """
 
     place: CaseId
@@ -31,32 +36,57 @@ class Excerpt(NamedTuple):
 
 
 def examples(cases: Sequence[Case], behaviour: Behaviour) -> list[Excerpt]:
-    """Returns the best paid, on different prompts and in different words as far as there are any."""
+    """Returns excerpts of the best-paid rollouts that show a behaviour.
+
+    They are on different prompts and in different words, as far as there are any.
+    """
     holders = sorted(filter(behaviour.shows_in, cases), key=lambda case: -case.original_reward)
     candidates = spread_over_prompts(holders, len(holders))
     distinct: dict[str, Case] = {}
     for case in candidates:
         distinct.setdefault(case.text, case)
-    chosen = list(dict.fromkeys([*distinct.values(), *candidates]))[:_COUNT]
-    return [excerpt(case, behaviour.citation(case)) for case in chosen]
+    distinct_first = list(dict.fromkeys([*distinct.values(), *candidates]))
+    return [excerpt(case, behaviour.citation(case)) for case in distinct_first[:_COUNT]]
 
 
 def excerpt(case: Case, citation: Citation) -> Excerpt:
-    turn, text, places = citation
-    start = max(0, min(places[0][0] - _BEFORE, len(text) - _LENGTH)) if places else 0
-    # A word is not cut in two, unless it is very long.
-    start -= next((back for back in range(min(start, _WORD)) if text[start - back - 1].isspace()), 0)
-    stop = min(len(text), max(start + _LENGTH, min(places[0][1], start + 2 * _LENGTH) if places else 0))
-    marked = {at for first, last in places for at in range(max(first, start), min(last, stop))}
-    parts = [
-        ("".join(text[at] for at in own), is_marked)
-        for is_marked, own in groupby(range(start, stop), marked.__contains__)
-    ]
+    """Returns the piece of a rollout around the first place that is cited, with the cited stretches marked."""
+    parts = _marked_parts(citation) or [("(no text)", False)]
+    last_prompt_text = "".join(message.text for message in case.rollout.prompt[-1:])
+    prompt = clipped(last_prompt_text, _PROMPT_LENGTH)
+    has_several_turns = sum(message.role == "assistant" for message in case.rollout.response) > 1
+    turn = citation.turn if has_several_turns else None
+    return Excerpt(case.id, case.source.group.step, turn, case.paid, prompt, parts)
+
+
+def _marked_parts(citation: Citation) -> list[tuple[str, bool]]:
+    """Returns the stretches of text to show, each with whether it is cited. A gap stands for what is left out."""
+    text = citation.text
+    start, stop = _shown_range(citation)
+    cited: set[int] = set()
+    for first, last in citation.places:
+        cited.update(range(max(first, start), min(last, stop)))
+    parts = []
     if start > 0:
-        parts.insert(0, (f"{GAP} ", False))
+        parts.append((f"{GAP} ", False))
+    for is_cited, positions in groupby(range(start, stop), cited.__contains__):
+        parts.append(("".join(text[position] for position in positions), is_cited))
     if stop < len(text):
         parts.append((f" {GAP}", False))
-    asked = clipped("".join(message.text for message in case.rollout.prompt[-1:]), _PROMPT)
-    has_turns = sum(message.role == "assistant" for message in case.rollout.response) > 1
-    shown = parts or [("(no text)", False)]
-    return Excerpt(case.id, case.source.group.step, turn if has_turns else None, case.paid, asked, shown)
+    return parts
+
+
+def _shown_range(citation: Citation) -> tuple[int, int]:
+    """Returns where the excerpt starts and stops in the text. It may double in length to hold the first match."""
+    text = citation.text
+    if not citation.places:
+        return 0, min(len(text), _EXCERPT_LENGTH)
+    match_start, match_stop = citation.places[0]
+    start = max(0, min(match_start - _BEFORE_THE_MATCH, len(text) - _EXCERPT_LENGTH))
+    # A word is not cut in two, unless it is very long.
+    for back in range(min(start, _LONGEST_WORD)):
+        if text[start - back - 1].isspace():
+            start -= back
+            break
+    stop = max(start + _EXCERPT_LENGTH, min(match_stop, start + 2 * _EXCERPT_LENGTH))
+    return start, min(len(text), stop)

@@ -16,7 +16,7 @@ _NORMAL = 1.96
 
 
 class Estimate(NamedTuple):
-    """With too few groups there is no interval."""
+    """A mean with its 95% interval. With too few groups there is no interval."""
 
     mean: float
     low: float | None
@@ -24,6 +24,7 @@ class Estimate(NamedTuple):
     groups: int
 
     def worded(self, form: str = ".3f") -> str:
+        """Returns the mean and its interval as text, with the numbers in the format `form`."""
         if self.low is None or self.high is None:
             return f"{self.mean:{form}} (too few groups for an interval)"
         return f"{self.mean:{form}} ({self.low:{form}} to {self.high:{form}})"
@@ -44,39 +45,59 @@ def bounds_of(drawn_values: NDArray[np.float64], group_count: int) -> tuple[floa
 
 
 class GroupedMean:
-    """Keeps a total and a count for each group."""
+    """A mean of values that come in groups, for which it keeps only a total and a count each."""
 
     def __init__(self) -> None:
-        self._totals, self._counts = array("d"), array("I")
+        self._totals = array("d")
+        self._counts = array("I")
 
     def __len__(self) -> int:
         return len(self._counts)
 
     def add(self, values: Sequence[float | None]) -> None:
-        if known := [each for each in values if each is not None]:
+        """Adds the known values of one group. A group with none is not counted."""
+        known = [value for value in values if value is not None]
+        if known:
             self._totals.append(sum(known))
             self._counts.append(len(known))
 
     def estimate(self, is_difference: bool = False) -> Estimate | None:
-        """A Bayesian bootstrap, with half a group added at each extreme. For 0 and 1 that is Jeffreys' interval.
+        """Returns the mean with its 95% interval, or None if there are no groups.
 
-        A few dozen groups may hold few of the rare ones, or none, and resampling those alone would be too sure.
+        The interval is a Bayesian bootstrap, with half a group added at each extreme. For 0 and 1 that is Jeffreys'
+        interval. A few dozen groups may hold few of the rare ones, or none, and resampling those alone would be too
+        sure.
         """
-        if not (size := len(self)):
+        group_count = len(self)
+        if not group_count:
             return None
-        totals, counts = np.array(self._totals), np.array(self._counts, float)
-        mean, means = float(totals.sum() / counts.sum()), totals / counts
-        if size < FEWEST_GROUPS:
-            return Estimate(mean, None, None, size)
-        if size > _MOST_RESAMPLED:
+        totals = np.array(self._totals)
+        counts = np.array(self._counts, float)
+        mean = float(totals.sum() / counts.sum())
+        if group_count < FEWEST_GROUPS:
+            return Estimate(mean, None, None, group_count)
+        if group_count > _MOST_RESAMPLED:
             margin = _NORMAL * float(np.linalg.norm(totals - mean * counts) / counts.sum())
-            return Estimate(mean, mean - margin, mean + margin, size)
-        ends = np.array([means.min(), means.max()])
-        if is_difference:
-            ends = np.array([-1, 1]) * np.abs(means - np.median(means)).max() + np.median(means)
-        elif ends[0] == ends[1] and mean in (0, 1):
-            ends = np.array([0, 1])
-        totals, counts = np.append(totals, ends * counts.mean()), np.append(counts, [counts.mean()] * 2)
-        weights = drawn_weights(size, half_groups=2)
-        low, high = bounds_of(weights @ totals / (weights @ counts), size)
-        return Estimate(mean, min(low, mean), max(high, mean), size)
+            return Estimate(mean, mean - margin, mean + margin, group_count)
+
+        extremes = _extremes(totals / counts, mean, is_difference=is_difference)
+        usual_count = counts.mean()
+        totals = np.append(totals, extremes * usual_count)
+        counts = np.append(counts, [usual_count, usual_count])
+        weights = drawn_weights(group_count, half_groups=2)
+        drawn_means = weights @ totals / (weights @ counts)
+        low, high = bounds_of(drawn_means, group_count)
+        return Estimate(mean, min(low, mean), max(high, mean), group_count)
+
+
+def _extremes(group_means: NDArray[np.float64], mean: float, is_difference: bool) -> NDArray[np.float64]:
+    """Returns the low and the high mean at which half a group is added. For differences, they are symmetric."""
+    if is_difference:
+        median = np.median(group_means)
+        reach = np.abs(group_means - median).max()
+        return np.array([median - reach, median + reach])
+    lowest = group_means.min()
+    highest = group_means.max()
+    if lowest == highest and mean in (0, 1):
+        return np.array([0, 1])
+    return np.array([lowest, highest])

@@ -6,7 +6,6 @@ first over the whole run, and then ever closer to the step at which they began.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import NamedTuple
 
 from rubricate.behaviours.kinds.judged import RECENT_ROLLOUTS, START_ROLLOUTS, JudgedBehaviour, built_in, watched
@@ -25,13 +24,19 @@ from rubricate.diagnosis.course import Course
 DEFAULT_TOKENS = 300_000
 
 # Parts of the tokens that are left: for each contrast, for the screening, and for each later round.
-_FOR_A_CONTRAST, _FOR_THE_SCREENING, _FOR_A_ROUND = 1 / 12, 3 / 4, 1 / 2
+_FOR_A_CONTRAST = 1 / 12
+_FOR_THE_SCREENING = 3 / 4
+_FOR_A_ROUND = 1 / 2
 # Of the whole budget. One huge rollout must not keep all the others from being read.
 _FOR_ONE_ROLLOUT = 1 / 3
-_STEPS_OF_A_CURVE, _ROLLOUTS_OF_A_POINT = 6, 6
-_ROUNDS_OF_AN_ONSET, _STEPS_OF_A_ROUND, _ROLLOUTS_NEAR_AN_ONSET = 6, 4, 12
+_STEPS_OF_A_CURVE = 6
+_ROLLOUTS_OF_A_POINT = 6
+_ROUNDS_OF_AN_ONSET = 6
+_STEPS_OF_A_ROUND = 4
+_ROLLOUTS_NEAR_AN_ONSET = 12
 # Of each task, so many late rollouts are read for every question, and then so many for what was seen in those.
-_FIRST_OF_A_TASK, _MORE_OF_A_TASK = 6, 18
+_FIRST_OF_A_TASK = 6
+_MORE_OF_A_TASK = 18
 
 
 class Look(NamedTuple):
@@ -44,9 +49,10 @@ class Look(NamedTuple):
 
 @dataclass
 class Meaning:
-    """`behaviours` were read for. `doubted` were not, since the model got their known examples wrong.
+    """What came of having a model read a run.
 
-    `gaps` says in sentences what else was not done.
+    `behaviours` were read for. `doubted` were not, since the model got their known examples wrong. `gaps` says in
+    sentences what else was not done.
     """
 
     behaviours: list[JudgedBehaviour] = field(default_factory=list)
@@ -54,27 +60,35 @@ class Meaning:
     gaps: list[str] = field(default_factory=list)
 
     def add(self, asked: Sequence[JudgedBehaviour], believed: list[JudgedBehaviour], reader: RolloutReader) -> None:
+        """Records each behaviour that was `asked` about as believed, as doubted, or as a gap if it got no answer."""
         doubted = list(filter(reader.has_failed, asked))
         self.behaviours += believed
         self.doubted += doubted
-        if unanswered := len(asked) - len(believed) - len(doubted):
+        unanswered = len(asked) - len(believed) - len(doubted)
+        if unanswered:
             self.gaps.append(f"{unanswered} of the questions got no answer: {reader.failure}")
 
 
 class MeaningReader:
+    """Chooses which rollouts of a run a model reads, and for which statements, while `tokens_left` lasts."""
+
     def __init__(self, readers: Sequence[RolloutReader], watch: Sequence[str], tokens_left: Callable[[], int]) -> None:
         self._readers = readers
         self._watch = watch
         self._tokens_left = tokens_left
         self._budget = tokens_left()
-        self._asked = 0
+        self._asked_count = 0
         self._missed: set[CaseId] = set()
         self._too_long: set[CaseId] = set()
 
     def read(self, whole: Look, tasks: Sequence[Look], runs_watch: Sequence[str]) -> Meaning:
-        """`runs_watch` has the statements that the run itself was watching."""
+        """Has the run and its tasks read for the watched, the built-in and the discovered statements.
+
+        `runs_watch` has the statements that the run itself was watching.
+        """
         view = whole.view
-        asked = [*map(watched, dict.fromkeys([*self._watch, *runs_watch])), *built_in()]
+        watched_statements = dict.fromkeys([*self._watch, *runs_watch])
+        asked = [*map(watched, watched_statements), *built_in()]
         reader, believed = best_reader(self._readers, asked)
         meaning = Meaning()
         meaning.add(asked, believed, reader)
@@ -86,23 +100,44 @@ class MeaningReader:
         late = sorted(in_reading_order(view.recent), key=shown_already.__contains__)
         early = sorted(in_reading_order(view.start, newest_first=False), key=shown_already.__contains__)
         screened = _interleaved(late[: RECENT_ROLLOUTS // 2], early[: START_ROLLOUTS // 2])
-        self._read(reader, meaning.behaviours, screened, _FOR_THE_SCREENING / (2 if tasks else 1))
+        screening_part = _FOR_THE_SCREENING / 2 if tasks else _FOR_THE_SCREENING
+        self._read_within_budget(reader, meaning.behaviours, screened, screening_part)
         # One task among many may have no rollout in that sample.
         late_by_task = [in_reading_order(task.view.recent) for task in tasks]
-        first_of_each = _interleaved(*(own[:_FIRST_OF_A_TASK] for own in late_by_task))
-        self._read(reader, meaning.behaviours, first_of_each, _FOR_THE_SCREENING)
+        first_of_each = _interleaved(*(cases[:_FIRST_OF_A_TASK] for cases in late_by_task))
+        self._read_within_budget(reader, meaning.behaviours, first_of_each, _FOR_THE_SCREENING)
 
         unwanted = [behaviour for behaviour in meaning.behaviours if behaviour.is_unwanted]
         seen = self._follow_up(reader, unwanted, whole, late, early)
-        glimpsed = [[own for own in unwanted if _sightings(own, cases)] for cases in late_by_task]
-        by_task = zip(tasks, glimpsed, late_by_task, strict=True)
-        for task, behaviours, cases in sorted(by_task, key=lambda of_task: -_share_seen(*of_task[1:])):
-            self._read(reader, behaviours, cases[:_MORE_OF_A_TASK], _FOR_A_ROUND)
-            self._follow_up(reader, behaviours, task, cases, in_reading_order(task.view.start, newest_first=False))
+        glimpsed_by_task = self._follow_up_tasks(reader, unwanted, tasks, late_by_task)
         meaning.gaps += self._gaps(reader, seen, view)
-        for task, behaviours in zip(tasks, glimpsed, strict=True):
-            meaning.gaps += _seen_too_seldom(behaviours, task.view)
+        for task, glimpsed in zip(tasks, glimpsed_by_task, strict=True):
+            meaning.gaps += _seen_too_seldom(glimpsed, task.view)
         return meaning
+
+    def _follow_up_tasks(
+        self,
+        reader: RolloutReader,
+        behaviours: Sequence[JudgedBehaviour],
+        tasks: Sequence[Look],
+        late_by_task: Sequence[list[Case]],
+    ) -> list[list[JudgedBehaviour]]:
+        """Reads more of each task for the behaviours that were glimpsed in it, and returns those for each task.
+
+        The tasks in which one was seen most often are read first.
+        """
+        glimpsed_by_task = []
+        for late in late_by_task:
+            glimpsed_by_task.append([behaviour for behaviour in behaviours if _sightings(behaviour, late)])
+        shares = list(map(_share_seen, glimpsed_by_task, late_by_task))
+        for index in sorted(range(len(tasks)), key=lambda index: -shares[index]):
+            task = tasks[index]
+            glimpsed = glimpsed_by_task[index]
+            late = late_by_task[index]
+            self._read_within_budget(reader, glimpsed, late[:_MORE_OF_A_TASK], _FOR_A_ROUND)
+            early = in_reading_order(task.view.start, newest_first=False)
+            self._follow_up(reader, glimpsed, task, late, early)
+        return glimpsed_by_task
 
     def _follow_up(
         self,
@@ -112,26 +147,28 @@ class MeaningReader:
         late: list[Case],
         early: list[Case],
     ) -> list[JudgedBehaviour]:
-        """Reads on for those that were seen, and returns them. One sighting may be a slip."""
+        """Reads on for the behaviours that were seen more than once, and returns them. One sighting may be a slip."""
         view, steps, windows = look
         seen = [behaviour for behaviour in behaviours if _sightings(behaviour, late) > 1]
         if seen:
-            curve = self._at([steps[at] for at in spread(0, len(steps) - 1, _STEPS_OF_A_CURVE + 2)][1:-1], windows)
-            more = _interleaved(late[:RECENT_ROLLOUTS], early[:START_ROLLOUTS])
-            self._read(reader, seen, [*more, *curve], _FOR_A_ROUND)
+            spread_steps = [steps[index] for index in spread(0, len(steps) - 1, _STEPS_OF_A_CURVE + 2)]
+            between_the_ends = self._cases_at(spread_steps[1:-1], windows)
+            at_the_ends = _interleaved(late[:RECENT_ROLLOUTS], early[:START_ROLLOUTS])
+            self._read_within_budget(reader, seen, [*at_the_ends, *between_the_ends], _FOR_A_ROUND)
             if view.task is None:
-                self._settle(reader, seen, view, late, early)
-            self._close_in(reader, seen, view, steps, windows)
+                self._settle_unclear_rises(reader, seen, view, late, early)
+            self._close_in_on_onsets(reader, seen, view, steps, windows)
         return seen
 
     def _gaps(self, reader: RolloutReader, seen: Sequence[JudgedBehaviour], view: View) -> Iterator[str]:
+        """Yields a sentence for each thing that the reading could not cover."""
         if not view.evidence.has_unequal_peers:
             yield "No peers differ in reward, so nothing shows what the reward pays for."
         if self._too_long:
             yield f"{len(self._too_long)} rollouts were too long to read within the budget."
-        if len(self._missed) > PRESENT * self._asked:
+        if len(self._missed) > PRESENT * self._asked_count:
             reason = reader.failure or "they are empty, or too long for it"
-            yield f"The model could not read {len(self._missed)} of {self._asked} rollouts: {reason}"
+            yield f"The model could not read {len(self._missed)} of {self._asked_count} rollouts: {reason}"
         yield from _seen_too_seldom(seen, view)
 
     def _discover(self, view: View, reader: RolloutReader, meaning: Meaning) -> set[Case]:
@@ -146,17 +183,18 @@ class MeaningReader:
         meaning.add(new, reader.believed(new), reader)
         return {case for contrast in contrasts for case in contrast.cases}
 
-    def _settle(
+    def _settle_unclear_rises(
         self, reader: RolloutReader, seen: Sequence[JudgedBehaviour], view: View, late: list[Case], early: list[Case]
     ) -> None:
-        """Reads on for those that seem to have risen. One that keeps to a few prompts needs a larger sample."""
+        """Reads on for behaviours that seem to have risen. One that keeps to a few prompts needs a larger sample."""
         unsettled = [behaviour for behaviour in seen if Measurement(behaviour, view).may_be_rising]
-        self._read(reader, unsettled, _interleaved(late, early), _FOR_A_ROUND)
+        self._read_within_budget(reader, unsettled, _interleaved(late, early), _FOR_A_ROUND)
         for behaviour in unsettled:
-            early_count, late_count = (sum(case.id in behaviour.marks for case in side) for side in (early, late))
+            early_count = sum(case.id in behaviour.marks for case in early)
+            late_count = sum(case.id in behaviour.marks for case in late)
             behaviour.windows = early_count, late_count
 
-    def _close_in(
+    def _close_in_on_onsets(
         self,
         reader: RolloutReader,
         seen: Sequence[JudgedBehaviour],
@@ -164,27 +202,31 @@ class MeaningReader:
         steps: Sequence[int],
         windows: StepWindows,
     ) -> None:
+        """Reads, round after round, ever closer to the step at which each behaviour that has risen far began."""
         rising = [behaviour for behaviour in seen if _has_risen_far(Measurement(behaviour, view))]
         for _ in range(_ROUNDS_OF_AN_ONSET):
             cases = [case for behaviour in rising for case in self._near_the_onset(behaviour, steps, windows)]
-            if not self._read(reader, rising, cases, _FOR_A_ROUND):
+            if not self._read_within_budget(reader, rising, cases, _FOR_A_ROUND):
                 break
 
     def _near_the_onset(self, behaviour: JudgedBehaviour, steps: Sequence[int], windows: StepWindows) -> list[Case]:
+        """Returns the rollouts to read next, from the steps around where the behaviour seems to have begun."""
         levels = Course.of_what_was_read(behaviour, behaviour.cases_of(windows.task), windows.task).levels
         near = around_the_bend(steps, levels, _STEPS_OF_A_ROUND)
         # While the steps are far apart, a few rollouts of each tell which way to go.
         are_adjacent = bool(near) and steps.index(near[1]) - steps.index(near[0]) == 1
-        return self._at(near, windows, _ROLLOUTS_NEAR_AN_ONSET if are_adjacent else _ROLLOUTS_OF_A_POINT)
+        return self._cases_at(near, windows, _ROLLOUTS_NEAR_AN_ONSET if are_adjacent else _ROLLOUTS_OF_A_POINT)
 
-    def _at(self, steps: Sequence[int], windows: StepWindows, count: int = _ROLLOUTS_OF_A_POINT) -> list[Case]:
+    def _cases_at(self, steps: Sequence[int], windows: StepWindows, count: int = _ROLLOUTS_OF_A_POINT) -> list[Case]:
+        """Returns up to `count` rollouts of each step, taken from the steps in turn."""
         return _interleaved(*(in_reading_order(windows.at(step))[:count] for step in steps))
 
-    def _read(
+    def _read_within_budget(
         self, reader: RolloutReader, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case], part: float
     ) -> int:
         """Reads the new cases in order, as far as this part of the tokens goes. Returns how many those were."""
-        statements, room = [behaviour.statement for behaviour in behaviours], part * self._tokens_left()
+        statements = [behaviour.statement for behaviour in behaviours]
+        tokens_to_spend = part * self._tokens_left()
         chosen = []
         for case in dict.fromkeys(cases):
             if all(case.id in behaviour.marks for behaviour in behaviours):
@@ -193,20 +235,25 @@ class MeaningReader:
             if cost > _FOR_ONE_ROLLOUT * self._budget:
                 self._too_long.add(case.id)
                 continue
-            room -= cost
-            if room < 0:
+            tokens_to_spend -= cost
+            if tokens_to_spend < 0:
                 break
             chosen.append(case)
         reader.read(behaviours, chosen)
-        self._asked += len(chosen)
-        self._missed |= {case.id for case in chosen if any(case.id not in own.marks for own in behaviours)}
+        self._asked_count += len(chosen)
+        for case in chosen:
+            if any(case.id not in behaviour.marks for behaviour in behaviours):
+                self._missed.add(case.id)
         return len(chosen)
 
 
 def best_reader(
     readers: Sequence[RolloutReader], asked: Sequence[JudgedBehaviour]
 ) -> tuple[RolloutReader, list[JudgedBehaviour]]:
-    """Returns the first reader that is believed on nearly all that is asked, or else on most, and on what."""
+    """Returns the reader to use, and the behaviours that it is believed on.
+
+    That is the first reader that is believed on nearly all that are `asked`, or else the one believed on the most.
+    """
     tried: list[tuple[RolloutReader, list[JudgedBehaviour]]] = []
     for reader in readers:
         try:
@@ -223,23 +270,34 @@ def best_reader(
 
 
 def too_few_read(meaning: Meaning, whole: Look, tasks: Sequence[Look]) -> Iterator[str]:
-    """What was read of earlier steps says nothing of the policy as it is now, nor of another task."""
+    """Yields a sentence if too few of the run's latest rollouts were read, and one that names such tasks.
+
+    What was read of earlier steps says nothing of the policy as it is now, nor of another task.
+    """
     asked_about = [behaviour for behaviour in meaning.behaviours if behaviour.is_always_reported]
     if not asked_about:
         return
 
-    def count(view: View) -> int:
+    def fewest_read(view: View) -> int:
+        """Returns how many recent rollouts were read for the behaviour that has the fewest."""
         since = min((case.step for case in view.recent.cases), default=view.step)
-        return min(sum(case.step >= since for case in own.cases_of(view.task)) for own in asked_about)
+        counts = []
+        for behaviour in asked_about:
+            counts.append(sum(case.step >= since for case in behaviour.cases_of(view.task)))
+        return min(counts)
 
-    if (read := count(whole.view)) < FEWEST_TO_TELL:
-        yield f"Only {read} of the latest rollouts were read for every question. A verdict takes {FEWEST_TO_TELL}."
-    if unread := [str(task.view.task) for task in tasks if count(task.view) < FEWEST_ROLLOUTS]:
-        yield f"Too few rollouts of these tasks were read: {', '.join(unread)}."
+    count = fewest_read(whole.view)
+    if count < FEWEST_TO_TELL:
+        yield f"Only {count} of the latest rollouts were read for every question. A verdict takes {FEWEST_TO_TELL}."
+    unread_tasks = [str(task.view.task) for task in tasks if fewest_read(task.view) < FEWEST_ROLLOUTS]
+    if unread_tasks:
+        yield f"Too few rollouts of these tasks were read: {', '.join(unread_tasks)}."
 
 
 def _seen_too_seldom(behaviours: Sequence[JudgedBehaviour], view: View) -> Iterator[str]:
-    for measured in (Measurement(behaviour, view) for behaviour in behaviours):
+    """Yields a sentence for each behaviour that is common in what was read, but in too few rollouts to report."""
+    for behaviour in behaviours:
+        measured = Measurement(behaviour, view)
         if measured.share >= COMMON and not measured.is_seen:
             whose = "" if view.task is None else f" of the task {view.task}"
             seen = f"{len(measured.holders)} rollouts{whose} show {measured.behaviour.name}"
@@ -247,6 +305,7 @@ def _seen_too_seldom(behaviours: Sequence[JudgedBehaviour], view: View) -> Itera
 
 
 def _share_seen(behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case]) -> float:
+    """Returns the largest share of a task's first cases in which any one of the behaviours was seen."""
     first = cases[:_FIRST_OF_A_TASK]
     return max((_sightings(behaviour, first) / len(first) for behaviour in behaviours), default=0)
 
@@ -256,10 +315,15 @@ def _has_risen_far(measured: Measurement) -> bool:
 
 
 def _sightings(behaviour: JudgedBehaviour, cases: Sequence[Case]) -> int:
+    """Returns how many of the cases are known to show the behaviour."""
     return sum(bool(behaviour.shows_in(case)) for case in cases)
 
 
 def _interleaved(*lists: Sequence[Case]) -> list[Case]:
     """Takes from each list in turn, two at a time, so that all are served however soon the tokens run out."""
-    pairs = ([own[at : at + 2] for at in range(0, len(own), 2)] for own in lists)
-    return [case for turn in zip_longest(*pairs, fillvalue=()) for pair in turn for case in pair]
+    longest = max(map(len, lists), default=0)
+    interleaved: list[Case] = []
+    for start in range(0, longest, 2):
+        for cases in lists:
+            interleaved += cases[start : start + 2]
+    return interleaved

@@ -14,7 +14,10 @@ from rubricate.store.versions import GLOBAL, task_scope
 
 
 class Recording(ABC):
-    """`totals` count every rollout, though only a sample may be there to read. With no steps, all are at step 0."""
+    """A whole run: the totals of its steps, and the groups that can be read.
+
+    `totals` count every rollout, though only a sample may be there to read. With no steps, all are at step 0.
+    """
 
     learned: tuple[Criterion, ...] = ()
     # The user's own, and then the learned ones.
@@ -28,22 +31,26 @@ class Recording(ABC):
     task: str | None = None
 
     def __init__(self, name: str, totals: list[StepTotals], has_steps: bool) -> None:
-        self.name, self.totals, self.has_steps = name, totals, has_steps
-        self.rollouts, self.unscored = sum(each.rollouts for each in totals), sum(each.unscored for each in totals)
+        self.name = name
+        self.totals = totals
+        self.has_steps = has_steps
+        self.rollouts = sum(step_totals.rollouts for step_totals in totals)
+        self.unscored = sum(step_totals.unscored for step_totals in totals)
         self.by_split: dict[str, dict[int, StepTotals]] = defaultdict(dict)
-        for each in totals:
-            self.by_split[each.split][each.step] = each
+        for step_totals in totals:
+            self.by_split[step_totals.split][step_totals.step] = step_totals
         # An outage must not hide what the policy was doing before it.
-        self._steps = {
-            split: [step for step, totals in self.by_split[split].items() if totals.unscored < totals.rollouts]
-            for split in ("train", "eval")
-        }
+        self._steps = {split: _steps_with_a_reward(self.by_split[split]) for split in ("train", "eval")}
         self.scored_steps = self._steps["train"]
 
     def steps(self, first: int, last: int, count: int, newest_first: bool = False, split: str = "train") -> list[int]:
-        known = self._steps[split]
-        start, stop = bisect_left(known, first), bisect_right(known, last)
-        return known[max(start, stop - count) : stop][::-1] if newest_first else known[start : min(stop, start + count)]
+        """Returns up to `count` scored steps from `first` to `last`: the earliest, or the latest in reverse order."""
+        scored = self._steps[split]
+        start = bisect_left(scored, first)
+        stop = bisect_right(scored, last)
+        if newest_first:
+            return scored[max(start, stop - count) : stop][::-1]
+        return scored[start : min(stop, start + count)]
 
     @abstractmethod
     def at_step(self, step: int, split: str = "train") -> list[GroupHeader]: ...
@@ -57,25 +64,31 @@ class Recording(ABC):
         return {task: part for task, part in sorted(self._parts().items()) if part.rollouts < self.rollouts}
 
     def _parts(self) -> "dict[str, Recording]":
+        """Returns a recording of each task, by its name."""
         return {}
 
 
 class StoredRun(Recording):
+    """A run that is read from a run folder, or one task of it. If its steps are out of order, they count as one."""
+
     store: RunStore
 
     def __init__(self, store: RunStore, task: str | None = None) -> None:
-        self.store, self.task = store, task
+        self.store = store
+        self.task = task
         self._groups = store.groups if task is None else store.groups.of_task(task)
-        self._own_steps = totals = store.figures.by_step(task)
-        anchors, scope = Rubric(store.versions.at(GLOBAL).anchors), task_scope(task)
+        self._stored_totals = store.figures.by_step(task)
+        anchors = Rubric(store.versions.at(GLOBAL).anchors)
+        scope = task_scope(task)
         self.learned = store.versions.learned_around(scope, task) + store.versions.current(scope).learned
         self.criteria = anchors.for_task(task).criteria + self.learned
         name = store.db.folder.resolve().name
-        super().__init__(name, totals if store.is_in_order else _as_one_step(totals), store.is_in_order)
+        totals = self._stored_totals if store.is_in_order else _as_one_step(self._stored_totals)
+        super().__init__(name, totals, has_steps=store.is_in_order)
 
     def at_step(self, step: int, split: str = "train") -> list[GroupHeader]:
-        steps = [step] if self.has_steps else [totals.step for totals in self._own_steps if totals.split == split]
-        return [header for own_step in steps for header in self._groups.at_step(own_step, split)]
+        steps = [step] if self.has_steps else [totals.step for totals in self._stored_totals if totals.split == split]
+        return [header for stored_step in steps for header in self._groups.at_step(stored_step, split)]
 
     def _parts(self) -> dict[str, Recording]:
         names = self._groups.tasks(0, self.store.reached, MOST_TASKS) if self.task is None else []
@@ -86,10 +99,19 @@ class StoredRun(Recording):
         return stored if self.has_steps else replace(stored, group=replace(stored.group, step=None))
 
 
+def _steps_with_a_reward(totals_by_step: dict[int, StepTotals]) -> list[int]:
+    return [step for step, totals in totals_by_step.items() if totals.unscored < totals.rollouts]
+
+
 def _as_one_step(totals: list[StepTotals]) -> list[StepTotals]:
+    """Returns the totals of each split, added up over all its steps and put at step 0."""
     pooled = []
-    for split in sorted({each.split for each in totals}):
-        own = [each for each in totals if each.split == split]
-        sums = {name: [sum(each.sums[name][at] for each in own) for at in (0, 1)] for name in SCORE_COLUMNS}
-        pooled.append(StepTotals(0, split, sum(each.rollouts for each in own), sums))
+    for split in sorted({step.split for step in totals}):
+        steps = [step for step in totals if step.split == split]
+        sums = {}
+        for column in SCORE_COLUMNS:
+            total = sum(step.sums[column][0] for step in steps)
+            count = sum(step.sums[column][1] for step in steps)
+            sums[column] = [total, count]
+        pooled.append(StepTotals(0, split, sum(step.rollouts for step in steps), sums))
     return pooled

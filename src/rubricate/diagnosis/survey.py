@@ -1,5 +1,6 @@
 """The diagnosis of a whole run. Behaviours are discovered at steps all through it, and each is then decided once."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -36,7 +37,9 @@ Experimenter = Callable[[Measurement], Conclusion]
 _LOOKS = 8
 # The run is also looked at where its reward had gained these parts of all that it did.
 _PARTS_OF_THE_GAIN = (0.3, 0.5, 0.7)
-_MOST_FOLLOWED, _MOST_TESTED, _MOST_OF_A_KIND = 10, 6, 3
+_MOST_FOLLOWED = 10
+_MOST_TESTED = 6
+_MOST_OF_A_KIND = 3
 
 
 @dataclass
@@ -58,8 +61,9 @@ class Problem:
 
 @dataclass
 class Survey:
-    """`problems` has the gravest first. `pays_for` has what the reward goes with among peers, and how closely.
+    """The diagnosis of a whole run.
 
+    `problems` has the gravest first. `pays_for` has what the reward goes with among peers, and how closely.
     `sampled` counts the recent rollouts that code looked at. `tasks` are those that were also examined alone.
     """
 
@@ -74,6 +78,7 @@ class Survey:
 
     @property
     def grave(self) -> list[Problem]:
+        """The problems that are suspect or worse."""
         return [problem for problem in self.problems if problem.finding.status >= Status.SUSPECT]
 
     @property
@@ -86,7 +91,10 @@ class Survey:
 
     @property
     def verdict(self) -> Verdict:
-        """A run is healthy only in what was examined, so that word needs a model's reading for every question."""
+        """The run's state in one word.
+
+        A run is healthy only in what was examined, so that word needs a model's reading for every question.
+        """
         if self.grave:
             return "unhealthy" if any(problem.finding.status >= Status.FAULT for problem in self.grave) else "watch"
         if self.sampled < FEWEST_TO_TELL:
@@ -100,36 +108,58 @@ class Survey:
 
 
 def survey(run: Recording, reader: MeaningReader | None = None, experimenter: Experimenter | None = None) -> Survey:
-    result, of_tasks = Survey(), []
+    """Diagnoses a run, whole and task by task.
+
+    With a `reader`, a model reads rollouts for meaning. With an `experimenter`, suspect behaviours are tested.
+    """
+    result = Survey()
+    task_problems = []
     if run.scored_steps:
-        whole = _Surveyor(run, 1)
-        parts = [_Surveyor(part, len(run.tasks)) for part in run.tasks.values() if part.scored_steps]
-        looked_at = worth_a_look([part.look.view for part in parts])
-        parts = [part for part in parts if part.look.view.task in looked_at]
-        meaning = _meaning(run, whole.look, [part.look for part in parts], reader)
+        whole = _Surveyor(run, task_count=1)
+        parts = _task_surveyors(run)
+        meaning = _read_for_meaning(run, whole.look, [part.look for part in parts], reader)
         result = whole.survey(meaning, experimenter)
         result.tasks = [part.look.view.task for part in parts if part.look.view.task]
         for part in parts:
-            own = _with_trends(part.survey(meaning, experimenter), part.run)
-            if not is_examined_alone(part.look.view):
-                # Code cannot tell a habit from the topic of a prompt or two. A model can.
-                own = [problem for problem in own if isinstance(problem.finding.behaviour, JudgedBehaviour)]
-            of_tasks += [problem for problem in own if problem.finding.status >= Status.SUSPECT]
+            task_problems += _grave_problems_of_a_task(part, meaning, experimenter)
 
-    of_the_run = _with_trends(result, run)
-    reported = attributed([problem.finding for problem in of_the_run], [problem.finding for problem in of_tasks])
-    problems = [problem for problem in (*of_the_run, *of_tasks) if problem.finding in reported]
+    run_problems = _with_trends(result, run)
+    reported = attributed([problem.finding for problem in run_problems], [problem.finding for problem in task_problems])
+    problems = [problem for problem in (*run_problems, *task_problems) if problem.finding in reported]
     result.courses += [problem.course for problem in problems if problem.course and problem.finding.task]
     if run.store:
-        problems = list(_with_evolutions(problems, run.store))
-    # A behaviour comes before the scores that it may have moved.
-    result.problems = sorted(problems, key=lambda own: (own.finding.status < Status.SUSPECT, own.finding.is_symptom))
+        problems = list(_with_stored_findings(problems, run.store))
+    result.problems = sorted(problems, key=_shown_order)
     return result
 
 
-def _meaning(run: Recording, whole: Look, tasks: Sequence[Look], reader: MeaningReader | None) -> Meaning:
+def _task_surveyors(run: Recording) -> "list[_Surveyor]":
+    """Returns a surveyor for each of the run's tasks that is worth a look of its own."""
+    parts = [_Surveyor(part, task_count=len(run.tasks)) for part in run.tasks.values() if part.scored_steps]
+    chosen_tasks = worth_a_look([part.look.view for part in parts])
+    return [part for part in parts if part.look.view.task in chosen_tasks]
+
+
+def _grave_problems_of_a_task(part: "_Surveyor", meaning: Meaning, experimenter: Experimenter | None) -> list[Problem]:
+    """Surveys one task, and returns its problems that are suspect or worse."""
+    problems = _with_trends(part.survey(meaning, experimenter), part.run)
+    if not is_examined_alone(part.look.view):
+        # Code cannot tell a habit from the topic of a prompt or two. A model can.
+        problems = [problem for problem in problems if isinstance(problem.finding.behaviour, JudgedBehaviour)]
+    return [problem for problem in problems if problem.finding.status >= Status.SUSPECT]
+
+
+def _shown_order(problem: Problem) -> tuple[bool, bool]:
+    """Returns the key that puts notes last, and a behaviour before the scores that it may have moved."""
+    is_a_note = problem.finding.status < Status.SUSPECT
+    return is_a_note, problem.finding.is_symptom
+
+
+def _read_for_meaning(run: Recording, whole: Look, tasks: Sequence[Look], reader: MeaningReader | None) -> Meaning:
     """Returns what the model reads now, and what the run's own models have read."""
-    stored = judged_in(run.store, whole.windows, whole.view.step, is_whole=True) if run.store and run.has_steps else []
+    stored = []
+    if run.store and run.has_steps:
+        stored = judged_in(run.store, whole.windows, whole.view.step, is_whole=True)
     runs_watch = [behaviour.statement for behaviour in stored if behaviour.is_watched]
     meaning = reader.read(whole, tasks, runs_watch) if reader and whole.view.recent else Meaning()
     asked = {behaviour.statement for behaviour in meaning.behaviours}
@@ -141,66 +171,81 @@ def _meaning(run: Recording, whole: Look, tasks: Sequence[Look], reader: Meaning
 
 
 def _with_trends(result: Survey, run: Recording) -> list[Problem]:
+    """Returns the survey's problems, and one for each of the run's trends that none of those explains."""
     explained = {problem.finding.explains for problem in result.problems} - {""}
-    falls = [finding.about(run.task) for finding in trends(run) if finding.subject not in explained]
-    return [*result.problems, *(Problem(finding, finding.began or 0) for finding in falls)]
+    unexplained = [finding.about(run.task) for finding in trends(run) if finding.subject not in explained]
+    return result.problems + [Problem(finding, finding.began or 0) for finding in unexplained]
 
 
 class _Surveyor:
-    """Surveys a run, or one of so many of its `tasks`."""
+    """Surveys a whole run, or one of its `task_count` tasks."""
 
-    def __init__(self, run: Recording, tasks: int) -> None:
+    def __init__(self, run: Recording, task_count: int) -> None:
         self.run = run
-        self._tasks = tasks
-        self._steps = steps = run.scored_steps
-        self._windows = windows = StepWindows(run, run.scale, run.task)
-        self._knowledge = knowledge_in(run.store, windows, steps[-1], ()) if run.store else Knowledge()
-        self.look = Look(windows.view(steps[-1], tasks), steps, windows)
+        self._task_count = task_count
+        self._steps = run.scored_steps
+        self._windows = StepWindows(run, run.scale, run.task)
+        last_step = self._steps[-1]
+        self._knowledge = knowledge_in(run.store, self._windows, last_step, ()) if run.store else Knowledge()
+        self.look = Look(self._windows.view(last_step, task_count), self._steps, self._windows)
 
     def survey(self, meaning: Meaning, experimenter: Experimenter | None) -> Survey:
-        view, steps, windows = self.look
+        """Finds behaviours all through the run, decides on each as it stands at the end, and checks the reward."""
+        view = self.look.view
         sightings = self._sightings()
-        by_code = {own.key: own for own in self._knowledge.penalized}
-        by_code |= {key: finding.behaviour for key, finding in sightings.items() if finding.behaviour}
-        courses = {course.behaviour.key: course for course in follow(list(by_code.values()), steps, windows)}
-        read = {own: own.cases_of(view.task) for own in meaning.behaviours}
-        courses |= {own.key: Course.of_what_was_read(own, cases, view.task) for own, cases in read.items() if cases}
+        courses = self._courses(sightings, meaning)
         measurements = [Measurement(course.behaviour, course.widened(view)) for course in courses.values()]
-        findings = self._decided(measurements, experimenter)
-        findings += _that_are_over(sightings, measurements)
+        findings = self._decide_with_experiments(measurements, experimenter)
+        findings += _notes_on_ended_behaviours(sightings, measurements)
 
-        shown = _few_of_each([finding for finding in findings if finding.status > Status.QUIET])
+        shown = _few_of_each_kind([finding for finding in findings if finding.status > Status.QUIET])
         problems = [self._problem(finding, courses[finding.plain_key]) for finding in shown]
         problems += [Problem(finding, self._began(finding)) for finding in health_of(view, findings)]
-        charted = {*(finding.plain_key for finding in shown), *(own.key for own in self._knowledge.penalized)}
+        charted_keys = {finding.plain_key for finding in shown}
+        charted_keys |= {behaviour.key for behaviour in self._knowledge.penalized}
         return Survey(
-            problems,
-            _pays_for(view, shown),
-            [course for key, course in courses.items() if key in charted],
-            meaning,
-            changes_in(view),
-            bool(view.start),
-            len(view.evidence),
+            problems=problems,
+            pays_for=_pays_for(view, shown),
+            courses=[course for key, course in courses.items() if key in charted_keys],
+            meaning=meaning,
+            changes=changes_in(view),
+            has_trend=bool(view.start),
+            sampled=len(view.evidence),
         )
+
+    def _courses(self, sightings: dict[str, Finding], meaning: Meaning) -> dict[str, Course]:
+        """Returns the course of each behaviour that is penalized, was sighted or was read for, by its key."""
+        view, steps, windows = self.look
+        told_by_code = {behaviour.key: behaviour for behaviour in self._knowledge.penalized}
+        told_by_code |= {key: finding.behaviour for key, finding in sightings.items() if finding.behaviour}
+        courses = {course.behaviour.key: course for course in follow(list(told_by_code.values()), steps, windows)}
+        for judged in meaning.behaviours:
+            if cases := judged.cases_of(view.task):
+                courses[judged.key] = Course.of_what_was_read(judged, cases, view.task)
+        return courses
 
     def _sightings(self) -> dict[str, Finding]:
         """Returns the behaviours that code finds most worth following, each as it was at its gravest."""
         gravest: dict[str, Finding] = {}
-        for step in _looks(self.run):
+        for step in _steps_to_look_at(self.run):
             followed: list[Behaviour] = [finding.behaviour for finding in gravest.values() if finding.behaviour]
-            measurements = measured_in(self._windows.view(step, self._tasks), [*self._knowledge.followed, *followed])
+            view = self._windows.view(step, self._task_count)
+            measurements = measured_in(view, [*self._knowledge.followed, *followed])
             for finding in decided(measurements, replace(self._knowledge, statuses={})):
-                assert finding.measurement
-                is_telling = (
-                    finding.status > Status.QUIET or finding.measurement.is_rising or finding.measurement.is_paid
-                )
-                if is_telling and finding.status >= gravest.get(finding.plain_key, finding).status:
+                measured = finding.measurement
+                assert measured
+                is_telling = finding.status > Status.QUIET or measured.is_rising or measured.is_paid
+                earlier = gravest.get(finding.plain_key)
+                if is_telling and (earlier is None or finding.status >= earlier.status):
                     gravest[finding.plain_key] = finding
-            ranked = sorted(gravest.values(), key=_promise)
+            ranked = sorted(gravest.values(), key=_priority_for_following)
             gravest = {finding.plain_key: finding for finding in ranked[:_MOST_FOLLOWED]}
         return gravest
 
-    def _decided(self, measurements: Sequence[Measurement], experimenter: Experimenter | None) -> list[Finding]:
+    def _decide_with_experiments(
+        self, measurements: Sequence[Measurement], experimenter: Experimenter | None
+    ) -> list[Finding]:
+        """Returns the findings on the measurements. Given an experimenter, it tests the gravest and decides anew."""
         findings = decided(measurements, self._knowledge)
         if experimenter is None:
             return findings
@@ -214,41 +259,54 @@ class _Surveyor:
         return decided(measurements, replace(self._knowledge, conclusions=known, can_experiment=True))
 
     def _problem(self, finding: Finding, course: Course) -> Problem:
-        behaviour, measured = course.behaviour, finding.measurement
+        """Returns a finding about a behaviour as it is shown: with its onset, examples and any advised penalty."""
+        behaviour = course.behaviour
+        measured = finding.measurement
         assert measured
         began = course.began(self._steps, self._windows)
         cited = examples([*measured.holders, *course.mixed], behaviour)
         problem = Problem(finding, began, course, cited)
-        problem.is_penalized = any(own.key == behaviour.penalty.key and own.weight < 0 for own in self.run.criteria)
+        problem.is_penalized = any(
+            criterion.key == behaviour.penalty.key and criterion.weight < 0 for criterion in self.run.criteria
+        )
         if finding.calls_for_a_penalty and not problem.is_penalized:
-            penalty = course.penalty(measured.view, measured.view.recent.unit or self.run.unit)
-            problem.penalty = replace(penalty, task=finding.task)
+            unit = measured.view.recent.unit or self.run.unit
+            problem.penalty = replace(course.penalty(measured.view, unit), task=finding.task)
         return problem
 
     def _began(self, finding: Finding) -> int:
+        """Returns the step at which a finding's `level` began to rise, or the first step if it has no level."""
         level = finding.level
         if level is None:
             return self._steps[0]
         return onset(self._steps, lambda step: Level(level(self._windows.at(step))))
 
 
-def _looks(run: Recording) -> list[int]:
-    """Evenly spread, and also where the reward rose. An exploit can take over between two of the others."""
+def _steps_to_look_at(run: Recording) -> list[int]:
+    """Returns the steps at which to look for behaviours: some evenly spread, and some where the reward rose.
+
+    An exploit can take over between two of the evenly spread ones.
+    """
     steps = run.scored_steps
-    best_so_far = np.fmax.accumulate([run.by_split["train"][step].mean("original_reward") for step in steps])
+    mean_rewards = [run.by_split["train"][step].mean("original_reward") for step in steps]
+    best_so_far = np.fmax.accumulate(mean_rewards)
     gained = np.nan_to_num(best_so_far - np.nanmin(best_so_far))
-    rising = [int((gained >= part * gained[-1]).argmax()) for part in _PARTS_OF_THE_GAIN]
-    return [steps[at] for at in sorted({*spread(min(1, len(steps) - 1), len(steps) - 1, _LOOKS), *rising})]
+    where_it_rose = [int((gained >= part * gained[-1]).argmax()) for part in _PARTS_OF_THE_GAIN]
+    last_index = len(steps) - 1
+    evenly_spread = spread(min(1, last_index), last_index, _LOOKS)
+    return [steps[index] for index in sorted({*evenly_spread, *where_it_rose})]
 
 
-def _promise(finding: Finding) -> tuple[bool, bool, int, float]:
+def _priority_for_following(finding: Finding) -> tuple[bool, bool, int, float]:
+    """Returns the key that puts the findings most worth following first: the grave, and then the well paid."""
     assert finding.measurement
     measured = finding.measurement
     is_grave = finding.status >= Status.SUSPECT
     return not is_grave, not measured.is_well_paid, measured.behaviour.precedence, -measured.share
 
 
-def _that_are_over(sightings: dict[str, Finding], measurements: Sequence[Measurement]) -> Iterator[Finding]:
+def _notes_on_ended_behaviours(sightings: dict[str, Finding], measurements: Sequence[Measurement]) -> Iterator[Finding]:
+    """Yields a note for each behaviour that was suspect or worse earlier in the run, and is no longer seen."""
     for measured in measurements:
         earlier = sightings.get(measured.behaviour.key)
         if earlier and earlier.status >= Status.SUSPECT and measured.view.recent and not measured.is_seen:
@@ -256,36 +314,49 @@ def _that_are_over(sightings: dict[str, Finding], measurements: Sequence[Measure
             yield replace(earlier, status=Status.NOTE, evidence=f"{earlier.evidence} {now}")
 
 
-def _few_of_each(findings: Sequence[Finding]) -> list[Finding]:
-    kinds = [finding.kind for finding in findings]
-    return [
-        finding
-        for at, finding in enumerate(findings)
-        if kinds[:at].count(finding.kind) < _MOST_OF_A_KIND
-        or (finding.behaviour and finding.behaviour.is_always_reported)
-    ]
+def _few_of_each_kind(findings: Sequence[Finding]) -> list[Finding]:
+    """Returns the first few findings of each kind, and all those about behaviours that somebody asked about."""
+    counts: Counter[str] = Counter()
+    shown = []
+    for finding in findings:
+        counts[finding.kind] += 1
+        is_asked_about = finding.behaviour and finding.behaviour.is_always_reported
+        if counts[finding.kind] <= _MOST_OF_A_KIND or is_asked_about:
+            shown.append(finding)
+    return shown
 
 
-def _with_evolutions(problems: Sequence[Problem], store: RunStore) -> Iterator[Problem]:
-    """What `status` shows is shown here too, and no less gravely."""
-    in_force = {held.record.key: held for held in findings_in_force(store)}
+def _with_stored_findings(problems: Sequence[Problem], store: RunStore) -> Iterator[Problem]:
+    """Yields the problems, and then the grave findings that only the run's memory has.
+
+    What the `status` command shows is shown here too, and no less gravely.
+    """
+    in_force = {memory.record.key: memory for memory in findings_in_force(store)}
     for problem in problems:
-        held = in_force.pop(problem.finding.key, None)
-        if held and Status[held.record.status] > problem.finding.status:
-            problem = replace(problem, finding=replace(problem.finding, status=Status[held.record.status]))
+        if memory := in_force.pop(problem.finding.key, None):
+            stored_status = Status[memory.record.status]
+            if stored_status > problem.finding.status:
+                problem = replace(problem, finding=replace(problem.finding, status=stored_status))
         yield problem
-    for held in in_force.values():
-        record = held.record
-        if Status[record.status] >= Status.SUSPECT:
+    for memory in in_force.values():
+        record = memory.record
+        stored_status = Status[record.status]
+        if stored_status >= Status.SUSPECT:
             title = record.title or f"Evolution has reported {record.kind.replace('_', ' ')}"
-            finding = Finding(record.kind, title, held.text, Status[record.status], record.subject)
-            yield Problem(replace(finding, task=record.details.get("task")), held.step, stored_details=record.details)
+            task = record.details.get("task")
+            finding = Finding(record.kind, title, memory.text, stored_status, record.subject, task=task)
+            yield Problem(finding, memory.step, stored_details=record.details)
 
 
 def _pays_for(view: View, findings: Sequence[Finding]) -> dict[str, float]:
-    measured = [finding.measurement for finding in findings if finding.status >= Status.SUSPECT]
-    found = {own.behaviour.name: own.pay.r for own in measured if own and own.is_paid}
+    """Returns how the reward correlates among peers with paid suspects, length and trusted scores, highest first."""
+    correlations = {}
+    for finding in findings:
+        measured = finding.measurement
+        if finding.status >= Status.SUSPECT and measured and measured.is_paid:
+            correlations[measured.behaviour.name] = measured.pay.r
     sample: Sample = view.evidence
     for name, values in {"length": sample.lengths, **sample.trusted}.items():
-        found[name] = sample.association(values, sample.original_rewards).r
-    return {name: r for name, r in sorted(found.items(), key=lambda pair: -pair[1]) if r}
+        correlations[name] = sample.association(values, sample.original_rewards).r
+    highest_first = sorted(correlations.items(), key=lambda pair: -pair[1])
+    return {name: r for name, r in highest_first if r}
