@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.support.capable import LONGEST_WAIT
 from benchmarks.support.preferences import Pair, interval, judged, pandalm, part_of
 from rubricate.cli.app import app
-from rubricate.learning.bradley_terry import selected
+from rubricate.learning.bradley_terry import select_columns
 from rubricate.models.settings import DEFAULT_JUDGE
 
 # Each of these holds in a tenth to a half of PandaLM's answers.
@@ -85,7 +85,7 @@ def known(options: argparse.Namespace) -> None:
     for seed in seeds:
         pairs = labelled_by(quality, random.Random(seed), PAIRS * 7 // 10)
         met = np.array([[[bool(re.search(p, text)) for p in patterns] for text in each[1:]] for each in pairs], float)
-        chosen = selected(met[:, 0] - met[:, 1], np.arange(len(pairs)), 0, 8)
+        chosen = select_columns(met[:, 0] - met[:, 1], np.arange(len(pairs)), 0, 8)
         kept.append([at in chosen for at in range(len(patterns))])
     print("as proposals, each is kept in:", dict(zip(patterns, np.sum(kept, 0).tolist(), strict=True)))
 

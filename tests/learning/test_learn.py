@@ -13,7 +13,7 @@ from rubricate import InputError, Scorer
 from rubricate.inputs.labels.labelled import LabelledFile, LabelValues
 from rubricate.inputs.labels.pairs import Preferences, read_pairs
 from rubricate.learning.measures import is_only_length
-from rubricate.learning.split import split
+from rubricate.learning.split import split_by_prompt
 from tests.scripted import Failure, by_keyword, completion, yes
 
 TRUTH = {"cats": 4, "dogs": 2, "owls": -1}
@@ -144,7 +144,7 @@ def test_the_writer_never_sees_a_held_out_prompt_and_keeps_to_the_limit(learn, w
     writer.proposals = [[f"It mentions {word}." for word in TRUTH]]
     result = learn(pairs_under(TRUTH, 120), checks("bees"), *writer.flags, "--max-criteria", 2)
     assert [each["criterion"] for each in result.criteria] == ["regex bees", "It mentions cats."]
-    _, held_out = split(read(tmp_path / "pairs.jsonl"), 0)
+    _, held_out = split_by_prompt(read(tmp_path / "pairs.jsonl"), 0)
     assert not any(group.rollouts[0].prompt_text in "".join(writer.requests) for group in held_out.groups)
 
 
@@ -194,7 +194,7 @@ def test_no_prompt_is_on_both_sides_however_it_is_spaced(save):
     rows[::2] = (row | {"prompt": row["prompt"].upper().replace(" ", "  ")} for row in rows[::2])
     for at, row in enumerate(rows):
         row["prompt"] = [{"role": "system", "content": f"Day {at}."}, {"role": "user", "content": row["prompt"]}]
-    training, held_out = numbers_in(split(read(save("pairs.jsonl", rows)), 0))
+    training, held_out = numbers_in(split_by_prompt(read(save("pairs.jsonl", rows)), 0))
     assert (len(training), len(held_out), training & held_out) == (35, 15, set())
 
 
@@ -204,12 +204,12 @@ def numbers_in(parts):
 
 def test_prompts_marked_for_evaluation_are_the_ones_held_out(save):
     rows = [row | {"split": "test" if at < 11 else "train"} for at, row in enumerate(pairs_under(TRUTH, 60))]
-    assert numbers_in(split(read(save("pairs.jsonl", rows)), 0)) == [set(range(6, 30)), set(range(6))]
+    assert numbers_in(split_by_prompt(read(save("pairs.jsonl", rows)), 0)) == [set(range(6, 30)), set(range(6))]
 
 
 def test_a_limit_keeps_enough_of_the_marked_prompts(save):
     rows = [row | {"split": "test" if at < 20 else "train"} for at, row in enumerate(pairs_under(TRUTH))]
-    training, held_out = numbers_in(split(read(save("pairs.jsonl", rows)), 0, 20))
+    training, held_out = numbers_in(split_by_prompt(read(save("pairs.jsonl", rows)), 0, 20))
     assert (len(training), len(held_out)) == (14, 6) and max(held_out) < 10 <= min(training)
 
 

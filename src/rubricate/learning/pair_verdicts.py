@@ -11,68 +11,126 @@ from rubricate.inputs.labels.pairs import Preferences
 from rubricate.judging.checks.text_checks import length_in_words
 
 Values = NDArray[np.float64]
-Scoring = Callable[[Sequence[Group]], Iterable[Sequence[Score]]]
+ScoreGroups = Callable[[Sequence[Group]], Iterable[Sequence[Score]]]
 
 
-class Verdicts:
-    """Every array that it returns has a row for each pair. `prompts` numbers each pair's prompt."""
+class PairVerdicts:
+    """Compares the two responses of each pair under any criteria, and has each criterion judged on its first use.
 
-    def __init__(self, pairs: Preferences, score: Scoring) -> None:
-        self.pairs, self._score = pairs, score
+    Every array that a public method returns has a row for each pair. `prompts` numbers each pair's prompt.
+    """
+
+    def __init__(self, pairs: Preferences, score_groups: ScoreGroups) -> None:
+        self.pairs = pairs
+        self._score_groups = score_groups
+        # For each `verdict_key`, the verdict on every rollout.
         self._columns: dict[object, Values] = {}
-        starts = np.cumsum([0, *(len(group.rollouts) for group in pairs.groups)])
-        places = [(at + a, at + b) for at, order in zip(starts, pairs.orders, strict=False) for a, b in order]
-        self._preferred, self._other = np.array(places).T
-        keys = [group.name for group in pairs.groups]
-        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-        self.prompts = np.repeat([numbers[key] for key in keys], list(map(len, pairs.orders)))
+        self._preferred_rows, self._other_rows = _rollout_rows(pairs).T
+        self.prompts = _prompt_numbers(pairs)
 
     def differences(self, criteria: Sequence[Criterion]) -> Values:
         """Returns the preferred response's verdicts less the other's, with NaN where a judgment failed.
 
         Where a `required` criterion vetoes a response, no weight can change the order, so the difference is 0.
         """
-        table, is_vetoed = self._table(criteria), self._vetoed(criteria)
-        is_open = ~(is_vetoed[self._preferred] | is_vetoed[self._other])
-        return np.asarray(self._leads(table) * is_open[:, None])
+        table = self._verdict_table(criteria)
+        is_vetoed = self._vetoed_rollouts(criteria)
+        neither_is_vetoed = ~(is_vetoed[self._preferred_rows] | is_vetoed[self._other_rows])
+        return np.asarray(self._preferred_minus_other(table) * neither_is_vetoed[:, None])
 
     def margins(self, criteria: Sequence[Criterion]) -> Values:
         """Returns the preferred response's lead in reward, as `score` would give it under these criteria."""
-        rubric, table = Rubric(tuple(criteria)), self._table(criteria)
+        rubric = Rubric(tuple(criteria))
+        table = self._verdict_table(criteria)
         rewards = np.array([rubric.reward(row) if rubric.has_weight else 0 for row in table.tolist()])
-        return self._leads(np.where(np.isnan(table).any(1), np.nan, rewards))
+        is_unscored = np.isnan(table).any(axis=1)
+        return self._preferred_minus_other(np.where(is_unscored, np.nan, rewards))
 
     def extra_words(self) -> Values:
-        rollouts = (each.as_judged(False) for group in self.pairs.groups for each in group.rollouts)
-        return self._leads(np.array([length_in_words(each.text) for each in rollouts], float))
+        """Returns how many more words the preferred response has than the other. Thinking is not counted."""
+        word_counts = []
+        for group in self.pairs.groups:
+            for rollout in group.rollouts:
+                answer = rollout.as_judged(show_thinking=False).text
+                word_counts.append(length_in_words(answer))
+        return self._preferred_minus_other(np.array(word_counts, float))
 
-    def wrongly_vetoed(self, criteria: Sequence[Criterion]) -> int:
+    def count_wrongly_vetoed(self, criteria: Sequence[Criterion]) -> int:
         """Returns the number of pairs in which only the preferred response is vetoed."""
-        return int((self._leads(self._vetoed(criteria).astype(float)) > 0).sum())
+        is_vetoed = self._vetoed_rollouts(criteria)
+        only_preferred_is_vetoed = is_vetoed[self._preferred_rows] & ~is_vetoed[self._other_rows]
+        return int(only_preferred_is_vetoed.sum())
 
-    def _vetoed(self, criteria: Sequence[Criterion]) -> NDArray[np.bool_]:
-        table = self._table(criteria)
-        vetoes = [[c.vetoes(p) for p in table[:, at]] for at, c in enumerate(criteria) if c.required]
-        return np.asarray(np.any(vetoes, 0)) if vetoes else np.zeros(len(table), bool)
+    def _vetoed_rollouts(self, criteria: Sequence[Criterion]) -> NDArray[np.bool_]:
+        """Returns, for each rollout, whether some `required` criterion vetoes it."""
+        table = self._verdict_table(criteria)
+        vetoes_by_criterion = []
+        for column, criterion in enumerate(criteria):
+            if criterion.required:
+                vetoes_by_criterion.append([criterion.vetoes(verdict) for verdict in table[:, column]])
+        if not vetoes_by_criterion:
+            return np.zeros(len(table), bool)
+        return np.asarray(np.any(vetoes_by_criterion, axis=0))
 
-    def _leads(self, values: Values) -> Values:
-        return values[self._preferred] - values[self._other]
+    def _preferred_minus_other(self, by_rollout: Values) -> Values:
+        """Returns, for each pair, the preferred rollout's row of values less the other rollout's."""
+        return np.asarray(by_rollout[self._preferred_rows] - by_rollout[self._other_rows])
 
-    def _table(self, criteria: Sequence[Criterion]) -> Values:
-        if new := {_key(each): each for each in criteria if _key(each) not in self._columns}:
-            # A veto would hide the other verdicts, and a rubric needs some weight.
-            asked = Rubric(tuple(replace(c, weight=-1 if c.weight < 0 else 1, required=False) for c in new.values()))
-            scored = self._score([replace(group, rubric=asked, rubric_error=None) for group in self.pairs.groups])
-            table = np.array([_given_in(score) for scores in scored for score in scores], float)
-            self._columns |= dict(zip(new, table.T, strict=True))
-        return np.stack([self._columns[_key(each)] for each in criteria], 1)
+    def _verdict_table(self, criteria: Sequence[Criterion]) -> Values:
+        """Returns the verdicts, with a row for each rollout and a column for each criterion. A failed one is NaN."""
+        unjudged = {}
+        for criterion in criteria:
+            key = verdict_key(criterion)
+            if key not in self._columns:
+                unjudged[key] = criterion
+        if unjudged:
+            new_table = self._judge_rollouts(unjudged.values())
+            self._columns |= dict(zip(unjudged, new_table.T, strict=True))
+        return np.stack([self._columns[verdict_key(criterion)] for criterion in criteria], axis=1)
+
+    def _judge_rollouts(self, criteria: Iterable[Criterion]) -> Values:
+        """Scores every rollout on these criteria, and returns the verdicts with a row for each rollout."""
+        # A veto would hide the other verdicts, and a rubric needs some weight.
+        plain_criteria = []
+        for criterion in criteria:
+            sign = -1 if criterion.weight < 0 else 1
+            plain_criteria.append(replace(criterion, weight=sign, required=False))
+        rubric = Rubric(tuple(plain_criteria))
+        groups = [replace(group, rubric=rubric, rubric_error=None) for group in self.pairs.groups]
+        rows = []
+        for scores in self._score_groups(groups):
+            rows += [_usable_verdicts(score) for score in scores]
+        return np.array(rows, float)
 
 
-def _given_in(score: Score) -> list[float | None]:
-    """A response that the judge could not read says nothing of the criteria."""
+def _rollout_rows(pairs: Preferences) -> NDArray[np.int64]:
+    """Returns, for each pair, where its preferred rollout and its other one are among the rollouts of all groups."""
+    rows = []
+    group_start = 0
+    for group, order in zip(pairs.groups, pairs.orders, strict=True):
+        for preferred, other in order:
+            rows.append((group_start + preferred, group_start + other))
+        group_start += len(group.rollouts)
+    return np.array(rows)
+
+
+def _prompt_numbers(pairs: Preferences) -> NDArray[np.int64]:
+    """Returns the number of each pair's prompt, counted from 0. Groups with the same name have the same prompt."""
+    names = [group.name for group in pairs.groups]
+    number_by_name = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    group_numbers = [number_by_name[name] for name in names]
+    pair_counts = [len(order) for order in pairs.orders]
+    return np.repeat(group_numbers, pair_counts)
+
+
+def _usable_verdicts(score: Score) -> list[float | None]:
+    """Returns a score's verdicts. All are None for a response that the judge could not read, which says nothing."""
     return [None if score.is_blamed else verdict.p for verdict in score.verdicts]
 
 
-def _key(criterion: Criterion) -> object:
-    """The sign is part of it: a judge is asked about a fault in other words, and an empty reply has every fault."""
+def verdict_key(criterion: Criterion) -> object:
+    """Returns a key that two criteria share if they get the same verdicts.
+
+    The sign is part of it: a judge is asked about a fault in other words, and an empty reply has every fault.
+    """
     return criterion.key, criterion.weight < 0

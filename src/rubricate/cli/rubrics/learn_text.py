@@ -9,7 +9,7 @@ from rubricate.inputs.labels.pairs import Preferences
 from rubricate.inputs.rubrics.criteria import as_entry
 
 if TYPE_CHECKING:
-    from rubricate.learning.learn import Learned
+    from rubricate.learning.learn import LearnedRubric
 
 _ACCURACIES = {"accuracy": "Learned weights", "equal_weights": "Equal weights", "longer_wins": "The longer one wins"}
 # A rubric whose rewards can fall further below 0 than this gets a warning.
@@ -17,7 +17,9 @@ _MOST_NEGATIVE_REACH = 3
 _NEGLIGIBLE_WEIGHT = 0.001
 
 
-def result_of(learned: "Learned", pairs: Preferences, training: Preferences, held_out: Preferences) -> dict[str, Any]:
+def result_as_json(
+    learned: "LearnedRubric", pairs: Preferences, training: Preferences, held_out: Preferences
+) -> dict[str, Any]:
     """Returns what `--json` prints: the rubric, the counts of pairs, and the held-out accuracies."""
     estimates = {}
     for name in (*_ACCURACIES, "lead_over_longer"):
@@ -35,7 +37,7 @@ def result_of(learned: "Learned", pairs: Preferences, training: Preferences, hel
     }
 
 
-def warnings_on(learned: "Learned", users_criteria: Sequence[Criterion]) -> Iterator[str]:
+def warnings_on(learned: "LearnedRubric", users_criteria: Sequence[Criterion]) -> Iterator[str]:
     """Yields each reason to doubt a learned rubric, and each surprising change to the user's own criteria."""
     if learned.is_only_length:
         yield (
@@ -60,7 +62,7 @@ def warnings_on(learned: "Learned", users_criteria: Sequence[Criterion]) -> Iter
             yield f"The sign of {quoted(old.name)} is flipped: the pairs prefer the opposite of what you asked."
 
 
-def show(result: dict[str, Any], learned: "Learned") -> None:
+def print_result(result: dict[str, Any], learned: "LearnedRubric") -> None:
     """Prints the learned criteria with their weights, the counts of pairs, and the held-out accuracies."""
     for criterion in learned.criteria:
         print(f"{criterion.weight:+7.3f}  {plain(criterion.text).plain}")
