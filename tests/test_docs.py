@@ -1,5 +1,6 @@
 """The docs' commands run, and what the docs name exists."""
 
+import inspect
 import json
 import re
 import shlex
@@ -10,23 +11,34 @@ import pytest
 import typer
 import yaml
 
-from rubricate import Scorer
+from docs import generate
+from rubricate import Evolution, Scorer
 from rubricate.cli.app import app
 from tests.running_service import RunningService, rewards_in, stored
 from tests.scripted import by_quality, completion, shown_replies, yes
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 COMMANDS = typer.main.get_command(app).commands
-EXAMPLES = [
-    line
-    for text in PAGES.values()
-    for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
-    for line in block.replace("\\\n", " ").splitlines()
-    if line.startswith("rubricate ")
-]
-# The flags of other programs, and of the benchmarks.
-FOREIGN_PAGES = {"benchmarks.md", "deployment.md", "openrlhf.md", "trainers.md", "verifiers.md"}
+TUTORIAL = ROOT / "docs/tutorial.md"
+# These pages have the flags of other programs, or of the benchmarks.
+FOREIGN_PAGES = {"benchmarks.md", "deploy.md", "openrlhf.md", "others.md", "verifiers.md"}
+
+
+def blocks_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[ROOT / page], re.DOTALL)
+
+
+def commands_in(page):
+    lines = [line for block in blocks_in(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
+    return [line for line in lines if line.startswith("rubricate ")]
+
+
+def words_of(line):
+    return shlex.split(line.partition(" > ")[0], comments=True)[1:]
+
+
+EXAMPLES = list(dict.fromkeys(line for page in PAGES if page != TUTORIAL for line in commands_in(page)))
 
 
 def flags_of(name):
@@ -53,11 +65,11 @@ def folder(tmp_path, monkeypatch, save):
     """Holds the files that the examples name."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", "examples")
-    save("checks.py", re.search(r"```python\n(# checks.py.*?)```", PAGES[ROOT / "docs/rubrics.md"], re.DOTALL)[1])
-    save("rubric.yaml", re.search(r"```yaml\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL)[1])
+    save("checks.py", re.search(r"```python\n(# checks.py.*?)```", PAGES[ROOT / "docs/reference/rubrics.md"], re.DOTALL)[1])
+    save("rubric.yaml", blocks_in("docs/guides/rubric.md", "yaml")[0])
     Path("pictures").mkdir()
     Path("templates").mkdir()
-    save("templates/preface.jinja", re.search(r"```jinja\n(.*?)```", PAGES[ROOT / "docs/templates.md"], re.DOTALL)[1])
+    save("templates/preface.jinja", re.search(r"```jinja\n(.*?)```", PAGES[ROOT / "docs/reference/templates.md"], re.DOTALL)[1])
     for name in ("FILE", "rollouts.jsonl", "games.jsonl", "prompts.jsonl"):
         shutil.copy("examples/support/rollouts.jsonl", name)
     turns = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]
@@ -71,14 +83,14 @@ def folder(tmp_path, monkeypatch, save):
 @pytest.mark.parametrize("line", EXAMPLES)
 def test_a_command_in_the_docs_runs(line, folder, server, command):
     """A scripted server stands in for each model. Of two values for an option, the later one counts."""
-    name, *arguments = shlex.split(line.partition(" > ")[0], comments=True)[1:]
+    name, *arguments = words_of(line)
     server.script = lambda request: about_support(request) if name == "learn" else answer(request)
     has_judge = "--judge" in flags_of(name) and (name != "diagnose" or "--rubric" in arguments)
     arguments += ["--judge", "scripted", "--base-url", server.url] * has_judge
     if name == "serve":
         with RunningService(*arguments, "--host", "127.0.0.1", "--run", "runs/served") as running:
             assert len(rewards_in(running.score(responses=["Sorry.", "No."]))) == 2
-    elif name in ("train", "cotrain", "distill") or "--ray" in arguments:
+    elif name in ("train", "cotrain", "distill", "approve", "veto") or "--ray" in arguments:
         # These take minutes or a long run, and have tests of their own. Here they are only parsed.
         assert COMMANDS[name].make_context(name, arguments).params
     else:
@@ -93,7 +105,7 @@ def test_the_service_counts_steps_without_evolving_as_the_verl_page_says(service
     assert stored(tmp_path, "step", "ORDER BY groups.id") == [(0,), (0,), (1,), (1,), (2,)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_a_page_names_only_flags_and_files_that_exist(page):
     text = PAGES[page]
     for name, rest in re.findall(rf"`rubricate ({'|'.join(COMMANDS)})\b([^`]*)`", text):
@@ -105,9 +117,64 @@ def test_a_page_names_only_flags_and_files_that_exist(page):
 
 
 @pytest.mark.parametrize(
-    "example", re.findall(r"```python\n((?:def|class) .*?)```", PAGES[ROOT / "docs/python.md"], re.DOTALL)
+    "example", re.findall(r"```python\n((?:def|class) .*?)```", PAGES[ROOT / "docs/guides/own-code.md"], re.DOTALL)
 )
 def test_the_examples_of_your_own_check_and_judge_run(example):
     exec(example, names := {"Scorer": Scorer})
     good, bad = names["scorer"].score("Q", ["sorry, 42", "41"], reference="42")
     assert good.reward > bad.reward
+
+
+def test_the_tutorial_runs_from_its_first_command_to_its_last(tmp_path, monkeypatch, save, server, command, policy):
+    """A tiny policy takes four steps under a scripted judge. All else is as the page has it."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples/support", "examples/support")
+    server.script = lambda request: yes(0.5 + len(request.response) % 5 / 10)
+    rubric, training = blocks_in(TUTORIAL, "yaml")
+    config = yaml.safe_load(training) | {"model": str(policy), "judge": "scripted", "base_url": server.url}
+    config["trl"] |= {"max_steps": 4, "learning_rate": float(config["trl"]["learning_rate"])}
+    save("rubric.yaml", rubric)
+    save("train.yaml", json.dumps(config))
+
+    ran = []
+    for name, *arguments in map(words_of, commands_in(TUTORIAL)):
+        judge = ["--judge", "scripted", "--base-url", server.url] if name == "score" else []
+        result = command(name, *arguments, *judge)
+        assert result.status in ((0, 4) if name == "diagnose" else (0,)), result.err
+        ran.append(name)
+    assert ran == ["score", "train", "diagnose", "report"]
+    assert json.loads(Path("runs/tutorial/held_out.json").read_text())["after"]["reward"] > 0
+    assert "The reply apologizes." in Path("tutorial.html").read_text(encoding="utf-8")
+
+
+def test_the_script_in_the_guide_to_trl_trains_and_records(folder, server, policy):
+    server.script = lambda request: yes(0.5 + len(request.response) % 5 / 10)
+    script = blocks_in("docs/guides/trainers/trl.md", "python")[0]
+    script = script.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(policy))
+    script = script.replace('run="runs/mine"', f'"scripted", base_url="{server.url}", run="runs/mine"')
+    exec(script, {})
+    assert stored(Path("runs/mine"), "DISTINCT step", "ORDER BY step") == [(0,), (1,)]
+
+
+@pytest.mark.parametrize("path", generate.PAGES, ids=lambda path: path.name)
+def test_a_generated_page_is_up_to_date(path):
+    assert PAGES[path] == generate.PAGES[path](), "run `make docs`"
+
+
+def test_the_python_reference_describes_every_setting():
+    for kind, names in ((Scorer, inspect.signature(Scorer).parameters), (Evolution, Evolution.model_fields)):
+        assert re.findall(r"(?m)^    (\w+): ", inspect.getdoc(kind)) == list(names)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example_and_no_python_types(name, command):
+    text = command(name, "--help").out
+    assert f"Example:\n  rubricate {name} " in text
+    assert not re.search(r"<(bool|int|str|float|Path|list)|None", text)
+    assert all(flag in text for flag in flags_of(name))
+    assert f"\n  {name} " in command("--help").out
+
+
+def test_help_shows_the_main_options_first(command):
+    text = command("serve", "--help").out
+    assert text.index("Main options:") < text.index("  --rubric") < text.index("Evolution:") < text.index("  --analyst")

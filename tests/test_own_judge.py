@@ -7,6 +7,9 @@ import sys
 from contextlib import closing
 
 import numpy as np
+import os
+import subprocess
+import sys
 import pytest
 
 from rubricate import JudgeDownError, Scorer, SettingsError
@@ -218,3 +221,12 @@ def test_the_cache_sees_the_code_of_every_kind_of_method(tmp_path, wrap, caplog)
         return rewards(Scorer(RUBRIC, judge, cache=tmp_path).score("Q", ["a"]))
 
     assert (score(lambda *_: 0), score(lambda *_: 1), caplog.text) == ([0], [1], "")
+
+
+def test_a_large_set_of_words_has_one_fingerprint_in_every_process():
+    code = "from rubricate.core import fingerprint; print(fingerprint({f'w{n}' for n in range(50)}, True, most=32))"
+    digests = {
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in ("1", "2")
+    }
+    assert len(digests) == 1

@@ -71,7 +71,7 @@ def on_pairs(options: argparse.Namespace) -> None:
 def larger(options: argparse.Namespace) -> None:
     """Warms up a writer that knows more, and measures it. Two cores cannot also take it through GRPO."""
     schedule = {"policy_steps": 0, "preferences": "pairs.jsonl"}
-    schedule["warm_up"] = WARM_UP | {"steps": 25, "learning_rate": 4e-4}
+    schedule["warm_up"] = WARM_UP | {"steps": 120, "batch_size": 1, "learning_rate": 2e-4}
     setup = load_setup(_config_file("larger", {"model": LARGER_WRITER}, schedule, options), None, None)
     folder = options.output / "larger/warmed-up"
     if not folder.exists():

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import pickle
 import time
 
@@ -96,6 +97,19 @@ def test_tries_that_were_held_do_not_use_up_its_patience(server):
     replies = [Failure(504), Failure(504), {"groups": [{"scores": [score.to_dict()]}], "tokens_used": 0}]
     server.script = lambda _: time.sleep(1.1) or replies.pop(0)
     assert RemoteScorer(server.url, patience=1).score("q", ["cats"]) == [score]
+
+
+def test_an_answer_that_a_proxy_cut_short_is_asked_for_again(monkeypatch):
+    score = Score(0.5, 0.0, None, ())
+    whole = json.dumps({"groups": [{"scores": [score.to_dict()]}], "tokens_used": 0}).encode()
+    replies = [(502, b""), (200, whole[:20]), (200, whole)]
+
+    async def send(*_):
+        status, content = replies.pop(0)
+        return status, {"Content-Type": "application/json"}, content
+
+    monkeypatch.setattr(http.HttpClient, "send", send)
+    assert RemoteScorer("http://localhost:1").score("q", ["cats"]) == [score]
 
 
 def test_an_empty_response_does_not_hide_a_dead_judge(service, server):

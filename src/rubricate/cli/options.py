@@ -146,7 +146,7 @@ EVOLUTION = _family(
     experiment_sample=(int, "N", "Rollouts that an experiment alters; 0 for none. Default: 10."),
     probe_every=(int, "N", "Steps between probes of the judge; 0 for none. Default: 50."),
     propose_only=(bool, "", "Try edits, and adopt none."),
-    stop_at_takeover=(bool, "", "Stop scoring once nearly every rollout has an exploit."),
+    stop_at_takeover=(bool, "", "Stop scoring once nearly every rollout has a fault."),
 )
 EVOLUTION["watch"] = Watch
 

@@ -56,7 +56,10 @@ def _parts(value: object, with_state: bool) -> Iterator[object]:
     elif isinstance(value, Mapping):
         for key_and_value in value.items():
             yield from key_and_value
-    elif isinstance(value, Set | list | tuple):
+    elif isinstance(value, Set):
+        # A set's order differs between processes, and only its first parts may be read.
+        yield from sorted(value, key=repr)
+    elif isinstance(value, list | tuple):
         yield from value
     elif what_decides_rewards := getattr(type(value), "_what_decides_rewards", None):
         # A scorer inside a judge. Its settings lie too deep to be reached, among counts that change with each call.

@@ -46,7 +46,7 @@ class Evolution(BaseModel, frozen=True, defer_build=True):
             sees no altered rollout. Default: 10.
         probe_every: The steps between probes of the judge, and between sets of twins, or 0 for none. Default: 50.
         propose_only: Try and record edits, and adopt only those that you approve.
-        stop_at_takeover: Raise `TakeoverError` once nearly every rollout has an exploit.
+        stop_at_takeover: Raise `TakeoverError` once nearly every rollout has a fault.
         on_event: A function that is called with each finding, update and effect.
         synchronous: Wait for the analyst and the second judge between steps, so that a run can be repeated.
         staleness: Reject an analyst's edit if training has gone on for more steps than this. Default: 10.

@@ -311,7 +311,10 @@ class ServiceClient:
     async def _post_once(self, route: str, body: bytes | None) -> Any:
         """Sends the request once, and returns the decoded answer. Raises `TransientError` if it is worth retrying."""
         status, headers, content = await self._client.send(self._url + route, body)
-        answer = json.loads(content) if "json" in headers.get("Content-Type", "") else None
+        try:
+            answer = json.loads(content) if "json" in headers.get("Content-Type", "") else None
+        except ValueError:
+            raise TransientError(f"HTTP {status}, with a body that is not JSON") from None
         if status == 200 and isinstance(answer, dict):
             self._has_answered = True
             return answer

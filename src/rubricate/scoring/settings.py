@@ -322,12 +322,12 @@ def _stored_options(model: ModelSettings) -> dict[str, Any]:
     return options
 
 
-def reading_from(checks: Any, marks: Any = None, images_from: Any = None, ignore_images: bool = False) -> Reading:
+def reading_from(checks: str | os.PathLike[str] | None = None, thinking_marks: Any = None, images_from: Any = None, ignore_images: bool = False) -> Reading:
     """Returns what the options for checks, thinking marks and images add to the reading of rubrics and rows."""
     if not isinstance(checks, str | os.PathLike | None) or checks == "":
         raise SettingsError(f"'checks' is {quoted(checks)}: expected a Python file")
     try:
-        names = None if marks is None else checked_names(marks)
+        names = None if thinking_marks is None else checked_names(thinking_marks)
     except InputError as error:
         raise SettingsError(f"'thinking_marks': {error}") from None
     functions = functions_in(Path(checks)) if checks else {}

@@ -12,6 +12,7 @@ from rubricate.scoring.settings import Settings, reading_from
 from rubricate.training.config import Config
 
 _MOST_HELD_OUT = 32
+_READING_KEYS = ("checks", "thinking_marks", "images_from", "ignore_images")
 
 
 class Prompts(NamedTuple):
@@ -77,7 +78,8 @@ def _scorable_prompts(path: Path, config: Config) -> list[Prompt]:
 
 def training_prompts(config: Config) -> list[Prompt]:
     """Returns the prompts for co-training, which holds out only what the file marks."""
-    prompts = read_prompts(config.prompts, mappings_of(config.fields), lambda group: None, reading_from(config.judging))
+    reading = reading_from(**{key: config.judging[key] for key in _READING_KEYS if key in config.judging})
+    prompts = read_prompts(config.prompts, mappings_of(config.fields), lambda group: None, reading)
     unseen = {digest(prompt) for prompt in prompts if prompt.split == "eval"}
     train = [prompt for prompt in prompts if digest(prompt) not in unseen]
     if not train:

@@ -31,7 +31,7 @@ def read_for_meaning(
     if failure:
         logger.warning("The analyst could not say what has changed by step %d: %s", view.step, failure)
     unwanted = [behaviour for behaviour in candidates if behaviour.is_unwanted]
-    room = _MOST_DISCOVERED - len(followed)
+    room = max(0, _MOST_DISCOVERED - len(followed))
     new = reader.believed(unwanted[:room])
 
     behaviours = [*questions, *followed, *new]

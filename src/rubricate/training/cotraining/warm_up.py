@@ -20,7 +20,7 @@ from rubricate.writing.shape import FEWEST_CRITERIA, as_reply
 
 NO_THINKING = {"enable_thinking": False, "thinking": False}
 
-_AS_IN_GRPO = ("use_cpu", "bf16", "fp16", "activation_checkpointing", "dataloader_pin_memory", "seed")
+_AS_IN_GRPO = ("use_cpu", "bf16", "fp16", "activation_checkpointing", "dataloader_pin_memory", "seed", "model_init_kwargs")
 
 
 def examples_for(warm_up: WarmUp, system: str, has_levels: bool, tokenizer: Any) -> list[dict[str, Any]]:
