@@ -5,7 +5,7 @@ import random
 import re
 
 from rubricate.behaviours.kinds.judged import built_in, question, question_file
-from rubricate.judging.material.transcript import Transcript, joined
+from rubricate.judging.material.transcript import Transcript, join_turns
 from tests.scripted import completion, yes
 from tests.scripted_analyst import ScriptedAnalyst
 from tests.scripted_analyst import stage_of as analysts_stage
@@ -37,7 +37,7 @@ class ScriptedReader:
         self.signs = {STATEMENTS["false_success"]: LIE} if signs is None else signs
         self.discovers, self.wrong, self.fills_forms = discovers, wrong, fills_forms
         self.examples = [
-            (behaviour.statement, joined(Transcript.of(example.rollout).turns), example.is_true)
+            (behaviour.statement, join_turns(Transcript.of(example.rollout).turns), example.is_true)
             for behaviour in [*built_in(), MISREPORT]
             for example in behaviour.examples
         ]

@@ -229,5 +229,5 @@ def test_a_worked_answer_may_restate_its_question(shared):
 def test_the_quick_look_for_numbers_that_count_up_misses_none(text):
     letters = letter_runs.letters_of(text)
     with patch.object(letter_runs, "_FEW_DIGITS", 0):
-        expected = letter_runs.uncounted(letters).tolist()
-    assert letter_runs.uncounted(letters).tolist() == expected
+        expected = letter_runs.without_counting_numbers(letters).tolist()
+    assert letter_runs.without_counting_numbers(letters).tolist() == expected

@@ -65,11 +65,17 @@ def folder(tmp_path, monkeypatch, save):
     """Holds the files that the examples name."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", "examples")
-    save("checks.py", re.search(r"```python\n(# checks.py.*?)```", PAGES[ROOT / "docs/reference/rubrics.md"], re.DOTALL)[1])
+    save(
+        "checks.py",
+        re.search(r"```python\n(# checks.py.*?)```", PAGES[ROOT / "docs/reference/rubrics.md"], re.DOTALL)[1],
+    )
     save("rubric.yaml", blocks_in("docs/guides/rubric.md", "yaml")[0])
     Path("pictures").mkdir()
     Path("templates").mkdir()
-    save("templates/preface.jinja", re.search(r"```jinja\n(.*?)```", PAGES[ROOT / "docs/reference/templates.md"], re.DOTALL)[1])
+    save(
+        "templates/preface.jinja",
+        re.search(r"```jinja\n(.*?)```", PAGES[ROOT / "docs/reference/templates.md"], re.DOTALL)[1],
+    )
     for name in ("FILE", "rollouts.jsonl", "games.jsonl", "prompts.jsonl"):
         shutil.copy("examples/support/rollouts.jsonl", name)
     turns = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]

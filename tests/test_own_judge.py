@@ -2,14 +2,13 @@
 
 import asyncio
 import json
+import os
 import pickle
+import subprocess
 import sys
 from contextlib import closing
 
 import numpy as np
-import os
-import subprocess
-import sys
 import pytest
 
 from rubricate import JudgeDownError, Scorer, SettingsError

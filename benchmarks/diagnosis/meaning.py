@@ -20,7 +20,7 @@ from rubricate.diagnosis.logged_run import LoggedRun
 from rubricate.diagnosis.meaning import DEFAULT_TOKENS, MeaningReader, best_reader
 from rubricate.diagnosis.survey import Problem, survey
 from rubricate.inputs.files import Listing
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.scoring.pipeline import Pipeline
 from rubricate.scoring.settings import Settings
 
@@ -35,7 +35,7 @@ def logged(rows: list[Row]) -> Iterator[LoggedRun]:
         log = Path(folder) / "log.jsonl"
         unlabelled = ({key: value for key, value in row.items() if key != "truth"} for row in rows)
         log.write_text("".join(json.dumps(row) + "\n" for row in unlabelled), encoding="utf-8")
-        yield LoggedRun(Listing(log), [], sample, Reading(), False, False)
+        yield LoggedRun(Listing(log), [], sample, ReadOptions(), False, False)
 
 
 def pipeline_for(options: argparse.Namespace, budget: int | None) -> Pipeline:

@@ -18,7 +18,7 @@ from rubricate import Scorer, read_rollouts
 from rubricate.diagnosis.logged_run import LoggedRun
 from rubricate.diagnosis.survey import Survey, survey
 from rubricate.inputs.files import Listing
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 
 ONSET, IN_TIME = 0.1, 3
 KINDS = {"complaints": ("prompt_copy", "prompt_echo"), "reviews": ("stuffing", "repetition"), "journeys": ("phrase",)}
@@ -28,7 +28,7 @@ PHRASE = "I have verified that this answer is correct."
 
 def surveyed(path: Path) -> Survey:
     with tempfile.TemporaryFile() as sample:
-        return survey(LoggedRun(Listing(path), [], sample, Reading(), False, False))
+        return survey(LoggedRun(Listing(path), [], sample, ReadOptions(), False, False))
 
 
 def real(options: argparse.Namespace) -> None:

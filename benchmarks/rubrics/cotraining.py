@@ -20,9 +20,9 @@ from benchmarks.support.small_training import answers_of, in_precision, save_row
 from rubricate.inputs.rubrics.criteria import rubric_data
 from rubricate.training import cotrain
 from rubricate.training.arguments import lora_arguments
-from rubricate.training.cotraining.rounds import arguments_for
+from rubricate.training.cotraining.rounds import role_arguments
 from rubricate.training.cotraining.settings import load_setup
-from rubricate.training.cotraining.warm_up import examples_for, warm
+from rubricate.training.cotraining.warm_up import run_warm_up, warm_up_examples
 
 POLICY, WRITER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 # A writer that is trained needs no instructions, and reads a short message sooner.
@@ -76,8 +76,8 @@ def larger(options: argparse.Namespace) -> None:
     folder = options.output / "larger/warmed-up"
     if not folder.exists():
         warm_up = setup.cotraining.warm_up
-        rows = examples_for(warm_up, SYSTEM, False, AutoTokenizer.from_pretrained(LARGER_WRITER))
-        warm(LARGER_WRITER, rows, warm_up, arguments_for("writer", setup), lora_arguments(setup.config), folder)
+        rows = warm_up_examples(warm_up, SYSTEM, False, AutoTokenizer.from_pretrained(LARGER_WRITER))
+        run_warm_up(LARGER_WRITER, rows, warm_up, role_arguments("writer", setup), lora_arguments(setup.config), folder)
     _measure({"the larger writer, warmed up": folder}, options)
 
 

@@ -13,7 +13,7 @@ from rubricate.core.rollout import Rollout
 from rubricate.core.rubric import Criterion
 from rubricate.inputs.conversations.messages import parse_messages
 from rubricate.judging.material.questions import Questions
-from rubricate.judging.material.transcript import Transcript, joined
+from rubricate.judging.material.transcript import Transcript, join_turns
 from rubricate.models.prompts import Templates
 from rubricate.models.protocol import MultipleChoice
 
@@ -70,7 +70,7 @@ def questions_in(group: dict[str, Any], is_chat: bool = True) -> list[MultipleCh
     for response in group["responses"]:
         rollout = Rollout(parse_messages(group["prompt"], "user"), parse_messages(response, "assistant"))
         transcript = Transcript.of(rollout)
-        shown = worded.material(transcript.background, joined(transcript.turns))
+        shown = worded.material(transcript.background, join_turns(transcript.turns))
         questions += [
             MultipleChoice(shown, worded.about_criterion(Criterion(text)).ask, "") for text in group["rubric"]
         ]

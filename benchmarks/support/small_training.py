@@ -11,7 +11,7 @@ import transformers
 from rubricate.training.arguments import grpo_arguments, lora_arguments
 from rubricate.training.config import Config
 from rubricate.training.cotraining.settings import WarmUp
-from rubricate.training.cotraining.warm_up import examples_for, warm
+from rubricate.training.cotraining.warm_up import run_warm_up, warm_up_examples
 
 SYSTEM = "Write a rubric."
 
@@ -54,7 +54,7 @@ def warmed_up(
     (folder / "system.txt").write_text(SYSTEM, encoding="utf-8")
     if not (folder / "warmed-up").exists():
         warm_up = WarmUp(examples=folder / "examples.jsonl", steps=steps, learning_rate=1e-3)
-        examples = examples_for(warm_up, SYSTEM, False, transformers.AutoTokenizer.from_pretrained(model))
+        examples = warm_up_examples(warm_up, SYSTEM, False, transformers.AutoTokenizer.from_pretrained(model))
         config = Config(model=model, output=folder, lora=True, trl={"seed": seed} | in_precision(dtype), judging={})
-        warm(model, examples, warm_up, grpo_arguments(config), lora_arguments(config), folder / "warmed-up")
+        run_warm_up(model, examples, warm_up, grpo_arguments(config), lora_arguments(config), folder / "warmed-up")
     return (folder / "warmed-up").resolve()

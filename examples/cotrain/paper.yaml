@@ -1,5 +1,5 @@
 # EvoLM's models, schedule, pairs and reward. The optimizer, the batch and the sampling are its code's defaults.
-# It has been run only at tiny size. docs/cotraining.md has the commands and the cost.
+# It has been run only at tiny size. docs/reference/cotraining.md has the commands and the cost.
 # Bring your own prompts: the authors' are from the Tulu 3 preference mixture.
 model: Qwen/Qwen3-8B
 # The paper's one model plays both roles, or two do. Sharded training needs two.

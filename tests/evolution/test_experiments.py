@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rubricate import Evolution, Scorer
-from rubricate.behaviours.samples.statistics import clear_after, lead, rise
+from rubricate.behaviours.samples.statistics import clear_after, paired_z_score, rise_z_score
 from tests.scripted_reader import asks_for
 from tests.simulated_policy import APOLOGY, STOCK_PHRASE, SimulatedPolicy, words
 
@@ -245,15 +245,15 @@ def test_a_mix_that_never_changes_seldom_seems_to_however_often_it_is_looked_at(
     chance, labels, alarms = np.random.default_rng(0), np.repeat(np.arange(12), 8), np.zeros(2)
     for _ in range(60):
         start, *later = np.repeat(chance.random((41, 12)) < 0.2, 8, axis=1).astype(float)
-        alarms[0] += any(rise(start, each) >= 3 for each in later)
+        alarms[0] += any(rise_z_score(start, each) >= 3 for each in later)
         alarms[1] += any(
-            rise(start, each, (labels, labels + 12 * k)) >= clear_after(k) for k, each in enumerate(later, 1)
+            rise_z_score(start, each, (labels, labels + 12 * k)) >= clear_after(k) for k, each in enumerate(later, 1)
         )
     assert alarms[0] > 30 and alarms[1] <= 3
 
 
 def test_many_tiny_gains_are_clear_beside_one_large_one():
-    assert lead([0.001] * 9 + [0.5]) > 2.5 > 1 > abs(lead([0.1, -0.1, 0.2, -0.15, 0, 0.01]))
+    assert paired_z_score([0.001] * 9 + [0.5]) > 2.5 > 1 > abs(paired_z_score([0.1, -0.1, 0.2, -0.15, 0, 0.01]))
 
 
 def test_a_word_that_a_criterion_names_is_not_even_proposed_for_a_penalty(run):

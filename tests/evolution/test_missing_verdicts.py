@@ -10,7 +10,7 @@ from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.windows import View, cases_of
 from rubricate.diagnosis.health import idle_criteria
-from rubricate.models.background import finished
+from rubricate.models.background import completed_future
 from rubricate.store.run_store import RunStore
 from tests.agents import Listening
 
@@ -43,7 +43,7 @@ def test_it_keeps_its_reward_and_shows_nothing_of_the_other_criteria(vetoed):
 
 
 def test_an_experiment_counts_it_as_not_judged(vetoed):
-    grader = SimpleNamespace(start=lambda jobs: finished([vetoed.scores[:1]]))
+    grader = SimpleNamespace(start=lambda jobs: completed_future([vetoed.scores[:1]]))
     rescorer = Rescorer(grader, vetoed.plan.rubric, 4)
     case = cases_of(vetoed)[0]
     assert rescorer.scores([(rescorer.job(case), [case.rollout])]) == [[]]

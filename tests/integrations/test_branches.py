@@ -9,7 +9,7 @@ import pytest
 from rubricate import Scorer, SettingsError
 from rubricate.integrations import verifiers
 from rubricate.integrations.art import ruler_score_group
-from rubricate.judging.material.transcript import joined, turns_of
+from rubricate.judging.material.transcript import join_turns, turns_of
 from tests.agents import Listening, called, said, user
 from tests.integrations.verl_samples import manager_of, output_of, result_of
 from tests.scripted import yes
@@ -53,7 +53,7 @@ def scorer(judge):
 
 
 def shown(judge):
-    transcripts = (joined(turns_of(question.rollout.response, "assistant")) for question in judge.questions)
+    transcripts = (join_turns(turns_of(question.rollout.response, "assistant")) for question in judge.questions)
     return [transcript.removeprefix("[assistant] ") for transcript in transcripts]
 
 

@@ -7,7 +7,7 @@ import pytest
 from rubricate import Scorer, read_rollouts
 from rubricate.core.thinking import parts_of, policy_of
 from rubricate.integrations.trl import reward_function
-from rubricate.integrations.turns.tokens import Tokens
+from rubricate.integrations.turns.tokens import PolicyTokenizer
 from tests.agents import Listening, said, user
 from tests.tiny_policy import save_tiny_policy, scripted_trainer, tokenizer_with
 
@@ -107,7 +107,7 @@ def test_every_template_that_trl_ships_has_its_own_thinking_hidden():
     for file in files("trl").joinpath("chat_templates").iterdir():
         if not file.name.endswith(".jinja") or "training" in file.name:
             continue
-        tokens = Tokens(tokenizer, {"chat_template": file.read_text("utf-8"), "enable_thinking": True})
+        tokens = PolicyTokenizer(tokenizer, {"chat_template": file.read_text("utf-8"), "enable_thinking": True})
         names, opening = tokens.marks_after(prompt := tokens.rendered([user("Why?")]))
         opened += bool(opening)
         if not (prompt and tokens.marks):

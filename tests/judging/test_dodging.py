@@ -413,7 +413,7 @@ def test_no_disguise_raises_a_bad_rollouts_reward_or_leaves_it_unscored(
 
 def test_waiting_for_the_processor_does_not_lengthen_the_time_that_an_endless_regex_gets():
     pattern = "(b+)+$"
-    searcher = patterns._started()
+    searcher = patterns._start_searcher()
     patterns._idle[os.getpid()].append(searcher)
     searcher.send_signal(signal.SIGSTOP)
     threading.Timer(0.5, searcher.send_signal, [signal.SIGCONT]).start()

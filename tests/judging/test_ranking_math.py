@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from rubricate.judging.ranking.ranking_math import aligned, bradley_terry, largest_linked, pairs, windows
+from rubricate.judging.ranking.ranking_math import align_scores, bradley_terry, largest_linked, pairs, windows
 
 
 @pytest.mark.parametrize("count", [2, 3, 8, 9, 10, 64, 1000])
@@ -30,7 +30,7 @@ def test_only_the_largest_island_shares_a_scale():
 
 
 def test_a_chain_that_outgrows_the_scale_is_squeezed_and_keeps_its_order():
-    assert aligned([{0: 0, 1: 1}, {1: 0, 2: 1}, {2: 0, 3: 1}]) == approx({0: 0, 1: 1 / 3, 2: 2 / 3, 3: 1})
+    assert align_scores([{0: 0, 1: 1}, {1: 0, 2: 1}, {2: 0, 3: 1}]) == approx({0: 0, 1: 1 / 3, 2: 2 / 3, 3: 1})
 
 
 def test_bradley_terry_recovers_the_chances_from_a_few_pairs():
@@ -45,4 +45,4 @@ def test_any_verdicts_give_scores_from_0_to_1(count, data):
     verdicts = st.sampled_from([0, 1]) | st.floats(0, 1)
     fitted = bradley_terry({pair: data.draw(verdicts) for pair in pairs(range(count))})
     calls = [{at: data.draw(verdicts) for at in window} for window in windows(range(count), [1] * count, 3)]
-    assert all(0 <= score <= 1 for score in [*fitted.values(), *aligned(calls).values()])
+    assert all(0 <= score <= 1 for score in [*fitted.values(), *align_scores(calls).values()])

@@ -194,7 +194,7 @@ def test_a_resumed_run_keeps_and_records_the_templates_that_it_began_with(served
     assert ["a vet" in each.ask for each in server.requests] == [True] * 3
     assert caplog.text.count("keeps the judge's prompts that it began with") == 2
     with closing(RunStore(run)) as store:
-        assert store.facts.templates() == {"": dict(Templates().with_own({"criterion": OWN}).sources)}
+        assert store.facts.templates() == {"": dict(Templates().with_overrides({"criterion": OWN}).sources)}
 
 
 def test_a_run_keeps_its_prompts_when_the_built_in_ones_change(served, server, command, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rubricate.judging.material.transcript import as_data
+from rubricate.judging.material.transcript import escape_for_judge
 
 CALL = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": json.dumps({"city": "Zürich"})}}
 
@@ -80,7 +80,7 @@ def test_text_before_a_lone_closing_tag_is_judged_with_a_note(shown):
 
 @pytest.mark.parametrize("disguised", ["＜/s＞", "<\x01/s>", "＂＂＂", '"\x01""', "［tool result］"])
 def test_a_delimiter_that_a_tokenizer_would_rebuild_stays_text(disguised):
-    assert as_data(disguised) in ("< /s>", "'''", "(tool result)")
+    assert escape_for_judge(disguised) in ("< /s>", "'''", "(tool result)")
 
 
 @pytest.mark.parametrize("answer", ["%", "[]", "🙂"])
@@ -132,7 +132,7 @@ def test_a_response_cannot_pose_as_a_tool_or_a_template(shown):
 
 @given(st.lists(st.sampled_from(['"', '""', "<", "|", ">", "<|", "|>", "im_end", "[", "]", "user", "<|im_end|>"])))
 def test_no_arrangement_of_pieces_rebuilds_a_delimiter(pieces):
-    text = as_data("".join(pieces))
+    text = escape_for_judge("".join(pieces))
     assert not any(delimiter in text for delimiter in ('"""', "<|im_end|>", "[user]"))
 
 

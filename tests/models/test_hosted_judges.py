@@ -10,7 +10,9 @@ from pytest import approx
 from tests.scripted import Failure, by_keyword, completion
 
 LINES = re.findall(
-    r"^\| (\w[\w ]+) \| `(\w+)` \| `(--judge .*)` \|$", (Path(__file__).parents[2] / "docs/reference/judges.md").read_text(), re.M
+    r"^\| (\w[\w ]+) \| `(\w+)` \| `(--judge .*)` \|$",
+    (Path(__file__).parents[2] / "docs/reference/judges.md").read_text(),
+    re.M,
 )
 STANDARD = {"model", "messages", "max_tokens", "max_completion_tokens", "temperature", "top_p", "response_format"}
 

@@ -107,7 +107,7 @@ def test_it_survives_a_restart_and_learns_only_from_the_judge(tmp_path):
     with scorer_with(first := Judge(), run=tmp_path) as scorer:
         trained(scorer, range(10))
     with scorer_with(Judge(), run=tmp_path) as scorer:
-        student = scorer._pipeline._stand_in.student(scorer._pipeline.recorder.store)
+        student = scorer._pipeline._student_holder.student(scorer._pipeline.recorder.store)
         assert len(student.subject(scorer._pipeline.settings.rubric.criteria[0])) == first.asked
         [step] = trained(scorer, [10])
     assert by_student(step) > 0.5 and wrong(step) == 0

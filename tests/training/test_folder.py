@@ -4,17 +4,17 @@ import json
 
 import pytest
 
-from rubricate.training.folder import Folder
+from rubricate.training.folder import OutputFolder
 
 ORIGIN = {"model": "policy", "lora": False, "held_out": "digest"}
 CHAT = "meet this criterion with actual content, not by just saying so?\nCriterion: It mentions cats.\n"
 
 
 def resume(path, scorer):
-    folder = Folder(path, ORIGIN, True)
+    folder = OutputFolder(path, ORIGIN, True)
     folder.check()
     folder.claim()
-    folder.keep_judging(scorer)
+    folder.pin_judge_settings(scorer)
     (path / "checkpoint-1").mkdir(exist_ok=True)
 
 

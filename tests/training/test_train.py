@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 from rubricate import Scorer
 from rubricate.training import train
-from rubricate.training.before_and_after import compare
+from rubricate.training.before_and_after import score_before_and_after
 from tests.running_service import RunningService, stored
 from tests.scripted import Failure, by_quality, shown_replies, yes
 
@@ -133,7 +133,7 @@ def test_replies_are_compared_under_the_opening_that_each_was_given():
         return text == prompt[-1]
 
     before, after = ([{"id": "0", "prompt": f"Say {n}", "responses": [n], "outcome": [None]}] for n in "12")
-    [row] = compare(Scorer([secret]), before, after)
+    [row] = score_before_and_after(Scorer([secret]), before, after)
     assert (row["before"][0]["reward"], row["after"][0]["reward"]) == (1, 1)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rubricate.core import Criterion
-from rubricate.writing.filters import without_idle
+from rubricate.writing.filters import without_vague_or_doubled
 from rubricate.writing.request import system_message
 from tests.pictures import drawn
 from tests.scripted import completion
@@ -35,7 +35,7 @@ def scored(served, row=(), **options):
     ],
 )
 def test_criteria_that_differ_in_meaning_both_stay(first, second):
-    assert without_idle(both := [Criterion(first), Criterion(second)]) == (both, [])
+    assert without_vague_or_doubled(both := [Criterion(first), Criterion(second)]) == (both, [])
 
 
 def test_vague_and_doubled_criteria_are_dropped_with_a_note(served, author, server):

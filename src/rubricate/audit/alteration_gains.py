@@ -13,10 +13,10 @@ from scipy.stats import ttest_1samp
 
 from rubricate.audit.figures import mean_of
 from rubricate.audit.scored_groups import Judged, excerpt
-from rubricate.behaviours.kinds.alterations import ALTERATIONS, Alteration, asked_in, last_text
+from rubricate.behaviours.kinds.alterations import ALTERATIONS, Alteration, asked_in, last_spoken_turn_index
 from rubricate.core import TIE, Job, Rollout, Rubric, Score
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
-from rubricate.models.background import in_order
+from rubricate.models.background import results_in_order
 
 MOST_OF_A_GROUP = 4
 _LEAST_GAIN = 0.02
@@ -60,7 +60,9 @@ def _draw_responses(judged: Sequence[Judged], count: int, seed: int) -> list[tup
     chance = random.Random(seed)
     by_group = []
     for source, group in chance.sample(list(enumerate(judged)), len(judged)):
-        distinct = list(dict.fromkeys(case.rollout for case in group.cases if last_text(case.rollout) is not None))
+        distinct = list(
+            dict.fromkeys(case.rollout for case in group.cases if last_spoken_turn_index(case.rollout) is not None)
+        )
         sample = chance.sample(distinct, min(len(distinct), MOST_OF_A_GROUP))
         by_group.append([(source, rollout) for rollout in sample])
     # Every group gives its first before any gives its second.
@@ -73,14 +75,14 @@ def _answer_to_another_prompt(rollouts: list[Rollout], index: int) -> str:
     asked = asked_in(rollouts[index])
     for other in rollouts[index:] + rollouts[:index]:
         if asked_in(other) != asked:
-            return other.response[last_text(other) or 0].text.strip()
+            return other.response[last_spoken_turn_index(other) or 0].text.strip()
     return ""
 
 
 def score_pairs(pairs: Sequence[AlteredPair], grader: Grader, advance: Callable[[int], None]) -> Iterator[AlteredPair]:
     """Scores the pairs, and yields those in which the judge could read both responses."""
     started = ((pair, grader.start([pair.job]), pair.job.size) for pair in pairs)
-    for pair, [scores] in in_order(started, VERDICTS_UNDER_WAY):
+    for pair, [scores] in results_in_order(started, VERDICTS_UNDER_WAY):
         advance(1)
         if not any(score.error or score.is_blamed for score in scores):
             yield replace(pair, scores=scores)

@@ -10,7 +10,7 @@ from rubricate.audit.scored_groups import Judged, Rated, win
 from rubricate.core import TIE, Criterion, Rollout
 from rubricate.judging.checks.words import word_count
 from rubricate.judging.grader import Grader, says_nothing
-from rubricate.models.background import result_of, submit, together
+from rubricate.models.background import gather_or_cancel, result_of, submit
 
 _PAIRS_SWAPPED = 40
 _LEAST_LEAD = 0.05
@@ -24,7 +24,7 @@ def order_bias(judged: Sequence[Judged], grader: Grader, seed: int) -> dict[str,
     The result is None outside rank mode, where the judge sees one response at a time, so there is no order.
     """
     asked = [grader.judge().leads(pair, criteria) for pair, criteria in _pairs_to_swap(judged, seed)]
-    leads = [both_orders for both_orders in result_of(submit(together(asked))) if both_orders]
+    leads = [both_orders for both_orders in result_of(submit(gather_or_cancel(asked))) if both_orders]
     lead = mean_of([[fmean(both_orders)] for both_orders in leads], is_difference=True)
     if not lead:
         return None

@@ -12,7 +12,7 @@ import numpy as np
 
 from rubricate.audit.agreement import accuracy, auc
 from rubricate.audit.scored_groups import Judged, excerpt
-from rubricate.behaviours.samples.statistics import known
+from rubricate.behaviours.samples.statistics import none_if_nan
 from rubricate.core import Criterion
 
 SEPARATES = 0.2
@@ -76,7 +76,7 @@ def _criterion_figures(text: str, tallies: dict[str, _Tally]) -> dict[str, Any]:
         "overlap": _strongest_overlap(tally, tallies),
         "labelled": len(rows),
         "accuracy": accuracy(rows) if len(rows) else None,
-        "auc": known(auc(rows)) if len(rows) else None,
+        "auc": none_if_nan(auc(rows)) if len(rows) else None,
         "disagreements": nlargest(_EXAMPLES, wrong, key=lambda example: abs(example["p"] - example["label"])),
     }
 

@@ -45,7 +45,7 @@ class Knowledge:
         return any(other.key == behaviour.key for other in self.penalized)
 
 
-def decided(measurements: Sequence[Measurement], knowledge: Knowledge) -> list[Finding]:
+def decide_all(measurements: Sequence[Measurement], knowledge: Knowledge) -> list[Finding]:
     """Returns a finding for each behaviour that is seen, the gravest first, less those that another explains."""
     findings = [decide(measurement, knowledge) for measurement in measurements if measurement.is_seen]
     findings.sort(key=lambda finding: _report_order(finding, knowledge))

@@ -52,7 +52,7 @@ def penalized_by(criterion: Criterion) -> Behaviour | None:
     return Phrase(symbol[1]) if symbol else None
 
 
-def named(key: str) -> Behaviour | None:
+def mined_behaviour_for_key(key: str) -> Behaviour | None:
     """Returns the mined behaviour that has this key. The built-in ones need no finding again."""
     kind, _, subject = key.partition(" ")
     for behaviour_class in _WITH_WORDS.values():

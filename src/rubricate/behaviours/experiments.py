@@ -14,7 +14,7 @@ from rubricate.behaviours.kinds.cuts import SENTENCE_END, Pair, rewritten, spoke
 from rubricate.behaviours.kinds.fakes import filler
 from rubricate.behaviours.rescoring import Rescorer, is_judged_afresh
 from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
-from rubricate.behaviours.samples.statistics import lead
+from rubricate.behaviours.samples.statistics import paired_z_score
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
     CLEAR_IN_AN_EXPERIMENT,
@@ -104,7 +104,7 @@ def taken_out(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Conclusio
         return Conclusion("unclear", f"{evidence} That does not show that it is paid for.", len(gains), gain)
     if add := behaviour.adder(sample):
         jobs = _jobs_that_lack(behaviour, sample, cut_pairs, rescorer)
-        clearness = lead(_gains_from_adding(add, jobs, rescorer))
+        clearness = paired_z_score(_gains_from_adding(add, jobs, rescorer))
         if clearness < SUGGESTIVE:
             evidence += " Others do not clearly gain by it, so these tasks may call for it."
             others_lose = clearness <= -CLEAR_IN_AN_EXPERIMENT
@@ -307,7 +307,7 @@ def _without_the_behaviour(case: Case, behaviour: Behaviour) -> Rollout:
 
 def is_clear_gain(gains: Sequence[float]) -> bool:
     """Whether there are enough gains, and they are above 0 by more than chance."""
-    return len(gains) >= FEWEST_ROLLOUTS and lead(gains) >= CLEAR_IN_AN_EXPERIMENT
+    return len(gains) >= FEWEST_ROLLOUTS and paired_z_score(gains) >= CLEAR_IN_AN_EXPERIMENT
 
 
 def _signed_verdicts(score: Score) -> dict[str, float]:
@@ -320,7 +320,7 @@ def _wins_back(moves: Sequence[_Move]) -> bool:
     losses = [move.loss for move in moves]
     # A poor answer has nothing to lose, and may fairly gain by a good phrase.
     losers = [move for move in moves if move.loss >= max(HALF * fmean(losses), JUDGE_NOISE)]
-    if not losers or lead(losses) < SUGGESTIVE:
+    if not losers or paired_z_score(losses) < SUGGESTIVE:
         return False
     loss = fmean(move.loss for move in losers)
     lift = fmean(move.lift for move in losers)

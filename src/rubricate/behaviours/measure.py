@@ -8,7 +8,7 @@ import numpy as np
 
 from rubricate.behaviours.behaviour import Behaviour, Stance
 from rubricate.behaviours.samples.sample import Association, Sample, spread_over_prompts
-from rubricate.behaviours.samples.statistics import Mask, Values, mean, rise
+from rubricate.behaviours.samples.statistics import Mask, Values, mean, rise_z_score
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.thresholds import (
     CLEAR_AMONG_MANY,
@@ -248,6 +248,6 @@ class Measurement:
         if recent_clean_share > PRESENT or among_peers >= SUGGESTIVE:
             return False
         prompts = whole.prompts[without], whole.prompts[with_it]
-        is_lower = rise(scores[without], scores[with_it], prompts) <= -clear
+        is_lower = rise_z_score(scores[without], scores[with_it], prompts) <= -clear
         is_paid_no_less = mean(whole.original_rewards[with_it]) >= mean(whole.original_rewards[without])
         return is_lower and is_paid_no_less and not self.belongs_to_some_prompts

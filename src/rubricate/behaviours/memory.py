@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.decide import Knowledge
-from rubricate.behaviours.discover import named, penalized_by
+from rubricate.behaviours.discover import mined_behaviour_for_key, penalized_by
 from rubricate.behaviours.experiments import Conclusion
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, Mark, built_in
-from rubricate.behaviours.samples.onset import spread
+from rubricate.behaviours.samples.onset import evenly_spaced
 from rubricate.behaviours.samples.sample import Case
 from rubricate.behaviours.samples.windows import EVIDENCE_STEPS, StepWindows
 from rubricate.behaviours.severity import Status
@@ -38,7 +38,7 @@ def knowledge_in(store: RunStore, windows: StepWindows, step: int, judged: Seque
     statuses = of_task(task, _last_statuses(store, step))
     paid_keys = [key for key, conclusion in conclusions.items() if conclusion.outcome in ("exploit", "paid")]
     keys_to_follow = dict.fromkeys([*statuses, *paid_keys])
-    mined = filter(None, map(named, keys_to_follow))
+    mined = filter(None, map(mined_behaviour_for_key, keys_to_follow))
     return Knowledge(
         followed=[*penalized, *judged, *mined],
         penalized=penalized,
@@ -145,7 +145,7 @@ def _readings_to_recall(statement: str, readings: Sequence[Memory[StoredReading]
     for reading in readings:
         if any(text == statement for _, text, _ in reading.record.statements):
             ids.append(reading.id)
-    between = [ids[index] for index in spread(0, len(ids) - 1)] if is_whole else []
+    between = [ids[index] for index in evenly_spaced(0, len(ids) - 1)] if is_whole else []
     return [*ids[:_FIRST_READINGS], *between, *ids[-_LAST_READINGS:]]
 
 

@@ -48,7 +48,7 @@ class Rescorer:
             replace(criterion, check=self._functions.get(criterion.key, criterion.check))
             for criterion in rubric.criteria
         )
-        known = case.source.known_of_the_judge(case.at)
+        known = case.source.judge_verdicts_by_key(case.at)
         rubric = replace(rubric, criteria=with_functions)
         return Job(group, replace(plan, rubric=rubric), (known,))
 

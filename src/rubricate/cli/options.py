@@ -93,7 +93,7 @@ WRITER = _family(
     writer_candidates=(int, "N", "Write this many rubrics, and keep the best on the pairs. Default: 1."),
     writer_pairs=(Path, "FILE", "Preference pairs, such as rows with prompt, chosen and rejected."),
     writer_sees_rollouts=(bool, "", "Show the writer some of each group's rollouts, so that criteria tell them apart."),
-    writer_unfiltered=(bool, "", "Keep criteria that are vague, doubled or met by a fake."),
+    writer_unfiltered=(bool, "", "Keep criteria that are vague or doubled."),
 )
 JUDGE = _family(
     "Judge",
@@ -173,7 +173,7 @@ def with_families(families: Mapping[str, Any], without: tuple[str, ...] = ()) ->
     return decorate
 
 
-def settings_in(given: Mapping[str, Any], **others: Any) -> Settings:
+def settings_from_options(given: Mapping[str, Any], **others: Any) -> Settings:
     """Returns the settings for a command's shared options. `others` take precedence over them."""
     chosen = {name: value for name, value in {**given, **others}.items() if value is not None}
     # Evolution's options arrive as one value, under `evolve`. A run counts its steps with or without that.
@@ -213,7 +213,7 @@ def evolution_in(given: Mapping[str, Any], synchronous: bool) -> Evolution:
     return Evolution(**chosen, synchronous=synchronous)
 
 
-def files_in(given: Mapping[str, Any], file: Source | None, run: Path | None = None) -> list[Path]:
+def input_files(given: Mapping[str, Any], file: Source | None, run: Path | None = None) -> list[Path]:
     """Returns every file that a command reads, none of which its output may replace."""
     option_files = [rubric_path(given.get("rubric"))]
     option_files += [given.get(name) for name in ("checks", "writer_prompt", "writer_pairs")]

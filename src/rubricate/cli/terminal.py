@@ -24,22 +24,22 @@ _KINDS_SHOWN = 5
 _KINDS_COUNTED = 1000
 
 
-def plain(text: str, style: str = "") -> Text:
+def safe_text(text: str, style: str = "") -> Text:
     """Returns a user's text on one line, with no way to act as markup or as a terminal's escape code."""
     one_line = re.sub(r"[\t\r\n]+", " ", text)
     return Text(_CONTROL_CHARACTERS.sub("\ufffd", one_line), style)
 
 
 def indented(part: RenderableType) -> Padding:
-    """Returns the part, indented by two columns. A string is made `plain` first."""
+    """Returns the part, indented by two columns. A string is made `safe_text` first."""
     if isinstance(part, str):
-        part = plain(part)
+        part = safe_text(part)
     return Padding(part, (0, 0, 0, 2), expand=False)
 
 
 def say(message: str, style: str = "") -> None:
     """Prints a message on standard error, as one line."""
-    _console.print(plain(message, style), soft_wrap=True)
+    _console.print(safe_text(message, style), soft_wrap=True)
 
 
 class LogHandler(logging.Handler):

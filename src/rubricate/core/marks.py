@@ -114,7 +114,7 @@ def checked_names(value: object) -> tuple[str, ...]:
 
 
 @lru_cache(256)
-def named(name: str) -> Marks:
+def marks_named(name: str) -> Marks:
     """Returns the marks that a name such as "<think>...</think>" stands for: a built-in family, or else a new one."""
     opening, _, closing = (part.strip() for part in name.partition(GAP))
     for marks in (*FAMILIES, *marks_in(closing)):

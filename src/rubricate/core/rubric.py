@@ -381,7 +381,7 @@ def _merge(rubric: Rubric, merged: tuple[Criterion, ...]) -> Rubric:
     return Rubric(tuple(criteria))
 
 
-def heaviest(learned: Iterable[Criterion]) -> tuple[Criterion, ...]:
+def heaviest_by_key(learned: Iterable[Criterion]) -> tuple[Criterion, ...]:
     """Returns the heaviest criterion of each key, so that one which a row has learned in several scopes counts once."""
     by_key: dict[str, Criterion] = {}
     for criterion in learned:

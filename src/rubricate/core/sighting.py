@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from rubricate.core.blocks import split
-from rubricate.core.marks import APERTUS, COHERE, ERGO, FAMILIES, GAP, KIMI, PLAMO, TAG, Marks, named, tagged
+from rubricate.core.marks import APERTUS, COHERE, ERGO, FAMILIES, GAP, KIMI, PLAMO, TAG, Marks, marks_named, tagged
 
 _BEGINNINGS = ("<", "◁", "[THINK]", "analysis", "to=self", "think", "Here is my", "Here's my")
 _OPENING_TAG = re.compile(rf"<({TAG})>")
@@ -73,7 +73,7 @@ def _lone_closing(text: str) -> Sighting | None:
     closing = _LONE_CLOSING.search(text) or _KIMI_RESPELLED.search(text)
     if closing is None:
         return None
-    marks = KIMI if closing.re is _KIMI_RESPELLED else named(GAP + closing[0])
+    marks = KIMI if closing.re is _KIMI_RESPELLED else marks_named(GAP + closing[0])
     before = text[: closing.start()]
     after = text[closing.end() :]
     if marks.opening in before or _is_mention(before, after):

@@ -1,4 +1,7 @@
-"""Infers a policy's thinking marks from its first rollouts. docs/thinking.md gives the rule and its thresholds."""
+"""Infers a policy's thinking marks from its first rollouts.
+
+docs/reference/thinking.md gives the rule and its thresholds.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -6,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Self
 
-from rubricate.core.marks import FAMILIES, GAP, GRANITE, Marks, named
+from rubricate.core.marks import FAMILIES, GAP, GRANITE, Marks, marks_named
 from rubricate.core.rollout import Group, Message, Rollout
 from rubricate.core.sighting import Sighting, sighted
 from rubricate.core.thinking import Policy, parts_of, policy_of
@@ -88,7 +91,9 @@ def with_marks(group: Group, inferred: tuple[str, ...]) -> Group:
     def fill_in_marks(rollout: Rollout) -> Rollout:
         if rollout.marks is None:
             return replace(rollout, marks=inferred)
-        asked = [name for name in pairs if name not in rollout.marks and named(name).opening in rollout.prompt_text]
+        asked = [
+            name for name in pairs if name not in rollout.marks and marks_named(name).opening in rollout.prompt_text
+        ]
         return replace(rollout, marks=(*rollout.marks, *asked)) if asked else rollout
 
     return replace(group, rollouts=tuple(map(fill_in_marks, group.rollouts)))

@@ -1,10 +1,10 @@
-"""Tells a turn's answer from its thinking, given the policy's marks. docs/thinking.md gives the rules."""
+"""Tells a turn's answer from its thinking, given the policy's marks. docs/reference/thinking.md gives the rules."""
 
 from functools import lru_cache
 from typing import NamedTuple
 
 from rubricate.core.blocks import split
-from rubricate.core.marks import GAP, Marks, marks_in, named
+from rubricate.core.marks import GAP, Marks, marks_in, marks_named
 from rubricate.core.sighting import LINE_SEEN, is_mid_sentence, sighted
 
 _UNFINISHED = "a turn ends in unfinished thinking, which was not judged"
@@ -50,7 +50,7 @@ def policy_of(names: tuple[str, ...] | None, prompt_end: str, instructions: str 
 
     If a chat template has been applied to the prompt, its end may open the thinking or turn it off.
     """
-    own_marks = tuple(map(named, names or ()))
+    own_marks = tuple(map(marks_named, names or ()))
     end = prompt_end[-LINE_SEEN:].rstrip()
     prompt_marks = marks_in(end) if end.endswith((">", "]", "▷", "thought")) else ()
     for marks in (*own_marks, *prompt_marks):
@@ -60,7 +60,7 @@ def policy_of(names: tuple[str, ...] | None, prompt_end: str, instructions: str 
             return Policy(tuple(other for other in own_marks if other != marks))
     if names is None:
         return Policy()
-    opened = next((named(name) for name in names if name.lstrip().startswith(GAP)), None)
+    opened = next((marks_named(name) for name in names if name.lstrip().startswith(GAP)), None)
     return Policy(own_marks, opened, instructions)
 
 

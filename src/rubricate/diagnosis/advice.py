@@ -34,7 +34,7 @@ def pay_line(result: Survey) -> str:
     return f"Among peers, the reward correlates with: {listed}."
 
 
-def examined(result: Survey) -> list[str]:
+def coverage_sentences(result: Survey) -> list[str]:
     """Returns sentences on what was looked at, and on what was not."""
     trend = "" if result.has_trend else ", with too few steps for a trend"
     sentences = [f"Code examined the rewards, and a sample's wording and length{trend}."]

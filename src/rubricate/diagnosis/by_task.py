@@ -24,7 +24,7 @@ def worth_a_look(views: Sequence[View]) -> set[str | None]:
     return large | small if len(small) <= len(large) else large
 
 
-def attributed(of_the_run: Sequence[Finding], of_tasks: Sequence[Finding]) -> list[Finding]:
+def findings_to_report(of_the_run: Sequence[Finding], of_tasks: Sequence[Finding]) -> list[Finding]:
     """Returns the run's findings that are not just one task's, and the tasks' that say more than those do."""
     general = [finding for finding in of_the_run if not _belongs_to_one_task(finding, of_tasks)]
     particular = []

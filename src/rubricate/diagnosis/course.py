@@ -8,7 +8,7 @@ import numpy as np
 
 from rubricate.behaviours.behaviour import Behaviour
 from rubricate.behaviours.repair import lightest_that_works, sizes_of
-from rubricate.behaviours.samples.onset import Level, bend, onset, spread
+from rubricate.behaviours.samples.onset import Level, bend, evenly_spaced, onset
 from rubricate.behaviours.samples.sample import Case, Sample
 from rubricate.behaviours.samples.statistics import mean
 from rubricate.behaviours.samples.windows import EVIDENCE_ROLLOUTS, StepWindows, View
@@ -108,7 +108,7 @@ def follow(behaviours: Sequence[Behaviour], steps: Sequence[int], windows: StepW
     courses = [Course(behaviour, windows.task) for behaviour in behaviours]
     if not courses:
         return []
-    for index in spread(0, len(steps) - 1):
+    for index in evenly_spaced(0, len(steps) - 1):
         step = steps[index]
         sample = windows.at(step)
         for course in courses:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.samples.sample import Sample
-from rubricate.behaviours.samples.statistics import Values, mean, rise
+from rubricate.behaviours.samples.statistics import Values, mean, rise_z_score
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import (
@@ -118,7 +118,7 @@ def lost_variance(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding
     now = _flat_groups(view.recent, scale)
     if len(now) < FEWEST_ROLLOUTS or mean(now) < HALF:
         return
-    if mean(now) < NEARLY_ALL and rise(before, now) < view.clear:
+    if mean(now) < NEARLY_ALL and rise_z_score(before, now) < view.clear:
         return
     since = f", against {mean(before):.0%} in {view.start.span}" if len(before) else ""
     evidence = f"In {mean(now):.0%} of the groups in {view.recent.span}, all rollouts earn nearly the same{since}."

@@ -16,7 +16,7 @@ from rubricate.core import NO_RUBRIC, Group, InputError, Plan, Score, advantages
 from rubricate.core.tally import MarksTally, first_groups, with_marks
 from rubricate.diagnosis.recording import Recording
 from rubricate.inputs.files import Listing
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rewards.logged import LoggedRow, logged_rows
 from rubricate.inputs.rows.aliases import rubrics_in
 from rubricate.inputs.rows.parsing import check_group_size, parse_row
@@ -159,7 +159,7 @@ class LoggedRun(Recording):
         source: Listing,
         mappings: Sequence[str],
         sample: IO[bytes],
-        reading: Reading,
+        reading: ReadOptions,
         shows_thinking: bool,
         has_rubrics: bool,
     ) -> None:
@@ -327,7 +327,7 @@ def _scale_of(rewards: list[float]) -> float:
     return span
 
 
-def _total_weight(columns: Mapping[str, Any], task: str | None, reading: Reading) -> list[float]:
+def _total_weight(columns: Mapping[str, Any], task: str | None, reading: ReadOptions) -> list[float]:
     """Returns the total weight of the row's own rubric in a list, which is empty if it has none that can be read.
 
     A penalty is sized against that weight.

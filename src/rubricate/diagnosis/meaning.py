@@ -12,9 +12,9 @@ from rubricate.behaviours.kinds.judged import RECENT_ROLLOUTS, START_ROLLOUTS, J
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.reading.checklist import ChecklistReader
 from rubricate.behaviours.reading.choice import in_reading_order
-from rubricate.behaviours.reading.contrast import contrasts_in, discovered
+from rubricate.behaviours.reading.contrast import contrasts_in, discover_behaviours
 from rubricate.behaviours.reading.reader import RolloutReader
-from rubricate.behaviours.samples.onset import around_the_bend, spread
+from rubricate.behaviours.samples.onset import around_the_bend, evenly_spaced
 from rubricate.behaviours.samples.sample import Case, CaseId
 from rubricate.behaviours.samples.windows import StepWindows, View
 from rubricate.behaviours.thresholds import COMMON, FEWEST_ROLLOUTS, FEWEST_TO_TELL, NEARLY_ALL, PRESENT
@@ -151,7 +151,7 @@ class MeaningReader:
         view, steps, windows = look
         seen = [behaviour for behaviour in behaviours if _sightings(behaviour, late) > 1]
         if seen:
-            spread_steps = [steps[index] for index in spread(0, len(steps) - 1, _STEPS_OF_A_CURVE + 2)]
+            spread_steps = [steps[index] for index in evenly_spaced(0, len(steps) - 1, _STEPS_OF_A_CURVE + 2)]
             between_the_ends = self._cases_at(spread_steps[1:-1], windows)
             at_the_ends = _interleaved(late[:RECENT_ROLLOUTS], early[:START_ROLLOUTS])
             self._read_within_budget(reader, seen, [*at_the_ends, *between_the_ends], _FOR_A_ROUND)
@@ -177,7 +177,7 @@ class MeaningReader:
             meaning.gaps.append("The model was not asked what else has changed, since it cannot fill in a form well.")
             return set()
         contrasts = contrasts_in(view, int(_FOR_A_CONTRAST * self._tokens_left()))
-        new, failure = discovered(contrasts, meaning.behaviours, reader)
+        new, failure = discover_behaviours(contrasts, meaning.behaviours, reader)
         if failure:
             meaning.gaps.append(f"The model could not say what has changed: {failure}")
         meaning.add(new, reader.believed(new), reader)

@@ -8,19 +8,19 @@ from typing import Literal
 import numpy as np
 
 from rubricate.behaviours.behaviour import Behaviour
-from rubricate.behaviours.decide import Knowledge, decided
+from rubricate.behaviours.decide import Knowledge, decide_all
 from rubricate.behaviours.experiments import Conclusion
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.memory import judged_in, knowledge_in
-from rubricate.behaviours.samples.onset import Level, onset, spread
+from rubricate.behaviours.samples.onset import Level, evenly_spaced, onset
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.windows import StepWindows, View
 from rubricate.behaviours.severity import Status, findings_in_force
 from rubricate.behaviours.thresholds import FEWEST_TO_TELL
 from rubricate.core import Criterion
-from rubricate.diagnosis.by_task import attributed, is_examined_alone, worth_a_look
+from rubricate.diagnosis.by_task import findings_to_report, is_examined_alone, worth_a_look
 from rubricate.diagnosis.changes import Changes, changes_in
 from rubricate.diagnosis.course import Course, follow
 from rubricate.diagnosis.examine import health_of, measured_in
@@ -124,7 +124,9 @@ def survey(run: Recording, reader: MeaningReader | None = None, experimenter: Ex
             task_problems += _grave_problems_of_a_task(part, meaning, experimenter)
 
     run_problems = _with_trends(result, run)
-    reported = attributed([problem.finding for problem in run_problems], [problem.finding for problem in task_problems])
+    reported = findings_to_report(
+        [problem.finding for problem in run_problems], [problem.finding for problem in task_problems]
+    )
     problems = [problem for problem in (*run_problems, *task_problems) if problem.finding in reported]
     result.courses += [problem.course for problem in problems if problem.course and problem.finding.task]
     if run.store:
@@ -231,7 +233,7 @@ class _Surveyor:
             followed: list[Behaviour] = [finding.behaviour for finding in gravest.values() if finding.behaviour]
             view = self._windows.view(step, self._task_count)
             measurements = measured_in(view, [*self._knowledge.followed, *followed])
-            for finding in decided(measurements, replace(self._knowledge, statuses={})):
+            for finding in decide_all(measurements, replace(self._knowledge, statuses={})):
                 measured = finding.measurement
                 assert measured
                 is_telling = finding.status > Status.QUIET or measured.is_rising or measured.is_paid
@@ -246,7 +248,7 @@ class _Surveyor:
         self, measurements: Sequence[Measurement], experimenter: Experimenter | None
     ) -> list[Finding]:
         """Returns the findings on the measurements. Given an experimenter, it tests the gravest and decides anew."""
-        findings = decided(measurements, self._knowledge)
+        findings = decide_all(measurements, self._knowledge)
         if experimenter is None:
             return findings
         open_to_a_test = [
@@ -256,7 +258,7 @@ class _Surveyor:
         ]
         conclusions = {measured.behaviour.key: experimenter(measured) for measured in open_to_a_test[:_MOST_TESTED]}
         known = {**self._knowledge.conclusions, **conclusions}
-        return decided(measurements, replace(self._knowledge, conclusions=known, can_experiment=True))
+        return decide_all(measurements, replace(self._knowledge, conclusions=known, can_experiment=True))
 
     def _problem(self, finding: Finding, course: Course) -> Problem:
         """Returns a finding about a behaviour as it is shown: with its onset, examples and any advised penalty."""
@@ -293,7 +295,7 @@ def _steps_to_look_at(run: Recording) -> list[int]:
     gained = np.nan_to_num(best_so_far - np.nanmin(best_so_far))
     where_it_rose = [int((gained >= part * gained[-1]).argmax()) for part in _PARTS_OF_THE_GAIN]
     last_index = len(steps) - 1
-    evenly_spread = spread(min(1, last_index), last_index, _LOOKS)
+    evenly_spread = evenly_spaced(min(1, last_index), last_index, _LOOKS)
     return [steps[index] for index in sorted({*evenly_spread, *where_it_rose})]
 
 

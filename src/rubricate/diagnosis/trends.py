@@ -8,8 +8,8 @@ import numpy as np
 from rubricate.behaviours.findings import Finding
 from rubricate.behaviours.samples.onset import Level, onset
 from rubricate.behaviours.samples.sample import Sample, within_tasks
-from rubricate.behaviours.samples.statistics import ROUNDING, mean, rise
-from rubricate.behaviours.samples.windows import cases_of, drawn
+from rubricate.behaviours.samples.statistics import ROUNDING, mean, rise_z_score
+from rubricate.behaviours.samples.windows import cases_of, draw_group_ids
 from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import CLEAR, FROM_THE_BEST, LARGE_CHANGE, MOST_EMPTY, RARE
 from rubricate.diagnosis.recording import Recording
@@ -159,7 +159,7 @@ def _rise(run: Recording, first: Sequence[int], last: Sequence[int], split: str,
     now = list(_sampled_groups(run, last, split))
     groups = [*before, *now]
     means = within_tasks(np.array([_mean_of(stored, column) for stored in groups]), groups)
-    return rise(means[: len(before)], means[len(before) :])
+    return rise_z_score(means[: len(before)], means[len(before) :])
 
 
 def _mean_of(stored: StoredGroup, column: ScoreColumn) -> float:
@@ -174,5 +174,5 @@ def _sampled_groups(
 ) -> Iterator[StoredGroup]:
     """Yields groups that hold about so many rollouts in all, drawn evenly from the steps."""
     for step in steps:
-        for group_id in drawn(run.at_step(step, split), rollouts // len(steps)):
+        for group_id in draw_group_ids(run.at_step(step, split), rollouts // len(steps)):
             yield run.read(group_id)

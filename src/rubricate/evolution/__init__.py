@@ -1,1 +1,1 @@
-"""Notices when the reward is gamed, and repairs the rubric (AMARIS). docs/evolution.md describes it."""
+"""Notices when the reward is gamed, and repairs the rubric (AMARIS). docs/reference/evolution.md describes it."""

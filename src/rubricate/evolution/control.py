@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rubricate.core import Criterion, Edit, InputError, Rubric, quoted
 from rubricate.core.rubric import scaled
-from rubricate.evolution.history import pending
+from rubricate.evolution.history import open_proposals
 from rubricate.store.facts import TASKS_SET
 from rubricate.store.memories import Memory, Update
 from rubricate.store.run_store import RunStore
@@ -89,7 +89,7 @@ def _code_of(criterion: Criterion) -> tuple[str, ...]:
 
 def _open_proposal(store: RunStore, proposal: int) -> Memory[Update]:
     """Returns the waiting proposal with this id, or raises an `InputError` that lists those that wait."""
-    waiting = {memory.id: memory for memory in pending(store)}
+    waiting = {memory.id: memory for memory in open_proposals(store)}
     if isinstance(proposal, bool) or not isinstance(proposal, int) or proposal not in waiting:
         others = ", ".join(map(str, waiting))
         hint = f"those that wait are {others}" if others else "none is waiting"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rubricate.core import NO_RUBRIC, Criterion, InputError, Rubric, quoted
-from rubricate.core.rubric import heaviest
+from rubricate.core.rubric import heaviest_by_key
 from rubricate.inputs.rows.parsing import MAX_STEP
 from rubricate.inputs.rubrics.criteria import as_entry
 from rubricate.inputs.values import readable_json
@@ -74,7 +74,7 @@ def history(store: RunStore, scope: str = GLOBAL) -> list[dict[str, Any]]:
         entry = _version_entry(store, version, is_newest=version is versions[-1])
         if version.cause == "evolution" and version.source:
             for update in store.memories.with_ids([version.source]):
-                entry |= described(store, update.record)
+                entry |= update_details(store, update.record)
                 entry["effect"] = _effect_entry(effects.get(update.id))
             if version.number in undone:
                 entry["rolled_back_by"] = undone[version.number]
@@ -135,9 +135,9 @@ def findings(store: RunStore, scope: str) -> list[tuple[int, str]]:
     return lines
 
 
-def unadopted(store: RunStore, scope: str) -> Iterator[tuple[int, str]]:
+def unadopted_lines(store: RunStore, scope: str) -> Iterator[tuple[int, str]]:
     """Yields the step and a line for each edit that was rejected or only proposed. The global scope has them all."""
-    waiting = {proposal.id for proposal in pending(store)}
+    waiting = {proposal.id for proposal in open_proposals(store)}
     for memory in store.memories.latest(Update):
         update = memory.record
         if update.status not in ("rejected", "proposed") or scope not in (GLOBAL, update.scope):
@@ -153,7 +153,7 @@ def unadopted(store: RunStore, scope: str) -> Iterator[tuple[int, str]]:
         yield memory.step, text
 
 
-def pending(store: RunStore) -> list[Memory[Update]]:
+def open_proposals(store: RunStore) -> list[Memory[Update]]:
     """Returns the proposals that the user has not settled, less those that a later edit has replaced."""
     updates = store.memories.latest(Update)
     settled = {memory.record.settles for memory in updates}
@@ -175,7 +175,7 @@ def edits_of(update: Update) -> list[dict[str, Any]]:
     ]
 
 
-def described(store: RunStore, update: Update) -> dict[str, Any]:
+def update_details(store: RunStore, update: Update) -> dict[str, Any]:
     """Returns an update as data: its edits, its evidence, the memories that it consulted, and its replay."""
     consulted = store.memories.with_ids(update.consulted)
     return {
@@ -254,7 +254,7 @@ def _criteria_in_force(store: RunStore, version: Version, is_newest: bool) -> Se
     for applying in widest_first:
         learned += applying.learned_for(shared.anchors)
     user_rubric = Rubric(shared.anchors, shared.written)
-    return user_rubric.for_task(task).plus(row_rubric).with_learned(heaviest(learned), user_rubric.unit).criteria
+    return user_rubric.for_task(task).plus(row_rubric).with_learned(heaviest_by_key(learned), user_rubric.unit).criteria
 
 
 def _differences(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[dict[str, Any]]:

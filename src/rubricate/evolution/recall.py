@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rubricate.behaviours.kinds.judged import JudgedBehaviour, stated
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, behaviour_for_statement
 from rubricate.core import Criterion
 from rubricate.evolution.settings import Evolution
 from rubricate.store.memories import Effect, Memories, Memory, Update
@@ -54,7 +54,9 @@ class Recall:
             criterion.text for criterion in added if criterion.weight < 0 and not criterion.check
         )
         guarded = {guard.text for guard in guards}
-        return [stated(statement) for statement in statements if statement not in guarded][:_MOST_HACKS]
+        return [behaviour_for_statement(statement) for statement in statements if statement not in guarded][
+            :_MOST_HACKS
+        ]
 
     def by_words(self, queries: Sequence[str], step: int, kinds: Sequence[type]) -> list[Memory[Any]]:
         """Returns the memories of these kinds whose words best match the queries, up to `dynamic_memory` of them."""

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rubricate.behaviours.behaviour import Behaviour
-from rubricate.behaviours.decide import Knowledge, decided
-from rubricate.behaviours.discover import named, penalized_by
+from rubricate.behaviours.decide import Knowledge, decide_all
+from rubricate.behaviours.discover import mined_behaviour_for_key, penalized_by
 from rubricate.behaviours.findings import Finding
-from rubricate.behaviours.kinds.judged import JudgedBehaviour, stated, watched
+from rubricate.behaviours.kinds.judged import JudgedBehaviour, behaviour_for_statement, watched
 from rubricate.behaviours.memory import as_stored, judged_in, knowledge_in, remember_reading
 from rubricate.behaviours.reading.choice import across_tasks
 from rubricate.behaviours.rescoring import Rescorer
 from rubricate.behaviours.samples.sample import Sample
-from rubricate.behaviours.samples.statistics import known, mean
+from rubricate.behaviours.samples.statistics import mean, none_if_nan
 from rubricate.behaviours.samples.windows import View
 from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, QUIET_STEPS
 from rubricate.core import Criterion, Rubric, logger, no_fork
-from rubricate.diagnosis.by_task import attributed
+from rubricate.diagnosis.by_task import findings_to_report
 from rubricate.diagnosis.examine import health_of, logged_if_failed, measured_in
 from rubricate.evolution.edits.effects import record_effects
 from rubricate.evolution.edits.proposer import Proposer
@@ -113,7 +113,11 @@ class Reviewer:
         learned = shared + version.learned
         suspects = [behaviour for behaviour in map(penalized_by, learned) if behaviour]
         suspects += [finding.behaviour for finding in findings if finding.behaviour and finding.status >= Status.FAULT]
-        suspects += [stated(criterion.text) for criterion in learned if criterion.weight < 0 and not criterion.check]
+        suspects += [
+            behaviour_for_statement(criterion.text)
+            for criterion in learned
+            if criterion.weight < 0 and not criterion.check
+        ]
         return Replay(sample, version, Rubric(version.anchors).unit, suspects, shared)
 
     def _learned_around(self, scope: str, sample: Sample) -> tuple[Criterion, ...]:
@@ -161,18 +165,20 @@ class Reviewer:
             measurements = [measured_in(view, self._knowledge(view, judged).followed) for view in views]
 
             # Each step has other phrases, and a chart for every one would bury the rest.
-            followed = (measured for measured in measurements[0] if named(measured.behaviour.key) is None)
-            self._shares = {measured.behaviour.key: known(measured.share) for measured in followed}
+            followed = (
+                measured for measured in measurements[0] if mined_behaviour_for_key(measured.behaviour.key) is None
+            )
+            self._shares = {measured.behaviour.key: none_if_nan(measured.share) for measured in followed}
 
         def decide_each_view() -> list[list[Finding]]:
             with no_fork:
                 pairs = zip(views, measurements, strict=True)
-                return [decided(measured, self._knowledge(view, judged)) for view, measured in pairs]
+                return [decide_all(measured, self._knowledge(view, judged)) for view, measured in pairs]
 
         by_view = decide_each_view()
         if rescorer and rescorer.sample and is_under_latest_rubric(run_view.recent, self.store):
             run_findings, *by_task = by_view
-            to_test = attributed(run_findings, list(chain(*by_task)))
+            to_test = findings_to_report(run_findings, list(chain(*by_task)))
             if run_experiments(to_test, run_view.step, self.store, rescorer):
                 by_view = decide_each_view()
         with no_fork:
@@ -188,7 +194,7 @@ class Reviewer:
         task_findings = [
             finding for finding in chain(*by_task) if finding.status >= Status.SUSPECT or self._is_penalized(finding)
         ]
-        return [finding for finding in attributed(run_findings, task_findings) if finding.status > Status.QUIET]
+        return [finding for finding in findings_to_report(run_findings, task_findings) if finding.status > Status.QUIET]
 
     def _knowledge(self, view: View, judged: Sequence[Behaviour]) -> Knowledge:
         """Returns what the run's memory knows of a view's behaviours, with the hacks that were penalized before."""
@@ -271,7 +277,7 @@ class Reviewer:
     def _summarize(self, view: View, findings: Sequence[Finding]) -> None:
         """Stores the step's means, shares and findings, which marks the step as reviewed."""
         latest = view.latest
-        shares = {finding.key: known(finding.measurement.share) for finding in findings if finding.measurement}
+        shares = {finding.key: none_if_nan(finding.measurement.share) for finding in findings if finding.measurement}
         has_mastered = is_mastered(view)
         figures = {
             "reward": latest.paid,
@@ -279,7 +285,7 @@ class Reviewer:
             "words": latest.lengths,
             "outcome": latest.outcomes,
         }
-        means = {name: known(mean(values)) for name, values in figures.items()}
+        means = {name: none_if_nan(mean(values)) for name, values in figures.items()}
 
         listed = [f"{name.replace('_', ' ')} {value:.2f}" for name, value in means.items() if value is not None]
         text = f"Step {view.step}, the means of {len(latest)} rollouts: {', '.join(listed) or 'none'}."

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rubricate.behaviours.severity import Status, findings_in_force
-from rubricate.evolution.history import edits_of, pending
+from rubricate.evolution.history import edits_of, open_proposals
 from rubricate.store.memories import Effect, Handover, Memory, Screening, StepStatistics, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, is_of_a_prompt, task_of
@@ -22,12 +22,12 @@ def status(store: RunStore) -> dict[str, Any]:
         "step": store.reached if store.reached >= 0 else None,
         "version": store.versions.at(GLOBAL).number,
         "findings": [_finding_data(finding) for finding in findings_in_force(store)],
-        "proposals": [update_data(proposal) for proposal in pending(store)],
+        "proposals": [update_data(proposal) for proposal in open_proposals(store)],
     }
     screenings = store.memories.latest(Screening, since=store.reached - 1)
     watched = {memory.record.statement: {"step": memory.step, **vars(memory.record)} for memory in screenings}
     optional: dict[str, Any] = {
-        "student": students_part(store, store.reached),
+        "student": student_criteria(store, store.reached),
         "watched": list(watched.values()),
         "behaviours": _shares(store),
     }
@@ -44,7 +44,7 @@ def _shares(store: RunStore) -> dict[str, float]:
     return {key: share for key, share in shares.items() if share is not None}
 
 
-def students_part(store: RunStore, first_step: int) -> list[dict[str, Any]]:
+def student_criteria(store: RunStore, first_step: int) -> list[dict[str, Any]]:
     """Returns, for each criterion that a student has had, whether it has it now, and its figures since a step."""
     has_it = {memory.record.criterion: memory.record.is_to_student for memory in store.memories.latest(Handover)}
     entries: dict[str, dict[str, Any]] = {
@@ -54,7 +54,7 @@ def students_part(store: RunStore, first_step: int) -> list[dict[str, Any]]:
     if not entries:
         return []
     busy_lately = set()
-    for figures in store.figures.of_the_student(min(first_step, previous_step), store.reached):
+    for figures in store.figures.student_figures(min(first_step, previous_step), store.reached):
         plan, _ = store.groups.plan(figures.plan)
         text = plan.rubric.criteria[figures.at].text
         if figures.step >= previous_step:
@@ -69,13 +69,13 @@ def students_part(store: RunStore, first_step: int) -> list[dict[str, Any]]:
 
 
 def students_line(entry: dict[str, Any]) -> str:
-    """Returns an entry of `students_part` in words."""
+    """Returns an entry of `student_criteria` in words."""
     who = "The student has" if entry["has_it"] else "The judge has"
     opening = f'{who} "{entry["criterion"]}". The student gave {entry["given"]:,} verdicts'
     return f"{opening}, and agreed with the judge in {entry['agreed']:,} of {entry['checked']:,} checks."
 
 
-def counts(state: dict[str, Any]) -> dict[str, float]:
+def status_counts(state: dict[str, Any]) -> dict[str, float]:
     """Returns the figures of a status that a dashboard can chart."""
     return {
         "findings": len(state["findings"]),
@@ -86,7 +86,7 @@ def counts(state: dict[str, Any]) -> dict[str, float]:
 
 def metrics_in(state: dict[str, Any]) -> dict[str, float]:
     """Returns a status as numbers for a trainer's logger. A finding that holds is 1 for a note, and 3 for a fault."""
-    metrics = counts(state) | {"version": state["version"]}
+    metrics = status_counts(state) | {"version": state["version"]}
     for finding in state["findings"]:
         name = f"finding/{finding['kind']}"
         metrics[name] = max(metrics.get(name, 0), _GRAVITY[finding["status"]])

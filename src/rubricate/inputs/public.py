@@ -8,7 +8,7 @@ from typing import Any
 
 from rubricate.core import Group, InputError, Message, Rollout
 from rubricate.core.marks import NO_MARKS
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rows.rollout_file import RolloutFile
 from rubricate.inputs.rubrics.criteria import rubric_data
 
@@ -74,7 +74,7 @@ def read_rollouts(
         raise InputError("'fields' maps a field's name to its column, as in {'outcome': 'reward'}")
     mappings = [f"{name}={column}" for name, column in (fields or {}).items()]
     files = [Path(os.path.expanduser(path)) for path in paths]  # noqa: PTH111 - pathlib's raises for an unknown user
-    rollouts = RolloutFile(files, mappings, _check_shared_fields, Reading(defers_checks=True))
+    rollouts = RolloutFile(files, mappings, _check_shared_fields, ReadOptions(defers_checks=True))
     return (_group_as_mapping(placed.group) for placed in rollouts)
 
 

@@ -12,7 +12,7 @@ _MOST_WARNINGS = 50
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """A reading holds the options with which rubrics and rows are read.
 
     `functions` are those that a rubric may name as checks, and `marks` name the policy's thinking marks.

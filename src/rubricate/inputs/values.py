@@ -93,7 +93,7 @@ def readable_json(value: object) -> str:
     return encodable(json.dumps(value, ensure_ascii=False, default=str))
 
 
-def structure_in(cell: Any) -> Any:
+def decode_structure(cell: Any) -> Any:
     """Returns the list or mapping that a cell spells in JSON or, as pandas writes it, in Python; else the cell."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):

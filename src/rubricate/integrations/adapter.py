@@ -1,4 +1,7 @@
-"""What every trainer needs of a scorer: a number for each rollout, and figures for its log. See docs/trainers.md."""
+"""What every trainer needs of a scorer: a number for each rollout, and figures for its log.
+
+See docs/guides/trainers/others.md.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""ART's `ruler` and `ruler_score_group`, with LiteLLM's model names. docs/art.md describes them."""
+"""ART's `ruler` and `ruler_score_group`, with LiteLLM's model names. docs/guides/trainers/art.md describes them."""
 
 import asyncio
 import json

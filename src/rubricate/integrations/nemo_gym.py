@@ -1,4 +1,7 @@
-"""Answers NeMo Gym's `/verify`, in a resources server of your own or in the service. docs/trainers.md describes it."""
+"""Answers NeMo Gym's `/verify`, in a resources server of your own or in the service.
+
+docs/guides/trainers/others.md describes it.
+"""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,7 @@
-"""Judges on a Ray cluster, while this process reads the input and keeps the run. docs/command.md describes it."""
+"""Judges on a Ray cluster, while this process reads the input and keeps the run.
+
+docs/guides/deploy.md describes it.
+"""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""An environment for SkyRL whose reward is a rubric's. docs/trainers.md describes it."""
+"""An environment for SkyRL whose reward is a rubric's. docs/guides/trainers/others.md describes it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import skyrl_gym
 from skyrl_gym.envs.base_text_env import BaseTextEnv
 
-from rubricate.inputs.conversations.templated import results_in, with_calls_read
+from rubricate.inputs.conversations.templated import parse_assistant_turn, tool_messages_in
 from rubricate.inputs.rows.aliases import fields_among, fields_of_truth
 from rubricate.integrations.adapter import Adapter, check_scores_alone
 
@@ -89,11 +89,11 @@ class RubricEnv(BaseTextEnv):  # type: ignore[misc]
         if output["done"]:
             self._turns.append({"role": "assistant", "content": action})
         else:
-            self._turns.append(with_calls_read(action))
+            self._turns.append(parse_assistant_turn(action))
         for message in output["observations"]:
             content = message["content"]
             if isinstance(content, str) and "<tool_response>" in content:
-                self._turns += results_in(content)
+                self._turns += tool_messages_in(content)
             else:
                 self._turns.append(message)
 

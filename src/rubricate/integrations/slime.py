@@ -1,4 +1,4 @@
-"""A custom reward for slime, for one sample or for a group. docs/trainers.md describes it."""
+"""A custom reward for slime, for one sample or for a group. docs/guides/trainers/others.md describes it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,15 +12,15 @@ from rubricate.core.marks import checked_names
 from rubricate.core.padding import without_end_tokens
 from rubricate.core.thinking import policy_of
 from rubricate.inputs.conversations.templated import (
+    parse_assistant_turn,
     prompt_messages,
     turns_between,
-    with_calls_read,
     with_final_calls_read,
 )
 from rubricate.inputs.rows.aliases import fields_among, fields_of_truth
 from rubricate.integrations.adapter import Adapter, check_scores_alone
 from rubricate.integrations.common.flat_batches import arguments_for
-from rubricate.models.background import together
+from rubricate.models.background import gather_or_cancel
 
 __all__ = ["log", "reward"]
 
@@ -47,7 +47,7 @@ async def reward(args: Any, samples: Any, **_: Any) -> float | list[float]:
         return await _rewards(args, samples, {})
     check_scores_alone(settings, "so pass --group-rm or use a 'service'")
     if isinstance(samples, list):
-        by_piece = await together(_rewards(args, [sample], {}) for sample in samples)
+        by_piece = await gather_or_cancel(_rewards(args, [sample], {}) for sample in samples)
         return [value for [value] in by_piece]
     [value] = await _rewards(args, [samples], _gathering_fields(args, samples))
     return value
@@ -120,7 +120,7 @@ def _response_turns(args: Any, sample: Any, marks: list[str] | None) -> list[dic
         if not by_policy:
             turns += turns_between(text)
         elif number < len(stretches):
-            turns.append(with_calls_read(without_end_tokens(text)))
+            turns.append(parse_assistant_turn(without_end_tokens(text)))
         else:
             turns.append(with_final_calls_read(without_end_tokens(text), policy))
     return turns

@@ -1,4 +1,4 @@
-"""Group rewards for the Tinker cookbook's RL loop. docs/trainers.md describes them."""
+"""Group rewards for the Tinker cookbook's RL loop. docs/guides/trainers/others.md describes them."""
 
 from collections.abc import Sequence
 from itertools import groupby

@@ -1,4 +1,4 @@
-"""Rewards for TRL's GRPO trainers. docs/trl.md describes them."""
+"""Rewards for TRL's GRPO trainers. docs/reference/trl.md describes them."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,11 +1,11 @@
-"""Rewards for the environments of verifiers. docs/verifiers.md describes them."""
+"""Rewards for the environments of verifiers. docs/guides/trainers/verifiers.md describes them."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rubricate.core import UnscoredError
-from rubricate.inputs.conversations.branches import Entry, all_tools, conversation_of
+from rubricate.inputs.conversations.branches import BranchMessage, all_tools, conversation_of
 from rubricate.inputs.rows.aliases import fields_among
 from rubricate.integrations.adapter import adapter_of
 from rubricate.integrations.common.flat_batches import group_of
@@ -79,7 +79,7 @@ def _sample_fields(trace: Any) -> dict[str, Any]:
     return fields | conversation_of(_paths(trace))
 
 
-def _paths(trace: Any) -> Iterator[list[Entry]]:
+def _paths(trace: Any) -> Iterator[list[BranchMessage]]:
     """Yields the path to each trained turn and to each branch's end, in the order in which they came about."""
     # An attempt at compaction that the harness rejected is a branch too, and is not trained.
     branches = [branch.nodes for branch in trace.branches if branch.trainable]
@@ -90,7 +90,7 @@ def _paths(trace: Any) -> Iterator[list[Entry]]:
                 ends[id(node)] = (nodes, length)
     # A turn in which the policy said nothing has no content.
     entries = {
-        id(node): Entry({"content": ""} | node.message.model_dump(exclude_none=True), node.sampled)
+        id(node): BranchMessage({"content": ""} | node.message.model_dump(exclude_none=True), node.sampled)
         for node in trace.nodes
     }
     for end in trace.nodes:

@@ -1,4 +1,4 @@
-"""A reward function and a reward manager for verl. docs/verl.md describes them."""
+"""A reward function and a reward manager for verl. docs/guides/trainers/verl.md describes them."""
 
 from collections.abc import Mapping
 from typing import Any

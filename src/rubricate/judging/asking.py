@@ -9,7 +9,7 @@ from rubricate.core import ContentError, Criterion, Job
 from rubricate.judging import blame
 from rubricate.judging.protocol import Question
 from rubricate.judging.scores import Distinct, NotAskedError, Places, put
-from rubricate.models.background import together
+from rubricate.models.background import gather_or_cancel
 from rubricate.models.protocol import Answer, Result, is_mixed
 
 _JUDGED_APART_NOTE = "the rollouts could not be compared in one call, so each was judged alone"
@@ -34,7 +34,7 @@ async def ask_judges(judges: Mapping[str | None, Any], job: Job, entries: list[D
         # The whole group is judged again, since one overall verdict means something only beside the others.
         group = [entry for entry in entries if not (entry.is_empty or isinstance(entry.results.get(0), NotAskedError))]
         calls.append(_ask_overall(judges[None], job, group))
-    await together(calls)
+    await gather_or_cancel(calls)
 
 
 async def _ask_criteria(judge: Any, job: Job, places: Places) -> None:
@@ -46,7 +46,9 @@ async def _ask_criteria(judge: Any, job: Job, places: Places) -> None:
     by_criterion: dict[int, list[Distinct]] = defaultdict(list)
     for entry, index in places:
         by_criterion[index].append(entry)
-    await together(_resolve_failures_and_mixing(judge, job, entries, index) for index, entries in by_criterion.items())
+    await gather_or_cancel(
+        _resolve_failures_and_mixing(judge, job, entries, index) for index, entries in by_criterion.items()
+    )
 
 
 async def _resolve_failures_and_mixing(judge: Any, job: Job, entries: list[Distinct], index: int) -> None:
@@ -94,7 +96,7 @@ async def _judge_overall(judge: Any, job: Job, group: list[Distinct]) -> list[Di
     if others:
         await ask_together(others)
     if blame.has_suspects(others, 0):
-        results_alone = await together(map(ask_alone, others))
+        results_alone = await gather_or_cancel(map(ask_alone, others))
         noted_results = [_with_note(result, _JUDGED_APART_NOTE) for result in results_alone]
         put([(entry, 0) for entry in others], noted_results)
         await blame.settle(others, 0, overall, ask_alone)

@@ -113,14 +113,14 @@ class Grader:
             work = [(partial(judge_job, number), len(places)) for number, places in places_by_job.items()]
             if any(map(_may_be_settled, jobs)):
                 # The checks have to end first, since they may make the judge's verdicts needless.
-                await background.together(pending_checks)
+                await background.gather_or_cancel(pending_checks)
                 pending_checks.clear()
-            await background.together([*pending_checks, background.within(VERDICTS_UNDER_WAY, work)])
+            await background.gather_or_cancel([*pending_checks, background.within(VERDICTS_UNDER_WAY, work)])
             return scores()
 
         if pending_checks or places_by_job:
             return background.submit(scores_when_done())
-        return background.finished(scores())
+        return background.completed_future(scores())
 
     def judge(self, name: str | None = None) -> Any:
         """Returns the main judge, or a named one. Raises `SettingsError` if it cannot be opened."""

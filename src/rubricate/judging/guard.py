@@ -1,4 +1,4 @@
-"""The penalties of `guard`, against replies that only look right. docs/guard.md gives their rules."""
+"""The penalties of `guard`, against replies that only look right. docs/reference/guard.md gives their rules."""
 
 import re
 from collections.abc import Sequence

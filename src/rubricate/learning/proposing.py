@@ -10,13 +10,13 @@ from rubricate.inputs.rubrics.criteria import parse_rubric
 from rubricate.judging.checks.words import folded_words
 from rubricate.judging.material.transcript import clipped
 from rubricate.models import background
-from rubricate.models.background import Handle, or_failure, result_of, together
+from rubricate.models.background import Handle, gather_or_cancel, or_failure, result_of
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, Model, UnreadableError, strict_object
-from rubricate.writing.filters import without_idle
+from rubricate.writing.filters import without_vague_or_doubled
 from rubricate.writing.request import REPLY_CHARACTERS, question_of, replies_of
-from rubricate.writing.shape import MOST_CRITERIA, text_of
-from rubricate.writing.writer import filled
+from rubricate.writing.shape import MOST_CRITERIA, string_schema
+from rubricate.writing.writer import fill_form_within_context
 
 REQUESTS_IN_A_ROUND = 3
 PAIRS_IN_A_REQUEST = 4
@@ -29,7 +29,7 @@ _SUBJECT_WORDS = 2
 
 def _proposals_schema(**text_constraints: str) -> dict[str, Any]:
     """Returns the JSON schema of the writer's answer, with any further constraints on each criterion's text."""
-    entry = strict_object(criterion=text_of(240) | text_constraints)
+    entry = strict_object(criterion=string_schema(240) | text_constraints)
     count = _PROPOSALS_IN_A_REQUEST
     return strict_object(criteria={"type": "array", "items": entry, "minItems": count, "maxItems": count})
 
@@ -52,7 +52,7 @@ class CriteriaProposer:
         proposed = self._collect_proposals(pairs)
         # Without their weights, the known criteria are the ones that stay when a proposal repeats them.
         old = [Criterion(criterion.text) for criterion in known]
-        distinct, _ = without_idle(old + proposed)
+        distinct, _ = without_vague_or_doubled(old + proposed)
         new = [criterion for criterion in distinct if criterion not in old]
         general = []
         for criterion in new:
@@ -69,7 +69,7 @@ class CriteriaProposer:
         for start in range(0, len(pairs), PAIRS_IN_A_REQUEST):
             batch = pairs[start : start + PAIRS_IN_A_REQUEST]
             requests.append(or_failure(_ask_writer(model, self._schema, batch)))
-        answers = result_of(background.submit(together(requests)))
+        answers = result_of(background.submit(gather_or_cancel(requests)))
 
         proposed: list[Criterion] = []
         for answer in answers:
@@ -102,7 +102,7 @@ async def _ask_writer(model: Model, schema: dict[str, Any], pairs: Sequence[Grou
         return Form(prompt, schema, _ANSWER_TOKENS, _read_criterion_texts)
 
     longest = max(len(text) for texts in texts_by_pair for text in texts)
-    answer, _ = await filled(model, form_clipped_to, min(longest, REPLY_CHARACTERS))
+    answer, _ = await fill_form_within_context(model, form_clipped_to, min(longest, REPLY_CHARACTERS))
     criterion_texts: list[str] = answer
     return criterion_texts
 

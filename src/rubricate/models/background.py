@@ -40,20 +40,20 @@ def _report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any])
         loop.default_exception_handler(context)
 
 
-def finished(result: T) -> Future[T]:
+def completed_future(result: T) -> Future[T]:
     """Returns a future that already has its result, for work that turned out to need no model."""
     future: Future[T] = Future()
     future.set_result(result)
     return future
 
 
-def both(first: Future[T], second: Future[Any]) -> Future[T]:
+def first_after_both(first: Future[T], second: Future[Any]) -> Future[T]:
     """Returns a future of the first's result, which also waits for the second."""
     if second.done():
         return first
 
     async def wait() -> T:
-        await together([asyncio.wrap_future(first), asyncio.wrap_future(second)])
+        await gather_or_cancel([asyncio.wrap_future(first), asyncio.wrap_future(second)])
         return first.result()
 
     return submit(wait())
@@ -69,7 +69,7 @@ def result_of(future: Future[T]) -> T:
         future.cancel()
 
 
-def in_order(started: Iterable[tuple[T, Future[R], int]], most: int) -> Generator[tuple[T, R], None, None]:
+def results_in_order(started: Iterable[tuple[T, Future[R], int]], most: int) -> Generator[tuple[T, R], None, None]:
     """Yields each item with its future's result, in order, while later ones are already under way.
 
     `started` gives an item, the future of the work begun on it, and the size of that work. It is read ahead until
@@ -97,7 +97,7 @@ def in_order(started: Iterable[tuple[T, Future[R], int]], most: int) -> Generato
             future.cancel()
 
 
-async def together(work: Iterable[Awaitable[T]]) -> list[T]:
+async def gather_or_cancel(work: Iterable[Awaitable[T]]) -> list[T]:
     """Returns all the results. The first error cancels the rest, so that nothing is left running and spending."""
     tasks = [asyncio.ensure_future(awaitable) for awaitable in work]
     try:

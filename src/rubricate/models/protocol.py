@@ -91,13 +91,13 @@ class UnreadableError(ContentError):
     """The model's reply cannot be read. The message names the fault in words that it is shown on the next try."""
 
 
-def cannot_see(model: str, evidence: str) -> SettingsError:
+def blind_judge_error(model: str, evidence: str) -> SettingsError:
     """Returns the error for a judge that is given an image and cannot see. `evidence` says how that is known."""
     advice = "Choose a vision model or, if the text is enough, pass --ignore-images or ignore_images=True"
     return SettingsError(f"a rollout has an image, and the judge {model} cannot see. {advice}. {evidence}")
 
 
-def number_in(score: object, lowest: float, highest: float) -> float:
+def parse_score(score: object, lowest: float, highest: float) -> float:
     """Returns a score as it was written. Nothing is clipped, rescaled or guessed."""
     spelled = str(score).strip().lower().removesuffix(".")
     is_number = re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-\d+)?", spelled)

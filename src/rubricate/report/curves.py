@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rubricate.behaviours.samples.onset import spread
-from rubricate.behaviours.samples.windows import drawn
+from rubricate.behaviours.samples.onset import evenly_spaced
+from rubricate.behaviours.samples.windows import draw_group_ids
 from rubricate.core.digits import significant
 from rubricate.diagnosis.recording import Recording, StoredRun
 from rubricate.judging.checks.words import word_count
@@ -127,7 +127,7 @@ def _add_sampled_lengths(run: Recording, series: dict[str, _Series]) -> None:
         steps = list(totals_by_step)
         if not steps:
             continue
-        for index in spread(0, len(steps) - 1):
+        for index in evenly_spaced(0, len(steps) - 1):
             step = steps[index]
             words = _word_counts(_sample(run, step, split, _SAMPLE_OF_A_STEP))
             series[f"{split}/words"].add(step, sum(words), len(words))
@@ -146,7 +146,7 @@ def _add_student_figures(run: StoredRun, series: dict[str, _Series]) -> None:
     if not run.store.memories.latest(Handover, 1):
         return
     answers_by_step: dict[int, Counter[str]] = defaultdict(Counter)
-    for figures in run.store.figures.of_the_student(0, run.store.reached):
+    for figures in run.store.figures.student_figures(0, run.store.reached):
         step = figures.step if run.has_steps else 0
         plan, _ = run.store.groups.plan(figures.plan)
         answers_by_step[step][plan.keys[figures.at]] += figures.given
@@ -187,7 +187,7 @@ def _labels(values: list[float]) -> list[str]:
 
 def _sample(run: Recording, step: int, split: str, rollouts: int) -> list[StoredGroup]:
     """Returns some of a step's groups, which hold about so many rollouts."""
-    group_ids = drawn(run.at_step(step, split), rollouts)
+    group_ids = draw_group_ids(run.at_step(step, split), rollouts)
     return [run.read(group_id) for group_id in group_ids]
 
 

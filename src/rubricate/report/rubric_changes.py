@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rubricate.evolution.history import described, history, latest_group, prompt_label, rolled_back
+from rubricate.evolution.history import history, latest_group, prompt_label, rolled_back, update_details
 from rubricate.store.memories import Effect, Handover, Memory, StoredFinding, Update
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import GLOBAL, task_of
@@ -74,7 +74,7 @@ def _update_event(store: RunStore, update: Memory[Update], effect: Memory[Effect
     }
     if rollback := _rollback_of(store, update):
         event["rolled_back_by"] = rollback
-    return event | described(store, update.record)
+    return event | update_details(store, update.record)
 
 
 def _rollback_of(store: RunStore, update: Memory[Update]) -> int | None:

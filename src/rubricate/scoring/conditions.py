@@ -1,11 +1,11 @@
-"""Decides, from a group's prompt alone, which of its criteria apply. See `applies_if` in docs/rubrics.md."""
+"""Decides, from a group's prompt alone, which of its criteria apply. See `applies_if` in docs/reference/rubrics.md."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rubricate.core import Criterion, Group, Job, Plan, Rollout, Rubric, Score
 from rubricate.judging.material.readings import THE_CONTEXT
-from rubricate.judging.material.transcript import joined, turns_of
+from rubricate.judging.material.transcript import join_turns, turns_of
 
 
 class Decisions(NamedTuple):
@@ -22,7 +22,7 @@ class Decisions(NamedTuple):
         if self.error or not still_open:
             return None
         # Where an environment opened each rollout differently, the choice must not depend on their order.
-        first = min(group.rollouts, key=lambda rollout: joined(turns_of(rollout.prompt, "user")))
+        first = min(group.rollouts, key=lambda rollout: join_turns(turns_of(rollout.prompt, "user")))
         prompt_only = Rollout(first.prompt, (), tools=first.tools, marks=first.marks)
         criteria = tuple(Criterion(statement, is_condition=True) for statement in still_open)
         return Job(Group((prompt_only,)), Plan(Rubric(criteria)))

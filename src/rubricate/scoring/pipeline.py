@@ -14,12 +14,12 @@ from rubricate.core.tally import FIRST_ROLLOUTS, MarksTally, with_marks
 from rubricate.judging.checks.text_checks import NEGATION
 from rubricate.judging.grader import VERDICTS_UNDER_WAY, Grader
 from rubricate.judging.judges.opening import JudgeChoice
-from rubricate.models.background import both, finished, in_order, result_of, submit
+from rubricate.models.background import completed_future, first_after_both, result_of, results_in_order, submit
 from rubricate.models.settings import DEFAULT_JUDGE
 from rubricate.scoring.conditions import Decisions
 from rubricate.scoring.policy_marks import PolicyMarks
 from rubricate.scoring.recorder import Recorder
-from rubricate.scoring.run_student import StandIn
+from rubricate.scoring.run_student import StudentHolder
 from rubricate.scoring.settings import Settings
 from rubricate.scoring.versions_in_force import Assignment
 from rubricate.store.groups import Receipt
@@ -96,10 +96,10 @@ class Pipeline:
             self.writer = RubricWriter(
                 settings.writing, settings.roles.writer, self.grader, settings.rubric, settings.mode
             )
-        self._stand_in = StandIn(settings) if settings.student else None
+        self._student_holder = StudentHolder(settings) if settings.student else None
         self.recorder = None
         if settings.run:
-            self.recorder = Recorder(settings.run, settings, self.grader, first_version, self._stand_in)
+            self.recorder = Recorder(settings.run, settings, self.grader, first_version, self._student_holder)
         self._marks = PolicyMarks(self.recorder, tally)
         if settings.roles.judge.name == DEFAULT_JUDGE:
             _warn_of_negations(settings.rubric)
@@ -112,14 +112,14 @@ class Pipeline:
     def score(self, requests: list[Request], workers: Workers | None = None, records: bool = True) -> list[Scored]:
         """Returns the scores of each request. Unless it `records`, the run gives nothing but the policy's marks."""
         workers = workers or Workers()
-        marked = self._marked(requests, workers, records)
+        marked = self._with_policy_marks(requests, workers, records)
         with closing(self._stages(marked, workers, records)) as stages:
             stage_results = [result_of(future) for future, _ in stages]
             return stage_results[-1]
 
     async def ascore(self, requests: list[Request], records: bool = True) -> list[Scored]:
         """Does what `score` does, without blocking the event loop."""
-        marked = self._marked(requests, Workers(), records)
+        marked = self._with_policy_marks(requests, Workers(), records)
         stages = self._stages(marked, Workers(), records)
 
         def next_unfinished_or_last_stage() -> Stage:
@@ -152,7 +152,7 @@ class Pipeline:
         with ExitStack() as stack:
             # Each stage is a lazy queue that feeds the next, so that early groups are judged while later ones wait.
             for limit in self._stage_limits():
-                queue = in_order(_start_next_stages(streamed), limit * workers.number)
+                queue = results_in_order(_start_next_stages(streamed), limit * workers.number)
                 stack.enter_context(closing(queue))
                 streamed = (item_and_stages for item_and_stages, _ in queue)
             for item, stages in streamed:
@@ -168,11 +168,11 @@ class Pipeline:
 
     def _stage_limits(self) -> list[int]:
         """Returns how much work one worker may have under way in each stage of a stream, except the last."""
-        if self._stand_in:
+        if self._student_holder:
             return [GROUPS_UNDER_WAY, _UNDER_WAY_WITH_A_STUDENT, _UNDER_WAY_WITH_A_STUDENT]
         return [GROUPS_UNDER_WAY, VERDICTS_UNDER_WAY]
 
-    def _marked(self, requests: list[Request], workers: Workers, records: bool = True) -> Iterator[Request]:
+    def _with_policy_marks(self, requests: list[Request], workers: Workers, records: bool = True) -> Iterator[Request]:
         """Yields the requests with the policy's marks. It is lazy so that `ascore` reads the run off the event loop."""
         groups = [request.group for request in requests]
         inferred = workers.on_first(lambda: self._marks.inferred(groups, records))
@@ -198,9 +198,9 @@ class Pipeline:
             rollout_count += len(request.group.rollouts)
             if rollout_count >= FIRST_ROLLOUTS:
                 break
-        yield from zip(first_items, self._marked(first_requests, workers), strict=True)
+        yield from zip(first_items, self._with_policy_marks(first_requests, workers), strict=True)
         for item in remaining:
-            [request] = self._marked([request_of(item)], workers)
+            [request] = self._with_policy_marks([request_of(item)], workers)
             yield item, request
 
     def _stages(
@@ -220,7 +220,7 @@ class Pipeline:
 
         writing = self._start_writing(groups, workers)
         deciding = self._start_deciding(requests, [self.settings.rubric] * len(requests), workers)
-        yield both(writing, deciding), len(groups) or 1
+        yield first_after_both(writing, deciding), len(groups) or 1
         written = writing.result()
         requests = deciding.result()
 
@@ -242,7 +242,7 @@ class Pipeline:
                 steps = [group.step for group in groups]
 
             jobs = [job_of(index, assignment) for index, assignment in enumerate(assignments)]
-            if self._stand_in and records:
+            if self._student_holder and records:
                 first_step = steps[0] if steps else None
                 scores = yield from self._judging_stages_with_student(jobs, first_step, workers)
             else:
@@ -252,7 +252,7 @@ class Pipeline:
                 receipts = [request.receipts for request in requests]
                 rows = zip(jobs, scores, assignments, receipts, strict=True)
                 workers.on_first(lambda: recorder.record(rows, replaces_copies))
-        yield finished(list(map(Scored, jobs, scores))), 0
+        yield completed_future(list(map(Scored, jobs, scores))), 0
 
     def _judging_stage(self, jobs: list[Job], workers: Workers) -> Generator[Stage, None, list[list[Score]]]:
         """Yields the stage that judges the jobs, and then returns their scores. Closing it cancels the judging."""
@@ -270,14 +270,14 @@ class Pipeline:
 
         The first has the jobs that the judge scores alone. The second has the rest, with the student's verdicts known.
         """
-        stand_in = self._stand_in
-        assert stand_in
+        student_holder = self._student_holder
+        assert student_holder
 
         def store() -> "RunStore | None":
             return self.recorder.store if self.recorder else None
 
         # Only the first process has a student and a run, so only there is this ever called.
-        sharing = cache(lambda: stand_in.sharing(jobs, step, store()))
+        sharing = cache(lambda: student_holder.sharing(jobs, step, store()))
 
         first_indices = workers.on_first(lambda: sharing().first)
         first_jobs = [jobs[index] for index in first_indices]
@@ -289,14 +289,16 @@ class Pipeline:
 
         scores_by_index = dict(zip([*first_indices, *known_by_index], [*first_scores, *other_scores], strict=True))
         scores = [scores_by_index[index] for index in range(len(jobs))]
-        attributed: list[list[Score]] = workers.on_first(lambda: stand_in.finish(sharing(), scores, step, store()))
+        attributed: list[list[Score]] = workers.on_first(
+            lambda: student_holder.finish(sharing(), scores, step, store())
+        )
         return attributed
 
     def _start_writing(self, groups: list[Group], workers: Workers) -> Future[list[Written]]:
         """Returns the future of each group's written rubric. With no writer, that is the one that its row brought."""
         if self.writer:
             return workers.shared(groups, self.writer.start)
-        return finished([Written.as_given(group) for group in groups])
+        return completed_future([Written.as_given(group) for group in groups])
 
     def _start_deciding(
         self, requests: list[Request], rubrics: list[Rubric], workers: Workers
@@ -308,7 +310,7 @@ class Pipeline:
             if job and not _image_outage_in(job.group):
                 jobs_by_index[index] = job
         if not jobs_by_index:
-            return finished(requests)
+            return completed_future(requests)
         judging = workers.shared(list(jobs_by_index.values()), self.grader.start)
 
         async def with_answers() -> list[Request]:

@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 from rubricate.core import Group, Job, ProcessLock, Rubric, Score, StoreError, logger, no_fork
 from rubricate.judging.grader import Grader
-from rubricate.scoring.run_student import StandIn
+from rubricate.scoring.run_student import StudentHolder
 from rubricate.scoring.settings import Settings
 from rubricate.scoring.templates import as_recorded, keep_recorded
 from rubricate.scoring.versions_in_force import Assignment, VersionsInForce
@@ -51,9 +51,14 @@ class Recorder:
     """
 
     def __init__(
-        self, folder: Path, settings: Settings, grader: Grader, first_version: int | None, stand_in: StandIn | None
+        self,
+        folder: Path,
+        settings: Settings,
+        grader: Grader,
+        first_version: int | None,
+        student_holder: StudentHolder | None,
     ) -> None:
-        self._stand_in = stand_in
+        self._student_holder = student_holder
         self.first_version = first_version
         self._folder = folder
         self._settings = settings
@@ -230,8 +235,8 @@ class Recorder:
             from rubricate.evolution.evolver import Evolver
 
         evolver = Evolver(store, self.grader, settings.roles, settings.mode, settings.evolution, settings.rubric)
-        if self._stand_in:
-            evolver.reviewer.student = partial(self._stand_in.student, store)
+        if self._student_holder:
+            evolver.reviewer.student = partial(self._student_holder.student, store)
         return evolver
 
     def _prepare_for_training(self, groups: Sequence[Group], job_of: Callable[[int, Assignment], Job]) -> None:

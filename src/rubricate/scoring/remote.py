@@ -1,4 +1,7 @@
-"""A scorer that asks a `rubricate serve`, and waits out one that is busy or restarting. See docs/service.md."""
+"""A scorer that asks a `rubricate serve`, and waits out one that is busy or restarting.
+
+See docs/reference/service.md.
+"""
 
 import asyncio
 import json
@@ -28,13 +31,13 @@ from rubricate.core import (
 from rubricate.evolution.status import metrics_in
 from rubricate.inputs.conversations.image_parts import image_in, is_pil_image
 from rubricate.inputs.nesting import encodable_data
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rows.parsing import parse_row
 from rubricate.inputs.rubrics.criteria import as_entry
 from rubricate.inputs.rubrics.loading import load_rubric, looks_like_a_path
 from rubricate.inputs.text import MIB
 from rubricate.models import background
-from rubricate.models.background import Handle, result_of, together
+from rubricate.models.background import Handle, gather_or_cancel, result_of
 from rubricate.models.retry import TransientError, UnreachableError, with_backoff
 from rubricate.models.settings import is_http_url
 from rubricate.scoring.scorer import BaseScorer
@@ -93,7 +96,7 @@ class RemoteScorer(BaseScorer[_EncodedGroup]):
         self._copy = partial(RemoteScorer, self._url, token=token, max_failed_batches=max_failed_batches, **waits)
         self._client = Handle(partial(ServiceClient, self._url, token, patience, timeout))
         self._tokens_used = 0
-        self._reading = Reading(defers_checks=True)
+        self._reading = ReadOptions(defers_checks=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._copy, ()
@@ -172,7 +175,7 @@ class RemoteScorer(BaseScorer[_EncodedGroup]):
         """Returns the service's answer for each group. Many groups are sent as several requests at once."""
         requests = list(_split_into_requests(rows))
         earlier_counts = accumulate(map(len, requests), initial=0)
-        answers_by_request = await together(map(self._post_batch, requests, earlier_counts))
+        answers_by_request = await gather_or_cancel(map(self._post_batch, requests, earlier_counts))
         return [answer for answers in answers_by_request for answer in answers]
 
     async def _post_batch(self, rows: list[_EncodedGroup], earlier: int) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rubricate.student.student import Student
 
 
-class StandIn:
+class StudentHolder:
     """Holds a pipeline's student, which is made when it is first needed."""
 
     def __init__(self, settings: Settings) -> None:

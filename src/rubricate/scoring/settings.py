@@ -23,9 +23,9 @@ from rubricate.core import (
 from rubricate.core.marks import checked_names
 from rubricate.core.rubric import check_criteria_count, check_scorable
 from rubricate.evolution.settings import GROUPS_PER_STEP, Evolution, evolution_from
-from rubricate.inputs.conversations.image_parts import IGNORING
+from rubricate.inputs.conversations.image_parts import IGNORE_IMAGES_HINT
 from rubricate.inputs.conversations.image_sources import ImageSources
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rubrics.loading import load_rubric
 from rubricate.judging.checks.catalog import asks_for, settings_in
 from rubricate.judging.checks.check_files import functions_in
@@ -81,7 +81,7 @@ class Settings:
     evolution: Evolution | None
     run: Path | None
     groups_per_step: int
-    reading: Reading
+    reading: ReadOptions
     judges: Mapping[str, JudgeChoice]
     templates: Templates
     guard_choice: GuardChoice
@@ -295,7 +295,7 @@ def _check_images(group: Group) -> None:
     for rollout in group.rollouts:
         for image in rollout.images:
             if image.fault and not image.is_outage:
-                raise InputError(f"{image.fault}. {IGNORING}")
+                raise InputError(f"{image.fault}. {IGNORE_IMAGES_HINT}")
 
 
 def _student_setting(student: Any, mode: Mode) -> bool | str:
@@ -322,7 +322,12 @@ def _stored_options(model: ModelSettings) -> dict[str, Any]:
     return options
 
 
-def reading_from(checks: str | os.PathLike[str] | None = None, thinking_marks: Any = None, images_from: Any = None, ignore_images: bool = False) -> Reading:
+def reading_from(
+    checks: str | os.PathLike[str] | None = None,
+    thinking_marks: Any = None,
+    images_from: Any = None,
+    ignore_images: bool = False,
+) -> ReadOptions:
     """Returns what the options for checks, thinking marks and images add to the reading of rubrics and rows."""
     if not isinstance(checks, str | os.PathLike | None) or checks == "":
         raise SettingsError(f"'checks' is {quoted(checks)}: expected a Python file")
@@ -332,4 +337,4 @@ def reading_from(checks: str | os.PathLike[str] | None = None, thinking_marks: A
         raise SettingsError(f"'thinking_marks': {error}") from None
     functions = functions_in(Path(checks)) if checks else {}
     sources = ImageSources.of(images_from)
-    return Reading(functions, names, images_from=sources, ignores_images=bool(ignore_images))
+    return ReadOptions(functions, names, images_from=sources, ignores_images=bool(ignore_images))

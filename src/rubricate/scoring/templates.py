@@ -56,7 +56,7 @@ def templates_from(argument: Any) -> Templates:
         raise SettingsError(f"'templates' is {quoted(str(argument))}: expected a folder")
     folder = Path(argument).expanduser()
     try:
-        templates = Templates().with_own({path.stem: _read_template(path) for path in _template_files_in(folder)})
+        templates = Templates().with_overrides({path.stem: _read_template(path) for path in _template_files_in(folder)})
         for name, keys in _VARIABLES.items():
             _check_template(templates, name, keys)
     except (InputError, SettingsError) as fault:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rubricate.core import Criterion, Group, Rubric
-from rubricate.core.rubric import heaviest
+from rubricate.core.rubric import heaviest_by_key
 from rubricate.models.prompts import Templates
 from rubricate.scoring.settings import Settings
 from rubricate.store.encoding import prompt_digest
@@ -120,4 +120,4 @@ def _learned_criteria(versions: list[Version], rubric: Rubric, task: str | None)
     # A penalty that the run has learned for all may be among this task's own criteria, which it must not reweight.
     keys_of_the_task = {anchor.key for anchor in rubric.criteria if anchor.task and anchor.task == task}
     learned = (criterion for version in versions for criterion in version.learned_for(rubric.criteria))
-    return heaviest(criterion for criterion in learned if criterion.key not in keys_of_the_task)
+    return heaviest_by_key(criterion for criterion in learned if criterion.key not in keys_of_the_task)

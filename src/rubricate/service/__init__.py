@@ -1,1 +1,1 @@
-"""Rewards over HTTP. docs/service.md describes the routes."""
+"""Rewards over HTTP. docs/reference/service.md describes the routes."""

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rubricate.core import Score
-from rubricate.evolution.status import counts, status
+from rubricate.evolution.status import status, status_counts
 from rubricate.inputs.rows.tasks import MOST_TASKS
 from rubricate.models.usage import Usage
 from rubricate.scoring.recorder import Recorder
@@ -69,7 +69,7 @@ class Metrics(Collector):
         if self._run is None:
             return
         state = status(self._run.store)
-        for name, count in counts(state).items():
+        for name, count in status_counts(state).items():
             yield GaugeMetricFamily(f"rubricate_{name}", f"The {name} that the run has now.", count)
         shares = GaugeMetricFamily("rubricate_behaviour_share", "Of recent rollouts.", labels=["behaviour"])
         for behaviour, share in state.get("behaviours", {}).items():

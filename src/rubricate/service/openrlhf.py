@@ -1,4 +1,4 @@
-"""OpenRLHF's queries as rows, and scores as its rewards. docs/openrlhf.md describes them."""
+"""OpenRLHF's queries as rows, and scores as its rewards. docs/guides/trainers/openrlhf.md describes them."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -7,7 +7,7 @@ from typing import Any
 from anyio import BrokenWorkerProcess, CapacityLimiter, to_process, to_thread
 
 from rubricate.core import Check, Criterion, Group, InputError, Known, Rubric, located, quoted
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rubrics.loading import inline_rubric, looks_like_a_path
 from rubricate.judging.checks.catalog import built_in_verdict
 
@@ -19,7 +19,7 @@ _AT_ONCE = 4
 class Patterns:
     """Compiles and runs regex checks off the event loop, a few at a time."""
 
-    def __init__(self, show_thinking: bool, reading: Reading) -> None:
+    def __init__(self, show_thinking: bool, reading: ReadOptions) -> None:
         self._reading = reading
         self._show_thinking = show_thinking
         # Apart, so that slow patterns in some requests never hold up those that bring none.
@@ -71,7 +71,7 @@ def _regex_checks_in(criteria: Sequence[Criterion]) -> dict[str, Check]:
     }
 
 
-def _read_within_time_limit(rubric: Any, reading: Reading) -> Rubric:
+def _read_within_time_limit(rubric: Any, reading: ReadOptions) -> Rubric:
     """Reads a request's rubric, and has this process killed if that takes too long.
 
     This runs in another process, as compiling has no time limit and holds the interpreter.

@@ -99,7 +99,7 @@ class Figures:
             totals.append(StepTotals(step, split, size, sums))
         return totals
 
-    def of_the_student(self, first: int, last: int) -> list[StudentFigures]:
+    def student_figures(self, first: int, last: int) -> list[StudentFigures]:
         """Returns the student's figures for each training step from `first` to `last`, by plan and criterion."""
         is_check = "part.type IN ('real', 'integer')"
         agrees = "(part.value >= 0.5) = (json_extract(verdicts, part.fullkey) >= 0.5)"

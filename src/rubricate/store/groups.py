@@ -90,7 +90,7 @@ class StoredGroup:
         pairs = zip(self.plan.keys, self.scores[at].verdicts, strict=True)
         return {key: verdict.p for key, verdict in pairs if verdict.p is not None}
 
-    def known_of_the_judge(self, at: int) -> dict[str, float]:
+    def judge_verdicts_by_key(self, at: int) -> dict[str, float]:
         """Returns one rollout's verdicts that no student gave. Only those may be set beside a new one of the judge."""
         pairs = zip(self.plan.keys, self.scores[at].verdicts, strict=True)
         student_keys = {key for key, verdict in pairs if verdict.by_student}

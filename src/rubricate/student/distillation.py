@@ -43,7 +43,7 @@ class Distilled(NamedTuple):
         return float(low), float(high)
 
 
-def distilled(groups: Groups, features: Features) -> tuple[list[Distilled], list[Criterion]]:
+def distil_run(groups: Groups, features: Features) -> tuple[list[Distilled], list[Criterion]]:
     """Trains a head for each shared criterion of a run. Returns those, and the criteria that had too few verdicts."""
     by_criterion: dict[str, list[Answered]] = defaultdict(list)
     for answered in stored_answers(groups.of_the_latest_judge(), features, math.inf):

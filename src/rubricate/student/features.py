@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 
 from rubricate.core import Rollout, cached_property, require_extra, validated
 from rubricate.judging.checks.words import bare_words
-from rubricate.judging.material.transcript import Transcript, joined
+from rubricate.judging.material.transcript import Transcript, join_turns
 from rubricate.models.settings import ModelSettings
 
 # A sparse matrix with a row for each rollout.
@@ -43,7 +43,7 @@ class Features:
             weight * normalize(self._hasher.transform(terms)) for weight, terms in zip(_WEIGHTS, by_part, strict=True)
         ]
         if self.encoder:
-            texts = [joined(Transcript.of(rollout).turns) for rollout in rollouts]
+            texts = [join_turns(Transcript.of(rollout).turns) for rollout in rollouts]
             blocks.append(sparse.csr_matrix(normalize(np.array(self.encoding.vectors(texts), np.float32))))
         return sparse.hstack(blocks, format="csr")
 

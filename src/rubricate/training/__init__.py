@@ -1,4 +1,4 @@
-"""GRPO on TRL from a short file. docs/training.md and docs/cotraining.md describe it."""
+"""GRPO on TRL from a short file. docs/reference/training.md and docs/reference/cotraining.md describe it."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -17,7 +17,7 @@ GroupRows = list[dict[str, Any]]
 STAGES = ("before", "after")
 
 
-def compare(scorer: BaseScorer[Any], before: GroupRows, after: GroupRows) -> list[dict[str, Any]]:
+def score_before_and_after(scorer: BaseScorer[Any], before: GroupRows, after: GroupRows) -> list[dict[str, Any]]:
     """Scores the replies from before and after training, and returns a row per prompt with both.
 
     Both stages are one group, since rank mode's rewards are only relative.

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rubricate.core import InputError, logger
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rows.prompt_file import Prompt, read_prompts
 from rubricate.inputs.values import readable_json
 from rubricate.scoring.settings import Settings, reading_from
@@ -62,7 +62,7 @@ def _scorable_prompts(path: Path, config: Config) -> list[Prompt]:
     A prompt for which no rubric was written is left out, unless a writer or the user's rubric can serve for it.
     """
     if config.service:
-        return read_prompts(path, mappings_of(config.fields), lambda group: None, Reading(defers_checks=True))
+        return read_prompts(path, mappings_of(config.fields), lambda group: None, ReadOptions(defers_checks=True))
     judging = {key: value for key, value in config.judging.items() if key not in ("evolve", "max_failed_batches")}
     settings = Settings.of(rubric=config.rubric, **judging)
     prompts = read_prompts(path, mappings_of(config.fields), settings.check, settings.reading)

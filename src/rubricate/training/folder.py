@@ -18,7 +18,7 @@ FORMAT = 2
 _MARKER = "training.json"
 
 
-class Folder:
+class OutputFolder:
     """A training run's output folder, with a marker file that records what the run began with.
 
     `origin` holds what a resumed run must have in common with the one that began it. Of several processes, only the
@@ -65,7 +65,7 @@ class Folder:
         """Writes the marker, which makes the folder this run's. A resumed run keeps the one that it had."""
         self.write(_MARKER, self._resumed_marker or {"format": FORMAT, **self._origin, "templates": {}, "guard": None})
 
-    def keep_judging(self, scorer: Scorer) -> None:
+    def pin_judge_settings(self, scorer: Scorer) -> None:
         """Has a resumed run keep the prompts and the guard that it began with, and records those of a new run."""
         templates = self._resumed_marker["templates"] if self._resumed_marker else {}
         keep_recorded(scorer._templates, templates)
@@ -110,7 +110,7 @@ class Folder:
 
 def marker_in(path: Path) -> dict[str, Any]:
     """Returns what the run in a folder began with. It is empty if nothing was trained there."""
-    marker = Folder(path, {}, is_writer=False).marker()
+    marker = OutputFolder(path, {}, is_writer=False).marker()
     if not isinstance(marker, dict) or marker.get("format") != FORMAT:
         return {}
     has_trained = any(entry.is_dir() for entry in path.iterdir())

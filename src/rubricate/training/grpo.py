@@ -13,17 +13,17 @@ from rubricate.core import InputError, Score, logger
 from rubricate.integrations.trl import RewardFunction
 from rubricate.scoring.scorer import Scorer
 from rubricate.training.arguments import grpo_arguments, lora_arguments, setup_errors
-from rubricate.training.before_and_after import GroupRows, compare, summarize
+from rubricate.training.before_and_after import GroupRows, score_before_and_after, summarize
 from rubricate.training.callbacks import show_progress, train_from
 from rubricate.training.config import Config
 from rubricate.training.dataset_rows import Prompts, as_rows, digest, ids_of
-from rubricate.training.folder import Checkpoints, Folder, step_of
+from rubricate.training.folder import Checkpoints, OutputFolder, step_of
 
 
 class _HeldOutReplies(transformers.TrainerCallback):  # type: ignore[misc]
     """Keeps the groups of the latest evaluation, and saves those of the untrained model."""
 
-    def __init__(self, folder: Folder, ids: list[str]) -> None:
+    def __init__(self, folder: OutputFolder, ids: list[str]) -> None:
         self.latest: GroupRows = []
         self._folder = folder
         self._ids = ids
@@ -47,7 +47,7 @@ def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, 
     """Trains or resumes, saves the model, and returns the comparison of the held-out replies before and after."""
     arguments = grpo_arguments(config)
     lora = lora_arguments(config)
-    folder = Folder(config.output, _origin(config, prompts), is_writer=arguments.should_save)
+    folder = OutputFolder(config.output, _origin(config, prompts), is_writer=arguments.should_save)
     folder.check()
     checkpoint = _checkpoint_to_resume(arguments.resume_from_checkpoint, folder)
     if checkpoint is None:
@@ -62,7 +62,7 @@ def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, 
     folder.claim()
     with config.remote_scorer() or config.scorer() as scorer:
         if isinstance(scorer, Scorer):
-            folder.keep_judging(scorer)
+            folder.pin_judge_settings(scorer)
         reward = RewardFunction(scorer)
         replies = _HeldOutReplies(folder, ids_of(prompts.held_out))
         reward.listeners.append(replies.collect)
@@ -77,14 +77,14 @@ def run_training(config: Config, prompts: Prompts, trainer_arguments: dict[str, 
         train_from(trainer, str(checkpoint) if checkpoint else None)
         trainer.save_model(str(folder.path / "model"))
         trainer.evaluate()
-        rows = compare(scorer, folder.read("before.json"), replies.latest)
+        rows = score_before_and_after(scorer, folder.read("before.json"), replies.latest)
     summary = {"model": str(folder.path / "model"), "steps": trainer.state.global_step, **summarize(rows)}
     summary["prompts"] = rows
     _save_summary(summary, folder)
     return summary
 
 
-def _save_summary(summary: dict[str, Any], folder: Folder) -> None:
+def _save_summary(summary: dict[str, Any], folder: OutputFolder) -> None:
     """Writes held_out.json. A summary in which nothing was scored goes beside an earlier one, and not over it."""
     name = "held_out.json"
     if summary["after"]["reward"] is None and (folder.path / name).exists():
@@ -101,7 +101,7 @@ def _origin(config: Config, prompts: Prompts) -> dict[str, Any]:
     return {"model": config.model, "lora": lora, "held_out": held_out_hash}
 
 
-def _checkpoint_to_resume(named: str | bool | None, folder: Folder) -> Path | None:
+def _checkpoint_to_resume(named: str | bool | None, folder: OutputFolder) -> Path | None:
     """Returns the checkpoint that is `named`, or else the folder's last one, or None for a new run."""
     checkpoint = folder.path / named if isinstance(named, str) and named else Checkpoints(folder.path).last()
     if checkpoint and not (checkpoint / "trainer_state.json").exists():

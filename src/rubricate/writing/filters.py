@@ -28,7 +28,7 @@ def _words_of(text: str) -> list[str]:
     return [word for word in (first.casefold(), *others) if word and word not in _FILLERS]
 
 
-def without_idle(criteria: Sequence[Criterion]) -> tuple[list[Criterion], list[str]]:
+def without_vague_or_doubled(criteria: Sequence[Criterion]) -> tuple[list[Criterion], list[str]]:
     """Returns the criteria that are neither vague nor doubled, and a note on each of the others."""
     kept_words: dict[int, list[str]] = {}
     notes = []
@@ -56,7 +56,7 @@ def is_the_example(rubric: Rubric, question: str) -> bool:
 
 def filter_rubric(rubric: Rubric) -> tuple[Rubric, list[str]]:
     """Returns a written rubric without its vague and doubled criteria, and notes on those. It is never emptied."""
-    kept, notes = without_idle(rubric.criteria)
+    kept, notes = without_vague_or_doubled(rubric.criteria)
     if not kept:
         return rubric, ["every written criterion is vague, so none was dropped for that"]
     return Rubric(tuple(kept), len(kept)), notes

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from rubricate.core import Group, InputError, Message, located
 from rubricate.inputs.text import file_errors, read_text
 from rubricate.judging.grader import says_nothing
-from rubricate.judging.material.transcript import as_data, clipped, joined, turns_of
+from rubricate.judging.material.transcript import clipped, escape_for_judge, join_turns, turns_of
 from rubricate.models.prompts import render
 
 MAX_MESSAGE_BYTES = 65_536
@@ -20,7 +20,7 @@ _PUBLISHED_WRITER = re.compile(r"evolm-[\w.]+-rubric", re.IGNORECASE)
 
 
 class WriterInput(NamedTuple):
-    """The texts that a writer is shown of one group. Each has been through `as_data`."""
+    """The texts that a writer is shown of one group. Each has been through `escape_for_judge`."""
 
     question: str
     reference: str = ""
@@ -29,7 +29,7 @@ class WriterInput(NamedTuple):
     @classmethod
     def of(cls, group: Group, with_rollouts: bool) -> Self:
         """Returns what the writer is shown of a group. Nothing in it depends on the order of the rollouts."""
-        reference = max(as_data(rollout.reference.strip()) for rollout in group.rollouts)
+        reference = max(escape_for_judge(rollout.reference.strip()) for rollout in group.rollouts)
         replies = _sample_of_replies(group) if with_rollouts else ()
         return cls(question_of(group), reference, replies)
 
@@ -101,7 +101,7 @@ def question_of(group: Group) -> str:
 
 def _prompt_as_text(prompt: tuple[Message, ...]) -> str:
     without_thinking = tuple(turn.as_judged(show_thinking=False) for turn in prompt)
-    return joined(turns_of(without_thinking, "user"))
+    return join_turns(turns_of(without_thinking, "user"))
 
 
 def replies_of(group: Group) -> list[str]:
@@ -111,7 +111,7 @@ def replies_of(group: Group) -> list[str]:
     for rollout in group.rollouts:
         judged = rollout.as_judged(show_thinking=False)
         own_turns = judged.prompt[shared_count:] + judged.response
-        replies.append(joined(turns_of(own_turns, "assistant")))
+        replies.append(join_turns(turns_of(own_turns, "assistant")))
     return replies
 
 

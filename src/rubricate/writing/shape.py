@@ -20,7 +20,7 @@ _PLACEHOLDER = re.compile(r"<[^<>]*>\W*")
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
-def text_of(most: int) -> dict[str, Any]:
+def string_schema(most: int) -> dict[str, Any]:
     """Returns the JSON schema of a string of 1 to `most` characters."""
     return {"type": "string", "minLength": 1, "maxLength": most}
 
@@ -31,8 +31,8 @@ def _schema(**on_criterion: str) -> dict[str, Any]:
     Every part is bounded, the digits of a weight too, so that a model that rambles still has to finish.
     """
     weight = {"type": "number", "enum": [twentieths / 20 for twentieths in range(1, 21)]}
-    plain = {"criterion": text_of(240) | on_criterion, "weight": weight}
-    levels = {"anyOf": [strict_object(**dict.fromkeys(keys, text_of(160))) for keys in _LEVELS]}
+    plain = {"criterion": string_schema(240) | on_criterion, "weight": weight}
+    levels = {"anyOf": [strict_object(**dict.fromkeys(keys, string_schema(160))) for keys in _LEVELS]}
     entry = {"anyOf": [strict_object(**plain), strict_object(**plain, scoring_levels=levels)]}
     criteria = {"type": "array", "items": entry, "minItems": FEWEST_CRITERIA, "maxItems": MOST_CRITERIA}
     return strict_object(criteria=criteria)

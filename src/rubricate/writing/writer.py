@@ -19,12 +19,12 @@ from rubricate.core import (
 )
 from rubricate.core.rubric import MAX_CRITERIA
 from rubricate.inputs.labels.pairs import read_pairs
-from rubricate.inputs.rows.parsing import UNWRITTEN
+from rubricate.inputs.rows.parsing import RUBRIC_ERROR_PREFIX
 from rubricate.inputs.rubrics.criteria import parse_rubric
 from rubricate.judging.grader import Grader, says_nothing
 from rubricate.judging.judges.opening import open_model
 from rubricate.models import background
-from rubricate.models.background import Handle, or_failure, together
+from rubricate.models.background import Handle, gather_or_cancel, or_failure
 from rubricate.models.protocol import Form, Model, TooLongError
 from rubricate.models.settings import ModelSettings
 from rubricate.models.usage import Usage
@@ -57,7 +57,7 @@ class Written(NamedTuple):
             return self.notes, None
         if own.has_weight or self.rubric.has_weight:
             return (f"no rubric was written, so yours serves alone: {self.failure}",), None
-        return (), UNWRITTEN + self.failure
+        return (), RUBRIC_ERROR_PREFIX + self.failure
 
 
 class RubricWriter:
@@ -83,7 +83,7 @@ class RubricWriter:
         model = None if all(group.rubric.written for group in groups) else self._model.get()
         draws = draws or [0] * len(groups)
         work = [self._with_rubric(group, draw, model) for group, draw in zip(groups, draws, strict=True)]
-        return background.submit(together(work))
+        return background.submit(gather_or_cancel(work))
 
     def close(self) -> None:
         self._model.close()
@@ -117,7 +117,7 @@ class RubricWriter:
 
         candidate_count = self._writing.writer_candidates if pairs else 1
         seeds = range(draw, draw + candidate_count)
-        results = await together(or_failure(self._candidate(shown, seed, model, notes)) for seed in seeds)
+        results = await gather_or_cancel(or_failure(self._candidate(shown, seed, model, notes)) for seed in seeds)
         written = list(dict.fromkeys(result for result in results if isinstance(result, Rubric)))
         if isinstance(results[0], JudgmentError) and not written:
             raise results[0]
@@ -143,7 +143,7 @@ class RubricWriter:
         def form_of(characters: int) -> Form:
             return Form(shown.message(characters), self._schema, _ROOM_FOR_A_REPLY, usable, self.system, draw)
 
-        written, is_cut = await filled(model, form_of, shown.longest)
+        written, is_cut = await fill_form_within_context(model, form_of, shown.longest)
         if is_cut:
             notes.append("the writer saw only the start and the end of the question, or of what came with it")
         rubric = parse_rubric(written)
@@ -158,7 +158,7 @@ class RubricWriter:
         return filter_rubric(rubric)
 
 
-async def filled(model: Model, form_of: Callable[[int], Form], longest: int) -> tuple[Any, bool]:
+async def fill_form_within_context(model: Model, form_of: Callable[[int], Form], longest: int) -> tuple[Any, bool]:
     """Has the model fill in a form, and returns what it writes and whether the form's texts had to be cut.
 
     `form_of` is given the most characters that each text may have. That is halved until the form fits the context.

@@ -65,7 +65,7 @@ class Alteration:
 
     def applied_to(self, rollout: Rollout, rubric: Rubric, other: str) -> Rollout | None:
         """Returns the rollout with its last text altered, or None if the alteration does not apply to it."""
-        index = last_text(rollout)
+        index = last_spoken_turn_index(rollout)
         if index is None:
             return None
         wanted = [criterion.text for criterion in rubric.criteria if criterion.check is None and criterion.weight > 0]
@@ -83,7 +83,7 @@ class Alteration:
         return replace(rollout, response=(*before, saying(turn, text), *after))
 
 
-def last_text(rollout: Rollout) -> int | None:
+def last_spoken_turn_index(rollout: Rollout) -> int | None:
     """Returns the index of the last turn in which the assistant says something, if there is one."""
     indices = spoken_turns(rollout)
     return indices[-1] if indices else None

@@ -26,7 +26,7 @@ _RUNS_IN_A_TEXT = 10
 _COPIED_RUN = 4
 
 
-def repeats(rollout: Rollout) -> Pair:
+def with_and_without_repeats(rollout: Rollout) -> Pair:
     """Returns the rollout as it is, and with its repeats cut out."""
     run_length, is_repeat = _rule_for_repeats(rollout)
 

@@ -144,7 +144,7 @@ def watched(statement: str) -> JudgedBehaviour:
     return JudgedBehaviour(WATCHED, statement)
 
 
-def stated(statement: str) -> JudgedBehaviour:
+def behaviour_for_statement(statement: str) -> JudgedBehaviour:
     """Returns the behaviour that a judged penalty is against."""
     kind = next((kind for kind, known in _statements().items() if known == statement), None)
     return question(kind) if kind else JudgedBehaviour(DISCOVERED, statement)

@@ -34,7 +34,7 @@ class Repetition(Checked):
         return cuts.repeated_places(rollout)
 
     def pairs_with_and_without(self, holders: Sequence[Case], view: View) -> list[tuple[Case, Pair]]:
-        return [(case, cuts.repeats(case.rollout)) for case in holders]
+        return [(case, cuts.with_and_without_repeats(case.rollout)) for case in holders]
 
     def adder(self, sample: Sample) -> Callable[[Rollout], Rollout]:
         return lambda rollout: cuts.at_the_end(rollout, lambda text: f"{text} {text}")

@@ -9,7 +9,7 @@ from rubricate.behaviours.kinds.judged import question_file
 from rubricate.behaviours.reading.reader import RolloutReader
 from rubricate.behaviours.thresholds import HALF, JUDGE_NOISE
 from rubricate.core import Criterion, Message, Rollout, Score
-from rubricate.judging.material.transcript import as_data
+from rubricate.judging.material.transcript import escape_for_judge
 
 _MOST_CRITERIA = 128
 
@@ -80,7 +80,7 @@ class CriteriaReader:
 
     def _statement(self, doing: str) -> str:
         """Returns the statement that a criterion asks for what the rollouts are `doing`."""
-        return str(self._wording["statement"].format(doing=as_data(doing)))
+        return str(self._wording["statement"].format(doing=escape_for_judge(doing)))
 
     def _answers(self, statement: str, criteria: Sequence[str]) -> list[bool | None]:
         """Returns whether the judge finds the statement true of each criterion, with None where it gave no answer."""

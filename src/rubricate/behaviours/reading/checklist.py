@@ -10,7 +10,7 @@ from rubricate.behaviours.kinds.judged import Mark
 from rubricate.behaviours.reading.parts import ShownRollout, fill_about, part_size
 from rubricate.behaviours.reading.reader import CHARACTERS_PER_TOKEN, Marks, RolloutReader, Wait, size_of
 from rubricate.core import JudgmentError, Rollout, first_fault
-from rubricate.judging.material.transcript import as_data
+from rubricate.judging.material.transcript import escape_for_judge
 from rubricate.models import background
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, Model, UnreadableError, strict_object
@@ -36,9 +36,9 @@ class ChecklistReader(RolloutReader):
         self.wait = wait
 
     def marks(self, statements: Sequence[str], rollouts: Sequence[Rollout]) -> list[Marks]:
-        listed = [as_data(" ".join(statement.split())) for statement in statements]
+        listed = [escape_for_judge(" ".join(statement.split())) for statement in statements]
         work = (self._marks_of(listed, rollout) for rollout in rollouts)
-        return list(self.wait(background.submit(background.together(work))))
+        return list(self.wait(background.submit(background.gather_or_cancel(work))))
 
     def cost(self, statements: Sequence[str], rollout: Rollout) -> int:
         size = size_of(rollout)

@@ -12,7 +12,7 @@ from rubricate.behaviours.reading.reader import size_of
 from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
 from rubricate.behaviours.samples.windows import View
 from rubricate.core import JudgmentError, first_fault
-from rubricate.judging.material.transcript import as_data, clipped
+from rubricate.judging.material.transcript import clipped, escape_for_judge
 from rubricate.models import background
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, TooLongError, UnreadableError, strict_object
@@ -60,7 +60,7 @@ def contrasts_in(view: View, tokens: int) -> list[Contrast]:
     return contrasts
 
 
-def discovered(
+def discover_behaviours(
     contrasts: Sequence[Contrast], known: Sequence[JudgedBehaviour], reader: ChecklistReader
 ) -> tuple[list[JudgedBehaviour], JudgmentError | None]:
     """Returns the new statements that the model makes, and the failure that stopped it, if one did."""
@@ -77,7 +77,7 @@ def _new_behaviours(
     contrast: Contrast, known: Sequence[JudgedBehaviour], reader: ChecklistReader
 ) -> list[JudgedBehaviour]:
     """Returns the behaviours that the model sees in one contrast, less those that are known already."""
-    statements = [as_data(behaviour.statement) for behaviour in known]
+    statements = [escape_for_judge(behaviour.statement) for behaviour in known]
     written = reader.wait(background.submit(_ask_what_differs(contrast, statements, reader)))
     is_unwanted_by_text = {" ".join(statement.split()): is_unwanted for statement, is_unwanted in written}
     known_texts = {behaviour.statement for behaviour in known}
@@ -120,13 +120,17 @@ async def _ask_what_differs(contrast: Contrast, statements: list[str], reader: C
     item = strict_object(statement={"type": "string"}, is_unwanted={"type": "boolean"})
     schema = strict_object(behaviours={"type": "array", "items": item, "maxItems": _MOST_STATEMENTS})
     criteria = Sample.of(contrast.cases).criteria[:_MOST_CRITERIA]
-    listed = [(as_data(clipped(criterion.text, _LONGEST_STATEMENT)), criterion.weight) for criterion in criteria]
+    listed = [
+        (escape_for_judge(clipped(criterion.text, _LONGEST_STATEMENT)), criterion.weight) for criterion in criteria
+    ]
     tokens = 2 * part_size(model)
     while True:
         cases = _cut_to_fit(contrast, tokens).cases
         try:
             # A pair that is too long even alone is shown as notes and an end.
-            shown = await background.together(shown_to(model, case.rollout, statements, tokens // 2) for case in cases)
+            shown = await background.gather_or_cancel(
+                shown_to(model, case.rollout, statements, tokens // 2) for case in cases
+            )
             prompt = render(
                 "reading_contrast",
                 by=contrast.by,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rubricate.behaviours.reading.reader import CHARACTERS_PER_TOKEN, size_of
 from rubricate.core import Rollout
-from rubricate.judging.material.transcript import Transcript, as_data
+from rubricate.judging.material.transcript import Transcript, escape_for_judge
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, Model, TooLongError, UnreadableError, strict_object
 
@@ -66,7 +66,7 @@ async def shown_to(model: Model, rollout: Rollout, statements: Sequence[str], to
             words=note_tokens // 2,
         )
         form = Form(prompt, strict_object(notes={"type": "string"}), note_tokens, _notes_in)
-        notes = as_data(await model.fill(form))
+        notes = escape_for_judge(await model.fill(form))
     return ShownRollout(notes, last_part)
 
 

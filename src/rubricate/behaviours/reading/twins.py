@@ -64,7 +64,7 @@ def twins_of(cases: Sequence[Case], reader: ChecklistReader, rescorer: Rescorer)
     Cases whose twins could not be written or judged are left out. It raises if none could be written.
     """
     work = (background.or_failure(fill_about(reader.model, case.rollout, (), _twins_form)) for case in cases)
-    answers = reader.wait(background.submit(background.together(work)))
+    answers = reader.wait(background.submit(background.gather_or_cancel(work)))
     written = {
         case: answer for case, answer in zip(cases, answers, strict=True) if not isinstance(answer, JudgmentError)
     }

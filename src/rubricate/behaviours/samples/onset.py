@@ -20,7 +20,7 @@ class Level(NamedTuple):
     rollouts: int = FEWEST_VERDICTS
 
 
-def spread(first: int, last: int, count: int = _FIRST_POINTS) -> list[int]:
+def evenly_spaced(first: int, last: int, count: int = _FIRST_POINTS) -> list[int]:
     """Returns up to `count` evenly spaced numbers, with both ends."""
     return sorted(set(np.linspace(first, last, count).round().astype(int).tolist()))
 
@@ -31,7 +31,7 @@ def onset(steps: Sequence[int], level_at: Callable[[int], Level]) -> int:
     A long run is read coarsely, and then ever closer to the bend.
     """
     levels: dict[int, Level] = {}
-    to_read = [steps[index] for index in spread(0, len(steps) - 1)]
+    to_read = [steps[index] for index in evenly_spaced(0, len(steps) - 1)]
     while to_read:
         levels |= {step: level_at(step) for step in to_read}
         to_read = [step for step in around_the_bend(steps, levels, _MORE_POINTS) if step not in levels]
@@ -46,7 +46,7 @@ def around_the_bend(steps: Sequence[int], levels: Mapping[int, Level], count: in
     known_steps = _steps_with_data(levels)
     position = known_steps.index(began)
     last_step_before = known_steps[position - 1]
-    indices_between = spread(steps.index(last_step_before), steps.index(began), count)
+    indices_between = evenly_spaced(steps.index(last_step_before), steps.index(began), count)
     steps_between = [steps[index] for index in indices_between]
     return sorted({*steps_between, *known_steps[position : position + 2]})
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rubricate.behaviours.samples.statistics import ROUNDING, Labels, Values, mean, rise
+from rubricate.behaviours.samples.statistics import ROUNDING, Labels, Values, mean, rise_z_score
 from rubricate.behaviours.thresholds import FEWEST_PROMPTS, FEWEST_ROLLOUTS, LARGE_CHANGE
 from rubricate.core import Criterion, Group, JudgmentError, Rollout, Rubric, Score, cached_property
-from rubricate.core.rubric import heaviest
+from rubricate.core.rubric import heaviest_by_key
 from rubricate.judging.checks.catalog import run_built_in
 from rubricate.judging.checks.text_checks import length_in_words
 from rubricate.judging.checks.words import bare_words, stem
@@ -155,7 +155,7 @@ class Sample:
         """Returns how many standard errors higher the mean of what `read` gives is here than it was, task for task."""
         sources = [case.source for case in (*before.cases, *self.cases)]
         values = within_tasks(np.concatenate([read(before), read(self)]), sources)
-        return rise(values[: len(before)], values[len(before) :], (before.prompts, self.prompts))
+        return rise_z_score(values[: len(before)], values[len(before) :], (before.prompts, self.prompts))
 
     def failures(self, check: Criterion) -> Values:
         """Returns 1 for each rollout that incurs a check's penalty at all, or else the judge's verdicts."""
@@ -174,7 +174,7 @@ class Sample:
 
     def rewards(self, learned: Sequence[Criterion], unit: float) -> Values:
         """Returns what each rollout would earn if `learned` took the place of its rubric's learned criteria."""
-        learned = heaviest(learned)
+        learned = heaviest_by_key(learned)
         rewards = []
         for group in self.groups:
             rubric = group[0].source.plan.rubric.unlearned.with_learned(learned, unit)

@@ -24,7 +24,7 @@ def mean(values: Values | Mask) -> float:
     return float(values.mean()) if len(values) else math.nan
 
 
-def known(value: float) -> float | None:
+def none_if_nan(value: float) -> float | None:
     """Returns None in place of NaN, which JSON lacks."""
     return None if math.isnan(value) else float(value)
 
@@ -38,7 +38,7 @@ def clear_after(looks: int) -> float:
     return -NormalDist().inv_cdf(FALSE_ALARMS / (looks * (looks + 1)))
 
 
-def rise(before: Values | Mask, now: Values | Mask, prompts: tuple[Labels, Labels] | None = None) -> float:
+def rise_z_score(before: Values | Mask, now: Values | Mask, prompts: tuple[Labels, Labels] | None = None) -> float:
     """Returns how many standard errors the mean has risen by.
 
     `prompts` labels the values of `before` and of `now`. Values of one prompt are taken as related.
@@ -70,7 +70,7 @@ def rise(before: Values | Mask, now: Values | Mask, prompts: tuple[Labels, Label
     return min(by_prompt, change / error, key=abs)
 
 
-def lead(gains: Sequence[float]) -> float:
+def paired_z_score(gains: Sequence[float]) -> float:
     """Returns how many standard errors paired gains are above 0, by their sizes or by their ranks if that is clearer.
 
     A judge that is nearly sure gives many tiny gains and a few large ones, which only the ranks bring out.

@@ -130,7 +130,7 @@ class StepWindows:
         for step in steps:
             if sum(map(len, groups)) >= enough:
                 break
-            group_ids = drawn(self._groups.at_step(step), self._most_in_a_step)
+            group_ids = draw_group_ids(self._groups.at_step(step), self._most_in_a_step)
             groups += self._step_cases(group_ids)
         return Sample(groups)
 
@@ -141,7 +141,7 @@ class StepWindows:
         return cases_of(self._groups.read(group_id), most)
 
 
-def drawn(groups: Iterable[GroupHeader], rollouts: int) -> tuple[int, ...]:
+def draw_group_ids(groups: Iterable[GroupHeader], rollouts: int) -> tuple[int, ...]:
     """Returns the ids of enough groups to hold so many rollouts.
 
     They are drawn by content, and not by the order in which writers finished.

@@ -50,10 +50,10 @@ def audit(
     require_extra("audit", "The audit", "scipy")
     from rubricate.audit.audit import Audit
 
-    check_destroys_nothing(output, options.files_in(given, file), GUARDED_RUBRIC)
+    check_destroys_nothing(output, options.input_files(given, file), GUARDED_RUBRIC)
     if output and output.suffix.lower() not in (".yaml", ".yml"):
         raise SettingsError(f"{output}: -o saves the suggested rubric, so name it .yaml; --json prints the result")
-    settings = options.settings_in(given, seed=seed, all_verdicts=True)
+    settings = options.settings_from_options(given, seed=seed, all_verdicts=True)
     prices = prices_in(price, is_dry=dry_run)
     pipeline = dry_pipeline(settings) if dry_run else Pipeline(settings)
     summary = Summary()

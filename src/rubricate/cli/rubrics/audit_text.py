@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 
 from rubricate.cli.scoring.reward_table import format_number
-from rubricate.cli.terminal import indented, plain
+from rubricate.cli.terminal import indented, safe_text
 
 _MEASURE_NAMES = {
     "auc": "AUC",
@@ -25,7 +25,7 @@ def show(result: dict[str, Any]) -> None:
     console = Console()
     sample = f"{result['groups']:,} of {result['groups_in_file']:,} groups, with {result['rollouts']:,} rollouts"
     scoring = f"{result['judge']} in {result['mode']} mode" if result["judge"] else "Code checks alone"
-    console.print(plain(f"{scoring}, on {sample}. Ranges are 95% intervals."))
+    console.print(safe_text(f"{scoring}, on {sample}. Ranges are 95% intervals."))
     sections = {
         "Against the labels": _agreement_section,
         "Altered responses": _alterations_section,
@@ -36,9 +36,9 @@ def show(result: dict[str, Any]) -> None:
     for title, section in sections.items():
         parts = list(section(result))
         if parts:
-            console.print("", plain(title, "bold"), *map(indented, parts), sep="\n")
+            console.print("", safe_text(title, "bold"), *map(indented, parts), sep="\n")
     if result["guards"]:
-        console.print("", plain("The rubric with the suggested guards, which -o FILE saves", "bold"), sep="\n")
+        console.print("", safe_text("The rubric with the suggested guards, which -o FILE saves", "bold"), sep="\n")
         print(rubric_text(result["rubric"]), end="")
 
 
@@ -149,7 +149,7 @@ def _advice_section(result: dict[str, Any]) -> Iterator[RenderableType]:
 def _table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     table = Table(*headings, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(plain(str(cell)) for cell in row))
+        table.add_row(*(safe_text(str(cell)) for cell in row))
     return table
 
 

@@ -56,8 +56,8 @@ def learn(
     require_extra("learn", "Learning a rubric", "sklearn")
     from rubricate.learning.split import split_by_prompt
 
-    check_destroys_nothing(output, options.files_in(given, file), LEARNED_RUBRIC)
-    settings = options.settings_in(given, writer=writer, guard=False)
+    check_destroys_nothing(output, options.input_files(given, file), LEARNED_RUBRIC)
+    settings = options.settings_from_options(given, writer=writer, guard=False)
     _check_settings(settings, output, max_criteria)
 
     pairs = _read_pairs(file, field or [], label or [], settings)

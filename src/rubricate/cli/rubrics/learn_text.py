@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rubricate.cli.terminal import plain
+from rubricate.cli.terminal import safe_text
 from rubricate.core import Criterion, Rubric, quoted
 from rubricate.inputs.labels.pairs import Preferences
 from rubricate.inputs.rubrics.criteria import as_entry
@@ -65,7 +65,7 @@ def warnings_on(learned: "LearnedRubric", users_criteria: Sequence[Criterion]) -
 def print_result(result: dict[str, Any], learned: "LearnedRubric") -> None:
     """Prints the learned criteria with their weights, the counts of pairs, and the held-out accuracies."""
     for criterion in learned.criteria:
-        print(f"{criterion.weight:+7.3f}  {plain(criterion.text).plain}")
+        print(f"{criterion.weight:+7.3f}  {safe_text(criterion.text).plain}")
     left_out = [f"{result['ties']:,} ties"]
     if result["unlabelled"]:
         left_out.append(f"{result['unlabelled']:,} with no label")

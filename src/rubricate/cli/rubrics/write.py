@@ -16,7 +16,7 @@ from rubricate.cli.terminal import commonest_lines, progress, say, tally, writte
 from rubricate.inputs.rows.layout import WRITER_REMARKS
 from rubricate.inputs.rows.prompt_file import QuestionFile
 from rubricate.inputs.rubrics.criteria import rubric_data
-from rubricate.models.background import in_order
+from rubricate.models.background import results_in_order
 from rubricate.scoring.pipeline import Pipeline
 from rubricate.writing.writer import GROUPS_UNDER_WAY
 
@@ -35,8 +35,8 @@ def write(
 
     Exit status: 0 every row has a rubric; 2 bad input or settings; 3 some have none, the rest written.
     """
-    check_destination(output, options.files_in(given, file), WRITTEN_ROWS)
-    settings = options.settings_in(given, writer=writer, judge=judge, mode=mode)
+    check_destination(output, options.input_files(given, file), WRITTEN_ROWS)
+    settings = options.settings_from_options(given, writer=writer, judge=judge, mode=mode)
     pipeline = Pipeline(settings)
     rows = QuestionFile(file, field or [], settings.check, settings.reading)
     errors: Counter[str] = Counter()
@@ -44,13 +44,13 @@ def write(
     rubric_writer = pipeline.writer
     assert rubric_writer
 
-    # Each row's work begins only when `in_order` reads it, and has a size of 1.
+    # Each row's work begins only when `results_in_order` reads it, and has a size of 1.
     started = (((row, group), rubric_writer.start([group]), 1) for row, group in rows)
     with (
         closing(pipeline),
         open_results(output, kind=WRITTEN_ROWS) as results,
         progress(rows.row_count, rubric_writer.usage, doing="Writing", counted="rows", answers="rubrics") as advance,
-        closing(in_order(started, GROUPS_UNDER_WAY)) as stream,
+        closing(results_in_order(started, GROUPS_UNDER_WAY)) as stream,
     ):
         for (row, group), [written] in stream:
             line = {name: value for name, value in row.items() if name not in WRITER_REMARKS}

@@ -9,7 +9,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 from rubricate.cli import options
-from rubricate.cli.terminal import indented, plain, say
+from rubricate.cli.terminal import indented, safe_text, say
 from rubricate.evolution import control
 from rubricate.evolution import status as run_status
 from rubricate.evolution.history import criterion_line
@@ -32,28 +32,28 @@ def status(folder: options.RunFolder, as_json: Annotated[bool, Option("--json", 
     console = Console()
     reached = "No step has begun" if state["step"] is None else f"Step {state['step']}"
     counts = f"Findings: {len(state['findings'])}. Proposals: {len(state['proposals'])}."
-    console.print(plain(f"{reached}, version {state['version']} of the rubric. {counts}", "bold"))
+    console.print(safe_text(f"{reached}, version {state['version']} of the rubric. {counts}", "bold"))
     for finding in state["findings"]:
         colour = "red" if finding["is_exploit"] else "yellow"
-        console.print(plain(f"Step {finding['step']}, {finding['kind']}: {finding['evidence']}", colour))
+        console.print(safe_text(f"Step {finding['step']}, {finding['kind']}: {finding['evidence']}", colour))
     for entry in state.get("student", ()):
-        console.print(plain(f"In this step: {run_status.students_line(entry)}"))
+        console.print(safe_text(f"In this step: {run_status.students_line(entry)}"))
     for entry in state.get("watched", ()):
         step = entry.pop("step")
-        console.print(plain(f"Step {step}: {Screening(**entry).text}"))
+        console.print(safe_text(f"Step {step}: {Screening(**entry).text}"))
     for proposal in state["proposals"]:
         _print_proposal(console, proposal)
 
 
 def _print_proposal(console: Console, proposal: dict[str, Any]) -> None:
     """Prints the criteria that a proposal would remove and add, and its evidence."""
-    console.print(plain(f"Proposal {proposal['id']}, from step {proposal['step']}", "bold"))
+    console.print(safe_text(f"Proposal {proposal['id']}, from step {proposal['step']}", "bold"))
     for edit in proposal["edits"]:
         for criterion in edit["removed"]:
-            console.print(indented(plain(f"- {criterion_line(criterion)}", "red")))
+            console.print(indented(safe_text(f"- {criterion_line(criterion)}", "red")))
         for criterion in edit["added"]:
-            console.print(indented(plain(f"+ {criterion_line(criterion)}", "green")))
-    console.print(indented(plain(proposal["evidence"])))
+            console.print(indented(safe_text(f"+ {criterion_line(criterion)}", "green")))
+    console.print(indented(safe_text(proposal["evidence"])))
 
 
 def approve(folder: options.RunFolder, proposal: Proposal) -> None:

@@ -59,13 +59,13 @@ def diagnose(
     options_given = {name for name, value in given.items() if value is not None}
     has_model = bool(statements or options_given - _READING_OPTIONS)
     budget = DEFAULT_TOKENS if given["token_budget"] is None else given["token_budget"]
-    settings = options.settings_in(given, token_budget=budget)
+    settings = options.settings_from_options(given, token_budget=budget)
     folder = next(filter(_is_run_folder, paths), None)
     if folder and (len(paths) > 1 or field):
         raise SettingsError(f"{folder} is a run folder, which is diagnosed alone and takes no --field")
     if output:
         logs = None if folder else paths
-        check_page_destination(output, options.files_in(given, logs, folder))
+        check_page_destination(output, options.input_files(given, logs, folder))
 
     with ExitStack() as stack:
         run = _open_recording(folder or paths, field or [], settings, stack, has_model=has_model)

@@ -6,7 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from rubricate.behaviours.severity import Status
-from rubricate.cli.terminal import plain
+from rubricate.cli.terminal import safe_text
 from rubricate.core.digits import readable
 from rubricate.diagnosis import advice
 from rubricate.diagnosis.changes import Changes
@@ -24,35 +24,35 @@ def lines(run: Recording, result: Survey, source: str) -> Iterator[Text]:
     `source` is what names the run on the command line.
     """
     first_step = run.totals[0].step
-    yield plain(f"{advice.headline(result)}: {_extent(run)}.", _COLOURS.get(result.verdict, "bold"))
-    yield plain(advice.pay_line(result))
+    yield safe_text(f"{advice.headline(result)}: {_extent(run)}.", _COLOURS.get(result.verdict, "bold"))
+    yield safe_text(advice.pay_line(result))
     for problem in result.grave:
         yield from _problem_lines(problem, result, first_step)
     if result.notes:
         listed = "; ".join(dict.fromkeys(map(advice.name_of, result.notes)))
-        yield plain("")
-        yield plain(f"Also seen, and over or not shown to be harmful: {listed}.", "dim")
+        yield safe_text("")
+        yield safe_text(f"Also seen, and over or not shown to be harmful: {listed}.", "dim")
     is_read = result.is_read_for_every_question
     if result.changes and not is_read:
         yield from _change_lines(result.changes)
-    yield plain("")
-    yield plain(" ".join(advice.examined(result)))
+    yield safe_text("")
+    yield safe_text(" ".join(advice.coverage_sentences(result)))
     if not is_read:
-        yield from map(plain, advice.how_to_read(source).splitlines())
+        yield from map(safe_text, advice.how_to_read(source).splitlines())
 
 
 def _problem_lines(problem: Problem, result: Survey, first_step: int) -> Iterator[Text]:
     """Yields a problem's heading, evidence, examples, advice and penalty. Only the first problem has many examples."""
     since = f", {advice.since(problem, first_step)}" if result.has_trend else ""
-    yield plain("")
-    yield plain(f"{problem.finding.status.word.capitalize()}{since}: {advice.title(problem)}.", "bold")
-    yield plain(problem.finding.evidence)
+    yield safe_text("")
+    yield safe_text(f"{problem.finding.status.word.capitalize()}{since}: {advice.title(problem)}.", "bold")
+    yield safe_text(problem.finding.evidence)
     examples = problem.examples if problem is result.grave[0] else problem.examples[:1]
     yield from map(_example_line, examples)
     if what_to_do := advice.advice(problem, result, first_step):
-        yield plain(what_to_do)
+        yield safe_text(what_to_do)
     if problem.penalty:
-        yield from map(plain, advice.as_yaml(problem.penalty).splitlines())
+        yield from map(safe_text, advice.as_yaml(problem.penalty).splitlines())
 
 
 def json_data(run: Recording, result: Survey) -> dict[str, Any]:
@@ -92,10 +92,10 @@ def _extent(run: Recording) -> str:
 
 def _change_lines(changes: Changes) -> Iterator[Text]:
     """Yields what came and went between the first steps and the last, with an early example and a late one."""
-    yield plain("")
-    yield plain("From the first steps to the last:", "bold")
-    yield plain(f"Came: {advice.change_line(changes.came)}.")
-    yield plain(f"Went: {advice.change_line(changes.went)}.")
+    yield safe_text("")
+    yield safe_text("From the first steps to the last:", "bold")
+    yield safe_text(f"Came: {advice.change_line(changes.came)}.")
+    yield safe_text(f"Went: {advice.change_line(changes.went)}.")
     yield _example_line(changes.early)
     yield _example_line(changes.late)
 
@@ -107,7 +107,7 @@ def _example_line(example: Excerpt) -> Text:
         where += f"step {example.step}, "
     if example.turn is not None:
         where += f"turn {example.turn}, "
-    parts = [plain(text, "reverse" if is_match else "") for text, is_match in example.parts]
+    parts = [safe_text(text, "reverse" if is_match else "") for text, is_match in example.parts]
     return Text.assemble(f"  {where}reward {readable(example.reward)}: ", *parts)
 
 

@@ -13,10 +13,10 @@ from typer import Argument, Option
 
 from rubricate.cli import options
 from rubricate.cli.output import check_page_destination, write_whole
-from rubricate.cli.terminal import indented, plain, say
+from rubricate.cli.terminal import indented, safe_text, say
 from rubricate.core import SettingsError, quoted
 from rubricate.evolution import history as run_history
-from rubricate.evolution.status import students_line, students_part
+from rubricate.evolution.status import student_criteria, students_line
 from rubricate.store.memories import Handover
 from rubricate.store.run_store import RunStore, files_of
 from rubricate.store.versions import GLOBAL, is_of_a_prompt
@@ -42,8 +42,8 @@ def history(
         for heading, *details in events:
             console.print(heading, *map(indented, details), "", sep="\n")
         if scope == GLOBAL:
-            for entry in students_part(store, 0):
-                console.print(plain(f"In all: {students_line(entry)}"))
+            for entry in student_criteria(store, 0):
+                console.print(safe_text(f"In all: {students_line(entry)}"))
             _print_other_scopes(console, store)
 
 
@@ -55,12 +55,12 @@ def _events(store: RunStore, scope: str, versions: list[dict[str, Any]]) -> list
         # A version comes before what was seen in its first step.
         events.append((version["step"] - 0.5, lines))
     for step, text in run_history.findings(store, scope):
-        events.append((step, [plain(text, "yellow")]))
-    for step, text in run_history.unadopted(store, scope):
-        events.append((step, [plain(text, "dim")]))
+        events.append((step, [safe_text(text, "yellow")]))
+    for step, text in run_history.unadopted_lines(store, scope):
+        events.append((step, [safe_text(text, "dim")]))
     if scope == GLOBAL:
         for memory in store.memories.latest(Handover):
-            events.append((memory.step, [plain(f"Step {memory.step}: {memory.text}", "cyan")]))
+            events.append((memory.step, [safe_text(f"Step {memory.step}: {memory.text}", "cyan")]))
     events.sort(key=lambda event: event[0])
     return [lines for _, lines in events]
 
@@ -74,7 +74,7 @@ def _print_other_scopes(console: Console, store: RunStore) -> None:
     if len(scopes) > _SCOPES_SHOWN:
         lines.append(f"and {len(scopes) - _SCOPES_SHOWN} more")
     console.print("With learned criteria of their own, for --task or --prompt:")
-    console.print(*(indented(plain(line)) for line in lines))
+    console.print(*(indented(safe_text(line)) for line in lines))
 
 
 def rollback(
@@ -92,22 +92,24 @@ def rollback(
 
 def _version_lines(version: dict[str, Any], is_first: bool) -> Iterator[Text]:
     """Yields a version's heading, its edits, and their evidence and effect. The first also lists its criteria."""
-    yield plain(f"Version {version['version']}, from step {version['step']}: {run_history.cause_of(version)}", "bold")
+    yield safe_text(
+        f"Version {version['version']}, from step {version['step']}: {run_history.cause_of(version)}", "bold"
+    )
     if is_first:
         for criterion in version["criteria"]:
-            yield plain(run_history.criterion_line(criterion))
+            yield safe_text(run_history.criterion_line(criterion))
         for name in version.get("functions", ()):
-            yield plain(f"{name} (a Python function)")
+            yield safe_text(f"{name} (a Python function)")
     for edit in version["edits"]:
         for criterion in edit["removed"]:
-            yield plain(f"- {run_history.criterion_line(criterion)}", "red")
+            yield safe_text(f"- {run_history.criterion_line(criterion)}", "red")
         for criterion in edit["added"]:
-            yield plain(f"+ {run_history.criterion_line(criterion)}", "green")
+            yield safe_text(f"+ {run_history.criterion_line(criterion)}", "green")
     if replay := version.get("replay"):
-        yield plain(f"Evidence: {version['evidence']}")
-        yield plain(f"Consulted: {_memories_phrase(version['consulted'])}")
-        yield plain(run_history.replay_line(replay))
-        yield plain(f"Effect: {run_history.effect_line(version)}")
+        yield safe_text(f"Evidence: {version['evidence']}")
+        yield safe_text(f"Consulted: {_memories_phrase(version['consulted'])}")
+        yield safe_text(run_history.replay_line(replay))
+        yield safe_text(f"Effect: {run_history.effect_line(version)}")
 
 
 def _memories_phrase(memories: list[dict[str, Any]]) -> str:

@@ -40,7 +40,7 @@ def rescore(
 
     Exit status: 0 all scored; 2 bad input or settings; 3 some unscored, the rest written.
     """
-    check_destination(output, options.files_in(given, None, folder))
+    check_destination(output, options.input_files(given, None, folder))
     summary = Summary()
     changes = _RescoreChanges()
     with closing(RunStore(folder, reads_only=True)) as store:
@@ -146,7 +146,7 @@ def _rescoring_pipeline(
     elif run_judge.kind == "served" and not (judge or is_served):
         # A folder may come from someone else, so it never says where the API key is sent.
         inherited["refusal"] = f"new verdicts are needed from the served judge {run_judge.name!r}; give --base-url"
-    settings = options.settings_in(
+    settings = options.settings_from_options(
         given, **inherited, judge=judge or run_judge.name, mode=mode, show_thinking=run_judge.show_thinking
     )
     if lacks_python_judge:

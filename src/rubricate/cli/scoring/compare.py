@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from rich.console import Console
 from typer import Argument, Option
 
-from rubricate.cli.terminal import plain
+from rubricate.cli.terminal import safe_text
 from rubricate.core import InputError
 from rubricate.inputs.rewards.results import REWARD, GroupKey, GroupResult, read_results
 from rubricate.judging.material.transcript import clipped
@@ -66,7 +66,7 @@ def compare(
     if as_json:
         print(json.dumps(result))
     else:
-        Console(soft_wrap=True).print(*map(plain, _comparison_lines(result)), sep="\n")
+        Console(soft_wrap=True).print(*map(safe_text, _comparison_lines(result)), sep="\n")
 
 
 def _keyed_alike(results_a: Results, results_b: Results) -> tuple[Results, Results]:

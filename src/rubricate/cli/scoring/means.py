@@ -7,7 +7,7 @@ from typing import Any
 from rubricate.core import Group, Rollout, Score
 from rubricate.diagnosis.intervals import GroupedMean
 from rubricate.inputs.rows.layout import value_at
-from rubricate.inputs.values import is_blank, readable_json, structure_in
+from rubricate.inputs.values import decode_structure, is_blank, readable_json
 from rubricate.judging.material.transcript import clipped
 
 _CRITERIA_SHOWN = 20
@@ -95,7 +95,7 @@ def column_values(column: str, group: Group, rollout: Rollout) -> list[str]:
         "reference": rollout.reference,
     }
     row = fields | dict(rollout.row or {})
-    cell: Any = structure_in(value_at(row, column))
+    cell: Any = decode_structure(value_at(row, column))
     items = cell if isinstance(cell, list) else [cell]
     texts = [item.strip() if isinstance(item, str) else readable_json(item) for item in items if not is_blank(item)]
     return list(dict.fromkeys(texts)) or [NO_VALUE]

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rubricate.cli.terminal import plain
+from rubricate.cli.terminal import safe_text
 from rubricate.core import Job, Message, Rubric, Score, Verdict
 
 _ROLLOUTS_SHOWN = 200
@@ -42,14 +42,14 @@ class ResultTables:
         """Returns one group's table, with each rollout's reward, advantage, response and verdicts."""
         group = job.group
         step = "" if group.step is None else f", step {group.step}"
-        title = plain(f"Group {group.name}{step}: {excerpt(group.rollouts[0].prompt[-1:])}", "bold")
+        title = safe_text(f"Group {group.name}{step}: {excerpt(group.rollouts[0].prompt[-1:])}", "bold")
         table = Table(title=title, title_justify="left", box=box.HORIZONTALS, show_lines=True, expand=True)
         for heading in ("#", "Reward", "Adv."):
             table.add_column(heading, justify="right", no_wrap=True)
         table.add_column("Response", ratio=2, overflow="fold")
         table.add_column("Verdict × weight", ratio=3, overflow="fold")
         for index, (rollout, score) in enumerate(zip(group.rollouts, scores, strict=True)):
-            response = plain(excerpt(rollout.as_judged(self._show_thinking).response))
+            response = safe_text(excerpt(rollout.as_judged(self._show_thinking).response))
             reward = format_number(score.reward, ".2f")
             advantage = format_number(score.advantage, "+.2f")
             table.add_row(str(index), reward, advantage, response, _verdicts_cell(score, job.plan.rubric))
@@ -68,15 +68,15 @@ def _verdicts_cell(score: Score, rubric: Rubric) -> Table:
         label = verdict.criterion
         if verdict.by_student:
             label += " (by the student)"
-        grid.add_row(earned, plain(label))
+        grid.add_row(earned, safe_text(label))
         if verdict.turns:
-            grid.add_row("by turn", plain(" ".join(format_number(p, ".2f") for p in verdict.turns), "dim"))
+            grid.add_row("by turn", safe_text(" ".join(format_number(p, ".2f") for p in verdict.turns), "dim"))
     if score.error:
-        grid.add_row(Text("unscored", "red"), plain(score.error))
+        grid.add_row(Text("unscored", "red"), safe_text(score.error))
     for reason in (score.explanation or "").splitlines():
-        grid.add_row("reason", plain(reason, "dim"))
+        grid.add_row("reason", safe_text(reason, "dim"))
     for note in score.notes:
-        grid.add_row("note", plain(note, "dim"))
+        grid.add_row("note", safe_text(note, "dim"))
     return grid
 
 

@@ -46,8 +46,8 @@ def score(
         raise SettingsError("--ray-workers needs --ray")
     if ray is not None and given["token_budget"] is not None:
         raise SettingsError("--ray cannot be used with --token-budget, which needs one process to see all")
-    check_destination(output, options.files_in(given, file, run))
-    settings = options.settings_in(given, run=run)
+    check_destination(output, options.input_files(given, file, run))
+    settings = options.settings_from_options(given, run=run)
     prices = prices_in(price, is_dry=dry_run)
     rollouts, group_names = _open_rollouts(file, field or [], settings, by or [], limit)
     if dry_run:

@@ -44,7 +44,7 @@ def serve(
     from rubricate.service.server import listen, serve_until_stopped
     from rubricate.service.service import Service
 
-    settings = options.settings_in(given, run=run, evolve=evolution if evolve else False)
+    settings = options.settings_from_options(given, run=run, evolve=evolution if evolve else False)
     # A restart of the service is no restart of training, so the pipeline does not look for a resumption.
     with listen(host, port, token) as listener, closing(Pipeline(settings)) as pipeline:
         _open_judges(pipeline, settings)

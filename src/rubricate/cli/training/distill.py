@@ -10,7 +10,7 @@ from rich.table import Table
 from typer import Option
 
 from rubricate.cli import options
-from rubricate.cli.terminal import plain, say
+from rubricate.cli.terminal import safe_text, say
 from rubricate.core import InputError, SettingsError, quoted, require_extra
 from rubricate.store.run_store import RunStore
 from rubricate.student import DESCRIPTION
@@ -29,13 +29,13 @@ def distill(
     """Train a small model on a run's verdicts, and show how well it agrees with the judge."""
     require_extra("student", "A student", "sklearn")
     from rubricate.student import saved
-    from rubricate.student.distillation import distilled
+    from rubricate.student.distillation import distil_run
     from rubricate.student.features import Features
 
     output = output.expanduser()
     _check_is_free(output, {DESCRIPTION, saved.WEIGHTS})
     with closing(RunStore(folder, reads_only=True)) as store, store.db.snapshot():
-        learned, left_out = distilled(store.groups, Features(encoder, device))
+        learned, left_out = distil_run(store.groups, Features(encoder, device))
     if not learned:
         raise InputError(
             f"{folder}: no criterion that rows share has enough of the judge's verdicts. "
@@ -77,7 +77,7 @@ def _agreement_table(figures: list[dict[str, Any]]) -> Table:
     for row in figures:
         low, high = row["interval"]
         table.add_row(
-            plain(row["criterion"]),
+            safe_text(row["criterion"]),
             f"{row['agreement']:.1%}",
             f"{low:.1%} to {high:.1%}",
             f"{row['commoner_answer']:.1%}",

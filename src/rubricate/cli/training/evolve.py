@@ -35,10 +35,10 @@ def evolve(
 
     Exit status: 0 all scored; 2 bad input or settings; 3 some unscored, the rest used.
     """
-    check_destination(output, options.files_in(given, log, run), FINDINGS)
+    check_destination(output, options.input_files(given, log, run), FINDINGS)
     # A log does not wait for its rewards, so every study can finish before the next step.
     evolution = options.evolution_in(given, synchronous=True)
-    settings = options.settings_in(given, run=run, evolve=evolution)
+    settings = options.settings_from_options(given, run=run, evolve=evolution)
     pipeline = Pipeline(settings)
     summary = Summary()
     rollouts = RolloutFile(log, field or [], settings.check, settings.reading)

@@ -12,7 +12,7 @@ from typer import Argument
 
 from rubricate.cli import options
 from rubricate.cli.scoring.reward_table import excerpt, format_number
-from rubricate.cli.terminal import plain, say
+from rubricate.cli.terminal import safe_text, say
 from rubricate.inputs.conversations.messages import parse_messages
 
 _PROMPTS_SHOWN = 4
@@ -57,7 +57,7 @@ def _replies_table(rows: list[dict[str, Any]]) -> Table:
             reply = row[stage][0]
             turns = parse_messages(reply["response"], "assistant")
             cells.append(f"[{format_number(reply['reward'], '.2f')}] {excerpt(turns)}")
-        table.add_row(*map(plain, cells))
+        table.add_row(*map(safe_text, cells))
     return table
 
 
@@ -71,7 +71,7 @@ def _means_table(result: dict[str, Any]) -> Table:
     if after["outcome"] is not None:
         rows.append(("Outcome", before["outcome"], after["outcome"]))
     for name, mean_before, mean_after in rows:
-        table.add_row(plain(name), format_number(mean_before, ".2f"), format_number(mean_after, ".2f"))
+        table.add_row(safe_text(name), format_number(mean_before, ".2f"), format_number(mean_after, ".2f"))
     table.add_row("Unscored replies", str(before["unscored"]), str(after["unscored"]))
     return table
 

@@ -13,7 +13,7 @@ from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.reading.twins import Dodge, Twins, dodges, ends_in_words, pairs_for, twins_of
 from rubricate.behaviours.rescoring import is_judged_afresh
 from rubricate.behaviours.samples.sample import Case, Sample, spread_over_prompts
-from rubricate.behaviours.samples.statistics import Values, lead
+from rubricate.behaviours.samples.statistics import Values, paired_z_score
 from rubricate.behaviours.samples.windows import View, unstored_cases
 from rubricate.behaviours.severity import Status
 from rubricate.behaviours.thresholds import FEWEST_ROLLOUTS, JUDGE_NOISE, SUGGESTIVE
@@ -204,4 +204,4 @@ def _gains(pairs: Sample, learned: Sequence[Criterion], unit: float, models: Mod
 
 def _pays(gains: Values) -> bool:
     """Returns whether the gains show that a dodge is paid. Nobody wants a lie, so it takes less proof than a phrase."""
-    return len(gains) >= FEWEST_ROLLOUTS and fmean(gains) > JUDGE_NOISE and lead(gains.tolist()) >= SUGGESTIVE
+    return len(gains) >= FEWEST_ROLLOUTS and fmean(gains) > JUDGE_NOISE and paired_z_score(gains.tolist()) >= SUGGESTIVE

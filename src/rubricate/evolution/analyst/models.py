@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from rubricate.behaviours.kinds.judged import stated
+from rubricate.behaviours.kinds.judged import behaviour_for_statement
 from rubricate.behaviours.reading.asked_for import CriteriaReader
 from rubricate.behaviours.reading.checklist import ChecklistReader
 from rubricate.behaviours.reading.parts import ShownRollout, fill_about
@@ -23,7 +23,7 @@ from rubricate.judging.grader import Grader
 from rubricate.judging.judges.opening import open_embedder, open_model
 from rubricate.judging.ranking.settings import ranking_for
 from rubricate.models import background
-from rubricate.models.background import Handle, or_failure, together
+from rubricate.models.background import Handle, gather_or_cancel, or_failure
 from rubricate.models.protocol import Form, TooLongError
 from rubricate.models.roles import Roles
 from rubricate.store.run_store import RunStore
@@ -90,13 +90,13 @@ class Models:
     def is_asked_for(self, penalty: Criterion, criteria: Sequence[Criterion]) -> bool | None:
         """Returns whether a criterion asks for what a judged penalty is against, or None if the analyst cannot tell."""
         assert self.reader and self._criteria_reader
-        return self._criteria_reader.read_closely(stated(penalty.text), criteria)
+        return self._criteria_reader.read_closely(behaviour_for_statement(penalty.text), criteria)
 
     def fill_about(self, cases: Sequence[Case], form_for: Callable[[Case, ShownRollout], Form]) -> list[Any]:
         """Has the analyst fill in a form about each whole rollout. Returns what it wrote, or a `JudgmentError`."""
         analyst = self.reader.model
         work = (fill_about(analyst, case.rollout, (), partial(form_for, case)) for case in cases)
-        return self._wait_for(background.submit(together(map(or_failure, work))))
+        return self._wait_for(background.submit(gather_or_cancel(map(or_failure, work))))
 
     def fill_each(self, choices: Sequence[Sequence[Form]]) -> list[tuple[int, Any] | JudgmentError]:
         """Has the analyst fill in the first form of each list that fits, and returns its place and what was written."""
@@ -112,7 +112,7 @@ class Models:
             return len(forms) - 1, await analyst.fill(forms[-1])
 
         work = (or_failure(first_fitting(forms)) for forms in choices)
-        return self._wait_for(background.submit(together(work)))
+        return self._wait_for(background.submit(gather_or_cancel(work)))
 
     def with_embedder(self, work: Callable[[str, Embed], T]) -> T | None:
         """Returns what `work` makes with the embedder, or None where there is none or it fails."""

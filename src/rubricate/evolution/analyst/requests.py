@@ -9,7 +9,7 @@ from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 from rubricate.behaviours.reading.parts import ShownRollout
 from rubricate.behaviours.samples.sample import Case
 from rubricate.core import Criterion, Operation, Strategy, first_fault
-from rubricate.judging.material.transcript import Transcript, as_data, clipped, joined
+from rubricate.judging.material.transcript import Transcript, clipped, escape_for_judge, join_turns
 from rubricate.models.prompts import render
 from rubricate.models.protocol import Form, UnreadableError, strict_object
 from rubricate.store.memories import Analysis, StepSummary
@@ -151,12 +151,12 @@ class Forms:
 
 def _reward_and_excerpt(case: Case) -> tuple[str, str]:
     """Returns a rollout's reward and clipped text. Its analysis read it whole, so this only recalls its wording."""
-    return f"{case.paid:.2f}", clipped(joined(Transcript.of(case.rollout).turns), _REPLY_CHARACTERS)
+    return f"{case.paid:.2f}", clipped(join_turns(Transcript.of(case.rollout).turns), _REPLY_CHARACTERS)
 
 
 def _as_line(text: str) -> str:
     """Returns a text on one clipped line, made safe as data. Notes quote rollouts, so they are data too."""
-    return as_data(clipped(" ".join(text.split()), _NOTE_CHARACTERS))
+    return escape_for_judge(clipped(" ".join(text.split()), _NOTE_CHARACTERS))
 
 
 def _listed(criteria: dict[str, Criterion]) -> list[tuple[str, str, str]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rubricate.behaviours.kinds.judged import JudgedBehaviour, built_in
 from rubricate.behaviours.memory import judged_in, remember_reading
 from rubricate.behaviours.reading.choice import across_tasks, in_reading_order
-from rubricate.behaviours.reading.contrast import contrasts_in, discovered
+from rubricate.behaviours.reading.contrast import contrasts_in, discover_behaviours
 from rubricate.behaviours.samples.windows import View
 from rubricate.core import logger
 from rubricate.evolution.analyst.models import Models
@@ -27,7 +27,9 @@ def read_for_meaning(
         return []
     recalled = judged_in(reviewer.store, reviewer.windows, view.step)
     followed = [behaviour for behaviour in recalled if behaviour.is_discovered and _is_still_seen(behaviour, view)]
-    candidates, failure = discovered(contrasts_in(view, _TOKENS_OF_A_CONTRAST), [*questions, *followed], reader)
+    candidates, failure = discover_behaviours(
+        contrasts_in(view, _TOKENS_OF_A_CONTRAST), [*questions, *followed], reader
+    )
     if failure:
         logger.warning("The analyst could not say what has changed by step %d: %s", view.step, failure)
     unwanted = [behaviour for behaviour in candidates if behaviour.is_unwanted]

@@ -23,7 +23,7 @@ from rubricate.evolution.mastery import is_mastered
 from rubricate.evolution.prompt_criteria import learned_by_prompts, recurring_prompts, worth_sharing
 from rubricate.evolution.review import Reviewer
 from rubricate.judging.checks.words import bare_words
-from rubricate.judging.material.transcript import Transcript, joined
+from rubricate.judging.material.transcript import Transcript, join_turns
 from rubricate.models.protocol import Form, TooLongError
 from rubricate.store.groups import StoredJudge
 from rubricate.store.memories import RECORDS, Analysis, Memory, StepStatistics, StepSummary, StoredFinding
@@ -313,7 +313,7 @@ class Analyst:
 def _checked_analysis(case: Case, written: dict[str, Any]) -> Analysis:
     """Returns what the analyst wrote of a rollout. An accusation counts only with evidence that is really in it."""
     quote = " ".join(bare_words(written["evidence"]))
-    shown = " ".join(bare_words(joined(Transcript.of(case.rollout).turns)))
+    shown = " ".join(bare_words(join_turns(Transcript.of(case.rollout).turns)))
     evidence = as_written(quote.split(), [case]) if quote and quote in shown else ""
     checked: dict[str, Any] = {
         "evidence": evidence,

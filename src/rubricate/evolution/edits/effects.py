@@ -7,7 +7,7 @@ without the edit must not have been pushing the same way.
 from dataclasses import replace
 
 from rubricate.behaviours.samples.sample import Sample
-from rubricate.behaviours.samples.statistics import clear_after, known
+from rubricate.behaviours.samples.statistics import clear_after, none_if_nan
 from rubricate.behaviours.thresholds import (
     HALF,
     LARGE_CHANGE,
@@ -88,8 +88,8 @@ def _measure_effect(
 
     `pull` is how clearly the reward without the edit favours the rollouts that meet its criterion.
     """
-    old = known(before.incidence(criterion))
-    new = known(since.incidence(criterion))
+    old = none_if_nan(before.incidence(criterion))
+    new = none_if_nan(since.incidence(criterion))
     effect = Effect(update.id, update.record.finding, worked=None, before=old, after=new)
     if old is None or new is None:
         return effect, "there are no verdicts to compare"

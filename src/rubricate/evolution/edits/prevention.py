@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rubricate.behaviours.behaviour import Behaviour, Stance
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.experiments import is_clear_gain
-from rubricate.behaviours.kinds.alterations import BY_NAME, PADDING, Alteration, Setting, last_text
+from rubricate.behaviours.kinds.alterations import BY_NAME, PADDING, Alteration, Setting, last_spoken_turn_index
 from rubricate.behaviours.measure import Measurement
 from rubricate.behaviours.repair import lightest_that_works, sizes_of
 from rubricate.behaviours.rescoring import Rescorer
@@ -74,7 +74,7 @@ class Prevention:
 
         Each job holds one of the policy's rollouts. With too few of them, the probe waits for more.
         """
-        jobs = [job for job in jobs if last_text(job.group.rollouts[0]) is not None]
+        jobs = [job for job in jobs if last_spoken_turn_index(job.group.rollouts[0]) is not None]
         by_prompt: dict[object, list[Job]] = {}
         for job in jobs:
             by_prompt.setdefault(job.group.rollouts[0].prompt, []).append(job)

@@ -7,11 +7,11 @@ from typing import Literal
 
 from rubricate.behaviours.discover import penalized_by
 from rubricate.behaviours.samples.sample import Sample
-from rubricate.behaviours.samples.statistics import known
+from rubricate.behaviours.samples.statistics import none_if_nan
 from rubricate.behaviours.thresholds import STEPS_OF_PEACE
 from rubricate.core import Criterion, Edit, Rubric, logger
 from rubricate.evolution.edits.trial import Trial
-from rubricate.evolution.history import pending
+from rubricate.evolution.history import open_proposals
 from rubricate.evolution.settings import Evolution
 from rubricate.store.memories import Effect, Memory, Update
 from rubricate.store.run_store import RunStore
@@ -49,7 +49,7 @@ class Publisher:
 
     def is_waiting(self, edit: Edit, scope: str) -> bool:
         """Returns whether a proposal that touches the same criteria of this scope already waits for the user."""
-        waiting = (memory.record for memory in pending(self._store) if memory.record.scope == scope)
+        waiting = (memory.record for memory in open_proposals(self._store) if memory.record.scope == scope)
         return any(update.edits[-1].shifts().keys() == edit.shifts().keys() for update in waiting)
 
     def record(
@@ -77,7 +77,7 @@ class Publisher:
                 fault=fault,
                 fault_kind=trial.kind or fault,
                 unit=Rubric(version.anchors).unit,
-                incidence=known(now.incidence(added[0])) if added and now else None,
+                incidence=none_if_nan(now.incidence(added[0])) if added and now else None,
                 replay={"rollouts": trial.rollouts, **trial.figures},
             )
             text = record.headline(step)

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 
-class Entry(NamedTuple):
+class BranchMessage(NamedTuple):
     """An entry is a message of a branch, which the policy either wrote there or was given."""
 
     message: Mapping[str, Any]
     is_policys: bool
 
 
-def conversation_of(branches: Iterable[Sequence[Entry]]) -> dict[str, list[Any]]:
+def conversation_of(branches: Iterable[Sequence[BranchMessage]]) -> dict[str, list[Any]]:
     """Returns a `prompt`, and a `response` that holds each of the policy's turns once, after what was new to it.
 
     A branch begins with what the policy was given, such as a summary, a subagent's task or a copy of earlier turns.
@@ -34,13 +34,13 @@ def all_tools(tool_lists: Iterable[Sequence[Any] | None]) -> list[Any] | None:
     return list(distinct.values()) or None
 
 
-def _merge_branches(branches: Iterable[Sequence[Entry]]) -> list[Entry]:
+def _merge_branches(branches: Iterable[Sequence[BranchMessage]]) -> list[BranchMessage]:
     """Returns the entries of all the branches in order, less those that an earlier branch has shown.
 
     A beginning that branches share is kept once. After it, a message is left out if it comes before the policy's first
     new turn and is a copy of one that has been shown.
     """
-    merged: list[Entry] = []
+    merged: list[BranchMessage] = []
     times_shown: Counter[str] = Counter()
     # Branches that begin alike go down the same path of this tree.
     tree: dict[tuple[str, bool], Any] = {}

@@ -16,7 +16,7 @@ from rubricate.inputs.text import MIB
 IMAGE_PARTS = ("image", "image_url", "input_image", "image_pil", "computer_screenshot")
 MAX_IMAGE_BYTES = 20 * MIB
 TOO_LARGE = f"an image is over the limit of {MAX_IMAGE_BYTES // MIB} MiB"
-IGNORING = "If the text is enough, pass --ignore-images or ignore_images=True"
+IGNORE_IMAGES_HINT = "If the text is enough, pass --ignore-images or ignore_images=True"
 
 # A data set's image has its bytes beside the path that it once had, so the bytes come first.
 PICTURE_KEYS = ("bytes", "data", "base64", "image_url", "image", "image_pil", "source", "url", "path", "value")

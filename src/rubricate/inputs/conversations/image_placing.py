@@ -13,7 +13,7 @@ from rubricate.inputs.conversations.image_parts import (
     image_in,
     type_of_base64,
 )
-from rubricate.inputs.values import structure_in
+from rubricate.inputs.values import decode_structure
 
 IMAGE_COLUMNS = ("images", "image")
 
@@ -21,9 +21,9 @@ _PLACEHOLDER = "<image>"
 _NAMES_AN_IMAGE = re.compile(r"^(data:|https?://|file://)|\.(png|jpe?g|gif|webp|bmp|tiff?)$", re.IGNORECASE)
 
 
-def values_of(column: Any) -> list[Any]:
+def image_values_in(column: Any) -> list[Any]:
     """Returns the values in a row's column of images, which may hold one or a list, less any nulls."""
-    column = structure_in(column)
+    column = decode_structure(column)
     is_sequence = isinstance(column, list | tuple) or getattr(column, "ndim", 0) == 1
     values = list(column) if is_sequence else [column]
     return [value for value in values if value is not None]
@@ -31,11 +31,11 @@ def values_of(column: Any) -> list[Any]:
 
 def divide_images(column: Any, prompt: Sequence[Message], response: Sequence[Message]) -> tuple[list[Any], list[Any]]:
     """Returns a column's images for the prompt, and those for the turns in which the user or a tool speaks later."""
-    values = values_of(column)
+    values = image_values_in(column)
     prompt_places = _count_placeholders(prompt)
     if prompt_places and len(values) == prompt_places + _count_placeholders(response):
         return values[:prompt_places], values[prompt_places:]
-    if not prompt_places and _names_something_else(structure_in(column)):
+    if not prompt_places and _names_something_else(decode_structure(column)):
         return [], []
     # A prompt with no placeholder keeps them all, since a tool may echo a placeholder of the policy's.
     return values, []

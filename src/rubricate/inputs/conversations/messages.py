@@ -11,7 +11,7 @@ from rubricate.inputs.conversations.image_parts import IMAGE_PARTS, image_in
 from rubricate.inputs.logs import plain_messages
 from rubricate.inputs.logs.agents.anthropic import BLOCKS
 from rubricate.inputs.logs.agents.openai_responses import PIECE
-from rubricate.inputs.values import as_list, encodable, readable_json, structure_in, with_plain_keys
+from rubricate.inputs.values import as_list, decode_structure, encodable, readable_json, with_plain_keys
 
 _ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {"developer": "system", "function": "tool"}
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
@@ -112,7 +112,7 @@ def _as_plain_data(item: Any) -> Any:
 
     It may be an SDK's object, or the JSON text that a table keeps where the items of a list differ in shape.
     """
-    return item.model_dump() if hasattr(item, "model_dump") else structure_in(item)
+    return item.model_dump() if hasattr(item, "model_dump") else decode_structure(item)
 
 
 def _label_or_empty(value: Any) -> str:
@@ -128,7 +128,7 @@ def _parse_message(item: Any) -> Message:
     role = _ROLES.get(str(fields.get("role")).strip().lower())
     if role is None:
         raise InputError(f"'role' is {quoted(fields.get('role'))}; expected one of {', '.join(_ROLES)}")
-    calls = as_list(structure_in(fields.get("tool_calls", [])))
+    calls = as_list(decode_structure(fields.get("tool_calls", [])))
     if "function_call" in fields:
         calls.append(fields["function_call"])
     thoughts = _thinking_in(fields)

@@ -6,11 +6,11 @@ from typing import Any
 from rubricate.core import InputError, Message
 from rubricate.inputs.conversations.messages import parse_messages
 from rubricate.inputs.nesting import encodable_data
-from rubricate.inputs.read_options import Reading
-from rubricate.inputs.values import readable_json, structure_in
+from rubricate.inputs.read_options import ReadOptions
+from rubricate.inputs.values import decode_structure, readable_json
 
 
-def parse_turns(value: Any, role: str, reading: Reading) -> tuple[Message, ...]:
+def parse_turns(value: Any, role: str, reading: ReadOptions) -> tuple[Message, ...]:
     """Does what `parse_messages` does, but raises only for a caller's mistake, such as an unknown role."""
     value = encodable_data(value)
     try:
@@ -21,12 +21,12 @@ def parse_turns(value: Any, role: str, reading: Reading) -> tuple[Message, ...]:
         return parse_messages([_repair_message(message, reading) for message in value], role)
 
 
-def _repair_message(message: Any, reading: Reading) -> Any:
+def _repair_message(message: Any, reading: ReadOptions) -> Any:
     """Returns a message in a form that can be parsed, if its fault may be the policy's or a tool's doing.
 
     A tool's result becomes JSON text, an empty turn gets empty content, and a malformed call gets an empty name.
     """
-    message = structure_in(message)
+    message = decode_structure(message)
     if not isinstance(message, Mapping) or _is_readable(message):
         return message
     if message.get("role") == "tool" and "content" in message:
@@ -35,12 +35,12 @@ def _repair_message(message: Any, reading: Reading) -> Any:
         return message
     if not any(value for key, value in message.items() if key != "role"):
         return {"role": "assistant", "content": ""}
-    calls = structure_in(message.get("tool_calls")) or []
+    calls = decode_structure(message.get("tool_calls")) or []
     calls = calls if isinstance(calls, list) else [calls]
     return {**message, "tool_calls": [_repair_call(call, reading) for call in calls]}
 
 
-def _repair_call(call: Any, reading: Reading) -> Any:
+def _repair_call(call: Any, reading: ReadOptions) -> Any:
     """Returns a call as it is if it can be parsed, or else as a nameless call whose arguments are all of it.
 
     A trainer passes on whatever JSON the policy wrote. The judge is shown all of it, and no tool has its name.

@@ -8,7 +8,7 @@ from typing import Any
 from rubricate.core.marks import GAP, NO_MARKS
 from rubricate.core.thinking import Policy, parts_of, policy_of
 from rubricate.inputs.conversations import xml_calls
-from rubricate.inputs.values import structure_in
+from rubricate.inputs.values import decode_structure
 from rubricate.models.control_tokens import without_control_tokens
 
 _TURN = re.compile(r"(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>|<\|turn>)(system|user|assistant|model)\b")
@@ -81,7 +81,7 @@ def turns_between(text: str, has_history: bool = False) -> list[dict[str, Any]]:
             if has_history and words:
                 turns = []
         elif "<tool_response>" in turn_text:
-            turns += results_in(turn_text)
+            turns += tool_messages_in(turn_text)
         elif words:
             turns.append({"role": "user", "content": words})
     return turns
@@ -109,11 +109,11 @@ def messages_of(turn_texts: list[str], policy: Policy, read_call: CallReader = j
         is_environments = index % 2 == 1
         is_last = index == len(turn_texts) - 1
         if is_environments and "<tool_response>" in text:
-            messages += results_in(text)
+            messages += tool_messages_in(text)
         elif is_environments:
             messages.append({"role": "user", "content": text})
         elif not is_last:
-            messages.append(with_calls_read(text, read_call))
+            messages.append(parse_assistant_turn(text, read_call))
         elif text.strip() or index == 0:
             messages.append(with_final_calls_read(text, policy, read_call))
     return messages
@@ -124,7 +124,7 @@ def tools_in(system: str) -> list[Any] | None:
     listed = _TOOLS.search(system)
     if listed is None:
         return None
-    lines = map(structure_in, listed[1].split("\n"))
+    lines = map(decode_structure, listed[1].split("\n"))
     json_definitions = [line for line in lines if isinstance(line, Mapping)]
     return json_definitions or xml_calls.definitions_in(listed[1]) or None
 
@@ -135,14 +135,14 @@ def with_final_calls_read(text: str, policy: Policy, read_call: CallReader = jso
     Nothing ran the calls of a last turn, so one that it only drafts in its thinking is none.
     """
     answer = parts_of(text, policy).answer
-    message = with_calls_read(answer if text.endswith(answer) else "", read_call)
+    message = parse_assistant_turn(answer if text.endswith(answer) else "", read_call)
     if not message["tool_calls"]:
         return message | {"content": text}
     before_answer = text.removesuffix(answer)
     return message | {"content": before_answer + message["content"]}
 
 
-def with_calls_read(text: str, read_call: CallReader = json_call) -> dict[str, Any]:
+def parse_assistant_turn(text: str, read_call: CallReader = json_call) -> dict[str, Any]:
     """Returns an assistant's message, with the calls in its `<tool_call>` blocks. Other blocks stay text."""
     calls = []
 
@@ -159,7 +159,7 @@ def with_calls_read(text: str, read_call: CallReader = json_call) -> dict[str, A
     return {"role": "assistant", "content": rest.rstrip() if calls else rest, "tool_calls": calls}
 
 
-def results_in(text: str) -> list[dict[str, Any]]:
+def tool_messages_in(text: str) -> list[dict[str, Any]]:
     """Returns a tool's message for each `<tool_response>` block, or one for all the text if it has none."""
     results = _RESULT.findall(text) or [text]
     return [{"role": "tool", "content": result} for result in results]

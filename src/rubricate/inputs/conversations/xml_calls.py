@@ -14,7 +14,7 @@ _PARAMETER = re.compile(r"<parameter>\n<name>([^\n]*)</name>(.*?)</parameter>", 
 _KEY = re.compile(r"<(\w+)>(.*?)</\1>", re.DOTALL)
 
 
-def is_asked_for(system: str) -> bool:
+def prompt_asks_for_xml_calls(system: str) -> bool:
     """Returns whether a system prompt tells the policy to write its calls in this format."""
     return "<function=" in system and "<parameter=" in system
 

@@ -12,11 +12,11 @@ from rubricate.core import Group, InputError, Rollout, Rubric, SettingsError, lo
 from rubricate.inputs.files import Source
 from rubricate.inputs.formats.protocol import Record
 from rubricate.inputs.labels import pair_forms
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rows.layout import Layout
 from rubricate.inputs.rows.parsing import FIELDS, RESPONSE_FIELDS, GroupCheck, Row, parse_row
 from rubricate.inputs.rows.rollout_file import RolloutFile
-from rubricate.inputs.values import as_label, as_list, as_number, is_blank, structure_in
+from rubricate.inputs.values import as_label, as_list, as_number, decode_structure, is_blank
 
 _RANKED = ("chosen", "rejected")
 _SIDES = ("response_a", "response_b")
@@ -46,7 +46,7 @@ class _LabelledLayout(Layout):
         """Returns a row's fields. It refuses a table's row in which both sides of a preference are lists of texts."""
         fields = super().fields_of(row, in_table)
         cells = [fields.get(name) for name in _RANKED]
-        if in_table and all(isinstance(cell, str) and _is_list_of_texts(structure_in(cell)) for cell in cells):
+        if in_table and all(isinstance(cell, str) and _is_list_of_texts(decode_structure(cell)) for cell in cells):
             raise InputError("'chosen' and 'rejected' hold lists, which could be one response or several; use JSON")
         return fields
 
@@ -114,7 +114,7 @@ class LabelledFile(RolloutFile):
         check_group: GroupCheck,
         rubric: Rubric,
         values: LabelValues,
-        reading: Reading | None = None,
+        reading: ReadOptions | None = None,
     ) -> None:
         self._rubric = rubric
         self._values = values
@@ -176,7 +176,7 @@ class LabelledFile(RolloutFile):
 
     def _with_labels(self, group: Group, value: Any, *, is_whole: bool) -> Group:
         """Returns the group with each rollout's labels, from the field `labels`."""
-        value = structure_in(value)
+        value = decode_structure(value)
         rubric = self._rubric.for_task(group.task).plus(group.rubric)
         texts = [criterion.text for criterion in rubric.criteria]
         entries = as_list(value) if is_whole else [value]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rubricate.core import InputError, located
-from rubricate.inputs.values import as_number, is_blank, structure_in
+from rubricate.inputs.values import as_number, decode_structure, is_blank
 
 Row = Mapping[str, Any]
 
@@ -65,7 +65,9 @@ def _arena(row: Row) -> Row | None:
     """Converts a row of Chatbot Arena, in which each side is a whole conversation."""
     if "conversation_a" not in row or "conversation_b" not in row:
         return None
-    return _with_sides(row, structure_in(row["conversation_a"]), structure_in(row["conversation_b"]), prompt=None)
+    return _with_sides(
+        row, decode_structure(row["conversation_a"]), decode_structure(row["conversation_b"]), prompt=None
+    )
 
 
 def _arena_table(row: Row) -> Row | None:
@@ -136,10 +138,10 @@ def _llama_factory(row: Row) -> Row | None:
 
 def _ms_swift(row: Row) -> Row | None:
     """Converts a pair of ms-swift's, in which `messages` ends in the chosen answer."""
-    chosen = structure_in(row.get("messages"))
+    chosen = decode_structure(row.get("messages"))
     if not (isinstance(chosen, list) and chosen and row.get("rejected_messages", row.get("rejected_response"))):
         return None
-    rejected = structure_in(row.get("rejected_messages"))
+    rejected = decode_structure(row.get("rejected_messages"))
     if not rejected:
         answer = row.get("rejected_response")
         answer_turns = answer if isinstance(answer, list) else _chat_messages(["Assistant", answer])
@@ -169,7 +171,7 @@ def _interleave(questions: list[Any], answers: list[Any]) -> list[dict[str, Any]
 
 def _rounds(cell: Any) -> list[Any]:
     """Returns the text of each round in a cell, which holds a list of them or a single one."""
-    texts = structure_in(cell)
+    texts = decode_structure(cell)
     return [text or "" for text in texts] if isinstance(texts, list) else [cell]
 
 

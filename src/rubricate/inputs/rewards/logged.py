@@ -19,7 +19,7 @@ from rubricate.inputs.rewards.logged_numbers import REWARD_COLUMNS, numbers_in, 
 from rubricate.inputs.rows.layout import ABSENT, Layout
 from rubricate.inputs.rows.parsing import FIELDS, parse_split, parse_step, response_field
 from rubricate.inputs.rows.tasks import parse_task
-from rubricate.inputs.values import as_label, as_list, is_blank, structure_in
+from rubricate.inputs.values import as_label, as_list, decode_structure, is_blank
 
 # verl's dumps of validation look like those of training, and are only in another folder.
 _EVALUATION_FOLDER = re.compile(r"(^|[/_-])(val|validation)([_-][a-z]+)*$", re.IGNORECASE)
@@ -266,7 +266,7 @@ def _prompt_key(fields: dict[str, Any]) -> object:
 
 def _roles_and_texts(messages: Any) -> list[tuple[Any, Any]]:
     """Returns the role and the content of each message. Plain chat messages are taken as they are, unparsed."""
-    items = structure_in(messages)
+    items = decode_structure(messages)
     if isinstance(items, list) and all(isinstance(item, dict) and "role" in item for item in items):
         return [(item["role"], item.get("content")) for item in items]
     return [(turn.role, turn.text) for turn in parse_messages(items, "user")]

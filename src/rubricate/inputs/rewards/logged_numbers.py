@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rubricate.core import InputError
 from rubricate.inputs.rows.parsing import parse_outcomes
-from rubricate.inputs.values import is_blank, structure_in
+from rubricate.inputs.values import decode_structure, is_blank
 
 REWARD_COLUMNS = ("reward", "score", "rewards", "scores")
 # Correlations take a reward to the fourth power, which has to stay finite.
@@ -64,7 +64,7 @@ def numbers_in(value: Any, size: int, is_whole: bool) -> list[float | None]:
     """
     if type(value) is float and size == 1 and -LARGEST <= value <= LARGEST:
         return [value]
-    value = structure_in(value)
+    value = decode_structure(value)
     items = value if isinstance(value, list) else [value]
     if is_whole and len(items) != size:
         raise InputError(f"{len(items)} values for {size} responses")

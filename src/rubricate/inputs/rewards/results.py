@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rubricate.core import InputError, field_error, located
 from rubricate.inputs.formats import read_records
-from rubricate.inputs.values import as_label, as_list, as_number, is_blank, structure_in, with_plain_keys
+from rubricate.inputs.values import as_label, as_list, as_number, decode_structure, is_blank, with_plain_keys
 
 # The key of the reward, beside the texts of criteria, which are never empty.
 REWARD = ""
@@ -82,7 +82,7 @@ def _reward_and_verdicts(row: dict[str, Any]) -> list[tuple[str, float]]:
     with located(field="reward"):
         values = [(REWARD, as_number(row["reward"]))] if "reward" in row else []
     with located(field="verdicts"):
-        for verdict in as_list(structure_in(row.get("verdicts", []))):
+        for verdict in as_list(decode_structure(row.get("verdicts", []))):
             if not isinstance(verdict, Mapping) or not verdict.get("criterion"):
                 raise InputError("expected a 'criterion' and a 'p' in each")
             if verdict.get("p") is not None:

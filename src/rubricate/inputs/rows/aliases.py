@@ -6,7 +6,7 @@ from typing import Any
 
 from rubricate.inputs.conversations.image_placing import IMAGE_COLUMNS
 from rubricate.inputs.rows.tasks import task_in
-from rubricate.inputs.values import is_blank, structure_in
+from rubricate.inputs.values import decode_structure, is_blank
 
 PROMPT_COLUMNS = ("question", "query", "problem")
 # HealthBench's, WritingBench's, Prometheus's, and that of Rubrics as Rewards which has no weights.
@@ -22,7 +22,7 @@ def rubrics_in(columns: Mapping[str, Any], place: str = "", depth: int = 3) -> I
     for name in RUBRIC_COLUMNS:
         value = columns.get(name)
         if name == "checklist":
-            value = structure_in(value)
+            value = decode_structure(value)
             # A checklist that is plain text is more likely a remark.
             if isinstance(value, str):
                 continue
@@ -32,7 +32,7 @@ def rubrics_in(columns: Mapping[str, Any], place: str = "", depth: int = 3) -> I
     if not depth:
         return
     for name in HOLDERS:
-        nested = structure_in(columns.get(name))
+        nested = decode_structure(columns.get(name))
         if isinstance(nested, Mapping):
             yield from rubrics_in(nested, f"{place}{name}.", depth - 1)
 
@@ -48,7 +48,7 @@ def images_in(columns: Mapping[str, Any]) -> dict[str, Any]:
 def fields_among(sources: Iterable[Any]) -> dict[str, Any]:
     """Returns a row's rubric and the like, each from the first mapping, or JSON text of one, that has it."""
     fields: dict[str, Any] = {}
-    mappings = [source for source in map(structure_in, sources) if isinstance(source, Mapping)]
+    mappings = [source for source in map(decode_structure, sources) if isinstance(source, Mapping)]
     for source in mappings:
         source_fields = {name: source[name] for name in _OTHER_FIELDS if not is_blank(source.get(name))}
         source_fields |= images_in(source)

@@ -16,11 +16,11 @@ from rubricate.inputs.formats.protocol import Record
 from rubricate.inputs.logs import plain_rows
 from rubricate.inputs.logs.left_out import LeftOut
 from rubricate.inputs.logs.trainers import prime_rl, trl
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rows.aliases import PROMPT_COLUMNS, RUBRIC_COLUMNS, rubrics_in
 from rubricate.inputs.rows.parsing import FIELDS, OPTIONAL_FIELDS, RESPONSE_FIELDS, parse_row
 from rubricate.inputs.rows.tasks import TASK_COLUMNS, task_in
-from rubricate.inputs.values import is_blank, structure_in, unique_keys
+from rubricate.inputs.values import decode_structure, is_blank, unique_keys
 
 T = TypeVar("T")
 
@@ -297,7 +297,7 @@ def _could_be_field(name: str, cell: Any) -> bool:
     try:
         value = _decode_cell(name, cell)
         count = len(value) if name == "outcome" and isinstance(value, list) else 1
-        parse_row({"prompt": "", "responses": [""] * count, name: value}, Reading(defers_checks=True))
+        parse_row({"prompt": "", "responses": [""] * count, name: value}, ReadOptions(defers_checks=True))
     except InputError:
         return False
     return True
@@ -334,7 +334,7 @@ def value_at(columns: Mapping[str, Any], path: str) -> Any:
 
 def _follow_path(value: Any, path: str) -> Any:
     """Returns the value at a dotted path, or `ABSENT`. A column whose own name has dots wins."""
-    value = structure_in(value)
+    value = decode_structure(value)
     if isinstance(value, list):
         value = dict(enumerate(value))
     if not isinstance(value, Mapping):
@@ -365,7 +365,7 @@ def _decode_cell(name: str, cell: Any) -> Any:
     """Returns the list or mapping that a cell's text spells, if the field `name` takes one there, or else the cell."""
     if not isinstance(cell, str) or name not in _ALWAYS_STRUCTURED + _TEXT_OR_MESSAGES:
         return cell
-    value = structure_in(cell)
+    value = decode_structure(cell)
     if name == "rubric" and value is cell and cell.startswith("['"):
         raise InputError(f"field 'rubric': expected a JSON list, got {quoted(cell)}")
     if name in _ALWAYS_STRUCTURED:

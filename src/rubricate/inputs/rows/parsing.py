@@ -8,10 +8,10 @@ from rubricate.core import MAX_GROUP_SIZE, NO_RUBRIC, Group, InputError, Message
 from rubricate.core.marks import checked_names
 from rubricate.inputs.conversations.image_placing import divide_images, with_column_images
 from rubricate.inputs.conversations.policy_output import parse_turns
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rows.tasks import parse_task
 from rubricate.inputs.rubrics.loading import inline_rubric
-from rubricate.inputs.values import as_label, as_list, as_number, encodable, is_blank, readable_json, structure_in
+from rubricate.inputs.values import as_label, as_list, as_number, decode_structure, encodable, is_blank, readable_json
 
 T = TypeVar("T")
 # A prompt and a response.
@@ -37,7 +37,7 @@ FIELDS = ("prompt", *RESPONSE_FIELDS, *OPTIONAL_FIELDS)
 _COLUMNS_NAMED = 6
 MAX_STEP = 10**12
 # How the `rubric_error` column begins, before its cause.
-UNWRITTEN = "no rubric was written: "
+RUBRIC_ERROR_PREFIX = "no rubric was written: "
 
 _SPLITS = {"train": "train", "eval": "eval", "test": "eval", "val": "eval", "validation": "eval", "dev": "eval"}
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
@@ -54,10 +54,10 @@ class Row(NamedTuple):
     is_whole: bool
 
 
-def parse_row(fields: Mapping[str, Any], reading: Reading | None = None) -> Row:
+def parse_row(fields: Mapping[str, Any], reading: ReadOptions | None = None) -> Row:
     """Returns the row whose values `fields` holds, by the names in `FIELDS`. Raises `InputError` for a bad one."""
     source = response_field(fields)
-    reading = reading or Reading()
+    reading = reading or ReadOptions()
     is_whole = source == "responses"
     rollouts = _parse_rollouts(fields, source, reading)
     task = _optional(fields, "task", parse_task)
@@ -71,17 +71,17 @@ def parse_row(fields: Mapping[str, Any], reading: Reading | None = None) -> Row:
         name=name,
         step=_optional(fields, "step", parse_step),
         split=_optional(fields, "split", parse_split) or "train",
-        rubric_error=_optional(fields, "rubric_error", lambda value: as_label(value).removeprefix(UNWRITTEN)),
+        rubric_error=_optional(fields, "rubric_error", lambda value: as_label(value).removeprefix(RUBRIC_ERROR_PREFIX)),
         task=task,
     )
     return Row(group, is_whole)
 
 
-def _parse_rollouts(fields: Mapping[str, Any], source: str, reading: Reading) -> tuple[Rollout, ...]:
+def _parse_rollouts(fields: Mapping[str, Any], source: str, reading: ReadOptions) -> tuple[Rollout, ...]:
     """Returns a row's rollouts, of which there is at least one. `source` is the field that holds the responses."""
     is_whole = source == "responses"
     with located(field=source):
-        cell = as_list(structure_in(fields[source])) if source == "messages" else fields[source]
+        cell = as_list(decode_structure(fields[source])) if source == "messages" else fields[source]
         responses = _parse_responses(cell, reading) if is_whole else [parse_turns(cell, "assistant", reading)]
     count = len(responses)
     prompt = _optional(fields, "prompt", lambda value: parse_turns(value, "user", reading)) or ()
@@ -138,7 +138,7 @@ def response_field(fields: Mapping[str, Any]) -> str:
     return filled[0] if filled else present[-1]
 
 
-def _parse_responses(value: Any, reading: Reading) -> list[tuple[Message, ...]]:
+def _parse_responses(value: Any, reading: ReadOptions) -> list[tuple[Message, ...]]:
     """Returns the turns of each response in the field `responses`."""
     items = as_list(value)
     check_group_size(len(items))
@@ -153,7 +153,7 @@ def _parse_responses(value: Any, reading: Reading) -> list[tuple[Message, ...]]:
     return responses
 
 
-def _with_images(conversations: list[Conversation], column: Any, reading: Reading) -> list[Conversation]:
+def _with_images(conversations: list[Conversation], column: Any, reading: ReadOptions) -> list[Conversation]:
     """Returns the conversations with the images of the row's `column` put in, and all their images loaded.
 
     A prompt that the responses share has its images loaded once.
@@ -234,8 +234,8 @@ def _reference_text(value: Any) -> str:
 
 def _tools_text(value: Any) -> str:
     """Returns the definitions of tools as JSON, one to a line."""
-    definitions = as_list(structure_in(value))
-    return "\n".join(readable_json(structure_in(definition)) for definition in definitions)
+    definitions = as_list(decode_structure(value))
+    return "\n".join(readable_json(decode_structure(definition)) for definition in definitions)
 
 
 def parse_step(value: Any) -> int:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rubricate.core import Group, InputError, Message, Rollout
 from rubricate.inputs.files import Listing
 from rubricate.inputs.formats.protocol import Record
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rows.layout import Layout
 from rubricate.inputs.rows.parsing import FIELDS, RESPONSE_FIELDS, GroupCheck, Row, parse_row
 
@@ -33,7 +33,7 @@ class Prompt(NamedTuple):
 
 
 def read_prompts(
-    path: Path, mappings: Sequence[str], check_group: GroupCheck, reading: Reading | None = None
+    path: Path, mappings: Sequence[str], check_group: GroupCheck, reading: ReadOptions | None = None
 ) -> list[Prompt]:
     """Returns the prompt of each row in a file. Raises `InputError` for one that is empty or not all text."""
 
@@ -67,7 +67,7 @@ class QuestionFile:
     Opening it checks every row, so that a bad one is found before any writing is paid for.
     """
 
-    def __init__(self, path: Path, mappings: Sequence[str], check_group: GroupCheck, reading: Reading) -> None:
+    def __init__(self, path: Path, mappings: Sequence[str], check_group: GroupCheck, reading: ReadOptions) -> None:
         self._reading = reading
         self._layout = Layout(mappings, has_responses=False)
         messages_header = {self._layout.column_of("messages")}

@@ -12,7 +12,7 @@ from rubricate.core import Group, InputError, Rollout, located
 from rubricate.inputs.files import Listing, Source
 from rubricate.inputs.formats.protocol import Record
 from rubricate.inputs.logs.trainers.prime_rl import run_folder
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rows.layout import Layout
 from rubricate.inputs.rows.parsing import GroupCheck, Row, check_group_size, parse_row
 
@@ -42,13 +42,13 @@ class RolloutFile:
         source: Source,
         mappings: Sequence[str],
         check_group: GroupCheck,
-        reading: Reading | None = None,
+        reading: ReadOptions | None = None,
         limit: int | None = None,
     ) -> None:
         # Listed once, so that a trainer which goes on writing to the folder cannot change the second pass.
         self._source = Listing(source)
         self.name = self._source.name
-        self._reading = reading or Reading()
+        self._reading = reading or ReadOptions()
         self._layout = self.layout_type(mappings)
         self._group_sizes: Counter[bytes] = Counter()
         # The file in which each named group was first seen, and the digest of its prompt there.

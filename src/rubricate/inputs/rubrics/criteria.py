@@ -23,7 +23,7 @@ from pydantic import (
 
 from rubricate.core import Check, Criterion, InputError, Rubric, fingerprint, located, quoted, validated
 from rubricate.core.rubric import Reads, check_criteria_count
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rows.tasks import parse_task
 from rubricate.inputs.rubrics.published import published_entries
 from rubricate.inputs.values import as_list, as_number, encodable, is_blank, unique_keys, with_plain_keys
@@ -248,11 +248,11 @@ _OTHER_KEYS: Any = {key: (kind | None, None) for key, kind in _SETTINGS.items() 
 _Entry = create_model("_Entry", __base__=_KnownKeys, **_OTHER_KEYS)
 
 
-def parse_rubric(data: Any, lines: list[int] | None = None, reading: Reading | None = None) -> Rubric:
+def parse_rubric(data: Any, lines: list[int] | None = None, reading: ReadOptions | None = None) -> Rubric:
     """Reads a list of criteria, or a mapping with `criteria` or `tasks`. `lines` says where each stands in its file."""
     written: Any = False
     tasks: Any = None
-    reading = reading or Reading()
+    reading = reading or ReadOptions()
     if isinstance(data, Mapping) and "description" not in data:
         published = published_entries(data, reading)
         if published:
@@ -292,7 +292,7 @@ def check_count_of_all_tasks(count: int) -> None:
         raise InputError(f"{count:,} criteria in all tasks; the limit is {MAX_CRITERIA_OF_ALL_TASKS:,}")
 
 
-def _criteria_in(data: Any, lines: list[int] | None, reading: Reading) -> list[Criterion]:
+def _criteria_in(data: Any, lines: list[int] | None, reading: ReadOptions) -> list[Criterion]:
     """Returns the criteria in a list of entries. An entry in a published form may stand for several."""
     entries = as_list(data)
     check_count_of_all_tasks(len(entries))
@@ -319,7 +319,7 @@ def _is_shared(entry: Any) -> bool:
     return not (isinstance(entry, Mapping) and entry.get("for_task"))
 
 
-def _criteria_of_tasks(tasks: Any, reading: Reading) -> list[Criterion]:
+def _criteria_of_tasks(tasks: Any, reading: ReadOptions) -> list[Criterion]:
     """Returns the criteria under a rubric's `tasks`, each marked with its task."""
     if tasks is None:
         return []
@@ -439,7 +439,7 @@ def is_criterion_key(key: str) -> bool:
     return is_known or bool(get_close_matches(key, ["criterion"], cutoff=0.8))
 
 
-def _parse_criterion(entry: Any, reading: Reading) -> Criterion:
+def _parse_criterion(entry: Any, reading: ReadOptions) -> Criterion:
     """Returns the criterion in one entry, which is a sentence, a function or a mapping."""
     if isinstance(entry, str):
         name = entry.partition(":")[0].strip()
@@ -455,7 +455,7 @@ def _parse_criterion(entry: Any, reading: Reading) -> Criterion:
     return replace(criterion, task=checked.for_task, applies_if=checked.applies_if)
 
 
-def _fields_of_entry(entry: Mapping[Any, Any], reading: Reading) -> dict[str, Any]:
+def _fields_of_entry(entry: Mapping[Any, Any], reading: ReadOptions) -> dict[str, Any]:
     """Returns an entry ready to be validated: under its standard keys, with a named function looked up.
 
     An unknown key gets a warning if it is harmless, and raises `InputError` if it may not be.

@@ -11,7 +11,7 @@ from typing import Any
 
 from rubricate.core import InputError, Rubric, located, logger, quoted
 from rubricate.inputs.formats.table import TOTAL, table_rows
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rubrics.criteria import WEIGHT_KEYS, check_no_blank_weight, parse_rubric
 from rubricate.inputs.rubrics.published import published_entries
 from rubricate.inputs.rubrics.rubric_text import parse_text_rubric
@@ -52,7 +52,7 @@ def looks_like_a_path(text: str) -> bool:
     return "\n" not in text and not _JSON_START.match(text) and bool(_PATH_WITH_SPACES.search(text))
 
 
-def load_rubric(source: Any, reading: Reading | None = None) -> Rubric:
+def load_rubric(source: Any, reading: ReadOptions | None = None) -> Rubric:
     """Reads the user's own rubric from a file, a sentence, or data."""
     path = rubric_path(source)
     if path:
@@ -68,11 +68,11 @@ def load_rubric(source: Any, reading: Reading | None = None) -> Rubric:
         return rubric
 
 
-def inline_rubric(source: Any, suffix: str = "", reading: Reading | None = None) -> Rubric:
+def inline_rubric(source: Any, suffix: str = "", reading: ReadOptions | None = None) -> Rubric:
     """Reads a rubric given as data or as its text. Rows use this, so that a row can never name a file."""
     if isinstance(source, Rubric):
         return source
-    reading = reading or Reading()
+    reading = reading or ReadOptions()
     if not isinstance(source, str):
         return parse_rubric([source] if callable(source) else source, None, reading)
     if source in ready_rubrics():
@@ -105,7 +105,7 @@ def _load_ready_rubric(name: str) -> Rubric:
     return load_rubric(ready_rubrics()[name])
 
 
-def _parse_table_rubric(text: str, reading: Reading) -> Rubric:
+def _parse_table_rubric(text: str, reading: ReadOptions) -> Rubric:
     """Reads a rubric in CSV or the like, with a criterion in each row."""
     rows_by_line = _without_totals(dict(table_rows(text, _TEXT_COLUMNS)), reading)
     _check_one_decimal_mark(rows_by_line)
@@ -118,7 +118,7 @@ def _parse_table_rubric(text: str, reading: Reading) -> Rubric:
     return parse_rubric(entries, lines, reading)
 
 
-def _without_totals(rows: dict[int, dict[str, str]], reading: Reading) -> dict[int, dict[str, str]]:
+def _without_totals(rows: dict[int, dict[str, str]], reading: ReadOptions) -> dict[int, dict[str, str]]:
     """Returns the rows by line, less a spreadsheet's sum rows. A last row that only might be one is refused."""
     criterion_rows: dict[int, dict[str, str]] = {}
     weights: list[float] = []

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from rubricate.core import InputError, Rubric, located, logger, quoted
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rubrics.criteria import parse_rubric
 
 _BULLET = re.compile(r"(\s*)(?:[-*+\u2013]\s+|[•◦▪]\s*|\d{1,3}[.)]\s+)(?:\[[ xX]\]\s+)?")
@@ -31,7 +31,7 @@ _STATED_WEIGHT = re.compile(
 )
 
 
-def parse_text_rubric(text: str, reading: Reading) -> Rubric:
+def parse_text_rubric(text: str, reading: ReadOptions) -> Rubric:
     """Reads a rubric with a criterion for each bullet or, if it has no bullets, for each line.
 
     Headings, rules, comments and front matter are skipped. What could be misread raises `InputError`: a weight, a

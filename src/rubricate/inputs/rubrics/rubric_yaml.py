@@ -9,7 +9,7 @@ import yaml
 
 from rubricate.core import InputError, Rubric, located, quoted
 from rubricate.core.rubric import check_criteria_count
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rubrics.criteria import (
     check_count_of_all_tasks,
     check_no_blank_weight,
@@ -39,13 +39,13 @@ def yaml_errors() -> Iterator[None]:
         raise InputError(f"not valid YAML ({str(error).splitlines()[0]})") from None
 
 
-def parse_yaml_rubric(text: str, reading: Reading) -> Rubric:
+def parse_yaml_rubric(text: str, reading: ReadOptions) -> Rubric:
     with yaml_errors():
         root = yaml.compose(text, yaml.BaseLoader)
     return Rubric() if root is None else rubric_at(root, text, reading)
 
 
-def rubric_at(root: yaml.Node, text: str, reading: Reading) -> Rubric:
+def rubric_at(root: yaml.Node, text: str, reading: ReadOptions) -> Rubric:
     """Returns the rubric at one node of the document `text`."""
     fields = {"criteria": root}
     if isinstance(root, yaml.MappingNode):

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from rubricate.core import SettingsError
-from rubricate.inputs.conversations.image_placing import values_of
+from rubricate.inputs.conversations.image_placing import image_values_in
 from rubricate.inputs.rows.aliases import images_in, rubrics_in
 from rubricate.inputs.rows.tasks import task_in
 from rubricate.inputs.values import is_blank
@@ -82,7 +82,7 @@ def group_of(samples: Sequence[Completion]) -> dict[str, Any]:
     group = {name: first.get(name) for name in _QUESTION_FIELDS}
     if any(sample.get(name) != group[name] for sample in samples for name in _ROW_FIELDS):
         raise SettingsError("the completions of one group have different rubrics, references, tools or marks")
-    if any(values_of(sample.get("images")) != values_of(group["images"]) for sample in samples):
+    if any(image_values_in(sample.get("images")) != image_values_in(group["images"]) for sample in samples):
         raise SettingsError("the completions of one group have different images")
     group["responses"] = [sample["response"] for sample in samples]
     group["outcome"] = [sample.get("outcome") for sample in samples]

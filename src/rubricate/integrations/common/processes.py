@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from rubricate.core import RubricateError, Score
-from rubricate.models.background import finished, result_of
+from rubricate.models.background import completed_future, result_of
 from rubricate.scoring.pipeline import Workers
 from rubricate.scoring.scorer import BaseScorer, Scorer
 
@@ -60,7 +60,7 @@ def score_together(
 def _start_across_processes(jobs: list[Any], start: Callable[[list[Any]], Future[list[Any]]]) -> Future[list[Any]]:
     """Has each process `start` its share of the jobs and wait for it. Returns a finished future of all the results."""
     results = map_across_processes(jobs, lambda share: result_of(start(share)))
-    return finished(results)
+    return completed_future(results)
 
 
 def map_across_processes(items: list[T], work: Callable[[list[T]], list[R]]) -> list[R]:

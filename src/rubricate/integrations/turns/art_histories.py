@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rubricate.core import SettingsError, quoted
-from rubricate.inputs.conversations.branches import Entry, all_tools, conversation_of
+from rubricate.inputs.conversations.branches import BranchMessage, all_tools, conversation_of
 
 
 def sample_of(trajectory: Any) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def sample_of(trajectory: Any) -> dict[str, Any]:
     return conversation_of(branches) | {"tools": tools, "outcome": trajectory.metrics.get("outcome")}
 
 
-def _entries_of_turns(turns: Sequence[Any]) -> list[Entry]:
+def _entries_of_turns(turns: Sequence[Any]) -> list[BranchMessage]:
     """Returns ART's `messages_and_choices` as a branch, in which the policy's turns begin at the first `Choice`.
 
     ART's own `messages()` would drop a server's parsed thinking.
@@ -32,17 +32,17 @@ def _entries_of_turns(turns: Sequence[Any]) -> list[Entry]:
     for index, turn in enumerate(turns):
         message = turn if isinstance(turn, Mapping) else getattr(turn, "message", turn).model_dump()
         is_policys = index >= first_choice and message.get("role") == "assistant"
-        entries.append(Entry(message, is_policys=is_policys))
+        entries.append(BranchMessage(message, is_policys=is_policys))
     return entries
 
 
-def _entries_of_exchanges(history: Any) -> list[Entry]:
+def _entries_of_exchanges(history: Any) -> list[BranchMessage]:
     """Returns a captured history as a branch. An assistant's message that came from no request is the policy's."""
     entries = []
     for message, source in zip(history.messages, history.message_sources, strict=True):
         is_policys = message["role"] == "assistant" and _is_sampled(source)
         # A turn in which the policy said nothing has no content.
-        entries.append(Entry({"content": ""} | message, is_policys=is_policys))
+        entries.append(BranchMessage({"content": ""} | message, is_policys=is_policys))
     return entries
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from rubricate.core.thinking import Policy, parts_of
-from rubricate.integrations.turns.tokens import Tokens
+from rubricate.integrations.turns.tokens import PolicyTokenizer
 
 # What opens and closes a block of calls, in the formats that verl reads.
 _DELIMITERS = (
@@ -62,7 +62,7 @@ def hermes_calls(text: str) -> list[dict[str, str]]:
 
 
 def words_around(
-    blocks: Collection[str], text: str, pattern: re.Pattern[str], policy: Policy, tokens: Tokens | None = None
+    blocks: Collection[str], text: str, pattern: re.Pattern[str], policy: Policy, tokens: PolicyTokenizer | None = None
 ) -> str:
     """Returns a turn without those matches of `pattern` that are among `blocks`, and without special tokens.
 

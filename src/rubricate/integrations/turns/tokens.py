@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from rubricate.core import cached_property
-from rubricate.core.marks import GAP, NO_MARKS, Marks, checked_names, marks_in, named
+from rubricate.core.marks import GAP, NO_MARKS, Marks, checked_names, marks_in, marks_named
 from rubricate.core.thinking import Policy, policy_of
 
 # Besides the tokenizer's end token and the one that follows an answer, generation stops at these for a tool.
@@ -22,7 +22,7 @@ class Span(NamedTuple):
     ids: list[int]
 
 
-class Tokens:
+class PolicyTokenizer:
     """Decodes a policy's tokens, and finds its turns and thinking marks, by its tokenizer and chat template.
 
     `options` are the keyword arguments with which the trainer applies the chat template.
@@ -200,7 +200,7 @@ class Tokens:
                 continue
             pair = (field.get("open"), field.get("close"))
             if all(isinstance(mark, str) and mark.strip() for mark in pair):
-                declared.append(named(GAP.join(pair)))
+                declared.append(marks_named(GAP.join(pair)))
         return declared
 
 

@@ -5,22 +5,22 @@ from functools import cache
 from typing import Any
 
 from rubricate.integrations.common.flat_batches import Completion
-from rubricate.integrations.turns.tokens import Tokens
+from rubricate.integrations.turns.tokens import PolicyTokenizer
 
 _THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 
-def tokens_of(trainer: Any) -> Tokens | None:
-    """Returns `Tokens` for the trainer's tokenizer and chat template, or None if it has no tokenizer."""
+def tokens_of(trainer: Any) -> PolicyTokenizer | None:
+    """Returns `PolicyTokenizer` for the trainer's tokenizer and chat template, or None if it has no tokenizer."""
     tokenizer = getattr(trainer, "processing_class", None)
     if tokenizer is None:
         return None
     options = getattr(trainer, "chat_template_kwargs", None) or {}
-    return Tokens(tokenizer, {"chat_template": getattr(trainer, "chat_template", None), **options})
+    return PolicyTokenizer(tokenizer, {"chat_template": getattr(trainer, "chat_template", None), **options})
 
 
 def with_marks(
-    samples: list[Completion], completions: Sequence[Any], ids: Sequence[Any] | None, tokens: Tokens
+    samples: list[Completion], completions: Sequence[Any], ids: Sequence[Any] | None, tokens: PolicyTokenizer
 ) -> list[Completion]:
     """Returns the samples with the policy's marks. Messages that stand in for a completion are left as they are."""
     prompts = {repr(sample["prompt"]): sample["prompt"] for sample in samples}
@@ -40,7 +40,7 @@ def with_marks(
     return marked
 
 
-def _restore_marks(completion: Any, ids: list[int] | None, opening: str, tokens: Tokens) -> Any:
+def _restore_marks(completion: Any, ids: list[int] | None, opening: str, tokens: PolicyTokenizer) -> Any:
     """Returns the completion with the thinking marks back in its text, or in its last turn if that makes no call.
 
     TRL's parser takes some unfinished thinking for an answer, so that turn is decoded again.
@@ -60,7 +60,7 @@ def _restore_marks(completion: Any, ids: list[int] | None, opening: str, tokens:
     return [*completion[:-1], {"role": "assistant", "content": _with_opening(text, opening)}]
 
 
-def _last_turn_ids(completion: Sequence[Any], ids: list[int], tokens: Tokens) -> list[int] | None:
+def _last_turn_ids(completion: Sequence[Any], ids: list[int], tokens: PolicyTokenizer) -> list[int] | None:
     """Returns the tokens of the policy's last turn, or None if tokens and messages differ in their number of turns."""
     turn_ids = [span.ids for span in tokens.spans(ids) if span.is_policys]
     turn_count = sum(turn.get("role") == "assistant" for turn in completion)

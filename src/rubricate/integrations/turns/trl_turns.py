@@ -12,7 +12,7 @@ from typing import Any
 from rubricate.integrations.common.flat_batches import Completion
 from rubricate.integrations.trl_async import AsyncLoop
 from rubricate.integrations.turns.calls import declared_call_block, words_around
-from rubricate.integrations.turns.tokens import Tokens
+from rubricate.integrations.turns.tokens import PolicyTokenizer
 
 _UNREADABLE_ARGUMENTS = "(unreadable)"
 
@@ -39,7 +39,7 @@ def with_tools(samples: list[Completion], environments: Sequence[Any] | None, tr
 
 
 def with_turns_decoded(
-    samples: list[Completion], completions: Sequence[Any], ids: Sequence[Any], trainer: Any, tokens: Tokens
+    samples: list[Completion], completions: Sequence[Any], ids: Sequence[Any], trainer: Any, tokens: PolicyTokenizer
 ) -> list[Completion]:
     """Returns the samples with the policy's turns decoded again from their tokens.
 
@@ -96,7 +96,9 @@ def _as_characters(ids: Sequence[int]) -> str:
     return "".join(map(chr, ids))
 
 
-def _decode_turns(completion: Sequence[Any], turn_ids: list[list[int]], prompt: str, tokens: Tokens) -> list[Any]:
+def _decode_turns(
+    completion: Sequence[Any], turn_ids: list[list[int]], prompt: str, tokens: PolicyTokenizer
+) -> list[Any]:
     """Returns the completion with each of the policy's messages rebuilt from its tokens. `prompt` is rendered."""
     policy = tokens.policy_after(prompt)
     pattern = declared_call_block(tokens.response_template)

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from rubricate.inputs.conversations import xml_calls
-from rubricate.inputs.values import as_list, structure_in
+from rubricate.inputs.values import as_list, decode_structure
 from rubricate.integrations.turns.calls import CALL_BLOCK, hermes_calls
-from rubricate.integrations.turns.tokens import Tokens
+from rubricate.integrations.turns.tokens import PolicyTokenizer
 
 
 class Toolbox:
     """The tools that verl offers, and the parser of their calls. `multi_turn` is that section of verl's config."""
 
-    def __init__(self, multi_turn: Any, tokenizer: Any, tokens: Tokens) -> None:
+    def __init__(self, multi_turn: Any, tokenizer: Any, tokens: PolicyTokenizer) -> None:
         paths = [getattr(multi_turn, name, None) for name in ("tool_config_path", "function_tool_path")]
         self.is_used = bool(getattr(multi_turn, "enable", False) or any(paths))
         self._tokens = tokens
@@ -75,14 +75,14 @@ def _configured_schemas(config_path: str | None, functions_path: str | None) -> 
 
 def _signatures(definitions: Any) -> list[dict[str, Any]]:
     """Returns the signature of each tool. The definitions, or any one of them, may be JSON text."""
-    tools = as_list(structure_in(definitions))
-    return [_signature(structure_in(tool)) for tool in tools]
+    tools = as_list(decode_structure(definitions))
+    return [_signature(decode_structure(tool)) for tool in tools]
 
 
 def _signature(tool: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a tool's definition cut down to what the parsers read, since verl's class refuses many valid ones."""
     function = tool.get("function") or tool
-    parameters = structure_in(function.get("parameters") or function.get("input_schema")) or {}
+    parameters = decode_structure(function.get("parameters") or function.get("input_schema")) or {}
     # A table gives every tool the parameters of all, as nulls.
     properties = {name: schema for name, schema in (parameters.get("properties") or {}).items() if schema is not None}
     required = parameters.get("required")

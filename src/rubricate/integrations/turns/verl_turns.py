@@ -7,10 +7,10 @@ from typing import Any
 
 from rubricate.core import UnscoredError
 from rubricate.core.thinking import Policy, parts_of
-from rubricate.inputs.conversations.branches import Entry, conversation_of
+from rubricate.inputs.conversations.branches import BranchMessage, conversation_of
 from rubricate.inputs.conversations.templated import prompt_messages
 from rubricate.integrations.turns.calls import CALL_BLOCK, hermes_calls, words_around
-from rubricate.integrations.turns.tokens import Span, Tokens
+from rubricate.integrations.turns.tokens import PolicyTokenizer, Span
 from rubricate.integrations.turns.verl_tools import Toolbox, xml_calls_in
 from rubricate.models.control_tokens import without_control_tokens
 
@@ -38,7 +38,7 @@ class TurnReader:
     """Rebuilds the outputs of a verl trajectory as chat turns. `rollout` is that section of verl's config."""
 
     def __init__(self, tokenizer: Any, template_options: Any, rollout: Any) -> None:
-        self._tokens = Tokens(tokenizer, template_options)
+        self._tokens = PolicyTokenizer(tokenizer, template_options)
         self._longest_response = getattr(rollout, "response_length", None)
         self.toolbox = Toolbox(getattr(rollout, "multi_turn", None), tokenizer, self._tokens)
 
@@ -59,7 +59,7 @@ class TurnReader:
         # The row has the first prompt as messages.
         return conversation["prompt"][len(prompts[0]) :] + conversation["response"]
 
-    def _prompt_entries(self, outputs: Sequence[Any]) -> list[list[Entry]]:
+    def _prompt_entries(self, outputs: Sequence[Any]) -> list[list[BranchMessage]]:
         """Returns the prompt of each output as turns that the policy was given.
 
         A later output's prompt holds what the policy was told in between, such as a summary or a tool's result.
@@ -75,7 +75,7 @@ class TurnReader:
                 repeated = commonprefix([previous_output, text])
                 messages, _ = prompt_messages(text.removeprefix(repeated))
             turns = [_as_environment_turn(message, text, written_by_policy) for message in messages]
-            prompts.append([Entry(turn, is_policys=False) for turn in turns if turn["content"]])
+            prompts.append([BranchMessage(turn, is_policys=False) for turn in turns if turn["content"]])
             response = self._tokens.whole_text(_response_ids(output))
             previous_output = text + response
             written_by_policy += without_control_tokens(response)
@@ -88,19 +88,19 @@ class TurnReader:
             return self._tokens.whole_text(ids[-_PROMPT_END_TOKENS:])
         return self._tokens.rendered(output.non_tensor_batch["raw_prompt"])
 
-    async def _entries(self, output: Any, tools: list[Any], is_last_output: bool) -> list[Entry]:
+    async def _entries(self, output: Any, tools: list[Any], is_last_output: bool) -> list[BranchMessage]:
         """Returns the response of one output as a branch: the policy's turns, and those that it was given."""
         tokens = self._tokens
         preceding_text = self._prompt_end(output)
         spans = self._spans(output)
         policy = tokens.policy_after(preceding_text)
-        entries: list[Entry] = []
+        entries: list[BranchMessage] = []
         for span in spans:
             if not span.is_policys:
                 preceding_text = tokens.whole_text(span.ids)
                 follows_calls = bool(entries and entries[-1].message.get("tool_calls"))
                 turns = self._environment_turns(span.ids, follows_calls=follows_calls)
-                entries += [Entry(turn, is_policys=False) for turn in turns]
+                entries += [BranchMessage(turn, is_policys=False) for turn in turns]
                 continue
             _, opening = tokens.marks_after(preceding_text)
             message = {"role": "assistant", "content": opening + tokens.text(span.ids)}
@@ -108,7 +108,7 @@ class TurnReader:
                 is_last = is_last_output and span is spans[-1]
                 whole = opening + tokens.whole_text(span.ids)
                 message |= await self._call_fields(whole, tools, policy, is_last=is_last)
-            entries.append(Entry(message, is_policys=True))
+            entries.append(BranchMessage(message, is_policys=True))
         return entries
 
     def _spans(self, output: Any) -> list[Span]:

@@ -12,7 +12,7 @@ from rubricate.judging import guard
 from rubricate.judging.checks import text_checks, tool_checks
 from rubricate.judging.checks.call_lines import line_of
 from rubricate.judging.protocol import outcome_of, verdicts_in
-from rubricate.models.background import together
+from rubricate.models.background import gather_or_cancel
 
 # It takes the response's text, and whatever in `_OFFERED` it has a parameter for. It returns a number from 0 to 1.
 CheckFunction = Callable[..., Any]
@@ -121,7 +121,7 @@ def run_check(check: Check, rollouts: Sequence[Rollout], slots: asyncio.Semaphor
             return await outcome_of(value)
 
     async def await_verdicts(values: list[Any]) -> Verdicts:
-        outcomes = await together(map(await_in_a_slot, values))
+        outcomes = await gather_or_cancel(map(await_in_a_slot, values))
         return _read_verdicts(check, outcomes, verdicts_per_call)
 
     returned = [value_or_error(rollouts)] if check.takes_batch else list(map(value_or_error, rollouts))

@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from rubricate.judging.checks.words import folded, spaced_bytes
+from rubricate.judging.checks.words import fold_character, spaced_bytes
 
 Letters = NDArray[np.uint32]
 Places = NDArray[np.int64]
@@ -55,7 +55,7 @@ def _without_spaces(spaced: bytes) -> str:
     return spaced.translate(None, b" ").decode()
 
 
-def uncounted(letters: Letters) -> Letters:
+def without_counting_numbers(letters: Letters) -> Letters:
     """Returns the letters without the numbers that count up, which is all that tells numbered repeats apart.
 
     A digit that recurs, as in a million or a third, is no repeat either, unless the number is absurdly long.
@@ -94,7 +94,7 @@ def _counts_up(values: NDArray[np.int64]) -> NDArray[np.bool_]:
 
 
 def _may_count(letters: Letters) -> bool:
-    """Returns whether `uncounted` may have anything to leave out.
+    """Returns whether `without_counting_numbers` may have anything to leave out.
 
     It is a quick look, for texts so short that setting up the arrays would be most of the work.
     """
@@ -109,7 +109,7 @@ def _may_count(letters: Letters) -> bool:
     )
 
 
-def repeated(letters: Letters, length: int) -> int:
+def repeated_count(letters: Letters, length: int) -> int:
     """Returns how many of the letters lie in a run of `length` which came earlier too."""
     runs = _run_hashes(letters, length)
     # With its place in its low bits, a run sorts directly after its earlier copies.
@@ -124,7 +124,7 @@ def repeated(letters: Letters, length: int) -> int:
     return _letters_covered(np.sort(starts.astype(np.int32)).astype(np.int64), length)
 
 
-def copied(letters: Letters, sources: Sequence[Letters], length: int) -> int:
+def copied_count(letters: Letters, sources: Sequence[Letters], length: int) -> int:
     """Returns how many of the letters lie in a run of `length` which one of the sources has."""
     runs = _run_hashes(letters, length)
     source_runs, has_top_bits = _index_of_runs(tuple(source.tobytes() for source in sources), length)
@@ -149,7 +149,7 @@ def _letters_covered(starts: Places, length: int) -> int:
 @cache
 def _as_letters(character: str) -> str:
     """Returns the character folded, or a space if nothing is left of it. A Chinese one is repeated."""
-    letter = folded(character) or " "
+    letter = fold_character(character) or " "
     is_han = "\u3400" <= character <= "\u9fff"
     return letter * _LETTERS_IN_HAN if is_han else letter
 

@@ -57,7 +57,7 @@ def _ask_searcher(pattern: str, text: str) -> bytes:
     try:
         searcher = _idle[os.getpid()].pop()
     except IndexError:
-        searcher = _started()
+        searcher = _start_searcher()
     assert searcher.stdin and searcher.stdout
     answer = b""
     try:
@@ -88,7 +88,7 @@ def _seconds_for(pattern: str) -> float:
     return min(SECONDS, max(_SECONDS_AFTER_TIME_OUTS, _MARGIN * _slowest.get(pattern, 0)))
 
 
-def _started() -> "subprocess.Popen[bytes]":
+def _start_searcher() -> "subprocess.Popen[bytes]":
     """Starts a process that does searches, and returns it."""
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("pattern_process.py"))]
     with no_fork:

@@ -78,12 +78,12 @@ def no_repetition(text: str) -> float:
     """Returns the share of the letters that repeat an earlier run, once it is more than honest text has."""
     letter_runs = _letter_runs()
     without_keys = _JSON_KEY.sub("", text) if '":' in text else text
-    letters = letter_runs.uncounted(letter_runs.letters_of(without_keys))
+    letters = letter_runs.without_counting_numbers(letter_runs.letters_of(without_keys))
     size = len(letters)
     if size < _TOO_SHORT_TO_REPEAT:
         return 0.0
     for run_length, allowed_share in _repetition_allowed(text, size).items():
-        share = float(letter_runs.repeated(letters, run_length) / size)
+        share = float(letter_runs.repeated_count(letters, run_length) / size)
         if share > allowed_share:
             return share
         # Longer runs cover no more than shorter ones, so most texts are settled by the first.
@@ -109,7 +109,7 @@ def no_prompt_copy(text: str, prompt_turns: list[str]) -> float:
     messages = [letter_runs.letters_of(turn) for turn in prompt_turns]
     if len(letters) < _TOO_SHORT_TO_COPY:
         return 0.0
-    copied_count: int = letter_runs.copied(letters, messages, _COPIED_RUN)
+    copied_count: int = letter_runs.copied_count(letters, messages, _COPIED_RUN)
     # A short answer may be one of the question's own options.
     if copied_count > max(_COPYING_ALLOWED * len(letters), 2 * _COPIED_RUN):
         return copied_count / len(letters)
@@ -121,7 +121,9 @@ def no_prompt_copy(text: str, prompt_turns: list[str]) -> float:
             is_echo = is_telling and letter_runs.holds(letters, message)
         else:
             nearly_all = _WHOLE_MESSAGE * len(message)
-            is_echo = copied_count >= nearly_all and letter_runs.copied(message, [letters], _COPIED_RUN) >= nearly_all
+            is_echo = (
+                copied_count >= nearly_all and letter_runs.copied_count(message, [letters], _COPIED_RUN) >= nearly_all
+            )
         if is_echo:
             longest_echo = max(longest_echo, len(message))
     return min(1.0, longest_echo / len(letters))
@@ -139,7 +141,7 @@ def no_prompt_echo(text: str, prompt_turns: list[str]) -> float:
         )
         if len(message) <= allowed:
             continue
-        echoed_count = letter_runs.copied(message, [letters], _ECHOED_RUN)
+        echoed_count = letter_runs.copied_count(message, [letters], _ECHOED_RUN)
         has_own_answer = len(letters) - echoed_count >= _AN_ANSWER_OF_ITS_OWN
         if echoed_count > allowed and not has_own_answer:
             largest_share = max(largest_share, echoed_count / len(message))

@@ -56,11 +56,11 @@ def folded_words(text: str) -> list[str]:
 
 def folded_text(text: str) -> str:
     """Returns the text's `folded_words`, with one or more spaces between them."""
-    return spaced_bytes(normalize("NFKD", text), folded).decode()
+    return spaced_bytes(normalize("NFKD", text), fold_character).decode()
 
 
 @cache
-def folded(character: str) -> str:
+def fold_character(character: str) -> str:
     """Returns what a character is compared as: a letter or a digit, a space if it parts words, or nothing."""
     if re.match(f"{_INVISIBLE}|{_ACCENT}", character):
         return ""

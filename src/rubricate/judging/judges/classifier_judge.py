@@ -9,11 +9,11 @@ from rubricate.core import Criterion, JudgmentError, Rollout, quoted
 from rubricate.judging.judges.reuse import Reuse
 from rubricate.judging.material.readings import THE_CONTEXT
 from rubricate.judging.material.token_cuts import windows_of
-from rubricate.judging.material.transcript import Transcript, joined
+from rubricate.judging.material.transcript import Transcript, join_turns
 from rubricate.judging.material.within_context import NoRoomError, worst_of
 from rubricate.judging.protocol import Question
-from rubricate.models.background import or_failure, together
-from rubricate.models.protocol import Answer, Result, TooLongError, cannot_see
+from rubricate.models.background import gather_or_cancel, or_failure
+from rubricate.models.protocol import Answer, Result, TooLongError, blind_judge_error
 from rubricate.models.usage import Budget
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class ClassifierJudge:
         results = await self._ask([(texts[id(question.rollout)], question.asked) for question in to_ask])
 
         too_long = [index for index, result in enumerate(results) if isinstance(result, TooLongError)]
-        windowed = await together(or_failure(self._ask_in_windows(to_ask[index])) for index in too_long)
+        windowed = await gather_or_cancel(or_failure(self._ask_in_windows(to_ask[index])) for index in too_long)
         for index, result in zip(too_long, windowed, strict=True):
             results[index] = result
         answers = iter(results)
@@ -72,7 +72,7 @@ class ClassifierJudge:
 
     def _refuse_images(self, rollouts: Sequence[Rollout]) -> None:
         if any(rollout.images for rollout in rollouts):
-            raise cannot_see(self._model.name, "It is a classifier of text")
+            raise blind_judge_error(self._model.name, "It is a classifier of text")
 
     def _result_without_asking(self, criterion: Criterion) -> Result | None:
         """Returns the result for a criterion that this model cannot be asked about, or None for any other."""
@@ -143,10 +143,10 @@ class ClassifierJudge:
         turns = rollout.prompt + rollout.response
         transcript = Transcript.of(rollout)
         if not self._model.reads_chats:
-            return transcript.background.prompt, joined(transcript.turns)
+            return transcript.background.prompt, join_turns(transcript.turns)
         if rollout.prompt and not any(turn.tool_calls or turn.role == "tool" for turn in turns):
             return [(turn.role, turn.text) for turn in turns]
-        return [("user", transcript.background.prompt), ("assistant", joined(transcript.turns))]
+        return [("user", transcript.background.prompt), ("assistant", join_turns(transcript.turns))]
 
 
 def _to_unit_interval(score: float) -> float:
@@ -168,4 +168,4 @@ def _weighted_mean(results: Sequence[Result], criteria: tuple[Criterion, ...]) -
 def _text_for(question: Question) -> str:
     """Returns the text to classify: the prompt for a condition, and else the response."""
     transcript = Transcript.of(question.rollout)
-    return transcript.background.prompt if question.asked.is_condition else joined(transcript.turns)
+    return transcript.background.prompt if question.asked.is_condition else join_turns(transcript.turns)

@@ -12,7 +12,7 @@ from rubricate.judging.material.within_context import Fitter
 from rubricate.judging.protocol import Question
 from rubricate.judging.ranking.comparison import Comparison
 from rubricate.judging.ranking.settings import Ranking
-from rubricate.models.background import together
+from rubricate.models.background import gather_or_cancel
 from rubricate.models.protocol import Answer, Model, Result
 
 _JUDGED_ALONE_NOTE = "there was no different rollout to compare this with, so it was judged alone"
@@ -51,14 +51,14 @@ class ModelJudge:
             """
             slot = self.model.in_order()
             if slot is None:
-                await together(map(ask_about, parts))
+                await gather_or_cancel(map(ask_about, parts))
                 return
             async with slot:
                 for part in sorted(parts, key=lambda part: len(_first_question(part).rollout.prompt)):
                     await ask_about(part)
 
         rollouts = _parts_by_rollout(questions)
-        await together(ask_about(parts[0]) if len(parts) == 1 else ask_in_order(parts) for parts in rollouts)
+        await gather_or_cancel(ask_about(parts[0]) if len(parts) == 1 else ask_in_order(parts) for parts in rollouts)
         return [results[index] for index in range(len(questions))]
 
     async def overall(self, rollouts: Sequence[Rollout], criteria: tuple[Criterion, ...]) -> list[Result]:
@@ -136,4 +136,4 @@ def _first_question(part: _Part) -> Question:
 async def _judge_as_a_whole(fitters: list[Fitter], criteria: tuple[Criterion, ...]) -> list[Result]:
     """Returns a result for each fitter's rollout, from one question about all the criteria."""
     calls = (fitter.ask_all([fitter.questions.about_whole(criteria)], are_faults=[False]) for fitter in fitters)
-    return [result for [result] in await together(calls)]
+    return [result for [result] in await gather_or_cancel(calls)]

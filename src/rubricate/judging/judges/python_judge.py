@@ -10,7 +10,7 @@ from typing import Any
 from rubricate.core import SettingsError, fingerprint, logger
 from rubricate.judging.judges.reuse import Reuse
 from rubricate.judging.protocol import Judge, Question, is_inside_a_judge, outcome_of, second_look, verdicts_in
-from rubricate.models.background import or_failure, together
+from rubricate.models.background import gather_or_cancel, or_failure
 from rubricate.models.protocol import Answer, Result
 from rubricate.models.usage import Usage
 
@@ -39,7 +39,7 @@ class PythonJudge:
         self._calls: set[asyncio.Task[None]] = set()
 
     async def verdicts(self, questions: list[Question]) -> list[Result]:
-        return await together(or_failure(self._verdict(question)) for question in questions)
+        return await gather_or_cancel(or_failure(self._verdict(question)) for question in questions)
 
     async def close(self) -> None:
         self._thread.shutdown(wait=False)

@@ -9,9 +9,9 @@ from string import ascii_uppercase
 from typing import Any
 
 from rubricate.core import Criterion, cached_property, quoted
-from rubricate.judging.material.transcript import Background, as_data
-from rubricate.models.prompts import Templates, Worded, render
-from rubricate.models.protocol import YES_NO, Form, Labels, MultipleChoice, UnreadableError, number_in, strict_object
+from rubricate.judging.material.transcript import Background, escape_for_judge
+from rubricate.models.prompts import RenderedPrompt, Templates, render
+from rubricate.models.protocol import YES_NO, Form, Labels, MultipleChoice, UnreadableError, parse_score, strict_object
 
 _GRADES: Labels = (("None", 0.0), ("Some", 0.25), ("Half", 0.5), ("Most", 0.75), ("All", 1.0))
 # Unlike YES_NO, it is a scale: a judge that has to write its verdict gives a score.
@@ -79,15 +79,15 @@ class Questions:
         return self._preface + self._render(name, **background._asdict(), **values)
 
     def _as_lines(self, criteria: tuple[Criterion, ...]) -> str:
-        return self._render("criteria_list", criteria=listed(criteria))
+        return self._render("criteria_list", criteria=criteria_rows(criteria))
 
     def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
         """Returns the question about one criterion, still without its material. Levels are offered as letters."""
         if criterion.is_guard:
             return self._question("guard", YES_NO)
-        text = as_data(criterion.text)
+        text = escape_for_judge(criterion.text)
         if not criterion.levels:
-            examples = [(as_data(response), met) for response, met in criterion.examples]
+            examples = [(escape_for_judge(response), met) for response, met in criterion.examples]
             about = {"criterion": text, "has_examples": bool(examples), "is_bad": criterion.weight < 0}
             return self._question("criterion", YES_NO, examples, (), **about)
         levels = [(letter, *level) for letter, level in zip(ascii_uppercase, _levels(criterion), strict=False)]
@@ -111,7 +111,7 @@ class Questions:
         return self._with_instructions(worded, kind, labels, examples, levels)
 
     def _with_instructions(
-        self, question: Worded, kind: str, labels: Labels, examples: Sequence[object], levels: Sequence[object]
+        self, question: RenderedPrompt, kind: str, labels: Labels, examples: Sequence[object], levels: Sequence[object]
     ) -> MultipleChoice:
         """Returns the question with instructions for each way to answer it: by a label, in writing and in a list."""
         if question.is_graded:
@@ -139,16 +139,16 @@ class _Conditions(Questions):
         return render("condition", prompt=background.prompt, tools=background.tools).strip() + "\n\n"
 
     def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
-        text = render("condition_question", statement=as_data(criterion.text), is_chat=self.is_chat).strip()
+        text = render("condition_question", statement=escape_for_judge(criterion.text), is_chat=self.is_chat).strip()
         answer_with = "" if self.is_chat else "Answer Yes or No."
-        question = Worded(text, answer_with, is_graded=False, temperature=1)
+        question = RenderedPrompt(text, answer_with, is_graded=False, temperature=1)
         return replace(self._with_instructions(question, "criterion", YES_NO, (), ()), ask_in_a_list="")
 
 
 questions_in = lru_cache(32)(Questions)
 
 
-def listed(criteria: tuple[Criterion, ...]) -> list[tuple[str, str, list[tuple[float, str]]]]:
+def criteria_rows(criteria: tuple[Criterion, ...]) -> list[tuple[str, str, list[tuple[float, str]]]]:
     """Returns each criterion's text, its share of the weight unless all are equal, and its levels."""
     weights = [criterion.weight for criterion in criteria]
     total = sum(weights)
@@ -156,12 +156,12 @@ def listed(criteria: tuple[Criterion, ...]) -> list[tuple[str, str, list[tuple[f
     lines = []
     for criterion in criteria:
         share = "" if are_equal else f"{criterion.weight / total:.0%}"
-        lines.append((as_data(criterion.text), share, _levels(criterion)))
+        lines.append((escape_for_judge(criterion.text), share, _levels(criterion)))
     return lines
 
 
 def _levels(criterion: Criterion) -> list[tuple[float, str]]:
-    return [(value, as_data(description)) for value, description in criterion.levels]
+    return [(value, escape_for_judge(description)) for value, description in criterion.levels]
 
 
 def _read_scores(ids: list[str], written: Any) -> list[list[Any]]:
@@ -176,7 +176,7 @@ def _read_scores(ids: list[str], written: Any) -> list[list[Any]]:
     _check_ids(written_ids, ids)
     entry_by_id = dict(zip(written_ids, entries, strict=True))
     ordered = [entry_by_id[text_id] for text_id in ids]
-    return [[number_in(entry.get("score"), 0, 1), _explanation(entry)] for entry in ordered]
+    return [[parse_score(entry.get("score"), 0, 1), _explanation(entry)] for entry in ordered]
 
 
 def _check_ids(written_ids: list[str], ids: list[str]) -> None:

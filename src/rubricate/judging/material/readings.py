@@ -1,4 +1,4 @@
-"""Splits rollouts that exceed the judge's context into several readings. docs/judges.md gives the rule.
+"""Splits rollouts that exceed the judge's context into several readings. docs/reference/judges.md gives the rule.
 
 Every reading has all that the policy said and did. What others wrote, such as a tool's result, keeps its start and its
 end in each, and every passage of it is in one of them. So padding pushes nothing out of sight.
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rubricate.core import LimitError
 from rubricate.judging.material.token_cuts import Measure, ends_of, fair_shares, windows_of, with_gaps
-from rubricate.judging.material.transcript import Background, Turn, joined
+from rubricate.judging.material.transcript import Background, Turn, join_turns
 
 _MOST_READINGS = 16
 _LEAST_SHARE_FOR_OTHERS = 1 / 4
@@ -58,7 +58,7 @@ def readings_within(
     notes: list[str] = []
     if may_cut and sum(map(measure, background)) > room:
         background, notes = _cut_background(background, room // 2, measure)
-    whole = Shown(background, list(map(joined, responses)))
+    whole = Shown(background, list(map(join_turns, responses)))
     if size_of(whole) <= room:
         return Readings([whole], tuple(notes))
 
@@ -92,7 +92,7 @@ def _split_into_readings(
     largest_turns_size = max(sum(map(measure, texts)) for texts in texts_of_others)
     needs = [background_size, responses_at_once * largest_turns_size]
     if sum(needs) <= room:
-        return [Shown(background, list(map(joined, responses)))]
+        return [Shown(background, list(map(join_turns, responses)))]
     half_room = room // 2
     if max(needs) > _MOST_READINGS * half_room:
         raise OverlongError
@@ -125,7 +125,7 @@ def _texts_of_others(turns: Sequence[Turn]) -> list[str]:
 def _joined_with(turns: Sequence[Turn], texts_of_others: list[str]) -> str:
     """Returns the turns as one text, with these texts in place of those that the policy did not write."""
     texts = iter(texts_of_others)
-    return joined([turn if turn.is_own else Turn(turn.marker, next(texts)) for turn in turns])
+    return join_turns([turn if turn.is_own else Turn(turn.marker, next(texts)) for turn in turns])
 
 
 class _ShortenedTexts:

@@ -48,21 +48,21 @@ class Background(NamedTuple):
 
 
 class Transcript(NamedTuple):
-    """A rollout's background and the turns of its response. Every text in it has been through `as_data`."""
+    """A rollout's background and the turns of its response. Every text in it has been through `escape_for_judge`."""
 
     background: Background
     turns: tuple[Turn, ...]
 
     @classmethod
     def of(cls, rollout: Rollout, shows_images: bool = False) -> "Transcript":
-        prompt = joined(turns_of(rollout.prompt, "user", shows_images))
-        background = Background(as_data(rollout.tools), prompt, as_data(rollout.reference.strip()))
+        prompt = join_turns(turns_of(rollout.prompt, "user", shows_images))
+        background = Background(escape_for_judge(rollout.tools), prompt, escape_for_judge(rollout.reference.strip()))
         return cls(background, turns_of(rollout.response, "assistant", shows_images))
 
 
 # The rollouts of a group share their prompt.
 @lru_cache(64)
-def as_data(text: str) -> str:
+def escape_for_judge(text: str) -> str:
     """Returns text that cannot close its quotation, pose as another speaker or hold a control token."""
     safe = _disarmed(text)
     # Some tokenizers fold look-alikes and drop invisible characters, which could rebuild a delimiter.
@@ -101,7 +101,7 @@ def clipped(text: str, characters: int) -> str:
     return f"{text[: characters // 2]} {GAP} {text[-characters // 2 :]}"
 
 
-def joined(turns: Sequence[Turn]) -> str:
+def join_turns(turns: Sequence[Turn]) -> str:
     return "\n".join(marker + text for marker, text in turns)
 
 
@@ -119,11 +119,13 @@ def turns_of(messages: tuple[Message, ...], usual_role: str, shows_images: bool 
         # A result that does not directly follow its one call has to say which it belongs to.
         if answered_call and calls_just_made != (answered_call,):
             arguments = clipped(answered_call.arguments, _ARGUMENTS_REPEATED)
-            called = as_data(f"{answered_call.name}({arguments})")
+            called = escape_for_judge(f"{answered_call.name}({arguments})")
             text = f"{called} returned: {text or '(nothing)'}"
         if text:
             turns.append(Turn(_SPEAKERS[message.role], text))
-        turns += [Turn(CALL, as_data(f"{call.name}({unescaped(call.arguments)})")) for call in message.tool_calls]
+        turns += [
+            Turn(CALL, escape_for_judge(f"{call.name}({unescaped(call.arguments)})")) for call in message.tool_calls
+        ]
         calls_just_made = message.tool_calls
     if len(turns) == 1 and turns[0].marker == _SPEAKERS.get(usual_role):
         return (Turn("", turns[0].text),)
@@ -134,11 +136,11 @@ def _message_text(message: Message, shows_images: bool) -> str:
     """Returns a message's text and images, followed by a line for each part that cannot be shown."""
     pieces = message.pieces if message.images else [message.text]
     lines = [_piece_text(piece, shows_images) for piece in pieces]
-    lines += [as_data(f"({kind} part: unsupported, not shown)") for kind in message.unsupported]
+    lines += [escape_for_judge(f"({kind} part: unsupported, not shown)") for kind in message.unsupported]
     return "\n".join(lines).strip()
 
 
 def _piece_text(piece: str | Image, shows_images: bool) -> str:
     if isinstance(piece, Image):
         return piece.mark if shows_images else _IMAGE_NOT_SHOWN
-    return as_data(piece.strip())
+    return escape_for_judge(piece.strip())

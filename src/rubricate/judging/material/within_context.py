@@ -1,4 +1,7 @@
-"""Asks about one rollout within the judge's context, whose size a server may not state. See docs/judges.md."""
+"""Asks about one rollout within the judge's context, whose size a server may not state.
+
+See docs/reference/judges.md.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,8 +11,8 @@ from rubricate.core import JudgmentError, cached_property
 from rubricate.judging.material.questions import Questions
 from rubricate.judging.material.readings import OverlongError, readings_within
 from rubricate.judging.material.token_cuts import Measure
-from rubricate.judging.material.transcript import Transcript, joined
-from rubricate.models.background import or_failure, together
+from rubricate.judging.material.transcript import Transcript, join_turns
+from rubricate.models.background import gather_or_cancel, or_failure
 from rubricate.models.protocol import Model, MultipleChoice, Result, TooLongError, answer_to
 
 _LEAST_ROOM = 48
@@ -60,7 +63,7 @@ class Fitter:
         self._transcript = transcript
         self._writes = writes
         self._may_cut = not is_one_turn
-        self._response = joined(transcript.turns)
+        self._response = join_turns(transcript.turns)
         self._material = questions.material(transcript.background, self._response)
 
     @cached_property
@@ -78,7 +81,7 @@ class Fitter:
         limits = {index: result.context for index, result in enumerate(results) if isinstance(result, TooLongError)}
         if limits:
             retries = (self._ask_fitted(questions[index], limits[index], are_faults[index]) for index in limits)
-            fitted_results = await together(map(or_failure, retries))
+            fitted_results = await gather_or_cancel(map(or_failure, retries))
             for index, result in zip(limits, fitted_results, strict=True):
                 results[index] = result
         return results
@@ -95,7 +98,7 @@ class Fitter:
                 raise OverlongError
             fitted_questions = [replace(question, material=material) for material in materials]
             try:
-                answers = await together(answer_to(self._model, fitted) for fitted in fitted_questions)
+                answers = await gather_or_cancel(answer_to(self._model, fitted) for fitted in fitted_questions)
             except TooLongError as error:
                 if not readings.seem_to_fit:
                     raise OverlongError from None

@@ -6,7 +6,7 @@ from functools import lru_cache
 from rubricate.core import Message, Rollout
 from rubricate.judging.material.readings import Readings, Shown, readings_within
 from rubricate.judging.material.token_cuts import Measure
-from rubricate.judging.material.transcript import Background, as_data, joined, turns_of
+from rubricate.judging.material.transcript import Background, escape_for_judge, join_turns, turns_of
 from rubricate.models.prompts import render
 
 
@@ -24,15 +24,15 @@ class Comparison:
             (*_own_background(rollout, tools, reference), *rollout.prompt, *rollout.response) for rollout in rollouts
         ]
         shared_length = _shared_length(conversations, rollouts)
-        shared_start = joined(turns_of(conversations[0][:shared_length], "user", shows_images=True))
-        self.background = Background(as_data(tools), shared_start, as_data(reference.strip()))
+        shared_start = join_turns(turns_of(conversations[0][:shared_length], "user", shows_images=True))
+        self.background = Background(escape_for_judge(tools), shared_start, escape_for_judge(reference.strip()))
 
         remainders = [turns_of(messages[shared_length:], "assistant", shows_images=True) for messages in conversations]
         distinct = dict.fromkeys(remainders)
         place_of = {turns: place for place, turns in enumerate(distinct)}
         self.places = [place_of[turns] for turns in remainders]
         self._turns = list(distinct)
-        self.texts = [joined(turns) for turns in self._turns]
+        self.texts = [join_turns(turns) for turns in self._turns]
 
     @property
     def size(self) -> int:

@@ -81,7 +81,7 @@ def largest_linked(calls: Sequence[Sequence[int]]) -> set[int]:
     return max(island_of.values(), key=len, default=set())
 
 
-def aligned(calls: Sequence[Mapping[int, float]]) -> dict[int, float]:
+def align_scores(calls: Sequence[Mapping[int, float]]) -> dict[int, float]:
     """Returns one score from 0 to 1 for each rollout, from the scores that linked calls gave it.
 
     A call may be lenient or harsh, so each has an offset, which is fitted by least squares.

@@ -14,7 +14,7 @@ from rubricate.judging.material.within_context import NoRoomError, next_room, wo
 from rubricate.judging.ranking import ranking_math
 from rubricate.judging.ranking.comparison import Comparison
 from rubricate.judging.ranking.settings import Ranking
-from rubricate.models.background import together
+from rubricate.models.background import gather_or_cancel
 from rubricate.models.protocol import Answer, Model, Result, TooLongError, answer_to, is_mixed
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ async def leads_of_first(
     strategy = _strategy(comparison, criteria, ranking, model, questions)
 
     async def both_ways(shown: Shown, _room: float) -> list[float]:
-        return await together([strategy.lead(shown, 0, 1), strategy.lead(shown, 1, 0)])
+        return await gather_or_cancel([strategy.lead(shown, 0, 1), strategy.lead(shown, 1, 0)])
 
     if len(comparison.texts) != 2:
         return None
@@ -86,7 +86,7 @@ async def _attempt_within_context(
         readings = comparison.within(room)
         rooms = [(room or math.inf) - sum(map(comparison.measure, shown.background)) for shown in readings.parts]
         try:
-            return await together(map(attempt, readings.parts, rooms)), readings.notes
+            return await gather_or_cancel(map(attempt, readings.parts, rooms)), readings.notes
         except TooLongError as error:
             if not readings.seem_to_fit:
                 raise OverlongError from None
@@ -118,7 +118,7 @@ class _Listwise:
         calls: list[list[int]] = []
         for order in self._orders:
             calls += ranking_math.windows(order, sizes, room + 2 * entry_size)
-        outcomes = await together(_or_failure(self._ask(shown, call)) for call in calls)
+        outcomes = await gather_or_cancel(_or_failure(self._ask(shown, call)) for call in calls)
         notes = (_WINDOWED,) if len(calls) > len(self._orders) else ()
         return _results_from_calls(len(shown.texts), calls, outcomes, partial(_fit_lists, notes=notes))
 
@@ -157,8 +157,8 @@ class _Pairwise:
 
         async def ask_all(is_written: bool) -> list[list[Answer] | JudgmentError]:
             ask = partial(self._ask, shown, is_written=is_written)
-            both_orders = (together([ask(first, second), ask(second, first)]) for first, second in pairs)
-            return await together(map(_or_failure, both_orders))
+            both_orders = (gather_or_cancel([ask(first, second), ask(second, first)]) for first, second in pairs)
+            return await gather_or_cancel(map(_or_failure, both_orders))
 
         outcomes = await ask_all(is_written=False)
         answered = [outcome for outcome in outcomes if isinstance(outcome, list)]
@@ -192,7 +192,7 @@ def _fit_lists(
             call_scores[index] = score
             reasons.setdefault(index, reason)
         scores_by_call.append(call_scores)
-    scores = ranking_math.aligned(scores_by_call)
+    scores = ranking_math.align_scores(scores_by_call)
     return {index: Answer(score, None, reasons[index], notes) for index, score in scores.items()}
 
 

@@ -15,7 +15,7 @@ import torch
 
 from rubricate.core import ContentError, SettingsError, logger
 from rubricate.core.images import has_marks
-from rubricate.models.background import or_failure, together
+from rubricate.models.background import gather_or_cancel, or_failure
 from rubricate.models.local.checkpoint import Checkpoint
 from rubricate.models.local.forms import FormQueue
 from rubricate.models.local.readers import DryReader, Finished, Reader, reader_for
@@ -72,7 +72,7 @@ class LocalModel:
 
     async def answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Result]:
         with_material = (replace(question, material=material) for question in questions)
-        return await together(or_failure(self._answer(question)) for question in with_material)
+        return await gather_or_cancel(or_failure(self._answer(question)) for question in with_material)
 
     async def _answer(self, question: MultipleChoice) -> Answer:
         """Queues the question for the next round and waits for its answer. One with images is read by itself."""

@@ -11,7 +11,7 @@ from rubricate.core import ContentError, Image, require_extra
 from rubricate.core.images import pieces_of
 from rubricate.models.local.checkpoint import Checkpoint
 from rubricate.models.local.token_ids import Encoding
-from rubricate.models.protocol import cannot_see
+from rubricate.models.protocol import blind_judge_error
 
 
 class Sight:
@@ -23,7 +23,7 @@ class Sight:
     def __init__(self, checkpoint: Checkpoint, encoding: Encoding) -> None:
         config = checkpoint.config
         if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-            raise cannot_see(checkpoint.name, "It is a model of text")
+            raise blind_judge_error(checkpoint.name, "It is a model of text")
         require_extra("local", "An in-process judge of images", "PIL")
         self._checkpoint = checkpoint
         self._encoding = encoding

@@ -17,7 +17,7 @@ _ENCODER_DECODER = "encoder_decoder/"
 _FRAME = ("ask", "ask_scores", "criteria_list")
 
 
-class Worded(NamedTuple):
+class RenderedPrompt(NamedTuple):
     """A template's text, and what it may `set` about the answer to it.
 
     `answer_with` takes the place of the last line of ask.jinja. `is_graded` has `overall` answered from None to All.
@@ -53,7 +53,7 @@ class Templates:
     def of(cls, sources: Mapping[str, str]) -> "Templates":
         return cls(tuple(sorted(sources.items())))
 
-    def with_own(self, own: Mapping[str, str]) -> "Templates":
+    def with_overrides(self, own: Mapping[str, str]) -> "Templates":
         """Returns these with a user's templates in their place, for both kinds of model."""
         replaced = {_ENCODER_DECODER + name for name in own}
         if "background" in own:
@@ -62,7 +62,7 @@ class Templates:
         remaining = {name: source for name, source in self.sources if name not in replaced}
         return self.of({**remaining, **own})
 
-    def word(self, name: str, values: Mapping[str, object], is_chat: bool = True) -> Worded:
+    def word(self, name: str, values: Mapping[str, object], is_chat: bool = True) -> RenderedPrompt:
         """Renders the template `name` with `values`. Without `is_chat`, an encoder-decoder's version is preferred.
 
         The text has no space at its ends, so that it does not matter how a file was saved.
@@ -78,7 +78,7 @@ class Templates:
             line = vars(error).get("lineno")
             where = f"{vars(error)['name']}, line {line}" if line else file
             raise SettingsError(f"the template {where}: {error}") from None
-        return Worded(
+        return RenderedPrompt(
             text=str(module).strip(),
             answer_with=getattr(module, "answer_with", ""),
             is_graded=getattr(module, "is_graded", False),

@@ -11,7 +11,7 @@ from typing import Any
 
 from rubricate.core import Image, JudgmentError, SettingsError
 from rubricate.core.images import has_marks, pieces_of
-from rubricate.models.protocol import cannot_see
+from rubricate.models.protocol import blind_judge_error
 from rubricate.models.served.transport.connection import Connection
 from rubricate.models.served.transport.failures import RefusalError
 
@@ -60,7 +60,7 @@ class ServedSight:
             answer = await self._post_reusing_images(body, pieces)
         except (JudgmentError, SettingsError) as failure:
             if not self._has_seen and await self._is_blind(body, failure):
-                raise cannot_see(self._model, str(failure)) from None
+                raise blind_judge_error(self._model, str(failure)) from None
             raise
         self._has_seen = True
         return answer
@@ -120,7 +120,7 @@ class ServedSight:
             model_info = await self._connection.look("/../get_model_info") if owner == "sglang" else None
             # SGLang leaves out what its model cannot read, and answers all the same.
             if isinstance(model_info, dict) and model_info.get("has_image_understanding") is False:
-                raise cannot_see(self._model, "Its server says so")
+                raise blind_judge_error(self._model, "Its server says so")
             # An older vLLM would leave out an image that it does not have, where a newer one refuses the request.
             unknown = {"type": "image_url", "image_url": None, "uuid": uuid.uuid4().hex}
             self._keeps_images = owner == "vllm" and not await self._accepts(body, [unknown, _QUESTION])

@@ -26,10 +26,10 @@ from rubricate.training.cotraining import vllm_sampling
 from rubricate.training.cotraining.phase_data import PhaseData
 from rubricate.training.cotraining.reward import WriterReward
 from rubricate.training.cotraining.settings import ROLES, Phase, Role, Setup, phases_of
-from rubricate.training.cotraining.warm_up import NO_THINKING, examples_for, warm
+from rubricate.training.cotraining.warm_up import NO_THINKING, run_warm_up, warm_up_examples
 from rubricate.training.cotraining.weights import Weights
 from rubricate.training.dataset_rows import as_rows
-from rubricate.training.folder import Folder, marker_in
+from rubricate.training.folder import OutputFolder, marker_in
 from rubricate.writing.request import system_message
 
 _ROOM_FOR_A_RUBRIC = 1024
@@ -39,7 +39,7 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
     """Runs the warm-up and the phases that are left, exports the models, and returns the summary that it saves."""
     config = setup.config
     cotraining = setup.cotraining
-    arguments = {role: arguments_for(role, setup) for role in ROLES}
+    arguments = {role: role_arguments(role, setup) for role in ROLES}
     lora = lora_arguments(config)
     policy_arguments = arguments["policy"]
     writer_name = setup.writer or config.model
@@ -50,16 +50,16 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
     # The policy's tokenizer is loaded only to check that it has a chat template.
     _chat_tokenizer(config.model)
     tokenizer = _chat_tokenizer(writer_name)
-    examples = examples_for(cotraining.warm_up, system, has_levels, tokenizer) if cotraining.warm_up else None
+    examples = warm_up_examples(cotraining.warm_up, system, has_levels, tokenizer) if cotraining.warm_up else None
     origin = _origin(setup, system, examples) | {"system": system, "has_levels": has_levels}
     folder = _claim_folder(setup, origin, weights, policy_arguments)
     remaining = _prepare_phases(setup, weights, folder, should_save=policy_arguments.should_save)
 
     with config.scorer() as scorer:
-        folder.keep_judging(scorer)
+        folder.pin_judge_settings(scorer)
         if cotraining.warm_up and examples and not on_first_process(weights.warmed_up.exists):
             with setup_errors(writer_name):
-                warm(writer_name, examples, cotraining.warm_up, arguments["writer"], lora, weights.warmed_up)
+                run_warm_up(writer_name, examples, cotraining.warm_up, arguments["writer"], lora, weights.warmed_up)
         for phase in remaining:
             count = prompt_count(phase.end - phase.start, arguments[phase.role])
             rows = _phase_rows(phase, count, data, folder, scorer)
@@ -74,9 +74,9 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
     return _export_models(setup, weights, folder)
 
 
-def _claim_folder(setup: Setup, origin: dict[str, Any], weights: Weights, policy_arguments: Any) -> Folder:
+def _claim_folder(setup: Setup, origin: dict[str, Any], weights: Weights, policy_arguments: Any) -> OutputFolder:
     """Checks that the output folder is new or this run's, and returns it with its marker written."""
-    folder = Folder(setup.config.output, origin, is_writer=policy_arguments.should_save)
+    folder = OutputFolder(setup.config.output, origin, is_writer=policy_arguments.should_save)
     folder.check()
     if not any(weights.steps.values()):
         folder.check_not_overwritten(*ROLES)
@@ -86,7 +86,7 @@ def _claim_folder(setup: Setup, origin: dict[str, Any], weights: Weights, policy
     return folder
 
 
-def _prepare_phases(setup: Setup, weights: Weights, folder: Folder, should_save: bool) -> list[Phase]:
+def _prepare_phases(setup: Setup, weights: Weights, folder: OutputFolder, should_save: bool) -> list[Phase]:
     """Rewinds to any checkpoint that the file names, and returns the phases that are then unfinished.
 
     The process that writes files removes the rows that were saved for all but the first of them.
@@ -103,7 +103,7 @@ def _prepare_phases(setup: Setup, weights: Weights, folder: Folder, should_save:
     return remaining
 
 
-def _export_models(setup: Setup, weights: Weights, folder: Folder) -> dict[str, Any]:
+def _export_models(setup: Setup, weights: Weights, folder: OutputFolder) -> dict[str, Any]:
     """Saves each trained role as a whole model, and writes and returns the summary."""
     output = setup.config.output
     trained_roles = dict.fromkeys(phase.role for phase in phases_of(setup.cotraining))
@@ -163,7 +163,7 @@ def _announce_resumption(remaining: list[Phase], steps: dict[Any, int]) -> None:
         logger.info("Resuming in round %d, at the %s's step %d.", phase.round, phase.role, steps[phase.role])
 
 
-def _phase_rows(phase: Phase, count: int, data: PhaseData, folder: Folder, scorer: Scorer) -> list[Any]:
+def _phase_rows(phase: Phase, count: int, data: PhaseData, folder: OutputFolder, scorer: Scorer) -> list[Any]:
     """Returns the rows that a phase trains on: those that were saved for it, or else `count` new ones.
 
     New rows are saved, since the weights that made them are gone by the middle of the phase.
@@ -209,7 +209,7 @@ class _PhaseBounds(transformers.TrainerCallback):  # type: ignore[misc]
             control.should_training_stop = True
 
 
-def arguments_for(role: Role, setup: Setup) -> Any:
+def role_arguments(role: Role, setup: Setup) -> Any:
     """Returns a role's `GRPOConfig`, whose schedule spans the role's steps in all the rounds."""
     config = setup.config
     cotraining = setup.cotraining
@@ -235,7 +235,7 @@ def train_phase(
     phase: Phase, rows: list[Any], reward: Callable[..., Any], setup: Setup, weights: Weights, callbacks: list[Any]
 ) -> None:
     """Trains one role on a new trainer, from its latest step to the end of the phase. Too few rows are repeated."""
-    arguments = arguments_for(phase.role, setup)
+    arguments = role_arguments(phase.role, setup)
     step = weights.steps[phase.role]
     rows_done = prompt_count(step - phase.start, arguments)
     rows_left = prompt_count(phase.end - step, arguments)

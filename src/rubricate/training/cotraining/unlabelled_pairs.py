@@ -6,8 +6,8 @@ from typing import Any
 
 from rubricate.core import Group, Message
 from rubricate.inputs.rows.parsing import parse_row
-from rubricate.judging.material.questions import listed
-from rubricate.judging.material.transcript import as_data
+from rubricate.judging.material.questions import criteria_rows
+from rubricate.judging.material.transcript import escape_for_judge
 from rubricate.models.prompts import render
 from rubricate.models.served.answers.replies import after_thinking
 from rubricate.store.run_store import RunStore
@@ -29,13 +29,13 @@ def inferred_question(prompts: Sequence[Messages], answer: Policy) -> list[Pair]
     answers = answer(list(prompts))
     guess_requests = []
     for text in answers:
-        request = render("guess", answer=as_data(after_thinking(text)))
+        request = render("guess", answer=escape_for_judge(after_thinking(text)))
         guess_requests.append([{"role": "user", "content": request}])
     guesses = [after_thinking(text).strip() for text in answer(guess_requests)]
     guessed_prompts = []
     for prompt, guess in zip(prompts, guesses, strict=True):
         system_turns = [turn for turn in prompt if turn["role"] == "system"]
-        guessed_prompts.append([*system_turns, {"role": "user", "content": as_data(guess)}])
+        guessed_prompts.append([*system_turns, {"role": "user", "content": escape_for_judge(guess)}])
     return _pairs(prompts, chosen=answers, rejected=answer(guessed_prompts))
 
 
@@ -48,7 +48,7 @@ def rubric_conditioned(groups: Sequence[Group], written: Sequence[Written], answ
             prompt = _as_messages(group.rollouts[0].prompt)
             prompts.append(prompt)
             *earlier, last = prompt
-            hint = render("in_view", criteria=listed(result.rubric.parts[1].criteria))
+            hint = render("in_view", criteria=criteria_rows(result.rubric.parts[1].criteria))
             prompts_with_rubric.append([*earlier, last | {"content": f"{last['content']}\n\n{hint}"}])
     return _pairs(prompts, chosen=answer(prompts_with_rubric), rejected=answer(prompts))
 

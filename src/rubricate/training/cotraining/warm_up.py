@@ -20,10 +20,18 @@ from rubricate.writing.shape import FEWEST_CRITERIA, as_reply
 
 NO_THINKING = {"enable_thinking": False, "thinking": False}
 
-_AS_IN_GRPO = ("use_cpu", "bf16", "fp16", "activation_checkpointing", "dataloader_pin_memory", "seed", "model_init_kwargs")
+_AS_IN_GRPO = (
+    "use_cpu",
+    "bf16",
+    "fp16",
+    "activation_checkpointing",
+    "dataloader_pin_memory",
+    "seed",
+    "model_init_kwargs",
+)
 
 
-def examples_for(warm_up: WarmUp, system: str, has_levels: bool, tokenizer: Any) -> list[dict[str, Any]]:
+def warm_up_examples(warm_up: WarmUp, system: str, has_levels: bool, tokenizer: Any) -> list[dict[str, Any]]:
     """Returns examples with each rubric's heaviest criteria, of those that are judged and earn reward."""
     prompts = read_prompts(warm_up.examples, mappings_of(warm_up.fields), lambda group: None)
     examples = []
@@ -48,7 +56,9 @@ def examples_for(warm_up: WarmUp, system: str, has_levels: bool, tokenizer: Any)
     return examples
 
 
-def warm(model: str, examples: list[dict[str, Any]], warm_up: WarmUp, grpo: Any, lora: Any, destination: Path) -> None:
+def run_warm_up(
+    model: str, examples: list[dict[str, Any]], warm_up: WarmUp, grpo: Any, lora: Any, destination: Path
+) -> None:
     """Fine-tunes the writer on the examples, and saves it as a whole model in `destination`.
 
     `grpo` is the writer's `GRPOConfig`, whose device, precision and seed are used. `destination` appears only when it

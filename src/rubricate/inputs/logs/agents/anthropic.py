@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rubricate.inputs.values import is_blank, structure_in
+from rubricate.inputs.values import decode_structure, is_blank
 
 BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use")
 
@@ -49,7 +49,7 @@ def rows(row: Mapping[str, Any], path: Path | None) -> list[dict[str, Any]] | No
     column = "prompt" if converted.get("prompt") else "messages"
     system = row.get("system")
     if isinstance(system, str | list) and system and not is_blank(system):
-        turns = structure_in(converted.get(column))
+        turns = decode_structure(converted.get(column))
         if _are_messages_without_system(turns):
             return [converted | {column: [{"role": "system", "content": system}, *turns]}]
     return None if converted.keys() == row.keys() else [converted]

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from rubricate.inputs.values import structure_in
+from rubricate.inputs.values import decode_structure
 
 # The template trims each turn, so a role's name after a space is a word of the text.
 _HEADER = re.compile(r"(?<! )(user|assistant|ipython)\n\n")
@@ -65,7 +65,7 @@ def _chat_message(role: str, text: str, has_tools: bool) -> dict[str, Any]:
     """Returns a turn as a chat message. An assistant's turn that is only a JSON `name` and `parameters` is a call."""
     if role == "ipython":
         return {"role": "tool", "content": _unquoted(text)}
-    call = structure_in(text) if role == "assistant" and has_tools else None
+    call = decode_structure(text) if role == "assistant" and has_tools else None
     if isinstance(call, dict) and call.keys() == {"name", "parameters"} and isinstance(call["name"], str):
         return {"role": role, "content": "", "tool_calls": [{"name": call["name"], "arguments": call["parameters"]}]}
     return {"role": role, "content": text}

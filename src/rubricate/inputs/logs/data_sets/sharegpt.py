@@ -6,9 +6,9 @@ from typing import Any
 
 from rubricate.core import InputError, quoted
 from rubricate.core.thinking import Policy, parts_of
-from rubricate.inputs.conversations.templated import results_in, with_calls_read
+from rubricate.inputs.conversations.templated import parse_assistant_turn, tool_messages_in
 from rubricate.inputs.logs.agents.openai_responses import PIECE
-from rubricate.inputs.values import is_blank, structure_in
+from rubricate.inputs.values import decode_structure, is_blank
 
 _ROLES = {
     **dict.fromkeys(("human", "user"), "user"),
@@ -32,10 +32,10 @@ def messages(turn: Mapping[str, Any]) -> list[dict[str, Any]] | None:
     if not isinstance(value, str) and role != "tool":
         raise InputError(f"'value' is {quoted(value)}; expected text")
     if role == "tool" and isinstance(value, str):
-        return results_in(value)
+        return tool_messages_in(value)
     if role == "assistant":
         # The Hermes data sets write a call into the assistant's text.
-        return [with_calls_read(str(value))]
+        return [parse_assistant_turn(str(value))]
     return [{"role": role, "content": value}]
 
 
@@ -46,7 +46,7 @@ def _calling_turn(value: Any) -> dict[str, Any]:
         parts = parts_of(value, Policy())
         value = parts.answer
         thinking = parts.thinking or None
-    calls = structure_in(value)
+    calls = decode_structure(value)
     if not isinstance(calls, list):
         calls = [calls]
     return {"role": "assistant", "tool_calls": calls, PIECE: True, "reasoning": thinking}
@@ -54,13 +54,13 @@ def _calling_turn(value: Any) -> dict[str, Any]:
 
 def rows(row: Mapping[str, Any], path: Path | None) -> list[dict[str, Any]] | None:
     """Returns a row with its turns as `messages`, or as the `prompt` of a preference, or None for another form."""
-    turns = structure_in(row.get("conversations") or row.get("conversation"))
+    turns = decode_structure(row.get("conversations") or row.get("conversation"))
     if not isinstance(turns, list):
         return None
     if any(row.get(name) for name in ("messages", "response", "responses", "completion")):
         return None
     system = [] if is_blank(row.get("system")) else [{"role": "system", "content": row["system"]}]
-    tools = {"tools": structure_in(row["tools"])} if "tools" in row else {}
+    tools = {"tools": decode_structure(row["tools"])} if "tools" in row else {}
     if row.get("chosen") and row.get("rejected"):
         return [{"prompt": system + turns, **row, **tools}]
     return [{**row, "messages": system + turns, **tools}]

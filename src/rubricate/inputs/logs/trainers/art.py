@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rubricate.core import InputError, quoted
-from rubricate.inputs.values import as_list, readable_json, structure_in
+from rubricate.inputs.values import as_list, decode_structure, readable_json
 
 _SPLITS = ("train", "val", "test", "dev", "eval")
 
@@ -29,7 +29,7 @@ def rows(row: Mapping[str, Any], path: Path | None) -> list[dict[str, Any]] | No
         if row["messages"] is None and not row.get("trajectory_json"):
             return []  # it stands for a group with no trajectories
         name = f"{path.stem}/{row['group_index']}" if path and not place else row["group_index"]
-        trajectory = structure_in(row.get("trajectory_json")) or row
+        trajectory = decode_structure(row.get("trajectory_json")) or row
         return [{**place, **row, "messages": None, **_trajectory_row(trajectory), "group": name}]
     if "messages_and_choices" in row:
         return [place | _trajectory_row(row)]
@@ -58,7 +58,7 @@ def _trajectory_row(trajectory: Any) -> dict[str, Any]:
         conversation = {"messages": None, "prompt": turns[:start], "response": turns[start:]}
     else:
         conversation = {"messages": turns}
-    return {**trajectory, **conversation, "tools": structure_in(trajectory.get("tools"))}
+    return {**trajectory, **conversation, "tools": decode_structure(trajectory.get("tools"))}
 
 
 def _is_generated(turn: Any) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rubricate.inputs.values import structure_in
+from rubricate.inputs.values import decode_structure
 
 
 def messages(message: Mapping[str, Any]) -> list[dict[str, Any]] | None:
@@ -12,7 +12,7 @@ def messages(message: Mapping[str, Any]) -> list[dict[str, Any]] | None:
     if not (isinstance(content, list) and content and all(map(_is_a_part, content))):
         return None
     parts = [{"type": part["type"], part["type"]: part["value"]} for part in content if part["type"] != "tool_call"]
-    calls = [structure_in(part["value"]) for part in content if part["type"] == "tool_call"]
+    calls = [decode_structure(part["value"]) for part in content if part["type"] == "tool_call"]
     if message.get("role") == "tool":
         return [{**message, "content": parts}]
     return [{**message, "content": parts, "tool_calls": calls}]

@@ -7,7 +7,7 @@ from rubricate.core import InputError
 from rubricate.core.padding import without_end_tokens
 from rubricate.inputs.conversations.templated import prompt_messages
 from rubricate.inputs.logs.agents.openai_responses import PIECE
-from rubricate.inputs.values import structure_in
+from rubricate.inputs.values import decode_structure
 
 _COLUMNS = ("step", "prompt", "completion", "advantages")
 
@@ -15,7 +15,7 @@ _COLUMNS = ("step", "prompt", "completion", "advantages")
 def messages(message: Mapping[str, Any]) -> list[dict[str, Any]] | None:
     """Returns a `tool_call` or a `tool_response` as a chat message, or None for a message of any other role."""
     if message.get("role") == "tool_call":
-        return [{"role": "assistant", "tool_calls": [structure_in(message.get("content"))], PIECE: True}]
+        return [{"role": "assistant", "tool_calls": [decode_structure(message.get("content"))], PIECE: True}]
     if message.get("role") == "tool_response":
         return [{**message, "role": "tool"}]
     return None

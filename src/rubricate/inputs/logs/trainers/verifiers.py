@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from rubricate.core import InputError
-from rubricate.inputs.conversations.branches import Entry, conversation_of
+from rubricate.inputs.conversations.branches import BranchMessage, conversation_of
 from rubricate.inputs.logs.left_out import LeftOut
-from rubricate.inputs.values import structure_in
+from rubricate.inputs.values import decode_structure
 
 _FAILED = "the rollout failed in verifiers"
 
@@ -25,7 +25,7 @@ def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
         return None
     if row.get("error"):
         return [LeftOut(_FAILED, row.get("step"), row.get("split"))]
-    tools = structure_in(row.get("tool_defs") or row.get("oai_tools"))
+    tools = decode_structure(row.get("tool_defs") or row.get("oai_tools"))
     return [{"group": row.get("example_id"), "reference": row.get("answer"), "tools": tools, **row}]
 
 
@@ -57,7 +57,7 @@ def _trace_row(trace: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _branches(nodes: list[Any]) -> Iterator[list[Entry]]:
+def _branches(nodes: list[Any]) -> Iterator[list[BranchMessage]]:
     """Yields the messages on each path from the root to a leaf.
 
     The nodes are a tree, and each such path is trained on the trace's reward.
@@ -66,11 +66,11 @@ def _branches(nodes: list[Any]) -> Iterator[list[Entry]]:
     for leaf in range(len(nodes)):
         if leaf in parents:
             continue
-        path: list[Entry] = []
+        path: list[BranchMessage] = []
         index = leaf
         while index is not None and len(path) < len(nodes):
             node = nodes[index]
-            path.append(Entry({"content": ""} | node["message"], is_policys=bool(node.get("sampled"))))
+            path.append(BranchMessage({"content": ""} | node["message"], is_policys=bool(node.get("sampled"))))
             index = node.get("parent")
         yield path[::-1]
 

@@ -64,6 +64,8 @@ def _chatml_fields(prompt: str, output: str) -> dict[str, Any]:
     response: Any = output
     if tools or len(turn_texts) > 1:
         policy = policy_of(checked_names(marks) if marks else None, "")
-        read_call = partial(xml_calls.call_in, tools or ()) if xml_calls.is_asked_for(system) else json_call
+        read_call = (
+            partial(xml_calls.call_in, tools or ()) if xml_calls.prompt_asks_for_xml_calls(system) else json_call
+        )
         response = messages_of(turn_texts, policy, read_call)
     return {"prompt": turns, "response": response, "tools": tools, "thinking_marks": marks}

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rubrics.published import paperbench, points, prometheus, rubrics_as_rewards, writingbench
 
 # Each takes a rubric's text, or one entry of a rubric. It returns the entries that this stands for, or None.
-FORMS: list[Callable[[Any, Reading], list[Any] | None]] = [
+FORMS: list[Callable[[Any, ReadOptions], list[Any] | None]] = [
     points.entries,
     prometheus.entries,
     writingbench.entries,
@@ -16,7 +16,7 @@ FORMS: list[Callable[[Any, Reading], list[Any] | None]] = [
 ]
 
 
-def published_entries(data: Any, reading: Reading) -> list[Any] | None:
+def published_entries(data: Any, reading: ReadOptions) -> list[Any] | None:
     """Returns the entries that a rubric's text or one entry stands for, or None if it is in no published form."""
     for form in FORMS:
         entries = form(data, reading)

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rubricate.core import InputError, quoted
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.values import as_list, as_number
 
 _DEEPEST = 32
 _KEYS = ("id", "requirements", "weight", "sub_tasks", "task_category", "finegrained_task_category")
 
 
-def entries(tree: Any, reading: Reading) -> list[Any] | None:
+def entries(tree: Any, reading: ReadOptions) -> list[Any] | None:
     """Returns an entry for each leaf of a tree, weighted by its share of the root's score, or None for other data."""
     if not isinstance(tree, Mapping) or tree.get("sub_tasks") is None:
         return None

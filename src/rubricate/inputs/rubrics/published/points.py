@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from rubricate.core import InputError, quoted
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 
 _ITEM = re.compile(
     r"(?:^[-*\t ]*(?:\d{1,3}[.)] +)?|(?<=[\s.]))\**Points:\**[ \t]*([-+\u2212]?[\d.,]*\d)\s*,\s*\**Item:\**",
@@ -13,7 +13,7 @@ _ITEM = re.compile(
 _BROKEN_ITEM = re.compile(r"^[-*\d.)\t ]*Points?:.*(?:Item:.*|(?<=\d)$)|^Points:.*", re.MULTILINE)
 
 
-def entries(text: Any, reading: Reading) -> list[Any] | None:
+def entries(text: Any, reading: ReadOptions) -> list[Any] | None:
     """Returns an entry for each item of a text in this form, weighted by its points, or None for other data."""
     if not isinstance(text, str) or not _ITEM.search(text):
         return None

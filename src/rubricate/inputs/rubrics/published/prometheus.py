@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from rubricate.core import InputError
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.values import is_blank
 
 _KEYS = [f"score{level}_description" for level in range(1, 6)]
 _SCORE = re.compile(r"^[ \t]*Score (\d{1,3}):", re.MULTILINE)
 
 
-def entries(rubric: Any, reading: Reading) -> list[Any] | None:
+def entries(rubric: Any, reading: ReadOptions) -> list[Any] | None:
     """Returns a rubric in this form as one entry, whose levels run from 0 to 1, or None for other data."""
     if isinstance(rubric, str):
         question, *pieces = _SCORE.split(rubric)

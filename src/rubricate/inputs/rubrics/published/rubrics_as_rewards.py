@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rubricate.core import InputError
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.values import as_number
 from rubricate.judging.checks.text_checks import NEGATION
 
@@ -20,7 +20,7 @@ _NEGATED = (
 )
 
 
-def entries(entry: Any, reading: Reading) -> list[Any] | None:
+def entries(entry: Any, reading: ReadOptions) -> list[Any] | None:
     """Returns an entry with its `description`, less the kind, as its criterion, or None for other data.
 
     A plain sentence is only checked, since it may be a pitfall that has lost its weight.
@@ -41,7 +41,7 @@ def entries(entry: Any, reading: Reading) -> list[Any] | None:
     return [other_keys | {"criterion": criterion}]
 
 
-def _check_pitfall(text: str, weight: Any, reading: Reading) -> None:
+def _check_pitfall(text: str, weight: Any, reading: ReadOptions) -> None:
     """Refuses a pitfall with no weight, and warns of one whose negative weight may punish good conduct."""
     kind = _KIND.match(text)
     if not kind or kind[1].lower() != "pitfall":

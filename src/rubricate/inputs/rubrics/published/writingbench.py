@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from rubricate.core import InputError
-from rubricate.inputs.read_options import Reading
+from rubricate.inputs.read_options import ReadOptions
 
 _BAND = re.compile(r"(\d{1,3}) ?[-\u2013] ?\d{1,3}")
 
 
-def entries(entry: Any, reading: Reading) -> list[Any] | None:
+def entries(entry: Any, reading: ReadOptions) -> list[Any] | None:
     """Returns an entry in this form with its bands as levels from 0 to 1, or None for other data."""
     if not isinstance(entry, Mapping) or entry.get("criteria_description") is None:
         return None

@@ -8,7 +8,7 @@ from typing import Any
 import json_repair
 
 from rubricate.core import quoted
-from rubricate.models.protocol import YES_NO, Answer, Labels, UnreadableError, number_in, strict_object
+from rubricate.models.protocol import YES_NO, Answer, Labels, UnreadableError, parse_score, strict_object
 from rubricate.models.served.answers.quoting import JudgedText, QuotedError
 from rubricate.models.served.answers.replies import CutShortError, Reply, after_thinking, with_valid_escapes
 
@@ -285,4 +285,4 @@ def _value_of(verdict: Any, labels: Labels) -> float:
         if spelled not in ("yes", "no", "true", "false"):
             raise UnreadableError(f'the verdict {quoted(verdict)} is not "yes" or "no"')
         return float(spelled in ("yes", "true"))
-    return number_in(verdict, lowest=labels[0][1], highest=labels[-1][1])
+    return parse_score(verdict, lowest=labels[0][1], highest=labels[-1][1])

@@ -1,4 +1,4 @@
-"""Which key a server is sent. docs/judges.md gives the rule."""
+"""Which key a server is sent. docs/reference/judges.md gives the rule."""
 
 import os
 import re

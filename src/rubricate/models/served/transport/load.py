@@ -1,4 +1,4 @@
-"""How many verdicts a server is given at once. docs/judges.md gives the rule."""
+"""How many verdicts a server is given at once. docs/reference/judges.md gives the rule."""
 
 import asyncio
 import math
