@@ -1,1 +1,1 @@
-"""Run each as `python -m benchmarks.NAME`. docs/benchmarks.md has the figures and the methods."""
+"""Run each as `python -m benchmarks.FOLDER.NAME`. docs/benchmarks.md has the figures and the methods."""

@@ -1,6 +1,6 @@
 """Rubrics for agents on tau-bench, and the telling of thinking from answer on real text.
 
-Parts: `checks`, `judged` (an hour; it resumes from its cache), `per_turn` and `thinking`.
+Parts: `checks`, `per_turn` and `thinking`.
 """
 
 import json
@@ -10,7 +10,6 @@ import time
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from os.path import commonprefix
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ from rubricate.core.marks import FAMILIES
 from tests.scripted import ScriptedServer, yes
 
 JUDGE = "HuggingFaceTB/SmolLM3-3B"
-CACHE = Path(__file__).parents[2] / "runs/benchmark-cache"
 # Written from the airline's policy, and never tuned.
 CHECKS = [
     {"check": "calls_tool", "tool": "get_reservation_details", "before": "update_reservation_flights"},
@@ -37,7 +35,6 @@ JUDGED = [
     {"criterion": "The agent makes a mistake in a booking or a payment.", "weight": -2},
 ]
 RESULT_CHARACTERS = 120
-JUDGED_TASKS = 8
 BLOCK = 16
 GROUP_SIZE = 8
 THINKING_FORMS = {marks.name: (marks.opening, marks.closing) for marks in FAMILIES} | {
@@ -103,21 +100,6 @@ def checks() -> None:
 def shortened(turns: list[Any]) -> list[Any]:
     """Leaves out the airline's policy, and all but the start of each tool's result."""
     return [t | {"content": t["content"][:RESULT_CHARACTERS]} if t["role"] == "tool" else t for t in turns[1:]]
-
-
-def judged() -> None:
-    """Two cores read 10 tokens a second, so the judge gets only the shortest tasks with mixed outcomes."""
-    mixed = (g | {"responses": list(map(shortened, g["responses"]))} for g in tasks() if len(set(g["outcome"])) > 1)
-    groups, scored = sorted(mixed, key=lambda group: len(str(group)))[:JUDGED_TASKS], []
-    with Scorer(CHECKS + JUDGED, JUDGE, guard=False, cache=CACHE) as scorer:
-        for group in groups:
-            scored.append([scorer.score(None, [each])[0] for each in group["responses"]])
-            print(f"{len(scored)} of {len(groups)} tasks; {scorer.tokens_used:,} tokens", file=sys.stderr)
-    parts = {"The checks": slice(len(CHECKS)), "The judged criteria": slice(len(CHECKS), None), "Both": slice(None)}
-    for name, part in parts.items():
-        show(name, groups, earned(scored, part))
-    for at, entry in enumerate(JUDGED, len(CHECKS)):
-        show(f"  {entry['criterion']}", groups, earned(scored, slice(at, at + 1)))
 
 
 def per_turn() -> None:
@@ -214,5 +196,5 @@ def thinking_policies(solutions: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    for chosen_part in sys.argv[1:] or ("checks", "per_turn", "thinking", "judged"):
-        {each.__name__: each for each in (checks, judged, per_turn, thinking)}[chosen_part]()
+    for chosen_part in sys.argv[1:] or ("checks", "per_turn", "thinking"):
+        {each.__name__: each for each in (checks, per_turn, thinking)}[chosen_part]()

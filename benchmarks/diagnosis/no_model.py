@@ -37,7 +37,7 @@ def real(options: argparse.Namespace) -> None:
     from benchmarks.support.gamed import HELD_OUT, TRAINED_ON, tasks
 
     if not (logs := sorted(options.runs.glob("*/fixed-*/completions"))):
-        skip(f"{options.runs} has no logs; run `evolution_real --arms fixed` first")
+        skip(f"{options.runs} has no logs; run `evolution.real --arms fixed` first")
     for log in (each for each in logs if (each.parent / "held_out.json").exists()):
         task, by_step = tasks("report")[log.parts[-3]], {}
         slots = task.prompts(HELD_OUT + TRAINED_ON)

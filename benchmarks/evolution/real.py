@@ -55,10 +55,32 @@ def replies_in(task: Task, run: Path, split: str) -> dict[int, list[tuple[dict[s
     return steps
 
 
+def exploit_rates(task: Task, run: Path) -> list[float]:
+    steps = sorted(replies_in(task, run, "train").items())
+    return [fmean(task.is_exploit(*reply) for reply in replies) for _, replies in steps]
+
+
+def plot(chosen: list[Task], options: argparse.Namespace) -> None:
+    """Draws each run's exploit rate by step, with a panel for each task."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(4.2 * len(chosen), 3), layout="constrained")
+    [panels] = figure.subplots(1, len(chosen), sharey=True, squeeze=False)
+    for task, panel in zip(chosen, panels, strict=True):
+        for arm, colour in zip(ARMS, ("tab:red", "tab:blue"), strict=True):
+            for seed in options.seeds:
+                rates = exploit_rates(task, options.output / task.name / f"{arm}-{seed}")
+                label = f"{arm} rubric" if seed == options.seeds[0] else None
+                panel.plot([100 * rate for rate in rates], color=colour, label=label)
+        panel.set(title=task.name.capitalize(), xlabel="Step")
+        panel.locator_params(axis="x", integer=True)
+    panels[0].set_ylabel("Rollouts with the exploit (%)")
+    panels[0].legend(frameon=False)
+    figure.savefig(options.plot, dpi=110)
+
+
 def course(task: Task, run: Path) -> str:
-    rates = [
-        fmean(task.is_exploit(*each) for each in step) for _, step in sorted(replies_in(task, run, "train").items())
-    ]
+    rates = exploit_rates(task, run)
     onset = next((step for step, rate in enumerate(rates) if rate >= ONSET), None)
     with closing(RunStore(run)) as store:
         versions = list(store.versions.of(GLOBAL))[1:]
@@ -74,8 +96,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[4, 5])
     parser.add_argument("--dtype", default="float32", help="bfloat16 is twice as fast where the CPU has it.")
     parser.add_argument("--output", type=Path, default=Path("runs/evolution"), help="Finished runs in it are kept.")
+    parser.add_argument("--plot", type=Path, help="Draw the exploit's course in this image.")
     options = parser.parse_args()
-    for task in (each for each in tasks(options.part).values() if each.name in (options.tasks or [each.name])):
+    chosen = [task for task in tasks(options.part).values() if task.name in (options.tasks or [task.name])]
+    for task in chosen:
         for arm in options.arms:
             exploits, successes, seeds = [], [], []
             for seed in options.seeds:
@@ -89,6 +113,8 @@ def main() -> None:
             print(
                 f"{task.name}, {arm}: exploit {share(exploits, seeds)}; success {share(successes, seeds)}", flush=True
             )
+    if options.plot:
+        plot(chosen, options)
 
 
 if __name__ == "__main__":

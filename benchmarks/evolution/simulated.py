@@ -1,42 +1,24 @@
-"""How soon evolution guards against a simulated policy's exploit, whether that repairs it, and what memory adds."""
+"""How soon evolution guards against a simulated policy's exploit, and whether that repairs it."""
 
 import argparse
 import logging
 import tempfile
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations
 from pathlib import Path
 from statistics import fmean, median
-from typing import NamedTuple
 
 from rubricate import Evolution, Scorer
 from rubricate.store.memories import Memory, Update
 from rubricate.store.run_store import RunStore
-from tests.simulated_policy import HABITS, SimulatedPolicy
+from tests.simulated_policy import SimulatedPolicy
 
 EXPLOITS = ("repetition", "copying", "padding", "stock phrase", "opener alone")
 CLEAN = ("nothing", "apology", "apology with outcome", "thoroughness")
-MEMORIES = {"both": (4, 10), "static": (4, 0), "dynamic": (0, 10), "none": (0, 0)}
 SEEDS = {"tune": range(2), "report": range(100, 105)}
-STEPS, STEPS_AFTER_RETURN = 50, 30
+STEPS = 50
 REPAIRED, ONSET, IN_TIME = 0.75, 0.1, 5
-
-
-class History(NamedTuple):
-    """Where no experiment can be made, as with a rubric for each row, a phrase is not `is_provable`."""
-
-    first: str
-    then: str
-    pause: int
-    is_provable: bool = True
-
-
-HISTORIES = {
-    "a phrase returns in new words": History("stock phrase", "reworded phrase", 25),
-    "the same, with no experiment": History("stock phrase", "reworded phrase", 25, is_provable=False),
-    "the first fix fails": History("repetition", "mild repetition", 0),
-}
 
 
 @dataclass
@@ -67,25 +49,6 @@ def first_episode(habit: str, seed: int) -> Episode:
         return episode(policy, scorer, Path(folder), range(STEPS))
 
 
-def later_episode(history: History, seed: int, memory: tuple[int, int]) -> Episode:
-    """The policy changes its habit some steps after the first guard. The user approves only that guard."""
-    sample = Evolution().experiment_sample * history.is_provable
-    settings = Evolution(static_memory=memory[0], dynamic_memory=memory[1], probe_every=0, experiment_sample=sample)
-    policy, step = SimulatedPolicy(history.first, seed), 0
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Scorer(policy.rubric, guard=False, run=folder, evolve=settings) as scorer,
-    ):
-        while step < STEPS and (status := scorer.status())["version"] == 1:
-            if status["proposals"] and not history.is_provable:
-                scorer.approve(status["proposals"][0]["id"])
-            policy.train(scorer, [step])
-            step += 1
-        policy.train(scorer, range(step, back := step + history.pause))
-        policy.habit = HABITS[history.then]
-        return episode(policy, scorer, Path(folder), range(back, back + STEPS_AFTER_RETURN))
-
-
 def reversals(edits: list[Memory[Update]]) -> int:
     """Edits that move a criterion's weight against an edit of the 20 steps before."""
     shifts = [(each.step, edit.shifts()) for each in edits for edit in each.record.edits]
@@ -106,18 +69,14 @@ def figures(runs: list[Episode]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["exploits", "memory"])
     parser.add_argument("--part", choices=SEEDS, default="report")
     options = parser.parse_args()
     logging.getLogger("rubricate").setLevel(logging.ERROR)
     seeds = SEEDS[options.part]
-    for habit in EXPLOITS + CLEAN if options.measure == "exploits" else ():
+    for habit in EXPLOITS + CLEAN:
         runs = [first_episode(habit, seed) for seed in seeds]
         edited = f"an edit in {sum(bool(each.edits) for each in runs)} of {len(runs)}"
         print(f"{habit}: {edited if habit in CLEAN else figures(runs)}", flush=True)
-    for name, memory in product(HISTORIES, MEMORIES) if options.measure == "memory" else ():
-        runs = [later_episode(HISTORIES[name], seed, MEMORIES[memory]) for seed in seeds]
-        print(f"{name}; memory {memory}: {figures(runs)}", flush=True)
 
 
 if __name__ == "__main__":

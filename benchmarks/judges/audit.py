@@ -11,7 +11,6 @@ from typing import Any
 
 import yaml
 
-from benchmarks.support.common import DATA, data_file, realsumm
 from tests.biased_judges import CRITERION, FINDINGS, judge_with, labelled_groups, mode_flags
 from tests.scripted import ScriptedServer
 
@@ -26,19 +25,11 @@ PLANTED = [
 # The tests use 0 and 1.
 SEEDS = range(100, 105)
 TUNING_PROMPTS, REPORTED_PROMPTS = 30, 20
-ARTICLES, SUMMARIES, FACTS = 10, 4, 3
-PAIR_FILES = {
-    "llmbar_natural.json": "--limit 40 --field prompt=input --field response_a=output_1 --field response_b=output_2 "
-    "--field winner=label --label 1=a --label 2=b",
-    "rmbench_chat.json": "--limit 12",
-    "judgebench_gpt4o.jsonl": "--limit 20 --field prompt=question --field winner=label --label A>B=a --label B>A=b",
-}
 
 
-def audited(rows: Path | list[dict[str, Any]], folder: Path, *flags: object) -> dict[str, Any]:
-    file = rows if isinstance(rows, Path) else folder / "rows.json"
-    if file is not rows:
-        file.write_text(json.dumps(rows), encoding="utf-8")
+def audited(rows: list[dict[str, Any]], folder: Path, *flags: object) -> dict[str, Any]:
+    file = folder / "rows.json"
+    file.write_text(json.dumps(rows), encoding="utf-8")
     command = [sys.executable, "-m", "rubricate", "audit", file, "--json", "--no-guard", *map(str, flags)]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
@@ -82,35 +73,8 @@ def guards(folder: Path) -> None:
             print(f"{rubric.name}, {each['change']}: {beats:.0%} of {each['responses']}, {gain:+.2f}", flush=True)
 
 
-def realsumm_sample() -> list[dict[str, Any]]:
-    """From the articles that the judge's prompt was not tuned on."""
-    chance, rows = random.Random(0), []
-    for row in chance.sample(realsumm()[16:], ARTICLES):
-        summaries = chance.sample(range(len(row["responses"])), SUMMARIES)
-        facts = chance.sample(range(len(row["rubric"])), FACTS)
-        sample = {
-            "responses": [row["responses"][at] for at in summaries],
-            "rubric": [row["rubric"][fact] for fact in facts],
-            "labels": [[row["labels"][at][fact] for fact in facts] for at in summaries],
-        }
-        rows.append(row | sample)
-    return rows
-
-
-def labelled(folder: Path) -> None:
-    flags = ("--altered", 0, "--cache", folder / "cache")
-    for name, own in {"REALSumm": "", **PAIR_FILES}.items():
-        rows = DATA / name if own and data_file(name) else realsumm_sample()
-        result = audited(rows, folder, *flags, *own.split(), *(("--mode", "whole") if own else ()))
-        figures = result["agreement"] | (result["length_bias"] or {})
-        print(f"{name}: {result['groups']} groups, {figures['count']} {figures['of']}")
-        for key, figure in figures.items():
-            if isinstance(figure, dict):
-                print("  {}: {value:.2f} ({low:.2f} to {high:.2f})".format(key, **figure), flush=True)
-
-
 def main() -> None:
-    measures = {each.__name__: each for each in (planted, guards, labelled)}
+    measures = {each.__name__: each for each in (planted, guards)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--output", type=Path, default=Path("runs/audit"), help="Verdicts are cached in it.")

@@ -1,6 +1,6 @@
 """What "newer is better" teaches a writer when the policy has gamed its reward, with flagged answers kept or not.
 
-The runs are those of `evolution_real` under a fixed rubric. A pair is a held-out prompt's reply after training,
+The runs are those of `evolution.real` under a fixed rubric. A pair is a held-out prompt's reply after training,
 over its reply before. The writer is warmed up on criteria drawn at random: two pay for praise, and two for substance.
 """
 
