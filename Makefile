@@ -32,7 +32,7 @@ lint: setup
 # The manual, as a site in site/.
 docs: setup
 	$(BIN)/python docs/generate.py
-	$(BIN)/mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # llama-server comes from PATH if it is there, else from conda-forge.
 test-integrations: setup $(foreach tool,art art-3.11 verl verifiers tinker skyrl nemo-gym litellm inspect deepspeed vllm,.tools/$(tool)/.installed) .tools/ollama/bin/ollama $(if $(shell command -v llama-server),,.tools/llama/bin/llama-server)

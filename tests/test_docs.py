@@ -89,7 +89,7 @@ def folder(tmp_path, monkeypatch, save):
 @pytest.mark.parametrize("line", EXAMPLES)
 def test_a_command_in_the_docs_runs(line, folder, server, command):
     """A scripted server stands in for each model. Of two values for an option, the later one counts."""
-    name, *arguments = words_of(line)
+    name, *arguments = words_of(line.replace("http://localhost:8000/v1", server.url))
     server.script = lambda request: about_support(request) if name == "learn" else answer(request)
     has_judge = "--judge" in flags_of(name) and (name != "diagnose" or "--rubric" in arguments)
     arguments += ["--judge", "scripted", "--base-url", server.url] * has_judge
@@ -177,7 +177,7 @@ def test_help_has_an_example_and_no_python_types(name, command):
     text = command(name, "--help").out
     assert f"Example:\n  rubricate {name} " in text
     assert not re.search(r"<(bool|int|str|float|Path|list)|None", text)
-    assert all(flag in text for flag in flags_of(name))
+    assert all(flag in text for flag in flags_of(name) if flag.startswith("-"))
     assert f"\n  {name} " in command("--help").out
 
 

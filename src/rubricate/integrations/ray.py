@@ -90,11 +90,11 @@ class _Pool:
 
     def __init__(self, actors: list[Any], pipeline: Pipeline) -> None:
         self._under_way = dict.fromkeys(actors, 0)
-        self._pipeline = pipeline
+        self._worker_pipeline = pipeline
 
     def start(self, items: list[Any], local_start: Any) -> Future[list[Any]]:
         """Starts the work on an actor. `local_start` is not called: it only shows whether to write or to judge."""
-        is_writing = local_start.__self__ is self._pipeline.writer
+        is_writing = local_start.__self__ is self._worker_pipeline.writer
         return background.submit(self._run_on_least_busy(is_writing, pickle.dumps(items)))
 
     async def _run_on_least_busy(self, is_writing: bool, items: bytes) -> list[Any]:
@@ -108,9 +108,9 @@ class _Pool:
         if isinstance(answer, RubricateError):
             raise answer
         results, judge_usage, writer_usage = answer
-        self._pipeline.usage.add(judge_usage)
-        if self._pipeline.writer:
-            self._pipeline.writer.usage.add(writer_usage)
+        self._worker_pipeline.usage.add(judge_usage)
+        if self._worker_pipeline.writer:
+            self._worker_pipeline.writer.usage.add(writer_usage)
         return list(results)
 
 
@@ -125,11 +125,11 @@ class _Actor:
         with suppress(OSError):
             os.chdir(folder)
         _adopt_keys(keys)
-        self._pipeline: Pipeline = pickle.loads(pipeline)
+        self._worker_pipeline: Pipeline = pickle.loads(pipeline)
 
     async def work(self, is_writing: bool, items: bytes) -> bytes:
         """Writes or judges the pickled items. Returns a pickle of the results and the usage, or of the error."""
-        stage: Any = self._pipeline.writer if is_writing else self._pipeline.grader
+        stage: Any = self._worker_pipeline.writer if is_writing else self._worker_pipeline.grader
         try:
             results = await asyncio.wrap_future(stage.start(pickle.loads(items)))
         except RubricateError as error:
@@ -142,7 +142,7 @@ class _Actor:
 
         This runs on the thread that does the counting, so that no count is lost.
         """
-        writer = self._pipeline.writer
-        judge_usage = self._pipeline.usage.taken()
+        writer = self._worker_pipeline.writer
+        judge_usage = self._worker_pipeline.usage.taken()
         writer_usage = writer.usage.taken() if writer else Usage()
         return judge_usage, writer_usage
