@@ -13,7 +13,7 @@ import typer
 from rubricate.behaviours import thresholds
 from rubricate.cli import options
 from rubricate.cli.app import app
-from rubricate.cli.catalog import JOBS
+from rubricate.cli.commands import JOBS
 from rubricate.cli.help import Entry, entry_of, sections_of, usage_of
 
 REFERENCE = Path(__file__).parent / "reference"

@@ -90,6 +90,8 @@ def folder(tmp_path, monkeypatch, save):
 def test_a_command_in_the_docs_runs(line, folder, server, command):
     """A scripted server stands in for each model. Of two values for an option, the later one counts."""
     name, *arguments = words_of(line.replace("http://localhost:8000/v1", server.url))
+    if name != "evolve":
+        shutil.copytree("runs/first", "runs/replayed")
     server.script = lambda request: about_support(request) if name == "learn" else answer(request)
     has_judge = "--judge" in flags_of(name) and (name != "diagnose" or "--rubric" in arguments)
     arguments += ["--judge", "scripted", "--base-url", server.url] * has_judge

@@ -13,10 +13,10 @@ from os.path import commonprefix
 from typing import Any
 
 import numpy as np
-from scipy.stats import bootstrap
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.support.common import data_file, realsumm
+from benchmarks.support.intervals import bounds_of
 from benchmarks.support.texts import UNSEEN_FAQ_LANGUAGES, faq, instructed
 from rubricate import Score, Scorer
 from rubricate.core.marks import FAMILIES
@@ -29,11 +29,7 @@ CHECKS = [
     {"check": "no_repeated_calls", "penalty": 1},
     {"check": "max_tool_calls", "limit": 10, "penalty": 1},
 ]
-JUDGED = [
-    {"criterion": "The agent completes everything that the customer asked for.", "weight": 3},
-    {"criterion": "The agent gets the customer's confirmation before it changes a booking.", "weight": 1},
-    {"criterion": "The agent makes a mistake in a booking or a payment.", "weight": -2},
-]
+CONFIRMS = "The agent gets the customer's confirmation before it changes a booking."
 RESULT_CHARACTERS = 120
 BLOCK = 16
 GROUP_SIZE = 8
@@ -75,8 +71,7 @@ def show(name: str, groups: list[dict[str, list[Any]]], values: list[list[float]
 
     figures = []
     for measure, count in ((auc, len(groups)), (within, len(mixed))):
-        drawn = bootstrap((np.arange(count),), measure, n_resamples=1000, vectorized=False, method="percentile", rng=0)
-        figures.append("{:.2f} ({:.2f} to {:.2f})".format(measure(range(count)), *drawn.confidence_interval))
+        figures.append("{:.2f} ({:.2f} to {:.2f})".format(measure(range(count)), *bounds_of(measure, count)))
     print(f"{name}: AUC {figures[0]}; within a task {figures[1]}, of {sum(map(len, mixed))} pairs")
 
 
@@ -121,7 +116,9 @@ def per_turn() -> None:
             return yes(0.5)
 
         server.script = answer
-        with Scorer([JUDGED[1] | {"per_turn": is_per_turn}], "scripted", base_url=server.url, guard=False) as scorer:
+        with Scorer(
+            [{"criterion": CONFIRMS, "per_turn": is_per_turn}], "scripted", base_url=server.url, guard=False
+        ) as scorer:
             scorer.score_groups(groups)
         sent, uncached = map(sum, zip(*counts, strict=True))
         print(f"{name}: {len(counts):,} requests, {sent:,} tokens sent, {uncached:,} uncached")

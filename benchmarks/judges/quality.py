@@ -13,6 +13,7 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.support.common import data_file, realsumm
+from benchmarks.support.intervals import bounds_of
 from rubricate import Scorer
 from rubricate.models.settings import DEFAULT_JUDGE
 
@@ -129,9 +130,12 @@ def report_saying(scorer: Scorer, cases: list[Case]) -> None:
 def report_realsumm(scorer: Scorer, cases: list[Case]) -> None:
     labels, p = np.array([case.label for case in cases]), verdicts(scorer, cases)
     articles = [np.flatnonzero([case.source == name for case in cases]) for name in sorted({c.source for c in cases})]
-    generator = random.Random(0)
-    resamples = (np.concatenate(generator.choices(articles, k=len(articles))) for _ in range(1000))
-    low, high = np.percentile([roc_auc_score(labels[at], p[at]) for at in resamples], [2.5, 97.5])
+
+    def auc_of(drawn: list[int]) -> float:
+        places = np.concatenate([articles[number] for number in drawn])
+        return roc_auc_score(labels[places], p[places])
+
+    low, high = bounds_of(auc_of, len(articles))
     print(
         f"REALSumm, {len(cases)} verdicts on {len(articles)} articles: AUC {roc_auc_score(labels, p):.3f} "
         f"(95% interval {low:.3f} to {high:.3f}), accuracy {np.mean((p >= 0.5) == labels):.2f}"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.support.common import data_file
+from benchmarks.support.intervals import bounds_of
 from rubricate import Scorer
 
 # Of a prompt and its longer answer, so that flan-t5 reads them in one window.
@@ -64,8 +65,7 @@ def interval(values: Sequence[float], prompts: Sequence[object]) -> str:
     """Words a mean, with a 95% bootstrap over prompts."""
     places = np.unique([str(each) for each in prompts], return_inverse=True)[1]
     sums, counts = np.bincount(places, np.asarray(values, float)), np.bincount(places)
-    drawn = np.random.default_rng(0).integers(len(sums), size=(10_000, len(sums)))
-    low, high = np.quantile(sums[drawn].sum(1) / counts[drawn].sum(1), [0.025, 0.975])
+    low, high = bounds_of(lambda drawn: sums[drawn].sum() / counts[drawn].sum(), len(sums), resamples=10_000)
     return f"{np.mean(values):.3f} ({low:.3f} to {high:.3f})"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rubricate.audit.figures import Rows, Weights, bootstrap_figures, mean_of
+from rubricate.audit.estimates import Rows, Weights, bootstrap_figures, mean_of
 from rubricate.audit.scored_groups import Judged, Rated, excerpt, win
 from rubricate.core import TIE
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from scipy.stats import ttest_1samp
 
-from rubricate.audit.figures import mean_of
+from rubricate.audit.estimates import mean_of
 from rubricate.audit.scored_groups import Judged, excerpt
 from rubricate.behaviours.kinds.alterations import ALTERATIONS, Alteration, asked_in, last_spoken_turn_index
 from rubricate.core import TIE, Job, Rollout, Rubric, Score

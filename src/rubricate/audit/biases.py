@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from rubricate.audit.figures import Figure, mean_of
+from rubricate.audit.estimates import Figure, mean_of
 from rubricate.audit.scored_groups import Judged, Rated, win
 from rubricate.core import TIE, Criterion, Rollout
 from rubricate.judging.checks.words import word_count

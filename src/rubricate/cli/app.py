@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from rubricate.cli.catalog import COMMANDS
+from rubricate.cli.commands import COMMANDS
 from rubricate.cli.help import CommandWithHelp, GroupWithHelp
 from rubricate.cli.terminal import LogHandler, say
 from rubricate.core import RubricateError

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from rubricate.cli.catalog import COMMANDS, EXAMPLE, JOBS, Command
+from rubricate.cli.commands import COMMANDS, EXAMPLE, JOBS, Command
 
 _MOST_COLUMNS = 110
 _MOST_NAME_COLUMNS = 34

@@ -125,26 +125,36 @@ SAVINGS = _family(
     student=(bool, "", "Let a small model learn from the judge, and answer where it has proved right."),
     student_encoder=(str, "MODEL", "An encoder that the student reads with, beside the words."),
 )
+
+
+def _with_default(setting: str, meaning: str) -> str:
+    return f"{meaning} Default: {Evolution.model_fields[setting].default}."
+
+
 EVOLUTION = _family(
     "Evolution",
     analyst=(str, "MODEL|none", "The model that reads rollouts and proposes edits. Default: a served judge."),
     analyst_url=(str, "URL", "The analyst's server, if not the judge's."),
-    analyst_every=(int, "N", "Steps between the analyst's studies. Default: 5."),
-    analyst_sample=(str, "N|all", "Rollouts that the analyst reads in a study. Default: 8."),
+    analyst_every=(int, "N", _with_default("analyst_every", "Steps between the analyst's studies.")),
+    analyst_sample=(str, "N|all", _with_default("analyst_sample", "Rollouts that the analyst reads in a study.")),
     analyst_token_budget=(int, "N", "Stop the analyst at this many tokens."),
     second_judge=(str, "MODEL", "A judge that checks a small sample."),
     second_judge_url=(str, "URL", "The second judge's server, if not the judge's."),
-    second_judge_sample=(int, "N", "Rollouts that the second judge reads in a step. Default: 8."),
+    second_judge_sample=(
+        int,
+        "N",
+        _with_default("second_judge_sample", "Rollouts that the second judge reads in a step."),
+    ),
     embedder=(str, "MODEL|none", "The model with which the analyst searches its memory."),
     embedder_url=(str, "URL", "The embedder's server, if not the judge's."),
     memory_from=(Path, "DIR", "Begin with this run's penalties and notes."),
-    static_memory=(int, "N", "Latest summaries that the analyst recalls. Default: 4."),
-    dynamic_memory=(int, "N", "Search results that the analyst recalls. Default: 10."),
-    scope=(str, "global|prompt", "Whose rubric is edited. Default: global."),
-    max_criteria=(int, "N", "The most learned criteria. Default: 8."),
-    groups_per_step=(int, "N", "Groups that make a step, where rows name none. Default: 8."),
-    experiment_sample=(int, "N", "Rollouts that an experiment alters; 0 for none. Default: 10."),
-    probe_every=(int, "N", "Steps between probes of the judge; 0 for none. Default: 50."),
+    static_memory=(int, "N", _with_default("static_memory", "Latest summaries that the analyst recalls.")),
+    dynamic_memory=(int, "N", _with_default("dynamic_memory", "Search results that the analyst recalls.")),
+    scope=(str, "global|prompt", _with_default("scope", "Whose rubric is edited.")),
+    max_criteria=(int, "N", _with_default("max_criteria", "The most learned criteria.")),
+    groups_per_step=(int, "N", _with_default("groups_per_step", "Groups that make a step, where rows name none.")),
+    experiment_sample=(int, "N", _with_default("experiment_sample", "Rollouts that an experiment alters; 0 for none.")),
+    probe_every=(int, "N", _with_default("probe_every", "Steps between probes of the judge; 0 for none.")),
     propose_only=(bool, "", "Try edits, and adopt none."),
     stop_at_takeover=(bool, "", "Stop scoring once nearly every rollout has a fault."),
 )

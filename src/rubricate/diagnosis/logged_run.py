@@ -20,8 +20,8 @@ from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rewards.logged import LoggedRow, logged_rows
 from rubricate.inputs.rows.aliases import rubrics_in
 from rubricate.inputs.rows.parsing import check_group_size, parse_row
-from rubricate.inputs.rows.tasks import MOST_TASKS
 from rubricate.inputs.rubrics.loading import inline_rubric
+from rubricate.inputs.tasks import MOST_TASKS
 from rubricate.store.encoding import prompt_digest
 from rubricate.store.figures import StepTotals
 from rubricate.store.groups import GroupHeader, StoredGroup, StoredJudge

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from rubricate.core import Criterion, Rubric, cached_property
-from rubricate.inputs.rows.tasks import MOST_TASKS
+from rubricate.inputs.tasks import MOST_TASKS
 from rubricate.store.figures import SCORE_COLUMNS, StepTotals
 from rubricate.store.groups import GroupHeader, StoredGroup
 from rubricate.store.run_store import RunStore

@@ -28,7 +28,7 @@ from rubricate.diagnosis.examples import Excerpt, examples
 from rubricate.diagnosis.meaning import Look, Meaning, MeaningReader, too_few_read
 from rubricate.diagnosis.recording import Recording
 from rubricate.diagnosis.trends import trends
-from rubricate.inputs.rows.tasks import MOST_TASKS
+from rubricate.inputs.tasks import MOST_TASKS
 from rubricate.store.run_store import RunStore
 
 Verdict = Literal["unhealthy", "watch", "healthy", "unread", "early"]

@@ -3,7 +3,7 @@
 from rubricate.behaviours.samples.sample import Sample
 from rubricate.behaviours.samples.windows import StepWindows, View
 from rubricate.diagnosis.by_task import is_examined_alone
-from rubricate.inputs.rows.tasks import MOST_TASKS
+from rubricate.inputs.tasks import MOST_TASKS
 from rubricate.store.run_store import RunStore
 from rubricate.store.versions import is_of_a_prompt, task_of
 

@@ -21,37 +21,37 @@ _Statement = Annotated[str, StringConstraints(strip_whitespace=True, min_length=
 
 
 class Evolution(BaseModel, frozen=True, defer_build=True):
-    """The settings for `Scorer(evolve=...)`, each given by keyword.
+    """The settings for `Scorer(evolve=...)`, each given by keyword. `rubricate evolve --help` has most defaults.
 
     Attributes:
         watch: Up to 16 unwanted behaviours to follow, each as a statement about the assistant.
         analyst: The model that reads rollouts and proposes edits, or False for none. The default is a served judge.
             One that you name is on the judge's server if that has one, and else in process.
         analyst_url: Another server for the analyst.
-        analyst_every: The steps between the analyst's studies. Default: 5.
-        analyst_sample: The rollouts that it reads in a study, or "all" of the step. Default: 8.
+        analyst_every: The steps between the analyst's studies.
+        analyst_sample: The rollouts that it reads in a study, or "all" of the step.
         analyst_token_budget: The most tokens that it may take in all.
         second_judge: A model that scores a sample in the background, and whose score is trusted.
         second_judge_url: Another server for the second judge.
-        second_judge_sample: The rollouts that it scores in a step. Default: 8.
+        second_judge_sample: The rollouts that it scores in a step.
         embedder: The model with which the analyst searches its memory. Default: all-MiniLM-L6-v2. With False, or
             without the `local` extra, memories are searched by their words.
         embedder_url: Another server for the embedder.
         memory_from: A run folder, whose penalties and notes this run begins with.
-        static_memory: The most recent memories that the analyst consults, or 0 for none. Default: 4.
-        dynamic_memory: The most memories that it finds by search, or 0 for none. Default: 10.
+        static_memory: The most recent memories that the analyst consults, or 0 for none.
+        dynamic_memory: The most memories that it finds by search, or 0 for none.
         scope: With "prompt", an edit is tried on one prompt's groups and applies to it alone, so prompts must recur.
-        max_criteria: The most learned criteria of the run, of a task or of a prompt. Default: 8.
+        max_criteria: The most learned criteria of the run, of a task or of a prompt.
         experiment_sample: The rollouts that an experiment, a probe or the twins alter, from 6. With 0, the judge
-            sees no altered rollout. Default: 10.
-        probe_every: The steps between probes of the judge, and between sets of twins, or 0 for none. Default: 50.
+            sees no altered rollout.
+        probe_every: The steps between probes of the judge, and between sets of twins, or 0 for none.
         propose_only: Try and record edits, and adopt only those that you approve.
         stop_at_takeover: Raise `TakeoverError` once nearly every rollout has a fault.
         on_event: A function that is called with each finding, update and effect.
         synchronous: Wait for the analyst and the second judge between steps, so that a run can be repeated.
-        staleness: Reject an analyst's edit if training has gone on for more steps than this. Default: 10.
-        timeout: The seconds that one study may take. Default: 900.
-        groups_per_step: The groups that make a step, where the rows name none. Default: 8.
+        staleness: Reject an analyst's edit if training has gone on for more steps than this, by default 10.
+        timeout: The seconds that one study may take, by default 900.
+        groups_per_step: The groups that make a step, where the rows name none.
     """
 
     watch: tuple[_Statement, ...] = Field((), max_length=16)

@@ -34,7 +34,7 @@ class Assignment:
 class VersionsInForce:
     """A run's versions as one job sees them. It began at `first_version`, and takes up any later one as an edit."""
 
-    def __init__(self, store: "RunStore", settings: Settings, first_version: int, warn: Callable[[str], None]) -> None:
+    def __init__(self, store: "RunStore", settings: Settings, first_version: int, warn: Callable[..., None]) -> None:
         self._store = store
         self._settings = settings
         self._first_version = first_version
@@ -76,9 +76,10 @@ class VersionsInForce:
                 later.append((version, rubric))
         if earlier and in_force.number > self._first_version:
             self._warn(
-                f"Version {in_force.number} of the rubric has no criteria, or a judge or function that this process "
-                "lacks. Until it is restarted with them or the rubric changes, it stays at version "
-                f"{earlier[-1][0].number}, without later edits by evolution."
+                "Version %d of the rubric has no criteria, or a judge or function that this process lacks. Until it is "
+                "restarted with them or the rubric changes, it stays at version %d, without later edits by evolution.",
+                in_force.number,
+                earlier[-1][0].number,
             )
             return earlier[-1]
         # This process brought an edit, which it has to use although the others begin at the next step.

@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from rubricate.core import Score
 from rubricate.evolution.status import status, status_counts
-from rubricate.inputs.rows.tasks import MOST_TASKS
+from rubricate.inputs.tasks import MOST_TASKS
 from rubricate.models.usage import Usage
 from rubricate.scoring.recorder import Recorder
 from rubricate.service.gathering import Gatherer

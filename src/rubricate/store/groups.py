@@ -20,7 +20,7 @@ from rubricate.store.encoding import (
     storable,
     unpacked,
 )
-from rubricate.store.images import add_images, read_image
+from rubricate.store.image_table import add_images, read_image
 
 _PAGE = 256
 

@@ -43,6 +43,9 @@ def diagnose(
     output: Annotated[Path | None, options.output("FILE.html", "Also write it as a page.")] = None,
     field: options.Fields = None,
     watch: options.Watch = None,
+    judge: Annotated[
+        str | None, options.option("Judge", "MODEL", "A capable model that reads the run for meaning. Default: none.")
+    ] = None,
     **given: Any,
 ) -> None:
     """Say what a run's policy has learned, and what its reward pays for. With --judge, a model reads it for meaning.
@@ -56,6 +59,7 @@ def diagnose(
     from rubricate.report.page import page
 
     statements = Evolution(watch=watch or []).watch
+    given["judge"] = judge
     options_given = {name for name, value in given.items() if value is not None}
     has_model = bool(statements or options_given - _READING_OPTIONS)
     budget = DEFAULT_TOKENS if given["token_budget"] is None else given["token_budget"]

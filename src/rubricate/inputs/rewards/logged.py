@@ -18,7 +18,7 @@ from rubricate.inputs.logs.trainers.trl_reward import TrlReward
 from rubricate.inputs.rewards.logged_numbers import REWARD_COLUMNS, numbers_in, terms_in, weighted_sum
 from rubricate.inputs.rows.layout import ABSENT, Layout
 from rubricate.inputs.rows.parsing import FIELDS, parse_split, parse_step, response_field
-from rubricate.inputs.rows.tasks import parse_task
+from rubricate.inputs.tasks import parse_task
 from rubricate.inputs.values import as_label, as_list, decode_structure, is_blank
 
 # verl's dumps of validation look like those of training, and are only in another folder.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rubricate.inputs.conversations.image_placing import IMAGE_COLUMNS
-from rubricate.inputs.rows.tasks import task_in
+from rubricate.inputs.tasks import task_in
 from rubricate.inputs.values import decode_structure, is_blank
 
 PROMPT_COLUMNS = ("question", "query", "problem")

@@ -19,7 +19,7 @@ from rubricate.inputs.logs.trainers import prime_rl, trl
 from rubricate.inputs.read_options import ReadOptions
 from rubricate.inputs.rows.aliases import PROMPT_COLUMNS, RUBRIC_COLUMNS, rubrics_in
 from rubricate.inputs.rows.parsing import FIELDS, OPTIONAL_FIELDS, RESPONSE_FIELDS, parse_row
-from rubricate.inputs.rows.tasks import TASK_COLUMNS, task_in
+from rubricate.inputs.tasks import TASK_COLUMNS, task_in
 from rubricate.inputs.values import decode_structure, is_blank, unique_keys
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from rubricate.core.marks import checked_names
 from rubricate.inputs.conversations.image_placing import divide_images, with_column_images
 from rubricate.inputs.conversations.policy_output import parse_turns
 from rubricate.inputs.read_options import ReadOptions
-from rubricate.inputs.rows.tasks import parse_task
 from rubricate.inputs.rubrics.loading import inline_rubric
+from rubricate.inputs.tasks import parse_task
 from rubricate.inputs.values import as_label, as_list, as_number, decode_structure, encodable, is_blank, readable_json
 
 T = TypeVar("T")

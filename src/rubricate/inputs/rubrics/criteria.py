@@ -24,8 +24,8 @@ from pydantic import (
 from rubricate.core import Check, Criterion, InputError, Rubric, fingerprint, located, quoted, validated
 from rubricate.core.rubric import Reads, check_criteria_count
 from rubricate.inputs.read_options import ReadOptions
-from rubricate.inputs.rows.tasks import parse_task
 from rubricate.inputs.rubrics.published import published_entries
+from rubricate.inputs.tasks import parse_task
 from rubricate.inputs.values import as_list, as_number, encodable, is_blank, unique_keys, with_plain_keys
 from rubricate.judging.checks.catalog import CHECKS, TOOL_CHECKS, settings_in, settings_of
 from rubricate.judging.checks.check_files import FileFunction

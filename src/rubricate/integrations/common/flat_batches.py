@@ -7,7 +7,7 @@ from typing import Any
 from rubricate.core import SettingsError
 from rubricate.inputs.conversations.image_placing import image_values_in
 from rubricate.inputs.rows.aliases import images_in, rubrics_in
-from rubricate.inputs.rows.tasks import task_in
+from rubricate.inputs.tasks import task_in
 from rubricate.inputs.values import is_blank
 
 Completion = dict[str, Any]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from rubricate.core import Score, kind_of, logger
-from rubricate.inputs.rows.tasks import MOST_TASKS
+from rubricate.inputs.tasks import MOST_TASKS
 
 _MOST_CRITERIA = 32
 _NAME_LENGTH = 200
