@@ -10,7 +10,7 @@ from rubricate.core.errors import InputError, quoted
 GAP = "..."
 NO_MARKS = "none"
 _LONGEST_NAME = 200
-_MOST_NAMES = 8
+MOST_NAMES = 8
 
 # <think>, <thinking>, <seed:think>, <mm:think>, <ifm|think_fast> and Hunyuan's <think:6124c78e>.
 TAG = r"(?:\w{1,8}[:|])?think(?:ing|_fast|_faster)?(?::\w{1,32})?"
@@ -104,8 +104,8 @@ def marks_in(text: str) -> list[Marks]:
 def checked_names(value: object) -> tuple[str, ...]:
     """Returns the names of marks that a setting or a row gives, as one text or as a list."""
     names = list(value) if isinstance(value, list | tuple) else [value]
-    if len(names) > _MOST_NAMES:
-        raise InputError(f"{len(names)} pairs of marks; the limit is {_MOST_NAMES}")
+    if len(names) > MOST_NAMES:
+        raise InputError(f"{len(names)} pairs of marks; the limit is {MOST_NAMES}")
     names = [name for name in names if name != NO_MARKS]
     for name in names:
         if not (isinstance(name, str) and name.partition(GAP)[2].strip() and len(name) <= _LONGEST_NAME):

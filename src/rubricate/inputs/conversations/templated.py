@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rubricate.core.marks import GAP, NO_MARKS
+from rubricate.core.marks import GAP, MOST_NAMES, NO_MARKS
 from rubricate.core.thinking import Policy, parts_of, policy_of
 from rubricate.inputs.conversations import xml_calls
 from rubricate.inputs.values import decode_structure
@@ -40,13 +40,14 @@ def prompt_messages(prompt: str) -> tuple[list[dict[str, str]], list[str] | None
 
     Any other prompt is one message, less its control tokens.
     """
-    policy = policy_of(None, prompt, prompt)
+    policy = policy_of(names=None, prompt_end=prompt, instructions=prompt)
     mark_names = None
     if policy.opened:
         prompt = prompt.rstrip().removesuffix(policy.opened.opening)
+        # Marks whose opening the template writes are named as in "...</think>".
         mark_names = [GAP + policy.opened.closing]
     elif policy.marks is not None:
-        mark_names = [marks.name for marks in policy.marks][:8] or [NO_MARKS]
+        mark_names = [marks.name for marks in policy.marks][:MOST_NAMES] or [NO_MARKS]
     messages = []
     for role, text in _split_into_turns(prompt, _turn_header_of(prompt)):
         content = without_control_tokens(text).strip()
