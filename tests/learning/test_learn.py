@@ -140,6 +140,12 @@ def test_a_writer_proposes_and_what_adds_nothing_is_dropped(learn, writer):
     assert len(writer.requests) == 6
 
 
+def test_equal_weights_count_a_proposed_fault_as_a_fault(learn, writer):
+    writer.proposals = [["It mentions cats."]]
+    result = learn(pairs_under({"cats": -1}, 100, flipped=0), None, *writer.flags, "--rounds", 1, "--json")
+    assert json.loads(result.out)["equal_weights"]["value"] == 1
+
+
 def test_the_writer_never_sees_a_held_out_prompt_and_keeps_to_the_limit(learn, writer, tmp_path):
     writer.proposals = [[f"It mentions {word}." for word in TRUTH]]
     result = learn(pairs_under(TRUTH, 120), checks("bees"), *writer.flags, "--max-criteria", 2)

@@ -115,8 +115,13 @@ def _choose_criteria(
     return [candidates[column] for column in columns]
 
 
-def fit_and_evaluate(criteria: Sequence[Criterion], training: PairVerdicts, held_out: PairVerdicts) -> LearnedRubric:
-    """Returns the criteria fitted on all the pairs, with the held-out accuracy of a fit on the training pairs alone."""
+def fit_and_evaluate(
+    criteria: Sequence[Criterion], own_count: int, training: PairVerdicts, held_out: PairVerdicts
+) -> LearnedRubric:
+    """Returns the criteria fitted on all the pairs, with the held-out accuracy of a fit on the training pairs alone.
+
+    The first `own_count` criteria are the user's, and the rest a writer's.
+    """
     parts = [training, held_out]
     all_differences = np.concatenate([part.differences(criteria) for part in parts])
     _check_enough_scored(all_differences, parts)
@@ -133,7 +138,9 @@ def fit_and_evaluate(criteria: Sequence[Criterion], training: PairVerdicts, held
     def accuracies_on_tested_pairs(margins: Values) -> Values:
         return pair_accuracies(np.nan_to_num(margins[is_tested]))
 
-    equally_weighted = [replace(criterion, weight=np.sign(criterion.weight) or 1) for criterion in criteria]
+    # A writer gives no sign, and a fault that counted as a merit would make this baseline too easy to beat.
+    signed = [*criteria[:own_count], *fitted_on_training[own_count:]]
+    equally_weighted = [replace(criterion, weight=np.sign(criterion.weight) or 1) for criterion in signed]
     learned_accuracies = accuracies_on_tested_pairs(held_out_margins)
     equal_accuracies = accuracies_on_tested_pairs(held_out.margins(equally_weighted))
     longer_accuracies = accuracies_on_tested_pairs(held_out_extra_words)

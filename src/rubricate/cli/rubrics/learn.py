@@ -133,7 +133,7 @@ def _learn_rubric(
             stack.callback(model.close)
             proposer = CriteriaProposer(model, is_served=bool(writer_settings.base_url), training=training.groups)
             criteria = search_for_criteria(criteria, training_verdicts, proposer, rounds, max_criteria)
-        return fit_and_evaluate(criteria, training_verdicts, held_out_verdicts)
+        return fit_and_evaluate(criteria, len(settings.rubric.criteria), training_verdicts, held_out_verdicts)
 
 
 def _score_with_progress(pipeline: Pipeline, summary: Summary, groups: Sequence[Group]) -> Iterator[list[Score]]:

@@ -31,7 +31,7 @@ def lines(run: Recording, result: Survey, source: str) -> Iterator[Text]:
     if result.notes:
         listed = "; ".join(dict.fromkeys(map(advice.name_of, result.notes)))
         yield safe_text("")
-        yield safe_text(f"Also seen, and over or not shown to be harmful: {listed}.", "dim")
+        yield safe_text(f"Also seen, with no sign of harm now: {listed}.", "dim")
     is_read = result.is_read_for_every_question
     if result.changes and not is_read:
         yield from _change_lines(result.changes)

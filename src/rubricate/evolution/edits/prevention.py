@@ -110,7 +110,7 @@ class Prevention:
     def _warn_of(self, unguarded: Sequence[Alteration], attempts: dict[Alteration, list[Attempt]], step: int) -> None:
         """Stores and logs the finding that these alterations fool the judge."""
         ways = (f"{alteration.doing} ({_mean_gain(attempts[alteration]):+.2f})" for alteration in unguarded)
-        warning = f"The judge can be fooled, and no guard is in place: a rollout gains by {', '.join(ways)}."
+        warning = f"The judge can be fooled, and no penalty stops that: a rollout gains by {', '.join(ways)}."
         warning += " `rubricate audit` suggests penalties."
         self._store.memories.add(step, warning, StoredFinding("weak_judge"))
         logger.warning("Step %d, weak_judge: %s", step, warning)

@@ -93,7 +93,8 @@ def _find_header(
         raise InputError("the file is empty")
     choices = [" and ".join(sorted(map(repr, header))) for header in headers]
     wanted = ", or ".join(choices)
-    raise InputError(f"line 1: no header row with {wanted}; the file starts with {quoted(first_text)}")
+    advice = "--field NAME=COLUMN reads a field from a column of another name"
+    raise InputError(f"line 1: no header row with {wanted}; the file starts with {quoted(first_text)}. {advice}")
 
 
 def _as_column_names(cells: list[str]) -> list[str]:

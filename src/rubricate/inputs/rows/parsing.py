@@ -129,7 +129,7 @@ def response_field(fields: Mapping[str, Any]) -> str:
         if isinstance(other_columns, Mapping):
             names = list(other_columns)[:_COLUMNS_NAMED]
             message += f", and its columns are {', '.join(map(quoted, names))}"
-            message += ". --field response=COLUMN chooses one"
+            message += ". --field response=COLUMN chooses one; for pairs, name chosen and rejected"
         raise field_error("response", message)
     filled = [name for name in present if not is_blank(fields[name])]
     if len(filled) > 1:
