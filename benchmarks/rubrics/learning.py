@@ -122,7 +122,7 @@ def main() -> None:
     parser.add_argument("measure", choices=["known", "people"])
     parser.add_argument("--runs", type=int, default=RUNS)
     parser.add_argument("--prompts", type=int, default=40, help="Of PandaLM's, to report on.")
-    parser.add_argument("--skip", type=int, default=0, help="Leave out so many of those first, to get fresh ones.")
+    parser.add_argument("--skip", type=int, default=80, help="Leave out so many first, which were used for tuning.")
     parser.add_argument("--base-url", help="The judge's server.")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--writer", default="recorded")
