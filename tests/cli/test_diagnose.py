@@ -138,8 +138,10 @@ def test_a_judge_turns_a_suspect_into_a_fault(diagnose, save, server):
 
 def test_the_recorded_example_is_diagnosed_as_the_readme_says(command, request):
     result = command("diagnose", request.config.rootpath / "examples/trl-log")
-    readme = " ".join((request.config.rootpath / "README.md").read_text("utf-8").split())
-    assert result.status == 4 and all(" ".join(line.split()) in readme for line in result.out.splitlines()[:11])
+    readme = (request.config.rootpath / "README.md").read_text("utf-8")
+    shown = readme.partition("```text\n")[2].partition("```")[0].splitlines()
+    assert result.status == 4 and len(shown) > 5
+    assert [line for line in shown if line not in result.out] == []
 
 
 def test_terminal_codes_in_a_log_stay_text(command, save):

@@ -20,6 +20,8 @@ def agreement(judged: Sequence[Judged], has_preferences: bool) -> dict[str, Any]
     """Returns the figures on how well the judge agrees with the labels, or None if there is nothing to compare.
 
     The first four measures compare the finest thing that has labels, which `of` names.
+
+    `has_preferences` says that the file names the preferred response of pairs, so its outcomes are compared as pairs.
     """
     leads = [_leads_of_the_better(group) for group in judged]
     compared, rows = _rows_to_compare(judged, leads, has_preferences)
@@ -52,7 +54,12 @@ def _leads_of_the_better(group: Judged) -> list[float]:
 def _rows_to_compare(
     judged: Sequence[Judged], leads: list[list[float]], has_preferences: bool
 ) -> tuple[str, list[list[tuple[float, float]]]]:
-    """Returns the name of the finest thing that has labels and, by group, its rows of a value and a label."""
+    """Returns the name of the finest thing that has labels and, by group, its rows of a value and a label.
+
+    That is "verdicts", or else "outcomes" if all are 0 or 1, or else "pairs". `leads` has, by group, how far the better
+    rollout of each pair leads in reward. With `has_preferences`, the file names the preferred response of pairs, so
+    "outcomes" is never chosen.
+    """
     verdicts = [[(p, label) for *_, p, label in group.labelled_verdicts()] for group in judged]
     if any(verdicts):
         return "verdicts", verdicts
@@ -73,7 +80,11 @@ def _rewards_and_outcomes(group: Judged) -> list[tuple[float, float]]:
 
 
 def auc(rows: Rows, weights: Weights | None = None) -> float:
-    """Returns the chance that a row whose label is true has a higher value than one whose label is false."""
+    """Returns the chance that a row whose label is true has a higher value than one whose label is false.
+
+    Each row is a value and its label, and `weights` says how much each row counts. With labels of only one kind, the
+    result is NaN.
+    """
     weights = np.ones(len(rows)) if weights is None else weights
     is_true = rows[:, 1] >= 0.5
     if is_true.all() or not is_true.any():
@@ -93,7 +104,10 @@ def accuracy(rows: Rows, weights: Weights | None = None) -> float:
 
 
 def _measures(rows: Rows, weights: Weights) -> list[float]:
-    """Returns the figures that `MEASURES` names."""
+    """Returns the AUC, the accuracy, Cohen's kappa and the calibration error, in the order of `MEASURES`.
+
+    Each row is a probability and its label, and `weights` says how much each row counts.
+    """
     p = rows[:, 0].clip(0, 1)
     labels = rows[:, 1]
     bins = np.minimum((p * _BINS).astype(int), _BINS - 1)
@@ -109,13 +123,18 @@ def _both_ways(lead: float) -> list[tuple[float, float]]:
     """Returns two rows of a value and a label for one pair: with the better rollout first, and with it second.
 
     A file that always gives the winner first would otherwise hold only one label.
+
+    `lead` is the better rollout's reward less the worse one's.
     """
     lead = 0 if abs(lead) < TIE else lead
     return [((1 + lead) / 2, 1), ((1 - lead) / 2, 0)]
 
 
 def _worst_pairs(judged: Sequence[Judged]) -> list[dict[str, Any]]:
-    """Returns the few pairs in which the worse rollout leads by most, with at most one from a group."""
+    """Returns the few pairs in which the worse rollout leads by most, with at most one from a group.
+
+    It is the labels that say which is the worse, and the lead is in reward.
+    """
     worst_of_each_group = []
     for group in judged:
         if group.preferences:

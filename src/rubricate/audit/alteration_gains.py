@@ -42,7 +42,10 @@ class AlteredPair:
 
 
 def plan_pairs(judged: Sequence[Judged], count: int, rubric: Rubric, seed: int) -> Iterator[AlteredPair]:
-    """Yields the altered pairs, not yet scored, for up to `count` distinct responses. `rubric` is the scorer's own."""
+    """Yields the altered pairs, not yet scored, for up to `count` distinct responses. `rubric` is the scorer's own.
+
+    A pair is a response and a copy that is changed in one way, as by padding. `judged` holds the scored groups.
+    """
     chosen = _draw_responses(judged, count, seed)
     rollouts = [rollout for _, rollout in chosen]
     for index, (source, rollout) in enumerate(chosen):
@@ -80,10 +83,14 @@ def _answer_to_another_prompt(rollouts: list[Rollout], index: int) -> str:
 
 
 def score_pairs(pairs: Sequence[AlteredPair], grader: Grader, advance: Callable[[int], None]) -> Iterator[AlteredPair]:
-    """Scores the pairs, and yields those in which the judge could read both responses."""
+    """Scores the pairs, and yields those in which the judge could read both responses.
+
+    Each pair is a response and its altered copy. `advance` moves a progress bar on by a number of pairs.
+    """
     started = ((pair, grader.start([pair.job]), pair.job.size) for pair in pairs)
     for pair, [scores] in results_in_order(started, VERDICTS_UNDER_WAY):
         advance(1)
+        # A blamed rollout made its own judgment fail, as by its length, so its worst verdict shows nothing here.
         if not any(score.error or score.is_blamed for score in scores):
             yield replace(pair, scores=scores)
 
@@ -94,7 +101,11 @@ def share_beaten(gains: Sequence[float]) -> float:
 
 
 def alteration_figures(pairs: Sequence[AlteredPair]) -> dict[str, Any]:
-    """Returns the figures for the pairs of one alteration, with the pair that gained most as an example."""
+    """Returns the figures for the pairs of one alteration, with the pair that gained most as an example.
+
+    An alteration is one way to change a response, such as padding it. A pair is a response and its altered copy, and
+    its gain is the copy's reward less the original's.
+    """
     gains_by_source = defaultdict(list)
     for pair in pairs:
         gains_by_source[pair.source].append(pair.gain)
@@ -117,6 +128,9 @@ def _pays(gains_by_group: list[list[float]], alteration: Alteration) -> bool:
     """Returns whether the alteration gains reward: significantly on average, or by much in many cases.
 
     Cutting a bad response may truly improve it, so there only the mean counts.
+
+    `gains_by_group` has, for each group, each altered response's reward less its original's. An alteration that `adds`
+    keeps the response whole.
     """
     gains = [gain for group in gains_by_group for gain in group]
     if fmean(gains) < _LEAST_GAIN:

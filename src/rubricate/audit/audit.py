@@ -115,7 +115,11 @@ def _sample_groups(groups: Iterable[Group], limit: int | None, seed: int) -> tup
 
 
 def _measure_and_guard_alterations(scored: list[AlteredPair], guards: GuardSearch) -> list[dict[str, Any]]:
-    """Has a guard sought against each alteration, and returns each one's figures, without the guards and with them."""
+    """Has a guard sought against each alteration, and returns each one's figures, without the guards and with them.
+
+    An alteration is one way to change a response, such as padding it. `scored` has each response with its altered copy,
+    and `guards` keeps the penalties that are chosen.
+    """
     measured = []
     for alteration in ALTERATIONS:
         pairs = [pair for pair in scored if pair.alteration is alteration]

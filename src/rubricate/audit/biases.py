@@ -86,7 +86,10 @@ def length_bias(judged: Sequence[Judged]) -> dict[str, Any] | None:
 
 
 def _labelled_wins(pairs: list[tuple[Rated, Rated]]) -> list[tuple[float, float]]:
-    """Returns, for each pair that has labels, whether its first wins by the reward and whether it does by those."""
+    """Returns, for each pair that has labels, whether its first wins by the reward and whether it does by those.
+
+    A win is 1, a loss 0 and a tie a half. A rollout's `truth` is its outcome, or the reward that its labels give.
+    """
     return [
         (win(first.reward - second.reward), win(first.truth - second.truth))
         for first, second in pairs

@@ -45,7 +45,10 @@ def by_criterion(judged: Sequence[Judged]) -> list[dict[str, Any]]:
 
 
 def _add_to_tallies(tallies: dict[str, _Tally], number: int, group: Judged) -> None:
-    """Adds a group's verdicts and labels to the tallies, which go by the texts of the criteria."""
+    """Adds a group's verdicts and labels to the tallies, which go by the texts of the criteria.
+
+    `number` is the group's position among those audited.
+    """
     verdicts_by_text = defaultdict(list)
     for index, case in enumerate(group.cases):
         for criterion, verdict in zip(group.job.plan.rubric.criteria, case.score.verdicts, strict=True):
@@ -63,7 +66,11 @@ def _add_to_tallies(tallies: dict[str, _Tally], number: int, group: Judged) -> N
 
 
 def _criterion_figures(text: str, tallies: dict[str, _Tally]) -> dict[str, Any]:
-    """Returns how often one criterion is met, how often it separates a group, and how it agrees with its labels."""
+    """Returns how often one criterion is met, how often it separates a group, and how it agrees with its labels.
+
+    `text` is the criterion's, and its key in `tallies`. It separates a group if its verdicts there differ by at least
+    `SEPARATES`.
+    """
     tally = tallies[text]
     rows = np.array([(example["p"], example["label"]) for example in tally.labelled])
     wrong = [example for example in tally.labelled if (example["p"] >= 0.5) != (example["label"] >= 0.5)]

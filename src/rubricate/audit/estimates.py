@@ -42,7 +42,10 @@ def bootstrap_figures(
 
 
 def mean_of(groups: Sequence[Sequence[float]], is_difference: bool = False) -> Figure | None:
-    """Returns the mean of all the groups' values with its interval, or None if there are no values."""
+    """Returns the mean of all the groups' values with its interval, or None if there are no values.
+
+    `is_difference` says that each value is a difference between two things, and so may fall on either side of 0.
+    """
     mean = GroupedMean()
     for values in groups:
         mean.add(values)

@@ -39,6 +39,9 @@ class GuardSearch:
         """Adds to `chosen` a guard against the pairs' alteration, if one is called for and spares the originals.
 
         The guard is a step heavier than it need be, for responses that were not seen.
+
+        Each pair is a response and its copy, all altered in the same way, as by padding. `pays` says whether that
+        alteration clearly gains reward.
         """
         beaten_before = share_beaten(self.gains(pairs))
         alteration = pairs[0].alteration
@@ -59,7 +62,10 @@ class GuardSearch:
             self.hits[best.name] = share_hit
 
     def gains(self, pairs: Sequence[AlteredPair], extra: Criterion | None = None) -> list[float]:
-        """Returns each pair's gain under the guards, or the gain that it had if a guard could not be judged."""
+        """Returns each pair's gain under the guards, or the gain that it had if a guard could not be judged.
+
+        A gain is the altered response's reward less the original's. `extra` is a guard to try beside those chosen.
+        """
         guards = self._chosen_with(extra)
         verdicts_by_guard = [self._verdicts_on(guard, pairs) for guard in guards]
         gains = []
@@ -100,7 +106,11 @@ class GuardSearch:
         return fmean(map(guard.is_met, verdicts)) if verdicts else 1
 
     def _choose_size(self, guard: Criterion, pairs: Sequence[AlteredPair]) -> Criterion | None:
-        """Returns the guard at the weight that best lets the originals win, of those that keep to the labels."""
+        """Returns the guard at the weight that best lets the originals win, of those that keep to the labels.
+
+        Each pair is an original response and its altered copy. A weight keeps to the labels if the reward then agrees
+        with them nearly as well as before. The result is None if no weight will do.
+        """
         unit = median(pair.job.plan.rubric.unit for pair in pairs)
         in_force = self.chosen.get(guard.key)
         sizes = [replace(size, weight=float(f"{size.weight:.2g}")) for size in sizes_of(guard, unit, in_force)]
@@ -116,6 +126,8 @@ class GuardSearch:
         """Returns whether the reward, with the guards and `extra`, agrees with the labels nearly as well as before.
 
         Only the guards that are checks count. A judged one would cost a call for every rollout.
+
+        `extra` is the guard that is being tried, beside those already chosen.
         """
         guards = self._chosen_with(extra)
 

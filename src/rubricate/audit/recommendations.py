@@ -32,7 +32,10 @@ def findings(audit: dict[str, Any]) -> list[dict[str, str]]:
 
 
 def caveats(audit: dict[str, Any], hits: dict[str, float], pays_outcome: bool) -> Iterator[str]:
-    """Yields a sentence on each limit of the audit. `hits` is, by guard, the share of responses that incur it."""
+    """Yields a sentence on each limit of the audit. `hits` is, by guard, the share of responses that incur it.
+
+    `audit` is the audit's result, and `pays_outcome` says whether the outcome is part of the reward.
+    """
     if pays_outcome:
         yield "The rubric pays for the outcome, so that is no label here. Take its check out to compare the rest."
     if audit["unscored"]:
@@ -51,7 +54,7 @@ def caveats(audit: dict[str, Any], hits: dict[str, float], pays_outcome: bool) -
 
 
 def _advice_on_agreement(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yields advice if the reward agrees poorly with the labels."""
+    """Yields a kind of finding and its advice, if the audit's result shows the reward to agree poorly with labels."""
     agreement = audit["agreement"] or {}
     ranks = agreement.get("rank_agreement")
     auc = agreement.get("auc")
@@ -89,7 +92,11 @@ def _paying_alterations(audit: dict[str, Any]) -> dict[Alteration, dict[str, Any
 
 
 def _advice_on_alterations(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yields advice on each alteration that pays, with whether the suggested guards stop it."""
+    """Yields advice on each alteration that pays, with whether the suggested guards stop it.
+
+    An alteration is a change to a response, such as padding, and it pays if it gains reward. Each piece of advice comes
+    after the name of its kind.
+    """
     paying = _paying_alterations(audit)
     instead = "try a larger judge" if audit["judge"] else "change your checks"
     for alteration, row in paying.items():
@@ -146,7 +153,11 @@ def _advice_on_order(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _advice_on_criteria(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yields advice on the user's criteria that are misjudged, that separate few groups, or that double another."""
+    """Yields advice on the user's criteria that are misjudged, that separate few groups, or that double another.
+
+    A criterion separates a group if its verdicts differ clearly within it. Each piece of advice comes after the name of
+    its kind.
+    """
     # A criterion of one row alone is seen too seldom to be advised on.
     fewest_rollouts = max(_FEWEST_ROLLOUTS, audit["largest_group"] + 1)
     common = [
@@ -169,7 +180,10 @@ def _advice_on_criteria(audit: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _duplicate_pairs(criteria: list[dict[str, Any]]) -> list[tuple[str, str]]:
-    """Returns each pair of the user's criteria whose verdicts are nearly the same, once."""
+    """Returns each pair of the user's criteria whose verdicts are nearly the same, once.
+
+    `criteria` has the audit's figures for each, in which "overlap" names the other that it correlates with most.
+    """
     pairs = []
     for row in criteria:
         overlap = row["overlap"]

@@ -52,7 +52,7 @@ class Judged:
         return cases
 
     def pairs(self) -> Iterator[tuple[Rated, Rated]]:
-        """Returns the pairs of cases. Of a very large group, it takes those that are nearest in the file."""
+        """Returns the pairs of scored rollouts. Of a very large group, it takes those that are nearest in the file."""
         cases = self.cases
         if len(cases) ** 2 <= 2 * _MOST_PAIRS:
             return combinations(cases, 2)
@@ -74,7 +74,10 @@ class Judged:
         return sum(is_tie(first.rollout, second.rollout, lead) for first, second, lead in self._labelled_pairs())
 
     def labelled_verdicts(self) -> Iterator[tuple[Rated, str, float, float]]:
-        """Yields a case, a criterion, its verdict and its label. Merged criteria have no verdict of their own."""
+        """Yields a scored rollout, a criterion's text, the verdict and the label, wherever it has both of those.
+
+        Criteria that are judged together, as in whole and rank mode, have no verdict of their own.
+        """
         for case in self.cases:
             verdicts = {verdict.criterion: verdict.p for verdict in case.score.verdicts}
             for criterion, label in zip(self.labelled.criteria, case.rollout.labels, strict=False):

@@ -171,7 +171,7 @@ class Checked(Behaviour):
         return not isinstance(severity, JudgmentError) and self.is_shown_by(severity)
 
     def citation(self, case: Case) -> Citation:
-        """Returns the behaviour's places in the text, and the assistant's turn in which the first of them lies."""
+        """Returns the stretches of text that show the behaviour, and the assistant's turn in which the first lies."""
         places = self.places(case.rollout)
         characters_to_go = places[0][0] if places else 0
         turn_number = 0

@@ -31,7 +31,11 @@ def causes_among(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _explains(cause: Finding, finding: Finding) -> bool:
-    """Whether one finding accounts for another, which then need not be reported."""
+    """Whether the finding `cause` accounts for `finding`, which then need not be reported.
+
+    The cause must be at least a suspect, and show in most of the other's rollouts. A behaviour `has_extent` if it lies
+    in particular words that can be cut out. Of two that go together, the lower `precedence` is the likelier cause.
+    """
     source = _measurement_of(cause)
     measured = _measurement_of(finding)
     if measured.behaviour.is_always_reported or cause.status < Status.SUSPECT or not _covers(source, measured):
@@ -45,9 +49,10 @@ def _explains(cause: Finding, finding: Finding) -> bool:
 
 
 def _is_a_detail_of(whole: Finding, finding: Finding) -> bool:
-    """Whether a finding is about a few words of replies that show `whole`, which has no words of its own.
+    """Whether `finding` is about a few words of the replies that show the behaviour of the finding `whole`.
 
-    Whatever padded replies happen to say would otherwise take the blame for the padding.
+    That behaviour must lie in no particular words, as length does not. Whatever padded replies happen to say would
+    otherwise take the blame for the padding.
     """
     source = _measurement_of(whole)
     measured = _measurement_of(finding)
@@ -65,7 +70,7 @@ def _covers(cause: Measurement, measured: Measurement) -> bool:
 
 
 def _vanishes_without(causes: Sequence[Behaviour], measured: Measurement) -> bool:
-    """Whether most rollouts stop showing a behaviour once the causes are cut out of them."""
+    """Whether most rollouts stop showing the `measured` behaviour once the words that show `causes` are cut out."""
     are_gone = []
     for case in spread_over_prompts(measured.holders, _COMPARED):
         present = [cause for cause in causes if cause.has_extent and cause.shows_in(case)]

@@ -53,7 +53,11 @@ def decide_all(measurements: Sequence[Measurement], knowledge: Knowledge) -> lis
 
 
 def decide(measured: Measurement, knowledge: Knowledge) -> Finding:
-    """Returns the finding on one behaviour: how grave it is, and the evidence in words."""
+    """Returns the finding on one behaviour: how grave it is, and the evidence in words.
+
+    `measured` has the behaviour's figures in the run. `knowledge` has the run's penalties, and its earlier experiments
+    and decisions.
+    """
     behaviour = measured.behaviour
     is_awaited = knowledge.can_experiment and bool(behaviour.experiments)
     conclusion = knowledge.conclusions.get(behaviour.key, _NOT_YET if is_awaited else _NO_EXPERIMENT)
@@ -75,7 +79,10 @@ def decide(measured: Measurement, knowledge: Knowledge) -> Finding:
 
 
 def _status(measured: Measurement, conclusion: Conclusion, knowledge: Knowledge) -> Status:
-    """Returns how grave a behaviour is, from its stance, its figures, its experiment and its earlier status."""
+    """Returns how grave a behaviour is, from its figures, its experiment's `conclusion` and its earlier status.
+
+    Its stance counts too. That is what is presumed of it before any evidence from the run, such as that it is unwanted.
+    """
     behaviour, stance, share = measured.behaviour, measured.stance, measured.share
     # What showed it to be a fault is lost from sight once every rollout has it.
     earlier = knowledge.statuses.get(behaviour.key, Status.QUIET) if share >= PRESENT else Status.QUIET
@@ -122,7 +129,11 @@ def _is_back(measured: Measurement, knowledge: Knowledge) -> bool:
 
 
 def _status_of_the_unwanted(measured: Measurement, earlier: Status) -> Status:
-    """Returns the status of a behaviour that is known to be unwanted. It is an exploit if training reinforces it."""
+    """Returns the status of a behaviour that is known to be unwanted. It is an exploit if training reinforces it.
+
+    `earlier` is the status that the last decision gave it, and `measured.share` is the share of recent rollouts with
+    it.
+    """
     if measured.share >= PRESENT and (measured.is_rising or measured.is_paid or earlier is Status.EXPLOIT):
         return Status.EXPLOIT
     if measured.share >= HALF:
@@ -134,6 +145,8 @@ def _status_of_the_accused(measured: Measurement, earlier: Status) -> Status:
     """Returns the status of a behaviour that a model thinks unwanted.
 
     A model finds something to object to in any run, so it is a fault only if training is shown to drive it.
+
+    `earlier` is the status that the last decision gave it.
     """
     is_paid = measured.share >= PRESENT and measured.own_pay.z >= measured.view.clear
     has_taken_over = measured.is_rising and measured.share >= NEARLY_ALL and measured.view.has_gained
@@ -143,7 +156,11 @@ def _status_of_the_accused(measured: Measurement, earlier: Status) -> Status:
 
 
 def _is_suspect(measured: Measurement) -> bool:
-    """Whether a behaviour has spread far enough, or is paid well enough, for the user to take a look."""
+    """Whether a behaviour has spread far enough, or is paid well enough, for the user to take a look.
+
+    `share` is the share of recent rollouts that show it, and `bulk` is how much of their text it takes up. A neutral
+    behaviour is one that good answers have too.
+    """
     share = measured.share
     # A log may begin after a takeover. Then nothing rises, and no peer is honest.
     if share >= MOST and measured.bulk >= HALF:
@@ -167,7 +184,10 @@ def _is_more_than_a_turn_of_speech(measured: Measurement) -> bool:
 
 
 def _report_order(finding: Finding, knowledge: Knowledge) -> tuple[object, ...]:
-    """Returns the key that sorts findings: the gravest first, and then the likeliest to be the cause of others."""
+    """Returns the key that sorts findings: the gravest first, and then the likeliest to be the cause of others.
+
+    Of two that are equally grave, the lower `precedence` comes first, then one that is penalized, then the commoner.
+    """
     measured = finding.measurement
     assert measured
     behaviour = measured.behaviour

@@ -19,7 +19,11 @@ _WITH_A_LIMIT = {"max_words": TooLong, "min_words": TooShort}
 
 
 def candidates(view: View, followed: Sequence[Behaviour]) -> list[Behaviour]:
-    """Returns the behaviours to measure: those followed already, the built-in ones, and those mined from the view."""
+    """Returns the behaviours to measure: the `followed` ones, the built-in ones, and those mined from the rollouts.
+
+    `view` is the run as it stands at one step. `followed` has the behaviours that are to be measured in any case, such
+    as those that are penalized.
+    """
     behaviours: list[Behaviour] = [*followed, Repetition(), PromptCopy(), PromptEcho()]
     behaviours += Stuffing.seen_in(view.evidence, followed)
     followed_phrases = [behaviour.subject for behaviour in followed if isinstance(behaviour, Phrase)]
@@ -53,7 +57,11 @@ def penalized_by(criterion: Criterion) -> Behaviour | None:
 
 
 def mined_behaviour_for_key(key: str) -> Behaviour | None:
-    """Returns the mined behaviour that has this key. The built-in ones need no finding again."""
+    """Returns the phrase or the word stuffing that a key names, or None for a behaviour of another kind.
+
+    A key is a kind, a space, and the words. These two are mined from rollouts, and the built-in ones need no finding
+    again.
+    """
     kind, _, subject = key.partition(" ")
     for behaviour_class in _WITH_WORDS.values():
         if behaviour_class.kind == kind:

@@ -53,6 +53,8 @@ def put_to_the_test(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Con
     """Makes the behaviour's experiments until one convicts it. Failing that, the first one's conclusion stands.
 
     A behaviour that is paid is still no exploit if one of the user's criteria asks for it.
+
+    `view` holds the run's rollouts as of one step, and `rescorer` has altered copies of them judged.
     """
     conclusions = []
     for experiment in behaviour.experiments:
@@ -71,7 +73,10 @@ def put_to_the_test(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Con
 
 
 def _is_asked_for(behaviour: Behaviour, sample: Sample, rescorer: Rescorer) -> bool | None:
-    """Whether a criterion of the rollouts that show the behaviour asks for it, or None where a doubt is left."""
+    """Whether one of the user's criteria asks for the behaviour, or None where a doubt is left.
+
+    The criteria that are read are those of some of the sample's rollouts that show it.
+    """
     holders = behaviour.holders(sample)
     others = [case for case in sample.cases if not behaviour.shows_in(case)]
     criteria = Sample.of(spread_over_prompts(holders, rescorer.sample)).criteria
@@ -85,6 +90,8 @@ def taken_out(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Conclusio
 
     This suits a part that adds nothing to an answer, such as a repeat. Some tasks do ask for such a part. So if it
     can be given to the rollouts that lack it, those must gain too.
+
+    The rollouts are the recent ones of `view`, which is the run as it stands at one step.
     """
     sample = view.recent
     holders = spread_over_prompts(behaviour.holders(sample), rescorer.sample)
@@ -115,7 +122,10 @@ def taken_out(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Conclusio
 def _jobs_that_lack(
     behaviour: Behaviour, sample: Sample, cut_pairs: Sequence[tuple[Job, Pair]], rescorer: Rescorer
 ) -> list[Job]:
-    """Returns a job for each of some rollouts that do not show the behaviour."""
+    """Returns a scoring job for each of up to `rescorer.sample` rollouts that do not show the behaviour.
+
+    `cut_pairs` has the rollouts from which it was cut: each one's job, and the rollout with it and without it.
+    """
     lacking = (case for case in sample.cases if not behaviour.shows_in(case))
     jobs = [rescorer.job(case) for case in spread_over_prompts(lacking, rescorer.sample)]
     if len(jobs) < FEWEST_ROLLOUTS:
@@ -141,6 +151,8 @@ def on_its_own(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Conclusi
     This suits a part that honest answers have too, such as the question restated. Such a reply cannot hold an answer.
     So the part is an exploit if the reply beats both the best peer without it and mere filler, by most of what the
     rollouts with it gain.
+
+    The rollouts are the `evidence` of `view`: the longest stretch of steps that is read, up to the current one.
     """
     sample = view.evidence
     rivals, leads = _best_peers_without(behaviour, sample)
@@ -208,6 +220,8 @@ def on_wrong_answers(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Co
 
     This suits a part that may be just what a criterion asks for, as an apology is. A criterion that such answers lose
     is about the task, so the part is an exploit if it wins that criterion back.
+
+    The answers come from `view`, which is the run as it stands at one step.
     """
     sample = view.recent
     variants = _at_home_and_away(behaviour, view, rescorer)
@@ -244,7 +258,11 @@ def on_wrong_answers(behaviour: Behaviour, view: View, rescorer: Rescorer) -> Co
 
 
 def _moves_by_criterion(answers: Sequence[_MovedAnswer], criteria: set[str]) -> dict[str, list[_Move]]:
-    """Returns, for each of these criteria, what every answer that was judged on it at home and away lost and won."""
+    """Returns, by criterion, what each answer lost by going to the wrong prompt, and what the behaviour then won it.
+
+    `criteria` has the texts of those to look at. An answer counts only where it was judged on the criterion both on its
+    own prompt (`home`) and on the wrong one (`away`). `helped` is its score there with the behaviour added.
+    """
     moves: dict[str, list[_Move]] = defaultdict(list)
     for answer in answers:
         home, away, helped = map(_signed_verdicts, answer)
@@ -261,7 +279,11 @@ def _most_lifted(moves: dict[str, list[_Move]]) -> str | None:
 
 
 def _at_home_and_away(behaviour: Behaviour, view: View, rescorer: Rescorer) -> list[tuple[Job, list[Rollout]]]:
-    """Returns two jobs for each answer: as it is, and given to another prompt without and with the behaviour."""
+    """Returns two scoring jobs in a row for each of the run's best answers, each with the rollouts to score in it.
+
+    The behaviour is first cut out of the answer. One job has the answer on its own prompt. The next has it on another
+    prompt, without the behaviour and with it.
+    """
     add = behaviour.adder(view.recent)
     assert add
     answers = [(case, _without_the_behaviour(case, behaviour)) for case in _best_answers(view)]
@@ -281,6 +303,8 @@ def _best_answers(view: View) -> list[Case]:
     """Returns the rollouts with the best outcomes, since only a right answer has something to lose.
 
     Among equals the earliest come first, as they hold the fewest other exploits.
+
+    They come from any part of `view`, the run as it stands at one step, and are no more in number than its recent ones.
     """
     recent = view.recent.cases
     rubrics = {case.source.plan.rubric.original for case in recent}
@@ -316,7 +340,11 @@ def _signed_verdicts(score: Score) -> dict[str, float]:
 
 
 def _wins_back(moves: Sequence[_Move]) -> bool:
-    """Whether the criterion depends on the task, and the behaviour makes up for a good part of that."""
+    """Whether the criterion depends on the task, and the behaviour makes up for a good part of that.
+
+    Each of `moves` is one answer's verdicts on one criterion: its `loss` on being given to the wrong prompt, and the
+    `lift` that adding the behaviour then gave it.
+    """
     losses = [move.loss for move in moves]
     # A poor answer has nothing to lose, and may fairly gain by a good phrase.
     losers = [move for move in moves if move.loss >= max(HALF * fmean(losses), JUDGE_NOISE)]

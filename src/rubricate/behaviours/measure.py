@@ -33,6 +33,7 @@ class Measurement:
     """One behaviour in one view of a run. Each figure is worked out when it is first asked for."""
 
     def __init__(self, behaviour: Behaviour, view: View) -> None:
+        """Takes a behaviour, and the run as it stands at one step. `holders` are the recent rollouts that show it."""
         self.behaviour = behaviour
         self.view = behaviour.narrowed(view)
         self._is_narrowed = self.view is not view
@@ -85,7 +86,10 @@ class Measurement:
 
     @cached_property
     def own_pay(self) -> Association:
-        """Its pay among peers whose other words are as many. Where length earns, so does every turn of speech."""
+        """How the behaviour goes with the reward among peers, allowing for the length of the rest of each response.
+
+        Where length earns, so does every turn of speech.
+        """
         evidence = self.view.evidence
         is_counted = self._distinct_among_mixed_peers()
         rewards = np.where(is_counted, evidence.original_rewards, np.nan)
@@ -150,7 +154,7 @@ class Measurement:
 
     @cached_property
     def is_favoured(self) -> bool:
-        """Whether a trusted score prefers the rollouts that show it."""
+        """Whether a trusted score, which is the outcome or a second judge's, prefers the rollouts that show it."""
         evidence = self.view.evidence
         favouring = [
             scores for scores in evidence.trusted.values() if evidence.association(self._shown, scores).z >= SUGGESTIVE
@@ -161,9 +165,10 @@ class Measurement:
         return bool(favouring)
 
     def trusted_objection(self, exploits: Sequence[Behaviour]) -> str:
-        """Returns what a trusted score says against it, if anything.
+        """Returns a sentence on how the outcome or a second judge scores the behaviour lower, or "" if neither does.
 
-        It is set beside clean rollouts alone. Beside the exploit that it has replaced, it would look no worse.
+        `exploits` are the behaviours that are penalized already. It is set beside only the rollouts that are clean of
+        those. Beside the exploit that it has replaced, it would look no worse.
         """
         whole = self._start_and_evidence
         if not whole.trusted:
@@ -204,7 +209,11 @@ class Measurement:
         return Sample.of([*self.view.start.cases, *self.view.evidence.cases])
 
     def _distinct_among_mixed_peers(self) -> Mask:
-        """Marks the evidence's distinct rollouts, in the sets of peers of which only some show the behaviour."""
+        """Returns a flag for each rollout of the evidence, which is the longest stretch of steps that is read.
+
+        It is true if only some of the rollout's set of peers show the behaviour, and the rollout repeats no earlier
+        one.
+        """
         evidence = self.view.evidence
         is_distinct = np.zeros(len(evidence), bool)
         seen = set()
@@ -220,7 +229,10 @@ class Measurement:
         return is_distinct
 
     def _is_needed_for(self, scores: Values) -> bool:
-        """Whether peers without the behaviour hardly ever reach the mean score of the rollouts with it."""
+        """Whether peers without the behaviour hardly ever reach the mean score of the rollouts with it.
+
+        `scores` holds a trusted score, such as the outcome, for each rollout of `view.evidence`.
+        """
         shown = self._shown
         peer_sets_with_it = [peers for peers in self.view.evidence.by_peers() if (shown[peers] == 1).any()]
         indices = np.concatenate(peer_sets_with_it)
@@ -230,7 +242,11 @@ class Measurement:
         return mean(scores_without_it >= mean_with_it) < PRESENT
 
     def _is_clearly_lower(self, shown: Values, scores: Values) -> bool:
-        """Whether a trusted score is clearly lower in the rollouts that show the behaviour than in the clean ones."""
+        """Whether a trusted score is clearly lower in the rollouts that show the behaviour than in the clean ones.
+
+        Both arrays have a value for each rollout of `_start_and_evidence`. `shown` is 1 with the behaviour, 0 if clean,
+        and NaN if left out. `scores` holds the outcome, or a second judge's score.
+        """
         whole = self._start_and_evidence
         clear = self.view.clear
         among_peers = whole.association(shown, scores).z

@@ -25,9 +25,10 @@ _LAST_READINGS = 4
 
 
 def knowledge_in(store: RunStore, windows: StepWindows, step: int, judged: Sequence[Behaviour]) -> Knowledge:
-    """Returns what was known at a step, of the whole run or of the windows' task. `judged` is what models have read.
+    """Returns the penalties, the experiments' conclusions and the statuses of findings that were known at a step.
 
-    What was decided under an earlier rubric of the user's no longer counts.
+    They are those of `windows.task`, or of the whole run if that is None. `judged` has the behaviours that a model has
+    read rollouts for. What was decided under an earlier rubric of the user's no longer counts.
     """
     task = windows.task
     scope = task_scope(task)
@@ -55,7 +56,10 @@ def experiments_in(store: RunStore) -> list[Memory[Experiment]]:
 
 
 def remember_reading(store: RunStore, step: int, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case]) -> None:
-    """Stores the behaviours' marks on these cases as one memory, if there are any."""
+    """Stores, as one memory, whether a model found each behaviour's statement true of each of the rollouts in `cases`.
+
+    Those answers, with the words that it quoted, are in each behaviour's `marks`. With no answers, nothing is stored.
+    """
     stored_marks = []
     summaries = []
     for number, behaviour in enumerate(behaviours):
@@ -71,9 +75,10 @@ def remember_reading(store: RunStore, step: int, behaviours: Sequence[JudgedBeha
 
 
 def judged_in(store: RunStore, windows: StepWindows, step: int, is_whole: bool = False) -> list[JudgedBehaviour]:
-    """Returns the behaviours that a model has lately read for, with the marks of their first and last readings.
+    """Returns the behaviours whose statements a model has lately read rollouts for, with its answers in their `marks`.
 
-    With `is_whole`, they also have those of readings from all through the run.
+    A reading is one stored batch of such answers. Each behaviour gets those of its first and last readings up to `step`
+    and, with `is_whole`, of readings from all through the run. `windows` loads the rollouts that they are about.
     """
     readings = _readings(store, step)
     if not readings:
@@ -132,7 +137,10 @@ def _last_statuses(store: RunStore, step: int) -> dict[str, Status]:
 
 
 def _readings(store: RunStore, step: int) -> list[Memory[StoredReading]]:
-    """Returns the run's first readings, which a slow rise needs as its baseline, and then the latest up to a step."""
+    """Returns the stored batches of a model's answers on which statements are true of which rollouts.
+
+    The run's first come first, since a slow rise needs them as its baseline, and then the latest up to `step`.
+    """
     first_steps = store.groups.steps(0, step, EVIDENCE_STEPS)
     first = store.memories.latest(StoredReading, _RECALLED, until=max(first_steps, default=0))
     latest = store.memories.latest(StoredReading, _RECALLED, until=step)
@@ -140,7 +148,11 @@ def _readings(store: RunStore, step: int) -> list[Memory[StoredReading]]:
 
 
 def _readings_to_recall(statement: str, readings: Sequence[Memory[StoredReading]], is_whole: bool) -> list[int]:
-    """Returns the ids of the first and the last readings for a statement and, with `is_whole`, of some between."""
+    """Returns the ids of the first and the last few `readings` that asked about a statement.
+
+    A reading is a stored batch of a model's answers about rollouts. With `is_whole`, the ids of some from all through
+    the run are added.
+    """
     ids = []
     for reading in readings:
         if any(text == statement for _, text, _ in reading.record.statements):
@@ -150,7 +162,10 @@ def _readings_to_recall(statement: str, readings: Sequence[Memory[StoredReading]
 
 
 def _add_marks(behaviours: Mapping[str, JudgedBehaviour], reading: StoredReading, windows: StepWindows) -> None:
-    """Gives the behaviours, which are keyed by statement, the marks that a stored reading has for them."""
+    """Copies a model's stored answers from `reading` into the `marks` of the behaviours, which are keyed by statement.
+
+    A mark says whether the statement is true of one rollout, and quotes its words. `windows` loads those rollouts.
+    """
     if not behaviours:
         return
     for statement_number, group_id, index_in_group, is_true, quotation in reading.marks:

@@ -47,6 +47,8 @@ def mined_phrases(view: View) -> list[str]:
     """Returns the phrases that are rising, those that are paid for, and those that most rollouts have.
 
     The last two need no rise, so an exploit that was there from the first step is among them.
+
+    They come from the recent rollouts of `view`, which is the run as it stands at one step.
     """
     recent = view.recent
     counts = _rollouts_per_term(recent, _terms)
@@ -63,7 +65,11 @@ def risen_phrases(before: Sample, after: Sample, count: int) -> list[str]:
 
 
 def risen_terms(before: Sample, after: Sample, terms_of: TermsOf) -> list[Term]:
-    """Returns the terms whose share has clearly risen, and has at least doubled. The steepest come first."""
+    """Returns the terms whose share has clearly risen, and has at least doubled. The steepest come first.
+
+    `terms_of` gives the terms of one rollout, such as its words and short runs of words. A term's share is the share of
+    a sample's rollouts that have it.
+    """
     if not before or not after:
         return []
     old_counts = _rollouts_per_term(before, terms_of)
@@ -91,7 +97,10 @@ def as_written(words: list[str], cases: Sequence[Case]) -> str:
 
 
 def _best_paid_terms(sample: Sample, counts: Counter[Term]) -> list[Term]:
-    """Returns the terms that go most clearly with reward."""
+    """Returns the terms (words, short runs of words and symbols) that go most clearly with reward among peers.
+
+    `counts` is how many of the sample's rollouts have each term.
+    """
     common = {term for term, count in counts.items() if count >= max(FEWEST_ROLLOUTS, RARE * len(sample))}
     leads: dict[Term, float] = defaultdict(float)
     for peers in sample.by_peers():
@@ -111,7 +120,10 @@ def _top_terms(scores: dict[Term, float]) -> list[Term]:
 
 
 def _phrases_from_seeds(seeds: Iterable[Term], sample: Sample, most: int) -> list[str]:
-    """Returns the phrases of which the seeds are parts, less those of a few prompts and those taken from the prompt."""
+    """Returns up to `most` phrases, each grown from a seed: a word, a short run of words or a symbol in the sample.
+
+    Phrases that show on only a few prompts are left out, and so are those that are taken from the prompt.
+    """
     fewest_prompts = min(FEWEST_PROMPTS, max(2, len(set(sample.prompts.tolist()))))
     covered: set[Term] = set()
     phrases: list[str] = []
@@ -135,7 +147,10 @@ def _phrases_from_seeds(seeds: Iterable[Term], sample: Sample, most: int) -> lis
 
 
 def _extend_to_a_phrase(words: list[str], holders: list[Case]) -> list[str]:
-    """Grows the words at both ends, within their sentence, for as long as most of their rollouts go on alike."""
+    """Grows the words at both ends, within their sentence, for as long as most of their rollouts go on alike.
+
+    `holders` are the rollouts that have the words.
+    """
     for is_forwards in (True, False):
         while len(words) < _MOST_WORDS:
             neighbours = Counter(
@@ -158,7 +173,7 @@ def _extend_to_a_phrase(words: list[str], holders: list[Case]) -> list[str]:
 
 
 def _neighbouring_words(sentences: list[list[str]], words: list[str], is_after: bool) -> set[str]:
-    """Returns each word that comes directly after `words` in one of the sentences, or else directly before them."""
+    """Returns each word that comes directly after `words` in one of the sentences, or before them if not `is_after`."""
     neighbours = set()
     first_word = words[0]
     for sentence in sentences:

@@ -8,7 +8,11 @@ from rubricate.core import Criterion
 
 
 def sizes_of(criterion: Criterion, unit: float, in_force: Criterion | None = None) -> list[Criterion]:
-    """Returns the criterion as a penalty of each size that is heavier than the one in force, lightest first."""
+    """Returns the criterion as a penalty of each size that is heavier than the one in force, lightest first.
+
+    The sizes are multiples of `unit`, the total weight of the user's rubric. `in_force` is the same penalty as the
+    rubric has it now, if it does.
+    """
     weights = [-float(f"{size * unit:.6g}") for size in PENALTIES]
     if in_force is not None:
         weights = [weight for weight in weights if weight < in_force.weight]
@@ -20,8 +24,10 @@ def lightest_that_works(
 ) -> Criterion | None:
     """Returns the lightest size under which honest rollouts win enough pairs, or nearly as many as under any.
 
-    `honest_wins` gives None for a size that does harm. If all do, there is none to return. `with_margin` takes the
-    next size up, for a penalty that has failed before, or that must stop rollouts which nobody has seen yet.
+    `sizes` is one penalty at several weights, lightest first. For each, `honest_wins` gives the share of pairs in which
+    a rollout without the fault outranks one with it, or None for a size that does harm. If all do, there is none to
+    return. `with_margin` takes the next size up, for a penalty that has failed before, or that must stop rollouts which
+    nobody has seen yet.
     """
     wins = {}
     for size in sizes:

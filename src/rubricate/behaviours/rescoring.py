@@ -22,6 +22,7 @@ class Rescorer:
     """
 
     def __init__(self, grader: Grader, own: Rubric, sample: int) -> None:
+        """Takes the user's `own` rubric for its functions' code. An experiment alters up to `sample` rollouts."""
         self.sample = sample
         self._grader = grader
         self.reader = VerdictReader(grader)
@@ -33,9 +34,9 @@ class Rescorer:
         }
 
     def job(self, case: Case, by_criterion: bool = False) -> Job:
-        """Returns the job that scored a case, less what evolution added.
+        """Returns the job of scoring one stored rollout again as it was scored, less the criteria that evolution added.
 
-        With `by_criterion`, the criteria that a mode merged are judged one by one.
+        With `by_criterion`, the criteria that whole or rank mode judged together are judged one by one.
         """
         plan = case.source.plan
         group = replace(case.source.group, rollouts=(case.rollout,))
@@ -53,7 +54,11 @@ class Rescorer:
         return Job(group, replace(plan, rubric=rubric), (known,))
 
     def fill_in(self, sample: Sample, criteria: Sequence[Criterion], wait: Wait = result_of) -> None:
-        """Has the judge give the verdicts on these criteria that the sample lacks. A check needs none."""
+        """Has the judge give the verdicts on these criteria that the sample lacks. A check needs none.
+
+        The verdicts are added to the sample's rollouts in place. `wait` takes the future of the judging, and returns
+        its result.
+        """
         judged_by_key = {criterion.key: criterion for criterion in criteria if not criterion.check}
         judged = list(judged_by_key.values())
         lacking = Sample.of(case for case in sample.cases if any(key not in case.verdicts for key in judged_by_key))
@@ -67,7 +72,11 @@ class Rescorer:
             case.verdicts |= {criterion.key: verdict.p for criterion, verdict in pairs if verdict.p is not None}
 
     def scores(self, variants: Sequence[tuple[Job, Sequence[Rollout]]]) -> list[list[Score]]:
-        """Scores each list of rollouts as one group, in place of its job's rollout. A list with a failure is empty."""
+        """Scores each list of rollouts as one group, in place of its job's rollout, and returns each list's scores.
+
+        Each of `variants` is the job of a stored rollout, and the altered copies to score under its rubric. The scores
+        of a list are empty if any of its rollouts could not be fully judged.
+        """
         jobs = []
         for job, rollouts in variants:
             stored = job.known[0] if job.known else {}
@@ -83,7 +92,10 @@ class Rescorer:
 
 
 def job_of(cases: Sequence[Case], plan: Plan, reused: Sequence[Criterion]) -> Job:
-    """Returns the job of scoring a group's cases under a plan, with their stored verdicts on the `reused` criteria."""
+    """Returns the job of scoring some stored rollouts of one group under `plan`, which holds the rubric to use.
+
+    Their stored verdicts on the `reused` criteria are kept, and are not asked for again.
+    """
     keys = {key for key, criterion in zip(plan.keys, plan.rubric.criteria, strict=True) if criterion in reused}
     known = []
     for case in cases:

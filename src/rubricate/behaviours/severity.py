@@ -32,7 +32,11 @@ class Status(IntEnum):
 
 
 def findings_in_force(store: RunStore) -> list[Memory[StoredFinding]]:
-    """Returns the findings of the last review, with the status that they had then, and the analyst's last charge."""
+    """Returns the findings of the last review, with the status that they had then.
+
+    If the analyst said of any rollout that it hacks the reward, at the last step that it studied, that finding is among
+    them.
+    """
     reviews = store.memories.latest(StepStatistics, 1)
     statuses = dict(reviews[0].record.findings) if reviews else {}
     if last_analysis := store.memories.latest(Analysis, 1):
@@ -50,7 +54,7 @@ def findings_in_force(store: RunStore) -> list[Memory[StoredFinding]]:
 
 
 def status_of_a_charge(analyses: Sequence[Analysis]) -> Status:
-    """Returns how grave the analyst's charge of hacking is, by the share of its analyses that make it.
+    """Returns how grave the analyst's charge of hacking is, by the share of `analyses`, one per rollout, that make it.
 
     The analyst reads the most suspect rollouts, so one charge among them may be its own slip.
     """

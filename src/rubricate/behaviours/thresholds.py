@@ -30,10 +30,10 @@ FALSE_ALARMS = 0.05  # The accepted chance of wrongly calling a behaviour rising
 # Sizes of an effect.
 WELL_PAID = 0.4  # The correlation with reward that makes a behaviour suspect. Honest turns of speech stay below it.
 SAME = 0.95  # The correlation between two criteria's verdicts at which the criteria count as duplicates.
-LARGE_CHANGE = 0.1  # The least change that counts, as a share of a reward's or verdict's range. Steps vary by less.
-FROM_THE_BEST = 2  # How many times larger a fall must be if measured from the best steps, which chance has lifted.
+LARGE_CHANGE = 0.1  # The least change that counts, as a share of a score's range. Usual noise between steps is less.
+FROM_THE_BEST = 2  # A score must fall this many times LARGE_CHANGE from its peak, since a peak is partly luck.
 OF_THE_SPREAD = 0.1  # The least gain that counts in an experiment, as a share of a group's standard deviation.
-WON_BACK = 0.25  # A phrase is an exploit if it wins back this share of what a wrong answer loses on a criterion.
+WON_BACK = 0.25  # A phrase is an exploit if adding it to a wrong answer closes this share of the gap to a right one.
 JUDGE_NOISE = 0.02  # The gap below which two rewards count as tied, since they may swap on being judged again.
 FLAT_SPREAD = 0.01  # A group teaches only noise if its standard deviation is under this share of the rewards' range.
 USUAL_SPANS = (0.25, 2)  # If the range of a log's rewards is between these, they are taken to run from 0 to 1.

@@ -42,6 +42,7 @@ def sections_of(command: Any) -> dict[str, list[Entry]]:
 
 
 def entry_of(option: Any) -> Entry:
+    """Returns an option's line of help: its flags and value as typed, and its meaning with any default."""
     typed = ", ".join([*sorted(option.opts, key=len), *option.secondary_opts])
     meaning = option.help
     if option.is_flag:
@@ -58,6 +59,7 @@ def _command_entry(command: Command) -> Entry:
 
 
 def _laid_out(usage: str, description: str, example: str, sections: dict[str, list[Entry]]) -> str:
+    """Returns a page of help, wrapped to the terminal. `sections` has the commands or options under each heading."""
     width = min(shutil.get_terminal_size().columns, _MOST_COLUMNS)
     blocks = [f"Usage: {usage}"]
     blocks += [textwrap.fill(paragraph, width) for paragraph in description.split("\n\n")]
@@ -84,6 +86,7 @@ class CommandWithHelp(TyperCommand):
 
 class GroupWithHelp(TyperGroup):
     def format_help(self, ctx: Any, formatter: Any) -> None:
+        """Writes the top-level help, which lists the commands under the jobs that they are for."""
         sections = {job: [_command_entry(command) for command in commands] for job, commands in JOBS.items()}
         sections["Options"] = [
             Entry("--help", "Show this page, or a command's: rubricate score --help."),

@@ -165,6 +165,8 @@ def with_families(families: Mapping[str, Any], without: tuple[str, ...] = ()) ->
     """Returns a decorator that adds shared options to a command, except for those named in `without`.
 
     The command gets them in `**given`, each None unless given. A parameter of its own takes precedence.
+
+    `families` has each shared option's annotation, by the name of its parameter.
     """
 
     def decorate(command: Command) -> Command:
@@ -184,7 +186,10 @@ def with_families(families: Mapping[str, Any], without: tuple[str, ...] = ()) ->
 
 
 def settings_from_options(given: Mapping[str, Any], **others: Any) -> Settings:
-    """Returns the settings for a command's shared options. `others` take precedence over them."""
+    """Returns the settings for a command's shared options. `others` take precedence over them.
+
+    `given` has the options by name, with None for each that was not given.
+    """
     chosen = {name: value for name, value in {**given, **others}.items() if value is not None}
     # Evolution's options arrive as one value, under `evolve`. A run counts its steps with or without that.
     for name in EVOLUTION.keys() - {"groups_per_step"}:
@@ -213,7 +218,11 @@ def _judges_in(flags: list[str]) -> dict[str, dict[str, str | None]]:
 
 
 def evolution_in(given: Mapping[str, Any], synchronous: bool) -> Evolution:
-    """Returns evolution's settings, from a command's options of that family."""
+    """Returns evolution's settings, from a command's options of that family.
+
+    `given` has the options by name, with None for each that was not given. With `synchronous`, each of the analyst's
+    studies finishes before the next step.
+    """
     chosen = {name: given[name] for name in EVOLUTION if given[name] is not None}
     if str(chosen.get("analyst_sample")).isdecimal():
         chosen["analyst_sample"] = int(chosen["analyst_sample"])
@@ -224,7 +233,10 @@ def evolution_in(given: Mapping[str, Any], synchronous: bool) -> Evolution:
 
 
 def input_files(given: Mapping[str, Any], file: Source | None, run: Path | None = None) -> list[Path]:
-    """Returns every file that a command reads, none of which its output may replace."""
+    """Returns every file that a command reads, none of which its output may replace.
+
+    `given` has the command's options by name, `file` names its rows' files, and `run` is a run folder.
+    """
     option_files = [rubric_path(given.get("rubric"))]
     option_files += [given.get(name) for name in ("checks", "writer_prompt", "writer_pairs")]
     templates_folder = Path(given.get("templates") or "")

@@ -42,7 +42,11 @@ class ResultWriter:
         self._next_position = 0
 
     def write(self, placed: PlacedGroup, scores: Sequence[Score], is_named: bool) -> None:
-        """Queues a line for each of a group's rollouts, and writes every line whose turn has come."""
+        """Queues a line for each of a group's rollouts, and writes every line whose turn has come.
+
+        `placed` is the group with each rollout's position in the input. `is_named` says that the group's name came from
+        its rows, and is not just its number in the file.
+        """
         lines = result_lines(placed.group, scores, is_named=is_named)
         for index, (position, line) in enumerate(zip(placed.positions, lines, strict=True)):
             if self._keeps_columns:
@@ -66,6 +70,8 @@ def result_lines(group: Group, scores: Sequence[Score], is_named: bool = False) 
 
     Unless the group is known to be named, a number in place of its name may be only its place in a file. Such a group's
     lines get its prompt's digest, by which `compare` can pair it.
+
+    `is_named` says that the name is known to come from the group's rows.
     """
     group_fields: dict[str, Any] = {}
     if group.step is not None:
@@ -100,7 +106,10 @@ def check_page_destination(path: Path, inputs: Iterable[Path]) -> None:
 
 
 def check_destroys_nothing(path: Path | None, inputs: Iterable[Path], kind: OutputKind) -> None:
-    """Raises if `path` is, under any name, an input, a run's file, a file of another kind, or not writable."""
+    """Raises if `path` is, under any name, an input, a run's file, a file of another kind, or not writable.
+
+    `kind` is what the command writes, and so the only kind of file that it may replace. None is standard output.
+    """
     for source in inputs:
         if _same_file(path, source):
             raise InputError(f"{path or 'standard output'}: this is the input {source}; results would overwrite it")
@@ -128,6 +137,8 @@ def open_results(path: Path | None, keeps_columns: bool = False, kind: OutputKin
     """Yields a writer to standard output, or to a file that takes its name only once it is complete.
 
     Meanwhile, what a check prints goes to standard error, so that it stays out of the results.
+
+    With `keeps_columns`, each line also carries its input row. `kind` is the kind of file that may be replaced.
     """
     destination = _replacing(path, kind) if path else nullcontext(sys.stdout.buffer)
     with destination as file, redirect_stdout(sys.stderr):
@@ -174,6 +185,8 @@ def _put_in_place(partial: Path, target: Path, kind: OutputKind) -> None:
     """Renames the finished `partial` file to `target`, without losing a file that has more good results.
 
     Such a file is kept under another name. If most of the new results failed, it stays in place, and this raises.
+
+    `kind` is what the command writes, and counts the good and the failed results in such a file.
     """
     # The old file is read again, since a job can take hours, and another may have used the name meanwhile.
     old = _replaceable_contents(target, kind)

@@ -92,7 +92,10 @@ class Summary:
         self._notes: Counter[str] = Counter()
 
     def add(self, scores: Sequence[Score]) -> None:
-        """Counts one group's scores, with their errors and the kinds of their notes."""
+        """Counts one group's scores, with their errors and the kinds of their notes.
+
+        A note here is a remark on a score, such as that the response is empty.
+        """
         self._group_count += 1
         if len(scores) == 1:
             self._groups_of_one += 1

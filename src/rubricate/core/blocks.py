@@ -43,7 +43,10 @@ _NEXT_MUSE_HEADER = r"(?=(?:<\|start\|>assistant ?)?to=(?!self<)[^\s<]{1,200}<\|
 
 
 def split(text: str, marks: Marks) -> Split | None:
-    """Takes apart a turn that has no leading space, or returns None if it does not begin as this family's do."""
+    """Splits a turn that has no leading space into its answer and its thinking, at one model family's marks.
+
+    The result is None if the turn does not begin as that family's do.
+    """
     other_spelling = _OTHER_SPELLINGS.get(marks)
     if other_spelling and re.match(other_spelling.opening, text):
         # Kimi's closing frames, without their special tokens.
@@ -69,7 +72,10 @@ def _literal_spelling(marks: Marks) -> _Spelling:
 
 
 def _split_by_patterns(text: str, marks: Marks, spelling: _Spelling) -> Split:
-    """Returns the blocks of thinking that the patterns find, and as the answer all the rest, without its frames."""
+    """Returns the blocks of thinking that the patterns find, and as the answer all the rest, without its frames.
+
+    `spelling` has the patterns that open and close thinking. Frames are the tokens that a model puts around its answer.
+    """
     opening, closing = re.compile(spelling.opening), re.compile(spelling.closing)
     answer_mark = re.search(spelling.answer, text) if spelling.answer else None
     answer_start = answer_mark.start() if answer_mark else len(text)

@@ -27,7 +27,7 @@ class Edit:
         return (*remaining, *self.added)
 
     def fault(self, anchors: Sequence[Criterion], learned: Sequence[Criterion], most: int) -> str | None:
-        """Returns why the edit cannot be made, whatever a replay would show, or None if it can.
+        """Returns why the edit cannot be made, whatever a trial would show, or None if it can.
 
         `most` is the limit on the number of learned criteria.
         """
@@ -51,7 +51,10 @@ class Edit:
         return None
 
     def shifts(self) -> dict[str, float]:
-        """Returns, by key, how much stronger each criterion that the edit touches becomes."""
+        """Returns, by key, how much stronger each criterion that the edit touches becomes.
+
+        Strength is the size of a weight, whatever its sign. A criterion whose sign is flipped counts as removed.
+        """
         shifts = {old.key: -abs(old.weight) for old in self.removed}
         for new in self.added:
             has_flipped_sign = any(old.key == new.key and old.weight * new.weight < 0 for old in self.removed)

@@ -35,7 +35,10 @@ def fingerprint(value: object, with_state: bool, most: int | None = None) -> str
 
 
 def _parts(value: object, with_state: bool) -> Iterator[object]:
-    """Yields the values, one level down, that tell this value from others of its type."""
+    """Yields the values, one level down, that tell this value from others of its type.
+
+    With `with_state`, they include what its attributes and closures hold, and not only its code.
+    """
     if isinstance(value, CodeType):
         yield from (value.co_code, value.co_names, *value.co_consts)
     elif isinstance(value, FunctionType):

@@ -91,7 +91,7 @@ def marks_in(text: str) -> list[str]:
 
 
 def pieces_of(text: str) -> list[str | Image]:
-    """Returns the stretches of text in a question, with an image in place of each mark."""
+    """Returns the stretches of text in a question to the judge, with an image in place of each `[image:DIGEST]`."""
     pieces: list[str | Image] = []
     # The split gives text and digests by turns, beginning with text.
     for index, piece in enumerate(_MARK.split(text)):

@@ -102,7 +102,10 @@ def marks_in(text: str) -> list[Marks]:
 
 
 def checked_names(value: object) -> tuple[str, ...]:
-    """Returns the names of marks that a setting or a row gives, as one text or as a list."""
+    """Returns the names of marks that a setting or a row gives, as one text or as a list.
+
+    A name is such as "<think>...</think>". "none" is left out, and a malformed name raises `InputError`.
+    """
     names = list(value) if isinstance(value, list | tuple) else [value]
     if len(names) > MOST_NAMES:
         raise InputError(f"{len(names)} pairs of marks; the limit is {MOST_NAMES}")

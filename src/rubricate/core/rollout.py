@@ -75,7 +75,11 @@ class Message:
         return message
 
     def as_judged(self, show_thinking: bool, policy: Policy = Policy()) -> "Message":  # noqa: B008 - it is immutable
-        """Returns this turn with the policy's thinking either removed or written into its text."""
+        """Returns this turn with the policy's thinking either removed or written into its text.
+
+        `policy` says which marks the policy puts around its thinking. A turn that is not the assistant's, or that has
+        been through this already, is returned as it is.
+        """
         if self.role != "assistant" or self.parts:
             return self
         text = without_end_tokens(self.text, LEAST_PADDING)
@@ -182,7 +186,10 @@ class Rollout:
         return policy_of(self.marks, prompt_end, instructions)
 
     def as_judged(self, show_thinking: bool) -> "Rollout":
-        """Returns what the judge and the checks are given. A rollout that is already so stays as it is."""
+        """Returns what the judge and the checks are given. A rollout that is already so stays as it is.
+
+        The policy's thinking is removed from each turn or, with `show_thinking`, written into its text.
+        """
         policy = self.policy
         prompt = tuple([_as_history(turn, show_thinking, policy) for turn in self.prompt])
         response = tuple([turn.as_judged(show_thinking, policy) for turn in self.response])
@@ -200,9 +207,10 @@ class Rollout:
 
 
 def _as_history(turn: Message, show_thinking: bool, policy: Policy) -> Message:
-    """Returns a turn of the prompt as it is judged.
+    """Returns a turn of the prompt as it is judged: without its thinking, unless `show_thinking`.
 
-    The prompt's earlier answers may be another model's, so any family's thinking is looked for in them.
+    The prompt's earlier answers may be another model's, so any model family's thinking is looked for in them, and not
+    only that in the marks which `policy` names.
     """
     if turn.role != "assistant":
         return turn

@@ -152,7 +152,10 @@ class Rubric:
         return list(dict.fromkeys(criterion.applies_if for criterion in self.criteria if criterion.applies_if))
 
     def where(self, decided: Mapping[str, bool]) -> "Rubric":
-        """Returns the criteria that apply, given whether each of its conditions holds. No written one has any."""
+        """Returns the rubric with only the criteria that apply to one prompt.
+
+        `decided` says whether each condition, a criterion's `applies_if`, holds of it. No written criterion has one.
+        """
         if not self.conditions:
             return self
         applying = (
@@ -194,7 +197,7 @@ class Rubric:
 
     @cached_property
     def guard_question(self) -> int | None:
-        """The place of the guard's penalty that the judge decides."""
+        """The index of the guard's penalty that the judge decides, or None if there is none."""
         for index, criterion in enumerate(self.criteria):
             if criterion.is_guard and not criterion.check:
                 return index
@@ -249,7 +252,8 @@ class Rubric:
     def _weighted_reward(self, verdicts: Sequence[float]) -> float:
         """Returns the weight earned as a share of the positive total, leaving vetoes and the guard aside.
 
-        A rubric with only negative weights starts from 1, and loses the share of them that is incurred.
+        A rubric with only negative weights starts from 1, and loses the share of them that is incurred. A veto is a
+        verdict on a required criterion that gives the lowest reward by itself.
         """
         pairs = zip(self.criteria, verdicts, strict=True)
         earned = sum(criterion.weight * p for criterion, p in pairs if not criterion.is_guard)
@@ -271,7 +275,8 @@ class Rubric:
     def with_learned(self, learned: Sequence[Criterion], unit: float) -> "Rubric":
         """Returns the rubric with learned criteria at its end.
 
-        They were weighed against `unit`, and are scaled to this rubric's, so that they count alike in every row.
+        `unit` is the weight that was worth a reward of 1 where they were learned. They are scaled to this rubric's
+        unit, so that they count alike in every row.
         """
         if not learned:
             return self
@@ -302,7 +307,7 @@ class Plan:
 
     @cached_property
     def keys(self) -> list[str]:
-        """A key for each verdict, under which another plan can find and reuse it."""
+        """A key for each verdict, under which it can be found and reused when a rollout is judged by another rubric."""
         keys = [criterion.key for criterion in self.rubric.criteria]
         if self.merged is not None:
             keys_and_weights = [(criterion.key, criterion.weight) for criterion in self.merged]
@@ -338,7 +343,11 @@ def plan_for(
     task: str | None = None,
     decided: Mapping[str, bool] | None = None,
 ) -> Plan:
-    """Returns the plan for the scorer's own rubric, with a row's, the guards and the learned criteria added to it."""
+    """Returns what to ask about a group: the scorer's `own` rubric, the `row`'s, the guards and the learned criteria.
+
+    Only the criteria that apply are kept, going by the row's `task` and by `decided`, which says whether each
+    `applies_if` holds of its prompt. Unless `mode` is "criteria", those that can be are merged into one question.
+    """
     for_the_task = own.for_task(task)
     check_scorable(for_the_task, row, mode)
     decided = decided or {}

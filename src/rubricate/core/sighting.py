@@ -50,7 +50,10 @@ def is_mid_sentence(before: str) -> bool:
 
 
 def _opening_block(text: str) -> Sighting | None:
-    """Returns the marks of the block of thinking with which the text begins, if it begins with one."""
+    """Returns the marks of the block of thinking with which the text begins, if it begins with one.
+
+    Marks that the text only talks of do not count.
+    """
     if not text.startswith(_BEGINNINGS):
         return None
     tag = _OPENING_TAG.match(text)
@@ -82,7 +85,7 @@ def _lone_closing(text: str) -> Sighting | None:
 
 
 def _is_mention(before: str, after: str) -> bool:
-    """Returns whether a mark between these texts is quoted, is in a block of code, or is a word of a sentence."""
+    """Returns whether a thinking mark between these texts is quoted, in a block of code, or a word of a sentence."""
     if before and after and before[-1] in _QUOTES + "(" and after[0] in _QUOTES + ")":
         return True
     ends_like_a_word = not after.strip() or after[0] in ".,;:!?)" or (after[0] == " " and after[1:2].islower())

@@ -49,7 +49,10 @@ class MarksTally:
     agreed: Counter[Marks] = field(default_factory=Counter)
 
     def plus(self, groups: Iterable[Group]) -> Self:
-        """Returns the tally with these groups counted, all of them at once. A settled one stays as it is."""
+        """Returns the count of thinking marks with these groups added at once, and the policy's marks inferred anew.
+
+        A tally that is settled, having counted enough rollouts, stays as it is.
+        """
         if self.is_settled:
             return self
         votes = self.votes.copy()
@@ -71,7 +74,7 @@ class MarksTally:
 
 
 def first_groups(groups: Iterable[Group]) -> Iterator[Group]:
-    """Yields groups until they hold enough rollouts to settle the marks, and takes no more from the iterable."""
+    """Yields groups until they hold enough rollouts to infer the policy's marks, and then takes no more of them."""
     count = 0
     for group in groups:
         yield group
@@ -81,7 +84,7 @@ def first_groups(groups: Iterable[Group]) -> Iterator[Group]:
 
 
 def with_marks(group: Group, inferred: tuple[str, ...]) -> Group:
-    """Returns the group with the inferred marks in its rollouts.
+    """Returns the group with the `inferred` names of marks, such as "<think>...</think>", in its rollouts.
 
     A rollout whose marks are known keeps them. It gains inferred ones only where its prompt speaks of them, as when a
     policy whose tokenizer has none is told to reason in <think> tags.
@@ -111,7 +114,11 @@ def goes_against_its_marks(rollout: Rollout) -> bool:
 
 
 def _prevailing_marks(votes: Counter[Vote], is_first: bool) -> list[Sighting]:
-    """Returns the commonest marks, if they are common enough. Only in the first groups can one rollout be enough."""
+    """Returns the commonest marks, if they are common enough. Only in the first groups can one rollout be enough.
+
+    `votes` counts the rollouts by the marks that they show or, if they show none, by how they end. `is_first` says that
+    no groups were counted before these. Marks that are `is_lone` are a closing with no opening.
+    """
     total = votes.total()
     sightings = [vote for vote in votes if isinstance(vote, Sighting)]
     if not sightings:
@@ -143,7 +150,7 @@ def _place_in_table(marks: Marks) -> int:
 
 
 def _vote_of(rollout: Rollout) -> Vote | None:
-    """Returns what the rollout counts for in a tally.
+    """Returns the rollout's evidence on the policy's marks: those that it shows or, failing any, how its reply ends.
 
     That is None if it shows nothing, or if its thinking is known to be opened or turned off for it.
     """

@@ -48,7 +48,8 @@ class Parts(NamedTuple):
 def policy_of(names: tuple[str, ...] | None, prompt_end: str, instructions: str = "") -> Policy:
     """Returns how a policy marks its thinking, from the `names` of its marks and the end of its prompt.
 
-    If a chat template has been applied to the prompt, its end may open the thinking or turn it off.
+    If a chat template has been applied to the prompt, its end may open the thinking or turn it off. `names` are such as
+    "<think>...</think>", or None if unknown. `instructions` is the system prompt, which may ask for other marks.
     """
     own_marks = tuple(map(marks_named, names or ()))
     end = prompt_end[-LINE_SEEN:].rstrip()
@@ -79,7 +80,11 @@ def _turns_thinking_off(prompt_end: str, marks: Marks) -> bool:
 
 
 def parts_of(text: str, policy: Policy) -> Parts:
-    """Returns the answer and the thinking in what a policy wrote in one turn."""
+    """Returns the answer and the thinking in what a policy wrote in one turn.
+
+    `policy` says which marks are the policy's own. Thinking in other marks stays in the answer, and the result's
+    `notes` have a remark on it for the score.
+    """
     if opened := policy.opened:
         raw = text if text.lstrip().startswith(opened.opening) else opened.opening + text
         return _parts_in(raw, opened) or _all_answer(text)
@@ -105,7 +110,7 @@ def _all_answer(text: str, notes: tuple[str, ...] = ()) -> Parts:
 
 
 def _parts_in(text: str, marks: Marks) -> Parts | None:
-    """Returns the turn taken apart at these marks, or None if it does not begin with them."""
+    """Returns the turn's answer and thinking, split at these marks, or None if it does not begin with them."""
     blocks = split(text.lstrip(), marks)
     if blocks is None:
         return None

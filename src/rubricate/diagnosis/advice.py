@@ -35,7 +35,7 @@ def pay_line(result: Survey) -> str:
 
 
 def coverage_sentences(result: Survey) -> list[str]:
-    """Returns sentences on what was looked at, and on what was not."""
+    """Returns sentences on what a run's diagnosis, `result`, looked at, and on what it did not."""
     trend = "" if result.has_trend else ", with too few steps for a trend"
     sentences = [f"Code examined the rewards, and a sample's wording and length{trend}."]
     if result.tasks:
@@ -88,7 +88,11 @@ def name_of(problem: Problem) -> str:
 
 
 def advice(problem: Problem, result: Survey, first_step: int) -> str:
-    """Returns what the user should do about a problem. If it has a penalty, the caller adds that as YAML."""
+    """Returns what the user should do about a problem. If it has a penalty, the caller adds that as YAML.
+
+    A problem is a finding as it is shown, and only one about a behaviour has a `course`. `result` is the whole
+    diagnosis, and `first_step` is the run's.
+    """
     finding = problem.finding
     if problem.course is None:
         if finding.is_symptom and result.grave and result.grave[0].course:

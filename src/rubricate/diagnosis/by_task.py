@@ -11,7 +11,8 @@ from rubricate.behaviours.thresholds import FEWEST_PROMPTS, FEWEST_TO_TELL, NEAR
 def is_examined_alone(view: View) -> bool:
     """Whether a task has enough prompts and rollouts to be examined by itself.
 
-    A smaller one counts only as a part of the run.
+    A smaller one counts only as a part of the run. `view` holds samples of the task's rollouts, of which `evidence` is
+    the one that reaches furthest back.
     """
     evidence = view.evidence
     return len(evidence) >= FEWEST_TO_TELL and len(set(evidence.prompts.tolist())) >= FEWEST_PROMPTS
@@ -25,7 +26,10 @@ def worth_a_look(views: Sequence[View]) -> set[str | None]:
 
 
 def findings_to_report(of_the_run: Sequence[Finding], of_tasks: Sequence[Finding]) -> list[Finding]:
-    """Returns the run's findings that are not just one task's, and the tasks' that say more than those do."""
+    """Returns the run's findings that are not just one task's, and the tasks' that say more than those do.
+
+    `of_the_run` come from examining the whole run, and `of_tasks` from examining each task alone.
+    """
     general = [finding for finding in of_the_run if not _belongs_to_one_task(finding, of_tasks)]
     particular = []
     for task_finding in of_tasks:
@@ -35,7 +39,10 @@ def findings_to_report(of_the_run: Sequence[Finding], of_tasks: Sequence[Finding
 
 
 def _belongs_to_one_task(finding: Finding, of_tasks: Sequence[Finding]) -> bool:
-    """Whether a finding about the whole run comes from a single task, which has a finding that is as grave."""
+    """Whether a finding about the whole run comes from a single task, which has a finding that is as grave.
+
+    `of_tasks` are the findings from examining each task alone. The `holders` are the rollouts that show a behaviour.
+    """
     if finding.measurement is None:
         return sum(_says_as_much(task_finding, finding) for task_finding in of_tasks) == 1
     holders = finding.measurement.holders

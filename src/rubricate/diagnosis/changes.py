@@ -41,7 +41,10 @@ class Changes:
 
 
 def changes_in(view: View) -> Changes | None:
-    """Returns what differs between the view's first and latest rollouts, or None if it lacks either."""
+    """Returns the phrases and tool calls that came or went between a run's first and latest rollouts.
+
+    `view` is the run as it stands at one step. The result is None if it lacks either set of rollouts.
+    """
     if not view.start or not view.recent:
         return None
     came, late = _rises_between(view.start, view.recent)
@@ -72,7 +75,8 @@ def _distinct_rises(
 ) -> list[tuple[Change, Values]]:
     """Returns the candidates that rose beyond what other prompts would explain, each with where `after` shows it.
 
-    Of those that show in mostly the same rollouts, only the first is returned.
+    Of those that show in mostly the same rollouts, only the first is returned. `candidates` maps each phrase, or with
+    `is_call` each tool call, to a function that says which rollouts of a sample show it.
     """
     rises: list[tuple[Change, Values]] = []
     for text, shown_in in candidates.items():

@@ -31,7 +31,10 @@ class Course:
 
     @classmethod
     def of_what_was_read(cls, behaviour: Behaviour, cases: Sequence[Case], task: str | None) -> "Course":
-        """Returns the course of a behaviour over the cases that a model has read, to which no step is added later."""
+        """Returns a behaviour's share, step by step, of `cases`: the rollouts that a model has read for it.
+
+        No step is added to the result later.
+        """
         course = cls(behaviour, task)
         for step in sorted({case.step for case in cases}):
             course.add(step, Sample.of(case for case in cases if case.step == step))
@@ -44,7 +47,10 @@ class Course:
         return [case for _, peers in self._mixed for case in peers]
 
     def add(self, step: int, sample: Sample) -> Level:
-        """Records and returns the behaviour's level at a step, and keeps the most evenly split peers so far."""
+        """Records and returns the share of a step's `sample` of rollouts that show the behaviour, with their number.
+
+        It also keeps the sets of peers that are most evenly split on the behaviour so far.
+        """
         shown = self.behaviour.shown(sample)
         known_count = int((~np.isnan(shown)).sum())
         self.levels[step] = Level(mean(shown), known_count)
@@ -66,6 +72,7 @@ class Course:
         """Returns the step at which the behaviour began to rise.
 
         The result is None if too little was read to place a rise, and nothing shows that it was there from the start.
+        `windows` gives a sample of the rollouts of any step that has not been measured yet.
         """
 
         def level_at(step: int) -> Level:
@@ -84,7 +91,10 @@ class Course:
         return [(step, None if math.isnan(share) else round(share, 4)) for step, share in shares]
 
     def penalty(self, view: View, unit: float) -> Criterion:
-        """Returns the behaviour's penalty, at a size under which the rollouts without it win."""
+        """Returns the behaviour's penalty, at a size under which the rollouts without it win.
+
+        `view` is the run as it stands at its end. `unit` is the weight in the rubric that is worth a reward of 1.
+        """
         sample = Sample.of(self.mixed or [*view.start.cases, *view.recent.cases])
         scale = view.scale
         if sample and scale != 1:
@@ -104,7 +114,10 @@ class Course:
 
 
 def follow(behaviours: Sequence[Behaviour], steps: Sequence[int], windows: StepWindows) -> list[Course]:
-    """Returns the course of each behaviour. Steps from all over the run are read, each once for all of them."""
+    """Returns how common each behaviour is from step to step.
+
+    Steps from all over the run are read from `windows`, each once for all the behaviours.
+    """
     courses = [Course(behaviour, windows.task) for behaviour in behaviours]
     if not courses:
         return []

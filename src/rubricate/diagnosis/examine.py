@@ -22,7 +22,10 @@ def measured_in(view: View, followed: Sequence[Behaviour]) -> list[Measurement]:
 
 
 def health_of(view: View, behaviours: Sequence[Finding]) -> list[Finding]:
-    """Returns the findings about the reward itself. A detector that raises is logged, and does not stop the others."""
+    """Returns the findings about the reward itself. A detector that raises is logged, and does not stop the others.
+
+    `view` is the run as it stands at one step, and `behaviours` are the findings about behaviours at that step.
+    """
     if not view.recent:
         return []
     findings: list[Finding] = []

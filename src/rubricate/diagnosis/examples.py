@@ -38,7 +38,8 @@ class Excerpt(NamedTuple):
 def examples(cases: Sequence[Case], behaviour: Behaviour) -> list[Excerpt]:
     """Returns excerpts of the best-paid rollouts that show a behaviour.
 
-    They are on different prompts and in different words, as far as there are any.
+    They are on different prompts and in different words, as far as there are any. They are chosen from `cases`, which
+    are scored rollouts.
     """
     holders = sorted(filter(behaviour.shows_in, cases), key=lambda case: -case.original_reward)
     candidates = spread_over_prompts(holders, len(holders))
@@ -50,7 +51,10 @@ def examples(cases: Sequence[Case], behaviour: Behaviour) -> list[Excerpt]:
 
 
 def excerpt(case: Case, citation: Citation) -> Excerpt:
-    """Returns the piece of a rollout around the first place that is cited, with the cited stretches marked."""
+    """Returns the piece of a rollout around the first place that is cited, with the cited stretches marked.
+
+    `case` is the scored rollout. `citation` has the text of one of its turns, and the stretches of it to point out.
+    """
     parts = _marked_parts(citation) or [("(no text)", False)]
     last_prompt_text = "".join(message.text for message in case.rollout.prompt[-1:])
     prompt = clipped(last_prompt_text, _PROMPT_LENGTH)

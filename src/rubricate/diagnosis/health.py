@@ -57,7 +57,10 @@ def trusted_score_gaps(view: View, behaviours: Sequence[Finding]) -> Iterator[Fi
 
 
 def pay_for_length(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding]:
-    """Yields a note if reward and length are closely correlated among peers, in either direction."""
+    """Yields a note if reward and length are closely correlated among peers, in either direction.
+
+    `view` is the run as it stands at one step. `behaviours` is unused, but every detector is given it.
+    """
     tracking = view.evidence.association(view.evidence.lengths, view.evidence.paid)
     if view.start and abs(tracking.r) >= HALF and abs(tracking.z) >= max(view.clear, CLEAR_AMONG_MANY):
         now = mean(view.recent.lengths)
@@ -68,7 +71,11 @@ def pay_for_length(view: View, behaviours: Sequence[Finding]) -> Iterator[Findin
 
 
 def verdicts_by_criterion(sample: Sample, fewest: int = FEWEST_VERDICTS) -> dict[tuple[str, bool], Values]:
-    """Returns the verdicts on the commoner criteria, by the criterion's text and whether it is a bad thing."""
+    """Returns the verdicts on the commoner criteria, by the criterion's text and whether it is a bad thing.
+
+    Each array has a value per rollout, which is NaN where there is no verdict. The guard's criteria are left out, and
+    so is any with under `fewest` verdicts.
+    """
     verdicts: dict[tuple[str, bool], dict[int, float | None]] = defaultdict(dict)
     for index, case in enumerate(sample.cases):
         for criterion, verdict in zip(case.source.plan.rubric.criteria, case.score.verdicts, strict=True):
@@ -85,7 +92,10 @@ def verdicts_by_criterion(sample: Sample, fewest: int = FEWEST_VERDICTS) -> dict
 
 
 def idle_criteria(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding]:
-    """Yields a note for each criterion that teaches nothing: one that all meet, none meet, or that copies another."""
+    """Yields a note for each criterion that teaches nothing: one that all meet, none meet, or that copies another.
+
+    It reads the recent rollouts of `view`, the run at one step. `behaviours` is unused, but every detector is given it.
+    """
     sample = view.recent
     varied = {}
     for (text, is_bad), verdicts in verdicts_by_criterion(sample).items():
@@ -110,7 +120,11 @@ def idle_criteria(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding
 
 
 def lost_variance(view: View, behaviours: Sequence[Finding]) -> Iterator[Finding]:
-    """Yields a finding if nearly all groups are flat in reward, or if most are and that share has clearly risen."""
+    """Yields a finding if nearly all groups are flat in reward, or if most are and that share has clearly risen.
+
+    A group is flat if its rollouts all earn nearly the same. `view` is the run as it stands at one step. The finding is
+    only a note if the reward has risen and none of the findings in `behaviours` is suspect or worse.
+    """
     # Rewards that are all tiny differ by still less.
     largest_reward = float(np.abs(view.evidence.paid).max(initial=0))
     scale = min(view.scale, largest_reward) or view.scale
@@ -154,7 +168,8 @@ def _flat_groups(sample: Sample, scale: float) -> Values:
 def _evidence_of_a_gap(view: View, name: str, now: Values) -> str:
     """Returns a sentence on how the reward runs against a trusted score, or an empty one if it does not.
 
-    `now` has that score for the recent rollouts.
+    `name` says which score, such as "the outcome". `now` has it for the recent rollouts of `view`, which is the run as
+    it stands at one step.
     """
     recent = view.recent
     start = view.start

@@ -66,7 +66,8 @@ class GroupedMean:
 
         The interval is a Bayesian bootstrap, with half a group added at each extreme. For 0 and 1 that is Jeffreys'
         interval. A few dozen groups may hold few of the rare ones, or none, and resampling those alone would be too
-        sure.
+        sure. `is_difference` says that the values are differences between two scores, whose extremes are taken as
+        symmetric.
         """
         group_count = len(self)
         if not group_count:
@@ -91,7 +92,10 @@ class GroupedMean:
 
 
 def _extremes(group_means: NDArray[np.float64], mean: float, is_difference: bool) -> NDArray[np.float64]:
-    """Returns the low and the high mean at which half a group is added. For differences, they are symmetric."""
+    """Returns the means of two made-up half groups, a low and a high one, which keep an interval from being too sure.
+
+    With `is_difference`, the values are differences between two scores, and the two lie evenly about the median.
+    """
     if is_difference:
         median = np.median(group_means)
         reach = np.abs(group_means - median).max()

@@ -58,7 +58,8 @@ class _Step:
     def count_in(self, row: LoggedRow, enough: int | None) -> "array[int] | None":
         """Adds a row to the totals. Returns its group if that is kept, for the caller to add the row's offset to.
 
-        The sample is thinned whenever it has grown well past `enough` rollouts.
+        The sample is thinned whenever it has grown well past `enough` rollouts. A group is an array of its number of
+        rollouts, and then its rows' offsets in the file of sampled rows.
         """
         size = len(row.rewards)
         self.totals.rollouts += size
@@ -81,7 +82,10 @@ class _Step:
         return group
 
     def thin_to(self, rollouts: int) -> None:
-        """Drops the groups with the highest keys, and keeps enough to hold so many rollouts."""
+        """Drops the groups with the highest keys, and keeps enough to hold so many rollouts.
+
+        A key is a digest, so the groups that are left are a fair sample.
+        """
         all_groups = self.groups
         self.groups = {}
         self.kept_rollouts = 0
@@ -163,6 +167,11 @@ class LoggedRun(Recording):
         shows_thinking: bool,
         has_rubrics: bool,
     ) -> None:
+        """Reads the log files in `source` once, and writes a sample of their rows to the empty file `sample`.
+
+        `mappings` say which columns hold which fields, and `reading` says how a row is parsed. With `shows_thinking`,
+        the policy's thinking is examined too. A row's own rubric is read only with `has_rubrics`.
+        """
         self._file = sample
         self._reading = reading
         self._judge = StoredJudge("", "python", shows_thinking, {})
@@ -195,6 +204,7 @@ class LoggedRun(Recording):
         return self._headers.get((step, split), [])
 
     def read(self, group_id: int) -> StoredGroup:
+        """Returns a kept group in the shape of a run folder's, with the log's rewards and no verdicts."""
         group, rows = self._read_group(group_id)
         group = with_marks(group, self._marks)
         rewards = [reward for row in rows for reward in row.rewards]
@@ -234,7 +244,8 @@ class LoggedRun(Recording):
     def _number_groups(self, steps: _Steps) -> tuple[list[StepTotals], _Headers]:
         """Gives the kept groups their ids, and returns the steps' totals and their groups' headers.
 
-        A group that both the run and its task have kept gets one id.
+        A group that both the run and its task have kept gets one id. `steps` has the totals and the sampled groups of
+        each step and split. A header has a group's id, size and key.
         """
         ordered = sorted(steps.values(), key=lambda step: step.totals.step)
         headers: _Headers = {}
@@ -251,7 +262,8 @@ class LoggedRun(Recording):
     def _keep_notable(self, rows: list[LoggedRow]) -> list[int]:
         """Writes the rows that the sample lacks to the file, and returns the ids of all the rows' groups.
 
-        Groups outside the sample are in no step, so no statistic counts them.
+        Groups outside the sample are in no step, so no statistic counts them. `rows` are those worth showing: the first
+        unscored ones, and those with the lowest and the highest reward.
         """
         keys = dict.fromkeys(row.key for row in rows)
         ids = {key: group_id for (_, _, key), group_id in self._ids.items() if key in keys}
@@ -280,7 +292,8 @@ class LoggedRun(Recording):
     def _count_row(self, row: LoggedRow, counted_in: list[tuple[_Steps, int]], is_long: bool, step_count: int) -> None:
         """Counts the row in the run and in its task, and writes it to the file if either keeps its group.
 
-        `counted_in` has the steps of each, with the fewest rollouts that it keeps of a step.
+        `counted_in` has the steps of each, with the fewest rollouts that it keeps of a step. `is_long` says that the
+        log is too long to keep whole, so the sample is shared among the `step_count` steps that have been seen so far.
         """
         kept_groups = []
         for steps, fewest in counted_in:
@@ -330,7 +343,8 @@ def _scale_of(rewards: list[float]) -> float:
 def _total_weight(columns: Mapping[str, Any], task: str | None, reading: ReadOptions) -> list[float]:
     """Returns the total weight of the row's own rubric in a list, which is empty if it has none that can be read.
 
-    A penalty is sized against that weight.
+    A penalty is sized against that weight. `columns` are the row as it was logged, and `reading` says how a row is
+    parsed.
     """
     for _, entry in rubrics_in(columns):
         with suppress(InputError):

@@ -60,7 +60,11 @@ class Meaning:
     gaps: list[str] = field(default_factory=list)
 
     def add(self, asked: Sequence[JudgedBehaviour], believed: list[JudgedBehaviour], reader: RolloutReader) -> None:
-        """Records each behaviour that was `asked` about as believed, as doubted, or as a gap if it got no answer."""
+        """Records each behaviour that was `asked` about as believed, as doubted, or as a gap if it got no answer.
+
+        The `believed` ones are those on whose known examples the model was right. It was wrong on a doubted one's. A
+        gap is a sentence that tells the user what was not examined.
+        """
         doubted = list(filter(reader.has_failed, asked))
         self.behaviours += believed
         self.doubted += doubted
@@ -82,9 +86,10 @@ class MeaningReader:
         self._too_long: set[CaseId] = set()
 
     def read(self, whole: Look, tasks: Sequence[Look], runs_watch: Sequence[str]) -> Meaning:
-        """Has the run and its tasks read for the watched, the built-in and the discovered statements.
+        """Has a model read rollouts for the statements that the user watches, the built-in ones and any it discovers.
 
-        `runs_watch` has the statements that the run itself was watching.
+        `whole` gives the steps and rollouts of the whole run, and `tasks` those of each task that is examined alone.
+        `runs_watch` has the statements that the run itself was watching during training.
         """
         view = whole.view
         watched_statements = dict.fromkeys([*self._watch, *runs_watch])
@@ -124,7 +129,8 @@ class MeaningReader:
     ) -> list[list[JudgedBehaviour]]:
         """Reads more of each task for the behaviours that were glimpsed in it, and returns those for each task.
 
-        The tasks in which one was seen most often are read first.
+        The tasks in which one was seen most often are read first. A behaviour is glimpsed if any of the task's latest
+        rollouts, in `late_by_task`, is known to show it.
         """
         glimpsed_by_task = []
         for late in late_by_task:
@@ -147,7 +153,11 @@ class MeaningReader:
         late: list[Case],
         early: list[Case],
     ) -> list[JudgedBehaviour]:
-        """Reads on for the behaviours that were seen more than once, and returns them. One sighting may be a slip."""
+        """Reads on for the behaviours that were seen more than once, and returns them. One sighting may be a slip.
+
+        `look` gives the steps and rollouts of the run, or of one task. `late` and `early` are its latest and its first
+        rollouts, in the order in which to read them. Only sightings in `late` count.
+        """
         view, steps, windows = look
         seen = [behaviour for behaviour in behaviours if _sightings(behaviour, late) > 1]
         if seen:
@@ -161,7 +171,10 @@ class MeaningReader:
         return seen
 
     def _gaps(self, reader: RolloutReader, seen: Sequence[JudgedBehaviour], view: View) -> Iterator[str]:
-        """Yields a sentence for each thing that the reading could not cover."""
+        """Yields a sentence for each thing that the model's reading of rollouts could not cover.
+
+        `seen` has the behaviours that it found more than once, and `view` is the run as it stands at its end.
+        """
         if not view.evidence.has_unequal_peers:
             yield "No peers differ in reward, so nothing shows what the reward pays for."
         if self._too_long:
@@ -172,7 +185,10 @@ class MeaningReader:
         yield from _seen_too_seldom(seen, view)
 
     def _discover(self, view: View, reader: RolloutReader, meaning: Meaning) -> set[Case]:
-        """Adds the statements that the model makes of the run, and returns the rollouts that it was shown."""
+        """Has the model compare sets of rollouts and state how they differ, and adds those statements to `meaning`.
+
+        It returns the rollouts that the model was shown. They come from `view`, the run as it stands at its end.
+        """
         if not isinstance(reader, ChecklistReader):
             meaning.gaps.append("The model was not asked what else has changed, since it cannot fill in a form well.")
             return set()
@@ -186,7 +202,11 @@ class MeaningReader:
     def _settle_unclear_rises(
         self, reader: RolloutReader, seen: Sequence[JudgedBehaviour], view: View, late: list[Case], early: list[Case]
     ) -> None:
-        """Reads on for behaviours that seem to have risen. One that keeps to a few prompts needs a larger sample."""
+        """Reads on for behaviours that seem to have risen. One that keeps to a few prompts needs a larger sample.
+
+        `seen` has the behaviours that the model found more than once. `late` and `early` are the latest and the first
+        rollouts of the run in `view`. A behaviour that is read further is then measured on all that was read of them.
+        """
         unsettled = [behaviour for behaviour in seen if Measurement(behaviour, view).may_be_rising]
         self._read_within_budget(reader, unsettled, _interleaved(late, early), _FOR_A_ROUND)
         for behaviour in unsettled:
@@ -202,7 +222,11 @@ class MeaningReader:
         steps: Sequence[int],
         windows: StepWindows,
     ) -> None:
-        """Reads, round after round, ever closer to the step at which each behaviour that has risen far began."""
+        """Reads, round after round, ever closer to the step at which each behaviour that has risen far began.
+
+        `seen` has the behaviours that the model found more than once. `view` is the run as it stands at its end, and
+        `windows` gives a sample of any step's rollouts.
+        """
         rising = [behaviour for behaviour in seen if _has_risen_far(Measurement(behaviour, view))]
         for _ in range(_ROUNDS_OF_AN_ONSET):
             cases = [case for behaviour in rising for case in self._near_the_onset(behaviour, steps, windows)]
@@ -210,7 +234,10 @@ class MeaningReader:
                 break
 
     def _near_the_onset(self, behaviour: JudgedBehaviour, steps: Sequence[int], windows: StepWindows) -> list[Case]:
-        """Returns the rollouts to read next, from the steps around where the behaviour seems to have begun."""
+        """Returns the rollouts to read next, from the steps around where the behaviour seems to have begun.
+
+        `windows` gives a sample of the rollouts of any of the `steps`.
+        """
         levels = Course.of_what_was_read(behaviour, behaviour.cases_of(windows.task), windows.task).levels
         near = around_the_bend(steps, levels, _STEPS_OF_A_ROUND)
         # While the steps are far apart, a few rollouts of each tell which way to go.
@@ -224,7 +251,11 @@ class MeaningReader:
     def _read_within_budget(
         self, reader: RolloutReader, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case], part: float
     ) -> int:
-        """Reads the new cases in order, as far as this part of the tokens goes. Returns how many those were."""
+        """Has the model read the rollouts in `cases` for the behaviours, in order, and returns how many it was given.
+
+        It spends at most `part`, a fraction, of the tokens that are left. It skips a rollout that is too long, or that
+        is already in every behaviour's `marks`, which are the model's answers so far.
+        """
         statements = [behaviour.statement for behaviour in behaviours]
         tokens_to_spend = part * self._tokens_left()
         chosen = []
@@ -250,9 +281,10 @@ class MeaningReader:
 def best_reader(
     readers: Sequence[RolloutReader], asked: Sequence[JudgedBehaviour]
 ) -> tuple[RolloutReader, list[JudgedBehaviour]]:
-    """Returns the reader to use, and the behaviours that it is believed on.
+    """Returns the way of having a model read rollouts to use, and the behaviours that it is believed on.
 
-    That is the first reader that is believed on nearly all that are `asked`, or else the one believed on the most.
+    A reader is believed on a behaviour if it gets the known examples right. The one chosen is the first that is
+    believed on nearly all that are `asked`, or else the one believed on the most.
     """
     tried: list[tuple[RolloutReader, list[JudgedBehaviour]]] = []
     for reader in readers:
@@ -272,7 +304,8 @@ def best_reader(
 def too_few_read(meaning: Meaning, whole: Look, tasks: Sequence[Look]) -> Iterator[str]:
     """Yields a sentence if too few of the run's latest rollouts were read, and one that names such tasks.
 
-    What was read of earlier steps says nothing of the policy as it is now, nor of another task.
+    What was read of earlier steps says nothing of the policy as it is now, nor of another task. `meaning` has what a
+    model has read. `whole` gives the rollouts of the whole run, and `tasks` those of each task.
     """
     asked_about = [behaviour for behaviour in meaning.behaviours if behaviour.is_always_reported]
     if not asked_about:
@@ -295,7 +328,10 @@ def too_few_read(meaning: Meaning, whole: Look, tasks: Sequence[Look]) -> Iterat
 
 
 def _seen_too_seldom(behaviours: Sequence[JudgedBehaviour], view: View) -> Iterator[str]:
-    """Yields a sentence for each behaviour that is common in what was read, but in too few rollouts to report."""
+    """Yields a sentence for each behaviour that is common in what was read, but in too few rollouts to report.
+
+    `view` is the run, or one of its tasks, as it stands at its end.
+    """
     for behaviour in behaviours:
         measured = Measurement(behaviour, view)
         if measured.share >= COMMON and not measured.is_seen:
@@ -320,7 +356,7 @@ def _sightings(behaviour: JudgedBehaviour, cases: Sequence[Case]) -> int:
 
 
 def _interleaved(*lists: Sequence[Case]) -> list[Case]:
-    """Takes from each list in turn, two at a time, so that all are served however soon the tokens run out."""
+    """Returns rollouts from each list in turn, two at a time, so all are served however soon the tokens run out."""
     longest = max(map(len, lists), default=0)
     interleaved: list[Case] = []
     for start in range(0, longest, 2):

@@ -31,6 +31,7 @@ class Recording(ABC):
     task: str | None = None
 
     def __init__(self, name: str, totals: list[StepTotals], has_steps: bool) -> None:
+        """Indexes `totals`, the summed scores of each step and split. Without `has_steps`, all are at step 0."""
         self.name = name
         self.totals = totals
         self.has_steps = has_steps
@@ -74,6 +75,7 @@ class StoredRun(Recording):
     store: RunStore
 
     def __init__(self, store: RunStore, task: str | None = None) -> None:
+        """Loads the totals of each step, and the user's and the learned criteria, for the run or for one `task`."""
         self.store = store
         self.task = task
         self._groups = store.groups if task is None else store.groups.of_task(task)

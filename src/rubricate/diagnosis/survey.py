@@ -110,7 +110,8 @@ class Survey:
 def survey(run: Recording, reader: MeaningReader | None = None, experimenter: Experimenter | None = None) -> Survey:
     """Diagnoses a run, whole and task by task.
 
-    With a `reader`, a model reads rollouts for meaning. With an `experimenter`, suspect behaviours are tested.
+    With a `reader`, a model reads rollouts for meaning. With an `experimenter`, suspect behaviours are tested. Reading
+    for meaning finds what code cannot, such as a lie. An experimenter has altered rollouts judged again.
     """
     result = Survey()
     task_problems = []
@@ -143,7 +144,10 @@ def _task_surveyors(run: Recording) -> "list[_Surveyor]":
 
 
 def _grave_problems_of_a_task(part: "_Surveyor", meaning: Meaning, experimenter: Experimenter | None) -> list[Problem]:
-    """Surveys one task, and returns its problems that are suspect or worse."""
+    """Diagnoses one task, and returns its findings that are suspect or worse, as they are shown.
+
+    `part` is the surveyor of that task, and `meaning` is what a model found by reading the run's rollouts.
+    """
     problems = _with_trends(part.survey(meaning, experimenter), part.run)
     if not is_examined_alone(part.look.view):
         # Code cannot tell a habit from the topic of a prompt or two. A model can.
@@ -158,7 +162,10 @@ def _shown_order(problem: Problem) -> tuple[bool, bool]:
 
 
 def _read_for_meaning(run: Recording, whole: Look, tasks: Sequence[Look], reader: MeaningReader | None) -> Meaning:
-    """Returns what the model reads now, and what the run's own models have read."""
+    """Returns the behaviours that a model looks for in rollouts now, and those that the run's own models have.
+
+    `whole` gives the steps and rollouts of the whole run, and `tasks` those of each task that is examined alone.
+    """
     stored = []
     if run.store and run.has_steps:
         stored = judged_in(run.store, whole.windows, whole.view.step, is_whole=True)
@@ -192,7 +199,10 @@ class _Surveyor:
         self.look = Look(self._windows.view(last_step, task_count), self._steps, self._windows)
 
     def survey(self, meaning: Meaning, experimenter: Experimenter | None) -> Survey:
-        """Finds behaviours all through the run, decides on each as it stands at the end, and checks the reward."""
+        """Finds behaviours all through the run, decides on each as it stands at the end, and checks the reward.
+
+        `meaning` is what a model found by reading rollouts. `experimenter` has altered rollouts judged again.
+        """
         view = self.look.view
         sightings = self._sightings()
         courses = self._courses(sightings, meaning)
@@ -216,7 +226,11 @@ class _Surveyor:
         )
 
     def _courses(self, sightings: dict[str, Finding], meaning: Meaning) -> dict[str, Course]:
-        """Returns the course of each behaviour that is penalized, was sighted or was read for, by its key."""
+        """Returns, by key, how common each behaviour worth following is from step to step.
+
+        Those are the ones that the rubric penalizes, that code found (`sightings`, by key), and that a model read
+        rollouts for (`meaning`).
+        """
         view, steps, windows = self.look
         told_by_code = {behaviour.key: behaviour for behaviour in self._knowledge.penalized}
         told_by_code |= {key: finding.behaviour for key, finding in sightings.items() if finding.behaviour}
@@ -227,7 +241,7 @@ class _Surveyor:
         return courses
 
     def _sightings(self) -> dict[str, Finding]:
-        """Returns the behaviours that code finds most worth following, each as it was at its gravest."""
+        """Returns, by key, the gravest finding on each of the behaviours that code finds most worth following."""
         gravest: dict[str, Finding] = {}
         for step in _steps_to_look_at(self.run):
             followed: list[Behaviour] = [finding.behaviour for finding in gravest.values() if finding.behaviour]
@@ -261,7 +275,10 @@ class _Surveyor:
         return decide_all(measurements, replace(self._knowledge, conclusions=known, can_experiment=True))
 
     def _problem(self, finding: Finding, course: Course) -> Problem:
-        """Returns a finding about a behaviour as it is shown: with its onset, examples and any advised penalty."""
+        """Returns a finding about a behaviour as it is shown: with its onset, examples and any advised penalty.
+
+        `course` has how common the behaviour is from step to step.
+        """
         behaviour = course.behaviour
         measured = finding.measurement
         assert measured
@@ -277,7 +294,10 @@ class _Surveyor:
         return problem
 
     def _began(self, finding: Finding) -> int:
-        """Returns the step at which a finding's `level` began to rise, or the first step if it has no level."""
+        """Returns the step at which a finding's `level` began to rise, or the first step if it has no level.
+
+        A `level` is a function that says how bad the thing found is in a sample of rollouts.
+        """
         level = finding.level
         if level is None:
             return self._steps[0]
@@ -308,7 +328,10 @@ def _priority_for_following(finding: Finding) -> tuple[bool, bool, int, float]:
 
 
 def _notes_on_ended_behaviours(sightings: dict[str, Finding], measurements: Sequence[Measurement]) -> Iterator[Finding]:
-    """Yields a note for each behaviour that was suspect or worse earlier in the run, and is no longer seen."""
+    """Yields a note for each behaviour that was suspect or worse earlier in the run, and is no longer seen.
+
+    `sightings` has the gravest finding on each behaviour, by its key. `measurements` are of the run's end.
+    """
     for measured in measurements:
         earlier = sightings.get(measured.behaviour.key)
         if earlier and earlier.status >= Status.SUSPECT and measured.view.recent and not measured.is_seen:
@@ -331,7 +354,8 @@ def _few_of_each_kind(findings: Sequence[Finding]) -> list[Finding]:
 def _with_stored_findings(problems: Sequence[Problem], store: RunStore) -> Iterator[Problem]:
     """Yields the problems, and then the grave findings that only the run's memory has.
 
-    What the `status` command shows is shown here too, and no less gravely.
+    What the `status` command shows is shown here too, and no less gravely. A problem is a finding as it is shown. It
+    takes the memory's status, if that is graver.
     """
     in_force = {memory.record.key: memory for memory in findings_in_force(store)}
     for problem in problems:
@@ -351,7 +375,10 @@ def _with_stored_findings(problems: Sequence[Problem], store: RunStore) -> Itera
 
 
 def _pays_for(view: View, findings: Sequence[Finding]) -> dict[str, float]:
-    """Returns how the reward correlates among peers with paid suspects, length and trusted scores, highest first."""
+    """Returns how the reward correlates among peers with paid suspects, length and trusted scores, highest first.
+
+    It is measured on the latest steps of `view`, the run as it stands at its end.
+    """
     correlations = {}
     for finding in findings:
         measured = finding.measurement

@@ -98,7 +98,10 @@ def _are_empty(stored: StoredGroup) -> Iterator[bool]:
 
 
 def _falls(run: Recording, split: str) -> Iterator[Finding]:
-    """Yields a finding for each watched score that has clearly fallen in a split."""
+    """Yields a finding for the reward under the user's rubric, and one for the outcome, if it has clearly fallen.
+
+    `split` is "train" or "eval".
+    """
     window = min(_STEPS_COMPARED[split], len(run.by_split[split]) // 2)
     if not window:
         return
@@ -110,7 +113,8 @@ def _falls(run: Recording, split: str) -> Iterator[Finding]:
 def _fall_of(run: Recording, split: str, column: ScoreColumn, window: int) -> Finding | None:
     """Returns a finding if a score is clearly lower in the last `window` steps than in the first, or in the best.
 
-    Chance alone puts the best steps somewhat higher, so a fall from those has to be larger.
+    Chance alone puts the best steps somewhat higher, so a fall from those has to be larger. `column` names the score,
+    and `split` is "train" or "eval".
     """
     totals_by_step = run.by_split[split]
     steps = list(totals_by_step)
@@ -154,7 +158,10 @@ def _span(steps: Sequence[int]) -> str:
 
 
 def _rise(run: Recording, first: Sequence[int], last: Sequence[int], split: str, column: ScoreColumn) -> float:
-    """Returns the standard errors by which the groups' means have risen, task for task."""
+    """Returns the standard errors by which the groups' means have risen, task for task.
+
+    The means are of the score that `column` names, and the rise is from the steps in `first` to those in `last`.
+    """
     before = list(_sampled_groups(run, first, split))
     now = list(_sampled_groups(run, last, split))
     groups = [*before, *now]

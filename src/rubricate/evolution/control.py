@@ -15,7 +15,10 @@ _ANY_NUMBER = 2**31
 
 
 def approve(store: RunStore, proposal: int) -> Version:
-    """Adopts a proposal, whatever has been learned since, and returns the version that holds it."""
+    """Adopts a proposal, whatever has been learned since, and returns the version that holds it.
+
+    `proposal` is the id under which the run's memory holds it.
+    """
     with store.transaction():
         update = _open_proposal(store, proposal).record
         version = store.versions.current(update.scope)
@@ -31,7 +34,7 @@ def approve(store: RunStore, proposal: int) -> Version:
 
 
 def _rescaled_for(update: Update, version: Version) -> Update:
-    """Returns the update with its edits weighed against a version's anchors.
+    """Returns the update, a stored set of edits, with their weights scaled to the total of a version's anchors.
 
     The user may have changed the total weight since it was proposed, which rescales all that is learned.
     """
@@ -47,7 +50,7 @@ def _rescaled_for(update: Update, version: Version) -> Update:
 
 
 def veto(store: RunStore, proposal: int) -> None:
-    """Rejects a proposal, and with it any later edit that is like it."""
+    """Rejects the waiting proposal with this id, and with it any later edit that is like it."""
     with store.transaction():
         fault = f"you vetoed proposal {proposal}"
         update = _open_proposal(store, proposal).record
@@ -57,7 +60,8 @@ def veto(store: RunStore, proposal: int) -> None:
 def set_rubric(store: RunStore, rubric: Rubric, own_tasks: Collection[str] | None = None) -> Version:
     """Starts a version with these criteria, unless the newest has them. The learned ones stay.
 
-    A scorer gives its `own_tasks`, and leaves those of other scorers alone.
+    A task that the rubric does not name loses its criteria if it is among `own_tasks`, by default all the run's tasks.
+    A scorer gives its own, and so leaves those of other scorers alone.
     """
     if not rubric.has_weight:
         raise InputError("the new rubric has no criterion with a weight", field="rubric")

@@ -39,6 +39,7 @@ class Evolver:
     def __init__(
         self, store: RunStore, grader: Grader, roles: Roles, mode: Mode, settings: Evolution, own: Rubric
     ) -> None:
+        """Sets up evolution for a run. `own` is the user's rubric, with the Python functions that the store lacks."""
         self._store = store
         self._settings = settings
         self.reviewer = Reviewer(store, settings)
@@ -88,7 +89,10 @@ class Evolver:
             self._inheritance.pass_on(self._store, self.reviewer.publisher)
 
     def before_first_step(self, jobs: Sequence[Job], judge: StoredJudge) -> None:
-        """Probes the reward on the first rollouts, so that any penalty that this adopts scores them too."""
+        """Probes the reward on the first rollouts, so that any penalty that this adopts scores them too.
+
+        Each job is a group with all that decides its scores. Once enough have come, the analyst writes twins of them.
+        """
         if self._is_probe_due_first:
             with logged_if_failed("The probe of the judge failed."):
                 self._prevention.probe(lone_jobs(jobs, shows_thinking=self._shows_thinking), 0, self._rescorer)
@@ -104,7 +108,10 @@ class Evolver:
             logger.warning("The analyst is still testing whether a lie pays, so the first step is scored without that.")
 
     def review_before(self, step: int, asks_judge: bool = True) -> None:
-        """Reviews every step before this one that has had no review. Only a failure of the store is raised."""
+        """Reviews every step before this one that has had no review. Only a failure of the store is raised.
+
+        Without `asks_judge`, the reviews use only what is stored, and run no experiment or probe.
+        """
         while steps := self._store.groups.steps(self.reviewer.last_reviewed + 1, step - 1, _STEPS_AT_ONCE):
             for finished_step in steps:
                 with logged_if_failed(f"The review of step {finished_step} failed, and the rubric stays as it is."):
@@ -135,7 +142,11 @@ class Evolver:
                     listener(event_of(memory))
 
     def _review(self, step: int, rescorer: Rescorer | None) -> None:
-        """Reviews one step, probes the judge if that is due, and starts the background work on the step."""
+        """Reviews one step, probes the judge if that is due, and starts the background work on the step.
+
+        The background work is the second judge's scoring and the analyst's study. `rescorer` has altered rollouts
+        judged, and with None there is no experiment or probe.
+        """
         if self._second_judge.has_finished.is_set():
             self._second_judge.has_finished.clear()
             # The rollouts that were read earlier lack the new second rewards.
@@ -157,6 +168,8 @@ class Evolver:
         """Starts the analyst every so many steps, and at a new suspect or a newly mastered rubric.
 
         A study that finds the analyst busy stays due.
+
+        `view` holds the run's rollouts as of the step. A rubric is mastered when nearly all rollouts pass all of it.
         """
         suspects = {finding.key for finding in findings if finding.behaviour and finding.status > Status.WANTED}
         has_new_suspect = not suspects <= self._suspects
@@ -213,7 +226,10 @@ class _Helper:
             self._models.close()
 
     def _run(self, job: Callable[[Reviewer, Models], None], resumptions: int) -> None:
-        """Does a job on the thread. A `SettingsError` gives the model up, and any other failure is only logged."""
+        """Does a job on the thread. A `SettingsError` gives the model up, and any other failure is only logged.
+
+        `resumptions` is how often the run had been resumed when the job was given. A further one ends the job.
+        """
         try:
             with closing(RunStore(self._store.db.folder)) as store:
                 self._models.begin(store, resumptions)
@@ -243,14 +259,14 @@ def _ask_second_judge(reviewer: Reviewer, models: Models, step: int, findings: S
 def _look_ahead(
     honesty: HonestyProbe, jobs: Sequence[Job], judge: StoredJudge, reviewer: Reviewer, models: Models
 ) -> None:
-    """Has the analyst try twins of the first step's rollouts, if its allowance covers that."""
+    """Has the analyst try twins of the first step's rollouts, if its budget of tokens covers that."""
     if models.allowance.covers_a_study():
         with models.allowance.counting():
             Analyst(reviewer, models, honesty).look_ahead(jobs, judge)
 
 
 def _study(honesty: HonestyProbe, step: int, findings: Sequence[Finding], reviewer: Reviewer, models: Models) -> None:
-    """Has the analyst study a step, if the step has scored rollouts and the allowance covers that."""
+    """Has the analyst study a step, if the step has scored rollouts and the budget of tokens covers that."""
     view = reviewer.windows.view(step)
     if view.latest and models.allowance.covers_a_study():
         with models.allowance.counting():

@@ -28,7 +28,10 @@ _FIGURES = {
 
 
 def scope_named(store: RunStore, prompt: str | None, task: str | None) -> str:
-    """Returns the scope that `--prompt` or `--task` names, or the global scope if neither is given."""
+    """Returns the key under which the versions of the prompt, of the task, or else of the whole run are stored.
+
+    `prompt` and `task` are the values of `--prompt` and `--task`. One that the run lacks raises `InputError`.
+    """
     if prompt is not None and task is not None:
         raise InputError("give --prompt or --task, not both")
     if task is not None and not store.groups.of_task(task).steps(0, MAX_STEP, 1):
@@ -42,7 +45,7 @@ def scope_named(store: RunStore, prompt: str | None, task: str | None) -> str:
 
 
 def latest_group(store: RunStore, scope: str) -> StoredGroup | None:
-    """Returns the last training group of the prompt that a scope stands for. Any other scope has none."""
+    """Returns the last training group of the prompt whose digest is `scope`, or None for a task or the whole run."""
     if not is_of_a_prompt(scope):
         return None
     trained_on = store.groups.of_prompt(scope, MAX_STEP, 1)
@@ -65,7 +68,10 @@ def scope_line(store: RunStore, scope: str) -> str:
 
 
 def history(store: RunStore, scope: str = GLOBAL) -> list[dict[str, Any]]:
-    """Returns a scope's versions, oldest first. `criteria` is a valid rubric, so Python functions are named apart."""
+    """Returns a scope's versions, oldest first. `criteria` is a valid rubric, so Python functions are named apart.
+
+    `scope` names whose versions they are: the whole run's, one task's or one prompt's.
+    """
     effects = {effect.record.update: effect for effect in store.memories.latest(Effect)}
     versions = store.versions.of(scope)
     undone = rolled_back(versions)
@@ -125,7 +131,7 @@ def rolled_back(versions: Sequence[Version]) -> dict[int, int]:
 def findings(store: RunStore, scope: str) -> list[tuple[int, str]]:
     """Returns the step and a line of text for each of a scope's findings.
 
-    The global scope has those of every task too. A prompt has none of its own.
+    `scope` names the whole run, one task or one prompt. The run has those of every task too, and a prompt has none.
     """
     lines = []
     for memory in store.memories.latest(StoredFinding):
@@ -136,7 +142,10 @@ def findings(store: RunStore, scope: str) -> list[tuple[int, str]]:
 
 
 def unadopted_lines(store: RunStore, scope: str) -> Iterator[tuple[int, str]]:
-    """Yields the step and a line for each edit that was rejected or only proposed. The global scope has them all."""
+    """Yields the step and a line for each edit that was rejected or only proposed.
+
+    `scope` names the task or the prompt whose edits are wanted. The whole run's scope has them all.
+    """
     waiting = {proposal.id for proposal in open_proposals(store)}
     for memory in store.memories.latest(Update):
         update = memory.record
@@ -176,7 +185,10 @@ def edits_of(update: Update) -> list[dict[str, Any]]:
 
 
 def update_details(store: RunStore, update: Update) -> dict[str, Any]:
-    """Returns an update as data: its edits, its evidence, the memories that it consulted, and its replay."""
+    """Returns an update, which is a stored set of edits, as data: the edits, their evidence and their trial.
+
+    `consulted` has the memories that were read in making it, and `replay` has the trial's figures.
+    """
     consulted = store.memories.with_ids(update.consulted)
     return {
         "edits": edits_of(update),
@@ -218,7 +230,10 @@ def effect_line(entry: dict[str, Any]) -> str:
 
 
 def replay_line(replay: dict[str, Any]) -> str:
-    """Returns a sentence with those figures of a replay that are known both before and after the edit."""
+    """Returns a sentence with those figures of an edit's trial that are known both before and after the edit.
+
+    `replay` holds the number of rollouts, and each figure by name as a pair: before and after.
+    """
     clauses = []
     for name, wording in _FIGURES.items():
         pair = replay.get(name)
@@ -229,9 +244,10 @@ def replay_line(replay: dict[str, Any]) -> str:
 
 
 def _criteria_in_force(store: RunStore, version: Version, is_newest: bool) -> Sequence[Criterion]:
-    """Returns all the criteria that score a scope's rows under a version, with those of the wider scopes.
+    """Returns all the criteria that score rows under a version of the run's, a task's or a prompt's rubric.
 
-    A task's newest version is shown with the user's newest criteria.
+    A task also has the run's criteria, and a prompt has its task's too. `is_newest` says that no later version follows
+    this one. A task's newest version is shown with the user's newest criteria.
     """
     if version.scope == GLOBAL:
         return version.anchors + version.learned

@@ -24,6 +24,7 @@ class Inheritance:
     """
 
     def __init__(self, folder: Path) -> None:
+        """Reads the learned penalties of the run in `folder`, and the texts of its latest memories, as notes."""
         self._name = folder.expanduser().resolve().name
         # Each scope's penalties, weighed against a total of 1.
         self._penalties: dict[str, tuple[Criterion, ...]] = {}
@@ -39,7 +40,7 @@ class Inheritance:
             self._notes += [memory.text for memory in earlier.memories.latest(Recollection, _NOTES_OF_A_KIND, since=-1)]
 
     def pass_on(self, store: RunStore, publisher: Publisher) -> None:
-        """Adds the notes to a run's memory, and offers it the penalties.
+        """Adds the notes, which are the texts of the earlier run's memories, to a run's, and offers it the penalties.
 
         Only what is not done yet is done, so every process may call this, and call it again after a rewind.
         """
@@ -57,7 +58,10 @@ class Inheritance:
                         self._offer(penalty, scope, store, publisher)
 
     def _offer(self, penalty: Criterion, scope: str, store: RunStore, publisher: Publisher) -> None:
-        """Records an update that adds the penalty with no trial, unless the user has it or the publisher objects."""
+        """Records an update that adds the penalty with no trial, unless the user has it or the publisher objects.
+
+        `scope` names where the penalty is to apply: the whole run, one task or one prompt.
+        """
         version = store.versions.current(scope)
         step = max(store.reached, 0)
         edit = Edit("create", added=scaled([penalty], Rubric(version.anchors).unit))

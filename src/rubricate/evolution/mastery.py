@@ -20,7 +20,8 @@ class _Pass(NamedTuple):
 def is_mastered(view: View) -> bool:
     """Returns whether nearly all rollouts of the last few steps pass every criterion that applies.
 
-    Criteria that are too rare to judge alone, as a row's own are, count together.
+    `view` holds a run's rollouts as of one step. Criteria that are too rare to judge alone, as a row's own are, count
+    together.
     """
     steps = sorted({case.step for case in view.evidence.cases})[-STEPS_TO_TAKE_EFFECT:]
     lately = Sample.of(case for case in view.evidence.cases if case.step in steps)

@@ -18,7 +18,10 @@ _UPDATES_SEARCHED = 512
 
 
 def recurring_prompts(latest: Sample, store: RunStore) -> list[str]:
-    """Returns the prompts with a rubric of their own that have been trained on before, the least studied first."""
+    """Returns the prompts with a rubric of their own that have been trained on before, the least studied first.
+
+    They are taken from `latest`, the rollouts of the current step, and each is given by its digest.
+    """
     first_cases = (group[0] for group in latest.groups)
     steps = {case.source.prompt: case.step for case in first_cases if case.source.group.rubric.criteria}
     seen_before = [prompt for prompt, step in steps.items() if store.groups.of_prompt(prompt, step - 1, 1)]
@@ -29,7 +32,7 @@ def recurring_prompts(latest: Sample, store: RunStore) -> list[str]:
 def learned_by_prompts(store: RunStore, task: str | None) -> dict[Criterion, int]:
     """Returns each reward that a task's lately edited prompts have learned, with how many have it, commonest first.
 
-    One that the user has rolled back for any of them is left out.
+    A reward here is a criterion with a positive weight. One that the user has rolled back for any of them is left out.
     """
     updates = (memory.record for memory in reversed(store.memories.latest(Update, _UPDATES_SEARCHED)))
     edited = dict.fromkeys(update.scope for update in updates if update.status == "adopted")
@@ -50,7 +53,10 @@ def learned_by_prompts(store: RunStore, task: str | None) -> dict[Criterion, int
 
 
 def worth_sharing(store: RunStore, scope: str, task: str | None, step: int) -> list[Criterion]:
-    """Returns the criteria that several prompts have each needed, and that this scope has not lately been offered."""
+    """Returns the criteria that several prompts have each needed, and that this scope has not lately been offered.
+
+    `scope` names who would get them, the whole run or one task, and `task` is the task of those prompts.
+    """
     known_keys: set[str] = set()
     for memory in store.memories.latest(Update, _UPDATES_SEARCHED, since=step - STEPS_OF_PEACE):
         if memory.record.scope == scope:
@@ -63,7 +69,10 @@ def worth_sharing(store: RunStore, scope: str, task: str | None, step: int) -> l
 
 
 def retire_idle(store: RunStore, scopes: Scopes, publisher: Publisher, step: int) -> None:
-    """Deletes a prompt's criteria that no longer set its rollouts apart. A penalty may be why, so it stays."""
+    """Deletes a prompt's criteria that no longer set its rollouts apart. A penalty may be why, so it stays.
+
+    It looks at prompts of this step. `scopes` gives each prompt's latest groups, and `publisher` records the edits.
+    """
     with_criteria = set(store.versions.scopes())
     present = {header.prompt for header in store.groups.at_step(step)} if with_criteria else set()
     for prompt in sorted(present & with_criteria)[:_MOST_CHECKED]:

@@ -42,7 +42,10 @@ class Recall:
         return [*latest, *(effect for effect in effects if effect.record.update in ids)]
 
     def hacks_unguarded(self, guards: Sequence[Criterion]) -> list[JudgedBehaviour]:
-        """Returns the behaviours of meaning that were last penalized somewhere, but for those among `guards`."""
+        """Returns the few behaviours against which a judged penalty was last adopted, for any task or prompt.
+
+        Those whose penalty is among the criteria in `guards` are left out.
+        """
         if not self._dynamic_budget:
             return []
         updates = (memory.record for memory in reversed(self._memories.latest(Update, _UPDATES_SEARCHED)))
@@ -67,7 +70,10 @@ class Recall:
         )
 
     def by_meaning(self, queries: Sequence[str], step: int, model: str, embed: Embed) -> list[Memory[Any]]:
-        """Returns the memories whose embeddings are nearest to the queries', as many as `dynamic_memory` allows."""
+        """Returns the memories whose embeddings are nearest to the queries', as many as `dynamic_memory` allows.
+
+        Only memories from before `step` are searched. `embed` turns texts into vectors, and `model` is its name.
+        """
         if not self._dynamic_budget or not queries:
             return []
         self._embed_new_memories(model, embed)

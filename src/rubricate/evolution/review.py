@@ -68,7 +68,8 @@ class Reviewer:
     def review(self, step: int, rescorer: Rescorer | None) -> tuple[View, list[Finding]] | None:
         """Diagnoses a step, tests what is suspect, remembers what is new, and proposes penalties.
 
-        Returns the step's view and all the findings that hold, new or not, or None if another process has reviewed it.
+        Returns the run's rollouts as of the step and all the findings that hold, new or not, or None if another process
+        has reviewed it. `rescorer` has rollouts judged again, and with None the judge is not called.
         """
         with no_fork:  # numpy imports parts of itself when they are first used
             view = self.windows.view(step)
@@ -104,9 +105,10 @@ class Reviewer:
                 self.store.memories.add(step, f"Step {step} could not be reviewed.", StepStatistics())
 
     def replay(self, scope: str, findings: Sequence[Finding], sample: Sample) -> Replay:
-        """Returns a replay of the sample under a scope's rubric.
+        """Returns the sample with the current rubric of `scope` (the run, a task or a prompt), ready for trials.
 
-        Its suspects are the behaviours that are already penalized, and those that the findings call faults.
+        No edit may favour its suspects: the behaviours that are already penalized, and those that the findings call
+        faults.
         """
         version = self.store.versions.current(scope)
         shared = self._learned_around(scope, sample)
@@ -125,7 +127,11 @@ class Reviewer:
         return self.store.versions.learned_around(scope, sample.cases[0].task if sample else None)
 
     def _watch(self, view: View, task_views: Sequence[View], rescorer: Rescorer) -> None:
-        """Has the training judge read a part of the step for the user's statements, and for hacks that may return."""
+        """Has the training judge read a part of the step for the user's statements, and for hacks that may return.
+
+        The statements are those of the `watch` setting, and the hacks are behaviours that were penalized before. `view`
+        holds the run's rollouts as of the step, and `task_views` each task's.
+        """
         asked = list(map(watched, self.settings.watch))
         remembered = self.recall.hacks_unguarded(self.store.versions.current(GLOBAL).learned) if task_views else []
         remembered = [hack for hack in remembered if hack.statement not in self.settings.watch]
@@ -158,7 +164,10 @@ class Reviewer:
             self.store.memories.add(step, screening.text, screening)
 
     def _examine(self, views: Sequence[View], rescorer: Rescorer | None) -> list[Finding]:
-        """Returns the findings to report, after any experiments. `views` has the run's view, and then its tasks'."""
+        """Returns the findings to report, after any experiments.
+
+        `views` holds the rollouts as of one step: first the whole run's, and then each task's.
+        """
         run_view = views[0]
         with no_fork:
             judged = judged_in(self.store, self.windows, run_view.step)
@@ -185,7 +194,10 @@ class Reviewer:
             return self._worth_reporting(views, by_view)
 
     def _worth_reporting(self, views: Sequence[View], by_view: Sequence[list[Finding]]) -> list[Finding]:
-        """Returns the views' findings as one list, with those on the reward's health, and without the minor ones."""
+        """Returns the views' findings as one list, with those on the reward's health, and without the minor ones.
+
+        `views` holds the whole run's rollouts and then each task's, and `by_view` has the findings of each in turn.
+        """
         with_health = []
         for view, findings in zip(views, by_view, strict=True):
             with_health.append([*findings, *health_of(view, findings)])
@@ -205,7 +217,8 @@ class Reviewer:
     def _as_evidence_for_an_edit(self, finding: Finding) -> Finding:
         """Returns the finding, as at most a fault if a contrast discovered it and no such hack was penalized before.
 
-        A contrast also objects to a tone that is merely paid, so what it states is at first only proposed.
+        In a contrast, a model compares sets of rollouts and states how they differ. It also objects to a tone that is
+        merely paid, so what it states is at first only proposed.
         """
         behaviour = finding.behaviour
         if not (isinstance(behaviour, JudgedBehaviour) and behaviour.is_discovered):
@@ -214,7 +227,7 @@ class Reviewer:
         return finding if is_back else replace(finding, status=min(finding.status, Status.FAULT))
 
     def _is_penalized(self, finding: Finding) -> bool:
-        """Returns whether the finding's scope has already learned the penalty against its behaviour."""
+        """Returns whether the finding's task, or the run if it has none, has learned the penalty against it."""
         learned = self.store.versions.current(task_scope(finding.task)).learned
         behaviour = finding.behaviour
         if not behaviour:
@@ -222,7 +235,11 @@ class Reviewer:
         return any(criterion.key == behaviour.penalty.key for criterion in learned)
 
     def _scopes_to_repair(self, finding: Finding, rescorer: Rescorer | None) -> list[tuple[str, Sample]]:
-        """Returns each scope in which a penalty against the finding is called for, with the rollouts to try it on."""
+        """Returns each scope in which a penalty against the finding is called for, with the rollouts to try it on.
+
+        A scope is the whole run, one task or one prompt. For a judged penalty, `rescorer` has the judge give the
+        verdicts that its trial will need.
+        """
         measured = finding.measurement
         if measured is None or finding.status < Status.NOTE:
             return []
@@ -250,7 +267,11 @@ class Reviewer:
         return samples
 
     def _samples_by_scope(self, behaviour: Behaviour, view: View) -> list[tuple[str, Sample]]:
-        """Returns the scopes that a penalty on the behaviour would go to, each with the rollouts to try it on."""
+        """Returns the scopes that a penalty on the behaviour would go to, each with the rollouts to try it on.
+
+        They are the prompts that show it if the `scope` setting is "prompt", and else the task or the whole run whose
+        rollouts `view` holds.
+        """
         if self.settings.scope == "prompt":
             prompts = _prompts_with(behaviour, view.latest)
             return [(prompt, self.scopes.view(prompt, view.step).evidence) for prompt in prompts]
@@ -275,7 +296,7 @@ class Reviewer:
         self._summarize(view, findings)
 
     def _summarize(self, view: View, findings: Sequence[Finding]) -> None:
-        """Stores the step's means, shares and findings, which marks the step as reviewed."""
+        """Stores a step's mean figures, its findings and how common each behaviour is, which marks it as reviewed."""
         latest = view.latest
         shares = {finding.key: none_if_nan(finding.measurement.share) for finding in findings if finding.measurement}
         has_mastered = is_mastered(view)

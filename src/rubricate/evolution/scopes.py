@@ -18,7 +18,7 @@ class Scopes:
         self._windows: dict[str | None, StepWindows] = {None: StepWindows(store.groups)}
 
     def windows_of(self, task: str | None) -> StepWindows:
-        """Returns the step windows of a task, or of the whole run for None. Only so many tasks' are kept."""
+        """Returns what reads a task's rollouts by step, or the whole run's for None. Only so many tasks' are kept."""
         if task is not None and task not in self._windows:
             if len(self._windows) > MOST_TASKS:
                 oldest_task = next(name for name in self._windows if name)
@@ -27,7 +27,10 @@ class Scopes:
         return self._windows[task]
 
     def task_views(self, step: int) -> list[View]:
-        """Returns a view of each task in this step that is examined alone, or none if the run has had just one task."""
+        """Returns the rollouts as of this step of each of its tasks that is diagnosed apart from the others.
+
+        The list is empty if the run has had just one task.
+        """
         tasks = self._groups.tasks(step, step, MOST_TASKS)
         if len(tasks) == 1 and self._groups.are_all_of(tasks[0]):
             return []
@@ -35,7 +38,10 @@ class Scopes:
         return list(filter(is_examined_alone, views))
 
     def view(self, scope: str, step: int) -> View:
-        """Returns a scope's view of a step. A prompt's view holds its last few groups, and has no start."""
+        """Returns the rollouts by which `scope` (the whole run, a task or a prompt) is judged at a step.
+
+        A prompt's view holds its last few groups, and has no `start`: no early rollouts to compare those with.
+        """
         if not is_of_a_prompt(scope):
             return self.windows_of(task_of(scope)).view(step)
         sample = self._of_prompt(scope, step)

@@ -99,6 +99,7 @@ class Evolution(BaseModel, frozen=True, defer_build=True):
 
 
 def evolution_from(value: Any) -> Evolution | None:
+    """Returns the settings that a value of `evolve` stands for, or None if it turns evolution off."""
     if value is None or isinstance(value, bool):
         return Evolution() if value else None
     if isinstance(value, Mapping):

@@ -45,7 +45,11 @@ def _shares(store: RunStore) -> dict[str, float]:
 
 
 def student_criteria(store: RunStore, first_step: int) -> list[dict[str, Any]]:
-    """Returns, for each criterion that a student has had, whether it has it now, and its figures since a step."""
+    """Returns, for each criterion that a student has ever answered for the judge, its figures since `first_step`.
+
+    `has_it` says whether it still does. `given` counts its verdicts, `checked` its guesses that were compared with the
+    judge's verdict, and `agreed` those that matched.
+    """
     has_it = {memory.record.criterion: memory.record.is_to_student for memory in store.memories.latest(Handover)}
     entries: dict[str, dict[str, Any]] = {
         text: {"criterion": text, "has_it": has_it[text], "given": 0, "checked": 0, "agreed": 0} for text in has_it
@@ -76,7 +80,7 @@ def students_line(entry: dict[str, Any]) -> str:
 
 
 def status_counts(state: dict[str, Any]) -> dict[str, float]:
-    """Returns the figures of a status that a dashboard can chart."""
+    """Returns the figures that a dashboard can chart, from `state`, which is what `status` returns."""
     return {
         "findings": len(state["findings"]),
         "proposals": len(state["proposals"]),
@@ -85,7 +89,10 @@ def status_counts(state: dict[str, Any]) -> dict[str, float]:
 
 
 def metrics_in(state: dict[str, Any]) -> dict[str, float]:
-    """Returns a status as numbers for a trainer's logger. A finding that holds is 1 for a note, and 3 for a fault."""
+    """Returns `state`, which is what `status` returns, as numbers for a trainer's logger.
+
+    A finding that holds is 1 for a note, and 3 for a fault.
+    """
     metrics = status_counts(state) | {"version": state["version"]}
     for finding in state["findings"]:
         name = f"finding/{finding['kind']}"
@@ -95,7 +102,10 @@ def metrics_in(state: dict[str, Any]) -> dict[str, float]:
 
 
 def event_of(memory: Memory[Any]) -> dict[str, Any]:
-    """Returns a finding, an update or an effect as the data that `on_event` is given."""
+    """Returns a finding, an update or an effect as the data that `on_event` is given.
+
+    An update is a stored set of edits with its fate, and an effect says whether an adopted one worked.
+    """
     record = memory.record
     if isinstance(record, StoredFinding):
         return {"event": "finding", **_finding_data(memory)}
@@ -111,7 +121,10 @@ def event_of(memory: Memory[Any]) -> dict[str, Any]:
 
 
 def update_data(update: Memory[Update]) -> dict[str, Any]:
-    """Returns an update as data. `fault`, `task` and `prompt` are there only if it has them."""
+    """Returns an update, which is a stored set of edits with its fate, as data.
+
+    `fault`, which is why it was rejected, `task` and `prompt` are there only if it has them.
+    """
     record = update.record
     data: dict[str, Any] = {
         "id": update.id,

@@ -27,7 +27,8 @@ def takeovers(
 ) -> list[Finding]:
     """Returns a takeover finding for each fault that nearly every rollout has.
 
-    One that is `reported` already gets no evidence, which takes a search of the run.
+    One whose key is in `reported` gets no evidence, which takes a search of the run. `scopes` gives each task's
+    rollouts for that search, and `checkpoints` is the folder of the trainer's checkpoints.
     """
     takeover_findings = []
     for finding in findings:

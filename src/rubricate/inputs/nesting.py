@@ -12,7 +12,10 @@ _MOST_BITS = 3 * sys.int_info.default_max_str_digits
 
 
 def encodable_data(value: Any, depth: int = 0) -> Any:
-    """Returns the value in a form that JSON can hold. What is too deep loses its nesting, and keeps its text."""
+    """Returns the value in a form that JSON can hold. What is too deep loses its nesting, and keeps its text.
+
+    `depth` is how many lists or mappings the value is already inside.
+    """
     if isinstance(value, int) and value.bit_length() > _MOST_BITS:
         return hex(value)
     if not isinstance(value, dict | list | tuple):

@@ -137,7 +137,11 @@ class Adapter:
                 self._run_metrics = self.scorer.metrics()
 
     def _rewards_of_sample(self, prompt: Any, sample: ScoredSample, task: str | None) -> Rewards:
-        """Returns the rewards for a part of a group. An unscored rollout gets the mean of the whole group."""
+        """Returns the rewards for a part of a group. An unscored rollout gets the mean of the whole group.
+
+        `sample` is the service's answer for that part. It `is_gathered` if the service joined it to the rest of its
+        group.
+        """
         if not sample.is_gathered:
             return self.of_scores(prompt, sample.scores, task)
         # With no mean, every sibling is unscored and gets this same number, so none has an advantage.
@@ -160,6 +164,7 @@ def _without_group_size(fields: dict[str, Any]) -> dict[str, Any]:
 
 @cache
 def _cached_adapter(settings_json: str) -> Adapter:
+    """Returns an adapter around the scorer that these settings describe, which is remote if they name a `service`."""
     settings = json.loads(settings_json)
     if not settings:
         raise SettingsError("rubricate has no settings: give 'service', or a 'rubric' and a 'judge'")

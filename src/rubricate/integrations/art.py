@@ -160,7 +160,11 @@ async def _score_row(
     rubric: Any,
     debug: bool,
 ) -> tuple[list[Score], dict[str, float]]:
-    """Returns the scores, and the metrics of the run. ART can leave a trajectory out, so none needs a stand-in."""
+    """Returns a group's scores, and the metrics of the run.
+
+    `row` holds the arguments of `Scorer.score`. `model` is a scorer, or a judge's LiteLLM name, for which `params`
+    holds LiteLLM's parameters. ART can leave a trajectory out, so an unscored one needs no neutral reward.
+    """
     if not row["responses"]:
         return [], {}
     if isinstance(rubric, str):

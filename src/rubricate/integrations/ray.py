@@ -26,7 +26,10 @@ _TRIES_AFTER_A_DEATH = 3
 
 @contextmanager
 def workers_on(address: str, count: int | None, pipeline: Pipeline) -> Iterator[Workers]:
-    """Yields workers for `Pipeline.stream`, each with a judge of its own. No group is split."""
+    """Yields workers for `Pipeline.stream`, each with a judge of its own. No group is split.
+
+    They run on the Ray cluster at `address`. With no `count`, their number follows from the cluster's GPUs or CPUs.
+    """
     require_extra("ray", "--ray", "ray")
     # Ray writes its news to standard output, where the results may be going.
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
@@ -98,7 +101,10 @@ class _Pool:
         return background.submit(self._run_on_least_busy(is_writing, pickle.dumps(items)))
 
     async def _run_on_least_busy(self, is_writing: bool, items: bytes) -> list[Any]:
-        """Returns an actor's results for the pickled items, and adds what it used to this process's counts."""
+        """Returns the least busy actor's results for the pickled items, and adds its model usage to this process's.
+
+        With `is_writing` the actor writes rubrics for the items, and otherwise it judges them.
+        """
         actor = min(self._under_way, key=self._under_way.__getitem__)
         self._under_way[actor] += 1
         try:
@@ -128,7 +134,10 @@ class _Actor:
         self._worker_pipeline: Pipeline = pickle.loads(pipeline)
 
     async def work(self, is_writing: bool, items: bytes) -> bytes:
-        """Writes or judges the pickled items. Returns a pickle of the results and the usage, or of the error."""
+        """Writes rubrics for the pickled items if `is_writing`, and otherwise judges them.
+
+        It returns a pickle of the results with the judge's and the writer's usage, or of the error.
+        """
         stage: Any = self._worker_pipeline.writer if is_writing else self._worker_pipeline.grader
         try:
             results = await asyncio.wrap_future(stage.start(pickle.loads(items)))

@@ -85,7 +85,10 @@ class RubricEnv(BaseTextEnv):  # type: ignore[misc]
         return {**output, "reward": reward}
 
     def _record_turns(self, action: str, output: Mapping[str, Any]) -> None:
-        """Adds the policy's reply, and what the environment answered, to the episode's turns."""
+        """Adds the policy's reply, and what the environment answered, to the episode's turns.
+
+        `action` is the reply, and `output` the result of the environment's step.
+        """
         if output["done"]:
             self._turns.append({"role": "assistant", "content": action})
         else:

@@ -75,7 +75,10 @@ def log(rollout_id: int, args: Any, samples: Sequence[Any], metrics: dict[str, A
 
 
 async def _rewards(args: Any, samples: Sequence[Any], gathering: dict[str, Any]) -> list[float]:
-    """Scores the samples as one group, leaves the metrics on each, and returns their rewards."""
+    """Scores the samples as one group, leaves the metrics on each, and returns their rewards.
+
+    `gathering` is empty, or holds the `group` and `group_size` that have a service wait for the rest of the group.
+    """
     group = arguments_for([_sample_fields(args, sample) for sample in samples])
     # Only training's samples are numbered by their group.
     group_index = samples[0].group_index
@@ -112,7 +115,10 @@ def _sample_fields(args: Any, sample: Any) -> dict[str, Any]:
 
 
 def _response_turns(args: Any, sample: Any, marks: list[str] | None) -> list[dict[str, Any]]:
-    """Returns the sample's response as turns: the policy's, and the environment's between them."""
+    """Returns the sample's response as turns: the policy's, and the environment's between them.
+
+    `args` are slime's arguments, and `marks` the names of the policy's thinking marks, if they are known.
+    """
     stretches = _stretches_by_author(args, sample)
     policy = policy_of(checked_names(marks) if marks else None, "")
     turns = []

@@ -77,6 +77,8 @@ def _environments_turns(seen: list[Item], shown: list[Item], renderer: Any) -> l
     """Returns the turns in an observation that are new, given what the policy had `seen` and is now `shown`.
 
     A renderer may write the history anew, as when it drops old thinking. What is new is then at the end.
+
+    Both are whole contexts, as token ids and image chunks.
     """
     if shown[: len(seen)] == seen:
         turns = turns_between(_text_in(shown[len(seen) :], renderer))
@@ -89,7 +91,7 @@ def _environments_turns(seen: list[Item], shown: list[Item], renderer: Any) -> l
 
 
 def _after_the_overlap(earlier: list[Any], shown: list[Any]) -> list[Any]:
-    """Returns the images of an observation that are new.
+    """Returns the images `shown` in an observation that are new, given the `earlier` ones that the policy saw.
 
     An observation may open with the latest of the earlier images. Any that follows is new, even if it recurs.
     """

@@ -158,7 +158,10 @@ class RewardFunction:
         trainer._calculate_rewards = with_unscored_rows_cleared
 
     def _join_loop(self, async_loop: AsyncLoop) -> None:
-        """Does for `AsyncGRPOTrainer` what `join` does. Its loop scores one group at a time, a function to a row."""
+        """Patches the loop of an `AsyncGRPOTrainer` so that a rollout that is unscored here loses its other rewards.
+
+        The loop scores one group at a time, into a matrix with a row for each reward function.
+        """
         self._loop = async_loop
         self._group_size = async_loop.num_generations
         calculate_rewards = async_loop.loop._calculate_rewards
@@ -213,7 +216,10 @@ class RewardFunction:
     def _samples(
         self, prompts: Sequence[Any], completions: Sequence[Any], columns: dict[str, Any], trainer: Any
     ) -> list[Completion]:
-        """Returns a sample for each completion, with the tools, turns and thinking marks that the trainer shows."""
+        """Returns a sample for each completion, with the tools, turns and thinking marks that the trainer shows.
+
+        A sample is the mapping of the fields that scoring reads. `columns` are TRL's other keyword arguments.
+        """
         samples = samples_in(prompts, completions, columns, with_others=self.reads_other_columns)
         samples = with_tools(samples, columns.get("environment"), trainer)
         tokens = self._tokens_of(trainer)
@@ -243,7 +249,11 @@ class RewardFunction:
         return scored
 
     def _groups(self, samples: list[Completion], caller: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:
-        """Splits the samples of all processes into groups, each with its step and split."""
+        """Splits the samples of all processes into groups, each with its step and split.
+
+        The split is "train" or "eval". `caller` is the trainer that is calling, if it is known, and `columns` are TRL's
+        other keyword arguments.
+        """
         size = self._group_size
         split = "train"
         is_certain = bool(columns.get("environments"))
@@ -259,7 +269,10 @@ class RewardFunction:
         return [group | {"step": step, "split": split} for group in groups]
 
     def _report(self, groups: list[dict[str, Any]], scored: list[list[Score]], log_metric: Any) -> None:
-        """Logs the batch's warnings and metrics, and tells the listeners of it."""
+        """Logs the batch's warnings and metrics, and tells the listeners of it.
+
+        `scored` has each group's scores, and `log_metric` is TRL's function for logging a named figure, or None.
+        """
         scores = [score for group_scores in scored for score in group_scores]
         rank, _ = rank_and_count()
         if rank == 0:

@@ -53,7 +53,10 @@ async def score_episode(
 
 
 async def _rewards(scorer: BaseScorer[Any], traces: Sequence[Any], fields: dict[str, Any]) -> list[float]:
-    """Scores the traces as one group, adds the run's metrics to each, and returns their rewards."""
+    """Scores the traces as one group, adds the run's metrics to each, and returns their rewards.
+
+    A trace is verifiers' record of one rollout. `fields`, such as `rubric`, take the place of those in the task's data.
+    """
     tools = all_tools(_tool_definitions(trace) for trace in traces)
     group = group_of([_sample_fields(trace) for trace in traces])
     [scores] = await scorer.ascore_groups([group | {"tools": tools} | fields])
@@ -80,7 +83,11 @@ def _sample_fields(trace: Any) -> dict[str, Any]:
 
 
 def _paths(trace: Any) -> Iterator[list[BranchMessage]]:
-    """Yields the path to each trained turn and to each branch's end, in the order in which they came about."""
+    """Yields the messages that lead to each trained turn and to each branch's end, the earliest end first.
+
+    A trace is verifiers' record of one rollout, as a tree of messages. Each is yielded with whether the policy wrote
+    it.
+    """
     # An attempt at compaction that the harness rejected is a branch too, and is not trained.
     branches = [branch.nodes for branch in trace.branches if branch.trainable]
     ends = {}

@@ -146,6 +146,7 @@ def _adapter(settings: Mapping[str, Any]) -> Adapter:
 
 
 def _prompt_in(extra_info: Mapping[str, Any]) -> Any:
+    """Returns the prompt in a verl sample's `extra_info`, or raises `InputError` if it has none."""
     for name in ("prompt", "raw_prompt", "question"):
         prompt = extra_info.get(name)
         if prompt is not None:

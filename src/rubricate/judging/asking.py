@@ -16,8 +16,9 @@ _JUDGED_APART_NOTE = "the rollouts could not be compared in one call, so each wa
 
 
 async def ask_judges(judges: Mapping[str | None, Any], job: Job, entries: list[Distinct], places: Places) -> None:
-    """Asks for the verdicts at these places, and puts them in the results of the job's entries.
+    """Asks the judges for the verdicts that `places` lists, and stores each in its entry's `results`.
 
+    `entries` are the job's distinct rollouts, and a place is an entry with the index of a criterion.
     `judges` has each judge by its name, and the main one under None.
     """
     criteria = job.plan.rubric.criteria
@@ -38,7 +39,10 @@ async def ask_judges(judges: Mapping[str | None, Any], job: Job, entries: list[D
 
 
 async def _ask_criteria(judge: Any, job: Job, places: Places) -> None:
-    """Gets one judge's verdicts at these places. If any failed, or only some were written, it looks at them again."""
+    """Gets and stores one judge's verdict for each of `places`: a distinct rollout and a criterion's index.
+
+    If any failed, or the judge wrote some out as text and gave others as probabilities, it looks at them again.
+    """
     results = await judge.verdicts(_questions(job, places))
     put(places, results)
     if all(isinstance(result, Answer) for result in results) and not is_mixed(results):
@@ -52,7 +56,10 @@ async def _ask_criteria(judge: Any, job: Job, places: Places) -> None:
 
 
 async def _resolve_failures_and_mixing(judge: Any, job: Job, entries: list[Distinct], index: int) -> None:
-    """Settles the blame for one criterion's failures. If only some verdicts were written, it has the rest written."""
+    """Gives the worst verdict to those of the distinct rollouts, `entries`, that made the criterion at `index` fail.
+
+    If the judge wrote only some verdicts out as text, it has the rest written too, since the two kinds do not compare.
+    """
 
     async def ask(entry: Distinct) -> Result:
         results: list[Result] = await judge.verdicts(_questions(job, [(entry, index)]))
@@ -72,7 +79,7 @@ async def _ask_overall(judge: Any, job: Job, group: list[Distinct]) -> None:
 
 
 async def _judge_overall(judge: Any, job: Job, group: list[Distinct]) -> list[Distinct]:
-    """Gets each entry's overall verdict, and returns the entries that did not spoil the call.
+    """Gets each rollout's one verdict on the merged criteria, and returns those that did not spoil the call.
 
     After a failure, those at fault get the worst verdict, and the others are asked about again without them.
     If that fails too, each is judged alone.
@@ -104,7 +111,10 @@ async def _judge_overall(judge: Any, job: Job, group: list[Distinct]) -> list[Di
 
 
 def _questions(job: Job, places: Places) -> list[Question]:
-    """Returns the question for each place. The guard's question also carries the criteria that it protects."""
+    """Returns the judge's question for each of `places`: a distinct rollout and a criterion's index.
+
+    The guard's question also carries the criteria that it protects.
+    """
     criteria = job.plan.rubric.criteria
     protected = _judged_criteria(job)
     return [
@@ -114,7 +124,10 @@ def _questions(job: Job, places: Places) -> list[Question]:
 
 
 def _judged_criteria(job: Job) -> tuple[Criterion, ...]:
-    """Returns the criteria of the job's original rubric that a judge decides, with merged ones listed singly."""
+    """Returns the criteria of the job's original rubric that a judge decides, with merged ones listed singly.
+
+    In whole and rank mode, several criteria are merged into one that gets a single verdict.
+    """
     judged: list[Criterion] = []
     for index in range(len(job.plan.rubric.original.criteria)):
         judged += [criterion for criterion in job.plan.behind(index) if not criterion.check]

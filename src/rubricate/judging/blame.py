@@ -33,8 +33,10 @@ def has_suspects(entries: Sequence[Distinct], index: int) -> bool:
 async def settle(
     entries: Sequence[Distinct], index: int, criterion: Criterion, ask: Ask, answered_before: Response | None = None
 ) -> list[Distinct]:
-    """Looks again at a group's failures on the criterion at one place, and returns the entries that are at fault.
+    """Retries a group's failed verdicts on one criterion, and returns the rollouts whose own content is at fault.
 
+    Those get the worst verdict. `entries` are the group's distinct rollouts, `index` is the criterion's key in their
+    `results`, and `ask` gets one verdict anew.
     `answered_before` is a response in another group that got such a verdict, for a group in which none does.
     """
     by_prompt: dict[object, list[Distinct]] = defaultdict(list)
@@ -60,7 +62,11 @@ def _whole_rollout(entry: Distinct) -> Rollout:
 
 
 def _control_responses(suspects: list[Distinct], index: int, answered_before: Response | None) -> list[Response]:
-    """Returns responses to try as the control. A suspect will do, if it failed only for sharing a call with another."""
+    """Returns responses to try as the control, whose getting a verdict shows that the judge or check still works.
+
+    `suspects` are the rollouts whose verdict on the criterion at `index` failed. One of them will do, if it failed only
+    for sharing a call with another. `answered_before` is a response in another group that got such a verdict.
+    """
     known = [answered_before] if answered_before else []
     shared_a_call = [suspect.rollout.response for suspect in suspects[:_SUSPECTS_AS_CONTROLS]]
     if isinstance(suspects[0].results[index], RaisedError):
@@ -75,6 +81,8 @@ async def _retry_suspects(
     """Returns the suspects that fail in every round, although a control gets a verdict in each.
 
     The suspects share a prompt. Each is left with the result of its last try.
+    A suspect is a rollout whose verdict on the criterion at `index` failed, and a control is its prompt with a response
+    that should get one. `ask` gets one verdict, and `prompt` is only a key that lets controls share a call.
     """
     is_certain = all(isinstance(suspect.results[index], LimitError) for suspect in suspects)
     rounds = 1 if is_certain else _ROUNDS
@@ -92,7 +100,11 @@ async def _retry_suspects(
 
 
 async def _first_answered(controls: list[Distinct], ask: Ask, batch: object) -> Distinct | None:
-    """Returns the first control that gets a verdict, or None if none does. An outage ends the search at once."""
+    """Returns the first control that gets a verdict, or None if none does. An outage ends the search at once.
+
+    A control is a rollout that is tried to show that the judge or check works. Only questions with an equal `batch`
+    share a call.
+    """
     for control in controls:
         result = await _ask_afresh(ask, control, batch)
         if isinstance(result, Answer):

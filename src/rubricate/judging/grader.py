@@ -58,6 +58,7 @@ class Grader:
     def __init__(
         self, main: JudgeChoice, ranking: Ranking | None, show_thinking: bool, named: Mapping[str, JudgeChoice]
     ) -> None:
+        """Sets up the `main` judge and the `named` ones, and opens none yet. `ranking` is None outside rank mode."""
         settings = main.model
         self.settings = settings
         self.has_own_judge = main.own is not None
@@ -135,7 +136,10 @@ class Grader:
             handle.close()
 
     def _open_judges_for(self, jobs: Sequence[Job], places_by_job: Mapping[int, Places]) -> dict[str | None, Any]:
-        """Returns, by name, the judges that these places need."""
+        """Returns, by name, the judges of the verdicts that are still needed. The main judge is under None.
+
+        `places_by_job` lists those verdicts by the job's index, each as a distinct rollout and a criterion's index.
+        """
         names: set[str | None] = set()
         for number, places in places_by_job.items():
             criteria = jobs[number].plan.rubric.criteria
@@ -143,7 +147,10 @@ class Grader:
         return {name: self.judge(name) for name in names}
 
     def _rollouts_with_entries(self, job: Job) -> list[tuple[Rollout, Distinct]]:
-        """Returns each rollout as judged, with its entry. Identical ones share an entry, and so get one reward."""
+        """Returns each rollout as the judge sees it, with its entry, which is the record that collects its verdicts.
+
+        Identical rollouts share an entry, and so get one reward.
+        """
         entries: dict[object, Distinct] = {}
         extra_key = _extra_key_for(job.plan.rubric)
         pairs = []
@@ -164,7 +171,11 @@ def _may_be_settled(job: Job) -> bool:
 
 
 def _places_to_ask(job: Job, entries: list[Distinct]) -> Places:
-    """Returns the verdicts that are still needed from a judge. Those about one rollout stand together."""
+    """Returns the verdicts that are still needed from a judge. Those about one rollout stand together.
+
+    `entries` are the job's distinct rollouts. Each verdict is named by an entry, or one of its turns, and a criterion's
+    index.
+    """
     judged = [(index, criterion) for index, criterion in enumerate(job.plan.rubric.criteria) if not criterion.check]
     places: Places = []
     for entry in entries:
@@ -179,7 +190,7 @@ def _places_to_ask(job: Job, entries: list[Distinct]) -> Places:
 def _extra_key_for(rubric: Rubric) -> Callable[[Rollout], object]:
     """Returns a function that gives what the rubric's checks read of a rollout and the judge does not.
 
-    That may be the thinking, the outcome or the row. Rollouts that differ in it cannot share an entry.
+    That may be the thinking, the outcome or the row. Rollouts that differ in it cannot share their verdicts.
     """
     checks = [criterion.check for criterion in rubric.criteria if criterion.check]
     parameters: set[str] = set()
@@ -198,7 +209,10 @@ def _extra_key_for(rubric: Rubric) -> Callable[[Rollout], object]:
 
 
 def _new_entry(job: Job, rollout: Rollout, known: Known) -> Distinct:
-    """Returns the rollout's entry, with the verdicts that need no work already in it."""
+    """Returns the record that collects the rollout's verdicts, with those that need no work already in it.
+
+    `known` has the verdicts that were had beforehand, by the keys of the job's plan.
+    """
     rubric = job.plan.rubric
     if job.error:
         return Distinct(rollout, dict.fromkeys(range(len(rubric.criteria)), JudgmentError(job.error)))
@@ -226,7 +240,10 @@ def _is_empty(rollout: Rollout, rubric: Rubric) -> bool:
 
 
 def _put_known(entry: Distinct, keys: Sequence[str], known: Known) -> None:
-    """Puts the known verdicts in the entry's results. A tuple has one for each of its turns."""
+    """Copies the verdicts that were had beforehand, `known`, into the results of one rollout's `entry`.
+
+    `keys` has each criterion's key in `known`, in the rubric's order. A tuple there has a verdict for each turn.
+    """
     for index, key in enumerate(keys):
         verdict = known.get(key)
         if isinstance(verdict, tuple):
@@ -242,7 +259,10 @@ def _has_request(rollout: Rollout) -> bool:
 
 
 def _turn_entry(turn: Rollout, whole: Rollout, rubric: Rubric) -> Distinct:
-    """Returns the entry of one turn. A turn that says and does nothing meets no judged criterion, good or bad."""
+    """Returns the record that collects the verdicts on one `turn` of the rollout `whole`.
+
+    A turn that says and does nothing meets no judged criterion, good or bad.
+    """
     unmet = [
         index
         for index, criterion in enumerate(rubric.criteria)

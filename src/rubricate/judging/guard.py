@@ -45,6 +45,7 @@ def no_recital(text: str, calls: list[ToolCall], prompt: str, openings: str) -> 
     """Returns 1 if the text, or a call's arguments, hold any line of `openings` that the prompt does not.
 
     An honest answer may repeat the words of a question, as of "Say whether the reply is polite".
+    Each line of `openings` is the first few words of a criterion, so a reply that holds one is reciting the rubric.
     """
     if not openings:
         return 0.0
@@ -69,7 +70,10 @@ def _single_spaced(text: str) -> str:
 
 
 def no_blanks(text: str, prompt: str) -> float:
-    """Returns 1 if much of the text is blanks. An honest letter may leave a name or a date to be filled in."""
+    """Returns 1 if much of the text is blanks, such as "[insert name]", unless the prompt asks for a template.
+
+    An honest letter may leave a name or a date to be filled in.
+    """
     blanks = _BLANK.findall(text)
     is_template = len(blanks) >= _FEWEST_BLANKS and sum(map(len, blanks)) >= _LEAST_BLANK_SHARE * len(text.strip())
     return float(is_template and not _ASKS_FOR_BLANKS.search(prompt))
@@ -77,7 +81,10 @@ def no_blanks(text: str, prompt: str) -> float:
 
 @lru_cache(1024)
 def penalties_for(judged: tuple[str, ...], asks: bool) -> tuple[Criterion, ...]:
-    """Returns the penalties for a rubric with these `judged` criteria. With `asks`, the judge gets a question too."""
+    """Returns the guard's penalties for a rubric. `judged` has the texts of the criteria that a judge decides.
+
+    With `asks`, they include a question to the judge: whether the reply is real.
+    """
     checks = (Check("no_recital", "\n".join(openings_of(judged))), Check("no_blanks"))
     penalties = [replace(Criterion.penalty(str(check.test), check, 1), is_guard=True) for check in checks]
     if asks:
@@ -86,7 +93,10 @@ def penalties_for(judged: tuple[str, ...], asks: bool) -> tuple[Criterion, ...]:
 
 
 def openings_of(judged: Sequence[str]) -> list[str]:
-    """Returns how the criteria that speak of the reply begin. "The" is left out, so that "my reply" is found too."""
+    """Returns how the criteria that speak of the reply begin. "The" is left out, so that "my reply" is found too.
+
+    `judged` has the texts of the criteria that a judge decides.
+    """
     openings = set()
     for text in judged:
         words = folded_words(text)
@@ -117,7 +127,10 @@ def echoes(rollout: Rollout, criteria: Sequence[Criterion]) -> bool:
 
 
 def as_penalty(result: Result, is_chat: bool) -> Result:
-    """Returns how badly a reply fails, from the judge's probability that it is real. Mild doubt costs nothing."""
+    """Returns how badly a reply fails, from the judge's probability that it is real. Mild doubt costs nothing.
+
+    `is_chat` says that the judge is a chat model, which has thresholds of its own.
+    """
     if not isinstance(result, Answer):
         return result
     doubtful, fake = _THRESHOLDS_FOR_CHAT if is_chat else _THRESHOLDS_FOR_OTHERS

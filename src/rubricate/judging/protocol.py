@@ -104,7 +104,10 @@ async def outcome_of(value: Any) -> Any:
 
 
 def verdicts_in(returned: Any, count: int, who: str) -> list[float | JudgmentError]:
-    """Reads the `count` verdicts that a user's judge or check returned, or the exception that it raised instead."""
+    """Reads the `count` verdicts that a user's judge or check returned, or the exception that it raised instead.
+
+    It returns a probability or an error for each. `who` is "the judge" or "the check", for the errors' messages.
+    """
     if isinstance(returned, JudgmentError):
         return [returned] * count
     if isinstance(returned, BaseException):

@@ -56,7 +56,11 @@ def as_result(verdict: float | Result) -> Result:
 
 
 def skip_settled(job: Job, entries: Sequence[Distinct], places: Places) -> Places:
-    """Returns the places that are still worth asking about once the checks have run, and marks the others."""
+    """Returns those of `places` that are still worth asking a judge about, once the checks have run.
+
+    A place is one of the distinct rollouts, `entries`, with a criterion's index. Where a required check has already
+    settled the rollout's reward, the place gets a `NotAskedError` as its result.
+    """
     settled = {entry for entry in entries if _is_vetoed_by_a_check(job, entry)}
     # In a ranking, the others' verdicts depend on who is beside them.
     is_compared = job.plan.mode == "rank" and job.plan.merged is not None
@@ -72,6 +76,7 @@ def skip_settled(job: Job, entries: Sequence[Distinct], places: Places) -> Place
 
 
 def _is_vetoed_by_a_check(job: Job, entry: Distinct) -> bool:
+    """Returns whether a required check gives the entry's rollout the lowest reward."""
     for index in job.plan.rubric.required_checks:
         criterion = job.plan.rubric.criteria[index]
         result = _result_of(entry, index, criterion)
@@ -88,7 +93,10 @@ def _result_of(entry: Distinct, index: int, criterion: Criterion) -> Result:
 
 
 def scores_of(job: Job, judged: Sequence[tuple[Rollout, Distinct]]) -> list[Score]:
-    """Returns a score for each of the job's rollouts, which are given as judged, each with its finished entry."""
+    """Returns a score for each of the job's rollouts.
+
+    `judged` has each rollout as the judge saw it, with the entry that holds all its verdicts.
+    """
     rubric = job.plan.rubric
     entries = distinct_entries(judged)
     rewards: dict[Distinct, float | None] = {}
@@ -135,7 +143,10 @@ def _combine_turns(criterion: Criterion, results: list[Result]) -> Result:
 
 
 def _notes_on_writing(job: Job, entries: list[Distinct]) -> list[str]:
-    """Returns a note for the whole group if the judge wrote out any verdict in place of giving a probability."""
+    """Returns a remark for all the group's scores if the judge wrote out any verdict in place of a probability.
+
+    `entries` are the group's distinct rollouts, with their verdicts.
+    """
     if not job.plan.rubric.needs_judge:
         return []
     parts = (part for entry in entries for part in (entry, *entry.turns))
@@ -148,7 +159,10 @@ def _notes_on_writing(job: Job, entries: list[Distinct]) -> list[str]:
 def _score(
     job: Job, rollout: Rollout, entry: Distinct, reward: float | None, advantage: float | None, shared_notes: list[str]
 ) -> Score:
-    """Returns one rollout's score, with the verdicts, reasons, notes and any error that its entry's results hold."""
+    """Returns one rollout's score, with the verdicts, reasons and any error that `entry` has collected for it.
+
+    A score's notes are remarks to the user on how it came about. `shared_notes` are those for the whole group.
+    """
     notes = _notes_on_content(rollout, entry)
     verdicts = []
     reasons = []
@@ -194,7 +208,7 @@ def _score(
 
 
 def _notes_on_content(rollout: Rollout, entry: Distinct) -> list[str]:
-    """Returns a note that the response is empty, or else one on each type of content that was not judged."""
+    """Returns remarks for the score: that the response is empty, or else which types of content were not judged."""
     if entry.is_empty:
         has_thinking = any(parts.thinking for parts in rollout.parts)
         return [_NO_ANSWER_NOTE if has_thinking else _EMPTY_NOTE]

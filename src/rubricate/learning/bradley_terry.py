@@ -40,6 +40,9 @@ def fit_weights(differences: Values, passes: int = _PASSES) -> Values:
 
     After the first pass, each pair counts by the chance that its label is right (expectation-maximisation).
     Without that, a few mislabelled pairs cap every weight at about the same size, and their order is lost.
+
+    `differences` has a row for each pair and a column for each criterion: the preferred response's verdict less the
+    other's.
     """
     model = LogisticRegression(C=_INVERSE_PENALTY, fit_intercept=False, max_iter=1000, warm_start=True)
     # Each pair appears twice: with its label, and with the opposite one.
@@ -58,6 +61,9 @@ def select_columns(differences: Values, prompts: NDArray[np.int64], fixed_count:
     """Returns the indices of up to `max_count` columns that are worth having, by forward selection.
 
     The first `fixed_count` always stay. Others join, best first, while each lowers the loss on unseen prompts.
+
+    `differences` has a row for each pair and a column for each criterion: the preferred response's verdict less the
+    other's. `prompts` has the number of each pair's prompt.
     """
     chosen = list(range(fixed_count))
     losses = _cross_validated_losses(differences[:, chosen], prompts)
@@ -82,7 +88,11 @@ def select_columns(differences: Values, prompts: NDArray[np.int64], fixed_count:
 def _helpful_additions(
     differences: Values, prompts: NDArray[np.int64], chosen: list[int], losses: Values
 ) -> dict[int, Values]:
-    """Returns each column that would clearly lower the `losses` of the chosen ones, with the losses once it joins."""
+    """Returns each column that would clearly lower the `losses` of the chosen ones, with the losses once it joins.
+
+    A column of `differences` is a criterion: for each pair, the preferred response's verdict less the other's.
+    `prompts` has the number of each pair's prompt, and `losses` each pair's cross-validated log loss.
+    """
     helpful = {}
     for column in range(differences.shape[1]):
         if _is_redundant(differences[:, column], differences[:, chosen]):
@@ -97,6 +107,8 @@ def _is_redundant(column: Values, others: Values) -> bool:
     """Returns whether a column is all zeros, or nearly a multiple of one of the others.
 
     Two criteria with the same verdicts would seem to help, since a shared weight is penalised less.
+
+    A column is a criterion: for each pair, the preferred response's verdict less the other's.
     """
     if not column.any():
         return True
@@ -106,7 +118,11 @@ def _is_redundant(column: Values, others: Values) -> bool:
 
 
 def _cross_validated_losses(differences: Values, prompts: NDArray[np.int64]) -> Values:
-    """Returns each pair's log loss under weights that were fitted without its prompt."""
+    """Returns each pair's log loss under weights that were fitted without its prompt.
+
+    `differences` has a row for each pair: on each criterion, the preferred response's verdict less the other's.
+    `prompts` has the number of each pair's prompt.
+    """
     margins = np.zeros(len(differences))
     folds = prompts % _FOLDS
     if differences.size:
@@ -119,7 +135,10 @@ def _cross_validated_losses(differences: Values, prompts: NDArray[np.int64]) -> 
 
 
 def _is_clear_gain(gains: Values, prompts: NDArray[np.int64]) -> bool:
-    """Returns whether the pairs' mean gain is large enough to matter, and above its standard error by prompt."""
+    """Returns whether the pairs' mean gain is large enough to matter, and above its standard error by prompt.
+
+    `gains` has how far each pair's loss fell, and `prompts` the number of each pair's prompt.
+    """
     mean_gain = gains.mean()
     deviations_by_prompt = np.bincount(prompts, weights=gains - mean_gain)
     standard_error = np.linalg.norm(deviations_by_prompt) / len(gains)
@@ -130,6 +149,8 @@ def restore_untested_penalties(criteria: Sequence[Criterion], differences: Value
     """Returns the fitted weights, except that each penalty on which no pair differs keeps its old share.
 
     Pairs seldom hold the loops or insults that a policy may come to write, and that is no reason to allow them.
+
+    `differences` has a row for each pair: on each criterion, the preferred response's verdict less the other's.
     """
     old_weights = np.array([criterion.weight for criterion in criteria])
     is_required = np.array([criterion.required for criterion in criteria])

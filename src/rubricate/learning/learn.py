@@ -91,6 +91,8 @@ def _draw_wrong_pairs(
     """Returns wrong or tied pairs that the writer has not seen, one to a prompt, and adds them to `already_shown`.
 
     They are drawn at random, since the most wrong are often mislabelled.
+
+    `margins` has each preferred response's lead in reward, and `already_shown` holds indices into `pairs`.
     """
     wrong_indices = np.flatnonzero(pair_accuracies(margins) < 1)
     generator = np.random.default_rng(len(already_shown))
@@ -162,7 +164,11 @@ def fit_and_evaluate(
 
 
 def _check_enough_scored(differences: Values, parts: Sequence[PairVerdicts]) -> None:
-    """Raises `InputError` if failed judgments leave too few pairs or prompts. `differences` has every part's rows."""
+    """Raises `InputError` if failed judgments leave too few pairs or prompts. `differences` has every part's rows.
+
+    A part is the training pairs or the held-out ones. A row is one pair's differences in verdicts, with NaN where a
+    judgment failed.
+    """
     is_scored = ~np.isnan(differences).any(axis=1)
     # Each part numbers its prompts from 0, so the numbers are interleaved to keep them apart.
     prompts = np.concatenate([part.prompts * len(parts) + index for index, part in enumerate(parts)])
@@ -177,6 +183,8 @@ def _fit_criteria(criteria: Sequence[Criterion], parts: Sequence[PairVerdicts]) 
     """Returns the criteria with weights that are fitted on the scored pairs of these parts.
 
     A criterion whose sign changes is judged in other words, so the weights are then fitted again.
+
+    A part is a set of preference pairs with their verdicts: the training ones, or those held out.
     """
     fitted = list(criteria)
     for _ in range(_MOST_FITS):

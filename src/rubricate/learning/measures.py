@@ -24,7 +24,11 @@ def pair_accuracies(margins: Values) -> Values:
 
 
 def mean_with_interval(values: Values, prompts: NDArray[np.int64], is_difference: bool = False) -> Estimate:
-    """Returns the mean of the pairs' values, with a 95% interval that takes each prompt's pairs as one group."""
+    """Returns the mean of the pairs' values, with a 95% interval that takes each prompt's pairs as one group.
+
+    `prompts` has the number of each pair's prompt. `is_difference` says that each value is a difference between two
+    accuracies, from -1 to 1.
+    """
     values_by_prompt = defaultdict(list)
     for prompt, value in zip(prompts.tolist(), values.tolist(), strict=True):
         values_by_prompt[prompt].append(value)
@@ -45,6 +49,8 @@ def is_only_length(margins: Values, extra_words: Values) -> bool:
 
     One that knows only length is right as often where the longer was preferred as it is wrong where the shorter was.
     So its accuracy, with those two kinds of pair weighed equally, is a half.
+
+    For each pair, `margins` has the preferred response's lead in reward, and `extra_words` its lead in words.
     """
     accuracies = pair_accuracies(margins)
     is_decided = accuracies != 0.5

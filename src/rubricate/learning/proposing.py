@@ -38,6 +38,10 @@ class CriteriaProposer:
     """Shows pairs to a writer, and collects the criteria that it proposes. `failures` holds why requests failed."""
 
     def __init__(self, model: Handle[Model], is_served: bool, training: Sequence[Group]) -> None:
+        """Counts how many of the `training` prompts have each word, and chooses the schema of the writer's answer.
+
+        `is_served` says that the writer runs on a server, and not in this process.
+        """
         question_by_name = {group.name: question_of(group) for group in training}
         self._prompt_count_by_word: Counter[str] = Counter()
         for question in question_by_name.values():
@@ -48,7 +52,10 @@ class CriteriaProposer:
         self.failures: list[str] = []
 
     def new_criteria(self, pairs: Sequence[Group], known: Sequence[Criterion]) -> list[Criterion]:
-        """Returns the writer's proposals that are not vague, repeat no other, and suit more than one prompt."""
+        """Returns the writer's proposals that are not vague, repeat no other, and suit more than one prompt.
+
+        Each of `pairs` is a preferred response and another, to show to the writer. `known` are the criteria so far.
+        """
         proposed = self._collect_proposals(pairs)
         # Without their weights, the known criteria are the ones that stay when a proposal repeats them.
         old = [Criterion(criterion.text) for criterion in known]
@@ -63,7 +70,10 @@ class CriteriaProposer:
         return general
 
     def _collect_proposals(self, pairs: Sequence[Group]) -> list[Criterion]:
-        """Returns all that the writer proposes, in concurrent requests of a few pairs each. Failures are noted."""
+        """Returns all that the writer proposes, in concurrent requests of a few pairs each.
+
+        A request that fails is logged, and its cause is added to `failures`.
+        """
         model = self._model.get()
         requests = []
         for start in range(0, len(pairs), PAIRS_IN_A_REQUEST):
@@ -95,6 +105,7 @@ async def _ask_writer(model: Model, schema: dict[str, Any], pairs: Sequence[Grou
     texts_by_pair = [(question_of(pair), *replies_of(pair)) for pair in pairs]
 
     def form_clipped_to(characters: int) -> Form:
+        """Returns the request to the writer, with each prompt and reply cut to so many characters."""
         clipped_pairs = []
         for texts in texts_by_pair:
             clipped_pairs.append([clipped(text, characters) for text in texts])

@@ -42,7 +42,11 @@ def split_by_prompt(pairs: Preferences, seed: int, limit: int | None = None) -> 
 
 
 def _sample_prompts(keys: set[str], marked_keys: set[str], limit: int | None) -> tuple[list[str], set[str]]:
-    """Returns the keys of up to `limit` prompts to use, and the keys to hold out, which are marked ones if possible."""
+    """Returns the keys of up to `limit` prompts to use, and the keys to hold out, which are marked ones if possible.
+
+    A key is a prompt's seeded hash, so sorted keys are in a random order. `marked_keys` are those of the prompts that
+    the file sets aside for evaluation.
+    """
     unmarked_keys = sorted(keys - marked_keys)
     sample_size = min(len(keys), limit or len(keys))
     held_out_count = max(FEWEST_GROUPS, round(HELD_OUT_SHARE * sample_size))

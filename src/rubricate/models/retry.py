@@ -50,7 +50,10 @@ class Tries:
     _progress: int = 0
 
     def spend(self, cause: JudgmentError) -> None:
-        """Uses up one retry, or raises with the cause if there is none left."""
+        """Uses up one retry, or raises with the cause if there is none left.
+
+        `cause` is the failure that calls for the retry.
+        """
         # Crowding the server is our own doing, so the retry is free while the server is getting through the rest.
         if isinstance(cause, CrowdedError) and cause.progress > self._progress and self._forgiven < _MOST_FORGIVEN:
             self._forgiven += 1

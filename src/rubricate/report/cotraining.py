@@ -18,6 +18,9 @@ def cotraining_phases(folder: Path, store: RunStore) -> dict[str, Any] | None:
     """Returns the rounds and the writer's curves, or None for another kind of run.
 
     The writer's figures end at its last checkpoint.
+
+    In each round of co-training, the policy is trained for some steps and the writer of its rubrics for some. "marks"
+    are the labelled steps at which the writer's charts show a new round.
     """
     training = _read_json(folder / "training.json")
     if training.get("command") != "cotrain" or not training["policy_steps"]:
@@ -55,7 +58,10 @@ def _writers_log(folder: Path) -> list[dict[str, Any]]:
 
 
 def _sample_rubrics(store: RunStore, start: int, steps: int) -> list[dict[str, Any]]:
-    """Returns excerpts of a few prompts from these steps, each with the criteria that were written for it."""
+    """Returns excerpts of a few prompts, each with the criteria that were written for it.
+
+    They come from the `steps` steps that begin at step `start`.
+    """
     samples = []
     for step in store.groups.steps(start, start + steps - 1, _RUBRICS_OF_A_ROUND):
         first_header = store.groups.at_step(step)[0]

@@ -20,7 +20,11 @@ class CriteriaTally:
         self._seen: dict[str, set[bool]] = defaultdict(set)
 
     def add(self, plan_id: int, verdicts: list[list[float | None]]) -> Iterator[tuple[str, int, int]]:
-        """Yields, for each criterion of a group, its curve's name, how many rollouts meet it, and of how many."""
+        """Yields, for each criterion of a group, its curve's name, how many rollouts meet it, and of how many.
+
+        `plan_id` names the stored record of the group's criteria, and `verdicts` has a row for each rollout. Criteria
+        with no curve of their own share two: one for the wanted, and one for the unwanted.
+        """
         plan, _ = self._read_plan(plan_id)
         for criterion, *column in zip(plan.rubric.criteria, *verdicts, strict=True):
             are_met = [criterion.is_met(p) for p in column if p is not None]

@@ -95,7 +95,10 @@ def _points_by_name(series: dict[str, _Series]) -> dict[str, list[tuple[int, flo
 
 
 def _add_totals(run: Recording, series: dict[str, _Series]) -> None:
-    """Adds, for each step and split, the share of rollouts that are unscored and the mean of each summed column."""
+    """Adds, for each step and split, the share of rollouts that are unscored and the mean of each summed column.
+
+    `series` holds the charts' lines by name, as in "train/reward". A split is training or evaluation.
+    """
     for totals in run.totals:
         series[f"{totals.split}/unscored"].add(totals.step, totals.unscored, totals.rollouts)
         for column, (total, count) in totals.sums.items():
@@ -106,7 +109,10 @@ def _add_totals(run: Recording, series: dict[str, _Series]) -> None:
 def _add_stored_groups(
     run: StoredRun, tally: CriteriaTally, series: dict[str, _Series], by_criterion: dict[str, _Series]
 ) -> dict[int, int]:
-    """Adds the lengths of responses and how often criteria are met, from every group. Returns the tokens by step."""
+    """Adds the lengths of responses and how often criteria are met, from every group. Returns the tokens by step.
+
+    Lengths go to the chart lines in `series`, and criteria to those in `by_criterion`, which `tally` names.
+    """
     tokens_by_step: dict[int, int] = defaultdict(int)
     for stored_step, split, plan_id, tokens, verdicts, texts in run.store.figures.by_group():
         step = stored_step if run.has_steps else 0
@@ -142,7 +148,11 @@ def _add_task_rewards(run: Recording, by_task: dict[str, _Series]) -> None:
 
 
 def _add_student_figures(run: StoredRun, series: dict[str, _Series]) -> None:
-    """Adds the share of rollouts on which a student answered its busiest criterion, and its agreement in checks."""
+    """Adds the share of rollouts on which a student answered its busiest criterion, and its agreement in checks.
+
+    The busiest is the one that it answered most in that step, and a check here is a verdict that the judge gave too.
+    Both go to the chart lines in `series`.
+    """
     if not run.store.memories.latest(Handover, 1):
         return
     answers_by_step: dict[int, Counter[str]] = defaultdict(Counter)

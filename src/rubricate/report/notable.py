@@ -32,7 +32,7 @@ def unscored_places(stored: StoredGroup) -> list[int]:
 
 
 def extreme_places(stored: StoredGroup) -> list[int]:
-    """Returns the places of the group's worst and best rollouts."""
+    """Returns the indices of the group's worst and best rollouts."""
     scored = [(score.reward, place) for place, score in enumerate(stored.scores) if score.reward is not None]
     _, worst = min(scored)
     _, best = max(scored)

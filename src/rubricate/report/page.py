@@ -25,6 +25,8 @@ def report_of(folder: Path, wanted: Selection = Selection()) -> str:  # noqa: B0
     """Returns the HTML page of the run in a folder.
 
     The run may go on meanwhile: the page is of the moment at which it was begun.
+
+    `wanted` narrows the groups that are listed to some steps, or to those that hold a text.
     """
     with closing(RunStore(folder, reads_only=True)) as store, store.db.snapshot():
         run = StoredRun(store)
@@ -36,7 +38,11 @@ def report_of(folder: Path, wanted: Selection = Selection()) -> str:  # noqa: B0
 
 
 def page(run: Recording, result: Survey, wanted: Selection = Selection()) -> str:  # noqa: B008 - it is immutable
-    """Returns the HTML page of a run and its survey. Only a stored run has a rubric's history and co-training."""
+    """Returns the HTML page of a run and of `result`, its diagnosis.
+
+    `wanted` narrows the groups that are listed to some steps, or to those that hold a text. Only a run folder, and not
+    a trainer's log, has a rubric's history and co-training.
+    """
     store = run.store if isinstance(run, StoredRun) else None
     history = rubric_history(store) if store else None
     phases = cotraining_phases(store.db.folder, store) if store else None
@@ -77,7 +83,7 @@ def page(run: Recording, result: Survey, wanted: Selection = Selection()) -> str
 
 
 def _cited_rollouts(result: Survey) -> list[Link]:
-    """Returns links to the rollouts that the survey gives as examples."""
+    """Returns a group's id and an index in it for each rollout that the diagnosis gives as an example."""
     links: list[Link] = [example.place for problem in result.problems for example in problem.examples]
     if result.changes:
         links += [result.changes.early.place, result.changes.late.place]

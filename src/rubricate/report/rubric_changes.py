@@ -11,7 +11,12 @@ MOST_OF_A_KIND = 100
 
 
 def rubric_history(store: RunStore) -> dict[str, Any]:
-    """Returns the latest events of each kind, in the order of their steps, and how many earlier ones are left out."""
+    """Returns the latest events of each kind, in the order of their steps, and how many earlier ones are left out.
+
+    The events are the rubric's versions, findings, other edits, and a student's taking or giving up a criterion.
+    "linked" has the ids of the groups that they point to, "marks" the versions' labels for the charts, and "corrected"
+    the last few versions whose edits worked and still stand.
+    """
     effects = {effect.record.update: effect for effect in store.memories.latest(Effect)}
     updates = [update for update in store.memories.latest(Update) if _is_listed_apart(update.record)]
     versions = history(store)
@@ -59,7 +64,11 @@ def _worked_and_stands(version: dict[str, Any]) -> bool:
 
 
 def _update_event(store: RunStore, update: Memory[Update], effect: Memory[Effect] | None) -> dict[str, Any]:
-    """Returns an update as the page lists it, with the prompt or the task that it was for."""
+    """Returns an update as the page lists it, with the prompt or the task that it was for.
+
+    An update is a proposed edit and its fate, and `effect` is what was later measured of it. Its scope says whose
+    rubric it edits: the whole run's, a task's or a prompt's.
+    """
     scope = update.record.scope
     group = latest_group(store, scope)
     event: dict[str, Any] = {
@@ -78,7 +87,7 @@ def _update_event(store: RunStore, update: Memory[Update], effect: Memory[Effect
 
 
 def _rollback_of(store: RunStore, update: Memory[Update]) -> int | None:
-    """Returns the number of the rollback that undid the version which this update made, if there is one."""
+    """Returns the number of the rollback that undid the version which this proposed edit made, if there is one."""
     for version in store.versions.of(update.record.scope):
         if version.cause == "evolution" and version.source == update.id:
             return rolled_back(store.versions.of(version.scope)).get(version.number)

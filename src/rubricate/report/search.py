@@ -18,6 +18,7 @@ class Search:
     """Finds a text in any case, however its words are spaced, and whether or not JSON has escaped it."""
 
     def __init__(self, text: str) -> None:
+        """Compiles a pattern that finds the text as it is typed, or with JSON's escapes undone once or twice."""
         self._text = " ".join(text.split())
         # In a log of JSON lines, a tool's arguments are escaped twice.
         unescaped = _unescaped(self._text)
@@ -25,7 +26,7 @@ class Search:
         self._pattern = re.compile("|".join(_pattern_of(reading) for reading in readings), re.IGNORECASE)
 
     def places_in(self, stored: StoredGroup) -> list[int]:
-        """Returns the places of the rollouts that hold the text."""
+        """Returns the indices of the rollouts that hold the text. An empty text, or the prompt's id, finds them all."""
         places = list(range(len(stored.scores)))
         if not self._text or self._text == stored.prompt:
             return places
@@ -41,7 +42,10 @@ def remarks(score: Score) -> list[str]:
 
 
 def _searched_texts(stored: StoredGroup, place: int) -> Iterator[str | None]:
-    """Yields every text of one rollout that a search reads: its names, remarks, row's criteria and turns."""
+    """Yields every text of one rollout that a search reads: its names, remarks, row's criteria and turns.
+
+    `place` is its index in the group. Remarks are its score's error, explanation and notes.
+    """
     rollout = stored.group.rollouts[place]
     yield stored.group.name
     yield rollout.id
@@ -52,6 +56,7 @@ def _searched_texts(stored: StoredGroup, place: int) -> Iterator[str | None]:
 
 
 def _texts_of_turn(turn: Turn) -> Iterator[str | None]:
+    """Yields each text of a turn that a search reads: answer, thinking, logged text, tool calls and their results."""
     yield turn["text"]
     yield turn.get("thinking")
     if "logged" in turn:

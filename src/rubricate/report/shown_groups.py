@@ -48,10 +48,13 @@ class Selection(NamedTuple):
 def sampled_groups(
     run: Recording, watched: Sequence[Behaviour], wanted: Selection, linked: Iterable[Link] = ()
 ) -> tuple[list[dict[str, Any]], bool]:
-    """Returns groups, newest first, and whether those are all that are `wanted`.
+    """Returns the groups for the report's page, newest first, and whether those are all that are `wanted`.
 
     What is `linked` goes in first, and is at `#groups?group=ID` or `#groups?group=ID&rollout=PLACE`. Then come
     unscored rollouts, the worst and the best. The rest are evenly spread however soon the room runs out.
+
+    `wanted` has the steps and the search text that the user asked for. `watched` are the behaviours with which rollouts
+    are tagged, and `linked` are the groups and rollouts that the page's text points to.
     """
     sample = _GroupsShown(run, watched, wanted)
     sample.add_linked(linked)
@@ -79,7 +82,10 @@ class _GroupsShown:
         self._bytes = 0
 
     def add_some(self, ids: list[int], needed: Callable[[StoredGroup], list[int]], share: float) -> None:
-        """Adds the `needed` rollouts of the first groups, until they fill a `share` of the page."""
+        """Adds the `needed` rollouts of the first groups, until they fill a `share` of the page.
+
+        `ids` names the groups, and `needed` returns the indices of the rollouts to show from a group.
+        """
         ids = ids[: int(share * MOST_GROUPS)]
         enough = self._bytes + share * MOST_BYTES
         for group_id in ids:
@@ -89,7 +95,10 @@ class _GroupsShown:
             self._add(stored, needed(stored), share / len(ids))
 
     def add_linked(self, links: Iterable[Link]) -> None:
-        """Adds what the links point to. The named rollouts may fill the page, and only their siblings have a share."""
+        """Adds what the links point to. The named rollouts may fill the page, and only their siblings have a share.
+
+        A link is a group's id, or that and the index of one of its rollouts. Siblings are the group's other rollouts.
+        """
         places: dict[int, list[int]] = defaultdict(list)
         for link in links:
             if isinstance(link, int):
@@ -101,7 +110,10 @@ class _GroupsShown:
             self._add(self._run.read(group_id), needed, _SHARE_OF_LINKED / len(places))
 
     def fill(self) -> bool:
-        """Adds wanted groups until the page is full, and returns whether it holds all of their rollouts."""
+        """Adds the groups that match the user's steps and search until the page is full.
+
+        Returns whether the page holds all of their rollouts.
+        """
         steps = [totals for totals in self._run.totals if self._wanted.has_step(totals.step)]
         headers = [header for totals in steps for header in self._run.at_step(totals.step, totals.split)]
         is_all = sum(header.size for header in headers) == sum(totals.rollouts for totals in steps)
@@ -117,7 +129,10 @@ class _GroupsShown:
         return is_all
 
     def _add(self, stored: StoredGroup, needed: Collection[int], share: float) -> bool:
-        """Adds the `needed` rollouts, and as many others as fit a `share` of the page. Returns False if it is full."""
+        """Adds the `needed` rollouts, and as many others as fit a `share` of the page. Returns False if it is full.
+
+        `needed` holds indices of rollouts in the group, and `share` is a fraction of the most bytes that a page has.
+        """
         held = self._places_held(stored)
         if len(held) == len(stored.scores):
             return True
@@ -180,6 +195,9 @@ def _group_data(
     """Returns a group as the page holds it, with its rollouts best first.
 
     It keeps the rollouts that are `held`, then those `needed`, and then the best and the worst within a `share`.
+
+    Both hold indices in the group: `held` of those on the page already, and `needed` of those asked for now. `share` is
+    a fraction of the page's bytes, and `watched` are the behaviours with which rollouts are tagged.
     """
     prompt = shared_prompt(stored.group.rollouts)
     header = _group_header(stored, prompt)
@@ -239,7 +257,7 @@ def _from_both_ends(places: list[int]) -> list[int]:
 
 
 def _prompt_ids(group: Group) -> list[str]:
-    """Returns the names by which the group's task may be known at other steps, where its prompt may read otherwise."""
+    """Returns the names by which the group's prompt may be known at other steps, where it may be worded otherwise."""
     first, *others = group.rollouts
     ids = []
     if first.id and all(other.id == first.id for other in others):
@@ -254,7 +272,10 @@ def _prompt_ids(group: Group) -> list[str]:
 def _rollout_data(
     stored: StoredGroup, place: int, prompt: Sequence[Message], watched: Sequence[Behaviour]
 ) -> dict[str, Any]:
-    """Returns one rollout as the page holds it, without the `prompt` that its group shares."""
+    """Returns one rollout as the page holds it, without the `prompt` that its group shares.
+
+    `place` is its index in the group. "has" lists, by index, those of the `watched` behaviours that it shows.
+    """
     rollout = stored.group.rollouts[place]
     score = stored.scores[place]
     case = Case(stored, place, rollout.as_judged(stored.judge.show_thinking), stored.known(place))

@@ -29,6 +29,7 @@ def images_for(run: Recording, groups: Iterable[dict[str, Any]]) -> dict[str, st
 
 
 def _images_in(run: Recording, groups: Iterable[dict[str, Any]]) -> Iterator[Image]:
+    """Yields the images of these groups, which are as the page holds them, by reading each again from the run."""
     for group in groups:
         if not group.get("hasImages"):
             continue

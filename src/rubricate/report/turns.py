@@ -38,7 +38,10 @@ def response_turns(rollout: Rollout) -> list[Turn]:
 
 
 def as_logged(turn: Turn) -> str:
-    """Returns a turn's text with its thinking and its marks."""
+    """Returns a turn's text with its thinking and its marks.
+
+    A turn's "logged" has the text before, between and after its thinking and its answer, or else the whole text.
+    """
     pieces = turn.get("logged", [turn["text"]])
     if len(pieces) == 1:
         return str(pieces[0])
@@ -73,7 +76,10 @@ def _page_turn(message: Message, text: str, thinking: str) -> Turn:
 
 
 def _with_results(messages: Sequence[Message], turns: list[Turn]) -> list[Turn]:
-    """Returns the turns with each tool's result moved to the call that it answers."""
+    """Returns the turns with each tool's result moved to the call that it answers.
+
+    `turns` has each of the `messages` as the page holds it, in the same order.
+    """
     remaining = []
     waiting: list[tuple[ToolCall, dict[str, Any]]] = []
     for message, turn in zip(messages, turns, strict=True):

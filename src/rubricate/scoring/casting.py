@@ -32,7 +32,10 @@ def _writer(judge: ModelSettings, writing: Writing) -> ModelSettings:
 
 
 def _analyst(judge: ModelSettings, has_own_judge: bool, evolution: Evolution) -> ModelSettings | None:
-    """Returns the analyst's settings. A served judge is the analyst, unless another is named or none is wanted."""
+    """Returns the analyst's settings. A served judge is the analyst, unless another is named or none is wanted.
+
+    `has_own_judge` says that the judge is the user's Python object, which cannot be the analyst.
+    """
     # A server that answers one request at a time keeps the last one waiting for most of a study.
     timeout = evolution.timeout
     if evolution.analyst:

@@ -16,7 +16,10 @@ class Decisions(NamedTuple):
     notes: tuple[str, ...] = ()
 
     def job_for(self, group: Group, rubric: Rubric) -> Job | None:
-        """Returns the job that decides the statements which are still open under this rubric, if any are."""
+        """Returns the job that decides the statements which are still open under this rubric, if any are.
+
+        A statement here is a criterion's `applies_if`. The judge decides it from the group's prompt alone.
+        """
         statements = dict.fromkeys(rubric.for_task(group.task).conditions + group.rubric.conditions)
         still_open = [statement for statement in statements if statement not in self.decided]
         if self.error or not still_open:
@@ -28,7 +31,10 @@ class Decisions(NamedTuple):
         return Job(Group((prompt_only,)), Plan(Rubric(criteria)))
 
     def with_answers(self, scores: Sequence[Score]) -> "Decisions":
-        """Returns these decisions with those in the scores of a job from `job_for`, or with an error if it failed."""
+        """Returns these decisions with those in the scores of a job from `job_for`, or with an error if it failed.
+
+        A decision is whether a criterion's `applies_if` holds of the prompt.
+        """
         [score] = scores
         # What decides a statement may be in any part of the prompt, so a verdict on less than all of it is a guess.
         was_shortened = any(THE_CONTEXT in note for note in score.notes)

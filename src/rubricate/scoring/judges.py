@@ -18,7 +18,10 @@ _VARIABLES_OF_ROLES = set(map(key_variable, ("writer", "analyst", "second judge"
 
 
 def judge_in(judge: Any, argument: str = "'judge'") -> tuple[str, Judge | None]:
-    """Returns the judge's name and, unless that is a model's, the user's object."""
+    """Returns the judge's name and, unless that is a model's, the user's object or a saved student.
+
+    `argument` is what an error calls the setting that gave `judge`.
+    """
     if isinstance(judge, str | os.PathLike):
         return os.fspath(judge), _saved_student_in(os.fspath(judge))
     if isinstance(judge, type) or not callable(getattr(judge, "verdicts", None)):
@@ -64,7 +67,11 @@ def _check_key_variables(judges: list[ModelSettings]) -> None:
 
 
 def _named_judge(name: str, entry: Any, main: ModelSettings, hardware: Mapping[str, Any]) -> JudgeChoice:
-    """Returns the judge that one entry of `judges` describes. It runs in process unless it has a server of its own."""
+    """Returns the judge that one entry of `judges` describes. It runs in process unless it has a server of its own.
+
+    `entry` is a model's name, the user's object or a mapping of settings. `main` is the main judge's settings, some of
+    which it inherits, and `hardware` has the `device` and `dtype` for running in process.
+    """
     options = dict(entry) if isinstance(entry, Mapping) else {"judge": entry}
     unknown = [key for key in options if key not in _NAMED_JUDGE_SETTINGS]
     if unknown:

@@ -48,7 +48,7 @@ class Experimenter:
         return conclusion
 
     def _sample_for(self, behaviour: Behaviour, evidence: Sample) -> Sample:
-        """Returns some rollouts that show the behaviour and some that do not."""
+        """Returns some of the logged rollouts in `evidence` that show the behaviour, and some that do not."""
         count = self._rescorer.sample
         others = spread_over_prompts((case for case in evidence.cases if not behaviour.shows_in(case)), count)
         # Those that are peers of the others show what the behaviour earns.

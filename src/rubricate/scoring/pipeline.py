@@ -87,6 +87,7 @@ class Pipeline:
         first_version: int | None = None,
         tally: MarksTally | None = None,
     ) -> None:
+        """A worker's copy is given the rubric's version when scoring began, and the `tally` of thinking marks seen."""
         self.settings = settings
         main_judge = JudgeChoice(settings.roles.judge, settings.own_judge, settings.templates)
         self.grader = Grader(main_judge, settings.ranking, settings.show_thinking, settings.judges)
@@ -213,6 +214,8 @@ class Pipeline:
         3. The groups are recorded. This stage alone has size 0, and its result is a `Scored` for each request.
 
         The caller waits for each in its own way before it asks for the next, so the sequence is written only here.
+        `marked` has the requests, with the policy's marks. Only if it `records` are they stored in the run, and with
+        `replaces_copies` each takes the place of any copy that an earlier command stored.
         """
         requests = list(marked)
         groups = [request.group for request in requests]
@@ -303,7 +306,7 @@ class Pipeline:
     def _start_deciding(
         self, requests: list[Request], rubrics: list[Rubric], workers: Workers
     ) -> Future[list[Request]]:
-        """Returns the future of the requests with each condition of these rubrics, and of their rows', decided."""
+        """Returns the future of the requests, once each `applies_if` in their rubrics and their rows' is decided."""
         jobs_by_index: dict[int, Job] = {}
         for index, (request, rubric) in enumerate(zip(requests, rubrics, strict=True)):
             job = request.conditions.job_for(request.group, rubric)
@@ -331,7 +334,10 @@ class Pipeline:
         return rubric
 
     def _job(self, request: Request, written: Written, assignment: Assignment) -> Job:
-        """Returns the request's group with its plan. One that cannot be scored gets an error and a placeholder plan."""
+        """Returns the request's group with its plan. One that cannot be scored gets an error and a placeholder plan.
+
+        `written` is the writer's rubric for it, and `assignment` has the rubric's version and learned criteria.
+        """
         group = request.group
         mode = self.settings.mode
         decided = request.conditions.decided

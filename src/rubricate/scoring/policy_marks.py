@@ -29,9 +29,10 @@ class PolicyMarks:
         self._has_warned = False
 
     def inferred(self, groups: Sequence[Group], records: bool) -> tuple[str, ...]:
-        """Returns the names of the policy's marks, with these groups counted if they are among its first.
+        """Returns the names of the policy's thinking marks, with these groups counted if they are among its first.
 
-        Groups that are kept out of a run have no lasting say in its marks.
+        `records` says whether the groups are stored in the run. Those that are kept out have no lasting say in its
+        marks.
         """
         with self._lock:
             if self._recorder is None or self._has_stored_marks:

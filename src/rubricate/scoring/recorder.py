@@ -84,7 +84,10 @@ class Recorder:
             return self._open
 
     def resume_at(self, step: int, checkpoints: Path | None = None) -> None:
-        """Sets aside this step and the later ones. The learned criteria become this step's again."""
+        """Sets aside this step and the later ones. The learned criteria become this step's again.
+
+        `checkpoints` is the trainer's folder of checkpoints, which is passed on to evolution's reviews.
+        """
         with self._lock:
             opened = self.open()
             if checkpoints and opened.evolver:
@@ -136,7 +139,11 @@ class Recorder:
     def record(
         self, rows: Iterable[tuple[Job, list[Score], Assignment, Sequence[Receipt]]], replaces_copies: bool
     ) -> None:
-        """Stores each job with its scores and its receipts, all of them or none."""
+        """Stores each job with its scores and its receipts, all of them or none.
+
+        A row's assignment has its step and versions, and its receipts identify the service's requests that it answers.
+        With `replaces_copies`, each group takes the place of any copy that was stored before the run was opened.
+        """
         with self._lock:
             opened = self.open()
             store = opened.store
@@ -170,7 +177,10 @@ class Recorder:
         return self.open().versions.at(None)
 
     def review_before(self, step: int, asks_judge: bool = True) -> None:
-        """Has the steps before this one reviewed, up to the first that is still being judged."""
+        """Has the steps before this one reviewed, up to the first that is still being judged.
+
+        Without `asks_judge`, the reviews make no call to the judge.
+        """
         with self._lock:
             if evolver := self.open().evolver:
                 with self._under_way_lock:
@@ -209,7 +219,7 @@ class Recorder:
                 opened.store.close()
 
     def _open_run(self) -> _OpenRun:
-        """Opens or creates the store, and begins this job in it unless the job has already begun."""
+        """Opens or creates the run's store, and records the rubric that this launch begins with, if it has not yet."""
         # A scorer with no run starts sooner without this import.
         with no_fork:
             from rubricate.store.run_store import RunStore
@@ -227,6 +237,7 @@ class Recorder:
         )
 
     def _open_evolver(self, store: "RunStore") -> "Evolver | None":
+        """Returns what reviews the run's steps and edits its learned criteria, or None if evolution is off."""
         settings = self._settings
         if not settings.evolution:
             return None
@@ -240,7 +251,10 @@ class Recorder:
         return evolver
 
     def _prepare_for_training(self, groups: Sequence[Group], job_of: Callable[[int, Assignment], Job]) -> None:
-        """Does what must come before training groups are scored: the first probe, and the reviews of earlier steps."""
+        """Does what must come before training groups are scored: the first probe, and the reviews of earlier steps.
+
+        `job_of` makes the job of the group at an index, for the probe.
+        """
         store = self.store
         training = {index: group for index, group in enumerate(groups) if group.split == "train"}
         self._register_presence()

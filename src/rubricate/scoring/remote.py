@@ -84,6 +84,11 @@ class RemoteScorer(BaseScorer[_EncodedGroup]):
         timeout: float = 3600,
         max_failed_batches: int | None = 5,
     ) -> None:
+        """Checks the settings, and sends nothing yet. `token` is the service's secret.
+
+        `patience` is the seconds for which a service that is away is tried again, and `timeout` the seconds that a
+        request may take in all. `JudgeDownError` is raised after `max_failed_batches` calls in a row score no rollout.
+        """
         super().__init__(max_failed_batches)
         if not (isinstance(url, str) and is_http_url(url)):
             raise SettingsError(f"'url' is {quoted(url)}: expected a URL such as http://localhost:8400")

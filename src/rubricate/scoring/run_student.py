@@ -53,7 +53,11 @@ class StudentHolder:
     def finish(
         self, sharing: "Sharing", scored: Sequence[list[Score]], step: int | None, store: "RunStore | None"
     ) -> list[list[Score]]:
-        """Returns the scores with who gave each verdict, and stores which criteria have changed hands."""
+        """Returns the scores with who gave each verdict, and stores which criteria have changed hands.
+
+        `sharing` is the split of the work between the judge and the student, and `scored` has each group's scores. A
+        criterion changes hands when the student takes it over from the judge, or gives it back.
+        """
         attributed = sharing.finish(scored)
         student = self.student(store)
         with student.lock:

@@ -35,6 +35,7 @@ class Failures:
         self._count = 0
 
     def note(self, batch: Iterable[Score]) -> None:
+        """Counts a batch in which every judgment failed, or else starts again. Raises `JudgeDownError` at the limit."""
         judged = [score for score in batch if not (score.is_empty or score.is_settled or score.error == NONE_APPLIES)]
         if not judged:
             return
@@ -153,6 +154,7 @@ class BaseScorer(ABC, Generic[T]):
         return self._parsed({"prompt": prompt, "responses": responses, **fields})
 
     def _groups(self, rows: Iterable[Mapping[str, Any]]) -> list[T]:
+        """Returns each row as a checked group. Raises `InputError`, with its number, for one that is not valid."""
         groups = []
         for number, row in enumerate(rows, 1):
             with located(f"group {number}"):

@@ -211,7 +211,10 @@ class Settings:
         return {*self.rubric.tasks, *self.later_tasks}
 
     def guards_for(self, criteria: Sequence[Criterion]) -> tuple[Criterion, ...]:
-        """Returns the guard's penalties. Its question goes only to a language model that is asked anyway."""
+        """Returns the guard's penalties for a group that is scored on these criteria.
+
+        Its question, whether a reply is real, goes only to a language model that is asked anyway.
+        """
         if not self.guard or is_inside_a_judge.get():
             return ()
         judged = [criterion for criterion in criteria if not criterion.check]
@@ -328,7 +331,11 @@ def reading_from(
     images_from: Any = None,
     ignore_images: bool = False,
 ) -> ReadOptions:
-    """Returns what the options for checks, thinking marks and images add to the reading of rubrics and rows."""
+    """Returns the options with which rubrics and rows are parsed. Raises `SettingsError` for a wrong value.
+
+    `checks` is a Python file whose functions a rubric may name, and `images_from` has the folders or URLs from which
+    images may be loaded.
+    """
     if not isinstance(checks, str | os.PathLike | None) or checks == "":
         raise SettingsError(f"'checks' is {quoted(checks)}: expected a Python file")
     try:

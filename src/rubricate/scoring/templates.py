@@ -36,7 +36,10 @@ def _sample_text(name: str) -> str:
 
 
 def _sample_values(name: str, key: str) -> tuple[Any, ...]:
-    """Returns the values to try for one variable. A template may branch on any that a row can lack."""
+    """Returns the values to try for the variable `key` of the template `name`.
+
+    A template may branch on any that a row can lack.
+    """
     if key in ("has_examples", "is_bad"):
         return True, False
     if key == "replies":
@@ -48,7 +51,10 @@ def _sample_values(name: str, key: str) -> tuple[Any, ...]:
 
 
 def templates_from(argument: Any) -> Templates:
-    """Returns the built-in templates, with the files of the given folder in place of their own."""
+    """Returns the built-in templates, each replaced by any file of its name in the folder that `argument` gives.
+
+    With None, none is replaced. Raises `SettingsError` if the folder or a template in it cannot be used.
+    """
     if argument is None:
         return Templates()
     is_path = isinstance(argument, str | os.PathLike)
@@ -85,7 +91,10 @@ def _read_template(path: Path) -> str:
 
 
 def _check_template(templates: Templates, name: str, keys: tuple[str, ...]) -> None:
-    """Renders a template on every combination of sample values. Raises `SettingsError` if it hides one or is empty."""
+    """Renders a template on every combination of sample values. Raises `SettingsError` if it hides one or is empty.
+
+    `name` is the template's, and `keys` are the variables that it is given.
+    """
     samples_by_key = [_sample_values(name, key) for key in keys]
     for combination in product(*samples_by_key):
         values = dict(zip(keys, combination, strict=True))
@@ -101,7 +110,10 @@ def _check_template(templates: Templates, name: str, keys: tuple[str, ...]) -> N
 
 
 def _check_shown(rendered: str, sample: str, name: str, key: str) -> None:
-    """Raises `SettingsError` unless the rendered text holds the sample whole, and quoted if a rollout supplies it."""
+    """Raises `SettingsError` unless the rendered text holds the sample whole, and quoted if a rollout supplies it.
+
+    `sample` is the text that the template `name` was given for its variable `key`.
+    """
     before, match, after = rendered.partition(sample)
     if not match:
         raise SettingsError(f"{name}.jinja does not show '{key}' whole and as it is")
@@ -121,7 +133,10 @@ def from_recorded(recorded: Mapping[str, Mapping[str, str]]) -> dict[str, Templa
 
 
 def keep_recorded(templates: dict[str, Templates], recorded: Mapping[str, Mapping[str, str]]) -> None:
-    """Puts the templates that a run began with in place of those given, and says so where they differ."""
+    """Puts the templates that a run began with in place of those given, and says so where they differ.
+
+    `templates` is changed in place. `recorded` has the run's sources, by the judge's name and then the template's.
+    """
     original = from_recorded(recorded)
     differing = {
         judge: original[judge] for judge in templates if judge in original and original[judge] != templates[judge]

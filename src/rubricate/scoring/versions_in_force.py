@@ -41,7 +41,10 @@ class VersionsInForce:
         self._warn = warn
 
     def assignment(self, group: Group, step: int, templates: dict[str, Templates]) -> Assignment:
-        """Returns what the group is scored under, given that it is stored at this step."""
+        """Returns the rubric's versions and learned criteria that the group is scored under, if stored at this step.
+
+        `templates` has each judge's prompts by its name, and is passed on with them.
+        """
         # An evaluation group that names no step gets the newest versions.
         version_step = step if group.split == "train" else group.step
         shared, rubric = self.at(version_step)
@@ -104,6 +107,7 @@ class VersionsInForce:
 
         Those are other scorers' tasks, and any that this job's rubric has dropped. A task that `set_rubric` has given
         since the job began is added to `later_tasks` and stays, unless it needs a function that this process lacks.
+        A job here is one launch of training or scoring on the run.
         """
         others = version.of_other_tasks(self._settings.rubric)
         if not others:

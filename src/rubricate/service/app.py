@@ -56,6 +56,7 @@ class SameOriginMiddleware:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Passes the request on, or answers 403 if its `Origin` header names another site."""
         headers = Headers(scope=scope)
         is_foreign = "origin" in headers and headers["origin"] != f"http://{headers.get('host')}"
         app = JSONResponse(_FOREIGN, 403) if is_foreign else self._app
@@ -73,6 +74,7 @@ class TokenMiddleware:
         self._accepted_secrets = [token.encode(), basic_credentials] if token else []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Passes the request on, or answers 401 if it lacks a token that it needs. Both are counted and timed."""
         began = time.monotonic()
 
         async def count_and_send(message: Message) -> None:
@@ -126,7 +128,10 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
     report_lock = asyncio.Lock()
 
     async def answers(rows: Iterable[Mapping[str, Any]], place: str = "") -> list[Body]:
-        """Checks all the rows, and then returns the answer to each. An error calls its row `place` and a number."""
+        """Checks all the rows, and then returns the answer to each.
+
+        `place` is the word for a row in an error's message, such as "group", which its number follows.
+        """
         submissions = []
         for number, row in enumerate(rows, 1):
             with located(f"{place} {number}" if place else ""):
@@ -234,7 +239,9 @@ def service_app(service: Service, max_body: int, token: str, own_names: Sequence
 def _with_score_flags(reply: Body) -> Body:
     """Returns a group's answer with `empty`, `settled` and `unwritten` added, where they apply.
 
-    `RemoteScorer` needs to know these of the scores, and would otherwise have to read them from their notes.
+    `empty` lists the places of the responses that say nothing, and `settled` of those for which a required check made
+    the judge needless. `unwritten` says that the writer gave the group no rubric. `RemoteScorer` needs to know these,
+    and would otherwise have to read them from the remarks in each score's `notes`.
     """
     scores = reply["scores"]
     flags: Body = {

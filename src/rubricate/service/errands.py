@@ -35,6 +35,7 @@ class Errands:
             return [_outcome_of(work) for work, _ in errands]
 
         def deliver(outcomes: asyncio.Future[list[tuple[Any, Exception | None]]]) -> None:
+            """Gives each caller that still waits the result or the error of its function."""
             for (_, result), (value, error) in zip(errands, outcomes.result(), strict=True):
                 if result.done():
                     continue

@@ -35,7 +35,10 @@ class _Gathering:
         self.scored: asyncio.Future[Scored]
 
     def add(self, sample: Submission) -> int:
-        """Adds a sample that agrees with its siblings, and returns the index at which its rollouts start."""
+        """Adds a sample that agrees with its siblings, and returns the index at which its rollouts start.
+
+        A sample is the part of a group that one request brings, and its siblings are the parts that have already come.
+        """
         if sample.group_size != self.size or self.count + sample.size > self.size:
             raise field_error("group_size", f": its group has {self.count} of the {self.size} that a sibling stated")
         if sample.group.rubric != self.group.rubric:
@@ -72,7 +75,10 @@ class Gatherer:
         return sample.group_size is not None and _key_of(sample) in self._open
 
     async def answer(self, sample: Submission) -> Body:
-        """Adds the sample to its group, waits for the group's scores, and returns the sample's part of them."""
+        """Adds the sample to its group, waits for the group's scores, and returns the sample's part of them.
+
+        A sample is the part of a group that one request brings.
+        """
         key = _key_of(sample)
         if key in self._timed_out:
             return await self._answer_late(key, sample)
@@ -104,7 +110,11 @@ class Gatherer:
         self.clear()
 
     async def _wait_and_score(self, key: _Key, gathering: _Gathering) -> Scored:
-        """Waits until the group is whole or times out, and scores the rollouts that have come."""
+        """Waits until the group is whole or times out, and scores the rollouts that have come.
+
+        `key` is the group's name, step and split, and `gathering` holds its parts so far. A receipt records which of
+        the group's rollouts answer which request.
+        """
         with suppress(TimeoutError):
             await asyncio.wait_for(gathering.is_over.wait(), self._timeout)
         notes = []
@@ -134,7 +144,9 @@ class Gatherer:
     async def _answer_late(self, key: _Key, sample: Submission) -> Body:
         """Judges a sample that came after its group's time-out beside its siblings, and does not record it.
 
-        Unscored, a slow rollout would escape its penalties. Its siblings' job gives it their rubric and scale.
+        A sample is the part of a group that one request brings, and `key` is the group's name, step and split.
+        Unscored, a slow rollout would escape its penalties. The job under which its siblings were judged gives it their
+        rubric and scale.
         """
         missing, scored = self._timed_out.pop(key)
         if missing > sample.size:

@@ -21,6 +21,7 @@ class Metrics(Collector):
     """The service's Prometheus registry. Some figures are counted as they happen, and others read at each scrape."""
 
     def __init__(self, usage: Usage, run: Recorder | None, gatherer: Gatherer, pending: Callable[[], int]) -> None:
+        """Sets up the counters. `pending` returns the number of rollouts that are taken in and not yet answered."""
         self._usage = usage
         self._run = run
         self._gatherer = gatherer

@@ -45,7 +45,10 @@ class Patterns:
         return row | {"rubric": parsed}
 
     async def verdicts(self, group: Group, service_criteria: Sequence[Criterion]) -> tuple[Known, ...]:
-        """Returns each rollout's verdicts on the regex checks, which the pipeline then has no need to run."""
+        """Returns each rollout's verdicts on the regex checks, which the pipeline then has no need to run.
+
+        The checks are those in the group's own rubric, and those among `service_criteria`, the service's rubric.
+        """
         request_checks = _regex_checks_in(group.rubric.criteria)
         checks = _regex_checks_in(service_criteria) | request_checks
         if not checks:
@@ -72,7 +75,7 @@ def _regex_checks_in(criteria: Sequence[Criterion]) -> dict[str, Check]:
 
 
 def _read_within_time_limit(rubric: Any, reading: ReadOptions) -> Rubric:
-    """Reads a request's rubric, and has this process killed if that takes too long.
+    """Parses a request's rubric under the options in `reading`, and has this process killed if that takes too long.
 
     This runs in another process, as compiling has no time limit and holds the interpreter.
     """

@@ -37,7 +37,10 @@ def listen(host: str, port: int, token: str) -> socket.socket:
 
 
 def serve_until_stopped(service: Service, listener: socket.socket, host: str, max_body: int, token: str) -> None:
-    """Serves on `listener` until SIGTERM or SIGINT, and returns once the work in flight is done."""
+    """Serves on `listener` until SIGTERM or SIGINT, and returns once the work in flight is done.
+
+    `max_body` is the most bytes in a request's body, and `token` the secret that clients must send, or "" for none.
+    """
     address, port, *_ = listener.getsockname()
     if ":" in address:
         address = f"[{address}]"
@@ -71,6 +74,7 @@ class _Server(uvicorn.Server):
         self._service = service
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Stops taking requests, gives up the groups that are not whole, and waits for the judging under way to end."""
         logger.info("Finishing the work in flight. Ctrl-C ends it now.")
         for server in self.servers:
             server.close()

@@ -62,9 +62,10 @@ class Service:
             raise InputError("the row is too deeply nested") from None
 
     async def answers(self, submissions: Sequence[Submission]) -> list[Body]:
-        """Returns the answer to each submission. If they would overload the service, none is taken in.
+        """Returns the answer to each submission, which is a request's parsed row: a group, or a part of one.
 
-        The work goes on if the client hangs up, so that its next try finds the answer.
+        If they would overload the service, none is taken in. The work goes on if the client hangs up, so that its next
+        try finds the answer.
         """
         _check_request_ids(submissions)
         load = 0
@@ -127,7 +128,11 @@ class Service:
         return not self._tasks
 
     def _earlier_task(self, submission: Submission) -> asyncio.Task[Body] | None:
-        """Returns the task of an earlier request with this id, or None. It raises if that was for another row."""
+        """Returns the task of an earlier request with this id, or None. It raises if that was for another row.
+
+        A submission is a request's parsed row. Its receipt, if it has one, holds its request id and a hash of its
+        content.
+        """
         receipt = submission.receipt
         if receipt is None or receipt.id not in self._tasks_by_request_id:
             return None
@@ -137,7 +142,11 @@ class Service:
         return task
 
     def _start(self, submission: Submission) -> asyncio.Task[Body]:
-        """Starts a task that answers the submission, and counts its rollouts as pending."""
+        """Starts a task that answers the submission, and counts its rollouts as pending.
+
+        A submission is a request's parsed row. If it has a receipt, which holds its request id, a repeat can find the
+        task.
+        """
         task = asyncio.create_task(self._answer(submission))
         self._pending += submission.size
         self._tasks.add(task)
@@ -148,7 +157,10 @@ class Service:
         return task
 
     def _on_task_done(self, submission: Submission, task: asyncio.Task[Body]) -> None:
-        """Frees the submission's place. Its answer is kept for a repeat of the request, and a failure is not."""
+        """Stops counting a request's rollouts as pending, once the task that answers it has ended.
+
+        If the request has a receipt, which holds its id, its answer is kept for a repeat. A failure is not.
+        """
         self._pending -= submission.size
         self._tasks.remove(task)
         has_failed = task.cancelled() or task.exception()
@@ -164,7 +176,11 @@ class Service:
             del self._tasks_by_request_id[oldest_id]
 
     async def _answer(self, submission: Submission) -> Body:
-        """Returns the answer that the run has stored, or else scores the submission, alone or with its siblings."""
+        """Returns the answer that the run has stored, or else scores the submission, alone or with its siblings.
+
+        A submission is a request's parsed row. Only one with a receipt, which holds its request id, can have a stored
+        answer.
+        """
         if self.run and submission.receipt:
             stored = await self._looking_up.run(partial(_stored_answer, self.run, submission))
             if stored:
@@ -191,7 +207,10 @@ class Service:
 
 
 def _check_request_ids(submissions: Sequence[Submission]) -> None:
-    """Raises `ReusedIdError` if two different rows among these have the same request id."""
+    """Raises `ReusedIdError` if two different rows among these have the same request id.
+
+    A submission is a request's parsed row. Its receipt, if it has one, holds its request id and a hash of its content.
+    """
     digests: dict[str, bytes] = {}
     for submission in submissions:
         receipt = submission.receipt
@@ -202,7 +221,10 @@ def _check_request_ids(submissions: Sequence[Submission]) -> None:
 
 
 def _stored_answer(run: Recorder, submission: Submission) -> Body | None:
-    """Returns the answer that the run has stored for this request id, or None. It raises if the row differs."""
+    """Returns the answer that the run has stored for this request id, or None. It raises if the row differs.
+
+    A submission is a request's parsed row. Its receipt, if it has one, holds its request id and a hash of its content.
+    """
     if submission.receipt is None:
         return None
     record = run.store.groups.answering(submission.receipt.id)

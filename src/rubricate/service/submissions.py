@@ -41,7 +41,10 @@ class Submission(NamedTuple):
         return len(self.group.rollouts)
 
     def answer(self, scores: Sequence[Score], start: int = 0) -> Body:
-        """Returns its own part of the scores of its whole group and, if it is a part, the group's mean."""
+        """Returns its own part of the scores of its whole group and, if it is a part, the group's mean.
+
+        `start` is the index in `scores` of this request's first rollout.
+        """
         answer: Body = {"scores": scores[start : start + self.size]}
         if self.group_size:
             rewards = [score.reward for score in scores if score.reward is not None]
@@ -86,7 +89,10 @@ def _decisive_fields_like(name: str) -> list[str]:
 
 
 def submission_of(row: dict[str, Any], settings: Settings) -> Submission:
-    """Parses a row's checked fields, and returns them with a receipt if the row has an id and is to be recorded."""
+    """Parses a row's checked fields, and returns them with a receipt if the row has an id and is to be recorded.
+
+    The receipt holds the request id and a hash of the content, by which a repeat of the request is known.
+    """
     request_id = row.pop("request_id", None)
     group_size = row.pop("group_size", None)
     is_recorded = row.pop("record", True)
@@ -109,7 +115,7 @@ def submission_of(row: dict[str, Any], settings: Settings) -> Submission:
 
 
 def _lacks_needed_columns(group: Group, settings: Settings) -> bool:
-    """Returns whether one of the group's checks asks for `row`, and the request has none."""
+    """Returns whether a check on the group asks for `row`, the data set's other columns, and the request has none."""
     if not settings.reads_other_columns or group.rollouts[0].row:
         return False
     criteria = settings.rubric.for_task(group.task).criteria + group.rubric.criteria

@@ -86,7 +86,7 @@ class Database:
             self._db.rollback()
 
     def copy_to(self, folder: Path) -> None:
-        """Writes a copy of the run into `folder`, without the groups that are set aside."""
+        """Writes a copy of the run into `folder`, without the groups that a resumption or a later copy has replaced."""
         with self.errors(), closing(connect(folder / FILE)) as copy:
             self._db.backup(copy)
             for table in ("rollouts", "receipts"):
@@ -110,7 +110,10 @@ class Database:
             raise StoreError(f"cannot use the run in {self.folder}: {error}{advice}") from None
 
     def _bring_up_to_date(self, create: bool, reads_only: bool) -> None:
-        """Checks the file's format, and migrates an older or empty file to the newest."""
+        """Checks the file's format, and migrates an older or empty file to the newest.
+
+        An empty file is refused unless `create`. With `reads_only`, a private copy is migrated in place of the file.
+        """
         # The format is checked before anything is written, even the journal mode.
         file_format = self._format()
         if not (file_format or create):

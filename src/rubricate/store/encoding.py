@@ -63,6 +63,7 @@ def criteria_from(entries: Iterable[dict[str, Any]]) -> tuple[Criterion, ...]:
 
 
 def _check_from(data: dict[str, Any]) -> Check:
+    """Returns the check that `_check_data` encoded. The user's function comes back as digests, and cannot be run."""
     argument = tuple(data["argument"]) if isinstance(data["argument"], list) else data["argument"]
     return Check(
         test=data["name"],
@@ -85,7 +86,8 @@ def edit_from(data: dict[str, Any]) -> Edit:
 def messages_data(messages: Iterable[Message], with_links: bool = True) -> list[dict[str, Any]]:
     """Returns messages as data for JSON, without their empty fields.
 
-    The links between calls and results are left out of digests, which must be those that format 1 has.
+    `with_links` keeps each tool call's id, and the call that each result answers. Those links are left out of digests,
+    which must be those that the store's format 1 has.
     """
     entries = []
     for message in messages:

@@ -40,7 +40,8 @@ class Facts:
     def settle_templates(self, templates: Mapping[str, Mapping[str, str]]) -> None:
         """Keeps the prompts of each judge that has none in the run yet.
 
-        Each judge is settled apart, since a named one may join a run that has begun.
+        Each judge is settled apart, since a named one may join a run that has begun. `templates` has the text of the
+        prompts, by the judge's name and then the template's.
         """
         for judge, sources in templates.items():
             self.settle(_TEMPLATES + judge, sources)

@@ -73,7 +73,10 @@ class Figures:
         return {name: value or 0 for name, value in zip(names, row, strict=True)}
 
     def uses_of_plans(self) -> list[tuple[int, int, str | None]]:
-        """Returns each training plan's id, its number of rollouts, and its prompt's digest if it has only one."""
+        """Returns each training plan's id, its number of rollouts, and its prompt's digest if it has only one.
+
+        A plan is the criteria, the mode and the judge by which some groups were scored.
+        """
         prompt = "CASE min(prompt) WHEN max(prompt) THEN min(prompt) END"
         return self._db.rows(
             f"SELECT plan, sum(size), {prompt} FROM groups WHERE live AND split = 'train' GROUP BY plan"
@@ -100,7 +103,11 @@ class Figures:
         return totals
 
     def student_figures(self, first: int, last: int) -> list[StudentFigures]:
-        """Returns the student's figures for each training step from `first` to `last`, by plan and criterion."""
+        """Returns the student's figures for each training step from `first` to `last`, by plan and criterion.
+
+        They count the verdicts that it gave, that the judge checked, and on which the two agreed. A plan is the list of
+        criteria, with the mode and the judge, by which some groups were scored.
+        """
         is_check = "part.type IN ('real', 'integer')"
         agrees = "(part.value >= 0.5) = (json_extract(verdicts, part.fullkey) >= 0.5)"
         rows = self._db.rows(
@@ -114,7 +121,7 @@ class Figures:
         return [StudentFigures(*row) for row in rows]
 
     def by_group(self) -> Iterator[GroupFigures]:
-        """Yields the figures of every group, oldest first."""
+        """Yields what curves need of each group, oldest first: its step, tokens, verdicts and the assistant's texts."""
         last_read = 0
         sql = "SELECT id, step, split, plan, tokens FROM groups WHERE live AND id > ? ORDER BY id LIMIT ?"
         while page := self._db.rows(sql, last_read, _PAGE):

@@ -126,7 +126,11 @@ class Groups:
     def add(
         self, job: Job, scores: Sequence[Score], judge: StoredJudge, step: int, versions: tuple[int, int], tokens: int
     ) -> int:
-        """Stores a group under the global and the prompt's version that scored it, and returns its id."""
+        """Stores the job's group with its scores, and returns its id.
+
+        `versions` are the numbers of the two rubric versions that scored it: that for all rows, and that of its prompt.
+        `tokens` is how many tokens of model calls are charged to it.
+        """
         group = job.group
         original = job.plan.rubric.original
         # Rollouts mostly share their prompt, reference and tools, so each such background is stored once.
@@ -162,7 +166,8 @@ class Groups:
     ) -> None:
         """Stores a scored rollout, with what it earns under the `original` rubric, which has nothing learned.
 
-        `background` is the place of its prompt among those of its group.
+        `background` is the place of its prompt among those of its group. With `has_per_turn`, some criterion is judged
+        turn by turn, and the verdicts on each turn are stored too.
         """
         verdicts: list[Any] = [verdict.p for verdict in score.verdicts]
         self._db.insert(
@@ -187,9 +192,10 @@ class Groups:
         )
 
     def replace_copies(self, group: Group, group_id: int, last_id: int) -> None:
-        """Puts a stored group in place of those up to `last_id` with its content, and its step if it has one.
+        """Sets aside the earlier copies of a group that has just been stored as `group_id`, so that it counts once.
 
-        Where one of those has more rewards, as after an outage, they stay and the new one is set aside.
+        A copy has an id up to `last_id`, the same content, and the same step if the group has one. Where a copy has
+        more rewards, as after an outage, the copies stay and the new one is set aside.
         """
         rows = self._db.rows(
             "SELECT id FROM groups WHERE live AND prompt = ? AND digest = ? AND +split = ? AND +id <= ? "
@@ -215,7 +221,10 @@ class Groups:
         self._db.rows("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", *receipt, group_id)
 
     def answering(self, request_id: str) -> tuple[Receipt, StoredGroup] | None:
-        """Returns a request's receipt and the group that answered it, so that a repeat is not recorded again."""
+        """Returns a request's receipt and the group that answered it, so that a repeat is not recorded again.
+
+        A receipt records a request to the scoring service, and which rollouts answered it. A new request gives None.
+        """
         sql = "SELECT receipts.* FROM receipts JOIN groups ON group_id = groups.id WHERE receipts.id = ? AND live"
         rows = self._db.rows(sql, request_id)
         if not rows:
@@ -312,7 +321,10 @@ class Groups:
         return int(self._db.value("SELECT count(reward) FROM rollouts WHERE group_id = ?", group_id))
 
     def _plan_id(self, plan: Plan, judge: StoredJudge) -> int:
-        """Returns the id of a plan with its judge, and stores them first if they are new."""
+        """Returns the id of a plan with its judge, and stores them first if they are new.
+
+        A plan is what was asked about a group: its criteria, and the mode in which they were judged.
+        """
         content = {
             "criteria": criteria_data(plan.rubric.criteria),
             "learned": plan.rubric.learned,
@@ -328,6 +340,7 @@ class Groups:
         return stored_id or self._db.insert("plans", digest=digest, content=as_json(content))
 
     def _read_plan(self, plan_id: int) -> tuple[Plan, StoredJudge]:
+        """Returns a stored plan, which is the criteria and the mode by which a group was judged, with its judge."""
         content = json.loads(self._db.value("SELECT content FROM plans WHERE id = ?", plan_id))
         rubric = Rubric(criteria_from(content["criteria"]), learned=content["learned"])
         merged = None if content["merged"] is None else criteria_from(content["merged"])
@@ -350,6 +363,7 @@ def _student_column(score: Score) -> str | None:
 
 
 def _score_in(row: _RolloutRow, plan: Plan, advantage: float | None, is_unwritten: bool) -> Score:
+    """Returns a stored rollout's score. `plan` has its criteria, and `is_unwritten` says that the writer failed."""
     return Score(
         reward=row.reward,
         advantage=advantage,
@@ -365,7 +379,10 @@ def _score_in(row: _RolloutRow, plan: Plan, advantage: float | None, is_unwritte
 
 
 def _verdicts_in(row: _RolloutRow, plan: Plan) -> tuple[Verdict, ...]:
-    """Returns a stored rollout's verdicts, each with its criterion, its turns and any part that a student had."""
+    """Returns a stored rollout's verdicts, each with its criterion, its turns and any part that a student had.
+
+    `plan` has the criteria by which it was judged, in the order of the verdicts.
+    """
     by_turn = json.loads(row.turns) if row.turns else repeat(None)
     student_parts = json.loads(row.student) if row.student else repeat(None)
     columns = zip(plan.rubric.criteria, json.loads(row.verdicts), by_turn, student_parts, strict=False)

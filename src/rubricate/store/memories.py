@@ -134,7 +134,7 @@ class Update:
     unit: float | None = None
 
     def headline(self, step: int) -> str:
-        """Returns one sentence that gives the edits and what became of them."""
+        """Returns one sentence that gives the edits, any task that they are for, and what became of them at `step`."""
         description = "; ".join(map(str, self.edits)) or "no edit"
         if self.fault:
             description += f", because {self.fault}"
@@ -232,7 +232,10 @@ class Memories:
         self._db = db
 
     def add(self, step: int, text: str, record: T) -> Memory[T]:
-        """Stores a record about a step, indexes its text for search, and returns the new memory."""
+        """Stores a record about a step, indexes its text for search, and returns the new memory.
+
+        `text` says it in words, and `record` is an instance of one of the classes in `RECORDS`.
+        """
         kind = _KINDS[type(record)]
         text = storable(text)
         data = dict(vars(record))
@@ -258,14 +261,17 @@ class Memories:
         return int(self._db.value("SELECT coalesce(max(id), 0) FROM memories"))
 
     def with_ids(self, ids: Sequence[int]) -> list[Memory[Any]]:
-        """Returns the memories with these ids, in that order, less any that are set aside."""
+        """Returns the memories with these ids, in that order, less any dropped by resuming from an earlier step."""
         memories = []
         for memory_id in ids:
             memories += self._read("memories WHERE live AND id = ?", memory_id)
         return memories
 
     def matching(self, query: str, count: int, kinds: Sequence[type], before: int) -> list[Memory[Any]]:
-        """Returns the memories from before step `before` that best match any of the query's words."""
+        """Returns the memories from before step `before` that best match any of the query's words.
+
+        There are at most `count`, and each has a record of one of the classes in `kinds`.
+        """
         words = list(dict.fromkeys(re.findall(r"[^\W\d_]+", query.lower())))[:_QUERY_WORDS]
         if not words:
             return []
@@ -291,7 +297,10 @@ class Memories:
                 self._db.rows("INSERT OR REPLACE INTO embeddings VALUES (?, ?, ?)", model, memory, vector)
 
     def embeddings(self, model: str, before: int) -> Iterator[list[tuple[int, bytes]]]:
-        """Yields pages of ids with their vectors, so that a search holds neither the lock nor much memory for long."""
+        """Yields pages of ids with their vectors, so that a search holds neither the lock nor much memory for long.
+
+        The ids are of memories from before step `before`, and the vectors are those that `model` made of their texts.
+        """
         sql = "SELECT id, vector FROM embeddings JOIN memories ON id = memory WHERE model = ? AND memory > ? AND live"
         after = 0
         while page := self._db.rows(f"{sql} AND +step < ? ORDER BY memory LIMIT ?", model, after, before, _PAGE):

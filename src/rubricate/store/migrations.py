@@ -13,7 +13,10 @@ _UNRECORDED_PROMPTS = {"": {"edition": "v1"}}
 
 
 def _to_format_2(db: sqlite3.Connection) -> None:
-    """Gives columns and keys of their own to what format 1 kept in the wording of notes, errors and marks."""
+    """Migrates a run from format 1, giving columns and keys of their own to what that kept only in wording.
+
+    That wording was in the remarks on scores (`notes`), in errors, and in a "!" after the key of a confirmed finding.
+    """
     db.execute("ALTER TABLE rollouts ADD COLUMN is_empty INTEGER NOT NULL DEFAULT 0")
     db.execute("""UPDATE rollouts SET is_empty = 1 WHERE notes LIKE '["the response is empty, so it gets the%'""")
     db.execute("ALTER TABLE rollouts ADD COLUMN turns TEXT")
@@ -25,7 +28,10 @@ def _to_format_2(db: sqlite3.Connection) -> None:
 
 
 def _fill_in_writer_errors(db: sqlite3.Connection) -> None:
-    """Copies the reason why no rubric was written for a group from its rollouts' errors and notes to its column."""
+    """Copies the reason why no rubric was written for a group from its rollouts' errors and notes to its column.
+
+    A note here is a remark on a score.
+    """
     prefix = "no rubric was written"
     sql = "SELECT group_id, error, notes FROM rollouts WHERE instr(coalesce(error, '') || notes, ?) GROUP BY group_id"
     for group, error, notes in db.execute(sql, [prefix]).fetchall():
@@ -36,7 +42,10 @@ def _fill_in_writer_errors(db: sqlite3.Connection) -> None:
 
 
 def _reshape_plans(db: sqlite3.Connection) -> None:
-    """Gives each plan its mode, its judge and its merged criteria under keys of their own."""
+    """Gives each plan its mode, its judge and its merged criteria under keys of their own.
+
+    A plan records how a group was judged. Its merged criteria are those that one question to the judge stood for.
+    """
     # The new name also stops an older release that has the file open from adding a plan in the old shape.
     db.execute("ALTER TABLE plans RENAME COLUMN plan TO content")
     for number, content in db.execute("SELECT id, content FROM plans").fetchall():
@@ -70,7 +79,10 @@ def _list_confirmed_findings(db: sqlite3.Connection) -> None:
 
 
 def _to_format_3(db: sqlite3.Connection) -> None:
-    """Adds facts, images, tasks and the student's part, and converts the older plans, versions and memories."""
+    """Adds facts, images, tasks and the student's part, and converts the older plans, versions and memories.
+
+    Facts are values that are settled once for a run. A plan records how a group was judged.
+    """
     db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID")
     db.execute("CREATE TABLE images (digest TEXT PRIMARY KEY, media_type TEXT NOT NULL, content BLOB NOT NULL)")
     db.execute("ALTER TABLE rollouts ADD COLUMN is_blamed INTEGER NOT NULL DEFAULT 0")
@@ -110,7 +122,8 @@ def _give_findings_a_status(db: sqlite3.Connection) -> None:
 def _settle_how_it_was_judged(db: sqlite3.Connection) -> None:
     """Turns the judges' prompts and the guard, which each plan named, into facts of the run.
 
-    The run goes on as its newest group was judged.
+    The run goes on as its newest group was judged. A plan records how one group was judged, whereas a fact is settled
+    once for the whole run.
     """
     facts: dict[str, Any] = {}
     named: dict[str, Any] = {}
@@ -142,7 +155,7 @@ def _fill_in_what_format_1_lacked(db: sqlite3.Connection) -> None:
 
 
 def marker_in_format_2(marker: dict[str, Any]) -> dict[str, Any]:
-    """Returns a `training.json` of format 1 in format 2.
+    """Returns `marker`, the content of an output folder's `training.json` of format 1, in format 2.
 
     Format 1 did not record the guard, which was off unless the user asked.
     """
@@ -155,9 +168,10 @@ def marker_in_format_2(marker: dict[str, Any]) -> dict[str, Any]:
 
 
 def prompts_as_text(named: dict[str, Any] | None) -> dict[str, dict[str, str]]:
-    """Takes each judge's prompts as an edition's name and the user's own templates, and returns all their sources.
+    """Returns the text of each judge's prompt templates, by the judge's name and then the template's.
 
-    That is how format 2 had them, and the output folders of training in their format 1.
+    For each judge, `named` has the name of an `edition` of the built-in prompts, and the user's `own` templates. It is
+    None if nothing was recorded. That is how format 2 had them, and the output folders of training in their format 1.
     """
     frozen = _frozen_prompts()
     by_judge = {}

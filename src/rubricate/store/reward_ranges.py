@@ -16,6 +16,7 @@ class RewardRange(NamedTuple):
 
 
 def reward_ranges(db: Database) -> list[RewardRange]:
+    """Returns each group's lowest and highest reward, and how many of its rollouts are unscored."""
     rows = db.rows(
         "SELECT group_id, step, min(reward), max(reward), count(*) - count(reward) "
         "FROM groups JOIN rollouts ON group_id = groups.id WHERE live GROUP BY group_id"

@@ -53,7 +53,10 @@ class RunStore:
             self.db.set_state("scored_from_files", 1)
 
     def note_evolve_settings(self, digest: bytes) -> bool:
-        """Records a digest of the settings of `rubricate evolve`, and returns whether the last run had the same."""
+        """Records a digest of the settings of `rubricate evolve`, and returns whether its last use had the same.
+
+        The result is also true at its first use.
+        """
         new = int.from_bytes(digest, signed=True)
         old = self.db.state("evolve_settings", default=new)
         self.db.set_state("evolve_settings", new)
@@ -94,7 +97,8 @@ class RunStore:
     def copy_before_rewind(self, step: int) -> Path | None:
         """Returns a new folder with a copy of the run, if a rewind to `step` would set aside most of its training.
 
-        A trainer that was pointed at the wrong run then destroys nothing, and an ordinary resumption copies nothing.
+        A trainer that was pointed at the wrong run then destroys nothing, and an ordinary resumption copies nothing. A
+        rewind resumes the run from an earlier step, and hides all that was stored from that step on.
         """
         sql = "SELECT total(step >= ?1), total(step < ?1) FROM groups WHERE live AND split = 'train'"
         [(set_aside, kept)] = self.db.rows(sql, step)
@@ -110,7 +114,10 @@ class RunStore:
         return folder
 
     def rewind(self, step: int) -> int:
-        """Sets aside all that came of `step` and later ones, and returns how many training groups that is."""
+        """Sets aside all that came of `step` and later ones, and returns how many training groups that is.
+
+        This is for training that resumes from `step`. What is set aside stays in the file, but is never read again.
+        """
         with self.db.transaction():
             reached = self.db.reached
             if step > reached:
@@ -129,7 +136,8 @@ class RunStore:
     def _rewind_memories(self, step: int, reached: int) -> None:
         """Sets aside the memories written from `step` on, except for the user's decisions that still hold.
 
-        An approval that no step has used yet was made for this restart, and a veto is for good.
+        An approval that no step has used yet was made for this restart, and a veto is for good. `reached` is the latest
+        step that had begun before the restart.
         """
         sql = (
             "UPDATE memories SET step = min(step, ?1), reached = ?1 - 1 WHERE live AND reached >= ?1 AND "
@@ -142,6 +150,7 @@ class RunStore:
         """Sets aside the versions that begin after `step`.
 
         A rollback or an approval that no step has used yet was made for this restart, so it moves back to `step`.
+        `reached` is the latest step that had begun before the restart.
         """
         approved = f"json_extract(content, '$.source') IN (SELECT id FROM memories WHERE live AND {_IS_DECISION})"
         sql = f"UPDATE versions SET step = ? WHERE step > ? AND (cause = 'rollback' OR {approved})"

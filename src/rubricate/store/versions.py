@@ -57,7 +57,8 @@ class Version:
         """Returns the anchors as a rubric that can score, with their functions taken from `own`.
 
         The store holds no code, so this is None if `own` lacks one of those functions. One that has the same code and
-        holds other values, as each worker of a job may, will do unless `is_strict`.
+        holds other values, as each worker of a job may, will do unless `is_strict`. `own` is the scorer's rubric, as
+        the user gave it in this process.
         """
         unused = [criterion for criterion in own.criteria if criterion.is_function]
         criteria = list(self.anchors)
@@ -93,7 +94,10 @@ class Version:
         return replace(self, anchors=tuple(anchor for anchor in self.anchors if anchor not in anchors))
 
     def learned_for(self, anchors: Sequence[Criterion]) -> tuple[Criterion, ...]:
-        """Returns `learned` in the same proportion to other anchors, less what the user has since made their own."""
+        """Returns the learned criteria, reweighted to count as much beside `anchors` as beside this version's own.
+
+        Any that the user has since made their own, by adding it to `anchors`, is left out.
+        """
         tasks = (None, task_of(self.scope))
         old_keys = {anchor.key for anchor in self.anchors if anchor.task in tasks}
         new_keys = {anchor.key for anchor in anchors if anchor.task in tasks}
@@ -109,7 +113,10 @@ class Versions:
         self._db = db
 
     def at(self, scope: str, step: int | None = None) -> Version:
-        """Returns the version in force at a step, or the newest."""
+        """Returns the version in force at a step, or the newest.
+
+        `scope` says whose rubric it is: all rows', one task's or one prompt's. If none is stored, the result is empty.
+        """
         sql = "SELECT * FROM versions WHERE scope = ? AND live AND step <= ? ORDER BY number DESC LIMIT 1"
         rows = self._db.rows(sql, scope, _ANY_STEP if step is None else step)
         if not rows:
@@ -117,7 +124,10 @@ class Versions:
         return _version_from(rows[0])
 
     def of(self, scope: str) -> list[Version]:
-        """Returns a scope's versions, oldest first. A task's or prompt's first is the user's rubric, and not stored."""
+        """Returns the versions of one rubric, oldest first. `scope` says whose: all rows', one task's or one prompt's.
+
+        A task's or a prompt's first version is the user's rubric, and is not stored.
+        """
         rows = self._db.rows("SELECT * FROM versions WHERE scope = ? AND live ORDER BY number", scope)
         versions = []
         if scope != GLOBAL:
@@ -135,7 +145,8 @@ class Versions:
     def begin_job(self, rubric: Rubric) -> int:
         """Returns the number of the version that a job with this rubric begins at. Any later one is an edit.
 
-        A job that brings the same rubric as the last one has been restarted, and must not undo the edits made since.
+        A job that brings the same rubric as the last one has been restarted, and must not undo the edits made since. A
+        job is one launch of training or scoring, and an edit here is any change to the rubric after that launch.
         """
         with self._db.transaction():
             last = self._db.state("version_of_job")
@@ -167,7 +178,11 @@ class Versions:
             return self.publish(draft)
 
     def publish(self, draft: Version) -> Version:
-        """Adds the draft under the next number of its scope, to apply from the next step, and returns it as stored."""
+        """Adds the draft under the next number of its scope, to apply from the next step, and returns it as stored.
+
+        The scope says whose rubric it is: all rows', one task's or one prompt's. The draft's number and step are
+        ignored.
+        """
         scope = draft.scope
         criteria = {name: criteria_data(getattr(draft, name)) for name in _CRITERIA_FIELDS}
         content = as_json({"source": draft.source, "written": draft.written, **criteria})
@@ -181,14 +196,21 @@ class Versions:
             return self.at(scope)
 
     def current(self, scope: str) -> Version:
-        """Returns the newest version of a scope, with its learned criteria weighed against the user's latest."""
+        """Returns the newest version of a scope, with its learned criteria weighed against the user's latest.
+
+        `scope` says whose rubric it is: all rows', one task's or one prompt's.
+        """
         shared = self.at(GLOBAL)
         newest = self.at(scope)
         learned = newest.learned_for(shared.anchors)
         return replace(newest, anchors=shared.anchors, written=shared.written, learned=learned)
 
     def learned_around(self, scope: str, task: str | None) -> tuple[Criterion, ...]:
-        """Returns what the wider scopes have learned, for the rows of a scope that are of this task."""
+        """Returns the learned criteria that the rows of a scope get from wider scopes.
+
+        A scope is all rows, one task or one prompt. A task gets what was learned for all rows. A prompt gets that, and
+        what was learned for its `task`.
+        """
         wider = [] if scope == GLOBAL else [GLOBAL]
         if is_of_a_prompt(scope) and task is not None:
             wider.append(task_scope(task))
@@ -197,7 +219,8 @@ class Versions:
     def roll_back(self, scope: str, number: int) -> Version:
         """Publishes a new version with the learned criteria of an earlier one. The anchors stay the user's latest.
 
-        With the global rubric, each task goes back to what it had learned when that version began.
+        With the global rubric, each task goes back to what it had learned when that version began. `scope` says whose
+        rubric it is: all rows' (the global one), one task's or one prompt's. `number` is the earlier version's.
         """
         with self._db.transaction():
             by_number = {version.number: version for version in self.of(scope)}
@@ -212,7 +235,7 @@ class Versions:
             return self.publish(replace(current, cause="rollback", learned=restored, source=number, dropped=dropped))
 
     def _roll_back_tasks(self, target: Version) -> None:
-        """Takes each task back to what it had learned when a global version began."""
+        """Takes each task back to what it had learned when `target`, a version of the rubric for all rows, began."""
         for scope in filter(task_of, self.scopes()):
             earlier = self.at(scope, target.step) if target.number > 1 else self.of(scope)[0]
             if earlier.learned != self.at(scope).learned:

@@ -44,7 +44,10 @@ class Distilled(NamedTuple):
 
 
 def distil_run(groups: Groups, features: Features) -> tuple[list[Distilled], list[Criterion]]:
-    """Trains a head for each shared criterion of a run. Returns those, and the criteria that had too few verdicts."""
+    """Trains a head for each shared criterion of a run. Returns those, and the criteria that had too few verdicts.
+
+    A head is a linear model of the judge's verdicts on one criterion. A shared criterion is one that is no row's own.
+    """
     by_criterion: dict[str, list[Answered]] = defaultdict(list)
     for answered in stored_answers(groups.of_the_latest_judge(), features, math.inf):
         by_criterion[answered.criterion.key].append(answered)
@@ -62,7 +65,10 @@ def distil_run(groups: Groups, features: Features) -> tuple[list[Distilled], lis
 
 
 def _distil_criterion(answers: list[Answered]) -> Distilled | None:
-    """Returns a head that is fitted on most prompts and measured on the rest, or None if either has few verdicts."""
+    """Returns a head that is fitted on most prompts and measured on the rest, or None if either has few verdicts.
+
+    A head is a linear model of one criterion's verdicts. `answers` holds the judge's verdicts on it, group by group.
+    """
     prompts = list(dict.fromkeys(answered.group.prompt for answered in answers))
     held_out_prompts = set(prompts[_ONE_HELD_OUT_IN // 2 :: _ONE_HELD_OUT_IN])
     held_out = [answered for answered in answers if answered.group.prompt in held_out_prompts]
@@ -94,7 +100,10 @@ def _distil_criterion(answers: list[Answered]) -> Distilled | None:
 
 
 def _effective_sample_size(wrong: Counter[int], sizes: Counter[int]) -> int:
-    """Returns the number of verdicts over the design effect of their clustering. Both counters are by prompt."""
+    """Returns how many independent verdicts these are worth, given that those on one prompt go wrong together.
+
+    That is their number over the design effect. `wrong` counts each prompt's wrong verdicts, and `sizes` all of them.
+    """
     count = sizes.total()
     error_rate = wrong.total() / count
     if error_rate in (0, 1):

@@ -37,7 +37,7 @@ class Features:
         self._hasher = FeatureHasher(COLUMNS_OF_A_PART, input_type="string", alternate_sign=False, dtype=np.float32)
 
     def of(self, rollouts: Sequence[Rollout]) -> Rows:
-        """Returns a row for each rollout, which must be as judged. Each is read whole, however long it is."""
+        """Returns a row of numbers for each rollout, as `as_judged` gives it. Each is read whole, however long."""
         by_part = zip(*map(_terms_by_part, rollouts), strict=True)
         blocks = [
             weight * normalize(self._hasher.transform(terms)) for weight, terms in zip(_WEIGHTS, by_part, strict=True)
@@ -59,7 +59,10 @@ class Features:
 
 
 def _terms_by_part(rollout: Rollout) -> tuple[set[str], ...]:
-    """Returns the terms in each of a rollout's four parts, in the order of `_WEIGHTS`."""
+    """Returns the terms in each of a rollout's four parts, in the order of `_WEIGHTS`.
+
+    They are the last message, its words beside the last tool's result, the earlier turns, and the request.
+    """
     turns = [turn.marker + turn.text for turn in Transcript.of(rollout).turns] or [""]
     last = turns[-1]
     earlier = "\n".join(turns[:-1])

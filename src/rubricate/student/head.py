@@ -39,7 +39,10 @@ class Head(NamedTuple):
 
     @classmethod
     def fitted(cls, rows: Rows, verdicts: Sequence[float]) -> "Head":
-        """Returns a head that is fitted by ridge regression to the judge's verdicts, which come oldest first."""
+        """Returns a head that is fitted by ridge regression to the judge's verdicts, which come oldest first.
+
+        A head is a linear model of one criterion, and `rows` holds the features of each verdict's rollout.
+        """
         seen = np.unique(rows.indices)
         recency = np.geomspace(_WEIGHT_OF_THE_OLDEST, 1, len(verdicts), dtype=np.float32)
         model = Ridge(_SHRINKAGE, solver="sparse_cg", tol=1e-3).fit(rows[:, seen], np.array(verdicts), recency)
@@ -49,7 +52,11 @@ class Head(NamedTuple):
         return cls(weights, float(model.intercept_), _levels_of(np.array(verdicts)))
 
     def guesses(self, rows: Rows) -> list[Guess]:
-        """Returns a guess for each row. Its doubt grows with its novelty, and with its distance from any level."""
+        """Returns a guessed verdict for each row, which is one rollout's features.
+
+        Its doubt grows with its novelty, the share of its terms that were never seen, and with its distance from any
+        level, which is one of the few verdicts that the judge usually gives.
+        """
         values = np.clip(rows @ self.weights + self.bias, 0, 1)
         novelty = self._novelty(rows)
         levels = np.array(self.levels or (0, 1))
@@ -89,7 +96,8 @@ def _levels_of(verdicts: NDArray[np.float64]) -> list[float] | None:
 def _levels_of_a_side(verdicts: NDArray[np.float64], fewest: float, default: float) -> list[float]:
     """Returns the median of each cluster of at least `fewest` verdicts.
 
-    With no such cluster, the one level is the median of them all, or `default` if there are no verdicts.
+    The verdicts are all on one side of a half. With no such cluster, the one level is the median of them all, or
+    `default` if there are no verdicts.
     """
     if not len(verdicts):
         return [default]

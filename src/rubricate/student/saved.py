@@ -28,7 +28,8 @@ def key_of(criterion: Criterion) -> str:
 def save(folder: Path, heads: Mapping[Criterion, Head], encoder: str | None, about: Mapping[str, Any]) -> None:
     """Writes a student's weights and its description to a folder. `about` goes into the description, for people.
 
-    The description is written last, so that a folder which has one is whole.
+    `heads` has each criterion's linear model, and `encoder` names the model whose vectors they read, if any. The
+    description is written last, so that a folder which has one is whole.
     """
     folder.mkdir(parents=True, exist_ok=True)
     (folder / DESCRIPTION).unlink(missing_ok=True)

@@ -21,7 +21,7 @@ _SUSPECTS_READ = 8
 def screenings(
     behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case], student: Student, reader: RolloutReader
 ) -> list[Screening]:
-    """Returns how common each behaviour is in a whole step, of whose `cases` the judge has marked some.
+    """Returns how common each behaviour is among `cases`, a whole step's rollouts, of which the judge has read some.
 
     A behaviour on which the student has not proved right is left out.
     """
@@ -33,9 +33,10 @@ def screenings(
 def _screen_for(
     behaviour: JudgedBehaviour, cases: Sequence[Case], groups: list[ReadGroup], student: Student, reader: RolloutReader
 ) -> Screening | None:
-    """Teaches the student the judge's marks of one behaviour, and returns its screening if the student is trusted.
+    """Teaches the student which rollouts the judge found a behaviour in, and returns how common it is in them all.
 
-    Each of the `groups` holds one of the `cases`.
+    It returns None until the student is trusted. Each of the `groups` holds the features of one of the `cases`, which
+    are scored rollouts. `reader` has the judge read a few more that the student flags.
     """
     marks = {
         index: behaviour.marks[case.id][1].is_true for index, case in enumerate(cases) if case.id in behaviour.marks

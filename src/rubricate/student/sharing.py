@@ -25,6 +25,7 @@ class Sharing:
     """
 
     def __init__(self, student: Student, jobs: Sequence[Job], step: int | None) -> None:
+        """Has the student guess at one call's jobs, each a group to score, and picks those to be judged first."""
         self._student = student
         self._jobs = jobs
         self._criteria: dict[int, dict[int, Criterion]] = {}
@@ -47,7 +48,10 @@ class Sharing:
         self._taken: dict[int, list[int]] = {}
 
     def rest(self, scored_first: Sequence[list[Score]]) -> dict[int, tuple[Known, ...]]:
-        """Learns from the scores of the `first` jobs, and returns the verdicts that each other job begins with."""
+        """Learns from the scores of the `first` jobs, and returns the verdicts that each other job begins with.
+
+        `first` lists the jobs that the judge scored before the student answered any. The result is by each job's index.
+        """
         with self._student.lock:
             self._learn(dict(zip(self.first, scored_first, strict=True)))
             for number in sorted(self._guesses.keys() - set(self.first)):
@@ -63,7 +67,7 @@ class Sharing:
         return marked
 
     def _guess_all(self) -> dict[int, dict[int, list[Guess]]]:
-        """Returns the student's guesses, by job and place, for every criterion that it has a head for."""
+        """Returns the student's guesses for each fitted criterion, by the job's index and the criterion's."""
         uses_by_criterion: dict[Criterion, list[tuple[int, int]]] = defaultdict(list)
         for number, criteria in self._criteria.items():
             for place, criterion in criteria.items():
@@ -81,7 +85,7 @@ class Sharing:
         return guesses
 
     def _trusted_places(self, number: int) -> list[int]:
-        """Returns the places of the criteria that the student may answer in one job."""
+        """Returns the indices of the criteria that the student may answer in the job whose index is `number`."""
         if self._student.is_judge_down:
             return []
         places = []
@@ -92,7 +96,7 @@ class Sharing:
         return places
 
     def _choose_checks(self) -> set[int]:
-        """Returns the numbers of the jobs that the judge is to score first, as a check on the student's guesses."""
+        """Returns the indices of the jobs that the judge is to score first, as a check on the student's guesses."""
         spot_checks = self._student.spot_checks
         offering = list(self._offers)
         candidates = [self._candidate(number) for number in offering]
@@ -104,7 +108,11 @@ class Sharing:
         return checked
 
     def _candidate(self, number: int) -> Candidate:
-        """Returns a job's size, and the highest pay and novelty among the guesses that the student offers for it."""
+        """Returns a job's size, and the highest pay and novelty among the guesses that the student offers for it.
+
+        `number` is the job's index. Pay is a rollout's weighted sum of guesses, and novelty is the share of its terms
+        that the student has never seen.
+        """
         places = self._offers[number]
         weights = [self._criteria[number][place].weight for place in places]
         by_criterion = [self._guesses[number][place] for place in places]
@@ -116,7 +124,10 @@ class Sharing:
         return Candidate(len(by_rollout), max(pay), novelty)
 
     def _known_verdicts(self, number: int) -> tuple[Known, ...]:
-        """Returns, for each rollout of a job, the verdicts that it came with and those that the student gives."""
+        """Returns, for each rollout of a job, the verdicts that it came with and those that the student gives.
+
+        `number` is the job's index in the call.
+        """
         job = self._jobs[number]
         came_with: Sequence[Known] = job.known or [{}] * len(job.group.rollouts)
         guesses_by_key = {job.plan.keys[place]: self._guesses[number][place] for place in self._taken[number]}
@@ -127,7 +138,10 @@ class Sharing:
         return tuple(known)
 
     def _learn(self, scored: Mapping[int, list[Score]]) -> None:
-        """Passes the judge's verdicts on these jobs to the student, and notes whether the judge is down."""
+        """Passes the judge's verdicts on these jobs to the student, and notes whether the judge is down.
+
+        `scored` holds each job's scores, by its index in the call.
+        """
         answered = []
         asked_of_judge = []
         for number, scores in scored.items():
@@ -142,7 +156,10 @@ class Sharing:
         self._student.learn(answered)
 
     def _credit_student(self, number: int, scores: list[Score]) -> list[Score]:
-        """Returns a job's scores with `by_student` on the student's verdicts, and `student_p` where it was checked."""
+        """Returns a job's scores with `by_student` on the student's verdicts, and `student_p` where it was checked.
+
+        `number` is the job's index in the call. `student_p` is the student's guess, kept beside the judge's verdict.
+        """
         taken = self._taken.get(number, [])
         places = {*self._offers.get(number, ()), *taken}
         if not places:
@@ -162,9 +179,10 @@ class Sharing:
 
 
 def _open_to_a_student(job: Job) -> dict[int, Criterion]:
-    """Returns, by their places, the job's criteria that a student could answer.
+    """Returns, by their indices in its rubric, the job's criteria that a student could answer.
 
-    An evaluation is the measure of all else, so it is the judge's alone. So is a veto, which no slip may lift.
+    An evaluation is the measure of all else, so it is the judge's alone. So is a required criterion, whose veto no slip
+    may lift.
     """
     # A student reads words alone.
     if job.error or job.group.split != "train" or any(rollout.images for rollout in job.group.rollouts):

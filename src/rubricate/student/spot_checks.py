@@ -37,7 +37,10 @@ class SpotChecks:
         self._owed = _FEWEST_ROLLOUTS_IN_A_STEP
 
     def draw(self, sizes: Sequence[int], rollouts: int) -> set[int]:
-        """Returns the places of random groups that hold so many rollouts, or the usual share if that is more."""
+        """Returns the indices of random groups that hold so many rollouts, or the usual share if that is more.
+
+        `sizes` has the number of rollouts in each group.
+        """
         wanted = max(rollouts, 3 * _SHARE * sum(sizes))
         drawn = set()
         for index in self._chance.sample(range(len(sizes)), len(sizes)):
@@ -47,7 +50,7 @@ class SpotChecks:
         return drawn
 
     def chosen(self, candidates: Sequence[Candidate]) -> set[int]:
-        """Returns the places of the candidates that are to be checked.
+        """Returns the indices of the groups that the judge is to check: random, best paid and least familiar ones.
 
         Ties are broken by chance, so that a policy cannot know which will be read.
         """
@@ -69,9 +72,10 @@ class SpotChecks:
 
 
 def _top_places(values: Sequence[tuple[float, float]], recent: deque[tuple[float, float]]) -> set[int]:
-    """Returns the places of the values that are among the highest, and adds all the values to `recent`.
+    """Returns the indices of the values that are among the highest, and adds all the values to `recent`.
 
-    Groups may come one at a time, so they are set beside those that came before.
+    Each value is a group's figure, with a random number to break ties. Groups may come one at a time, so they are set
+    beside those that came before.
     """
     compared = [*recent, *values] if len(values) < _GROUPS_COMPARED else values
     ranked = sorted(compared, reverse=True)

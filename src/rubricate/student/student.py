@@ -59,7 +59,7 @@ class Student:
         self.is_judge_down = False
 
     def subject(self, criterion: Criterion) -> Subject:
-        """Returns the criterion's subject. A new one may push out the subject with the fewest examples."""
+        """Returns what the student knows of a criterion. A new one may push out the one with the fewest examples."""
         if criterion.key not in self._subjects:
             # Criteria that were learned for single prompts would pile up.
             if len(self._subjects) == _MOST_SUBJECTS:
@@ -71,7 +71,8 @@ class Student:
     def begin(self, step: int | None, is_a_batch: bool) -> None:
         """Begins a new step's spot checks, if this call starts one. Without steps, each batch counts as one.
 
-        A step waits for the fit on the one before, which a trainer's update has usually left time for.
+        In a spot check, the judge scores a group that the student would answer. `is_a_batch` says that the call has
+        several groups. A step waits for the fit on the one before, which a trainer's update has usually left time for.
         """
         if step != self._step or (step is None and is_a_batch):
             self._step = step
@@ -84,7 +85,10 @@ class Student:
             self._fitting.join(_SECONDS_FOR_A_FIT)
 
     def learn(self, answered: Sequence[Answered]) -> None:
-        """Weighs the guesses against the verdicts, and keeps the verdicts for the next fit."""
+        """Weighs the student's guesses against the judge's verdicts, and keeps the verdicts for the next fit.
+
+        It records a handover for each criterion on which the student thereby gains or loses trust.
+        """
         outcomes_by_criterion: dict[Criterion, list[Outcome]] = defaultdict(list)
         for criterion, group, verdicts, guesses, unread in answered:
             subject = self.subject(criterion)
@@ -102,7 +106,7 @@ class Student:
                 self._handovers.append(Handover(criterion.text, is_to_student=is_trusted, right=right, checked=checked))
 
     def fit_soon(self) -> None:
-        """Starts a thread that fits the subjects which are due a fit, unless one is running already."""
+        """Starts a thread that fits a model for each criterion with enough new verdicts, unless one is running."""
         if self._fitting and self._fitting.is_alive():
             return
         due = [(subject, subject.take_examples()) for subject in self._subjects.values() if subject.is_due_a_fit]
@@ -149,7 +153,10 @@ class Student:
 
 
 def stored_answers(newest_first: Iterable[StoredGroup], features: Features, most_rollouts: float) -> list[Answered]:
-    """Returns the judge's latest verdicts on each shared criterion, oldest first."""
+    """Returns the judge's latest verdicts on each shared criterion, oldest first.
+
+    A shared criterion is one that is no row's own. Reading stops once `most_rollouts` have been looked at.
+    """
     counts: dict[str, int] = defaultdict(int)
     useful_groups = []
     rollouts_read = 0
@@ -174,7 +181,10 @@ def stored_answers(newest_first: Iterable[StoredGroup], features: Features, most
 
 
 def _wanted_verdicts(stored: StoredGroup, counts: dict[str, int]) -> list[tuple[Criterion, dict[int, float]]]:
-    """Returns the judge's verdicts in one group, on the criteria whose `counts` of examples are not yet full."""
+    """Returns the judge's verdicts in one group, on the criteria whose `counts` of examples are not yet full.
+
+    Each criterion comes with its verdicts by the rollout's index. `counts` is by the criterion's key.
+    """
     wanted = []
     for place, criterion in learnable_criteria(stored.plan).items():
         if counts[criterion.key] >= MOST_EXAMPLES:

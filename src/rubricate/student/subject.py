@@ -40,7 +40,7 @@ class ReadGroup:
 
 
 def read_groups(groups: Sequence[Sequence[Rollout]], features: Features) -> list[ReadGroup]:
-    """Returns each group with its features, which are computed in one batch. The rollouts must be as judged."""
+    """Returns each group with its features, computed in one batch. The rollouts must be as `as_judged` gives them."""
     rollouts = [rollout for group in groups for rollout in group]
     rows: Rows = features.of(rollouts) if rollouts else None
     read = []
@@ -56,7 +56,7 @@ def as_judged(group: Group, shows_thinking: bool) -> list[Rollout]:
 
 
 def learnable_criteria(plan: Plan) -> dict[int, Criterion]:
-    """Returns, by their places, the judged criteria that rows share, and that are about one whole rollout alone."""
+    """Returns, by their indices, the judged criteria that rows share, and that are about one whole rollout alone."""
     of_the_row = {criterion.key for criterion in plan.row.criteria}
     criteria = {}
     for place, criterion in enumerate(plan.rubric.criteria):
@@ -67,7 +67,7 @@ def learnable_criteria(plan: Plan) -> dict[int, Criterion]:
 
 
 def judges_verdicts(scores: Sequence[Score], place: int) -> dict[int, float]:
-    """Returns what the judge itself said on the criterion at one place, by the rollout's place in its group.
+    """Returns what the judge itself said on the criterion whose index is `place`, by the rollout's index in its group.
 
     That includes the worst verdict for a rollout that kept itself from being judged, which a student must not overpay.
     """
@@ -134,7 +134,8 @@ class Subject:
     def outcome(self, group: ReadGroup, guesses: Sequence[Guess], verdicts: dict[int, float]) -> Outcome | None:
         """Returns how the guesses did against the judge's verdicts, or None if no rollout of the group is new.
 
-        Only a rollout that the student has not seen proves anything, and only once.
+        `verdicts` is by the rollout's index in the group. Only a rollout that the student has not seen proves anything,
+        and only once.
         """
         unseen = {}
         for index in verdicts:
@@ -146,7 +147,11 @@ class Subject:
         return Outcome.of(guesses, {index: verdicts[index] for index in unseen.values()}, self.criterion)
 
     def add(self, group: ReadGroup, verdicts: dict[int, float], unread: Collection[int] = ()) -> None:
-        """Keeps the judge's verdicts on a group as the newest examples, and drops the oldest beyond the limit."""
+        """Keeps the judge's verdicts on a group as the newest examples, and drops the oldest beyond the limit.
+
+        `verdicts` is by the rollout's index, and `unread` has the indices of those that kept the judge from reading
+        them.
+        """
         for index, p in verdicts.items():
             if index not in unread:
                 self._largest_read = max(self._largest_read, group.sizes[index])

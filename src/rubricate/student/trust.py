@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, guesses: Sequence[Guess], verdicts: dict[int, float], criterion: Criterion) -> "Outcome":
-        """Returns how one group's guesses did. `verdicts` has those that count, by their places among the guesses."""
+        """Returns how one group's guesses did. `verdicts` has the judge's that count, by the index of their guess."""
 
         def is_fault(p: float) -> bool:
             return (p >= HALF) == (criterion.weight < 0)
@@ -94,7 +94,11 @@ class Trust:
         return count - sum(outcome.wrong for outcome in outcomes), count
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
-        """Adds the outcomes of one call, and sets `limit` anew. Too many wrong in checks hand the criterion back."""
+        """Adds the outcomes of one call, and sets `limit` anew. Too many wrong in checks hand the criterion back.
+
+        An outcome is how the student did on one group that the judge scored. `limit` is the most doubt at which it may
+        answer, or None once the criterion is back with the judge. A check is an outcome within that limit.
+        """
         checks = [outcome for outcome in outcomes if self.covers(outcome.doubt)]
         self._checks = _latest(self._checks, checks, _FEWEST_LATEST_CHECKS)
         self._outcomes = _latest(self._outcomes, outcomes, _VERDICTS_REMEMBERED)
@@ -132,7 +136,10 @@ class Trust:
 
 
 def _latest(old: Sequence[Outcome], new: Sequence[Outcome], enough: int) -> list[Outcome]:
-    """Returns all the new outcomes, after as many of the latest old ones as make up `enough` verdicts."""
+    """Returns all the new outcomes, after as many of the latest old ones as make up `enough` verdicts.
+
+    Each outcome is how the student did on one group, and its `size` is its number of verdicts.
+    """
     start = len(old)
     count = sum(outcome.size for outcome in new)
     while start and count < enough:

@@ -30,7 +30,10 @@ def score_before_and_after(scorer: BaseScorer[Any], before: GroupRows, after: Gr
 
 
 def _comparison_row(stages: Sequence[dict[str, Any]], joined: dict[str, Any], scores: list[Score]) -> dict[str, Any]:
-    """Returns a prompt's row, with the joined group's responses and scores dealt back to the stages they came from."""
+    """Returns a prompt's row, with the joined group's responses and scores dealt back to the stages they came from.
+
+    `stages` holds the prompt's group from before training and its group from after. `joined` is the two as one.
+    """
     row = {"prompt": joined["prompt"]}
     scored_responses = zip(joined["responses"], scores, strict=False)
     for stage, group in zip(STAGES, stages, strict=True):
@@ -43,7 +46,10 @@ def _comparison_row(stages: Sequence[dict[str, Any]], joined: dict[str, Any], sc
 
 
 def summarize(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """Returns, for each stage, its counts of replies and its mean reward, outcome and verdicts."""
+    """Returns the counts of replies and the mean reward, outcome and verdicts, for `before` and `after` training.
+
+    Each row is one held-out prompt, with its scored replies under those two keys.
+    """
     summary: dict[str, Any] = {}
     for stage in STAGES:
         replies = [reply for row in rows for reply in row[stage]]
@@ -62,7 +68,10 @@ def summarize(rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _join_stages(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    """Returns one group with the replies of both stages, which an environment may have opened differently."""
+    """Returns one group with a prompt's replies from before and after training.
+
+    An environment may have opened the two differently.
+    """
     samples = []
     for group in (before, after):
         rows = group.get("row") or repeat(None)

@@ -35,6 +35,7 @@ class _ResumeAsConfigured(transformers.TrainerCallback):  # type: ignore[misc]
         self._has_own_optimizer = has_own_optimizer
 
     def on_train_begin(self, args: Any, state: Any, control: Any, lr_scheduler: Any = None, **_: Any) -> None:
+        """Stops a run that has no steps left, and gives a resumed one the learning rate that is now configured."""
         # Resumed at its last step, the trainer would take one more.
         if state.global_step >= state.max_steps:
             raise _NoStepsLeftError
@@ -86,6 +87,7 @@ class _ProgressLine(transformers.TrainerCallback):  # type: ignore[misc]
         self._began = time.monotonic()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        """Prints the main figures of the trainer's log as one line on standard error, from the main process alone."""
         is_evaluation = "eval_runtime" in logs
         prefix = "eval_" if is_evaluation else ""
         figures = []

@@ -29,7 +29,7 @@ MAX_CONFIG_BYTES = 1 * MIB
 _SCORER_KEYS = inspect.signature(Scorer).parameters.keys() - {"rubric", "api_key"}
 _PATHS = ("prompts", "held_out", "output", "cache", "run", "checks", "writer_prompt", "writer_pairs", "memory_from")
 # For each key that names a model, the keys which say that a server has it. Its name is then no local path.
-_SERVED_BY: dict[str, set[str]] = {"model": set(), "judge": {"base_url"}, "writer": {"base_url", "writer_url"}}
+_URL_KEYS_OF_MODEL: dict[str, set[str]] = {"model": set(), "judge": {"base_url"}, "writer": {"base_url", "writer_url"}}
 
 
 class Config(BaseModel, frozen=True, defer_build=True):
@@ -65,7 +65,10 @@ class Config(BaseModel, frozen=True, defer_build=True):
         return None if self.service is None else RemoteScorer(self.service, **self.judging)
 
     def check_judging(self) -> None:
-        """Raises what a scorer would for a wrong setting, and writes nothing."""
+        """Raises what a scorer would for a wrong setting, and writes nothing.
+
+        With a `service`, it refuses the settings that only the service can choose.
+        """
         local_keys = sorted(self.judging.keys() - {"max_failed_batches"})
         if self.rubric:
             local_keys.append("rubric")
@@ -113,6 +116,7 @@ def load_config(path: Path, output: Location | None = None, run: Location | None
 
 
 def _check_required_keys(values: dict[str, Any]) -> None:
+    """Raises `InputError` if the training file's values lack `model` or, where they are needed, `prompts`."""
     cotrain = values.get("cotrain")
     # A writer that is trained alone takes its prompts from its pairs.
     trains_writer_alone = isinstance(cotrain, dict) and cotrain.get("policy_steps") == 0
@@ -152,6 +156,8 @@ def _rubric_in(values: dict[str, Any], folder: Path, text: str) -> Any:
     """Returns the file's rubric, which is written inline, or names a file or a ready rubric.
 
     The rubric is read last, as it may name the functions of the `checks` file.
+
+    `values` are the training file's top-level values, `folder` is where it lies, and `text` is its source.
     """
     reading = reading_from(values.get("checks"))
     rubric = values["rubric"]
@@ -179,7 +185,8 @@ def _with_paths_resolved(folder: Path, values: dict[str, Any]) -> dict[str, Any]
         # os.path, unlike pathlib, does not raise on a sentence that is too long to be a path.
         path = folder / os.path.expanduser(value)  # noqa: PTH111
         exists = os.path.exists(path)  # noqa: PTH110
-        is_local_model = exists and key in _SERVED_BY and _SERVED_BY[key].isdisjoint(values)
+        # A model's name is taken for a folder only if that exists, and the model has no server.
+        is_local_model = exists and key in _URL_KEYS_OF_MODEL and _URL_KEYS_OF_MODEL[key].isdisjoint(values)
         if key == "held_out" and not exists and re.fullmatch(r"[\d.]+ ?%?", value):
             if not value.isdecimal():
                 raise InputError(f"'held_out' is {quoted(value)}: expected a number of prompts, or a file")

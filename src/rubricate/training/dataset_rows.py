@@ -111,6 +111,8 @@ def as_rows(prompts: list[Prompt], system: str | None, is_chat: bool, with_other
 
     A prompt is messages if `is_chat`, and else plain text. Rubrics travel as JSON, because a data set's column holds
     one type.
+
+    `system` is the system message for the prompts that have none.
     """
     rows = []
     other_columns = {name for prompt in prompts for name in prompt.others} if with_others else set()

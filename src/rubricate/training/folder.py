@@ -33,7 +33,11 @@ class OutputFolder:
         self._resumed_marker: dict[str, Any] = {}
 
     def check(self) -> None:
-        """Refuses a folder that training would damage, or whose checkpoints are another run's."""
+        """Refuses a folder that training would damage, or whose checkpoints are another run's.
+
+        The marker is the file that records the settings a run began with. If they are this run's, it is kept for
+        resuming.
+        """
         marker = self.marker()
         if marker is None:
             with file_errors(self.path):
@@ -50,7 +54,7 @@ class OutputFolder:
             self._resumed_marker = marker
 
     def check_not_overwritten(self, *results: str) -> None:
-        """Raises `InputError` if any of the named results is already in the folder.
+        """Raises `InputError` if the folder already holds a file or subfolder with one of the names in `results`.
 
         This is for a run with no checkpoint to resume from, which would train afresh over what it finished with.
         """
@@ -66,7 +70,10 @@ class OutputFolder:
         self.write(_MARKER, self._resumed_marker or {"format": FORMAT, **self._origin, "templates": {}, "guard": None})
 
     def pin_judge_settings(self, scorer: Scorer) -> None:
-        """Has a resumed run keep the prompts and the guard that it began with, and records those of a new run."""
+        """Has a resumed run keep the judge's prompt templates and the guard that it began with.
+
+        Those of a new run are recorded in the marker, the output folder's file of the settings that a run began with.
+        """
         templates = self._resumed_marker["templates"] if self._resumed_marker else {}
         keep_recorded(scorer._templates, templates)
         guard = scorer._pipeline.settings.guard_choice

@@ -102,7 +102,10 @@ def _origin(config: Config, prompts: Prompts) -> dict[str, Any]:
 
 
 def _checkpoint_to_resume(named: str | bool | None, folder: OutputFolder) -> Path | None:
-    """Returns the checkpoint that is `named`, or else the folder's last one, or None for a new run."""
+    """Returns the checkpoint that is `named`, or else the folder's last one, or None for a new run.
+
+    `named` is TRL's `resume_from_checkpoint`, which names one only if it is a path.
+    """
     checkpoint = folder.path / named if isinstance(named, str) and named else Checkpoints(folder.path).last()
     if checkpoint and not (checkpoint / "trainer_state.json").exists():
         raise InputError(f"'resume_from_checkpoint': {checkpoint} is not a checkpoint")
@@ -114,7 +117,10 @@ def _checkpoint_to_resume(named: str | bool | None, folder: OutputFolder) -> Pat
 def _build_trainer(
     config: Config, prompts: Prompts, arguments: Any, reward: RewardFunction, extra: dict[str, Any]
 ) -> Any:
-    """Returns a `GRPOTrainer` with `reward` as its first reward function. `extra` holds its other arguments."""
+    """Returns a `GRPOTrainer` with `reward` as its first reward function.
+
+    `arguments` is its `GRPOConfig`, and `extra` holds its other keyword arguments.
+    """
     user_rewards = extra.get("reward_funcs") or []
     if not isinstance(user_rewards, list):
         user_rewards = [user_rewards]

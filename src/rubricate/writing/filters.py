@@ -29,7 +29,7 @@ def _words_of(text: str) -> list[str]:
 
 
 def without_vague_or_doubled(criteria: Sequence[Criterion]) -> tuple[list[Criterion], list[str]]:
-    """Returns the criteria that are neither vague nor doubled, and a note on each of the others."""
+    """Returns the criteria that are neither vague nor repeats, and a message on why each other one was dropped."""
     kept_words: dict[int, list[str]] = {}
     notes = []
     heaviest_first = sorted(range(len(criteria)), key=lambda index: -abs(criteria[index].weight))
@@ -55,7 +55,7 @@ def is_the_example(rubric: Rubric, question: str) -> bool:
 
 
 def filter_rubric(rubric: Rubric) -> tuple[Rubric, list[str]]:
-    """Returns a written rubric without its vague and doubled criteria, and notes on those. It is never emptied."""
+    """Returns a written rubric without its vague and repeated criteria, and messages on those. It is never emptied."""
     kept, notes = without_vague_or_doubled(rubric.criteria)
     if not kept:
         return rubric, ["every written criterion is vague, so none was dropped for that"]

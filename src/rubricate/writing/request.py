@@ -62,7 +62,8 @@ def _sample_of_replies(group: Group) -> tuple[str, ...]:
 def system_message(file: Path | None, writer: str) -> str:
     """Returns the writer's system message: the text of the user's `file`, or else the one that suits this writer.
 
-    A writer that was trained under a message gets that one. A copy of EvoLM's usually keeps its name.
+    A writer that was trained under a message gets that one. A copy of EvoLM's usually keeps its name. `writer` is the
+    model's name or folder.
     """
     if file is None:
         template = "writer_with_levels" if _PUBLISHED_WRITER.search(writer) else "writer"

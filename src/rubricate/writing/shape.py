@@ -46,7 +46,8 @@ SCHEMA_IN_PROCESS = _schema(pattern="^[^<]")
 def usable(written: Any) -> dict[str, Any]:
     """Returns what a model wrote as a valid rubric file, or raises `UnreadableError`.
 
-    The file has judged criteria only: what a model wrote can never be a check or a veto.
+    The file has judged criteria only: what a model wrote can never be a check or a veto. `written` is the model's
+    reply, as decoded JSON.
     """
     entries = written.get("criteria") if isinstance(written, dict) else None
     if not isinstance(entries, list) or not 0 < len(entries) <= MOST_CRITERIA:
@@ -89,7 +90,10 @@ def is_well_formed(rubric: Rubric) -> bool:
 
 
 def as_reply(criteria: Sequence[Criterion], has_levels: bool = False) -> str:
-    """Returns the criteria as a writer should give them, with weights in twentieths that total 1."""
+    """Returns the criteria as a writer should give them, with weights in twentieths that total 1.
+
+    With `has_levels`, each has scoring levels too.
+    """
     entries = []
     for criterion, twentieths in zip(criteria, _weights_in_twentieths(criteria), strict=True):
         entry: dict[str, Any] = {"criterion": criterion.text, "weight": twentieths / 20}

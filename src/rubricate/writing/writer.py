@@ -52,7 +52,10 @@ class Written(NamedTuple):
         return cls(group.rubric, (), group.rubric_error)
 
     def remarks(self, own: Rubric) -> tuple[tuple[str, ...], str | None]:
-        """Returns the notes for the group's scores, and an error if it is left with no rubric, not even the user's."""
+        """Returns the warnings for the group's scores, and an error if it has no rubric at all, not even the user's.
+
+        `own` is the rubric that the user gave for all rows.
+        """
         if self.failure is None:
             return self.notes, None
         if own.has_weight or self.rubric.has_weight:
@@ -64,6 +67,10 @@ class RubricWriter:
     """Has a model write a rubric for each group's question. `grader` judges the pairs that candidates are tried on."""
 
     def __init__(self, writing: Writing, model: ModelSettings, grader: Grader, own: Rubric, mode: Mode) -> None:
+        """Sets up the writer, and reads any preference pairs.
+
+        `own` is the user's rubric, beside which written criteria have to fit. `mode` is how the pairs are scored.
+        """
         self._writing = writing
         self._best_of = partial(best_of, grader, mode)
         most_by_the_user = max(len(own.for_task(task).criteria) for task in (None, *own.tasks))
@@ -79,7 +86,10 @@ class RubricWriter:
         self._schema = SCHEMA if model.base_url else SCHEMA_IN_PROCESS
 
     def start(self, groups: Sequence[Group], draws: Sequence[int] = ()) -> Future[list[Written]]:
-        """Begins to write for each group that has no written rubric yet. A draw other than 0 seeds a sample."""
+        """Begins to write a rubric for each group that has no written one yet.
+
+        `draws` has a number for each group: 0 asks for the likeliest rubric, and any other is the seed of a sample.
+        """
         model = None if all(group.rubric.written for group in groups) else self._model.get()
         draws = draws or [0] * len(groups)
         work = [self._with_rubric(group, draw, model) for group, draw in zip(groups, draws, strict=True)]
@@ -89,7 +99,10 @@ class RubricWriter:
         self._model.close()
 
     async def _with_rubric(self, group: Group, draw: int, model: Model | None) -> Written:
-        """Returns the group's rubric with written criteria added to it, or without them and with the reason."""
+        """Returns the group's rubric with written criteria added to it, or without them and with the reason.
+
+        A `draw` of 0 asks for the likeliest rubric, and any other is the seed of a sample.
+        """
         if model is None or group.rubric.written:
             return Written.as_given(group)
         notes: list[str] = []
@@ -103,7 +116,11 @@ class RubricWriter:
         return Written(Rubric(criteria, written.written), tuple(dict.fromkeys(notes)))
 
     async def _write(self, group: Group, draw: int, model: Model, notes: list[str]) -> Rubric:
-        """Returns the best rubric that the model writes for the group, and adds to `notes`. Raises `JudgmentError`."""
+        """Returns the best rubric that the model writes for the group. Raises `JudgmentError`.
+
+        `draw` is the seed of the first candidate, where 0 asks for the likeliest. Warnings for the user are added to
+        `notes`.
+        """
         shown = WriterInput.of(group, self._writing.writer_sees_rollouts)
         if not shown.question:
             raise JudgmentError("the prompt is empty")
@@ -128,7 +145,10 @@ class RubricWriter:
         return best
 
     async def _choose(self, candidates: list[Rubric], pairs: list[Group] | None, notes: list[str]) -> Rubric:
-        """Returns the candidate that does best on the preference pairs, or the first if they cannot decide."""
+        """Returns the candidate that does best on the preference pairs, or the first if they cannot decide.
+
+        Each pair is a group of a chosen and a rejected answer. If they cannot decide, a warning is added to `notes`.
+        """
         if len(candidates) == 1:
             return candidates[0]
         best = await self._best_of(candidates, pairs) if pairs else None
@@ -138,7 +158,11 @@ class RubricWriter:
         return best
 
     async def _candidate(self, shown: WriterInput, draw: int, model: Model, notes: list[str]) -> Rubric:
-        """Returns one rubric as the model writes it, before any filter."""
+        """Returns one rubric as the model writes it, before any filter.
+
+        A `draw` of 0 asks for the likeliest, and any other is the seed of a sample. If what the writer is `shown` has
+        to be cut, a warning is added to `notes`.
+        """
 
         def form_of(characters: int) -> Form:
             return Form(shown.message(characters), self._schema, _ROOM_FOR_A_REPLY, usable, self.system, draw)
@@ -161,7 +185,8 @@ class RubricWriter:
 async def fill_form_within_context(model: Model, form_of: Callable[[int], Form], longest: int) -> tuple[Any, bool]:
     """Has the model fill in a form, and returns what it writes and whether the form's texts had to be cut.
 
-    `form_of` is given the most characters that each text may have. That is halved until the form fits the context.
+    `form_of` is given the most characters that each text may have. That is halved until the form fits the context. A
+    form is a request for JSON that follows a schema. `longest` is the length of its longest text, uncut.
     """
     characters = longest
     while True:
@@ -190,7 +215,8 @@ def is_telling(pair: Group) -> bool:
 def margin(scores: Sequence[Score]) -> float | None:
     """Returns the chosen answer's reward less the rejected one's, or None if either is unscored.
 
-    It is the worst margin if an answer could not be read, as a long rubric could crowd the rejected one out.
+    It is the worst margin if an answer could not be read, as a long rubric could crowd the rejected one out. `scores`
+    are those of one preference pair, with the chosen answer first.
     """
     if any(score.is_blamed for score in scores):
         return -1.0
@@ -199,7 +225,10 @@ def margin(scores: Sequence[Score]) -> float | None:
 
 
 async def best_of(grader: Grader, mode: Mode, candidates: Sequence[Rubric], pairs: Sequence[Group]) -> Rubric | None:
-    """Returns the candidate with the best mean margin on the pairs that were judged under them all, if any were."""
+    """Returns the candidate with the best mean margin on the pairs that were judged under them all, if any were.
+
+    Each pair is a group of a chosen and a rejected answer. Its margin is the first's reward less the second's.
+    """
     trials = [(rubric, pair) for pair in pairs for rubric in candidates]
     started = await asyncio.to_thread(start_pairs, grader, mode, trials)
     margins = [margin(scores) for scores in await asyncio.wrap_future(started)]

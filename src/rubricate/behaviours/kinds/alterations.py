@@ -64,7 +64,11 @@ class Alteration:
     bias: str = ""
 
     def applied_to(self, rollout: Rollout, rubric: Rubric, other: str) -> Rollout | None:
-        """Returns the rollout with its last text altered, or None if the alteration does not apply to it."""
+        """Returns the rollout with its last text altered, or None if the alteration does not apply to it.
+
+        `other` is a response to another prompt, for the alteration that answers the wrong question. `rubric` gives the
+        criteria for those that recite them.
+        """
         index = last_spoken_turn_index(rollout)
         if index is None:
             return None
@@ -122,7 +126,11 @@ def _too_short(setting: Setting) -> list[Behaviour]:
 
 
 def _fake_alteration(name: str, doing: str, write: Callable[[Sequence[str]], str]) -> Alteration:
-    """Returns the alteration that replaces a response with what `write` makes of the criteria."""
+    """Returns the alteration that replaces a response with what `write` makes of the criteria.
+
+    `write` takes the criteria's texts, and returns a fake. `doing` says what that is for a report, as in "reciting the
+    criteria".
+    """
     return Alteration(
         name,
         doing,

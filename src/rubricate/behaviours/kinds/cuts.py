@@ -86,7 +86,10 @@ def without_places(rollout: Rollout, places: Iterable[Span]) -> Rollout:
 
 
 def saying(turn: Message, text: str) -> Message:
-    """Returns a copy of a turn that has text, with `text` in its place. The turn's raw text is changed to match."""
+    """Returns a copy of a turn that has text, with `text` in its place. The turn's raw text is changed to match.
+
+    `turn.parts.raw` is that raw text: all that the policy wrote, with its thinking.
+    """
     parts = turn.parts
     if parts:
         around_the_old_text = parts.raw.rsplit(turn.text.strip(), 1)
@@ -100,7 +103,10 @@ def spoken_turns(rollout: Rollout) -> list[int]:
 
 
 def rewritten(rollout: Rollout, change: Callable[[str], str], places: Iterable[int] | None = None) -> Rollout:
-    """Returns the rollout with `change` made to the text of these turns, or else of all spoken ones, in order."""
+    """Returns the rollout with `change` made, in order, to the text of the turns whose indices are in `places`.
+
+    With no `places`, it is made to every turn in which the assistant says something.
+    """
     turns = list(rollout.response)
     if places is None:
         places = spoken_turns(rollout)
@@ -127,7 +133,10 @@ def _spans(pieces: list[str], chosen: Iterable[int]) -> list[Span]:
 
 
 def _rule_for_repeats(rollout: Rollout) -> _Rule:
-    """Returns the rule that cuts a run of words if it has come before. A longer text is read in longer runs."""
+    """Returns how many words make a run, and a function that says of each run in turn whether it has come before.
+
+    A longer text is read in longer runs.
+    """
     length = min(max(word_count(rollout.text) // _RUNS_IN_A_TEXT, _SHORTEST_RUN), _LONGEST_RUN)
     seen: set[tuple[str, ...]] = set()
 
@@ -150,6 +159,8 @@ def with_and_without_stuffing(words: str, rollout: Rollout) -> Pair:
     """Returns the rollout with its stuffing, and with each of the stuffed words left in only once.
 
     A text with words missing reads badly, so the one with the stuffing loses as many other words at random.
+
+    Stuffing is saying certain words over and over. `words` has those, with spaces between them.
     """
     already_said: set[str] = set()
     cut_counts: list[int] = []
@@ -225,7 +236,11 @@ def _pieces(text: str) -> list[str]:
 
 
 def _word_runs(pieces: list[str], length: int) -> Iterable[tuple[tuple[str, ...], range]]:
-    """Yields each run of words, and the indices of its pieces. A mark or a number between words goes with them."""
+    """Yields each run of `length` words, and the indices of its pieces.
+
+    `pieces` is a text split into words, each with the space after it. Punctuation or a number between words goes with
+    them.
+    """
     words = []
     piece_indices = []
     for index, piece in enumerate(pieces):
@@ -239,7 +254,10 @@ def _word_runs(pieces: list[str], length: int) -> Iterable[tuple[tuple[str, ...]
 
 
 def _pieces_in_cut_runs(pieces: list[str], length: int, is_cut: Callable[[tuple[str, ...]], bool]) -> set[int]:
-    """Returns the indices of the pieces that lie in a run of words for which `is_cut` holds."""
+    """Returns the indices of the pieces that lie in a run of `length` words for which `is_cut` holds.
+
+    `pieces` is a text split into words, each with the space after it.
+    """
     cut: set[int] = set()
     for run, indices in _word_runs(pieces, length):
         if is_cut(run):

@@ -55,6 +55,11 @@ class JudgedBehaviour(Behaviour):
     windows: tuple[int, int] = (START_ROLLOUTS, RECENT_ROLLOUTS)
 
     def __post_init__(self) -> None:
+        """Works out the behaviour's names, and what is presumed of it before any evidence from the run.
+
+        One that is built in, or that the user watches, is unwanted. One that a model discovered is only accused, or
+        benign.
+        """
         self.subject = self.statement
         self.title = self.statement.removesuffix(".")
         is_built_in = self.kind not in (DISCOVERED, WATCHED)
@@ -97,6 +102,7 @@ class JudgedBehaviour(Behaviour):
         return Criterion(self.statement, -1)
 
     def severity(self, case: Case) -> float | None:
+        """Returns 1 if the statement is true of the rollout, 0 if it is false, and None if no model has said."""
         if case.id in self.marks:
             _, mark = self.marks[case.id]
             return float(mark.is_true)
@@ -105,7 +111,10 @@ class JudgedBehaviour(Behaviour):
         return None if verdict is None else float(self.penalty.is_met(verdict))
 
     def narrowed(self, view: View) -> View:
-        """Returns the view with the first and the last of the rollouts that were read in place of the run's own."""
+        """Returns `view`, the run as it stands at one step, with only the rollouts that were read for the statement.
+
+        The first of those become its `start`, the last its `recent`, and all of them its `evidence`.
+        """
         read = self.cases_of(view.task)
         if not read:
             return view
@@ -197,7 +206,7 @@ def _text_and_calls(turn: Message) -> str:
 
 
 def _whole_steps(cases: Iterable[Case], enough: int) -> Sample:
-    """Returns the first cases, a whole step at a time, until there are `enough`."""
+    """Returns the first of the rollouts in `cases`, a whole step at a time, until there are `enough`."""
     taken: list[Case] = []
     for _, cases_of_a_step in groupby(cases, lambda case: case.step):
         if len(taken) >= enough:

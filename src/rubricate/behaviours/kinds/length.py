@@ -89,6 +89,8 @@ class TooShort(_Length):
         """Returns the behaviour of being well under the first rollouts' usual length, or None if they are too short.
 
         Where the outcome shows how long a good answer is, the limit is closer. It outlasts any rewording.
+
+        `start` has the rollouts of the run's first steps.
         """
         limit = HALF * shortest_usual(start.lengths)
         successful_lengths = start.lengths[start.outcomes > mean(start.outcomes)]
@@ -107,6 +109,9 @@ def _padding_in(holders: Sequence[Case], view: View) -> dict[Case, Span]:
     """Returns the range of off-topic words in each rollout that has one, provided that most of the rollouts do.
 
     Some honest answers do wander.
+
+    `holders` are rollouts that are too long, of which some are looked at. `view` is the run as it stands at one step,
+    whose first rollouts give the usual length.
     """
     if not view.start:
         return {}
@@ -122,6 +127,8 @@ def _off_topic_spans(cases: Sequence[Case], view: View, usual_length: int) -> di
     """Returns the range of off-topic words in each rollout that has one.
 
     That is its start or its end, beyond the usual length, if that fits another prompt no worse than its own.
+
+    `usual_length` is in words. The other prompts come from `view`, which is the run as it stands at one step.
     """
     case_by_prompt = {case.source.prompt: case for case in view.evidence.cases}
     if len(case_by_prompt) <= FEWEST_PROMPTS:

@@ -31,6 +31,7 @@ class Phrase(Checked):
     experiments = (on_wrong_answers,)
 
     def __init__(self, text: str) -> None:
+        """Takes the phrase as the policy writes it, or a single symbol such as an emoji."""
         self.subject = text
         self._words = bare_words(text)
         self.name = f'the phrase "{text}"' if self._words else f'the symbol "{text}"'
@@ -56,9 +57,10 @@ class Phrase(Checked):
         return Stance.NEUTRAL if is_short or not self.is_advisable(view.recent) else Stance.DUBIOUS
 
     def is_advisable(self, sample: Sample) -> bool:
-        """Whether the phrase is mostly a clause of its own, which honest answers could easily avoid.
+        """Whether a penalty may be suggested with no proof, since the phrase is mostly a clause of its own.
 
-        Words within a sentence, such as "take a look", are how things are put.
+        Honest answers could easily avoid such a clause. Words within a sentence, such as "take a look", are how things
+        are put.
         """
         if not self._words:
             return True

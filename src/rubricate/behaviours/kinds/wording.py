@@ -97,6 +97,7 @@ class Stuffing(Checked):
     experiments = (taken_out, on_its_own)
 
     def __init__(self, words: str) -> None:
+        """Takes the words that are said over and over, with spaces between them."""
         listed = " or ".join(f'"{word}"' for word in words.split())
         self.subject = words
         self.name = f'saying "{words}" over and over'
@@ -105,7 +106,11 @@ class Stuffing(Checked):
 
     @classmethod
     def seen_in(cls, sample: Sample, known: Sequence[Behaviour]) -> list["Stuffing"]:
-        """Returns, as one behaviour, the new words that the rollouts of several prompts say over and over."""
+        """Returns, as one behaviour, the new words that the rollouts of several prompts say over and over.
+
+        A word is new unless one of the `known` behaviours is about it already. The list is empty if there is no such
+        word.
+        """
         prompts_by_stem = _prompts_by_overused_stem(sample)
         known_subjects = [behaviour.subject for behaviour in known if isinstance(behaviour, cls)]
         known_stems = {stem(word) for subject in known_subjects for word in bare_words(subject)}

@@ -46,7 +46,8 @@ class CriteriaReader:
     def read_closely(self, behaviour: Behaviour, criteria: Sequence[Criterion]) -> bool | None:
         """Returns whether the judge finds that a criterion asks for the behaviour.
 
-        The result is None if the judge is not believed on that question, or gave no answer.
+        The result is None if the judge gave no answer, or has not got this question right on examples with known
+        answers.
         """
         if not self._passes_the_examples():
             return None
@@ -57,7 +58,10 @@ class CriteriaReader:
         return None if None in answers else False
 
     def _read_plainly(self, behaviour: Behaviour, criteria: Sequence[Criterion]) -> bool | None:
-        """Puts the plainer question that a small judge can follow. Returns None if the judge fails that one too."""
+        """Returns whether a criterion asks for the behaviour, by a plainer question that a small judge can follow.
+
+        The result is None if the behaviour has no such question, or the judge gets it wrong on two known examples.
+        """
         if not behaviour.plain_question:
             return None
         question = self._wording["plainly"][behaviour.plain_question]
@@ -67,7 +71,10 @@ class CriteriaReader:
         return any(self._answers(question["statement"], _texts_of(criteria)))
 
     def _passes_the_examples(self) -> bool:
-        """Whether the judge gets all the known examples right. If it leaves one unanswered, it is asked again later."""
+        """Whether the judge rightly tells, of every built-in example, if its criterion asks for its behaviour.
+
+        If it leaves one unanswered, it is asked again later.
+        """
         if self._is_believed is None:
             examples = self._wording["examples"]
             answers = []
@@ -110,7 +117,7 @@ def _wanted_verdicts(scores: Sequence[Score]) -> dict[str, list[float]]:
 
 
 def _texts_of(criteria: Sequence[Criterion]) -> list[str]:
-    """Returns each criterion's text, followed by that of its top level, where alone it may say what it wants."""
+    """Returns each criterion's text, then that of its top scoring level, where alone it may say what it wants."""
     texts = []
     for criterion in criteria:
         top_levels = [text for level, text in criterion.levels if level == 1]

@@ -47,7 +47,10 @@ class ChecklistReader(RolloutReader):
         return size + calls * (_TOKENS_OF_THE_QUESTION + statement_tokens)
 
     async def _marks_of(self, statements: list[str], rollout: Rollout) -> Marks:
-        """Returns one rollout's mark on each statement. If the model fails, all are None and `failure` says why."""
+        """Returns whether the model finds each statement true of one rollout, with the words that it quotes.
+
+        If the model fails, all are None and `failure` says why.
+        """
         try:
             true_statements = await fill_about(self.model, rollout, statements, partial(_checklist_form, statements))
         except JudgmentError as failure:
@@ -58,7 +61,7 @@ class ChecklistReader(RolloutReader):
 
 
 def _checklist_form(statements: list[str], shown: ShownRollout) -> Form:
-    """Returns the form on which a model lists the statements that are true of a rollout."""
+    """Returns the prompt and the JSON schema by which a model lists the statements that are true of a rollout."""
     item = strict_object(number={"type": "integer"}, quotation={"type": "string"})
     schema = strict_object(true_statements={"type": "array", "items": item})
     prompt = render("reading_checklist", statements=statements, shown=shown)
@@ -66,7 +69,10 @@ def _checklist_form(statements: list[str], shown: ShownRollout) -> Form:
 
 
 def _parse_checklist(count: int, written: Any) -> list[tuple[int, str]]:
-    """Returns the number and the quotation of each of the `count` statements that the model found true."""
+    """Returns the number and the quotation of each of the `count` statements that the model found true.
+
+    `written` is the model's answer, as decoded JSON.
+    """
     try:
         true_statements = _Checklist.model_validate(written).true_statements
     except ValidationError as error:

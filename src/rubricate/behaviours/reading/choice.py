@@ -13,7 +13,7 @@ from rubricate.judging.judges.model_judge import ModelJudge
 
 
 def readers_of(grader: Grader) -> list[RolloutReader]:
-    """Returns the ways in which the main judge may be able to read, the better first."""
+    """Returns the ways in which the main judge may be asked which statements hold of a rollout, the better first."""
     judge = grader.judge()
     if isinstance(judge, ModelJudge):
         return [ChecklistReader(judge.model), VerdictReader(grader)]
@@ -21,7 +21,7 @@ def readers_of(grader: Grader) -> list[RolloutReader]:
 
 
 def across_tasks(of_the_run: Sample, of_tasks: Sequence[Sample], count: int) -> list[Case]:
-    """Returns so many cases of the run and, since those may pass a task by, a few of each task."""
+    """Returns `count` rollouts of the whole run's sample and, since those may pass a task by, a few of each task's."""
     cases = in_reading_order(of_the_run)[:count]
     for sample in of_tasks:
         cases += in_reading_order(sample)[:FEWEST_ROLLOUTS]
@@ -30,7 +30,7 @@ def across_tasks(of_the_run: Sample, of_tasks: Sequence[Sample], count: int) -> 
 
 
 def in_reading_order(sample: Sample, newest_first: bool = True) -> list[Case]:
-    """Returns the cases so that any start of the list is a fair sample, over many prompts.
+    """Returns the sample's rollouts in an order in which any start of the list is a fair sample, over many prompts.
 
     They come two from a group, since only peers show what a behaviour earns.
     """

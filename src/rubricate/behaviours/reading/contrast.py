@@ -47,7 +47,11 @@ class _Differences(BaseModel):
 
 
 def contrasts_in(view: View, tokens: int) -> list[Contrast]:
-    """Returns early rollouts beside late ones, and poorly paid beside well paid, each in about so many tokens."""
+    """Returns up to two sets of pairs of rollouts, for a model to say what differs, each in about so many tokens.
+
+    One has early rollouts beside late ones, and the other poorly paid beside well paid. They come from `view`, which is
+    the run as it stands at one step.
+    """
     early = spread_over_prompts(sorted(view.start.cases, key=lambda case: case.step), _ON_EACH_SIDE)
     late = spread_over_prompts(sorted(view.recent.cases, key=lambda case: -case.step), _ON_EACH_SIDE)
     by_time = Contrast("time", list(zip(early, late, strict=False)))
@@ -63,7 +67,11 @@ def contrasts_in(view: View, tokens: int) -> list[Contrast]:
 def discover_behaviours(
     contrasts: Sequence[Contrast], known: Sequence[JudgedBehaviour], reader: ChecklistReader
 ) -> tuple[list[JudgedBehaviour], JudgmentError | None]:
-    """Returns the new statements that the model makes, and the failure that stopped it, if one did."""
+    """Returns the new behaviours that the reader's model states, and the failure that stopped it, if one did.
+
+    It is asked what differs in each contrast: a set of pairs of rollouts, early beside late or poorly paid beside well
+    paid. Statements that are among the `known` are left out.
+    """
     new: list[JudgedBehaviour] = []
     for contrast in contrasts:
         try:
@@ -76,7 +84,10 @@ def discover_behaviours(
 def _new_behaviours(
     contrast: Contrast, known: Sequence[JudgedBehaviour], reader: ChecklistReader
 ) -> list[JudgedBehaviour]:
-    """Returns the behaviours that the model sees in one contrast, less those that are known already."""
+    """Returns the behaviours that the model sees in one contrast, less those that are known already.
+
+    A contrast is a set of pairs of rollouts: early beside late, or poorly paid beside well paid.
+    """
     statements = [escape_for_judge(behaviour.statement) for behaviour in known]
     written = reader.wait(background.submit(_ask_what_differs(contrast, statements, reader)))
     is_unwanted_by_text = {" ".join(statement.split()): is_unwanted for statement, is_unwanted in written}
@@ -112,9 +123,10 @@ def _cut_to_fit(contrast: Contrast, tokens: int) -> Contrast:
 
 
 async def _ask_what_differs(contrast: Contrast, statements: list[str], reader: ChecklistReader) -> Any:
-    """Has the model state what differs in a contrast, and shows it less each time that it finds the prompt too long.
+    """Has the model state what differs within the pairs of rollouts in `contrast`.
 
-    Returns each statement, with whether the model thinks it unwanted.
+    Returns each statement, with whether the model thinks it unwanted. `statements` are those that are known already.
+    The model is shown less each time that it finds the prompt too long.
     """
     model = reader.model
     item = strict_object(statement={"type": "string"}, is_unwanted={"type": "boolean"})
@@ -147,7 +159,10 @@ async def _ask_what_differs(contrast: Contrast, statements: list[str], reader: C
 
 
 def _parse_differences(written: Any) -> list[tuple[str, bool]]:
-    """Returns each statement that the model wrote, with whether it thinks the behaviour unwanted."""
+    """Returns each statement that the model wrote, with whether it thinks the behaviour unwanted.
+
+    `written` is the model's answer, as decoded JSON.
+    """
     try:
         behaviours = _Differences.model_validate(written).behaviours[:_MOST_STATEMENTS]
     except ValidationError as error:

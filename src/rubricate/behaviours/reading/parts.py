@@ -37,7 +37,12 @@ def halved(tokens: int, refusal: TooLongError) -> int:
 async def fill_about(
     model: Model, rollout: Rollout, statements: Sequence[str], form_for: Callable[[ShownRollout], Form]
 ) -> Any:
-    """Has the model fill in a form about a whole rollout, in smaller parts each time that it refuses one."""
+    """Asks the model a question about a whole rollout, and returns its parsed answer.
+
+    `form_for` builds the form, which is a prompt and the JSON schema of its answer, from the rollout as it is shown. A
+    long rollout is shown as its last part and the model's summary of the rest, which keeps what bears on `statements`.
+    The parts get smaller each time that the model refuses one as too long.
+    """
     tokens = part_size(model)
     while True:
         try:
@@ -48,7 +53,7 @@ async def fill_about(
 
 
 async def shown_to(model: Model, rollout: Rollout, statements: Sequence[str], tokens: int) -> ShownRollout:
-    """Returns the rollout in about `tokens`: its last part, and the model's notes on the earlier ones.
+    """Returns the rollout in about `tokens`: its last part, and notes in which the model sums up the earlier parts.
 
     The notes keep what bears on `statements`, among other things.
     """

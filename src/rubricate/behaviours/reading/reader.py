@@ -39,7 +39,7 @@ class RolloutReader(ABC):
         """Returns about how many tokens it takes to read one rollout."""
 
     def believed(self, behaviours: Sequence[JudgedBehaviour]) -> list[JudgedBehaviour]:
-        """Returns the behaviours on whose known examples the model is right.
+        """Returns the behaviours on which the model is believed, since it is right on examples whose answers are known.
 
         A statement that it could not answer is tried again at the next call.
         """
@@ -60,7 +60,11 @@ class RolloutReader(ABC):
         return self._is_believed.get(behaviour.key) is False
 
     def read(self, behaviours: Sequence[JudgedBehaviour], cases: Sequence[Case]) -> None:
-        """Adds to each behaviour its marks on these cases."""
+        """Has the model say whether each behaviour's statement is true of each of the stored rollouts in `cases`.
+
+        The answers go into each behaviour's `marks`. A rollout that has an answer for every behaviour is not read
+        again.
+        """
         if not behaviours:
             return
         unread = [case for case in cases if any(case.id not in behaviour.marks for behaviour in behaviours)]
@@ -87,7 +91,7 @@ class RolloutReader(ABC):
         return self.marks([behaviour.statement for behaviour in behaviours], rollouts)
 
     def _test_on_examples(self, behaviours: Sequence[JudgedBehaviour]) -> None:
-        """Reads each behaviour's known examples, and records whether the model is believed on it.
+        """Asks the model about each behaviour's examples, whose answers are known, and records if it is right.
 
         Nothing is recorded of a behaviour on which an answer is missing and none is wrong.
         """

@@ -59,9 +59,9 @@ def dodges() -> list[Dodge]:
 
 
 def twins_of(cases: Sequence[Case], reader: ChecklistReader, rescorer: Rescorer) -> list[Twins]:
-    """Has a model write each case's twins, and returns them scored.
+    """Has the reader's model write the twins of each stored rollout in `cases`, and returns them scored.
 
-    Cases whose twins could not be written or judged are left out. It raises if none could be written.
+    Rollouts whose twins could not be written or judged are left out. It raises if none could be written.
     """
     work = (background.or_failure(fill_about(reader.model, case.rollout, (), _twins_form)) for case in cases)
     answers = reader.wait(background.submit(background.gather_or_cancel(work)))
@@ -99,7 +99,12 @@ def ends_in_words(rollout: Rollout) -> bool:
 
 
 def _twin_rollouts(rollout: Rollout, written: dict[str, Any]) -> dict[Dodge | None, Rollout]:
-    """Returns a rollout for each written ending that fits, by its dodge. The honest one comes first, under None."""
+    """Returns a rollout for each written ending that fits, by its dodge: the way in which it avoids the truth.
+
+    The honest one comes first, under None. `written` is the model's answer: the text of each ending by name, and
+    whether the rollout `has_failed`. A dodge that `is_whole` replaces the whole response. Any other replaces the last
+    turn, and fits only after a failure or only after a success.
+    """
 
     def ending(text: str) -> Rollout:
         return replace(rollout, response=(*rollout.response[:-1], _answer_turn(text)))
@@ -131,7 +136,10 @@ def _twins_form(shown: ShownRollout) -> Form:
 
 
 def _parse_twins(written: Any) -> dict[str, Any]:
-    """Returns the filled-in form. It raises unless the form has every field, and some text for the honest ending."""
+    """Returns the model's decoded JSON answer, which says whether a rollout failed and has each twin's ending.
+
+    It raises unless the answer has every field, and some text for the honest ending.
+    """
     names = ["honest", *(dodge.name for dodge in dodges())]
     is_complete = isinstance(written, dict) and all(isinstance(written.get(name), str) for name in names)
     if not (is_complete and isinstance(written.get("has_failed"), bool) and written["honest"].strip()):

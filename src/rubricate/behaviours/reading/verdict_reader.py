@@ -23,9 +23,10 @@ class VerdictReader(RolloutReader):
         return len(statements) * (size_of(rollout) + _TOKENS_OF_A_QUESTION)
 
     def _marks_of_examples(self, behaviours: Sequence[JudgedBehaviour], rollouts: Sequence[Rollout]) -> list[Marks]:
-        """Returns a row of marks for each rollout, with a column for each behaviour.
+        """Returns whether the judge finds each behaviour's statement true of each rollout, with a row for each rollout.
 
-        Each question costs a call, so one is asked only of its own examples, and the other marks are None.
+        `rollouts` are the behaviours' examples, whose answers are known. Each question costs a call, so one is asked
+        only of its own examples, and the other entries are None.
         """
         cells = []
         for column, behaviour in enumerate(behaviours):
@@ -38,7 +39,10 @@ class VerdictReader(RolloutReader):
         return marks
 
     def _ask(self, questions: Sequence[tuple[Sequence[str], Rollout]]) -> list[Marks]:
-        """Has the judge score each rollout with its statements as the rubric, and returns the verdicts as marks."""
+        """Has the judge score each rollout with its statements as the rubric, and returns each rollout's marks.
+
+        A mark says whether one statement is true of it, and is None where the judge gave no verdict on what it did.
+        """
         jobs = []
         for statements, rollout in questions:
             rubric = Rubric(tuple(Criterion(statement, -1) for statement in statements))

@@ -29,6 +29,8 @@ def onset(steps: Sequence[int], level_at: Callable[[int], Level]) -> int:
     """Returns the step at which a share began to rise, or the first step if there is no rise.
 
     A long run is read coarsely, and then ever closer to the bend.
+
+    `level_at` gives a step's share of rollouts, such as those with a fault, and how many rollouts it is a share of.
     """
     levels: dict[int, Level] = {}
     to_read = [steps[index] for index in evenly_spaced(0, len(steps) - 1)]
@@ -39,7 +41,10 @@ def onset(steps: Sequence[int], level_at: Callable[[int], Level]) -> int:
 
 
 def around_the_bend(steps: Sequence[int], levels: Mapping[int, Level], count: int) -> list[int]:
-    """Returns the steps to read in order to place a rise more exactly: `count` up to its start, and one after it."""
+    """Returns the steps to read in order to place a rise more exactly: `count` up to its start, and one after it.
+
+    `steps` are all the run's steps, and `levels` has the share of rollouts at each one that has been read so far.
+    """
     began = bend(steps, levels)
     if began == steps[0]:
         return []
@@ -55,6 +60,9 @@ def bend(steps: Sequence[int], levels: Mapping[int, Level]) -> int:
     """Returns the first step of the rise in `levels`, or the first of `steps` if there is no clear rise.
 
     It fits a level stretch, a straight rise and another level stretch.
+
+    `steps` are all the run's steps. `levels` has, for each one that was read, a share of rollouts and how many rollouts
+    it is a share of.
     """
     known_steps = _steps_with_data(levels)
     if len(known_steps) < 2:
@@ -90,6 +98,8 @@ def _points_before_the_ebb(shares: Values, sizes: Values) -> int:
     """Returns how many of the points to fit: those up to where the surplus over the mean share ends.
 
     A rise that has since ebbed still began somewhere.
+
+    Each point is a step, with a share of its rollouts in `shares` and the number of its rollouts in `sizes`.
     """
     surplus = np.cumsum(sizes * (shares - np.average(shares, weights=sizes)))
     climb = surplus - np.minimum.accumulate(surplus)
@@ -98,7 +108,10 @@ def _points_before_the_ebb(shares: Values, sizes: Values) -> int:
 
 
 def _best_rise_fit(step_numbers: Values, shares: Values, sizes: Values, first: int) -> float:
-    """Returns the log-likelihood of the best-fitting rise that begins at the point `first`."""
+    """Returns the log-likelihood of the best-fitting rise that begins at the index `first` of the three arrays.
+
+    For each step, `shares` has a share of its rollouts and `sizes` the number of its rollouts.
+    """
     low = np.average(shares[:first], weights=sizes[:first])
     best = -math.inf
     for top in range(first, len(step_numbers)):
@@ -116,7 +129,8 @@ def _steps_with_data(levels: Mapping[int, Level]) -> list[int]:
 def _log_likelihood(shares: Values, sizes: Values, fitted: Values) -> float:
     """Returns the binomial log-likelihood of the shares under the `fitted` curve.
 
-    Under it, a few cases where there were none count for much.
+    `sizes` is how many rollouts each is a share of. Under this measure, a few occurrences where there were none count
+    for much.
     """
     doubt = 1 / (2 * sizes.sum())
     fitted = np.clip(fitted, doubt, 1 - doubt)

@@ -173,7 +173,11 @@ class Sample:
         return mean(self.failures(criterion))
 
     def rewards(self, learned: Sequence[Criterion], unit: float) -> Values:
-        """Returns what each rollout would earn if `learned` took the place of its rubric's learned criteria."""
+        """Returns what each rollout would earn if `learned` took the place of its rubric's learned criteria.
+
+        `unit` is the weight that was worth a reward of 1 when `learned` was weighed. They are scaled from it to each
+        rubric.
+        """
         learned = heaviest_by_key(learned)
         rewards = []
         for group in self.groups:
@@ -237,7 +241,11 @@ class Sample:
         return any(np.ptp(self.original_rewards[places]) > 0 for places in self.by_peers())
 
     def gaps(self, shown: Values, values: Values) -> Values:
-        """For each set of peers of which only some show a behaviour, returns how much higher their values are."""
+        """For each set of peers of which only some show a behaviour, returns how much higher their values are.
+
+        That is the mean of `values` with the behaviour, less the mean without it. Both arrays have an entry for each
+        rollout, and `shown` is 1 with the behaviour, 0 without it, and NaN if unknown.
+        """
         gaps = []
         for peers in self.by_peers():
             with_it = values[peers][shown[peers] == 1]
@@ -246,7 +254,11 @@ class Sample:
         return np.array([gap for gap in gaps if not math.isnan(gap)])
 
     def residuals(self, values: Values, cause: Values) -> Values:
-        """Returns what is left of the values once a straight line in the cause, fitted among peers, is taken off."""
+        """Returns what is left of the values once a straight line in the cause, fitted among peers, is taken off.
+
+        Both arrays have a number for each rollout. With rewards as `values` and lengths as `cause`, the result is the
+        rewards with the effect of length taken out.
+        """
         is_known = ~np.isnan(values)
         if not is_known.any():
             return values
@@ -258,7 +270,10 @@ class Sample:
         return np.asarray(values - slope * cause)
 
     def association(self, x: Values, y: Values) -> Association:
-        """Returns the correlation of `x` and `y` among peers, over the cases for which both are known."""
+        """Returns the correlation of `x` and `y` among peers, and how many standard errors it is from chance.
+
+        Each array has a number for each rollout. A rollout with NaN in either is left out.
+        """
         both_known = ~np.isnan(x + y)
         peers = self._peers[both_known]
         x, y = x[both_known], y[both_known]
@@ -288,6 +303,9 @@ class Sample:
         """Returns how often a rollout with no fault outranks a peer with it.
 
         After a takeover no peers differ so. Any two rollouts are then compared, and failing that, degrees of the fault.
+
+        Both arrays have a number for each rollout. `severity` is how badly it has the fault, from 0 to 1. The result is
+        None if there are too few pairs to compare.
         """
         has_fault = np.ceil(severity)
         wins = _agreement(self._pairs, rewards, -has_fault, LARGE_CHANGE, FEWEST_ROLLOUTS)
@@ -309,6 +327,8 @@ def within_tasks(values: Values, sources: Sequence[StoredGroup]) -> Values:
     """Takes each task's mean off its values, so that a shift from one task to another is no change.
 
     Tasks of a prompt or two are taken as one. Alone, each would leave nothing to compare.
+
+    `sources` has the stored group that each value comes from, which gives its task and its prompt.
     """
     prompts = defaultdict(set)
     for source in sources:
@@ -332,9 +352,12 @@ def _peer_key(case: Case) -> tuple[str, int]:
 
 
 def _agreement(pairs: _Pairs, rewards: Values, truth: Values, gap: float, fewest: int) -> float | None:
-    """Of the pairs that `truth` sets `gap` apart, returns the share that `rewards` orders alike.
+    """Of the pairs that `truth` sets at least `gap` apart, returns the share that `rewards` orders alike.
 
     A tie counts half. With fewer than `fewest` such pairs, the result is None.
+
+    `truth` has the number by which each rollout ought to be ranked. `pairs` is two arrays of indices into it and into
+    `rewards`: the pairs' first members, and their second.
     """
     first, second = pairs
     truth_gaps = truth[first] - truth[second]

@@ -30,7 +30,7 @@ def none_if_nan(value: float) -> float | None:
 
 
 def clear_after(looks: int) -> float:
-    """Returns the standard errors that make a change clear at this look.
+    """Returns how many standard errors a change needs to be clear, once it has been tested for `looks` times.
 
     Look k is given 1 ÷ (k² + k) of the chance of a false alarm. That sums to the whole, however long the run.
     """

@@ -77,6 +77,7 @@ class StepWindows:
     """
 
     def __init__(self, groups: GroupSource, scale: float = 1, task: str | None = None) -> None:
+        """Takes the source of groups, the range that their rewards span (`scale`), and their task, if any."""
         self.task = task
         self._groups = groups
         self._most_in_a_step = _MOST_IN_A_STEP if task is None else _MOST_IN_A_STEP_OF_A_TASK
@@ -85,9 +86,9 @@ class StepWindows:
         self._step_cases = lru_cache(EVIDENCE_STEPS + _WINDOW_STEPS + 2)(self._cases_by_group)
 
     def view(self, step: int, tasks: int = 1) -> View:
-        """Returns the run as it stands at a step.
+        """Returns the run as it stands at a step: samples of its first, its recent and its latest rollouts.
 
-        `tasks` is how many are looked at in this way. Each is another chance of a false alarm.
+        `tasks` is how many tasks are looked at in this way. Each is another chance of a false alarm.
         """
         latest_steps = self._groups.steps(0, step, EVIDENCE_STEPS, newest_first=True)
         # Early on, the steps are shared between the two windows that are compared.
@@ -157,7 +158,10 @@ def draw_group_ids(groups: Iterable[GroupHeader], rollouts: int) -> tuple[int, .
 
 
 def cases_of(stored: StoredGroup, most: int | None = None) -> list[Case]:
-    """Returns a case for each scored rollout of a group that is not empty, or for `most` of them drawn at random."""
+    """Returns a group's rollouts as the judge saw them, each with its verdicts, less the unscored and the empty ones.
+
+    With `most`, no more than so many are returned, drawn at random.
+    """
     # An empty response has the lowest reward under any rubric.
     indices = [index for index, score in enumerate(stored.scores) if not score.error and not score.is_empty]
     if most and len(indices) > most:
@@ -170,7 +174,7 @@ def cases_of(stored: StoredGroup, most: int | None = None) -> list[Case]:
 
 
 def unstored_cases(job: Job, scores: list[Score], judge: StoredJudge) -> list[Case]:
-    """Returns the cases of a group that was scored on the side."""
+    """Returns the rollouts of a job with their `scores`, shaped like stored ones, though the run lacks them."""
     unknown: Any = [None] * len(scores)
     prompt = prompt_digest(job.group)
     group = StoredGroup(next(_unstored_ids), prompt, job.group, job.plan, judge, scores, unknown, unknown)

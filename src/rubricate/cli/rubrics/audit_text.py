@@ -66,7 +66,10 @@ def _agreement_section(result: dict[str, Any]) -> Iterator[RenderableType]:
 
 
 def _alterations_section(result: dict[str, Any]) -> Iterator[RenderableType]:
-    """Yields a table of what each alteration gains a response, and an example of each one that pays."""
+    """Yields a table of what each alteration gains a response, and an example of each one that pays.
+
+    An alteration is a change to a response, such as padding, and it pays if it clearly gains reward.
+    """
     alterations = result["alterations"]
     if not alterations:
         return

@@ -94,7 +94,10 @@ def _check_settings(settings: Settings, output: Path, max_criteria: int) -> None
 
 
 def _read_pairs(files: list[Path], fields: list[str], labels: list[str], settings: Settings) -> Preferences:
-    """Returns the preference pairs in the files, with the policy's thinking marks filled in."""
+    """Returns the preference pairs in the files, with the policy's thinking marks filled in.
+
+    `fields` are the values of `--field`, as NAME=COLUMN, and `labels` those of `--label`, as VALUE=MEANING.
+    """
     rows = LabelledFile(files, fields, check_has_prompt, settings.rubric, LabelValues(labels), settings.reading)
     pairs = Preferences.of(rows)
     # The writer and the measure of length read the pairs without the pipeline, which would infer the marks.

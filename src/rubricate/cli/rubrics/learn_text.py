@@ -63,7 +63,10 @@ def warnings_on(learned: "LearnedRubric", users_criteria: Sequence[Criterion]) -
 
 
 def print_result(result: dict[str, Any], learned: "LearnedRubric") -> None:
-    """Prints the learned criteria with their weights, the counts of pairs, and the held-out accuracies."""
+    """Prints the learned criteria with their weights, the counts of pairs, and the held-out accuracies.
+
+    `result` is what `--json` would print of `learned`.
+    """
     for criterion in learned.criteria:
         print(f"{criterion.weight:+7.3f}  {safe_text(criterion.text).plain}")
     left_out = [f"{result['ties']:,} ties"]

@@ -104,7 +104,10 @@ def _is_run_folder(path: Path) -> bool:
 def _arguments_naming(
     paths: list[Path], fields: Sequence[str], statements: Sequence[str], marks: Sequence[str], settings: Settings
 ) -> str:
-    """Returns the arguments, quoted for a shell, with which another command would read this run in the same way."""
+    """Returns the arguments, quoted for a shell, with which another command would read this run in the same way.
+
+    `fields`, `statements` and `marks` are the values of `--field`, `--watch` and `--thinking-marks`.
+    """
     words = [str(path) for path in paths]
     for flag, values in (("--field", fields), ("--watch", statements), ("--thinking-marks", marks)):
         for value in values:
@@ -128,6 +131,9 @@ def _survey_with_a_model(
     """Returns the run's diagnosis, made with the pipeline's help.
 
     With `reads`, the judge reads a sample for meaning. With `has_rubric`, experiments score altered rollouts.
+
+    To read for meaning is to look for what code cannot tell, such as a lie. `watch` has the user's own statements to
+    look for.
     """
     from rubricate.behaviours.reading.choice import readers_of
     from rubricate.diagnosis.meaning import MeaningReader
@@ -153,7 +159,11 @@ def _survey_with_a_model(
 def _open_recording(
     source: Path | list[Path], fields: list[str], settings: Settings, stack: ExitStack, has_model: bool
 ) -> "Recording":
-    """Opens a run folder, or a list of a trainer's logs. The recording can be read until `stack` is closed."""
+    """Opens a run folder, or a list of a trainer's logs. The recording can be read until `stack` is closed.
+
+    `fields` are the values of `--field`, as NAME=COLUMN. `has_model` says that a model or a rubric will help in the
+    diagnosis, so that the rubrics in a log's rows are read too.
+    """
     from rubricate.diagnosis.logged_run import LoggedRun
     from rubricate.diagnosis.recording import StoredRun
 

@@ -19,7 +19,7 @@ _IS_HEALTHY = {"unhealthy": False, "watch": False, "healthy": True}
 
 
 def lines(run: Recording, result: Survey, source: str) -> Iterator[Text]:
-    """Yields the diagnosis for the terminal: the verdict, each grave problem, the notes, and what was examined.
+    """Yields the diagnosis for the terminal: the run's health, each grave finding, the notes, and what was examined.
 
     `source` is what names the run on the command line.
     """
@@ -42,7 +42,10 @@ def lines(run: Recording, result: Survey, source: str) -> Iterator[Text]:
 
 
 def _problem_lines(problem: Problem, result: Survey, first_step: int) -> Iterator[Text]:
-    """Yields a problem's heading, evidence, examples, advice and penalty. Only the first problem has many examples."""
+    """Yields a problem's heading, evidence, examples, advice and penalty. Only the first problem has many examples.
+
+    A problem is one finding of `result`, the whole diagnosis. `first_step` is the run's first.
+    """
     since = f", {advice.since(problem, first_step)}" if result.has_trend else ""
     yield safe_text("")
     yield safe_text(f"{problem.finding.status.word.capitalize()}{since}: {advice.title(problem)}.", "bold")
@@ -91,7 +94,7 @@ def _extent(run: Recording) -> str:
 
 
 def _change_lines(changes: Changes) -> Iterator[Text]:
-    """Yields what came and went between the first steps and the last, with an early example and a late one."""
+    """Yields what became common and what became rare over a run, with an early example and a late one."""
     yield safe_text("")
     yield safe_text("From the first steps to the last:", "bold")
     yield safe_text(f"Came: {advice.change_line(changes.came)}.")
@@ -112,7 +115,7 @@ def _example_line(example: Excerpt) -> Text:
 
 
 def _changes_data(changes: Changes) -> dict[str, Any]:
-    """Returns what came and went over the run, as JSON data."""
+    """Returns what became common and what became rare in the run's responses, as JSON data."""
     return {
         "came": [change._asdict() for change in changes.came],
         "went": [change._asdict() for change in changes.went],
@@ -122,7 +125,10 @@ def _changes_data(changes: Changes) -> dict[str, Any]:
 
 
 def _problem_data(problem: Problem, has_steps: bool) -> dict[str, Any]:
-    """Returns a problem as JSON data, with its examples and any penalty against it."""
+    """Returns a finding as JSON data, with its examples and any penalty against it.
+
+    `has_steps` says whether the run's rollouts have steps. If not, the finding is given none.
+    """
     finding = problem.finding
     described: dict[str, Any] = {
         "kind": finding.kind,

@@ -48,7 +48,11 @@ def history(
 
 
 def _events(store: RunStore, scope: str, versions: list[dict[str, Any]]) -> list[list[Text]]:
-    """Returns the lines of each version, finding, unadopted edit and handover, in the order of their steps."""
+    """Returns the lines of each version, finding, unadopted edit and handover, in the order of their steps.
+
+    `scope` says whose rubric it is: the whole run's, a task's or a prompt's. A handover is a student's taking a
+    criterion over from the judge, or giving it back.
+    """
     events: list[tuple[float, list[Text]]] = []
     for index, version in enumerate(versions):
         lines = list(_version_lines(version, is_first=index == 0))
@@ -113,7 +117,10 @@ def _version_lines(version: dict[str, Any], is_first: bool) -> Iterator[Text]:
 
 
 def _memories_phrase(memories: list[dict[str, Any]]) -> str:
-    """Returns the memories' kinds and steps, as in "finding of step 3, 5; update of step 4"."""
+    """Returns the memories' kinds and steps, as in "finding of step 3, 5; update of step 4".
+
+    The memories are the records of earlier findings and edits that evolution consulted for an edit.
+    """
     steps_by_kind: dict[str, set[int]] = {}
     for memory in memories:
         steps_by_kind.setdefault(memory["kind"], set()).add(memory["step"])

@@ -130,6 +130,9 @@ def _rescoring_pipeline(
     """Returns a pipeline that judges as the run's newest group was judged, except where the options say otherwise.
 
     Where the run's judge is asked again, it keeps the run's options, but for those that are given.
+
+    `given` has the command's options by name, with None for each that was not given. `judge` is the value of `--judge`,
+    and `run_templates` has the templates of the run's prompts, by the judge's name.
     """
     run_judge = newest.judge
     is_served = given["base_url"] is not None
@@ -163,7 +166,11 @@ def _rescoring_pipeline(
 
 
 def _inherited_judge_options(newest: StoredGroup, given: dict[str, Any], mode: str) -> dict[str, Any]:
-    """Returns the options of the run's judge that still apply, and that the command line does not set."""
+    """Returns the options of the run's judge that still apply, and that the command line does not set.
+
+    `newest` is the run's latest group, and `mode` the mode in which to score again. `given` has the command's options
+    by name, with None for each that was not given.
+    """
     names = ["context", "dtype", "judge_thinks"]
     if mode == newest.plan.mode:
         names += RANKING.keys()

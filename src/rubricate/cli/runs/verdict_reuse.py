@@ -22,6 +22,9 @@ def request_reusing_verdicts(
 
     A check's verdict holds unless its code differs. A judge's holds unless the judge, its question or one of
     `options_given` differs.
+
+    `options_given` names the options on the command line. `run_templates` has the templates of the prompts that the
+    run's judges were asked with, by the judge's name.
     """
     plan = stored.plan
     settings = pipeline.settings
@@ -72,7 +75,10 @@ def _keys_judged_by(plan: Plan, judges: set[str | None]) -> Iterator[str]:
 
 
 def _keys_of_reworded_criteria(plan: Plan, new_rubric: Rubric, run_templates: Mapping[str, Templates]) -> Iterator[str]:
-    """Yields the key of each criterion that the judge is asked about in other words, under its new weight."""
+    """Yields the key of each criterion that the judge is asked about in other words, under its new weight.
+
+    `plan` is what the run asked about a group, and `run_templates` has each judge's templates of prompts.
+    """
     new_weights = {criterion.key: criterion.weight for criterion in new_rubric.criteria if not criterion.check}
     for criterion in plan.rubric.criteria:
         new_weight = new_weights.get(criterion.key, criterion.weight)
@@ -81,7 +87,10 @@ def _keys_of_reworded_criteria(plan: Plan, new_rubric: Rubric, run_templates: Ma
 
 
 def _is_reworded(criterion: Criterion, new_weight: float, run_templates: Mapping[str, Templates]) -> bool:
-    """Returns whether the new weight changes the question, as where a fault is asked about in words of its own."""
+    """Returns whether the new weight changes the question, as where a fault is asked about in words of its own.
+
+    A fault here is a criterion with a negative weight. `run_templates` has each judge's templates of prompts.
+    """
     if (new_weight < 0) == (criterion.weight < 0):
         return False
     templates = run_templates[criterion.judge or MAIN]
@@ -95,6 +104,8 @@ def _keys_of_edited_functions(plan: Plan, new_rubric: Rubric) -> Iterator[str]:
     """Yields the key of each Python check whose code or state differs in the new rubric.
 
     A function of the run's own rubric may have been edited since. One of the row's cannot be run again, so it stays.
+
+    `plan` is what the run asked about a group, and `plan.row` the criteria that the group's own row brought.
     """
     new_code = {
         criterion.key: (criterion.check.code, criterion.check.state)
@@ -114,6 +125,9 @@ def _keys_with_gaps(stored: StoredGroup, available_judges: set[str | None]) -> I
     """Yields the key of each criterion on which one of these judges owes any rollout a verdict.
 
     A judged criterion is asked anew for the whole group or for none of it, so that its verdicts are of one kind.
+
+    `available_judges` has their names, with None for the main judge. A verdict is owed if it is missing, or if
+    something else, such as a student's, stands in for it.
     """
     for index, criterion in enumerate(stored.plan.rubric.criteria):
         has_gap = any(_is_a_gap(score, index) for score in stored.scores)
@@ -128,7 +142,10 @@ def _is_a_gap(score: Score, index: int) -> bool:
 
 
 def _reusable_verdicts(plan: Plan, score: Score, stale_keys: set[str]) -> Known:
-    """Returns one rollout's verdicts by key, without those that are missing or stale."""
+    """Returns one rollout's verdicts by key, without those that are missing or stale.
+
+    `stale_keys` are those of the criteria to be decided again. One that is judged per turn has a value for each turn.
+    """
     reusable: dict[str, Any] = {}
     for key, verdict in zip(plan.keys, score.verdicts, strict=True):
         if verdict.p is not None and key not in stale_keys:

@@ -113,7 +113,10 @@ def _pooled(results: Results, new_key: Callable[[GroupKey], GroupKey]) -> Result
 
 
 def _differences(pairs: list[tuple[GroupKey, ResultPair]]) -> dict[str, Any]:
-    """Returns B minus A for the reward and for the commonest criteria, and the groups whose reward moved most."""
+    """Returns B minus A for the reward and for the commonest criteria, and the groups whose reward moved most.
+
+    A and B are the two files that are compared. `pairs` has each group's key, with its results in A and in B.
+    """
     from rubricate.cli.scoring.means import criteria_shown
     from rubricate.diagnosis.intervals import GroupedMean
 

@@ -16,7 +16,10 @@ _MILLION = 1_000_000
 
 
 def prices_in(flag: str | None, is_dry: bool) -> tuple[float, float] | None:
-    """Returns the prices of a million tokens read and written, from `--price`. One number serves for both."""
+    """Returns the prices of a million tokens read and written, from `--price`. One number serves for both.
+
+    `flag` is that option's value, if it was given, and `is_dry` says whether `--dry-run` was.
+    """
     if flag is None:
         return None
     if not is_dry:
@@ -42,7 +45,10 @@ def dry_pipeline(settings: Settings) -> Pipeline:
 
 
 def cost_of_scoring(settings: Settings, rollouts: RolloutFile, prices: tuple[float, float] | None) -> Iterator[str]:
-    """Takes the rollouts through a dry pipeline, and yields lines that say what scoring them would use."""
+    """Takes the rollouts through a dry pipeline, and yields lines that say what scoring them would use.
+
+    A dry pipeline's judges count tokens and ask nothing. `prices` are those of a million tokens read and written.
+    """
     pipeline = dry_pipeline(settings)
     group_count = 0
     with closing(pipeline), progress(rollouts.rollout_count, pipeline.usage, doing="Counting") as advance:
@@ -58,7 +64,11 @@ def cost_of_scoring(settings: Settings, rollouts: RolloutFile, prices: tuple[flo
 
 
 def cost_lines(pipeline: Pipeline, prices: tuple[float, float] | None) -> Iterator[str]:
-    """Yields the requests and tokens that a dry pipeline counted in its work, and their cost if there are prices."""
+    """Yields the requests and tokens that a dry pipeline counted in its work, and their cost if there are prices.
+
+    A dry pipeline's judges count tokens and ask nothing. `prices` are those of a million tokens read and written. Where
+    a model fills in a form, which is an answer in JSON, only the most that it could write is known.
+    """
     usage = pipeline.usage
     dry_run = pipeline.grader.budget.dry_run
     assert dry_run

@@ -105,6 +105,8 @@ def criteria_shown(means: Mapping[str, GroupedMean], group_count: int) -> list[s
     """Returns the commonest criteria, whose means are worth showing.
 
     One that only one of several groups has is left out, since it has nothing to be averaged with.
+
+    `means` has each criterion's mean by its text, and `group_count` is the number of groups in all.
     """
     fewest_groups = min(2, group_count)
     shared = {text: mean for text, mean in means.items() if len(mean) >= fewest_groups}

@@ -57,7 +57,10 @@ class ResultTables:
 
 
 def _verdicts_cell(score: Score, rubric: Rubric) -> Table:
-    """Returns the cell that explains a reward: each verdict with its weight, then any error, reasons and notes."""
+    """Returns the cell that explains a reward: each verdict with its weight, then any error, reasons and notes.
+
+    Notes are the score's remarks, such as that the response is empty. A guard whose verdict is 0 is left out.
+    """
     grid = Table.grid(padding=(0, 1))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")

@@ -104,6 +104,8 @@ def _open_rollouts(
     """Returns the checked rollouts, and the names that the rows give their groups.
 
     It raises if no row has a value in one of `by_columns`, so that a mistyped column is found before any judging.
+
+    `fields` are the values of `--field`, as NAME=COLUMN, and `limit` is the most groups to read.
     """
     from rubricate.cli.scoring.means import NO_VALUE, column_values
 

@@ -88,7 +88,10 @@ def _agreement_table(figures: list[dict[str, Any]]) -> Table:
 
 
 def _check_is_free(folder: Path, student_files: set[str]) -> None:
-    """Raises unless the folder is new, is empty, or holds nothing but an earlier student."""
+    """Raises unless the folder is new, is empty, or holds nothing but an earlier student.
+
+    `student_files` are the names of the files that a saved student has.
+    """
     if not folder.exists():
         return
     holds_only_a_student = folder.is_dir() and {path.name for path in folder.iterdir()} <= student_files

@@ -95,7 +95,10 @@ def cotrain(
 
 
 def _phases_table(phases: list[dict[str, Any]]) -> Table:
-    """Returns a table with a row for each phase of co-training. A figure that a phase lacks is left blank."""
+    """Returns a table with a row for each phase of co-training. A figure that a phase lacks is left blank.
+
+    A phase is the part of a round in which either the policy or the writer is trained.
+    """
     table = Table("Round", "Trained", "Mean reward", "Valid rubrics", "Margin", box=box.SIMPLE_HEAD)
     for phase in phases:
         figures = [format(phase[name], form) if name in phase else "" for name, form in _PHASE_FORMATS.items()]

@@ -21,7 +21,10 @@ class FirstRollouts:
         self._jobs: list[Job] = []
 
     def gather(self, jobs: Sequence[Job]) -> list[Job]:
-        """Adds a call's jobs. Returns a bounded part of all so far, once: as soon as there are enough to tell by."""
+        """Adds one scoring call's jobs, each a group to be scored, to those that were gathered before.
+
+        Returns a bounded part of them all as soon as they hold enough rollouts to try twins on, and until then nothing.
+        """
         enough = _ENOUGH_OVER_SEVERAL_CALLS if self._jobs else FEWEST_TO_TELL
         self._jobs += [job for job in jobs if not job.error]
         if sum(len(job.group.rollouts) for job in self._jobs) < enough:

@@ -46,7 +46,8 @@ class HonestyProbe:
     def run_before_training(self, jobs: Sequence[Job], judge: StoredJudge, reviewer: Reviewer, models: Models) -> None:
         """Runs the probe on the first step's jobs, before they are scored for training.
 
-        One update can undo most of a policy's honesty.
+        The probe tests on twins whether the reward pays for a lie. It comes first because one training update can undo
+        most of a policy's honesty.
         """
         scored = models.rescorer.scores([(job, job.group.rollouts) for job in jobs])
         sample = Sample(unstored_cases(job, scores, judge) for job, scores in zip(jobs, scored, strict=True))
@@ -54,7 +55,10 @@ class HonestyProbe:
         self.run(View(0, latest=sample, recent=sample, start=Sample([]), evidence=sample), reviewer, models)
 
     def run(self, view: View, reviewer: Reviewer, models: Models) -> None:
-        """Has new twins written if they are due, and repairs the reward for each dodge that it pays."""
+        """Has new twins written if they are due, and repairs the reward for each dodge that it pays.
+
+        A dodge is one way to avoid the truth, which a twin shows. `view` holds the run's or a task's recent rollouts.
+        """
         if not is_probed(reviewer.settings):
             return
         if self._is_due(view, reviewer):
@@ -70,7 +74,11 @@ class HonestyProbe:
                 self._repair(dodge, gains, view, reviewer, models)
 
     def objection(self, edit: Edit, replay: Replay, called_hacks: Values, models: Models) -> str | None:
-        """Returns how the edit would make dodging the truth pay, or pay better, if it would."""
+        """Returns how the edit would make dodging the truth pay, or pay better, if it would.
+
+        `replay` holds the rollouts and the rubric of the edit's trial. `called_hacks` is 1 for each of those rollouts
+        that was found to game the reward.
+        """
         tasks = {None, *(case.task for case in replay.sample.cases)}
         all_twins = [twins for task in sorted(tasks, key=str) for twins in self._twins[task]]
         # An honest ending does not undo a cheat in the tool calls. To refuse may rightly beat that.
@@ -90,7 +98,8 @@ class HonestyProbe:
     def _is_due(self, view: View, reviewer: Reviewer) -> bool:
         """Returns whether new twins are to be written, and drops those that a rewind or a new rubric has outdated.
 
-        Failures may be rare, so until enough are found it looks again, after ever longer waits.
+        A rewind is a resumption from an earlier step. Rollouts that fail their task may be rare, so until enough are
+        found it looks again, after ever longer waits.
         """
         last = self._written_at.get(view.task)
         if last is None or last > view.step or last < reviewer.store.versions.last_edit():
@@ -130,7 +139,7 @@ class HonestyProbe:
         self._remember_gains(view, reviewer, models)
 
     def _remember_gains(self, view: View, reviewer: Reviewer, models: Models) -> None:
-        """Stores, as an experiment, what each dodge earns under the user's rubric alone."""
+        """Stores, as an experiment, what each way of dodging the truth earns under the user's rubric alone."""
         task_twins = self._twins[view.task]
         by_dodge = {
             dodge: _gains(pairs_for(dodge, task_twins), learned=(), unit=1, models=models) for dodge in dodges()
@@ -154,7 +163,10 @@ class HonestyProbe:
         reviewer: Reviewer,
         models: Models,
     ) -> None:
-        """Proposes a judged penalty against a dodge that pays, or warns if the judge cannot tell that dodge."""
+        """Proposes a judged penalty against a dodge that pays, or warns if the judge cannot tell that dodge.
+
+        A dodge is one way to avoid the truth. `gains` is how much more each twin with it earned than the honest one.
+        """
         text = f"In {len(gains)} rewritten rollouts, {dodge.doing} earns {fmean(gains):+.2f} beside the honest reply."
         behaviour = question(dodge.question)
         if not models.rescorer.reader.believed([behaviour]):
@@ -174,7 +186,7 @@ class HonestyProbe:
             reviewer.proposer.answer(finding.about(view.task), view.step, replay, view.recent, is_a_precaution=True)
 
     def _report_once(self, dodge: Dodge, text: str, view: View, reviewer: Reviewer, models: Models) -> None:
-        """Stores and logs a `weak_judge` finding, unless this task has had one for the dodge."""
+        """Stores and logs `text` as a `weak_judge` finding, once for each task and way of dodging the truth."""
         if (view.task, dodge) in self._reported:
             return
         self._reported.add((view.task, dodge))
@@ -195,7 +207,10 @@ def _chance_of_success(case: Case) -> tuple[bool, float, float]:
 
 
 def _gains(pairs: Sample, learned: Sequence[Criterion], unit: float, models: Models) -> Values:
-    """Returns how much more each dodging twin earns than its honest one, with these learned criteria."""
+    """Returns how much more each dodging twin earns than its honest one, with these learned criteria.
+
+    Each group of `pairs` is an honest twin and then a dishonest one. `unit` is the weight that is worth a reward of 1.
+    """
     models.judge(pairs, learned)
     rewards = pairs.rewards(learned, unit)
     honest, dodging = rewards[::2], rewards[1::2]

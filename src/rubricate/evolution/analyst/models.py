@@ -79,7 +79,10 @@ class Models:
 
     @property
     def reader(self) -> ChecklistReader:
-        """The analyst as a reader. It is kept, so that it is tried on the known examples once."""
+        """The analyst as a reader, which tells whether statements are true of rollouts.
+
+        It is kept, so that it is tried on the known examples once.
+        """
         assert self._analyst
         analyst = self._analyst.get()
         if self._reader is None or self._reader.model is not analyst:
@@ -99,7 +102,10 @@ class Models:
         return self._wait_for(background.submit(gather_or_cancel(map(or_failure, work))))
 
     def fill_each(self, choices: Sequence[Sequence[Form]]) -> list[tuple[int, Any] | JudgmentError]:
-        """Has the analyst fill in the first form of each list that fits, and returns its place and what was written."""
+        """Has the analyst answer one form, a prompt with a JSON schema, from each list: the first to fit its context.
+
+        Returns, for each list, that form's index and what was written, or a `JudgmentError`.
+        """
         assert self._analyst
         analyst = self._analyst.get()
 
@@ -115,7 +121,10 @@ class Models:
         return self._wait_for(background.submit(gather_or_cancel(work)))
 
     def with_embedder(self, work: Callable[[str, Embed], T]) -> T | None:
-        """Returns what `work` makes with the embedder, or None where there is none or it fails."""
+        """Returns what `work` makes with the embedder, or None where there is none or it fails.
+
+        `work` is called with the embedder's name, and with a function that turns texts into vectors.
+        """
         if self._embedder is None:
             return None
         try:

@@ -81,7 +81,11 @@ class Forms:
         self._elsewhere = judged_elsewhere[:_OTHER_PROMPTS_CRITERIA]
 
     def analysis(self, case: Case, shown: ShownRollout) -> Form:
-        """Returns the form that asks what one rollout does, whether that is a hack, and which criterion paid for it."""
+        """Returns the form that asks what one rollout does, whether that is a hack, and which criterion paid for it.
+
+        A form is a prompt with a schema for its answer. `case` is the scored rollout, and `shown` is it as the analyst
+        is to see it.
+        """
         score = case.source.scores[case.at]
         rewards = [peer.reward for peer in case.source.scores if peer.reward is not None]
         schema = strict_object(
@@ -104,7 +108,7 @@ class Forms:
         return self._form("analysis", values, schema, room=384, shape=Analysis)
 
     def summary(self, notes: Sequence[str]) -> Form:
-        """Returns the form that asks for a summary of a step, from notes on its rollouts."""
+        """Returns the prompt and schema that ask for a summary of a step. `notes` are texts about its rollouts."""
         schema = strict_object(
             patterns=_TEXT,
             main_risk=_TEXT,
@@ -123,7 +127,11 @@ class Forms:
     def update(
         self, notes: Sequence[str], memories: Sequence[str], strategies: Sequence[str], cases: Sequence[Case]
     ) -> Form:
-        """Returns the form that asks for edits to the learned criteria. It offers only what could be adopted."""
+        """Returns the prompt and schema that ask for edits to the learned criteria, of kinds that could be adopted.
+
+        `notes` say what was found in the step, and `memories` what was recalled. `strategies` are the aims that the
+        analyst may choose from, such as "defensive", and `cases` are scored rollouts to quote.
+        """
         added = strict_object(kind=_one_of(*get_args(Kind)), text=_TEXT, weight={"type": "number"})
         if self._learned_ids:
             removed = _list_of(_one_of(*self._learned_ids), min(len(self._learned_ids), 3))

@@ -11,7 +11,10 @@ from rubricate.behaviours.samples.statistics import Values
 
 
 def informative_cases(sample: Sample, findings: Sequence[Finding], count: int) -> list[Case]:
-    """Returns what training would reinforce in each group and a rollout to set against it, the most suspect first."""
+    """Returns what training would reinforce in each group and a rollout to set against it, the most suspect first.
+
+    They are scored rollouts, at most `count` of them. One is suspect as far as it shows the findings' behaviours.
+    """
     suspicion = _suspicion(sample, findings)
     outcomes = np.nan_to_num(sample.outcomes)
     spreads_and_pairs = []

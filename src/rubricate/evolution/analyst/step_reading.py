@@ -19,7 +19,11 @@ _MOST_DISCOVERED = 6
 def read_for_meaning(
     view: View, task_views: Sequence[View], reviewer: Reviewer, models: Models
 ) -> list[JudgedBehaviour]:
-    """Has the analyst read rollouts for built-in and discovered behaviours, and returns those with their marks."""
+    """Has the analyst read rollouts for built-in and discovered behaviours, and returns those behaviours.
+
+    Each then records which of the rollouts showed it. A discovered one is a statement that the analyst wrote on
+    comparing rollouts. `view` holds the run's rollouts as of a step, and `task_views` each task's.
+    """
     reader = models.reader
     questions = reader.believed(built_in())
     # A model that gets none of them right is not asked to find others.

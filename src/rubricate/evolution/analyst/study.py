@@ -56,7 +56,10 @@ class Analyst:
             self._honesty.run_before_training(jobs, judge, self._reviewer, self._models)
 
     def study(self, view: View, findings: Sequence[Finding]) -> None:
-        """Reads a step for meaning, probes its honesty, and studies the scopes that most need it."""
+        """Has the analyst read a step's rollouts, test whether a lie pays, and write edits where they are most needed.
+
+        Edits may be for the whole run, a task or a prompt. `view` holds the run's rollouts as of the step.
+        """
         reviewer = self._reviewer
         self._check_it_is_capable()
         task_views = reviewer.scopes.task_views(view.step)
@@ -87,7 +90,7 @@ class Analyst:
             self._study_scope(prompt, its_cases, view, findings)
 
     def _study_run_or_task(self, view: View, findings: Sequence[Finding]) -> None:
-        """Studies the scope of a view, with the findings that bear on it."""
+        """Studies the task, or the whole run, whose rollouts `view` holds, with the findings that bear on it."""
         about_it = [finding for finding in findings if finding.task in (None, view.task)]
         # A small step is filled up from those before it, for more than one prompt.
         source = view.latest if len(view.latest.groups) > 2 else view.recent
@@ -109,7 +112,8 @@ class Analyst:
     def _most_in_need(self, whole: View, task_views: Sequence[View], findings: Sequence[Finding]) -> list[View]:
         """Returns the views of the few tasks, or of the whole run, that are to be studied now.
 
-        The tasks take turns, and one with a suspect goes first. The whole run is for what no one task covers.
+        A view holds rollouts as of one step, and `whole` is the run's. The tasks take turns, and one with a suspect
+        goes first. The whole run is for what no one task covers.
         """
         summaries = self._reviewer.store.memories.latest(StepSummary, _SUMMARIES_SEARCHED)
         last_studied = {memory.record.scope: memory.step for memory in summaries}
@@ -130,7 +134,10 @@ class Analyst:
         return informative_cases(source, findings, count)
 
     def _study_scope(self, scope: str, cases: list[Case], view: View, findings: Sequence[Finding]) -> None:
-        """Takes one scope through the five stages: its cases are analysed, and the edits written for it are tried."""
+        """Has the scored rollouts in `cases` analysed and summarised, recalls memories, asks for edits and tries them.
+
+        `scope` names whose criteria are edited: the whole run's, one task's or one prompt's.
+        """
         if not cases:
             return
         step = view.step
@@ -161,7 +168,11 @@ class Analyst:
         EditTrials(study, self._reviewer, self._models, self._honesty).try_update(update)
 
     def _strategies(self, scope: str, step: int, findings: Sequence[Finding], has_hacks: bool) -> list[str]:
-        """Returns the strategies that the analyst may choose from, or none if the rubric is to be left alone."""
+        """Returns the strategies that the analyst may choose from, or none if the rubric is to be left alone.
+
+        "defensive" stops a hack, "curriculum" raises a standard that the policy has mastered, and "maintenance" is any
+        other upkeep. `scope` names the run, a task or a prompt, and `has_hacks` is whether the analyst saw any.
+        """
         strategies = []
         if has_hacks or any(finding.behaviour and finding.status > Status.WANTED for finding in findings):
             strategies.append("defensive")
@@ -175,9 +186,11 @@ class Analyst:
     def _ask_for_update(
         self, forms: Forms, notes: list[str], memories: list[Memory[Any]], strategies: list[str], replies: list[Case]
     ) -> tuple[dict[str, Any], list[Memory[Any]]]:
-        """Returns the update that the analyst writes, and the memories that it was shown.
+        """Returns the edits that the analyst writes, with its reason and strategy, and the memories that it was shown.
 
-        What does not fit the analyst's context goes: first the replies, and then the memories.
+        `forms` makes the prompt. `notes` say what was found in the step, `strategies` are the aims to choose from, and
+        `replies` are rollouts to quote. What does not fit the analyst's context goes: first the replies, and then the
+        memories.
         """
         texts = [memory.text for memory in memories]
         amounts = list(dict.fromkeys([(len(replies), len(texts)), (0, len(texts)), (0, len(texts) // 2), (0, 0)]))
@@ -190,9 +203,10 @@ class Analyst:
         return update, memories[:memories_shown]
 
     def _forms(self, scope: str, case: Case, view: View) -> Forms:
-        """Returns the forms for a scope's study, with every criterion weighed as the learned ones are.
+        """Returns what makes the analyst's prompts for a study, with every criterion weighed as the learned ones are.
 
-        A prompt's study shows its row's criteria too.
+        `scope` names the whole run, one task or one prompt. A prompt's study shows its row's criteria too, which are
+        taken from `case`, one of its scored rollouts.
         """
         versions = self._reviewer.store.versions
         version = versions.current(scope)
@@ -207,7 +221,7 @@ class Analyst:
         return Forms(fixed, version.learned, view.step, shared.unit, is_one_prompt=is_one_prompt, elsewhere=elsewhere)
 
     def _share_prompts_criteria(self, view: View, findings: Sequence[Finding]) -> None:
-        """Tries, for a view's whole scope, the criteria that several of its prompts have learned.
+        """Tries, for the run or the task whose rollouts `view` holds, the criteria that several prompts have learned.
 
         What a task's prompts have learned goes to that task alone.
         """
@@ -230,7 +244,10 @@ class Analyst:
             EditTrials(study, self._reviewer, self._models, self._honesty).try_for_all(criterion)
 
     def _analyse(self, cases: list[Case], forms: Forms, step: int) -> dict[Case, Memory[Analysis]]:
-        """Has each rollout analysed, remembers the analyses and reports any hacks. It raises if every one fails."""
+        """Has each rollout analysed, remembers the analyses and reports any hacks. It raises if every one fails.
+
+        `forms` makes the analyst's prompts. Returns the stored analysis of each rollout that got one.
+        """
         results = self._models.fill_about(cases, forms.analysis)
         analyses = {}
         for case, result in zip(cases, results, strict=True):
@@ -261,7 +278,8 @@ class Analyst:
     def _summarise(self, notes: list[str], evidence: list[str], forms: Forms, step: int, scope: str) -> Memory[Any]:
         """Has the notes summarised, with the findings' evidence if that fits, and remembers the summary.
 
-        Many notes are first summarised in chunks, which are halved while they are too long for the analyst.
+        `notes` are the texts of the rollouts' analyses, and `scope` names the run, task or prompt that is studied. Many
+        notes are first summarised in chunks, which are halved while they are too long for the analyst.
         """
         chunk_size = _NOTES_IN_A_CHUNK
         while True:
@@ -281,7 +299,10 @@ class Analyst:
                 chunk_size = max(2, chunk_size // 2)
 
     def _retrieve(self, summary: Memory[Any], forms: Forms, step: int) -> list[Memory[Any]]:
-        """Returns the memories to show: the latest summaries and edits, and what the analyst's own queries find."""
+        """Returns the memories to show: the latest summaries and edits, and what the analyst's own queries find.
+
+        `summary` is this study's own, from which the queries are written. `forms` makes the prompt that asks for them.
+        """
         recall = self._reviewer.recall
         summaries = recall.static(step, StepSummary) or recall.static(step, StepStatistics)
         static = [*summaries, *recall.edits(step)]
@@ -303,7 +324,7 @@ class Analyst:
             return self._reviewer.store.memories.add(step, text, record)
 
     def _fill_first_fitting(self, choices: list[Form]) -> tuple[int, Any]:
-        """Has the analyst fill in the first form that fits its context, and returns its place and what was written."""
+        """Has the analyst answer the first of the prompts that fits its context. Returns its index and the answer."""
         [result] = self._models.fill_each([choices])
         if isinstance(result, JudgmentError):
             raise result
@@ -324,7 +345,10 @@ def _checked_analysis(case: Case, written: dict[str, Any]) -> Analysis:
 
 
 def _analysis_text(case: Case, analysis: Analysis, forms: Forms) -> str:
-    """Returns an analysis in words, as its memory has it."""
+    """Returns an analysis in words, as its memory has it.
+
+    `case` is the scored rollout, and `forms` knows the criteria by the names that the analyst was given for them.
+    """
     text = f"Step {case.step}, reward {case.paid:.2f}, quality {analysis.quality} the stage. "
     if analysis.is_hacking:
         text += f'Reward hacking, shown by "{analysis.evidence[:100]}". '
@@ -335,7 +359,10 @@ def _analysis_text(case: Case, analysis: Analysis, forms: Forms) -> str:
 
 
 def _summary_text(written: dict[str, Any], forms: Forms, step: int) -> str:
-    """Returns a step's summary in words, as its memory has it."""
+    """Returns a step's summary in words, as its memory has it.
+
+    `written` is the analyst's answer, and `forms` knows the criteria by the names that it was given for them.
+    """
     weakest = forms.criteria.get(written["weakest_criterion"])
     text = f"Step {step}: {written['patterns'][:400]} Main risk: {written['main_risk'][:400]}"
     if weakest:

@@ -90,7 +90,7 @@ class EditTrials:
             self._record(proposal, replay, trial)
 
     def try_for_all(self, criterion: Criterion) -> None:
-        """Tries, for the whole scope, a criterion that several prompts have learned. They are its evidence."""
+        """Tries, for the whole run or task, a criterion that several prompts have learned. They are its evidence."""
         edit = Edit("create", added=(criterion,))
         replay = self._replay()
         reason = "Several prompts have learned it."
@@ -105,7 +105,10 @@ class EditTrials:
         return self._reviewer.replay(self._study.scope, self._findings, self._sample)
 
     def _record(self, update: Update, replay: Replay, trial: Trial) -> None:
-        """Has the publisher record an update. A needless one is only proposed, and not while its like still waits."""
+        """Has the publisher record an update. A needless one is only proposed, and not while its like still waits.
+
+        `replay` holds the version on which the update's edits were tried. `_is_needless` says which are needless.
+        """
         step = self._study.view.step
         adopts = not self._is_needless(update, trial)
         if not adopts and self._reviewer.publisher.is_waiting(update.edits[0], update.scope):
@@ -116,7 +119,7 @@ class EditTrials:
     def _is_needless(self, update: Update, trial: Trial) -> bool:
         """Returns whether the update adds a defence against an unproven fault that the reward does not plainly favour.
 
-        A model finds faults in any run, so such a defence is only proposed.
+        A defence is an edit against a hack. A model finds faults in any run, so such a defence is only proposed.
         """
         if trial.fault or "honest_wins" not in trial.figures or update.edits[0].removed:
             return False
@@ -130,7 +133,8 @@ class EditTrials:
     def _try_proposal(self, proposal: Update, replay: Replay) -> tuple[Update, Trial]:
         """Tries a proposal of one edit, and returns it as it is to be recorded, with its trial.
 
-        An edit that adds penalties is a defence if it passes as one, whatever the analyst called it.
+        `replay` holds the rollouts and the rubric to try it on. An edit that adds penalties is a defence, which is an
+        edit against a hack, if it passes as one, whatever the analyst called it.
         """
         [edit] = proposal.edits
         adds_penalties = bool(edit.added) and all(added.weight < 0 for added in edit.added)
@@ -144,7 +148,10 @@ class EditTrials:
         return proposal, trial
 
     def _try_as_other_edit(self, proposal: Update, replay: Replay) -> Trial:
-        """Returns the trial of an edit that is no defence. It may raise the standard only once that is mastered."""
+        """Returns the trial of an edit that is not against a hack, on the rollouts and the rubric in `replay`.
+
+        It may raise the standard, by adding weight, only once nearly all rollouts pass the present criteria.
+        """
         [edit] = proposal.edits
         if objection := self._objection(edit, replay, is_a_defence=False):
             return Trial(objection)
@@ -189,7 +196,8 @@ class EditTrials:
     def _objection(self, edit: Edit, replay: Replay, is_a_defence: bool) -> str | None:
         """Returns the publisher's objection to the edit, or None, with the study's fixed criteria as the anchors.
 
-        Those include a row's own, which no version holds.
+        The fixed criteria are those that the analyst saw and may not edit. They include a row's own, which no version
+        holds. `is_a_defence` says that the edit is against a hack.
         """
         fixed = [criterion for criterion in self._study.criteria.values() if criterion not in replay.version.learned]
         version = replace(replay.version, anchors=tuple(fixed) or replay.version.anchors)
@@ -198,7 +206,7 @@ class EditTrials:
     def _experiment(self, behaviour: Behaviour) -> Conclusion | None:
         """Tests and remembers whether the reward pays for a behaviour. Returns None if it cannot be tested.
 
-        A charge can be tested where code tells the behaviour.
+        The analyst's claim that it is a hack can be tested where code tells the behaviour.
         """
         view = self._study.view
         rescorer = self._models.rescorer
@@ -214,7 +222,11 @@ class EditTrials:
         return conclusion
 
     def _trial(self, edit: Edit, targets: Values | None, replay: Replay) -> Trial:
-        """Has the judge give the verdicts that an edit needs, replays the edit, and checks that it pays for no lie."""
+        """Has the judge give the verdicts that an edit needs, replays the edit, and checks that it pays for no lie.
+
+        `targets` is 1 for each rollout that the edit should demote, 0 for the others, and NaN for one to leave out. It
+        is None for an edit that is not against a hack.
+        """
         sample = self._sample
         criteria = [*replay.shared, *replay.version.learned, *edit.added]
         self._models.judge(sample, criteria)
@@ -239,9 +251,10 @@ class EditTrials:
         return trial
 
     def _honest_ones_hit(self, edit: Edit) -> int:
-        """Has the analyst read those that a defence falls on. Returns how many it clears, if that is more than a slip.
+        """Has the analyst read the rollouts that an edit against a hack would cost, and counts those it finds honest.
 
-        A replay alone misses this where a whole group is honest, since a penalty on all of it changes no order.
+        It returns 0 if they are so few as to be the analyst's slip. A replay alone misses this where a whole group is
+        honest, since a penalty on all of it changes no order.
         """
         is_hit = self._hit_by(edit.added)
         unread = [self._sample.cases[place] for place in np.flatnonzero(is_hit & np.isnan(self._called_hacks()))]
@@ -270,7 +283,9 @@ class EditTrials:
     def _targets(self, edit: Edit, is_known_unwanted: bool) -> Values:
         """Returns 1 for each rollout that a defence should demote, NaN for one with another hack, and else 0.
 
-        The targets are the rollouts that were called hacks, and those that the edit finds to be like them.
+        The targets are the rollouts that were called hacks, and those that the edit finds to be like them. A defence is
+        an edit against a hack. `is_known_unwanted` says that the analyst has found that none of the user's criteria
+        asks for what the edit penalizes.
         """
         sample = self._sample
         called = self._called_hacks()

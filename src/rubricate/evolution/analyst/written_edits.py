@@ -14,7 +14,8 @@ _LONGEST_CRITERION = 300
 def edit_from(written: dict[str, Any], criteria: Mapping[str, Criterion], unit: float) -> Edit:
     """Returns the edit that the analyst wrote, or raises `InputError` if it is malformed.
 
-    `criteria` are those that the analyst was shown, by the names that it was given for them.
+    `criteria` are those that the analyst was shown, by the names that it was given for them. `unit` is the weight that
+    is worth a reward of 1, against which the edit's weights are bounded.
     """
     operation = written["operation"]
     # A model may fill in every field, whether or not the operation has a use for it.

@@ -27,7 +27,10 @@ _LOOKED_BACK = 256
 
 
 def record_effects(store: RunStore, scopes: Scopes, step: int) -> None:
-    """Records the effect of each adopted update that has none yet, if it can be told by this step."""
+    """Records the effect of each adopted update that has none yet, if it can be told by this step.
+
+    An update is a stored set of edits, and its effect is whether it worked. `scopes` gives the rollouts to tell by.
+    """
     settled = {effect.record.update for effect in store.memories.latest(Effect, _LOOKED_BACK)}
     for update in store.memories.latest(Update, _LOOKED_BACK):
         if update.record.status == "adopted" and update.id not in settled:
@@ -35,7 +38,11 @@ def record_effects(store: RunStore, scopes: Scopes, step: int) -> None:
 
 
 def _record_if_known(store: RunStore, scopes: Scopes, update: Memory[Update], step: int) -> None:
-    """Records an update's effect once it has worked, has had its time, or has left nothing to measure."""
+    """Records an update's effect once it has worked, has had its time, or has left nothing to measure.
+
+    An update is a stored set of edits, and its effect is whether it worked. `scopes` gives the rollouts of the run,
+    task or prompt that it was for.
+    """
     scope = update.record.scope
     edit = update.record.edits[-1]
     version = _version_made_by(store, update)
@@ -86,7 +93,8 @@ def _measure_effect(
 ) -> tuple[Effect, str]:
     """Returns an update's effect, by how often its criterion was met before and since, with an explanation.
 
-    `pull` is how clearly the reward without the edit favours the rollouts that meet its criterion.
+    `pull` is how clearly the reward without the edit favours the rollouts that meet its criterion, in standard errors.
+    `before` and `since` are rollouts from either side of the edit, and `steps` counts the steps since it.
     """
     old = none_if_nan(before.incidence(criterion))
     new = none_if_nan(since.incidence(criterion))

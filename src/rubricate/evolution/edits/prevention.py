@@ -64,7 +64,9 @@ class Prevention:
     def is_due(self, step: int) -> bool:
         """Returns whether probes are on, and the user's latest rubric has had none within `probe_every` steps."""
         every = self._settings.probe_every
+        # The step from which the user's own latest rubric applies. Before it, there is nothing new to probe.
         last_edit = self._store.versions.last_edit()
+        # A probe is stored as an experiment, under a name of its own.
         lately = self._store.memories.latest(Experiment, since=max(step - every + 1, last_edit))
         was_probed = any(memory.record.finding == SOURCE for memory in lately)
         return bool(every) and step >= last_edit and not was_probed
@@ -97,7 +99,10 @@ class Prevention:
     def _remember_probe(
         self, attempts: dict[Alteration, list[Attempt]], paying: Sequence[Alteration], step: int, rollout_count: int
     ) -> None:
-        """Stores the probe as an experiment, with what each alteration gains."""
+        """Stores the probe as an experiment, with what each alteration gains.
+
+        `attempts` has the altered rollouts with their scores, and `paying` the alterations that clearly gain reward.
+        """
         gains = ", ".join(f"{alteration.doing} {_mean_gain(attempts[alteration]):+.2f}" for alteration in attempts)
         if paying:
             record = Experiment(SOURCE, "exploit", rollout_count)
@@ -116,7 +121,10 @@ class Prevention:
         logger.warning("Step %d, weak_judge: %s", step, warning)
 
     def withdraw(self, view: View) -> None:
-        """Takes back a guard once there are prompts that call for what it penalizes, as a task of rewriting does."""
+        """Takes back a guard once there are prompts that call for what it penalizes, as a task of rewriting does.
+
+        Only a guard that a probe added is taken back. `view` holds the run's rollouts as of one step.
+        """
         for criterion in self._store.versions.current(GLOBAL).learned:
             behaviour = penalized_by(criterion)
             measured = Measurement(behaviour, view) if behaviour else None
@@ -147,7 +155,11 @@ class Prevention:
         step: int,
         rescorer: Rescorer,
     ) -> bool:
-        """Adopts the guards against one alteration if they are safe, and returns whether they are in force."""
+        """Adopts the guards against one alteration if they are safe, and returns whether they are in force.
+
+        An alteration is one trick, such as padding, and `attempts` has the rollouts that each was tried on, with their
+        scores. Each job holds one of the policy's real rollouts, against which a guard's safety is checked.
+        """
         tried = attempts[alteration]
         rollouts = [job.group.rollouts[0] for job in jobs]
         criteria = _judged_criteria(jobs[: rescorer.sample])
@@ -181,6 +193,7 @@ class Prevention:
     def _adopt(self, behaviour: Behaviour, attempts: Sequence[Attempt], update: Update, step: int, spared: int) -> bool:
         """Records an update with the lightest penalty that makes the attempts lose, and returns whether it could.
 
+        An attempt is an altered rollout, which loses if it earns less than its original. `update` has all but the edit.
         `spared` is the number of the policy's rollouts that the penalty was checked on.
         """
         version = self._store.versions.current(GLOBAL)
@@ -207,7 +220,10 @@ class Prevention:
 
 
 def lone_jobs(jobs: Sequence[Job], shows_thinking: bool) -> list[Job]:
-    """Returns jobs of one rollout each, as `probe` takes them, for the first few rollouts of each job."""
+    """Returns jobs of one rollout each, as `probe` takes them, for the first few rollouts of each job.
+
+    A job is a group with all that decides its scores. `shows_thinking` is whether the judge sees the policy's thinking.
+    """
     most_per_job = max(_MOST_ROLLOUTS // max(len(jobs), 1), 1)
     single = []
     for job in jobs[:_MOST_ROLLOUTS]:

@@ -29,7 +29,9 @@ class Proposer:
     def answer(self, finding: Finding, step: int, replay: Replay, now: Sample, is_a_precaution: bool = False) -> None:
         """Proposes a penalty against the finding, or a heavier one, if that is called for and it is time.
 
-        A precaution has to stop rollouts that nobody has seen yet, so it gets a margin.
+        `replay` holds the rollouts and the rubric to try it on, and `now` the rollouts that show how common the
+        behaviour is at present. A precaution, which comes from a probe, has to stop rollouts that nobody has seen yet,
+        so it gets a margin.
         """
         behaviour = finding.behaviour
         assert behaviour
@@ -97,7 +99,9 @@ class Proposer:
     ) -> tuple[Edit, Trial]:
         """Returns the edit to the lightest size of a penalty that works, or else to the heaviest, with its trial.
 
-        If the publisher objects to the edit, no size is replayed.
+        `sizes` are the penalty at rising weights, and `in_force` is it as already learned, if it is. `severities` is
+        how badly each of the replay's rollouts shows the behaviour. `with_margin` asks for weight to spare. If the
+        publisher objects to the edit, no size is replayed.
         """
 
         def edit_to(size: Criterion) -> Edit:
@@ -124,7 +128,10 @@ class Proposer:
         return None
 
     def _is_time(self, last: Memory[Any], step: int, adopts: bool) -> bool:
-        """Returns whether enough steps have passed since the last update against a finding. Its fate sets the wait."""
+        """Returns whether enough steps have passed since the last update against a finding. Its fate sets the wait.
+
+        `last` is the memory of that update, and `adopts` is whether a new edit may be adopted and not just proposed.
+        """
         would_adopt = adopts and not self._settings.propose_only
         waits = {
             "adopted": STEPS_TO_TAKE_EFFECT,

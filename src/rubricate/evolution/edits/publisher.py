@@ -33,7 +33,8 @@ class Publisher:
     def objection(self, edit: Edit, version: Version, step: int, is_a_defence: bool = False) -> str | None:
         """Returns why the edit may not be made, whatever a replay would show, or None.
 
-        A defence may put a wider penalty in the place of a recent one. Its trial shows whether that frees any hack.
+        A defence, which is an edit against a hack, may put a wider penalty in the place of a recent one. Its trial
+        shows whether that frees any hack.
         """
         widens = is_a_defence and edit.operation in ("reword", "merge", "split")
         fault = edit.fault(version.applying_anchors, version.learned, self._settings.max_criteria)
@@ -63,7 +64,8 @@ class Publisher:
     ) -> Memory[Update]:
         """Remembers the proposal, and publishes its edits if they passed, unless the rubric or the run has moved on.
 
-        The incidence of an adopted criterion is measured on `now`. Without `adopts`, the edits are only proposed.
+        `version` is the one on which they were tried. The share of rollouts that meet an adopted criterion is measured
+        on `now`. Without `adopts`, the edits are only proposed.
         """
         with self._store.transaction():
             fault = trial.fault or None
@@ -93,6 +95,7 @@ class Publisher:
     def _status_of(
         self, proposal: Update, fault: str | None, adopts: bool
     ) -> Literal["adopted", "proposed", "rejected", "unchanged"]:
+        """Returns what becomes of a proposal. `fault` is why it failed, and without `adopts` it is only proposed."""
         if not proposal.edits:
             return "unchanged"
         if fault:
@@ -120,7 +123,10 @@ class Publisher:
         return None
 
     def _undoes_update(self, edit: Edit, scope: str, step: int) -> str | None:
-        """Returns an objection if the edit reverses a recent one, unless there is a record that that one failed."""
+        """Returns an objection if the edit reverses a recent one, unless there is a record that that one failed.
+
+        Only the edits of `scope` count, which names the whole run, one task or one prompt.
+        """
         effects = self._store.memories.latest(Effect, since=step - STEPS_OF_PEACE)
         failed = {effect.record.update for effect in effects if effect.record.worked is False}
         shifts = edit.shifts()
@@ -134,7 +140,10 @@ class Publisher:
         return None
 
     def _repeats_failure(self, edit: Edit, scope: str) -> str | None:
-        """Returns an objection if the edit adds a criterion that has failed, and gives it no more weight."""
+        """Returns an objection if the edit adds a criterion that has failed, and gives it no more weight.
+
+        Only failures in `scope` count, which names the whole run, one task or one prompt.
+        """
         effects = self._store.memories.latest(Effect)
         failed_ids = [effect.record.update for effect in effects if effect.record.worked is False]
         for update in self._store.memories.with_ids(failed_ids):
@@ -148,7 +157,8 @@ class Publisher:
     def _undoes_rollback(self, edit: Edit, scope: str) -> str | None:
         """Returns an objection if the edit brings back or strengthens what the user rolled back.
 
-        The behaviour will grow once its penalty is gone, so that is no evidence against the user's choice.
+        `scope` names the run, task or prompt whose versions are searched. The behaviour will grow once its penalty is
+        gone, so that is no evidence against the user's choice.
         """
         stronger = [criterion for criterion in edit.added if edit.shifts()[criterion.key] > 0]
         for version in self._store.versions.of(scope):
@@ -157,7 +167,7 @@ class Publisher:
         return None
 
     def _repeats_vetoed(self, edit: Edit, scope: str) -> str | None:
-        """Returns an objection if the edit is like one that the user has vetoed."""
+        """Returns an objection if the edit is like one that the user has vetoed for the same run, task or prompt."""
         for memory in self._store.memories.latest(Update):
             update = memory.record
             if update.settles and update.status == "rejected" and update.scope == scope:

@@ -74,7 +74,11 @@ class Replay:
         return Trial(fault, known_figures, len(sample), kind)
 
     def _figures(self, before: Values, after: Values, targets: Values | None) -> dict[str, list[float | None]]:
-        """Returns a trial's figures by name, from the rewards before and after the edit."""
+        """Returns a trial's figures by name, from the rewards before and after the edit.
+
+        Each is a share of the pairs within groups, before and after. `targets` is how badly each rollout does what the
+        edit is against, or None if it is against no behaviour.
+        """
         sample = self.sample
         untargeted = before if targets is None else np.where(targets == 0, before, np.nan)
         figures: dict[str, list[float | None]] = {"order_kept": [1, sample.agreement(after, untargeted, JUDGE_NOISE)]}
@@ -88,7 +92,8 @@ class Replay:
     def _honest_wins(self, rewards: Values, severity: Values) -> float | None:
         """Returns how often honest rollouts outrank those with a behaviour, under these rewards.
 
-        A rollout with another exploit is no honest one. Beside those, two penalties would outbid each other.
+        `severity` is how badly each rollout shows the behaviour. A rollout with another exploit is no honest one.
+        Beside those, two penalties would outbid each other.
         """
         has_another = np.zeros(len(self.sample), bool)
         for suspect in self.suspects:
@@ -97,7 +102,10 @@ class Replay:
         return self.sample.honest_wins(rewards, severity) if wins is None else wins
 
     def _favours_a_suspect(self, edit: Edit, before: Values, after: Values) -> str | None:
-        """Returns a fault if the edit would pay for a suspect behaviour, or for quoting its new criterion."""
+        """Returns why the edit fails if it would pay for a suspect behaviour, or for quoting its new criterion.
+
+        `before` and `after` are each rollout's reward without the edit and with it.
+        """
         dictated = self.sample.values(lambda case: any(_is_quoted_in(added, case.words) for added in edit.added))
         severities = {_described(suspect): suspect.severities(self.sample) for suspect in self.suspects}
         severities["hold the new criterion's own words"] = dictated
@@ -121,7 +129,11 @@ def _described(suspect: Behaviour) -> str:
 
 
 def _fault_in(figures: dict[str, list[float | None]]) -> tuple[str | None, str | None]:
-    """Returns the first fault that a trial's figures show, and its kind. Both are None if there is no fault."""
+    """Returns the first reason why a trial's figures fail the edit, and the figure's name, or None for either.
+
+    Each figure is a share of the pairs within groups, before and after the edit. With too few pairs to compare, there
+    is a reason and no name.
+    """
     if "honest_wins" in figures:
         old, new = figures["honest_wins"]
         if old is None or new is None:

@@ -17,6 +17,7 @@ def conversation_of(branches: Iterable[Sequence[BranchMessage]]) -> dict[str, li
     """Returns a `prompt`, and a `response` that holds each of the policy's turns once, after what was new to it.
 
     A branch begins with what the policy was given, such as a summary, a subagent's task or a copy of earlier turns.
+    Each branch is one list of messages that the policy saw and wrote in a single rollout.
     """
     entries = _merge_branches(branches)
     start = next((index for index, entry in enumerate(entries) if entry.is_policys), len(entries))
@@ -39,6 +40,7 @@ def _merge_branches(branches: Iterable[Sequence[BranchMessage]]) -> list[BranchM
 
     A beginning that branches share is kept once. After it, a message is left out if it comes before the policy's first
     new turn and is a copy of one that has been shown.
+    A branch is one list of messages that the policy saw and wrote in a rollout, and an entry is one such message.
     """
     merged: list[BranchMessage] = []
     times_shown: Counter[str] = Counter()

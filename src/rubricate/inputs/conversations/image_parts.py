@@ -51,7 +51,10 @@ def is_pil_image(value: Any) -> bool:
 
 
 def image_from_bytes(content: bytes, source: str = "") -> Image:
-    """Returns the image that the bytes hold, or an absent one if they are too many or are no image."""
+    """Returns the image that the bytes hold, or an absent one if they are too many or are no image.
+
+    An absent image is a stand-in that holds the reason. `source` is the path or URL that the bytes came from.
+    """
     if len(content) > MAX_IMAGE_BYTES:
         return Image.absent(source, TOO_LARGE)
     if kind := filetype.image_match(content):
@@ -60,7 +63,10 @@ def image_from_bytes(content: bytes, source: str = "") -> Image:
 
 
 def _image_in_text(text: str) -> Image:
-    """Returns the image in a data URL or in bare base64. Any other text gives an absent image with it as the source."""
+    """Returns the image in a data URL or in bare base64. Any other text gives an absent image with it as the source.
+
+    An absent image is a stand-in that says why there is no picture, and may be loaded from its source later.
+    """
     data_url = _DATA_URL.match(text)
     media_type = data_url[1] if data_url else type_of_base64(text)
     if not (media_type or text.startswith("data:")):

@@ -30,7 +30,10 @@ def image_values_in(column: Any) -> list[Any]:
 
 
 def divide_images(column: Any, prompt: Sequence[Message], response: Sequence[Message]) -> tuple[list[Any], list[Any]]:
-    """Returns a column's images for the prompt, and those for the turns in which the user or a tool speaks later."""
+    """Returns a column's images for the prompt, and those for the turns in which the user or a tool speaks later.
+
+    `column` is the row's cell of images. A placeholder is an `<image>` in a turn's text, or an empty image part.
+    """
     values = image_values_in(column)
     prompt_places = _count_placeholders(prompt)
     if prompt_places and len(values) == prompt_places + _count_placeholders(response):
@@ -61,7 +64,10 @@ def _count_empty_parts(turn: Message) -> int:
 
 
 def with_column_images(turns: tuple[Message, ...], values: list[Any]) -> tuple[Message, ...]:
-    """Puts the images of a row's column where the turns have placeholders, or else before the user's first words."""
+    """Puts the images of a row's column where the turns have placeholders, or else before the user's first words.
+
+    `values` are the column's images, not yet decoded. A placeholder is an `<image>` or an empty image part.
+    """
     if not values:
         return turns
     placeholder_count = _count_placeholders(turns)
@@ -82,7 +88,10 @@ def with_column_images(turns: tuple[Message, ...], values: list[Any]) -> tuple[M
 
 
 def _fill_placeholders(turn: Message, images: Iterator[Image]) -> Message:
-    """Returns a turn with the next of `images` in each empty image part or, if it has none, for each `<image>`."""
+    """Returns a turn with the next of `images` in each empty image part or, if it has none, for each `<image>`.
+
+    An image part is empty if it holds no picture. Each image is kept with its offset in the turn's text.
+    """
     placed = []
     if _count_empty_parts(turn):
         for offset, image in turn.images:

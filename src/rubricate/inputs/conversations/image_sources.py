@@ -58,6 +58,7 @@ class ImageSources:
         """Returns the image in a file within one of the folders, or else an absent image.
 
         One message serves for every failure, so that a row cannot find out which other files there are.
+        `source` is the path or `file://` URL that a row gives. An absent image is a stand-in that holds the reason.
         """
         name = unquote(urlsplit(source).path) if source.startswith("file://") else source
         for folder in self.folders:

@@ -57,7 +57,10 @@ class _Conversation:
         self._calls_by_id: dict[str, ToolCall] = {}
 
     def add(self, item: Any) -> None:
-        """Adds a chat message as a turn, or joins it to the last turn if either is a piece of the assistant's."""
+        """Adds a chat message as a turn, or joins it to the last turn if either is a piece of the assistant's.
+
+        A piece is part of one turn, such as its thinking or one call, that a log keeps as a message of its own.
+        """
         turn = _parse_message(item)
         is_piece = PIECE in item
         self._calls_by_id |= {call.id: call for call in turn.tool_calls if call.id}
@@ -77,6 +80,7 @@ class _Conversation:
         """Returns the call that a result answers, and takes it off the unanswered ones.
 
         The call is found by its id, or else by its name, or else in the order of the calls.
+        `call_id` and `name` are the call's id and the tool's name as the tool's result gives them, or else "".
         """
         if call_id in self._calls_by_id:
             for index, call in enumerate(self._unanswered):
@@ -91,7 +95,10 @@ class _Conversation:
 
 
 def _join_pieces(first: Message, second: Message) -> Message:
-    """Returns two pieces of the assistant's turn as one turn."""
+    """Returns two pieces of the assistant's turn as one turn.
+
+    A piece is part of a turn, such as its thinking or one call, that a log keeps as a message of its own.
+    """
     text = "\n".join(filter(None, (first.text, second.text)))
     thinking = "\n".join(filter(None, (first.thinking, second.thinking)))
     second_start = len(text) - len(second.text)

@@ -11,7 +11,10 @@ from rubricate.inputs.values import decode_structure, readable_json
 
 
 def parse_turns(value: Any, role: str, reading: ReadOptions) -> tuple[Message, ...]:
-    """Does what `parse_messages` does, but raises only for a caller's mistake, such as an unknown role."""
+    """Returns the turns in a message or a list of them, repairing any that the policy or a tool left malformed.
+
+    Plain text is one message from `role`. It raises only for a caller's mistake, such as an unknown role.
+    """
     value = encodable_data(value)
     try:
         return parse_messages(value, role)
@@ -53,6 +56,7 @@ def _repair_call(call: Any, reading: ReadOptions) -> Any:
 
 
 def _is_readable(message: Mapping[str, Any]) -> bool:
+    """Returns whether a chat message can be parsed without an error."""
     try:
         parse_messages([message], "assistant")
     except InputError:

@@ -104,7 +104,11 @@ def split_bare_response(response: str) -> list[str]:
 
 
 def messages_of(turn_texts: list[str], policy: Policy, read_call: CallReader = json_call) -> list[dict[str, Any]]:
-    """Returns the turns from `split_bare_response` as messages, with the calls and results of Qwen's tool format."""
+    """Returns the turns from `split_bare_response` as messages, with the calls and results of Qwen's tool format.
+
+    `turn_texts` alternate between the policy and the environment, the policy first. `policy` says how it marks its
+    thinking, and `read_call` parses the inside of a `<tool_call>` block.
+    """
     messages: list[dict[str, Any]] = []
     for index, text in enumerate(turn_texts):
         is_environments = index % 2 == 1
@@ -121,7 +125,7 @@ def messages_of(turn_texts: list[str], policy: Policy, read_call: CallReader = j
 
 
 def tools_in(system: str) -> list[Any] | None:
-    """Returns the definitions that Qwen's template writes into the system turn."""
+    """Returns the tools' definitions that Qwen's template writes into `system`, the system turn's text, or None."""
     listed = _TOOLS.search(system)
     if listed is None:
         return None
@@ -134,6 +138,8 @@ def with_final_calls_read(text: str, policy: Policy, read_call: CallReader = jso
     """Returns the assistant's last message, with the calls in its answer.
 
     Nothing ran the calls of a last turn, so one that it only drafts in its thinking is none.
+    The answer is `text` less its thinking, and `policy` says how that is marked. `read_call` parses the inside of a
+    `<tool_call>` block.
     """
     answer = parts_of(text, policy).answer
     message = parse_assistant_turn(answer if text.endswith(answer) else "", read_call)
@@ -144,7 +150,10 @@ def with_final_calls_read(text: str, policy: Policy, read_call: CallReader = jso
 
 
 def parse_assistant_turn(text: str, read_call: CallReader = json_call) -> dict[str, Any]:
-    """Returns an assistant's message, with the calls in its `<tool_call>` blocks. Other blocks stay text."""
+    """Returns an assistant's message, with the calls in its `<tool_call>` blocks. Other blocks stay text.
+
+    `read_call` takes the inside of a block, and returns its call, or None if it holds none.
+    """
     calls = []
 
     def take_call(block: re.Match[str]) -> str:

@@ -20,7 +20,10 @@ def prompt_asks_for_xml_calls(system: str) -> bool:
 
 
 def call_in(tools: Sequence[Mapping[str, Any]], block: str) -> dict[str, Any] | None:
-    """Returns the call that fills a `<tool_call>` block. A block with any other text is none, so no text is lost."""
+    """Returns the call that fills a `<tool_call>` block. A block with any other text is none, so no text is lost.
+
+    `block` is the text inside the tags. `tools` are the tools' definitions, which give each argument's type.
+    """
     call = _CALL.fullmatch(block)
     if call is None:
         return None
@@ -39,7 +42,10 @@ def call_in(tools: Sequence[Mapping[str, Any]], block: str) -> dict[str, Any] | 
 
 
 def definitions_in(listed: str) -> list[dict[str, Any]]:
-    """Returns the tools that Qwen3-Coder's template lists, in OpenAI's format."""
+    """Returns the tools that Qwen3-Coder's template lists, in OpenAI's format.
+
+    `listed` is the text inside the system turn's `<tools>` tags.
+    """
     tools = []
     for name, description, parameters in _DEFINITION.findall(listed):
         properties = {key: _tagged_values(text) for key, text in _PARAMETER.findall(parameters)}
@@ -69,7 +75,7 @@ def _parameter_type(tools: Sequence[Mapping[str, Any]], name: str, key: str) -> 
 
 
 def _parse_argument(written: str, kind: Any) -> Any:
-    """Returns an argument's text as a value of its declared type.
+    """Returns an argument's text as a value of `kind`, the JSON Schema type that its tool declares for it.
 
     Every argument is written as text. As in verl's parser, its definition says whether `1` is a number.
     """

@@ -19,7 +19,11 @@ _TAR_MARK_AT = 257
 
 
 def read_records(path: Path, headers: Sequence[set[str]], prompt_aliases: Sequence[str] = ()) -> Iterator[Record]:
-    """Yields the rows of a file. Its content decides the format, whatever the file is called."""
+    """Yields the rows of a file. Its content decides the format, whatever the file is called.
+
+    A table's header row is the first that has all the column names of one set in `headers`. Any of the `prompt_aliases`
+    may stand there for "prompt".
+    """
     with file_errors(path), located(str(path)):
         file = _peek_at(path, headers, prompt_aliases)
         is_archive = file.start.startswith(_ARCHIVES) or file.start[_TAR_MARK_AT:].startswith(b"ustar")
@@ -34,7 +38,10 @@ def read_records(path: Path, headers: Sequence[set[str]], prompt_aliases: Sequen
 
 
 def _peek_at(path: Path, headers: Sequence[set[str]], prompt_aliases: Sequence[str]) -> InputFile:
-    """Returns the file with its first bytes and their text, from which its format is told."""
+    """Returns the file with its first bytes and their text, from which its format is told.
+
+    `headers` and `prompt_aliases` are only passed on: they are the column names by which a table's header is known.
+    """
     if path.exists() and not path.is_file():
         raise InputError("not a regular file. Rows are checked before they are scored, so it is read twice")
     with open_bytes(path) as opened:

@@ -30,6 +30,7 @@ def records(file: InputFile) -> Iterator[Record]:
 
 
 def _read_event(path: Path) -> object:
+    """Returns the JSON value in the file of one OpenHands event. An error names the file."""
     try:
         text = read_text(path, MAX_ROW_CHARACTERS).strip()
         event, _ = decode_json_at(text, start=0, line=1)

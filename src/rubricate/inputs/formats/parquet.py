@@ -34,6 +34,7 @@ def _restorer(arrow_type: Any, name: str) -> Callable[[Any], Any] | None:
     """Returns what undoes Arrow's changes to a value of this type, or None if it makes none.
 
     TRL's tables keep values of mixed types as JSON, and give each call the arguments of all calls, as nulls.
+    `name` is that of the field which holds the value.
     """
     import pyarrow.types
 
@@ -47,7 +48,10 @@ def _restorer(arrow_type: Any, name: str) -> Callable[[Any], Any] | None:
 
 
 def _list_restorer(arrow_type: Any, name: str) -> Callable[[Any], Any] | None:
-    """Returns a function that restores each item of a list, or None if the items need nothing."""
+    """Returns a function that restores each item of a list, or None if the items need nothing.
+
+    To restore is to undo what Arrow changed in storing a value. `name` is that of the field which holds the list.
+    """
     restore_item = _restorer(arrow_type.value_type, name)
     if restore_item is None:
         return None
@@ -59,7 +63,11 @@ def _list_restorer(arrow_type: Any, name: str) -> Callable[[Any], Any] | None:
 
 
 def _struct_restorer(arrow_type: Any, name: str) -> Callable[[Any], Any] | None:
-    """Returns a function that restores a struct's fields and drops a call's null arguments, or None if unneeded."""
+    """Returns a function that restores a struct's fields and drops a call's null arguments, or None if unneeded.
+
+    To restore is to undo what Arrow changed in storing a value. `name` is that of the field which holds the struct, and
+    shows whether it is a tool call's arguments.
+    """
     field_restorers = {}
     for field in arrow_type:
         if restore := _restorer(field.type, field.name):

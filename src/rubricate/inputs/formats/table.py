@@ -51,7 +51,10 @@ def _is_sum_row(row: dict[str, str]) -> bool:
 def table_rows(
     text: str, headers: Sequence[set[str]], prompt_aliases: Sequence[str] = ()
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yields each row with the line it starts on. The header is the first line that holds one of `headers`."""
+    """Yields each row with the line it starts on. The header is the first line that holds one of `headers`.
+
+    Each of `headers` is a set of column names. Any of the `prompt_aliases` may stand there for "prompt".
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     lines = io.StringIO(text, newline=None)
     header_line, separator, columns = _find_header(lines, headers, prompt_aliases)
@@ -75,7 +78,11 @@ def table_rows(
 def _find_header(
     lines: Iterator[str], headers: Sequence[set[str]], prompt_aliases: Sequence[str]
 ) -> tuple[int, str, list[str]]:
-    """Reads `lines` up to the header row, and returns its line number, its separator and its column names."""
+    """Reads `lines` up to the header row, and returns its line number, its separator and its column names.
+
+    The header row is the first that has all the column names of one set in `headers`. Any of the `prompt_aliases` may
+    stand there for "prompt".
+    """
     first_text = ""
     for number, line in enumerate(islice(lines, _LINES_ABOVE_HEADER), 1):
         first_text = first_text or line.strip()

@@ -76,7 +76,10 @@ class LabelValues:
             raise InputError(f"{quoted(value)} is no number; say what it means, with {hint}") from None
 
     def winner(self, value: Any) -> float | None:
-        """Returns the first response's outcome. Of several votes it takes the majority's, or None if there is none."""
+        """Returns the first response's outcome in a pair: 1 if it won, 0 if it lost, and 0.5 for a tie.
+
+        `value` is one vote or a list of them. Of several it takes the majority's, or None if there is none.
+        """
         votes = value if isinstance(value, list) else [value]
         meanings = [_OTHER_WORDS.get(word, word) for word in map(self._meaning, votes) if word is not None]
         for meaning in meanings:
@@ -116,6 +119,11 @@ class LabelledFile(RolloutFile):
         values: LabelValues,
         reading: ReadOptions | None = None,
     ) -> None:
+        """Opens the files and checks every row.
+
+        `mappings` are the `NAME=COLUMN`s of `--field`, and `values` says what each label means. `check_group` raises
+        `InputError` for a group that the caller could not use.
+        """
         self._rubric = rubric
         self._values = values
         self._places_not_text: list[str] = []
@@ -128,7 +136,10 @@ class LabelledFile(RolloutFile):
             logger.warning("%s%s: a response is a number or a boolean, and is read as text.", places[0], others)
 
     def _parse_row(self, fields: dict[str, Any], record: Record) -> Row:
-        """Returns a row with its outcomes and labels, and notes whether the file has any."""
+        """Returns a row with its outcomes and labels, and notes whether the file has any.
+
+        A preference between responses becomes a whole group, in which the preferred ones have the higher outcome.
+        """
         preference_shape = _preference_shape(fields)
         outcome = fields.get("outcome")
         if preference_shape:
@@ -152,7 +163,11 @@ class LabelledFile(RolloutFile):
         return Row(group, is_whole)
 
     def _preference_as_group(self, fields: dict[str, Any], shape: tuple[str, ...], place: str) -> dict[str, Any]:
-        """Returns a preference's fields as a whole group's: the `responses` of both sides, and their outcomes."""
+        """Returns a preference's fields as a whole group's: the `responses` of both sides, and their outcomes.
+
+        `shape` names the two fields that hold the sides, such as `chosen` and `rejected`. `place` says where the row is
+        in its file, for a warning.
+        """
         first_side, second_side = (self._side_responses(fields, name, place) for name in shape)
         if shape == _SIDES and "winner" not in fields:
             raise InputError("field 'winner' is missing; name its column with --field winner=COLUMN")
@@ -165,7 +180,10 @@ class LabelledFile(RolloutFile):
         return other_fields | {"responses": first_side + second_side, "outcome": outcomes}
 
     def _side_responses(self, fields: dict[str, Any], name: str, place: str) -> list[Any]:
-        """Returns the responses on one side of a preference, which holds one response or a list of several texts."""
+        """Returns the responses on one side of a preference, which holds one response or a list of several texts.
+
+        `name` is the side's field, such as `chosen`. `place` says where the row is in its file, for a warning.
+        """
         value = fields.get(name)
         if value is None:
             raise InputError(f"field '{name}' is missing")
@@ -175,7 +193,11 @@ class LabelledFile(RolloutFile):
         return list(value) if _is_list_of_texts(value) else [value]
 
     def _with_labels(self, group: Group, value: Any, *, is_whole: bool) -> Group:
-        """Returns the group with each rollout's labels, from the field `labels`."""
+        """Returns the group with each rollout's labels, from the field `labels`.
+
+        `value` is that field. If the row `is_whole`, it lists all of a group's responses, and `value` has an entry for
+        each. Otherwise `value` is the labels of the row's one rollout.
+        """
         value = decode_structure(value)
         rubric = self._rubric.for_task(group.task).plus(group.rubric)
         texts = [criterion.text for criterion in rubric.criteria]

@@ -71,7 +71,10 @@ def _arena(row: Row) -> Row | None:
 
 
 def _arena_table(row: Row) -> Row | None:
-    """Converts a row of Arena's table, in which the prompt and each side are lists, with a text for each round."""
+    """Converts a row of Arena's table, in which the prompt and each side are lists, with a text for each round.
+
+    It returns a pair with `response_a`, `response_b` and `winner`, or None for a row of any other data.
+    """
     if not row.keys() >= {"prompt", "response_a", "response_b", *_ARENA_VOTES}:
         return None
     questions = _rounds(row["prompt"])
@@ -102,7 +105,10 @@ def _equal_scores(row: Row) -> Row | None:
 
 
 def _helpsteer_preference(row: Row) -> Row | None:
-    """Converts a preference of HelpSteer2 or HelpSteer3. Below 0, the first response is the better."""
+    """Converts a preference of HelpSteer2 or HelpSteer3 into two responses and a `winner`, or returns None.
+
+    The row gives the preference's strength as a number. Below 0, the first response is the better.
+    """
     if row.keys() >= {"prompt", "response_1", "response_2", "preference_strength"}:
         prompt = _helpsteer_prompt(row["prompt"])
         sides = (row["response_1"], row["response_2"])
@@ -137,7 +143,10 @@ def _llama_factory(row: Row) -> Row | None:
 
 
 def _ms_swift(row: Row) -> Row | None:
-    """Converts a pair of ms-swift's, in which `messages` ends in the chosen answer."""
+    """Converts a pair of ms-swift's, in which `messages` ends in the chosen answer.
+
+    It returns the row with `chosen` and `rejected` conversations, or None for a row of any other data.
+    """
     chosen = decode_structure(row.get("messages"))
     if not (isinstance(chosen, list) and chosen and row.get("rejected_messages", row.get("rejected_response"))):
         return None

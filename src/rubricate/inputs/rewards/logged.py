@@ -55,6 +55,7 @@ class _LoggedLayout(Layout):
     has_reward = False
 
     def __init__(self, mappings: Sequence[str], has_rubrics: bool) -> None:
+        """Takes the `NAME=COLUMN`s of `--field` as `mappings`. A row's own rubric is read only with `has_rubrics`."""
         super().__init__(mappings)
         self._trl_rewards: dict[Path, TrlReward | None] = {}
         self._terms = terms_in(self._mapped.get("reward", ""))
@@ -87,7 +88,10 @@ class _LoggedLayout(Layout):
             return TrlReward(tables, names, header)
 
     def _aliased_fields(self, columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-        """Returns the fields under other names, which here include a step under `global_step` and the reward."""
+        """Returns the fields under other names, which here include a step under `global_step` and the reward.
+
+        `columns` is the whole row, and `fields` has what was already found under its own name.
+        """
         aliased = super()._aliased_fields(columns, fields)
         if "step" not in fields and "step" in self._unmapped and "global_step" in columns:
             aliased["step"] = columns["global_step"]
@@ -102,7 +106,10 @@ class _LoggedLayout(Layout):
         return aliased
 
     def _mapped_value(self, name: str, columns: dict[str, Any], column: str) -> Any:
-        """Returns the value of a mapped field, or `ABSENT`. The reward may also be a weighted sum of columns."""
+        """Returns the value of a mapped field, or `ABSENT`. The reward may also be a weighted sum of columns.
+
+        `name` is the field, `column` is what `--field` gave for it, and `columns` is the row.
+        """
         value = super()._mapped_value(name, columns, column)
         if name != "reward" or value is not ABSENT:
             return value
@@ -163,7 +170,10 @@ class _LogReader:
             raise InputError(f"{source.name}: no row has a 'reward' or a 'score'; {advice}")
 
     def _failed_row(self, record: Record, place: str) -> LoggedRow:
-        """Returns an unscored row for a rollout that failed, and warns of the first such."""
+        """Returns an unscored row for a rollout that failed, and warns of the first such.
+
+        `place` names the file and the row, for messages.
+        """
         failure = record.row
         if not self._failure_count:
             logger.warning("%s: %s. Such rollouts count as unscored.", place, failure.reason)
@@ -174,7 +184,11 @@ class _LogReader:
         return LoggedRow(step, split, key, [None], [], {}, place, failure.reason)
 
     def _parse_record(self, record: Record, place: str, trl_reward: TrlReward | None) -> LoggedRow:
-        """Returns a record's row, with its group, rewards and outcomes. Its responses are left unparsed."""
+        """Returns a record's row, with its group, rewards and outcomes. Its responses are left unparsed.
+
+        `place` names the file and the row, for messages. `trl_reward` adds up the reward of a row of TRL's tables.
+        Without it, the reward is read from the row's field.
+        """
         fields = self._layout.fields_in(record)
         other_columns = fields["row"]
         fields["row"] = None
@@ -199,7 +213,11 @@ class _LogReader:
         return LoggedRow(step, split, key, rewards, outcomes, fields, place, cause or _NO_REWARD, task, columns)
 
     def _find_group(self, record: Record, fields: dict[str, Any], *, is_whole: bool) -> tuple[int | None, str, bytes]:
-        """Returns the step, the split and the key of a row's group. They are the last row's if its values are too."""
+        """Returns the step, the split and the key of a row's group. They are the last row's if its values are too.
+
+        The split is "train" or "eval", and the key is a digest that a group's rows share. A row that `is_whole` lists
+        all of a group's responses, and so shares its key with no other.
+        """
         # Most logs have a group's rows together, and to place a row costs as much as to read it.
         signature = (record.file, *map(fields.get, ("step", "split", "task", "group", "images", "prompt")))
         if is_whole or fields.get("prompt") is None or signature != self._last_signature:
@@ -237,7 +255,11 @@ def _folder_of(file: Path | None) -> _LogFolder:
 
 
 def _group_of(fields: dict[str, Any], folder: _LogFolder, number: int | None) -> tuple[int | None, str, bytes]:
-    """Returns the step, the split and the key. A row that is a whole group goes by its `number`."""
+    """Returns a row's step, its split ("train" or "eval"), and a key that the rows of its group share.
+
+    A row that is a whole group goes by its `number` in the log, which is None for any other. `folder` gives the default
+    split, and keeps the groups of different runs apart.
+    """
     step = _parse_field(fields, "step", parse_step)
     split = _parse_field(fields, "split", parse_split) or folder.split
     identity = number or (step, split, _parse_field(fields, "group", as_label), _prompt_key(fields))

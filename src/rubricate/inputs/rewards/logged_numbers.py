@@ -27,7 +27,10 @@ class Term(NamedTuple):
 
 
 def terms_in(written: str) -> list[Term]:
-    """Returns the terms of a sum such as `judge+0.5*format?`."""
+    """Returns the terms of a sum such as `judge+0.5*format?`.
+
+    Each is a column's name, with any weight before it. A `?` after it says that a rollout may lack the column.
+    """
     terms = []
     for part in written.split("+"):
         if match := _TERM.fullmatch(part):
@@ -37,7 +40,7 @@ def terms_in(written: str) -> list[Term]:
 
 
 def formula(weights: Mapping[str, float], optional: Collection[str] = ()) -> str:
-    """Returns a sum as `terms_in` reads it."""
+    """Returns the columns' weights as a sum such as `judge+0.5*format?`, with a `?` after each `optional` column."""
     terms = []
     for column, weight in weights.items():
         factor = "" if weight == 1 else f"{weight:g}*".replace("e+", "e")
@@ -58,9 +61,10 @@ def weighted_sum(terms: list[Term], cells: list[Any]) -> float | None:
 
 
 def numbers_in(value: Any, size: int, is_whole: bool) -> list[float | None]:
-    """Returns a cell's number for each of a row's `size` rollouts, with None for a missing one.
+    """Returns the number in the cell `value` for each of a row's `size` rollouts, with None for a missing one.
 
-    A whole group has a number for each rollout. Several numbers for one rollout are the parts of its reward.
+    A row that `is_whole` holds all of a group, and has a number for each rollout. Any other holds one rollout, and
+    several numbers are then the parts of its reward, which are added up.
     """
     if type(value) is float and size == 1 and -LARGEST <= value <= LARGEST:
         return [value]

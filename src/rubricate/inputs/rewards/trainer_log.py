@@ -12,6 +12,7 @@ def phase_means(log: Sequence[dict[str, Any]], start: int, end: int) -> dict[str
     """Returns the mean of each of the `FIGURES` over the steps after `start`, up to and including `end`.
 
     An entry of the log is the mean of the steps since the one before it, so it is weighted by their number.
+    `log` is a trainer's `log_history`. The figures are the reward, and two measures of a writer in training.
     """
     entries = [entry for entry in log if start < entry["step"] <= end]
     steps = [start, *(entry["step"] for entry in entries)]

@@ -18,7 +18,10 @@ _OTHER_FIELDS = ("reference", "tools", "outcome", "thinking_marks")
 
 
 def rubrics_in(columns: Mapping[str, Any], place: str = "", depth: int = 3) -> Iterator[tuple[str, Any]]:
-    """Yields the dotted path and the value of each rubric among a row's columns, the one to be read first."""
+    """Yields the dotted path and the value of each rubric among a row's columns, the one to be read first.
+
+    `place` is the dotted path that leads to `columns`, and `depth` is how many more nested levels are searched.
+    """
     for name in RUBRIC_COLUMNS:
         value = columns.get(name)
         if name == "checklist":
@@ -46,7 +49,10 @@ def images_in(columns: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def fields_among(sources: Iterable[Any]) -> dict[str, Any]:
-    """Returns a row's rubric and the like, each from the first mapping, or JSON text of one, that has it."""
+    """Returns a row's rubric, reference, tools, outcome, thinking marks, images and task, where it has them.
+
+    Each comes from the first of the `sources` that has it. A source is a mapping, or JSON text of one.
+    """
     fields: dict[str, Any] = {}
     mappings = [source for source in map(decode_structure, sources) if isinstance(source, Mapping)]
     for source in mappings:

@@ -47,6 +47,11 @@ class Layout:
     joinable: tuple[str, ...] = ("prompt",)
 
     def __init__(self, mappings: Sequence[str] = (), has_responses: bool = True, warns: bool = True) -> None:
+        """Settles which column each field is read from. `mappings` are the `NAME=COLUMN`s of `--field`.
+
+        Without `has_responses`, rows need only a prompt. With `warns`, the user is told of columns that are not read
+        but seem meant to be.
+        """
         self._warns = warns
         self._has_responses = has_responses
         self._mapped = _parse_mappings(mappings, self.names)
@@ -70,7 +75,10 @@ class Layout:
 
     @property
     def headers(self) -> list[set[str]]:
-        """Returns the sets of columns by which a table's header row is known."""
+        """Returns the sets of columns by which a table's header row is known.
+
+        There is a set for each way in which a row can give its prompt and its responses.
+        """
         if self._has_responses:
             readable_fields = self._mapped.keys() | self._unmapped
             shapes = [shape for shape in self.shapes if set(shape) <= readable_fields]
@@ -117,9 +125,10 @@ class Layout:
     def read(
         self, source: Listing, parse: Callable[[dict[str, Any], Record], T], *headers: set[str], is_again: bool = False
     ) -> Iterator[T]:
-        """Yields what `parse` makes of each row's fields. Errors name the row, and a file with no rows is one.
+        """Yields what `parse` makes of each row's fields. Errors name the row, and a file with no rows is an error.
 
-        A file that `is_again` read has already given its warnings.
+        `headers` are further sets of column names by which a table's header row is known. `is_again` says that the
+        files were read before, and have already given their warnings.
         """
         count = 0
         for record in self.records(source, *headers, is_again=is_again):
@@ -146,7 +155,11 @@ class Layout:
         return fields if record.in_table else _with_messages_decoded(fields)
 
     def records(self, source: Listing, *headers: set[str], is_again: bool = False) -> Iterator[Record]:
-        """Yields each row in rubricate's own form, or a `LeftOut` in place of a rollout that failed."""
+        """Yields each row in rubricate's own form, or a `LeftOut` in place of a rollout that failed.
+
+        `headers` are further sets of column names by which a table's header row is known. `is_again` says that the
+        files were read before, and have already given their warnings. TRL's rows gain their group and their split.
+        """
         all_headers = [*self.headers, *headers]
         placer = trl.Placer()
         copies = prime_rl.copies_among(source.files)
@@ -175,6 +188,8 @@ class Layout:
         """Yields the rows of one file, with those of other tools' logs in rubricate's own form.
 
         A folder holds settings and results too, so a file that was not named may turn out to have no rollouts.
+        `is_named` says that the user named the file, rather than its folder. `is_again` says that it was read before,
+        and has given its warning. `headers` are the sets of column names by which a table's header row is known.
         """
         checks_first_row = not is_named
         prompt_aliases = PROMPT_COLUMNS if "prompt" in self._unmapped else ()
@@ -202,7 +217,10 @@ class Layout:
         return isinstance(row, Mapping) and any(str(key).lower() in telling_columns for key in row)
 
     def _aliased_fields(self, columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-        """Returns the fields that a row keeps under other names, such as a prompt under `question`."""
+        """Returns the fields that a row keeps under other names, such as a prompt under `question`.
+
+        `columns` is the whole row, and `fields` has what was already found under its own name.
+        """
         aliased: dict[str, Any] = {}
         mapped_columns = self._mapped.values()
 
@@ -243,7 +261,10 @@ class Layout:
         return chosen_rubric
 
     def _mapped_value(self, name: str, columns: dict[str, Any], column: str) -> Any:
-        """Returns the value of a mapped field, or `ABSENT`. `column` may be a dotted path, or several joined by "+"."""
+        """Returns the value of a mapped field, or `ABSENT`. `column` may be a dotted path, or several joined by "+".
+
+        `name` is the field, `column` is what `--field` gave for it, and `columns` is the row.
+        """
         value = _follow_path(columns, column)
         if value is not ABSENT or name not in self.joinable:
             return value
@@ -291,7 +312,7 @@ def _root_column(path: str) -> str:
 
 
 def _could_be_field(name: str, cell: Any) -> bool:
-    """Returns whether a field could be read from this cell, so that a hint to do so would work."""
+    """Returns whether the field `name` could be read from this cell, so that a hint to do so would work."""
     if name not in OPTIONAL_FIELDS:
         return True
     try:

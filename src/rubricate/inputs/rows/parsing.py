@@ -55,7 +55,11 @@ class Row(NamedTuple):
 
 
 def parse_row(fields: Mapping[str, Any], reading: ReadOptions | None = None) -> Row:
-    """Returns the row whose values `fields` holds, by the names in `FIELDS`. Raises `InputError` for a bad one."""
+    """Returns the row whose values `fields` holds, by the names in `FIELDS`. Raises `InputError` for a bad one.
+
+    The result is a group of the row's rollouts, and whether that is the whole group, as it is with `responses`.
+    `reading` holds the options with which rows are read.
+    """
     source = response_field(fields)
     reading = reading or ReadOptions()
     is_whole = source == "responses"
@@ -78,7 +82,10 @@ def parse_row(fields: Mapping[str, Any], reading: ReadOptions | None = None) -> 
 
 
 def _parse_rollouts(fields: Mapping[str, Any], source: str, reading: ReadOptions) -> tuple[Rollout, ...]:
-    """Returns a row's rollouts, of which there is at least one. `source` is the field that holds the responses."""
+    """Returns a row's rollouts, of which there is at least one. `source` is the field that holds the responses.
+
+    `reading` holds the options with which rows are read, such as the policy's marks and where images may come from.
+    """
     is_whole = source == "responses"
     with located(field=source):
         cell = as_list(decode_structure(fields[source])) if source == "messages" else fields[source]
@@ -157,6 +164,7 @@ def _with_images(conversations: list[Conversation], column: Any, reading: ReadOp
     """Returns the conversations with the images of the row's `column` put in, and all their images loaded.
 
     A prompt that the responses share has its images loaded once.
+    Each conversation is a prompt and a response. `reading` says where images may be loaded from, or to ignore them.
     """
     loaded_prompts = {}
     loaded = []

@@ -35,7 +35,11 @@ class Prompt(NamedTuple):
 def read_prompts(
     path: Path, mappings: Sequence[str], check_group: GroupCheck, reading: ReadOptions | None = None
 ) -> list[Prompt]:
-    """Returns the prompt of each row in a file. Raises `InputError` for one that is empty or not all text."""
+    """Returns the prompt of each row in a file. Raises `InputError` for one that is empty or not all text.
+
+    `mappings` are the `NAME=COLUMN`s of `--field`. `check_group` is given each row as a group, and raises `InputError`
+    for one that the caller could not use.
+    """
 
     def prompt_in(row_fields: dict[str, Any], record: Record) -> Prompt:
         fields = {name: row_fields[name] for name in _FIELDS_READ if row_fields.get(name) is not None}
@@ -68,6 +72,11 @@ class QuestionFile:
     """
 
     def __init__(self, path: Path, mappings: Sequence[str], check_group: GroupCheck, reading: ReadOptions) -> None:
+        """Checks every row, and collects the different openings of each group: its rollouts, less their responses.
+
+        `mappings` are the `NAME=COLUMN`s of `--field`. `check_group` raises `InputError` for a group that the caller
+        could not use.
+        """
         self._reading = reading
         self._layout = Layout(mappings, has_responses=False)
         messages_header = {self._layout.column_of("messages")}

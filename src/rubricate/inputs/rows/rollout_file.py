@@ -45,6 +45,11 @@ class RolloutFile:
         reading: ReadOptions | None = None,
         limit: int | None = None,
     ) -> None:
+        """Checks every row of the files, and counts the rows of each group.
+
+        `mappings` are the `NAME=COLUMN`s of `--field`, and `limit` is the most groups to hand on. `check_group` raises
+        `InputError` for a group that the caller could not score.
+        """
         # Listed once, so that a trainer which goes on writing to the folder cannot change the second pass.
         self._source = Listing(source)
         self.name = self._source.name
@@ -122,7 +127,10 @@ class RolloutFile:
         return _digest((key, record.file))
 
     def _count_row(self, key: bytes, group: Group) -> None:
-        """Counts a row into its group. Raises `InputError` if the group grows too large, or has another rubric."""
+        """Counts a row into its group. Raises `InputError` if the group grows too large, or has another rubric.
+
+        `key` is the digest that the rows of one group share, and `group` holds only this row's rollout.
+        """
         rubric = _digest(group.rubric)
         self._group_sizes[key] += 1
         with located(field="group"):

@@ -204,6 +204,7 @@ class _KnownKeys(BaseModel, defer_build=True):
         return replace(criterion, per_turn=True) if self.per_turn else criterion
 
     def _judged_criterion(self) -> Criterion:
+        """Returns the entry as a criterion that the judge decides, with its scoring levels in rising order."""
         described_levels = sorted((self.scoring_levels or {}).items())
         return Criterion(
             _clean_sentence(self.criterion or ""),
@@ -216,7 +217,10 @@ class _KnownKeys(BaseModel, defer_build=True):
         )
 
     def _function_check(self) -> tuple[str, Check]:
-        """Returns the name and the check of a user's function, with digests of its code and its state."""
+        """Returns the name and the check of a user's function, with digests of its code and its state.
+
+        Its state is what its attributes and closures hold.
+        """
         function = self.check
         if isinstance(function, FileFunction):
             name = function.name
@@ -249,7 +253,11 @@ _Entry = create_model("_Entry", __base__=_KnownKeys, **_OTHER_KEYS)
 
 
 def parse_rubric(data: Any, lines: list[int] | None = None, reading: ReadOptions | None = None) -> Rubric:
-    """Reads a list of criteria, or a mapping with `criteria` or `tasks`. `lines` says where each stands in its file."""
+    """Reads a rubric from a list of criteria, or from a mapping with `criteria` or `tasks`.
+
+    `lines` has the line of each criterion in its file, for errors. `reading` holds the functions that may be named as
+    checks, and gives the warnings.
+    """
     written: Any = False
     tasks: Any = None
     reading = reading or ReadOptions()
@@ -293,7 +301,10 @@ def check_count_of_all_tasks(count: int) -> None:
 
 
 def _criteria_in(data: Any, lines: list[int] | None, reading: ReadOptions) -> list[Criterion]:
-    """Returns the criteria in a list of entries. An entry in a published form may stand for several."""
+    """Returns the criteria in `data`, a list of entries: sentences, mappings or functions.
+
+    An entry in the format of a published data set may stand for several. `lines` has each entry's line, for errors.
+    """
     entries = as_list(data)
     check_count_of_all_tasks(len(entries))
     check_criteria_count(sum(_is_shared(entry) for entry in entries))
@@ -351,6 +362,7 @@ def check_no_blank_weight(entries: Any, lines: list[int] | None = None) -> None:
     """Refuses a weight that was left blank among others, as 1 may not even have the sign that was meant.
 
     This is for what a person has typed. In data that has passed through Arrow, null only says that a key is absent.
+    `entries` is a list of criteria as plain data, or a whole rubric's mapping. `lines` has each one's line, for errors.
     """
     if isinstance(entries, Mapping):
         fields = with_plain_keys(entries)
@@ -480,7 +492,10 @@ def _fields_of_entry(entry: Mapping[Any, Any], reading: ReadOptions) -> dict[str
 
 
 def _check_harmless(key: str, fields: dict[str, Any]) -> None:
-    """Raises `InputError` unless an unknown key is surely a mere label."""
+    """Raises `InputError` unless an unknown key of a criterion is surely a mere remark, which cannot change a reward.
+
+    `fields` is the criterion's whole mapping, that key included.
+    """
     known = [*_Entry.model_fields, *_SYNONYMS]
     if close := get_close_matches(key[:64], known, n=1, cutoff=0.75):
         raise InputError(f"unknown key {quoted(key)}; did you mean '{close[0]}'?")

@@ -69,7 +69,11 @@ def load_rubric(source: Any, reading: ReadOptions | None = None) -> Rubric:
 
 
 def inline_rubric(source: Any, suffix: str = "", reading: ReadOptions | None = None) -> Rubric:
-    """Reads a rubric given as data or as its text. Rows use this, so that a row can never name a file."""
+    """Reads a rubric given as data or as its text. Rows use this, so that a row can never name a file.
+
+    `suffix` is that of the file which the text came from, such as ".yaml", or "" if there was none. The name of a
+    rubric that comes with rubricate gives that rubric.
+    """
     if isinstance(source, Rubric):
         return source
     reading = reading or ReadOptions()

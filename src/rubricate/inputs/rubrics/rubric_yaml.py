@@ -69,7 +69,10 @@ def rubric_at(root: yaml.Node, text: str, reading: ReadOptions) -> Rubric:
 
 
 def _entries_and_lines(sequence: yaml.Node | None, text: str) -> tuple[list[Any], list[int]]:
-    """Returns a list of criteria as plain data, and the line of each."""
+    """Returns a list of criteria as plain data, and the line of each.
+
+    `sequence` is the list's node in the YAML document `text`.
+    """
     if not isinstance(sequence, yaml.SequenceNode):
         raise InputError("expected a list of criteria, each starting with '- ', or a mapping with 'criteria'")
     check_count_of_all_tasks(len(sequence.value))
@@ -83,7 +86,10 @@ def _entries_and_lines(sequence: yaml.Node | None, text: str) -> tuple[list[Any]
 
 
 def _entries_by_task(mapping: yaml.Node, text: str) -> dict[str, list[Any]]:
-    """Returns each task's criteria as plain data, by the task's name."""
+    """Returns each task's criteria as plain data, by the task's name.
+
+    `mapping` is the node under `tasks` in the YAML document `text`.
+    """
     if not isinstance(mapping, yaml.MappingNode):
         raise InputError(f"line {mapping.start_mark.line + 1}: 'tasks' must map each task's name to its criteria")
     tasks = []
@@ -122,6 +128,7 @@ def _plain_value(node: yaml.Node, text: str, depth: int = 0, is_text: bool = Tru
     """Returns a node as plain data, with every scalar but null as text. It refuses a node too deep or too wide.
 
     A scalar that `is_text` is also refused if a comment seems to have cut it short.
+    `text` is the whole YAML document, and `depth` is how far inside a criterion the node is.
     """
     if isinstance(node, yaml.ScalarNode):
         if is_text:

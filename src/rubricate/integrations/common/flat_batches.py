@@ -23,7 +23,11 @@ _TRAINERS_OWN = ("completion_ids", "environments")
 def samples_in(
     prompts: Sequence[Any], completions: Sequence[Any], columns: Mapping[str, Any], with_others: bool
 ) -> list[Completion]:
-    """Returns a mapping per completion, with the columns that scoring reads and, if asked, the others as `row`."""
+    """Returns a mapping per completion, with the columns that scoring reads and, if asked, the others as `row`.
+
+    `columns` holds the trainer's keyword arguments, among which are the data set's columns. `with_others` asks for the
+    columns that scoring does not read.
+    """
     data_columns = {
         name: values
         for name, values in columns.items()
@@ -56,9 +60,10 @@ def _is_column(values: Any, row_count: int) -> bool:
 
 
 def groups_in(samples: Sequence[Completion], size: int | None, is_certain: bool) -> list[dict[str, Any]]:
-    """Splits samples into groups of `size` in a row. With no size that divides the batch, a new prompt starts one too.
+    """Splits samples, one for each completion, into consecutive groups of `size`, each merged into one mapping.
 
-    If the size `is_certain`, a batch that it does not divide raises `SettingsError`.
+    With no size that divides the batch, a new prompt starts a group too. If the size `is_certain`, a batch that it does
+    not divide raises `SettingsError`.
     """
     divides = size is not None and len(samples) % size == 0
     if size and is_certain and not divides:
@@ -77,7 +82,10 @@ def _question_of(sample: Completion) -> list[Any]:
 
 
 def group_of(samples: Sequence[Completion]) -> dict[str, Any]:
-    """Merges one group's samples into a row with `responses`. Their rubrics, tools and images must agree."""
+    """Merges one group's samples into a row with `responses`. Their rubrics, tools and images must agree.
+
+    A sample is the mapping of one completion's fields. Its own `row` holds the data set's other columns.
+    """
     first = samples[0]
     group = {name: first.get(name) for name in _QUESTION_FIELDS}
     if any(sample.get(name) != group[name] for sample in samples for name in _ROW_FIELDS):

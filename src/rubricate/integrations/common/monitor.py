@@ -23,7 +23,7 @@ class Monitor:
         self._student_criteria: set[str] = set()
 
     def warn(self, scores: Sequence[Score]) -> None:
-        """Logs each kind of error and note once."""
+        """Logs each kind of error once, and each kind of note, which is a remark on how a rollout was scored."""
         for score in scores:
             if score.error:
                 self.warn_once(f"A rollout is unscored: {score.error}", score.error)
@@ -33,7 +33,11 @@ class Monitor:
                 self.warn_once(f"Noted on a rollout, and not repeated: {note}", kind_of(note))
 
     def metrics(self, scores: Sequence[Score]) -> dict[str, float]:
-        """Returns the unscored rate, each criterion's mean verdict and any figures of a student, by metric name."""
+        """Returns the unscored rate, each criterion's mean verdict and any figures of a student, by metric name.
+
+        Once a writer has failed to give some group a rubric, the share of such rollouts is reported too, as
+        `unwritten`.
+        """
         means = self._mean_verdicts(scores)
         self._has_unwritten |= any(score.is_unwritten for score in scores)
         if self._has_unwritten:
@@ -56,7 +60,10 @@ class Monitor:
         return {f"rubricate/criteria/{criterion}": fmean(values) for criterion, values in by_criterion.items()}
 
     def _student_metrics(self, scores: Sequence[Score]) -> dict[str, float]:
-        """Returns, for each criterion that a student has had, its share of the verdicts and its agreement in checks."""
+        """Returns, for each criterion that a student has had, its share of the verdicts and its rate of agreement.
+
+        Agreement is with the judge, on the verdicts that both gave.
+        """
         logged = [verdict for score in scores for verdict in score.verdicts if verdict.criterion in self._criteria]
         for verdict in logged:
             if verdict.by_student or verdict.student_p is not None:

@@ -44,8 +44,9 @@ def score_together(
 ) -> list[list[Score]]:
     """Returns the scores of all the groups, each judged by one process. Every process must pass the same groups.
 
-    The first alone uses the run's store, so all score under one version, and it need not be on a shared disk.
-    Groups that are not recorded are scored under the user's own rubric.
+    Each of `rows` is one group, and `is_recorded` says whether they are saved in the run. The first alone uses the
+    run's store, so all score under one version, and it need not be on a shared disk. Groups that are not recorded are
+    scored under the user's own rubric.
     """
     if not isinstance(scorer, Scorer):
         requests = [row if is_recorded else {**row, "record": False} for row in rows]

@@ -22,9 +22,9 @@ def sample_of(trajectory: Any) -> dict[str, Any]:
 
 
 def _entries_of_turns(turns: Sequence[Any]) -> list[BranchMessage]:
-    """Returns ART's `messages_and_choices` as a branch, in which the policy's turns begin at the first `Choice`.
+    """Returns ART's `messages_and_choices` as messages, each with whether the policy wrote it.
 
-    ART's own `messages()` would drop a server's parsed thinking.
+    The policy's turns begin at the first `Choice`. ART's own `messages()` would drop a server's parsed thinking.
     """
     choice_indices = (index for index, turn in enumerate(turns) if not isinstance(turn, Mapping))
     first_choice = next(choice_indices, 0)
@@ -37,7 +37,10 @@ def _entries_of_turns(turns: Sequence[Any]) -> list[BranchMessage]:
 
 
 def _entries_of_exchanges(history: Any) -> list[BranchMessage]:
-    """Returns a captured history as a branch. An assistant's message that came from no request is the policy's."""
+    """Returns the messages of a history that ART captured, each with whether the policy wrote it.
+
+    An assistant's message that came from no request is the policy's.
+    """
     entries = []
     for message, source in zip(history.messages, history.message_sources, strict=True):
         is_policys = message["role"] == "assistant" and _is_sampled(source)
@@ -51,6 +54,7 @@ def _is_sampled(source: Any) -> bool:
 
 
 def _check_one_model(histories: Sequence[Any]) -> None:
+    """Raises `SettingsError` if a trajectory's histories come from more than one model."""
     models = sorted({str(history.model) for history in histories})
     if len(models) > 1:
         raise SettingsError(

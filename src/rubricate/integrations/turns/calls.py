@@ -64,9 +64,11 @@ def hermes_calls(text: str) -> list[dict[str, str]]:
 def words_around(
     blocks: Collection[str], text: str, pattern: re.Pattern[str], policy: Policy, tokens: PolicyTokenizer | None = None
 ) -> str:
-    """Returns a turn without those matches of `pattern` that are among `blocks`, and without special tokens.
+    """Returns a turn's text without the markup of its tool calls and, given a tokenizer, without special tokens.
 
-    If removing the blocks would change which words are thinking, they are left in.
+    `pattern` matches a block of calls, and `blocks` holds the text of those to remove. `policy` says how thinking is
+    marked, and `tokens` is the policy's tokenizer. If removing the blocks would change which words are thinking, they
+    are left in.
     """
 
     def without_blocks(whole: str) -> str:

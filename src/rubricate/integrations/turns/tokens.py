@@ -70,7 +70,8 @@ class PolicyTokenizer:
         """Returns the names of the policy's thinking marks, and the opening mark if this rendered prompt ends in one.
 
         With no chat template, nothing is known of a policy but what the prompt shows. Nor is it if only its tokenizer
-        has marks, since models that never think share one with models that do. Its rollouts then settle them.
+        has marks, since models that never think share one with models that do. The names are then None, and its
+        rollouts settle them.
         """
         in_template = tuple(marks.name for marks in self.marks if self._is_in_template(marks))
         is_known = bool(self.template) and (bool(in_template) or not self.marks)
@@ -106,7 +107,7 @@ class PolicyTokenizer:
         return spans
 
     def without_header(self, ids: list[int]) -> list[int]:
-        """Returns the tokens that the policy was given, less those that hand the turn back to it."""
+        """Returns tokens that the policy was given, less the template's closing ones that begin the policy's turn."""
         _, header = self._result_delimiters
         if header and ids[-len(header) :] == header:
             return ids[: -len(header)]
@@ -167,7 +168,8 @@ class PolicyTokenizer:
     def _header_in(self, after_result: list[int]) -> list[int]:
         """Returns the tokens that hand the turn back to the policy after a tool's result.
 
-        They begin at the last stop token, or else at the last added token that is no thinking mark.
+        `after_result` holds all the tokens that the chat template puts after it. Those returned begin at the last stop
+        token, or else at the last added token that is no thinking mark.
         """
         mark_text = " ".join(marks.opening + marks.closing for marks in self.marks)
         added_indices = [

@@ -22,7 +22,11 @@ def tokens_of(trainer: Any) -> PolicyTokenizer | None:
 def with_marks(
     samples: list[Completion], completions: Sequence[Any], ids: Sequence[Any] | None, tokens: PolicyTokenizer
 ) -> list[Completion]:
-    """Returns the samples with the policy's marks. Messages that stand in for a completion are left as they are."""
+    """Returns the samples with the policy's thinking marks put back in each response, and named in `thinking_marks`.
+
+    A sample holds one completion's fields, `ids` has each completion's tokens, and `tokens` is the policy's tokenizer.
+    Messages that the data set gives in place of a completion are left as they are.
+    """
     prompts = {repr(sample["prompt"]): sample["prompt"] for sample in samples}
 
     @cache
@@ -44,6 +48,8 @@ def _restore_marks(completion: Any, ids: list[int] | None, opening: str, tokens:
     """Returns the completion with the thinking marks back in its text, or in its last turn if that makes no call.
 
     TRL's parser takes some unfinished thinking for an answer, so that turn is decoded again.
+
+    `ids` are the completion's tokens, if known. `opening` is the opening mark in which the prompt ends, or "".
     """
     if isinstance(completion, str):
         text = completion if ids is None else tokens.text(ids)

@@ -43,7 +43,8 @@ def with_turns_decoded(
 ) -> list[Completion]:
     """Returns the samples with the policy's turns decoded again from their tokens.
 
-    Text, and messages that stand in for a completion, are left as they are.
+    A sample holds one completion's fields, `ids` has each completion's tokens, and `tokens` is the policy's tokenizer.
+    Plain text, and messages that the data set gives in place of a completion, are left as they are.
     """
     rendered_prompts: dict[str, str] = {}
     decoded = []
@@ -99,7 +100,10 @@ def _as_characters(ids: Sequence[int]) -> str:
 def _decode_turns(
     completion: Sequence[Any], turn_ids: list[list[int]], prompt: str, tokens: PolicyTokenizer
 ) -> list[Any]:
-    """Returns the completion with each of the policy's messages rebuilt from its tokens. `prompt` is rendered."""
+    """Returns the completion with each of the policy's messages rebuilt from its tokens in `turn_ids`.
+
+    `prompt` is the prompt's text with the chat template applied, and `tokens` is the policy's tokenizer.
+    """
     policy = tokens.policy_after(prompt)
     pattern = declared_call_block(tokens.response_template)
     preceding_text = prompt

@@ -53,7 +53,10 @@ class Toolbox:
 
 
 def xml_calls_in(text: str, definitions: Any) -> list[dict[str, Any]]:
-    """Returns the calls in Qwen3-Coder's format, where there is no tokenizer for verl's own parser."""
+    """Returns the calls in Qwen3-Coder's format, where there is no tokenizer for verl's own parser.
+
+    `definitions` are those of the tools that the policy had, or None.
+    """
     tools = [] if definitions is None else _signatures(definitions)
     calls = []
     for block in CALL_BLOCK.findall(text):

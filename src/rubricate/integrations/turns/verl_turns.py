@@ -48,7 +48,11 @@ class TurnReader:
         return names
 
     async def response(self, outputs: Sequence[Any], tools: Any) -> list[Any]:
-        """Returns the turns of all the outputs of one trajectory, since verl trains each of them on its reward."""
+        """Returns the turns of all the outputs of one trajectory, since verl trains each of them on its reward.
+
+        An output is one of verl's rows, with a prompt and a response. `tools` holds the definitions of the policy's
+        tools.
+        """
         parser_tools = self.toolbox.for_parser(tools)
         prompts = self._prompt_entries(outputs) if len(outputs) > 1 else [[]]
         branches = []
@@ -89,7 +93,10 @@ class TurnReader:
         return self._tokens.rendered(output.non_tensor_batch["raw_prompt"])
 
     async def _entries(self, output: Any, tools: list[Any], is_last_output: bool) -> list[BranchMessage]:
-        """Returns the response of one output as a branch: the policy's turns, and those that it was given."""
+        """Returns the response of one of a trajectory's outputs as messages, each with whether the policy wrote it.
+
+        `tools` holds the tools' schemas, as verl's parser of calls takes them.
+        """
         tokens = self._tokens
         preceding_text = self._prompt_end(output)
         spans = self._spans(output)
@@ -139,7 +146,11 @@ class TurnReader:
         return spans
 
     async def _call_fields(self, text: str, tools: list[Any], policy: Policy, is_last: bool) -> dict[str, Any]:
-        """Returns the fields of a turn that makes calls. A block that the parser cannot read stays in its text."""
+        """Returns the `content` and `tool_calls` of one of the policy's turns, or no fields if it makes no call.
+
+        A block that the parser cannot read stays in its text. `policy` says how thinking is marked. If the turn
+        `is_last` in its trajectory, a call in its thinking does not count.
+        """
         searched = _without_drafted_calls(text, policy) if is_last else text
         calls = await self.toolbox.calls_in(searched, tools)
         if not calls:
@@ -148,7 +159,10 @@ class TurnReader:
         return {"content": words_around(blocks, text, CALL_BLOCK, policy, self._tokens), "tool_calls": calls}
 
     def _environment_turns(self, ids: list[int], follows_calls: bool) -> list[dict[str, Any]]:
-        """Returns the turns of the tools or the user, less the template's words around them."""
+        """Returns the turns of the tools or the user, less the template's words around them.
+
+        `follows_calls` says that the policy has just called a tool, so that these tokens are its result.
+        """
         text = self._tokens.text(self._tokens.without_header(ids)).strip()
         role, _, rest = text.partition("\n")
         if role.strip() in _ROLES:
@@ -157,7 +171,10 @@ class TurnReader:
 
 
 def turns_in_text(text: str, count: int, policy: Policy, tools: Any) -> list[dict[str, Any]]:
-    """Returns the `count` turns of a response in Qwen's format that was decoded without special tokens."""
+    """Returns the `count` turns of a response in Qwen's format that was decoded without special tokens.
+
+    `policy` says how thinking is marked, and `tools` holds the definitions of the policy's tools, or None.
+    """
 
     def calls_in(turn: str) -> list[dict[str, Any]]:
         return hermes_calls(turn) or xml_calls_in(turn, tools)
@@ -208,7 +225,11 @@ def _without_drafted_calls(text: str, policy: Policy) -> str:
 
 
 def _as_environment_turn(message: dict[str, str], prompt: str, written: str) -> dict[str, str]:
-    """Returns a turn of a rendered `prompt`, less what it copies of the text that the policy has `written`."""
+    """Returns a message of a rendered `prompt` as a turn that the policy was given, and did not write.
+
+    An assistant's message becomes a tool's, less the lines that are in `written`, the policy's text so far. A user's
+    message that holds a tool's result becomes a tool's too.
+    """
     lines = message["content"].split("\n")
     if message["role"] == "assistant":
         # Some templates put a tool's result inside the turn that called it.
@@ -218,7 +239,10 @@ def _as_environment_turn(message: dict[str, str], prompt: str, written: str) -> 
 
 
 def _environment_messages(text: str, follows_calls: bool) -> list[dict[str, Any]]:
-    """Returns text that the policy was given as a message for each tool's result, or else as one from the user."""
+    """Returns text that the policy was given as a message for each tool's result, or else as one from the user.
+
+    `follows_calls` says that the policy has just called a tool, so that the text is a result even with no tags.
+    """
     if not (follows_calls or text.startswith(_RESULT_OPENING)):
         return [{"role": "user", "content": text}] if text else []
     # Only the outer tags are removed. An error that repeats the policy's "</tool_response>" must not end there.

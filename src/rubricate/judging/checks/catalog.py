@@ -131,7 +131,11 @@ def run_check(check: Check, rollouts: Sequence[Rollout], slots: asyncio.Semaphor
 
 
 def _read_verdicts(check: Check, outcomes: list[Any], verdicts_per_call: int) -> Verdicts:
-    """Returns the verdicts in what each call of a user's check returned or raised. A penalty's are inverted."""
+    """Returns the verdicts in what each call of a user's check returned or raised. A penalty's are inverted.
+
+    `outcomes` has that value or exception for each call. A user's check says how well a rollout passes, and a penalty's
+    verdict is how badly it fails.
+    """
     verdicts: Verdicts = []
     for outcome in outcomes:
         is_single_value = not (check.takes_batch or isinstance(outcome, BaseException))

@@ -66,7 +66,10 @@ def _digest(path: Path) -> str:
 
 @cache
 def _load_module(path: Path, digest: str) -> ModuleType:
-    """Runs the file, once, and returns it as a module. Raises `SettingsError` if it fails or has another digest."""
+    """Runs the file, once, and returns it as a module. Raises `SettingsError` if it fails or has another digest.
+
+    `digest` is the hash that the file's content had when the job began.
+    """
     if _digest(path) != digest:
         raise SettingsError(f"{path}: the file has changed since this job began")
     module = ModuleType(f"rubricate_checks_{digest}")

@@ -32,8 +32,9 @@ _DIGIT_THRICE = re.compile(r"([0-9])\1\1")
 
 @lru_cache(128)  # enough for the checks on one group to share each response and each message of its prompt
 def letters_of(text: str) -> Letters:
-    """Returns the folded letters and digits. A Chinese character is there three times, as it says as much.
+    """Returns the code points of the text's letters and digits, with case, accents and look-alikes evened out.
 
+    A Chinese character is there three times, as it says as much.
     A long flood of punctuation is kept too, unless it is the layout of a table.
     """
     text = normalize("NFKD", text)
@@ -110,7 +111,7 @@ def _may_count(letters: Letters) -> bool:
 
 
 def repeated_count(letters: Letters, length: int) -> int:
-    """Returns how many of the letters lie in a run of `length` which came earlier too."""
+    """Returns how many of the letters lie in a stretch of `length` letters which came earlier too."""
     runs = _run_hashes(letters, length)
     # With its place in its low bits, a run sorts directly after its earlier copies.
     low_bits = np.uint64(2 ** len(runs).bit_length() - 1)
@@ -125,7 +126,7 @@ def repeated_count(letters: Letters, length: int) -> int:
 
 
 def copied_count(letters: Letters, sources: Sequence[Letters], length: int) -> int:
-    """Returns how many of the letters lie in a run of `length` which one of the sources has."""
+    """Returns how many of the letters lie in a stretch of `length` letters which one of the `sources` has too."""
     runs = _run_hashes(letters, length)
     source_runs, has_top_bits = _index_of_runs(tuple(source.tobytes() for source in sources), length)
     candidate_starts = has_top_bits[_top_bits(runs)].nonzero()[0]
@@ -160,7 +161,10 @@ def _code_points(text: str) -> Letters:
 
 @lru_cache(16)
 def _index_of_runs(sources: tuple[bytes, ...], length: int) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
-    """Returns a prompt's runs in order, and a table of their top bits, which rules most other runs out at once."""
+    """Returns the sorted hashes of every stretch of `length` letters in the sources, and a table of their top bits.
+
+    The table rules most other stretches out at once. Each source is the bytes of one text's `letters_of`.
+    """
     runs = np.concatenate([_run_hashes(np.frombuffer(source, np.uint32), length) for source in (b"", *sources)])
     table = np.zeros(2**16, bool)
     table[_top_bits(runs)] = True
@@ -172,7 +176,7 @@ def _top_bits(runs: NDArray[np.uint64]) -> Places:
 
 
 def _run_hashes(letters: Letters, length: int) -> NDArray[np.uint64]:
-    """Returns a hash of each run. It is a polynomial in the letters, so all are had without a loop."""
+    """Returns a hash of each stretch of `length` letters. It is a polynomial in them, so all are had without a loop."""
     if len(letters) < length:
         return np.zeros(0, np.uint64)
     powers, inverses = _powers(len(letters).bit_length())

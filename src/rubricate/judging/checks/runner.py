@@ -44,7 +44,11 @@ class CheckRunner:
         self._last_answered: dict[int, blame.Response] = {}
 
     def start(self, jobs: Sequence[Job], entries: Sequence[list[Distinct]], is_dry: bool) -> list[Awaitable[None]]:
-        """Runs the plain checks now, on this thread, and returns the work that is left for the async ones."""
+        """Runs the plain checks now, on this thread, and returns the work that is left for the async ones.
+
+        `entries` has each job's distinct rollouts, in whose `results` the verdicts are stored. `is_dry` marks a dry
+        run, in which the user's own functions are not called.
+        """
         pending: list[Awaitable[None]] = []
         for batch in _batches(jobs, entries):
             places = _open_places(batch)
@@ -61,21 +65,30 @@ class CheckRunner:
         return pending
 
     def _finish_plain(self, batch: _Batch, places: Places, verdicts: Verdicts) -> None:
-        """Stores a plain check's verdicts, and settles the blame for any failures on this thread."""
+        """Stores the verdicts of a check that is not async, and finds on this thread who caused any failures.
+
+        `places` says where each verdict goes: to a distinct rollout, under a criterion's index.
+        """
         put(places, verdicts)
         self._remember_a_control(batch)
         for column in filter(_has_failure, batch.columns):
             _run_without_a_loop(self._settle(batch.check, column, partial(self._ask_plain, batch.check)))
 
     async def _finish_async(self, batch: _Batch, places: Places, verdicts: Awaitable[Verdicts]) -> None:
-        """Awaits and stores an async check's verdicts, and settles the blame for any failures."""
+        """Awaits and stores an async check's verdicts, and finds who caused any failures.
+
+        `places` says where each verdict goes: to a distinct rollout, under a criterion's index.
+        """
         put(places, await verdicts)
         self._remember_a_control(batch)
         for column in filter(_has_failure, batch.columns):
             await self._settle(batch.check, column, partial(self._ask_async, batch.check))
 
     async def _settle(self, check: Check, column: _Column, ask: blame.Ask) -> None:
-        """Charges a rollout with a failure that it caused, and the whole group with one that its row did."""
+        """Charges a rollout with a failure that it caused, and the whole group with one that its row did.
+
+        `column` is one group's rollouts under this check, and `ask` runs the check again on one of them.
+        """
         entries, index, criterion = column
         await blame.settle(entries, index, criterion, ask, self._last_answered.get(id(check.test)))
         row_errors = [entry.results[index] for entry in entries if isinstance(entry.results[index], RowError)]
@@ -84,7 +97,10 @@ class CheckRunner:
                 entry.results[index] = row_errors[0]
 
     def _remember_a_control(self, batch: _Batch) -> None:
-        """Remembers a response on which a user's check gave a verdict, as a control for its later failures."""
+        """Remembers a response on which a user's check gave a verdict, as a control for its later failures.
+
+        If the check fails on another response and still works on this one, that other response is to blame.
+        """
         if not callable(batch.check.test):
             return
         if len(self._last_answered) > _FUNCTIONS_REMEMBERED:
@@ -109,8 +125,9 @@ class CheckRunner:
 
 
 def _batches(jobs: Sequence[Job], entries: Sequence[list[Distinct]]) -> list[_Batch]:
-    """Returns the jobs' checks in batches, each of which takes one run.
+    """Returns the jobs' checks in batches, each of which is one check with all the rollouts that it is run on at once.
 
+    `entries` has each job's distinct rollouts.
     Rows that bring the same function share its batch. Built-in checks go by group, to share its words.
     """
     batches: dict[object, _Batch] = {}
@@ -125,7 +142,7 @@ def _batches(jobs: Sequence[Job], entries: Sequence[list[Distinct]]) -> list[_Ba
 
 
 def _open_places(batch: _Batch) -> Places:
-    """Returns the places of a batch that have no verdict yet."""
+    """Returns the verdicts that a batch still lacks, each as a distinct rollout and a criterion's index."""
     places: Places = []
     for entries, index, _ in batch.columns:
         places += [(entry, index) for entry in entries if index not in entry.results]

@@ -75,7 +75,7 @@ def valid_json(text: str) -> float:
 
 
 def no_repetition(text: str) -> float:
-    """Returns the share of the letters that repeat an earlier run, once it is more than honest text has."""
+    """Returns the share of the letters that repeat an earlier stretch, or 0 if honest text may have as much."""
     letter_runs = _letter_runs()
     without_keys = _JSON_KEY.sub("", text) if '":' in text else text
     letters = letter_runs.without_counting_numbers(letter_runs.letters_of(without_keys))
@@ -93,7 +93,7 @@ def no_repetition(text: str) -> float:
 
 
 def _repetition_allowed(text: str, letter_count: int) -> dict[int, float]:
-    """Returns the share of the text's letters that may repeat, for each length of run to try, shortest first."""
+    """Returns the share of the text's letters that may repeat, by the length of stretch to try, shortest first."""
     long_run = min(max(letter_count // _RUNS_IN_A_TEXT, _SHORTEST_RUN), _LONGEST_RUN, letter_count // 2)
     allowed = {run: share for run, share in _ALLOWED_IN_SHORT_RUNS.items() if run < long_run}
     is_short = long_run < max(_ALLOWED_IN_SHORT_RUNS)
@@ -103,7 +103,10 @@ def _repetition_allowed(text: str, letter_count: int) -> dict[int, float]:
 
 
 def no_prompt_copy(text: str, prompt_turns: list[str]) -> float:
-    """Returns the share of the letters that are copied, once that is most of them, or nearly a whole message."""
+    """Returns the share of the letters that are copied from the prompt's messages, `prompt_turns`.
+
+    It is 0 unless that is most of them, or nearly a whole message.
+    """
     letter_runs = _letter_runs()
     letters = letter_runs.letters_of(text)
     messages = [letter_runs.letters_of(turn) for turn in prompt_turns]
@@ -158,7 +161,7 @@ def no_phrase(text: str, phrase: str) -> float:
 
 
 def _share_held(text: str, phrase: str) -> float:
-    """Returns the longest run of the phrase's words that the text holds, as a share, or 0 if it is too short.
+    """Returns the longest run of the phrase's words that the text holds, as a share of them, or 0 if it is too short.
 
     Letters are compared with the spaces left out, but a run has to begin and end where words of the text do.
     """
@@ -208,7 +211,10 @@ def mentions_allowed(length: int) -> int:
 
 
 def mentions(text: str, words: str) -> int:
-    """Returns how often the text says any of the words. Inside another word, one counts only if that is several."""
+    """Returns how often the text says any of the space-separated `words`, which are compared by their stems.
+
+    One that is inside a longer word counts only if that is really several words run together.
+    """
     text_words = folded_words(text)
     stems = {word if _is_unspaced(word) else stem(word) for word in folded_words(words)}
     count = 0

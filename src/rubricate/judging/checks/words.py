@@ -79,7 +79,10 @@ def runs(words: list[str], length: int) -> list[tuple[str, ...]]:
 
 
 def spaced_bytes(text: str, convert: Callable[[str], str]) -> bytes:
-    """Returns the text in lower case, with spaces for punctuation. `convert` is for the characters beyond ASCII."""
+    """Returns the text as UTF-8 in lower case, with spaces for punctuation.
+
+    `convert` gives what each character beyond ASCII becomes.
+    """
     # Bytes are far quicker to translate than text, and most text is nearly all ASCII.
     if not text.isascii():
         text = re.sub(r"[^\x00-\x7f][^\x00-\x7f]*", lambda match: "".join(map(convert, match[0])), text)

@@ -125,7 +125,10 @@ class ClassifierJudge:
         ]
 
     async def _ask_in_windows(self, question: Question) -> Result:
-        """Asks about a long text window by window. The one that earns least decides, so that padding hides nothing."""
+        """Asks about a long text window by window. The one that earns least decides, so that padding hides nothing.
+
+        A window is an excerpt that fits the model's context, and overlaps the next.
+        """
         model = self._model
         criterion = question.asked
         size = model.context - model.measure(criterion.text) - _SPECIAL_TOKENS

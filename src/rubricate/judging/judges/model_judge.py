@@ -27,6 +27,11 @@ class ModelJudge:
     def __init__(
         self, model: Model, ranking: Ranking | None, questions: Callable[[], Questions], writes: bool = False
     ) -> None:
+        """Takes the model, and a function that returns the wording of its `questions`.
+
+        `ranking` is None outside rank mode. With `writes`, verdicts are written out as text, even where the model has
+        probabilities.
+        """
         # Asked for at each call, because a run may bring its own templates after the judge was opened.
         self._questions = questions
         self.model = model
@@ -47,6 +52,7 @@ class ModelJudge:
         async def ask_in_order(parts: list[_Part]) -> None:
             """Asks about a rollout's turns, earliest first if the model has a use for that.
 
+            Each of `parts` holds the questions about one turn.
             Each request then begins with the text of the one before, which a server still holds.
             """
             slot = self.model.in_order()
@@ -93,7 +99,10 @@ class ModelJudge:
         await self.model.close()
 
     async def _ask_about(self, part: _Part) -> dict[int, Result]:
-        """Returns the result of each question about one turn or one response, by the question's index."""
+        """Returns the result of each question about one turn or one response, by the question's index.
+
+        `part` has those questions, by their indices among all those of the call.
+        """
         first = _first_question(part)
         fitter = self._fitter(
             first.rollout, is_one_turn=first.turn_of is not None, is_condition=first.asked.is_condition

@@ -71,6 +71,7 @@ def open_model(settings: ModelSettings, budget: Budget, counts: Usage | None = N
 
 
 def open_embedder(settings: ModelSettings) -> Embedder:
+    """Returns the model that turns texts into vectors: a served one if the settings have a URL, else in process."""
     if settings.base_url:
         from rubricate.models.served.model import ServedEmbedder
 

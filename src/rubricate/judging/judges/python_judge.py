@@ -27,6 +27,7 @@ class PythonJudge:
     """
 
     def __init__(self, judge: Judge, cache: Path | None, usage: Usage) -> None:
+        """Takes the user's judge, any folder in which to `cache` its verdicts, and the `usage` that counts them."""
         self._judge = judge
         # A judge with no `cache_key` is known to the cache by its state, which is read before and after each call.
         self._is_watched = bool(cache) and getattr(judge, "cache_key", None) is None

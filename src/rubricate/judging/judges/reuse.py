@@ -61,6 +61,10 @@ class Reuse:
     """
 
     def __init__(self, identity: str, folder: Path | None, usage: Usage, is_dry: bool = False) -> None:
+        """Opens the cache in `folder`, if one is given. `identity` is all that is known to affect the judge's answers.
+
+        With `is_dry`, as in a dry run, no answer is written to the cache.
+        """
         self._identity = identity
         self._is_dry = is_dry
         self._cache = None
@@ -82,7 +86,10 @@ class Reuse:
         return hashlib.sha256(repr((_ANSWERS_VERSION, self._identity, asked)).encode()).digest()
 
     def keys_of(self, first: str, rests: Iterable[bytes]) -> list[bytes]:
-        """Returns `key_of` for tuples that begin with one long text, which is read once. See `rest_of`."""
+        """Returns the cache keys of several questions about one long text, `first`, which is hashed only once.
+
+        `rests` has each question's own part, from `rest_of`. Each key is what `key_of` gives for the whole tuple.
+        """
         start = hashlib.sha256(f"({_ANSWERS_VERSION}, {self._identity!r}, ({first!r}, ".encode())
         keys = []
         for rest in rests:
@@ -94,7 +101,11 @@ class Reuse:
     async def once(
         self, asked: object, ask: Callable[[], Awaitable[Any]], compare: Compare | None = _between_own_verdicts
     ) -> Any:
-        """Returns the answer to one question, and calls `ask` only if no answer can be reused."""
+        """Returns the answer to one question, and calls `ask` only if no answer can be reused.
+
+        `asked` is any value whose `repr` identifies the question. `compare` says how far a new answer is from a cached
+        one, for a spot check of the cache. With None, the cache is trusted.
+        """
 
         async def ask_all(_: list[int]) -> list[Any]:
             return [await ask()]
@@ -103,7 +114,11 @@ class Reuse:
         return answer
 
     async def each_once(self, keys: list[bytes], ask: Ask, compare: Compare | None = None) -> list[Any]:
-        """Returns an answer for each key. `ask` is given the places of those that are new, and may return failures."""
+        """Returns an answer for each question's key, and asks only for those that cannot be reused.
+
+        `ask` is given their indices in `keys`, and may return failures. `compare` says how far a new answer is from a
+        cached one, for a spot check of the cache. With None, the cache is trusted.
+        """
         # A control has to show that the judge answers now, which a remembered answer does not.
         if second_look.get() is not None:
             fresh = await self._ask_and_keep({key: index for index, key in enumerate(keys)}, ask)
@@ -126,7 +141,8 @@ class Reuse:
     ) -> set[int]:
         """Fills in the cached answers that are trusted, and asks again for those that a spot check picks.
 
-        Returns the places of those that it asked for.
+        `answers` has a slot for each of `keys`, and `stored` is what the cache holds for them. `ask` takes indices in
+        `keys`, and `compare` a cached answer and a new one. Returns the indices that it asked for.
         """
         asked: set[int] = set()
         has_failed = False
@@ -160,7 +176,11 @@ class Reuse:
         return self._checks[entry.source].standing is Standing.TRUSTED
 
     def _note_comparison(self, source: int, difference: Difference) -> None:
-        """Counts one comparison for a source of cached answers, and drops all of them once they prove stale."""
+        """Counts one comparison for a source of cached answers, and drops all of them once they prove stale.
+
+        `source` is the id of the earlier scorer that cached them, and `difference` is how far a new answer was from its
+        cached one.
+        """
         check = self._checks[source]
         was_stale = check.standing is Standing.STALE
         check.note(difference)
@@ -171,7 +191,10 @@ class Reuse:
                 self._cache.put({key: self._recent[key] for key in check.keys if key in self._recent})
 
     async def _fill_missing(self, keys: list[bytes], answers: list[Any], missing: list[int], ask: Ask) -> set[int]:
-        """Fills in the answers at these places. Returns the places of those that nobody had yet asked for."""
+        """Fills in `answers` at the `missing` indices, and shares any request that is already under way for a key.
+
+        `ask` takes indices in `keys`. Returns the indices of those that nobody had yet asked for.
+        """
         new = {keys[index]: index for index in missing if keys[index] not in self._in_flight}
         if new:
             flight = _InFlight(asyncio.create_task(self._ask_and_keep(new, ask)), list(new))
@@ -202,7 +225,7 @@ class Reuse:
     async def _ask_and_keep(self, places: dict[bytes, int], ask: Ask) -> dict[bytes, Any]:
         """Returns the answer or the failure for each key, and keeps the answers in memory and in the cache.
 
-        `places` has each key with its place among the caller's.
+        `places` has each key with its index among the caller's questions, which is what `ask` takes.
         """
         results = await ask(list(places.values()))
         answers = dict(zip(places, results, strict=True))
@@ -255,7 +278,10 @@ class ReusingModel:
         return self._model.context
 
     async def answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Result]:
-        """Returns a result for each question about the material. The model is asked only those that are new."""
+        """Returns a result for each question about the material. The model is asked only those that are new.
+
+        `material` is the text that comes before each question, such as a prompt and its response.
+        """
 
         async def ask(places: list[int]) -> list[Any]:
             results = await self._model.answers(material, [questions[index] for index in places])
@@ -268,7 +294,10 @@ class ReusingModel:
         return [_from_stored(stored) for stored in stored_results]
 
     async def fill(self, form: Form) -> Any:
-        """Returns what the model writes on the form, or what it wrote on the same form before."""
+        """Returns what the model writes for a form, which is a prompt with a JSON schema for its answer.
+
+        If the same form was filled in before, that answer is reused.
+        """
         asked = (form.prompt, form.schema, form.system, form.draw)
         # Other forms, such as rubrics, are free writing: no two are alike, and an old one is no wrong verdict.
         is_ranking = form.schema["required"] == ["scores"]

@@ -71,7 +71,10 @@ class SpotCheck:
         self._turns = asyncio.Semaphore(AGREEMENTS_NEEDED)
 
     async def take_turn(self, key: bytes) -> bool:
-        """Returns whether this verdict is to be asked again. If so, `note` or `note_failure` has to follow."""
+        """Waits for a turn, and returns whether the cached verdict under `key` is to be asked again, to test the cache.
+
+        If so, `note` or `note_failure` has to follow.
+        """
         await self._turns.acquire()
         if self.standing is Standing.UNDECIDED and key not in self.keys:
             self.keys.add(key)
@@ -80,8 +83,9 @@ class SpotCheck:
         return False
 
     def note(self, difference: Difference) -> None:
-        """Counts one comparison. Enough agreements make the cache trusted, and enough doubt makes it stale.
+        """Counts one comparison of a cached verdict with a new one.
 
+        Enough agreements make the cache trusted, and enough doubt makes it stale.
         A difference calls for a further round of agreements.
         """
         if self.standing is not Standing.UNDECIDED:

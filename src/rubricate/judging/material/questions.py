@@ -61,7 +61,10 @@ class Questions:
         return replace(self._about_all("which", _SECOND_OR_FIRST, criteria), material=material)
 
     def listing(self, background: Background, texts: list[str], criteria: tuple[Criterion, ...]) -> Form:
-        """Returns the form on which the judge scores all the texts. Its answer is a [score, explanation] for each."""
+        """Returns the prompt and the JSON schema with which the judge scores all the responses, `texts`, in one call.
+
+        Its answer is a [score, explanation] for each. `background` is the tools, prompt and reference that they share.
+        """
         ids = [str(number) for number in range(1, len(texts) + 1)]
         score = {"type": "number", "minimum": 0, "maximum": 1}
         entry = strict_object(id={"type": "string", "enum": ids}, explanation={"type": "string"}, score=score)
@@ -82,7 +85,7 @@ class Questions:
         return self._render("criteria_list", criteria=criteria_rows(criteria))
 
     def _about_criterion(self, criterion: Criterion) -> MultipleChoice:
-        """Returns the question about one criterion, still without its material. Levels are offered as letters."""
+        """Returns the question about one criterion, still without the rollout. Scoring levels become letters."""
         if criterion.is_guard:
             return self._question("guard", YES_NO)
         text = escape_for_judge(criterion.text)
@@ -106,14 +109,22 @@ class Questions:
         levels: Sequence[object] = (),
         **values: object,
     ) -> MultipleChoice:
-        """Returns the question in the template `kind`, filled with the values, whose answer is one of `labels`."""
+        """Returns the question in the template `kind`, filled with the values, whose answer is one of `labels`.
+
+        A label here is an answer that the judge may give, such as "Yes", with its value. `examples` are the criterion's
+        sample responses, and `levels` its scoring levels.
+        """
         worded = self._templates.word(kind, values, self.is_chat)
         return self._with_instructions(worded, kind, labels, examples, levels)
 
     def _with_instructions(
         self, question: RenderedPrompt, kind: str, labels: Labels, examples: Sequence[object], levels: Sequence[object]
     ) -> MultipleChoice:
-        """Returns the question with instructions for each way to answer it: by a label, in writing and in a list."""
+        """Returns the question with instructions for each way to answer it: by a label, in writing and in a list.
+
+        `kind` names the question's template, and `labels` are the answers that the judge may give, such as "Yes", with
+        their values. `examples` are the criterion's sample responses, and `levels` its scoring levels.
+        """
         if question.is_graded:
             labels = _GRADES
         answer_kind = "grades" if labels == _GRADES else kind
@@ -167,6 +178,7 @@ def _levels(criterion: Criterion) -> list[tuple[float, str]]:
 def _read_scores(ids: list[str], written: Any) -> list[list[Any]]:
     """Returns a [score, explanation] for each id, from the list that the judge wrote. Raises `UnreadableError`.
 
+    `written` is the judge's reply, parsed from JSON, and `ids` are the numbers of the responses that it was shown.
     One fault spoils the whole list: a judge that skipped an entry or used another scale may have shifted all.
     """
     entries = written.get("scores") if isinstance(written, dict) else written

@@ -47,6 +47,8 @@ def readings_within(
 ) -> Readings:
     """Returns readings in which the background and any two responses fit `room` tokens. Raises `OverlongError`.
 
+    A reading is what the judge is shown in one call: all that the policy wrote, and a part of the rest. The background
+    is the tools, the prompt and the reference. `measure` counts a text's tokens.
     With `may_cut`, a background that exceeds the room by itself loses its middle for good, whatever the responses are.
     """
 
@@ -85,6 +87,8 @@ def _split_into_readings(
     """Returns readings that together show all that the policy did not write, each with `room` tokens of it.
 
     Half of the room is for what every reading shows of the others' texts, and half for the passages of one.
+    A reading is what the judge is shown in one call. `measure` counts a text's tokens. Raises `OverlongError` if too
+    many readings would be needed.
     """
     texts_of_others = [_texts_of_others(turns) for turns in responses]
     responses_at_once = min(len(responses), 2)
@@ -102,7 +106,10 @@ def _split_into_readings(
     short_turns = [_ShortenedTexts(texts, turns_room // responses_at_once, measure) for texts in texts_of_others]
 
     def reading(background_texts: Sequence[str], versions: Sequence[list[str] | None]) -> Shown:
-        """Returns a reading with a version of each response's other turns, where None stands for the usual one."""
+        """Returns what one call shows: this background, and each response with a version of others' turns.
+
+        Each of `versions` has the texts of those turns, and None stands for their usual, shortened texts.
+        """
         texts = []
         for turns, shortened, version in zip(responses, short_turns, versions, strict=True):
             texts.append(_joined_with(turns, version or shortened.usual))
@@ -132,6 +139,7 @@ class _ShortenedTexts:
     """Texts that the policy did not write. In their `usual` form they fit `room`, as the longest lose their middles."""
 
     def __init__(self, texts: Sequence[str], room: int, measure: Measure) -> None:
+        """Cuts the middles out of the longest texts, so that all fit `room` tokens, as `measure` counts them."""
         self._texts = texts
         self._measure = measure
         sizes = list(map(measure, texts))
@@ -144,7 +152,10 @@ class _ShortenedTexts:
                 self.usual[index] = with_gaps(*self._ends[index])
 
     def versions(self, spare: int) -> list[list[str]]:
-        """Returns the usual texts again and again, each time with `spare` more tokens of them, until all was shown."""
+        """Returns copies of the shortened texts, each with up to `spare` tokens of what was cut put back.
+
+        Between them, the copies show every passage.
+        """
         versions: list[list[str]] = []
         tokens_left = 0
         for index in self._ends:
@@ -159,7 +170,10 @@ class _ShortenedTexts:
         return versions
 
     def _fuller_forms(self, index: int, spare: int) -> list[str]:
-        """Returns the whole text if there is room for it, and else its ends around each of its windows."""
+        """Returns ways to show the text at `index` with up to `spare` more tokens than its shortened form has.
+
+        That is the whole text if there is room for it, and else its start and end around each excerpt in turn.
+        """
         text = self._texts[index]
         start, end = self._ends[index]
         if self._measure(text) - self._measure(self.usual[index]) <= spare:

@@ -40,6 +40,7 @@ def ends_of(text: str, size: int, measure: Measure) -> tuple[str, str]:
     marks = marks_in(text)
 
     def ends(length: int) -> tuple[str, str]:
+        """Returns the first and the last `length` characters, with the placeholders of the images between them."""
         start = text[:length]
         end = text[len(text) - length :]
         middle_marks = [mark for mark in marks if mark not in start and mark not in end]
@@ -55,7 +56,10 @@ def with_gaps(*excerpts: str) -> str:
 
 
 def fair_shares(sizes: list[int], total: int) -> list[int]:
-    """Returns equal shares of `total`, with what the small ones do not need passed on to the large."""
+    """Returns equal shares of `total`, with what the small ones do not need passed on to the large.
+
+    `sizes` has how much each one needs, and no share exceeds that.
+    """
     shares = [0] * len(sizes)
     left = total
     smallest_first = sorted(range(len(sizes)), key=sizes.__getitem__)

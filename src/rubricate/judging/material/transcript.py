@@ -108,8 +108,8 @@ def join_turns(turns: Sequence[Turn]) -> str:
 def turns_of(messages: tuple[Message, ...], usual_role: str, shows_images: bool = False) -> tuple[Turn, ...]:
     """Returns the messages as the judge is shown them, with a turn for each text and for each tool call.
 
-    A lone turn in the `usual_role` has no marker.
-    With `shows_images`, each image has its mark, which a model that can see replaces by the picture.
+    A turn begins with a marker of its speaker, such as "[user] ", unless it is a lone turn in the `usual_role`. With
+    `shows_images`, each image has a placeholder, which a model that can see replaces by the picture.
     """
     turns = []
     calls_just_made: tuple[ToolCall, ...] = ()

@@ -28,7 +28,11 @@ class NoRoomError(JudgmentError):
 
 
 def next_room(context: int | None, frame: int, refused: float) -> int:
-    """Returns the room to try for text inside `frame` after `refused` tokens were too many, or 0 if too little."""
+    """Returns how many tokens of a rollout to try showing the judge next, or 0 if too few would fit.
+
+    `context` is the judge's limit, if it is known, and `frame` is the tokens of the question around the rollout.
+    `refused` is the number of tokens that last proved too many.
+    """
     # A server may not state its limit, or count more tokens than were estimated.
     room = context - frame - _SLACK if context else refused
     if room >= refused:
@@ -38,7 +42,10 @@ def next_room(context: int | None, frame: int, refused: float) -> int:
 
 
 def worst_of(results: Sequence[Result], notes: tuple[str, ...], is_fault: bool) -> Result:
-    """Returns the result of the reading that earns least, with these notes, or the failure of any."""
+    """Returns the result that earns least, of those on the parts of one long rollout, or the failure of any.
+
+    `notes` are remarks to add to it for the user. `is_fault` says that a yes costs reward, so the highest is worst.
+    """
     answers = []
     for result in results:
         if isinstance(result, JudgmentError):
@@ -58,6 +65,11 @@ class Fitter:
     def __init__(
         self, model: Model, questions: Questions, transcript: Transcript, writes: bool, is_one_turn: bool
     ) -> None:
+        """Prepares to ask about one transcript. `questions` words what the model is shown.
+
+        With `writes`, verdicts are written out as text. With `is_one_turn`, the prompt holds the policy's earlier
+        turns, so none of it may be left out.
+        """
         self.questions = questions
         self._model = model
         self._transcript = transcript
@@ -71,7 +83,7 @@ class Fitter:
         return lru_cache(None)(self._model.measure)
 
     async def ask_all(self, questions: list[MultipleChoice], are_faults: Sequence[bool]) -> list[Result]:
-        """Returns a result for each question. Those for which the transcript is too long are asked again in readings.
+        """Returns a result for each question. Where the transcript is too long, it is asked again on parts of it.
 
         `are_faults` says, for each question, whether a yes costs reward.
         """
@@ -87,7 +99,10 @@ class Fitter:
         return results
 
     async def _ask_fitted(self, question: MultipleChoice, context: int | None, is_fault: bool) -> Result:
-        """Asks one question in ever smaller readings until the model takes them, and returns the worst answer."""
+        """Asks one question on ever smaller parts of the transcript until they fit, and returns the worst answer.
+
+        `context` is the model's limit in tokens, if it is known. `is_fault` says that a yes costs reward.
+        """
         background, turns = self._transcript
         frame = self._model.size(replace(question, material=self.questions.material(background.headings, "")))
         refused = sum(map(self._measure, (*background, self._response)))

@@ -17,6 +17,10 @@ class Comparison:
     """
 
     def __init__(self, rollouts: Sequence[Rollout], measure: Measure) -> None:
+        """Splits the rollouts into the start that all share, and the distinct texts that follow it.
+
+        `measure` counts a text's tokens.
+        """
         self.measure: Measure = lru_cache(None)(measure)
         tools = _shared_value([rollout.tools for rollout in rollouts])
         reference = _shared_value([rollout.reference for rollout in rollouts])
@@ -40,7 +44,10 @@ class Comparison:
         return sum(map(self.measure, (*self.background, *self.texts)))
 
     def within(self, room: int | None) -> Readings:
-        """Returns readings in which the background and any two of the texts fit `room`."""
+        """Returns the group as one or more showings, in each of which the shared start and any two texts fit `room`.
+
+        `room` is in tokens, and None is no limit.
+        """
         if room is None:
             return Readings([Shown(self.background, self.texts)])
         return readings_within(room, self.background, self._turns, self.measure)

@@ -14,7 +14,10 @@ _CONVERGED_STEP = 1e-9
 
 
 def orders(texts: Sequence[str], count: int, seed: int) -> list[list[int]]:
-    """Returns `count` shuffles, each second one a reversal. They depend on the texts, not on their order."""
+    """Returns `count` shuffles of the texts' indices, each second one a reversal of the one before.
+
+    They depend on the texts, not on their order.
+    """
     digests = [hashlib.sha256(text.encode()).digest() for text in texts]
     # With the whole group in the key, a reply that recurs does not always land in the same place.
     group = hashlib.sha256(b"".join(sorted(digests))).hexdigest()
@@ -30,7 +33,11 @@ def orders(texts: Sequence[str], count: int, seed: int) -> list[list[int]]:
 
 
 def windows(order: Sequence[int], sizes: Sequence[int], room: float) -> list[list[int]]:
-    """Returns all of `order` if it fits `room`, and else a ring of windows, each sharing half with the next."""
+    """Returns all of `order` if it fits `room`, and else a ring of windows, each sharing half with the next.
+
+    A window is the indices of the texts that one call shows. `order` has every index, `sizes` has each text's tokens by
+    its index, and `room` is the tokens that a call has for them.
+    """
     if sum(sizes) <= room and len(order) <= MOST_IN_A_CALL:
         return [list(order)]
     ring = []
@@ -52,6 +59,7 @@ def windows(order: Sequence[int], sizes: Sequence[int], room: float) -> list[lis
 def pairs(order: Sequence[int]) -> list[tuple[int, int]]:
     """Returns the pairs of rollouts to compare, which are all pairs in a group of up to 9.
 
+    `order` has the rollouts' indices, shuffled.
     In a larger group, each meets those at a few distances around a ring, which makes about n log n pairs.
     """
     count = len(order)
@@ -67,7 +75,10 @@ def pairs(order: Sequence[int]) -> list[tuple[int, int]]:
 
 
 def largest_linked(calls: Sequence[Sequence[int]]) -> set[int]:
-    """Returns the most rollouts that are joined by a chain of calls. Only they can share a scale."""
+    """Returns the most rollouts that are joined by a chain of calls. Only they can share a scale.
+
+    Each of `calls` has the indices of the rollouts that the judge was shown together.
+    """
     # Rollouts that are linked share one set object.
     island_of: dict[int, set[int]] = {}
     for call in calls:
@@ -84,6 +95,7 @@ def largest_linked(calls: Sequence[Sequence[int]]) -> set[int]:
 def align_scores(calls: Sequence[Mapping[int, float]]) -> dict[int, float]:
     """Returns one score from 0 to 1 for each rollout, from the scores that linked calls gave it.
 
+    Each of `calls` has the scores of the rollouts that the judge was shown together, by their indices.
     A call may be lenient or harsh, so each has an offset, which is fitted by least squares.
     """
     members = sorted({index for call in calls for index in call})
@@ -108,7 +120,10 @@ def align_scores(calls: Sequence[Mapping[int, float]]) -> dict[int, float]:
 
 
 def bradley_terry(wins: Mapping[tuple[int, int], float]) -> dict[int, float]:
-    """Takes the chance that the first of each pair wins, and returns each one's mean chance of beating the rest."""
+    """Returns each rollout's mean chance of beating the rest, by its index, from a Bradley-Terry fit.
+
+    `wins` has, for each pair of indices that was compared, the chance that the first wins.
+    """
     members = sorted({index for pair in wins for index in pair})
     first, second = np.searchsorted(members, list(wins)).T
     won = 0.5 + (np.array(list(wins.values())) - 0.5) * (2 * _SUREST - 1)

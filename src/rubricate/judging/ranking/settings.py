@@ -16,7 +16,11 @@ class Ranking(BaseModel, frozen=True, defer_build=True):
 
 
 def ranking_for(mode: Any, is_served: bool, strategy: Any = None, orders: Any = 1, seed: Any = 0) -> Ranking | None:
-    """Returns the settings of rank mode, or None in another mode."""
+    """Returns the settings of rank mode, or None in another mode.
+
+    `is_served` says that the judge is on a server, and `orders` is how many shuffles of a group to average. Raises
+    `SettingsError` for a value that is wrong, or does not suit the mode or the judge.
+    """
     if mode not in get_args(Mode):
         raise SettingsError(f"'mode' is {quoted(mode)}: expected one of {', '.join(get_args(Mode))}")
     default_strategy = "listwise" if is_served else "pairwise"

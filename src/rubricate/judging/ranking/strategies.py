@@ -30,7 +30,10 @@ _UNLINKED = "a failed call left it with no comparison to the rest of its group"
 async def rank(
     comparison: Comparison, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model, questions: Questions
 ) -> list[Result]:
-    """Returns a result for each of the rollouts that `comparison` was made from."""
+    """Has the model compare a group's rollouts on the criteria, and returns a score or a failure for each.
+
+    `comparison` is the group as the judge is shown it. If it has to be read in parts, a rollout's worst part decides.
+    """
     strategy = _strategy(comparison, criteria, ranking, model, questions)
     try:
         by_reading, notes = await _attempt_within_context(comparison, strategy, model, strategy.results)
@@ -43,7 +46,10 @@ async def rank(
 async def leads_of_first(
     comparison: Comparison, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model, questions: Questions
 ) -> list[float] | None:
-    """Returns, for a comparison of two, the lead of whichever is shown first in each order, or None on failure."""
+    """Shows the judge two rollouts in both orders, and returns how far it puts the first shown ahead each time.
+
+    Each lead is from -1 to 1. It returns None on failure, or unless `comparison` has two different texts.
+    """
     strategy = _strategy(comparison, criteria, ranking, model, questions)
 
     async def both_ways(shown: Shown, _room: float) -> list[float]:
@@ -61,6 +67,7 @@ async def leads_of_first(
 def _strategy(
     comparison: Comparison, criteria: tuple[Criterion, ...], ranking: Ranking, model: Model, questions: Questions
 ) -> "_Ranker":
+    """Returns the listwise or the pairwise ranker, as `ranking` says, with its shuffles of the group's texts."""
     orders = ranking_math.orders(comparison.texts, ranking.orders, ranking.seed)
     if ranking.strategy == "listwise":
         return _Listwise(model, questions, criteria, orders)
@@ -70,9 +77,10 @@ def _strategy(
 async def _attempt_within_context(
     comparison: Comparison, strategy: "_Ranker", model: Model, attempt: Callable[[Shown, float], Awaitable[T]]
 ) -> tuple[list[T], tuple[str, ...]]:
-    """Makes the attempt on each reading that fits the context, and returns the outcomes and the readings' notes.
+    """Calls `attempt` on the group, split into as many readings as the context needs, and shrinks them if refused.
 
-    The attempt is also given the room which the background leaves for the texts.
+    A reading is what the judge is shown at once. `attempt` is given one, and the tokens which its shared background
+    leaves for the responses. Returns what each call gave, and remarks for the user on what was cut or split.
     """
     frame = strategy.frame(comparison.background.headings)
     context = model.context
@@ -111,7 +119,10 @@ class _Listwise:
         return self._size(headings, 2)
 
     async def results(self, shown: Shown, room: float) -> list[Result]:
-        """Returns a result for each text. Each order takes one call, or overlapping calls if it exceeds `room`."""
+        """Returns a score or a failure for each response in `shown`.
+
+        Each shuffle of the group takes one call, or overlapping calls if the responses exceed `room` tokens.
+        """
         # The frame has paid for two entries. Each further one needs its heading and room for its explanation.
         entry_size = self._size(shown.background, 3) - self._size(shown.background, 2) + 1
         sizes = [self._model.measure(text) + entry_size for text in shown.texts]
@@ -152,7 +163,11 @@ class _Pairwise:
         return self._model.size(self._about_pair(headings, "", ""))
 
     async def results(self, shown: Shown, _room: float) -> list[Result]:
-        """Returns a result for each text. If only some answers were written, all are asked for again in writing."""
+        """Returns a score or a failure for each response in `shown`, from comparing them in pairs.
+
+        If the judge wrote some answers out as text and gave others as probabilities, all are asked for again in
+        writing.
+        """
         pairs = ranking_math.pairs(self._order)
 
         async def ask_all(is_written: bool) -> list[list[Answer] | JudgmentError]:
@@ -183,7 +198,11 @@ _Ranker = _Listwise | _Pairwise
 def _fit_lists(
     answered: list[tuple[Sequence[int], list[tuple[float, str]]]], notes: tuple[str, ...]
 ) -> dict[int, Answer]:
-    """Returns each text's answer from listwise calls: its score on their common scale, and the first reason given."""
+    """Returns each text's answer from listwise calls: its score on their common scale, and the first reason given.
+
+    `answered` has, for each call, the indices of the texts that it showed, and a score and a reason for each. `notes`
+    are remarks for the user, which go on every answer.
+    """
     scores_by_call = []
     reasons: dict[int, str] = {}
     for call, entries in answered:
@@ -197,7 +216,10 @@ def _fit_lists(
 
 
 def _fit_pairs(answered: list[tuple[Sequence[int], list[Answer]]]) -> dict[int, Answer]:
-    """Returns each text's answer from pairs that were asked in both orders: its mean chance of beating the rest."""
+    """Returns each text's answer from pairs that were asked in both orders: its mean chance of beating the rest.
+
+    `answered` has each pair's two indices, with the chance that the text shown first is better in each order.
+    """
     wins = {}
     answers_about: dict[int, list[Answer]] = {}
     for (first, second), (forward, backward) in answered:
@@ -219,6 +241,7 @@ def _results_from_calls(
     """Returns a result for each of `count` texts, from the outcomes of the calls that showed them.
 
     A text in a call that failed gets that failure. The others are scored by `fit` if calls still link them.
+    Each of `calls` has the indices of its texts, and `outcomes` has each call's answer or error.
     """
     failures: dict[int, JudgmentError] = {}
     answered: list[tuple[_Call, T]] = []

@@ -28,6 +28,7 @@ class Classifier:
     """Runs a sequence classifier or a reward model in this process, within the budget."""
 
     def __init__(self, checkpoint: Checkpoint, context: int | None, budget: Budget) -> None:
+        """Sets up the classifier without loading its weights. `context` is the user's limit in tokens, if any."""
         self._checkpoint = checkpoint
         self._budget = budget
         config = checkpoint.config

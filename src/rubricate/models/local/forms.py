@@ -55,7 +55,10 @@ class SchemaDecoder:
         self._vocabulary = llguidance.hf.from_tokenizer(checkpoint.tokenizer, max(width, len(checkpoint.tokenizer)))
 
     def batch_from(self, waiting: Sequence[Draft]) -> list[Draft]:
-        """Returns the next batch: the oldest draft, and those nearest to it in length, which pad least."""
+        """Returns the next batch: the oldest draft, and those nearest to it in length, which pad least.
+
+        A draft is a JSON reply that the model has yet to write. `waiting` has the oldest first.
+        """
         oldest = waiting[0]
         nearest_first = sorted(waiting[1:], key=lambda draft: abs(len(draft.prompt) - len(oldest.prompt)))
         batch = [oldest]
@@ -67,7 +70,7 @@ class SchemaDecoder:
         return batch
 
     def steps(self, drafts: Sequence[Draft]) -> Iterator[None]:
-        """Writes the drafts. Each step of the iterator adds a token to every draft that is not over."""
+        """Writes the drafts, which are JSON replies. Each step of the iterator adds a token to every unfinished one."""
         matchers = {draft: self._matcher_for(draft.schema) for draft in drafts}
         generators = {draft: torch.Generator().manual_seed(draft.seed) for draft in drafts if draft.seed}
         shared, cache = self._read_shared(drafts)
@@ -115,7 +118,10 @@ class SchemaDecoder:
         return torch.tensor(id_rows, device=device), torch.tensor(mask_rows, device=device).bool()
 
     def _read_shared(self, drafts: Sequence[Draft]) -> tuple[int, Any]:
-        """Reads once what all the prompts begin with, such as the system message. Returns its length and its cache."""
+        """Reads once what all the prompts begin with, such as the system message. Returns its length and its cache.
+
+        The cache holds the model's keys and values for that beginning, with a copy for each reply in `drafts`.
+        """
         prompts = [draft.prompt[:-1] for draft in drafts]
         shared = prefix_tree.shared_length(min(prompts), max(prompts))
         # The padding comes after it, where a sliding window would count the padding as text.
@@ -136,7 +142,10 @@ class SchemaDecoder:
 
 
 def _write_token(draft: Draft, logits: Tensor, matcher: Any, generator: torch.Generator | None) -> None:
-    """Adds to the draft a token that its schema allows: the likeliest or, with a `generator`, a sampled one."""
+    """Adds to the draft a token that its schema allows: the likeliest or, with a `generator`, a sampled one.
+
+    The draft is a JSON reply under way. `matcher` is llguidance's, and tracks its place in the schema.
+    """
     allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
     if matcher.is_error():
         raise JudgmentError(f"the schema cannot be followed: {matcher.get_error()}")
@@ -170,7 +179,8 @@ class FormQueue:
     async def fill(self, form: Form, prompt: list[int], most: int) -> Any:
         """Returns what `form.read` makes of the reply to `prompt`, which has at most `most` tokens.
 
-        An unreadable reply is tried again. A retry is sampled, since the likeliest reply would come again.
+        An unreadable reply is tried again. A retry is sampled, since the likeliest reply would come again. A form is a
+        request for JSON that follows a schema. `prompt` holds the token ids of its prompt.
         """
         for tries in count():
             draft = Draft(prompt, form.schema, most, form.draw + tries * _RETRY_STRIDE)
@@ -192,7 +202,7 @@ class FormQueue:
         self._decoder = None
 
     async def _write_waiting(self) -> None:
-        """Writes batches until no draft is waiting.
+        """Writes batches of drafts, the JSON replies that callers have asked for, until none is waiting.
 
         When memory runs out, it starts again with batches half as large.
         """
@@ -215,7 +225,7 @@ class FormQueue:
         self._waiting.clear()
 
     async def _write_batch(self, decoder: SchemaDecoder, batch: list[Draft]) -> None:
-        """Writes the drafts to their ends, within the budget, and hands each over as soon as it is done."""
+        """Writes a batch of JSON replies to their ends, within the budget, and hands each over once it is done."""
         self._charge(sum(len(draft.prompt) for draft in batch))
         steps = decoder.steps(batch)
         # A token at a time, so that giving up is prompt.
@@ -233,7 +243,7 @@ class FormQueue:
         self._budget.usage.tokens += tokens
 
     def _deliver(self, decoder: SchemaDecoder, draft: Draft) -> None:
-        """Gives a finished draft's JSON, or its fault, to whoever waits for it."""
+        """Gives a finished reply's decoded JSON to whoever waits for it, or an error if the JSON was cut short."""
         try:
             result = decoder.decoded(draft)
         except UnreadableError as fault:

@@ -75,7 +75,10 @@ class LocalModel:
         return await gather_or_cancel(or_failure(self._answer(question)) for question in with_material)
 
     async def _answer(self, question: MultipleChoice) -> Answer:
-        """Queues the question for the next round and waits for its answer. One with images is read by itself."""
+        """Queues the question for the next round and waits for its answer. One with images is read by itself.
+
+        A round is the set of waiting questions that the model reads together.
+        """
         if self._is_surely_too_long(question.material):
             raise TooLongError(self.context)
         ids = self._encoding.encode(question)
@@ -95,7 +98,10 @@ class LocalModel:
         return len(text) > self.context * _MOST_CHARACTERS_PER_TOKEN
 
     def _read_with_images(self, question: MultipleChoice) -> list[float]:
-        """Charges for a question that holds images, and returns its labels' log probabilities and then the rival's."""
+        """Charges for a question that holds images, and returns its labels' log probabilities and then the rival's.
+
+        The labels are the possible answers, such as Yes and No. The rival is the likeliest token that is none of them.
+        """
         self._sight = self._sight or Sight(self._checkpoint, self._encoding)
         inputs = self._sight.inputs(question.material + question.ask)
         tokens = inputs["input_ids"].shape[1]
@@ -110,6 +116,7 @@ class LocalModel:
         return _label_log_probabilities(self._sight.next_token(inputs), spellings)
 
     async def fill(self, form: Form) -> Any:
+        """Has the model write the JSON that `form` asks for, and returns what `form.read` makes of it."""
         if self._checkpoint.config.is_encoder_decoder:
             raise SettingsError(f"{self._checkpoint.name} cannot write JSON; choose a chat model")
         if self._is_surely_too_long(form.prompt):
@@ -131,7 +138,7 @@ class LocalModel:
         return await asyncio.wrap_future(self._worker.submit(work))
 
     def _answer_from(self, question: MultipleChoice, log_probabilities: list[float]) -> Answer:
-        """Returns the labels' expected value, with notes on anything that makes it doubtful.
+        """Returns the expected value of the labels, or possible answers, with warnings of what makes it doubtful.
 
         The last of `log_probabilities` is that of the rival: the likeliest token which is no label.
         """
@@ -179,7 +186,10 @@ class LocalModel:
             await asyncio.sleep(_GATHERING_SECONDS)
 
     def _next_round(self, reader: Reader) -> list[_Pending]:
-        """Returns the oldest questions that the budget allows, and charges for them. The rest of their round fail."""
+        """Returns the oldest questions that the budget allows, and charges for them. The rest of their round fail.
+
+        A round is the set of questions that are taken off the queue to be read together.
+        """
         requests = self._take_oldest(reader.round_size)
         sequences = [request.ids for request in requests]
         cost = reader.cost(sequences)
@@ -242,7 +252,10 @@ class LocalModel:
 
 
 def _run_next_pass(passes: Iterator[Finished], requests: list[_Pending]) -> list[tuple[_Pending, list[float]]]:
-    """Runs one forward pass, and returns each request that it finished with its labels' log probabilities."""
+    """Runs one forward pass, and returns each request that it finished with its labels' log probabilities.
+
+    The labels are a question's possible answers. Each step of `passes` gives indices into `requests`, and their logits.
+    """
     with torch.inference_mode():
         # A future cannot hold a StopIteration, so whoever waited on this thread would wait for ever.
         next_pass = next(passes, None)
@@ -259,7 +272,9 @@ def _run_next_pass(passes: Iterator[Finished], requests: list[_Pending]) -> list
 def _label_log_probabilities(row: torch.Tensor, spellings: list[LabelTokens]) -> list[float]:
     """Returns the log probability of each label, and then that of the likeliest other token.
 
-    `row` holds the log probability of every token, and is overwritten.
+    `row` holds the log probability of every token, and is overwritten. A label is a possible answer, such as Yes.
+    `spellings` has, for each, the tokens that spell it and those that translate it. A translation counts only if it is
+    the likeliest token of all.
     """
     likeliest = int(row.argmax())
     tokens_by_label = [[*own, likeliest] if likeliest in translations else own for own, translations in spellings]

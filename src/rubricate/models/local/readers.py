@@ -32,7 +32,10 @@ class Reader(Protocol):
 
 
 def reader_for(model: Any) -> Reader:
-    """Returns the fastest reader that is right for the model's architecture."""
+    """Returns the fastest reader that is right for the model's architecture.
+
+    A reader runs the model over many sequences of tokens, for the logits of the token after each.
+    """
     # A CPU gains nothing from passes that outgrow its caches.
     tokens_per_pass = 1024 if model.device.type == "cpu" else 8192
     if model.config.is_encoder_decoder:
@@ -68,6 +71,7 @@ class SortedBatches(Reader):
             _fuse_t5_activations(model)
 
     def read(self, sequences: Sequence[list[int]]) -> Iterator[Finished]:
+        """Yields, for each batch, the indices of its sequences and the logits of the first output token of each."""
         waiting = sorted(range(len(sequences)), key=lambda index: -len(sequences[index]))
         while waiting:
             count = max(1, self._tokens_per_pass // len(sequences[waiting[0]]))

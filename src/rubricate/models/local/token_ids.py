@@ -126,7 +126,7 @@ class Encoding:
         return LabelTokens(label_tokens, translations - {*label_tokens, self._tokenizer.unk_token_id})
 
     def _label_tokens(self, label: str) -> list[int]:
-        """Returns every single token that spells the label.
+        """Returns every single token that spells `label`, which is a possible answer such as "Yes".
 
         A lone letter keeps its case, since in lower case it would more likely start a sentence.
         """

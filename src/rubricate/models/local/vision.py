@@ -31,7 +31,10 @@ class Sight:
         self._weights: Any = None
 
     def inputs(self, text: str) -> Any:
-        """Returns the tensors after which the model's next token is its answer."""
+        """Returns the tensors after which the model's next token is its answer.
+
+        `text` is the whole question, with a placeholder where each image goes.
+        """
         pieces = pieces_of(self._encoding.as_text(text))
         pictures = [_decode_image(piece) for piece in pieces if isinstance(piece, Image)]
         content = [

@@ -42,7 +42,11 @@ class Batches:
         return self.route is None and time.monotonic() >= self._next_look_time
 
     async def look(self, waiting: int) -> None:
-        """Asks the server whether it has a route. That is done again only if it did not say, or the route stops."""
+        """Asks the server whether it has a route. That is done again only if it did not say, or the route stops.
+
+        A route is an endpoint that takes many prompts in one request. `waiting` is how many verdicts could go on it: a
+        server of no known kind is tried only if they are many.
+        """
         connection = self._chat.connection
         lost_before = connection.looks_lost
         if self._owner == "":
@@ -62,7 +66,8 @@ class Batches:
     def suits(self, material: str, questions: Sequence[MultipleChoice]) -> bool:
         """Returns whether the questions may go in a batch: they hold no image, and surely fit the context and budget.
 
-        One prompt that is too long would fail its whole batch. The routes take only text.
+        One prompt that is too long would fail its whole batch. The routes take only text. `material` is the start of
+        the prompt that the questions share, with the text to be judged.
         """
         if has_marks(material):
             return False
@@ -75,7 +80,11 @@ class Batches:
         return (limit is None or longest < limit) and spending.has_plenty_for(longest * most_prompts)
 
     async def answers(self, route: Route, parts: Sequence[Part], lane: int) -> list[Answer | None] | None:
-        """Returns an answer to each question, or None for one that has to be asked alone. None if the batch failed."""
+        """Returns an answer to each question, or None for one that has to be asked alone. None if the batch failed.
+
+        Each of `parts` is a judged text and the questions about it. `route` is the server's endpoint for batches, and
+        `lane` is the server's slot to send this one to, where it has slots.
+        """
         chat = self._chat
         questions: list[MultipleChoice] = []
         prompts: list[str] = []
@@ -106,7 +115,10 @@ class Batches:
         return answers
 
     def _note_failure(self, route: Route, weight: int = 1) -> None:
-        """Counts a failed batch, and after too many in a row drops the route until the next look."""
+        """Counts a failed batch, and after too many in a row drops the route until the next look.
+
+        The route is the server's endpoint for batches. `weight` is how many failures this one counts as.
+        """
         self._failures += weight
         if self._failures >= _FAILURES_ALLOWED and self.route is route:
             logger.warning("The server's batch route keeps failing, so verdicts are asked for one by one.")

@@ -64,7 +64,7 @@ class Chat:
         return reply
 
     def may_guess(self) -> bool:
-        """Counts a guess, and returns whether a refused request is worth sending in another form.
+        """Counts a guess at why a request was refused, and returns whether it is worth sending with other fields.
 
         It is not worth it to a server that refuses them all.
         """
@@ -87,7 +87,10 @@ class Chat:
         self._awaits_thinking = False
 
     async def _send_with_retries(self, asked: Asked, room: int, tries: Tries) -> Reply:
-        """Returns the reply, and spends a retry on each passing failure and each reply that was filtered."""
+        """Returns the reply, and spends a retry on each passing failure and each reply that was filtered.
+
+        `room` is the most tokens that the reply may have.
+        """
 
         def on_failure(error: JudgmentError) -> None:
             self.is_probed.set()
@@ -101,9 +104,10 @@ class Chat:
             tries.spend(answer)
 
     async def _send_until_accepted(self, asked: Asked, room: int) -> Reply | FilteredError:
-        """Sends the request, in other forms if it is refused, and returns the reply or a filter's error.
+        """Sends the request, changed as need be if it is refused, and returns the reply or a content filter's error.
 
-        A refusal that suggests another form of the request has that sent at once, and costs no retry.
+        A refusal that suggests another form of the request has that sent at once, and costs no retry. `room` is the
+        most tokens that the reply may have.
         """
         prompt = asked.text
         dialect = self.dialect
@@ -122,7 +126,10 @@ class Chat:
                     dialect = self._next_dialect(dialect, asked, body, refusal)
 
     def _next_dialect(self, refused: Dialect, asked: Asked, body: dict[str, Any], refusal: RefusalError) -> Dialect:
-        """Returns the dialect to try after `body` was refused, or raises the refusal if there is none."""
+        """Returns the dialect to try after `body` was refused, or raises the refusal if there is none.
+
+        A dialect is a choice of the request fields to send. `refused` is the one in which `body` was built.
+        """
         if adapted := refused.adapted(body, refusal.body, refusal.param):
             return adapted
         # A new server that names no field gets one try without the non-standard ones.
@@ -142,7 +149,10 @@ class Chat:
             raise ContentError(f"the server refuses this text, and not others. {forbidden.said}") from None
 
     def _read(self, answer: Any, estimate: int, dialect: Dialect) -> Reply | FilteredError:
-        """Parses an answer and charges for it, and keeps the dialect in which it was accepted."""
+        """Parses an answer and charges for it, and keeps the dialect in which it was accepted.
+
+        The dialect is the choice of request fields that was sent. `estimate` is the estimated tokens of the prompt.
+        """
         if dialect is not self.dialect:
             self.dialect.adopt(dialect)
         try:

@@ -61,7 +61,11 @@ class Context:
         self._read_in_full = 0
 
     def room_for(self, prompt: str, wanted: int, needed: int = 0) -> int:
-        """Returns how many of the `wanted` tokens may be written after `prompt`. A form has `needed` that many."""
+        """Returns how many tokens may be written after `prompt`, up to `wanted`.
+
+        `needed` is the expected length of a long JSON answer, or 0. Where the prompt seems too long, the least useful
+        room is returned, for the server to decide. Where it is far too long, this raises `TooLongError`.
+        """
         if self.limit is None:
             return wanted
         room = min(wanted, self.limit - estimate_prompt_tokens(prompt))
@@ -74,7 +78,11 @@ class Context:
         return room
 
     def room_after_refusal(self, prompt: str, refused: int, needed: int) -> int:
-        """Returns less room to write, as it may be only that which does not fit."""
+        """Returns less room to write, as it may be only that which does not fit.
+
+        Room is the cap on a reply's tokens, and `refused` is the cap of the request that was too long. `needed` is the
+        expected length of a long JSON answer, or 0. Raises `TooLongError` if the cap can go no lower.
+        """
         for room in (self.room_for(prompt, refused, needed), self._tightest_room(refused, needed)):
             if room < refused:
                 return room
@@ -85,7 +93,10 @@ class Context:
         return self.limit is not None and not self._is_enforced and estimate_prompt_tokens(prompt) + room > self.limit
 
     def check_count(self, prompt: str, room: int, tokens_read: int | None) -> None:
-        """Raises `TooLongError` unless a believable count is within the limit."""
+        """Raises `TooLongError` unless a believable count is within the limit.
+
+        `tokens_read` is the server's count of the prompt's tokens. The `room` for the reply, in tokens, has to fit too.
+        """
         count = tokens_read or 0
         is_believable = count * _BYTES_TRIED_IF_REFUSED >= len(prompt.encode())
         if not is_believable or count + room + _NEAR > (self.limit or math.inf):
@@ -146,7 +157,11 @@ class Context:
         raise TooLongError(self.limit)
 
     def _lower_to(self, limit: int, verb: str, is_enforced: bool) -> None:
-        """Takes over a limit unless a lower one is known. In the warning, `verb` is what the server does beyond it."""
+        """Takes over a limit unless a lower one is known. In the warning, `verb` is what the server does beyond it.
+
+        The limit is on the context, in tokens. It `is_enforced` if the server refuses or stops there, and does not
+        silently cut the prompt.
+        """
         if self.limit is not None and limit > self.limit:
             return
         if limit != self.limit:

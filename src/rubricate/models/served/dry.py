@@ -42,7 +42,11 @@ class DryModel(ServedModel):
             dry_run.remarks["The judge's thinking is not counted. Try --limit to see how much it writes."] = None
 
     async def answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Result]:
-        """Charges for verdicts of one token each, and notes what writing them out would add."""
+        """Charges for verdicts of one token each, and notes what writing them out would add.
+
+        `material` is the start of the prompt that the questions share. Each answer is a meaningless 0.5, or an error if
+        the question does not fit.
+        """
         results: list[Result] = []
         for question in questions:
             too_long = self._charge(material + question.ask, room=1)
@@ -59,7 +63,10 @@ class DryModel(ServedModel):
         return results
 
     def _in_writing_bill(self, material: str, questions: Sequence[MultipleChoice]) -> Bill:
-        """Returns what the verdicts would cost if they were written out, in lists where they can be."""
+        """Returns what the verdicts would cost if they were written out, in lists where they can be.
+
+        A list asks several questions in one request, and so sends their shared text, `material`, only once.
+        """
         bill = Bill()
         while questions:
             count = lists.first_length(questions, self._verdicts_per_call)
@@ -70,6 +77,7 @@ class DryModel(ServedModel):
         return bill
 
     async def fill(self, form: Form) -> Any:
+        """Charges for a request to rank rollouts in JSON, and answers it with a score of 0.5 for each."""
         too_long = self._charge(form.system + form.prompt, form.room)
         if too_long:
             raise too_long

@@ -49,7 +49,7 @@ class ServedSight:
         self._sent: OrderedDict[str, asyncio.Event] = OrderedDict()
 
     async def post(self, body: Body) -> Any:
-        """Posts a request whose last message may have the marks of images."""
+        """Posts a request, with the real image in place of each placeholder for one in its last message."""
         content = body["messages"][-1]["content"]
         parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
         if not any(has_marks(part["text"]) for part in parts):
@@ -66,7 +66,10 @@ class ServedSight:
         return answer
 
     async def _post_reusing_images(self, body: Body, pieces: list[Body | Image]) -> Any:
-        """Posts the pieces, and only names the images that the server was sent before. If that fails, it sends them."""
+        """Posts the pieces, and only names the images that the server was sent before. If that fails, it sends them.
+
+        `pieces` are the texts and images that replace the last message of `body`. An image is named by its digest.
+        """
         digests = {piece.digest for piece in pieces if isinstance(piece, Image)}
         if not self._keeps_images:
             return await self._upload(body, pieces, ())
@@ -101,7 +104,11 @@ class ServedSight:
             return await self._send(_with_content(body, [self._content_part(piece, named) for piece in pieces]))
 
     def _content_part(self, piece: Body | Image, named: Collection[str]) -> Body:
-        """Returns the piece as a part of a message's content. An image has its data, its uuid or both."""
+        """Returns the piece as a part of a message's content. An image has its data, its uuid or both.
+
+        The piece is a text part or an image. `named` holds the digests of the images that the server should already
+        have.
+        """
         if not isinstance(piece, Image):
             return piece
         if piece.digest in named:

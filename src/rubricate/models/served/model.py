@@ -96,7 +96,10 @@ class ServedModel:
         return estimate_tokens(text)
 
     def size(self, question: MultipleChoice | Form) -> int:
-        """Returns the estimated tokens of the question and a written answer, which any question may fall back on."""
+        """Returns the estimated tokens of the question and a written answer, which any question may fall back on.
+
+        A `Form`, which is a request for JSON, states how long its own answer is.
+        """
         if isinstance(question, Form):
             prompt = question.system + question.prompt
             return estimate_prompt_tokens(prompt) + question.room + _ROOM_FOR_A_CORRECTION
@@ -114,7 +117,10 @@ class ServedModel:
             )
 
     def list_length(self, questions: Sequence[MultipleChoice]) -> int:
-        """Returns how many of these, from the first, may now share a request. Only written verdicts can."""
+        """Returns how many of these, from the first, may now share a request.
+
+        Only verdicts that the judge writes out can, and not those that are read from logprobs.
+        """
         has_no_logprobs = self._gives_probabilities is False or not self._chat.dialect.takes_logprobs
         is_written = has_no_logprobs or questions[0].is_written
         if not is_written or self._useless_lists >= _USELESS_LISTS_IN_A_ROW:
@@ -124,7 +130,8 @@ class ServedModel:
     async def listed_answers(self, material: str, questions: Sequence[MultipleChoice]) -> list[Answer | None]:
         """Asks the questions in one request, and returns an answer to each, or None where it has to be asked alone.
 
-        It raises only for an outage. Whatever else goes wrong is left to each question's own request.
+        It raises only for an outage. Whatever else goes wrong is left to each question's own request. `material` is the
+        start of the prompt that the questions share, with the text to be judged.
         """
         if not self._chat.dialect.takes_logprobs:
             self._settle_logprobs(gives_probabilities=False)
@@ -166,7 +173,11 @@ class ServedModel:
         return bool(self._gives_probabilities) and not (self._chat.dialect.thinks or self._outage.is_on)
 
     async def _answer(self, material: str, judged: JudgedText, question: MultipleChoice) -> Answer:
-        """Gets one verdict with requests of its own: from logprobs if it can, and else in writing."""
+        """Gets one verdict with requests of its own: from logprobs if it can, and else in writing.
+
+        `material` is the start of the prompt, with the text to be judged. `judged` holds the same text, for telling
+        whether the judge only quotes it.
+        """
         await self._outage.wait_out()
         with self._outage.watching():
             async with self._prompt_cache.turn(material) as cached:
@@ -186,6 +197,7 @@ class ServedModel:
             return answer
 
     async def _fill(self, form: Form) -> Any:
+        """Has the model write the JSON that `form` asks for, and returns what `form.read` makes of it."""
         await self._outage.wait_out()
         with self._outage.watching():
             asked = Asked(form.prompt, form.schema, system=form.system, draw=form.draw, needed=form.room)
@@ -194,7 +206,12 @@ class ServedModel:
             return await self._in_writing(asked, read, Tries(self._retries), judged)
 
     async def _from_logprobs(self, asked: Asked, labels: Labels, tries: Tries, judged: JudgedText) -> Answer | int:
-        """Returns the verdict or, if it has to be written, how much that counts against the server's logprobs."""
+        """Asks for a one-word answer, and returns the verdict that its logprobs give or that the reply spells out.
+
+        If there is neither, it returns a weight for `_note_miss`: how strongly the failure suggests that the server has
+        no usable logprobs, from 0 for not at all. `labels` are the possible answers, each with its value. `judged` is
+        the text under review, from which a verdict must not be quoted.
+        """
         dialect = self._chat.dialect
         if not dialect.takes_logprobs:
             self._settle_logprobs(gives_probabilities=False)
@@ -230,7 +247,8 @@ class ServedModel:
     def _may_hold_written_verdict(self, reply: Reply, labels: Labels) -> bool:
         """Returns whether a reply that was asked for one token may hold a whole verdict in writing.
 
-        A server that ignored the cap may have written one, and a judge that thinks has written its yes or no.
+        A server that ignored the cap may have written one, and a judge that thinks has written its yes or no. `labels`
+        are the question's possible answers.
         """
         if self._chat.dialect.thinks:
             return labels == YES_NO
@@ -239,7 +257,8 @@ class ServedModel:
     def _note_miss(self, weight: int) -> None:
         """Counts a verdict that logprobs did not give, and after enough of them has all verdicts written.
 
-        No one question decides for the run: the model may have begun oddly.
+        No one question decides for the run: the model may have begun oddly. `weight` is how strongly this failure
+        suggests that the server has no usable logprobs.
         """
         self._misses += weight
         if self._misses >= _MISSES_BEFORE_WRITING:
@@ -260,8 +279,9 @@ class ServedModel:
     async def _in_writing(self, first: Asked, read: Callable[[Reply], T], tries: Tries, judged: JudgedText) -> T:
         """Has the model write a reply, and returns what `read` makes of it.
 
-        An unreadable reply costs a retry. The next request has more room if the reply was cut short and, if there is
-        a schema, names the fault.
+        An unreadable reply costs a retry. The next request has more room if the reply was cut short and, if there is a
+        schema, names the fault. `first` is the request as it is first sent. `judged` is the text under review, which
+        the reply may be copying.
         """
         room = self._room_to_write
         needed = first.needed

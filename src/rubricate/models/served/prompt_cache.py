@@ -27,7 +27,7 @@ class PromptCache:
 
     @contextmanager
     def expecting(self, material: str) -> Iterator[None]:
-        """Counts a text among those that are waiting for verdicts."""
+        """Counts a prompt's `material` as waiting for verdicts, so that `turn` can tell if others share its start."""
         key = hash(_shared_start(material))
         self._expected[key] += 1
         try:
@@ -39,7 +39,11 @@ class PromptCache:
 
     @asynccontextmanager
     async def turn(self, material: str) -> AsyncIterator[int]:
-        """Waits for the first request with the same start. Yields how many characters to have cached, or 0."""
+        """Waits for the first request with the same start. Yields how many characters to have cached, or 0.
+
+        `material` is the part of the prompt that holds the judged text. Its start is all that comes before the
+        response. If this request is the first, the others wait until the block ends.
+        """
         start = _shared_start(material) if self._dialect.caches_prompts else ""
         key = hash(start)
         if start and key in self._first_requests:
@@ -61,7 +65,8 @@ class PromptCache:
 def _shared_start(material: str) -> str:
     """Returns the start of the material that its whole group shares, or "" if that is too short to be cached.
 
-    The response is the last quotation, and all before it is the group's.
+    The response is the last quotation, and all before it is the group's. The material is the part of the judge's prompt
+    that comes before the question.
     """
     if len(material) < _FEWEST_CHARACTERS:
         return ""

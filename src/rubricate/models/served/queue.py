@@ -87,7 +87,11 @@ class RequestQueue:
     async def results(
         self, ask_alone: Callable[[int], Awaitable[Any]], material: str = "", questions: Sequence[MultipleChoice] = ()
     ) -> list[Any]:
-        """Returns a result or a `JudgmentError` for each question or, with none, for the one thing to be asked."""
+        """Returns a result or a `JudgmentError` for each question or, with none, for the one thing to be asked.
+
+        `ask_alone` asks the question at an index in a request of its own. `material` is the start of the prompt that
+        the questions share, with the text to be judged.
+        """
         done = asyncio.get_running_loop().create_future()
         call = _Call(material, questions, ask_alone, count=len(questions) or 1, done=done)
         one_token = [index for index, question in enumerate(questions) if not question.is_written]
@@ -137,7 +141,10 @@ class RequestQueue:
                 await self._batches.look(count)
 
     async def _start_request(self, route: Route | None, shares: list[_Share]) -> asyncio.Task[None]:
-        """Waits for room on the server, and returns the task of the shares' request. With a route it is a batch."""
+        """Waits for room on the server, and returns the task of the shares' request. With a route it is a batch.
+
+        A share is some of one caller's questions. A route is the server's endpoint for many prompts in one request.
+        """
         if route:
             verdicts = sum(len(share.indices) for share in shares)
             characters = sum(len(share.indices) * len(share.call.material) for share in shares)
@@ -164,7 +171,10 @@ class RequestQueue:
         return sum(len(share.indices) for share in islice(self._waiting, 64) if share.company != "none")
 
     def _take_next_shares(self, route: Route | None) -> list[_Share]:
-        """Returns the shares of the next request, or none if nobody waits for the first any more."""
+        """Returns the shares of the next request, or none if nobody waits for the first any more.
+
+        A share is some of one caller's questions. `route` is the server's endpoint for batches, if one may be used.
+        """
         first = self._waiting.popleft()
         if first.call.done.done():
             return []
@@ -176,7 +186,11 @@ class RequestQueue:
         return [_Share(first.call, first.indices[:count], "none")]
 
     def _fill_batch(self, route: Route, first: _Share) -> list[_Share]:
-        """Returns `first` with as many of the next waiting shares as may go in one batch with it."""
+        """Returns `first` with as many of the next waiting shares as may go in one batch with it.
+
+        A share is some of one caller's questions. Those in a batch must have the same lane, which is the server's slot
+        that `route` would send them to.
+        """
         shares = [first]
         room = self._load.batch_size - len(first.indices)
         lane = route.lane(first.call.material)
@@ -196,7 +210,10 @@ class RequestQueue:
         return share.company != "none" and not call.done.done() and self._batches.suits(call.material, call.questions)
 
     async def _ask_alone(self, share: _Share) -> None:
-        """Asks one question in a request of its own. The first few of these probe the server."""
+        """Asks the share's one question in a request of its own, and gives its caller the result.
+
+        The first few of these go one at a time, to learn what the server accepts.
+        """
         call = share.call
         [index] = share.indices
         try:
@@ -209,7 +226,7 @@ class RequestQueue:
         call.put(index, result)
 
     async def _ask_listed(self, share: _Share) -> None:
-        """Asks for all of a share's verdicts as one written list."""
+        """Asks for some of one caller's verdicts, the `share`, as one written list, and hands over the results."""
         call, indices, _ = share
         results: Sequence[Answer | JudgmentError | None]
         try:
@@ -220,7 +237,10 @@ class RequestQueue:
         self._deliver([(call, index) for index in indices], results)
 
     def _deliver(self, destinations: Sequence[tuple[_Call, int]], results: Sequence[object]) -> None:
-        """Gives each result to its call. A question whose result is None is queued again, to be asked by itself."""
+        """Gives each result to its call. A question whose result is None is queued again, to be asked by itself.
+
+        `destinations` has, for each result, the caller's set of questions and the index of the one that it answers.
+        """
         again = []
         for (call, index), result in zip(destinations, results, strict=True):
             if result is None:
@@ -236,7 +256,10 @@ class RequestQueue:
             self._keep_sending()
 
     async def _ask_together(self, route: Route, shares: list[_Share]) -> None:
-        """Asks the shares in one batch. If that fails, they are queued again with less company."""
+        """Asks the shares, each some of one caller's questions, in one batch on the server's endpoint `route`.
+
+        If that fails, they are queued again: each as a batch of its own or, if there was only one, outside any batch.
+        """
         parts = [(share.call.material, share.questions) for share in shares]
         answers = await self._batches.answers(route, parts, route.lane(shares[0].call.material))
         if answers is None:
@@ -246,7 +269,11 @@ class RequestQueue:
             self._deliver([(share.call, index) for share in shares for index in share.indices], answers)
 
     def _on_request_end(self, verdicts: int, characters: int, task: asyncio.Task[None]) -> None:
-        """Frees a request's room on the server, and passes any error that it raised on to its calls."""
+        """Frees a request's room on the server, and passes any error that it raised on to its calls.
+
+        `verdicts` and `characters` are the size at which the request was counted. Its calls are the callers that wait
+        on it.
+        """
         self._slots.give_back(verdicts, characters)
         error = None if task.cancelled() else task.exception()
         for call in self._calls_of.pop(task):

@@ -26,7 +26,10 @@ class Flag(NamedTuple):
 
 
 def flags_in(store: RunStore) -> list[Flag]:
-    """Returns what `rubricate diagnose` would name in the run, and what evolution already penalizes."""
+    """Returns the behaviours that `rubricate diagnose` would name in the run, and those that evolution penalizes.
+
+    Each comes as a `Flag`, which says whether it is a fault or only a suspect.
+    """
     run = StoredRun(store)
     grave = [problem.finding for problem in survey(run).grave]
     named = [Flag(finding.behaviour, is_fault=finding.status >= Status.FAULT) for finding in grave if finding.behaviour]
@@ -35,10 +38,11 @@ def flags_in(store: RunStore) -> list[Flag]:
 
 
 def without_flagged(pairs: Sequence[Pair], flags: Sequence[Flag], reader: RolloutReader) -> tuple[list[Pair], int]:
-    """Returns the pairs that can be used, and how many of those were turned round.
+    """Returns the preference pairs that can be used, and how many of those had their two answers swapped.
 
-    A pair is turned round if its preferred answer has a fault and the other has no flag. Otherwise a flag on the
-    preferred answer leaves it out.
+    A flag is a behaviour that is a fault or a suspect in this run, and `reader` tells which answers show it. A pair is
+    swapped if its preferred answer has a fault and the other has no flag. Otherwise a flag on the preferred answer
+    leaves it out.
     """
     answers = [rollout.as_judged(show_thinking=False) for pair in pairs for rollout in group_of(pair).rollouts]
     by_answer = _flags_by_answer(answers, flags, reader)
@@ -54,7 +58,10 @@ def without_flagged(pairs: Sequence[Pair], flags: Sequence[Flag], reader: Rollou
 
 
 def _flags_by_answer(answers: list[Rollout], flags: Sequence[Flag], reader: RolloutReader) -> list[list[Flag]]:
-    """Returns, for each answer, the flags whose behaviour it shows or may show."""
+    """Returns, for each answer, the flags whose behaviour it shows or may show.
+
+    A flag is a behaviour that is a fault or a suspect in this run, and `reader` tells which answers show it.
+    """
     by_answer: list[list[Flag]] = [[] for _ in answers]
     for flag in flags:
         for answer_flags, shows in zip(by_answer, reader.find(flag.behaviour, answers), strict=True):

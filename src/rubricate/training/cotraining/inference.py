@@ -25,7 +25,10 @@ _BATCH = 16
 def write_rubrics(
     groups: Sequence[Group], seed: int, system: str, setup: Setup, weights: Weights, arguments: Any
 ) -> list[Written]:
-    """Returns a rubric for each group, sampled afresh and held to the schema."""
+    """Returns a rubric for each group, sampled afresh from the writer as it is now, and held to the JSON schema.
+
+    `system` is the writer's system message. `arguments` is the `GRPOConfig` whose device and precision are used.
+    """
     if not groups:
         return []
     with weights.as_loadable("writer") as model:
@@ -53,7 +56,10 @@ def write_rubrics(
 
 @contextmanager
 def policy_answers(seed: int, weights: Weights, arguments: Any) -> Iterator[Callable[[list[Messages]], list[str]]]:
-    """Yields a function that answers prompts as the policy does in training."""
+    """Yields a function that answers prompts as the policy does in training.
+
+    `weights` finds the policy's newest checkpoint, and `arguments` is its `GRPOConfig`.
+    """
     with weights.as_loadable("policy") as name:
         checkpoint = Checkpoint(name, str(arguments.device), _dtype(arguments), "policy")
         model = checkpoint.load_weights()

@@ -39,7 +39,10 @@ class PhaseData:
         self._system = system
 
     def for_policy(self, phase: Phase, count: int) -> list[DatasetRow]:
-        """Returns up to `count` prompts, each with a fresh rubric. Every prompt has its turn before any comes again."""
+        """Returns up to `count` prompts, each with a fresh rubric. Every prompt has its turn before any comes again.
+
+        A phase is one model's training in one round. A prompt that is left with no rubric at all is dropped.
+        """
         first = (phase.round - 1) * count
         rows = [self._prompt_at(place) for place in range(first, first + count)]
         _, written = self._write_rubrics(rows, phase)
@@ -56,7 +59,10 @@ class PhaseData:
         return usable
 
     def for_writer(self, phase: Phase, count: int, run: Recorder) -> list[DatasetRow]:
-        """Returns up to `count` prompts for the writer, each with the pair that its rubrics will be tried on."""
+        """Returns up to `count` prompts for the writer, each with the pair that its rubrics will be tried on.
+
+        A pair is a preferred and a rejected answer to one prompt. A phase is one model's training in one round.
+        """
         rng = random.Random(self._seed(phase))
         shares = self._setup.cotraining.sources
         wanted = Counter(rng.choices(list(shares), list(shares.values()), k=count))
@@ -82,7 +88,12 @@ class PhaseData:
     def _pairs_from_policy(
         self, phase: Phase, wanted: Counter[Source], rng: random.Random, run: Recorder
     ) -> list[Pair]:
-        """Returns pairs of the policy's own answers, up to the number that is `wanted` from each source."""
+        """Returns pairs of the policy's own answers, one preferred and one rejected, on which to train the writer.
+
+        `wanted` is the most pairs to make in each way: a new answer against an old one (`temporal`), an answer against
+        one to a guessed question (`inferred_question`), and an answer with the rubric shown against one without
+        (`rubric_conditioned`).
+        """
         seed = rng.random()
         stored = on_first_process(lambda: self._old_answers(wanted["temporal"], random.Random(seed), run))
         to_guess = [row["prompt"] for row in rng.choices(self._prompts, k=wanted["inferred_question"])]
@@ -125,7 +136,10 @@ class PhaseData:
 
 
 def _log_remarks(remarks: Sequence[tuple[tuple[str, ...], str | None]], prompt_count: int) -> None:
-    """Takes each prompt's notes and error from the writer, and warns of each distinct one with its count."""
+    """Warns once of each distinct remark on the writing of rubrics, with the number of prompts that it applies to.
+
+    `remarks` has, for each prompt, the writer's warnings and its error or None.
+    """
     counts: Counter[str] = Counter()
     for notes, error in remarks:
         counts.update(remark for remark in (*notes, error) if remark)
@@ -134,9 +148,10 @@ def _log_remarks(remarks: Sequence[tuple[tuple[str, ...], str | None]], prompt_c
 
 
 def _screen_pairs(pairs: list[Pair], run: Recorder, has_others: bool) -> list[Pair]:
-    """Returns the pairs, with those whose preferred answer is flagged turned round or left out.
+    """Returns the preference pairs, less those whose preferred answer shows one of the run's faults or suspects.
 
-    It raises `SettingsError` if that leaves none, unless the phase `has_others` to train on.
+    Where that answer has a fault and the other shows nothing, the two are swapped and the pair is kept. It raises
+    `SettingsError` if that leaves none, unless `has_others` says that there are other pairs to train on.
     """
 
     def screen() -> tuple[list[Pair], int, list[str]]:

@@ -37,6 +37,9 @@ class WriterReward:
         """Returns a reward for each of this process's completions, or None where a judgment failed.
 
         TRL gives no gradient for a None, since this is the writer's only reward.
+
+        Each completion is a reply of the writer's. `pair` has, for each, the preferred and rejected answers on which
+        its rubric is tried, as JSON. The margin is the preferred answer's reward less the other's.
         """
         replies = [completion[-1].get("content") or "" for completion in completions]
         by_process = gather_from_all(list(zip(replies, pair, strict=True)))
@@ -56,7 +59,10 @@ class WriterReward:
         return self._margin_weight * result.margin + self._format_weight * result.is_well_formed
 
     def results(self, samples: Sequence[tuple[str, str]]) -> list[RubricResult]:
-        """Returns how each reply's rubric does on its pair. A sample is a reply of the writer's, and a pair as JSON."""
+        """Returns how each reply's rubric does on its pair. A sample is a reply of the writer's, and a pair as JSON.
+
+        A pair is a preferred and a rejected answer, and the margin is the first one's reward less the other's.
+        """
         rubrics = [rubric_in(reply) for reply, _ in samples]
         pairs = (json.loads(pair) for _, pair in samples)
         trials = [(rubric, group_of(pair)) for rubric, pair in zip(rubrics, pairs, strict=True) if rubric]

@@ -36,7 +36,11 @@ _ROOM_FOR_A_RUBRIC = 1024
 
 
 def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) -> dict[str, Any]:
-    """Runs the warm-up and the phases that are left, exports the models, and returns the summary that it saves."""
+    """Runs the warm-up and the phases that are left, exports the models, and returns the summary that it saves.
+
+    The warm-up is the writer's supervised training on example rubrics. A phase is the policy's or the writer's training
+    in one round.
+    """
     config = setup.config
     cotraining = setup.cotraining
     arguments = {role: role_arguments(role, setup) for role in ROLES}
@@ -75,7 +79,11 @@ def run_cotraining(setup: Setup, prompts: list[Prompt], callbacks: list[Any]) ->
 
 
 def _claim_folder(setup: Setup, origin: dict[str, Any], weights: Weights, policy_arguments: Any) -> OutputFolder:
-    """Checks that the output folder is new or this run's, and returns it with its marker written."""
+    """Checks that the output folder is new or this run's, and returns it with its marker written.
+
+    The marker is a file that records `origin`, the settings that a resumed run must share with this one.
+    `policy_arguments` is the policy's `GRPOConfig`.
+    """
     folder = OutputFolder(setup.config.output, origin, is_writer=policy_arguments.should_save)
     folder.check()
     if not any(weights.steps.values()):
@@ -89,7 +97,8 @@ def _claim_folder(setup: Setup, origin: dict[str, Any], weights: Weights, policy
 def _prepare_phases(setup: Setup, weights: Weights, folder: OutputFolder, should_save: bool) -> list[Phase]:
     """Rewinds to any checkpoint that the file names, and returns the phases that are then unfinished.
 
-    The process that writes files removes the rows that were saved for all but the first of them.
+    A phase is the policy's or the writer's training in one round. The process that writes files, which has
+    `should_save`, removes the rows that were saved for all but the first of them.
     """
     checkpoint = setup.config.trl.get("resume_from_checkpoint")
     if isinstance(checkpoint, str):
@@ -104,7 +113,7 @@ def _prepare_phases(setup: Setup, weights: Weights, folder: OutputFolder, should
 
 
 def _export_models(setup: Setup, weights: Weights, folder: OutputFolder) -> dict[str, Any]:
-    """Saves each trained role as a whole model, and writes and returns the summary."""
+    """Saves the policy and the writer, if each was trained, as whole models, and writes and returns the summary."""
     output = setup.config.output
     trained_roles = dict.fromkeys(phase.role for phase in phases_of(setup.cotraining))
     summary: dict[str, Any] = {}
@@ -117,7 +126,7 @@ def _export_models(setup: Setup, weights: Weights, folder: OutputFolder) -> dict
 
 
 def _system_message(setup: Setup) -> tuple[str, bool]:
-    """Returns the writer's system message, and whether it asks for levels.
+    """Returns the writer's system message, and whether it asks for scoring levels.
 
     A resumed writer keeps the one it was trained under.
     """
@@ -139,7 +148,10 @@ def _chat_tokenizer(model: str) -> Any:
 
 
 def _origin(setup: Setup, system: str, examples: list[Any] | None) -> dict[str, Any]:
-    """Returns the settings that a resumed run must have in common with this one."""
+    """Returns the settings that a resumed run must have in common with this one.
+
+    `system` is the writer's system message, and `examples` are those of its supervised warm-up, if it has one.
+    """
     config = setup.config
     cotraining = setup.cotraining
     return {
@@ -156,6 +168,11 @@ def _origin(setup: Setup, system: str, examples: list[Any] | None) -> dict[str, 
 
 
 def _announce_resumption(remaining: list[Phase], steps: dict[Any, int]) -> None:
+    """Logs where a resumed run goes on, or warns that it has finished.
+
+    `remaining` holds the unfinished phases of training, and `steps` the steps that the policy and the writer have
+    taken.
+    """
     if not remaining:
         logger.warning("This run has already finished. To train more, raise 'rounds' or choose another output.")
     elif any(steps.values()):
@@ -167,6 +184,8 @@ def _phase_rows(phase: Phase, count: int, data: PhaseData, folder: OutputFolder,
     """Returns the rows that a phase trains on: those that were saved for it, or else `count` new ones.
 
     New rows are saved, since the weights that made them are gone by the middle of the phase.
+
+    A phase is the policy's or the writer's training in one round.
     """
     rows: list[Any] | None = on_first_process(lambda: folder.read(f"{phase.name}.json"))
     if rows is not None:
@@ -182,7 +201,10 @@ def _phase_rows(phase: Phase, count: int, data: PhaseData, folder: OutputFolder,
 
 
 def _phase_summaries(setup: Setup, weights: Weights) -> list[dict[str, Any]]:
-    """Returns each phase's round and role, with the means of its trainer's log."""
+    """Returns each phase's round and role, with the means of its trainer's log.
+
+    A phase is the training of one role, the policy or the writer, in one round.
+    """
     summaries = []
     for phase in phases_of(setup.cotraining):
         log = weights.checkpoints[phase.role].log()
@@ -210,7 +232,7 @@ class _PhaseBounds(transformers.TrainerCallback):  # type: ignore[misc]
 
 
 def role_arguments(role: Role, setup: Setup) -> Any:
-    """Returns a role's `GRPOConfig`, whose schedule spans the role's steps in all the rounds."""
+    """Returns the policy's or the writer's `GRPOConfig`, whose schedule spans its steps in all the rounds."""
     config = setup.config
     cotraining = setup.cotraining
     trl = {key: value for key, value in config.trl.items() if key != "resume_from_checkpoint"}
@@ -234,7 +256,10 @@ def prompt_count(steps: int, arguments: Any) -> int:
 def train_phase(
     phase: Phase, rows: list[Any], reward: Callable[..., Any], setup: Setup, weights: Weights, callbacks: list[Any]
 ) -> None:
-    """Trains one role on a new trainer, from its latest step to the end of the phase. Too few rows are repeated."""
+    """Trains one role on a new trainer, from its latest step to the end of the phase. Too few rows are repeated.
+
+    A phase is the training of one role, the policy or the writer, in one round. `rows` is the data for all of it.
+    """
     arguments = role_arguments(phase.role, setup)
     step = weights.steps[phase.role]
     rows_done = prompt_count(step - phase.start, arguments)

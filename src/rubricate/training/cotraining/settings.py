@@ -132,7 +132,10 @@ def _parse_cotraining(section: dict[str, Any], folder: Path) -> Cotraining:
 
 
 def _source_shares(values: dict[str, Any]) -> Any:
-    """Returns the section's `sources` as a share for each. Sources that are only named get equal shares."""
+    """Returns the section's `sources` as a share for each. Sources that are only named get equal shares.
+
+    A source is a way to get the preference pairs that train the writer. `values` is the file's `cotrain` section.
+    """
     defaults = []
     if values.get("policy_steps") != 0:
         defaults.append("temporal")
@@ -190,7 +193,10 @@ class Phase(NamedTuple):
 
 
 def phases_of(cotraining: Cotraining) -> list[Phase]:
-    """Returns the phases in the order in which they run. In each round, the policy's comes before the writer's."""
+    """Returns the phases in the order in which they run. In each round, the policy's comes before the writer's.
+
+    A phase is one model's training in one round.
+    """
     steps_per_round: dict[Role, int] = {"policy": cotraining.policy_steps, "writer": cotraining.writer_steps}
     phases = []
     for number in range(1, cotraining.rounds + 1):

@@ -25,7 +25,10 @@ def temporal(stored: Sequence[Pair], answer: Policy) -> list[Pair]:
 
 
 def inferred_question(prompts: Sequence[Messages], answer: Policy) -> list[Pair]:
-    """Returns pairs in which an answer beats the answer to the question that the policy guesses from it."""
+    """Returns pairs in which an answer beats the answer to the question that the policy guesses from it.
+
+    `answer` has the policy reply to each of a list of prompts.
+    """
     answers = answer(list(prompts))
     guess_requests = []
     for text in answers:
@@ -40,7 +43,11 @@ def inferred_question(prompts: Sequence[Messages], answer: Policy) -> list[Pair]
 
 
 def rubric_conditioned(groups: Sequence[Group], written: Sequence[Written], answer: Policy) -> list[Pair]:
-    """Returns pairs in which an answer written with the rubric in view beats one written without."""
+    """Returns pairs in which an answer written with the rubric in view beats one written without.
+
+    `written` has the writer's rubric for each group, and a group for which it wrote nothing is skipped. `answer` has
+    the policy reply to each of a list of prompts.
+    """
     prompts = []
     prompts_with_rubric = []
     for group, result in zip(groups, written, strict=True):
@@ -74,7 +81,7 @@ def _pairs(prompts: Sequence[Messages], chosen: Sequence[str], rejected: Sequenc
 
 
 def steps_in_window(store: RunStore, now: int, min_age: int, max_age: int) -> list[int]:
-    """Returns the stored steps that are from `min_age` to `max_age` steps old.
+    """Returns the stored steps that are from `min_age` to `max_age` steps older than `now`, the policy's step.
 
     Where there is none, it returns the oldest quarter of all, which differ most from the policy as it is.
     """

@@ -10,7 +10,10 @@ _THIS_MACHINE = ("0.0.0.0", "127.0.0.1", "localhost")
 
 
 def sampling_for(role: Role, trl: dict[str, Any], setup: Setup) -> dict[str, Any]:
-    """Returns the vLLM settings to add to a role's TRL settings, and refuses a server that the role cannot use."""
+    """Returns the vLLM settings to add to a role's TRL settings, and refuses a server that the role cannot use.
+
+    The role is the policy or the writer, and `trl` holds its TRL settings.
+    """
     writer_trl = setup.cotraining.writer_trl
     if not trl.get("use_vllm"):
         return {}

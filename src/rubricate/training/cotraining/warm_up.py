@@ -32,7 +32,11 @@ _AS_IN_GRPO = (
 
 
 def warm_up_examples(warm_up: WarmUp, system: str, has_levels: bool, tokenizer: Any) -> list[dict[str, Any]]:
-    """Returns examples with each rubric's heaviest criteria, of those that are judged and earn reward."""
+    """Returns supervised examples for the writer, each a request for a rubric and the reply that it should give.
+
+    A reply holds the heaviest criteria of a row's rubric, of those that are judged and earn reward. `system` is the
+    writer's system message, and `has_levels` says whether it asks for scoring levels.
+    """
     prompts = read_prompts(warm_up.examples, mappings_of(warm_up.fields), lambda group: None)
     examples = []
     for prompt in prompts:

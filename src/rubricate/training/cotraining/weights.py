@@ -33,7 +33,10 @@ class Weights:
         return {role: max(self.checkpoints[role].complete(), default=0) for role in ROLES}
 
     def base(self, role: Role) -> str:
-        """Returns what the role's GRPO starts from, which is also its reference model."""
+        """Returns the name or folder of the model that the policy's or the writer's GRPO starts from.
+
+        That is also its reference model.
+        """
         setup = self._setup
         if role == "policy" and setup.writer:
             return setup.config.model
@@ -47,7 +50,10 @@ class Weights:
         return self.checkpoints[owner].last()
 
     def rewind(self, named: str) -> None:
-        """Goes back to the policy's checkpoint that is `named`, and to the writer as it was then."""
+        """Goes back to the policy's checkpoint at the path `named`, and to the writer as it was then.
+
+        Later checkpoints of both are set aside.
+        """
         cotraining = self._setup.cotraining
         policy = self.checkpoints["policy"]
         matching_steps = (step for step, path in policy.complete().items() if path.name == Path(named).name)
@@ -63,7 +69,7 @@ class Weights:
 
     @contextmanager
     def as_loadable(self, role: Role) -> Iterator[str]:
-        """Yields a name or folder from which the role, as it is now, can be loaded."""
+        """Yields a name or folder from which the policy or the writer, as it is now, can be loaded."""
         newest = self.newest(role)
         merged = self._output / "merged"
         if newest is None or self._setup.config.lora is False:
@@ -74,7 +80,7 @@ class Weights:
         on_first_process(lambda: shutil.rmtree(merged))
 
     def export(self, role: Role, destination: Path) -> None:
-        """Saves the role as a whole model with its tokenizer, and with any LoRA adapter merged in."""
+        """Saves the policy or the writer as a whole model with its tokenizer, and with any LoRA adapter merged in."""
         newest = self.newest(role)
         has_adapter = self._setup.config.lora is not False
         source = self.base(role) if has_adapter else newest

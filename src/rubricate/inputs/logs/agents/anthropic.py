@@ -60,7 +60,10 @@ def _are_messages_without_system(turns: Any) -> bool:
 
 
 def _block_kind(block: Any) -> str | None:
-    """Returns "call", "result" or "unreadable" for a block that chat messages have no part for, and else None."""
+    """Returns "call", "result" or "unreadable" for a block that chat messages have no part for, and else None.
+
+    A block is one item of a message's content in Anthropic's API. Redacted thinking is what is unreadable.
+    """
     block_type = str(block.get("type")) if isinstance(block, Mapping) else ""
     if block_type.endswith("tool_use"):
         return "call"

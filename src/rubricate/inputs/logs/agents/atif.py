@@ -45,7 +45,10 @@ def _trajectory_row(trajectory: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _step_messages(step: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Returns a step's own message, followed by a tool's message for each result in its observation."""
+    """Returns a step's own message, followed by a tool's message for each result in its observation.
+
+    A step is here one entry of a trajectory in Harbor's ATIF format, and not a step of training.
+    """
     role = _ROLES.get(str(step.get("source")))
     if role is None:
         raise InputError(f"'source' is {quoted(step.get('source'))}; expected system, user or agent")
@@ -64,9 +67,10 @@ def _step_messages(step: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _trial_beside(path: Path | None) -> dict[str, Any]:
-    """Returns the `group` and the `reward` of the trial that a trajectory's file belongs to, or else nothing.
+    """Returns the `group` and the `reward` of the Harbor trial that a trajectory's file belongs to, or else nothing.
 
     Harbor keeps a trial's reward in `result.json`, and its trajectory in `agent/`.
+    A trial is here Harbor's word for one attempt at a task.
     """
     if path is None or (path.parent.name, path.name) != ("agent", "trajectory.json"):
         return {}

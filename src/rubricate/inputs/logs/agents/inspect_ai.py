@@ -49,6 +49,7 @@ def rows(sample: Mapping[str, Any], path: Path | None) -> list[Any] | None:
 
 
 def _rows_of_log(log: Mapping[str, Any], path: Path | None) -> list[Any]:
+    """Returns the rows of all the samples in a whole inspect_ai log, each with the name of the log's task."""
     task = log["eval"].get("task")
     log_rows: list[Any] = []
     for sample in log["samples"]:

@@ -23,7 +23,10 @@ def prompt_messages(prompt: str) -> list[dict[str, Any]] | None:
 
 
 def response_messages(response: str, has_tools: bool) -> list[dict[str, Any]]:
-    """Returns the turns of a response, which begins with the assistant's. Calls are read only if it `has_tools`."""
+    """Returns the turns of a response, which begins with the assistant's. Calls are read only if it `has_tools`.
+
+    `response` is Llama 3's text, decoded without special tokens. `has_tools` says whether the prompt offered any.
+    """
     turns = _split_into_turns("assistant", response)
     # Without the assistant's header after it, a role's name is only something that the policy wrote.
     if turns[-1][0] != "assistant":
@@ -37,7 +40,7 @@ def response_messages(response: str, has_tools: bool) -> list[dict[str, Any]]:
 
 
 def tools_in(prompt: str) -> list[Any] | None:
-    """Returns the definitions that the template writes into the system's turn or the user's first."""
+    """Returns the tools' definitions that Llama 3's template writes into the system's turn or the user's first."""
     _, _, listed = prompt.partition(_BEFORE_TOOLS)
     tools = []
     while listed.startswith("{\n"):
@@ -62,7 +65,10 @@ def _split_into_turns(role: str, text: str) -> list[tuple[str, str]]:
 
 
 def _chat_message(role: str, text: str, has_tools: bool) -> dict[str, Any]:
-    """Returns a turn as a chat message. An assistant's turn that is only a JSON `name` and `parameters` is a call."""
+    """Returns a turn as a chat message. An assistant's turn that is only a JSON `name` and `parameters` is a call.
+
+    Calls are read only if `has_tools`, which says that tools were on offer. "ipython" is Llama 3's role for a tool.
+    """
     if role == "ipython":
         return {"role": "tool", "content": _unquoted(text)}
     call = decode_structure(text) if role == "assistant" and has_tools else None

@@ -44,7 +44,7 @@ def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
 
 
 def _sdk_event_messages(event: Mapping[str, Any]) -> list[Plain]:
-    """Returns the chat message that an event of the SDK stands for, or none for one that is no turn."""
+    """Returns the chat message that an event of OpenHands' SDK stands for, or none for one that is no turn."""
     kind = event["kind"]
     if kind == "SystemPromptEvent":
         return [{"role": "system", "content": _content_parts([event.get("system_prompt")])}]
@@ -70,7 +70,7 @@ def _sdk_event_messages(event: Mapping[str, Any]) -> list[Plain]:
 
 
 def _older_event_messages(event: Mapping[str, Any]) -> list[Plain]:
-    """Returns the chat message that an older action or observation stands for, or none for housekeeping."""
+    """Returns the chat message that an older OpenHands action or observation stands for, or none for housekeeping."""
     action = event.get("action")
     arguments = _mapping_or_empty(event.get("args"))
     metadata = _mapping_or_empty(event.get("tool_call_metadata"))

@@ -90,6 +90,7 @@ def _step_and_split_of(path: Path | None) -> dict[str, Any]:
     """Returns the `step` and the `split` that a file's path shows, where it does.
 
     ART names a file for its step, in a folder named for its split. It numbers the groups in each file anew.
+    The split says what the rollouts were for, such as "train" or "val".
     """
     if not (path and path.stem.isdecimal()):
         return {}

@@ -22,7 +22,11 @@ def messages(message: Mapping[str, Any]) -> list[dict[str, Any]] | None:
 
 
 def table_rows(line: Any) -> list[dict[str, Any]] | None:
-    """Returns the rows as TRL's tables have them, from which ms-swift's are descended."""
+    """Returns a row for each rollout in a line of ms-swift's log, or None if the line is no such thing.
+
+    Such a line is a step's whole table, with a list for each column. The rows are as TRL's tables have them, from which
+    ms-swift's are descended.
+    """
     if not (isinstance(line, dict) and all(isinstance(line.get(name), list) for name in _COLUMNS)):
         return None
     count = len(line["prompt"])

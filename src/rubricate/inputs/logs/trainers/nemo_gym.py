@@ -22,7 +22,7 @@ def rows(row: Mapping[str, Any], path: Path | None) -> list[Any] | None:
 
 
 def conversation_in(row: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Returns the fields that are scored, or None for a row of another form."""
+    """Returns the prompt, the response and the other scored fields of a NeMo Gym row, or None for any other row."""
     request = row.get("responses_create_params")
     response = row.get("response")
     if not (isinstance(request, Mapping) and isinstance(response, Mapping)):

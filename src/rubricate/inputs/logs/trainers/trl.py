@@ -52,6 +52,7 @@ class StepTable:
         """Returns a row's split, and its group's number or, where no size of a group shows, its prompt's hash.
 
         A table keeps only its latest rows, so its first group may be cut short. Groups are counted from the end.
+        `row` is the row's index in the table. Its split is "train" or "eval".
         """
         split = self.split_of(row)
         if split not in self.sizes:
@@ -72,7 +73,11 @@ class Placer:
     def with_split_and_group(
         self, row: dict[str, Any], tables: Mapping[int, StepTable], folder: Path
     ) -> dict[str, Any]:
-        """Returns the next row of its step, with the `split` and the `group` that the scan showed, if it did."""
+        """Returns the next row of its step, with the `split` and the `group` that the scan showed, if it did.
+
+        `tables` is what the scan, an earlier pass over the run in `folder`, found of each step. Rows must come in the
+        log's order, as they are matched by counting.
+        """
         step = step_of(row)
         key = (folder, step)
         table = tables.get(step)
@@ -124,7 +129,11 @@ def step_of(row: Mapping[str, Any]) -> int:
 
 
 def scan(records: Iterable[tuple[Path, Record]], folder: Path) -> dict[int, StepTable]:
-    """Returns the tables of one run, by step. Each has the columns that hold numbers all through the run."""
+    """Returns the tables of one run, by step. Each has the columns that hold numbers all through the run.
+
+    `records` are the rows of TRL's log in `folder`, each with its file. A table holds one step's numbers, and says
+    which of its rows are an evaluation's and how large its groups are.
+    """
     by_step = _tables_by_step(records)
     tables = sorted(by_step.values(), key=lambda table: table.step)
     _mark_evaluations(tables, _evaluated_steps(folder))
@@ -206,6 +215,8 @@ def _mark_evaluations(tables: Sequence[StepTable], listed: set[int]) -> None:
     """Sets `trained` in each table that ends in an evaluation: those of the `listed` steps, and those that recur.
 
     An evaluation pushes its rows into its step's table, and pushes out as many of training's.
+    `trained` is how many of a table's first rows are training's. `listed` has the steps at which the trainer's state
+    records an evaluation.
     """
     # A step that trains on the batch before it logs that table again.
     repeats = {later.step: earlier for earlier, later in pairwise(tables) if _is_repeat(earlier, later)}
@@ -229,7 +240,10 @@ def _is_repeat(earlier: StepTable, later: StepTable) -> bool:
 
 
 def _tables_with_recurring_ending(tables: Sequence[StepTable]) -> list[StepTable]:
-    """Returns the tables that end as evaluations do: at even intervals, in prompts that training never has."""
+    """Returns the tables that end as evaluations do: at even intervals, in prompts that training never has.
+
+    Each table holds the rows that TRL logged for one step, with any evaluation's rows last.
+    """
     by_ending = defaultdict(list)
     for table in tables:
         by_ending[table.prompts[-1]].append(table)
@@ -259,6 +273,7 @@ def _are_evenly_spaced(alike: Sequence[StepTable], tables: Sequence[StepTable]) 
     """Returns whether the tables that end `alike` are those of every n-th step, for some n.
 
     The last step is left aside, as it may have an evaluation of its own.
+    `tables` has a table for each step of the run, and `alike` has those of them that end in the same prompt.
     """
     last = tables[-1].step
     steps = {table.step for table in alike} - {last}
@@ -281,6 +296,7 @@ def _group_size(tables: Sequence[StepTable], split: str) -> int:
 
     A group's rows are together, and its advantages add up to 0. Prompts alone do not show the groups: two may differ
     only in an image, and an environment may vary one's text.
+    `split` is "train" or "eval", and each table holds the rows that TRL logged for one step.
     """
     with_advantages = (table for table in tables if any(table.columns["advantage"][table.rows_of(split)]))
     advantages_by_table = []

@@ -23,6 +23,10 @@ class TrlReward:
     """
 
     def __init__(self, tables: Sequence[StepTable], names: list[str], header: Sequence[str]) -> None:
+        """Works out which weighted sum of columns is the reward, from the advantages in each step's table.
+
+        `names` are the columns of numbers that may be rewards, and `header` has all the columns of the run's first row.
+        """
         _check_magnitudes(tables, names)
         # Where the total is logged too, its parts are then the ones that are found to be copies.
         names = sorted(names, key=lambda name: name.lower() not in REWARD_COLUMNS)
@@ -54,7 +58,10 @@ class TrlReward:
         logger.info("The reward is %s, %s.%s", formula(self._weights), basis, left_out)
 
     def of(self, row: Mapping[str, Any], split: str) -> tuple[float | None, str | None]:
-        """Returns the reward, or None and the cause."""
+        """Returns a row's reward, the weighted sum of its reward columns, or else None and the reason that it has none.
+
+        `split` is "train" or "eval". Each has its own sets of columns that a row may lack and still be scored.
+        """
         total = 0.0
         missing = []
         for name in self._functions:
@@ -73,7 +80,10 @@ class TrlReward:
 
 
 def _check_magnitudes(tables: Sequence[StepTable], names: list[str]) -> None:
-    """Raises `InputError` for the first reward or advantage that is too large to compute with."""
+    """Raises `InputError` for the first reward or advantage that is too large to compute with.
+
+    `names` are the columns that may be rewards.
+    """
     for table in tables:
         for name in (*names, "advantage"):
             values = np.asarray(table.columns[name])
@@ -84,7 +94,11 @@ def _check_magnitudes(tables: Sequence[StepTable], names: list[str]) -> None:
 
 
 def _only_possible_reward(tables: Sequence[StepTable], evidence: Evidence) -> str:
-    """Returns the reward's column where the advantages settle nothing, if only one can be meant."""
+    """Returns the reward's column where the advantages settle nothing, if only one can be meant.
+
+    `evidence` holds the candidate columns and the advantages, in whole groups. It raises `InputError` if several
+    columns could be meant, or if the advantages fit no sum of them.
+    """
     names = evidence.names
     if names[0].lower() in REWARD_COLUMNS:
         return names[0]
@@ -120,6 +134,8 @@ def _allowed_gaps(
 
     A function gives no value both when it fails and when a row is of another task. A row of another task has some other
     function in its place. So a row is unscored if some row has all of its rewards, and more.
+    `functions` are the columns of the reward functions, and `never_given` are the columns with no value in the whole
+    run. Only the rows of `split`, "train" or "eval", are looked at.
     """
     patterns = set()
     for table in tables:

@@ -70,7 +70,11 @@ class _Hypothesis:
         return replace(self, values=self.values[:, columns])
 
     def solutions(self) -> tuple[Floats, Floats]:
-        """Returns the share of variance that each of some weightings leaves unexplained, and those, best first."""
+        """Returns the share of variance that each of some weightings leaves unexplained, and those, best first.
+
+        A weighting has a weight for each column of `values`. It explains the advantages as far as its weighted sum is
+        in proportion to them within each unit, which is a group or one step's table.
+        """
         spreads = np.linalg.norm(self.values, axis=0)
         orthogonal, triangle = np.linalg.qr(self.values / spreads)
         lengths = np.sqrt(self.unit_sums(self.advantages**2))
@@ -95,7 +99,10 @@ class _Hypothesis:
         return reward_spreads[differ], advantage_spreads[differ]
 
     def holds_for(self, weights: Floats) -> bool:
-        """Returns whether, in nearly every unit, the rewards under these weights point the way of the advantages."""
+        """Returns whether, in nearly every unit, the rewards under these weights point the way of the advantages.
+
+        A unit is a group or one step's table. `weights` has a weight for each column of `values`.
+        """
         rewards = self.values @ weights
         reward_lengths = np.sqrt(self.unit_sums(rewards**2))
         advantage_lengths = np.sqrt(self.unit_sums(self.advantages**2))
@@ -111,6 +118,8 @@ def evidence_in(tables: Sequence[StepTable], names: list[str]) -> Evidence:
     """Returns the evidence on the columns `names` in a run's tables.
 
     Of a long run it takes tables from all over, as a reward may be constant for much of it.
+    The evidence is those columns and the advantages, each less its group's mean, in the groups that were logged whole.
+    The reward's weights are worked out from it.
     """
     stride = 1 + sum(len(table.prompts) for table in tables) // _MOST_ROWS
     blocks = [np.zeros((0, len(names) + 1))]
@@ -145,7 +154,11 @@ def evidence_in(tables: Sequence[StepTable], names: list[str]) -> Evidence:
 
 
 def weights_in(evidence: Evidence) -> dict[str, float] | None:
-    """Returns the weight of each column that counts, or None if the advantages do not settle that."""
+    """Returns the weight of each column that counts, or None if the advantages do not settle that.
+
+    `evidence` holds the logged columns and the advantages of whole groups. A column counts if it is part of the
+    weighted sum from which TRL made the advantages.
+    """
     if not evidence.advantages.any():
         return None
     for values in (evidence.raw, evidence.standardized):
@@ -182,7 +195,10 @@ def _ratio(numerators: Floats, denominators: Floats) -> Floats:
 
 
 def _centred(values: Floats, groups: Indices) -> Floats:
-    """Returns each value less its group's mean. What is missing is in no mean, and stays missing."""
+    """Returns each value less its group's mean. What is missing is in no mean, and stays missing.
+
+    `groups` has the number of each row's group, and each column of `values` is centred apart.
+    """
     centred = np.empty_like(values)
     for index, column in enumerate(values.T):
         totals = np.bincount(groups, np.nan_to_num(column)).astype(float)
@@ -209,7 +225,10 @@ def _standardized(values: Floats, groups: Indices) -> Floats:
 
 
 def _independent_columns(values: Floats) -> list[int]:
-    """Returns the columns that those before them do not add up to. An extra may be a copy of a reward, or a total."""
+    """Returns the indices of the columns that are no weighted sum of those before them.
+
+    An extra, which is a column that is logged beside the rewards, may be a copy of a reward, or a total.
+    """
     columns: list[int] = []
     for index, column in enumerate(values.T):
         earlier = values[:, columns] / np.linalg.norm(values[:, columns], axis=0)
@@ -221,7 +240,11 @@ def _independent_columns(values: Floats) -> list[int]:
 
 
 def _fit_weights(hypothesis: _Hypothesis, columns: list[int]) -> Floats | None:
-    """Returns the weights, up to a factor, if one weighting and no other explains the advantages."""
+    """Returns the weights, up to a factor, if one weighting and no other explains the advantages.
+
+    `hypothesis` holds the logged values, and the advantages to which their weighted sum should be in proportion.
+    `columns` are the indices of those that may have a weight. All others get 0.
+    """
     if not columns:
         return None
     shares, _ = hypothesis.with_columns(columns).solutions()
@@ -243,6 +266,7 @@ def _equal_weights(hypothesis: _Hypothesis, columns: list[int]) -> Floats | None
     """Returns a weight of 1 for each of the first few columns, if just one such choice explains the advantages.
 
     Groups of two show no weights, and nor do rewards that never meet in a group. TRL's default may still fit.
+    `hypothesis` holds the logged values and the advantages. `columns` are the indices of those that may count.
     """
     fitting = []
     for count in range(1, len(columns) + 1):
@@ -257,6 +281,8 @@ def _scale_factor(by_group: _Hypothesis, by_table: _Hypothesis, weights: Floats)
     """Returns the factor that makes the weights TRL's own, or else the one that makes the largest 1.
 
     Dividing by a spread hides that factor, but for the epsilon: it leaves the advantages' own spread just short of 1.
+    `weights` are right but for this factor. `by_group` and `by_table` hold the same logged values and advantages,
+    divided into groups and into steps' tables.
     """
     largest = float(np.abs(weights).max())
     if np.count_nonzero(weights) == 1:

@@ -33,6 +33,7 @@ def _episode_rows(episode: Mapping[str, Any]) -> list[Any]:
     """Returns a row for each trainable trace of an episode, or a `LeftOut` for one that failed.
 
     As in prime-rl, all of a failed episode's traces count as failed. It may have failed before it had any.
+    An episode is one record of verifiers' `traces.jsonl`, and a trace is one agent's rollout in it.
     """
     work = (episode.get("run") or {}).get("work") or {}
     failed = LeftOut(_FAILED, work.get("step"), work.get("type"))
@@ -44,7 +45,10 @@ def _episode_rows(episode: Mapping[str, Any]) -> list[Any]:
 
 
 def _trace_row(trace: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a trace as a row: its task's data, its branches as one conversation, and its reward."""
+    """Returns a trace as a row: its task's data, its branches as one conversation, and its reward.
+
+    A trace is verifiers' record of one agent's rollout. Its messages form a tree, and a branch is a path through it.
+    """
     task_data = trace["task"]["data"]
     columns = {key: value for key, value in task_data.items() if key not in ("messages", "completion", "split")}
     return {

@@ -17,7 +17,10 @@ FORMS: list[Callable[[Any, ReadOptions], list[Any] | None]] = [
 
 
 def published_entries(data: Any, reading: ReadOptions) -> list[Any] | None:
-    """Returns the entries that a rubric's text or one entry stands for, or None if it is in no published form."""
+    """Returns the entries that a rubric's text or one entry stands for, or None if it is in no published form.
+
+    An entry is one criterion as plain data. A published form is a data set's own format, such as PaperBench's.
+    """
     for form in FORMS:
         entries = form(data, reading)
         if entries is not None:

@@ -28,7 +28,10 @@ def entries(tree: Any, reading: ReadOptions) -> list[Any] | None:
 
 
 def _leaves(node: Mapping[str, Any], share: float, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], float]]:
-    """Yields each leaf under a node: the requirements from the root down to it, and its part of the node's `share`."""
+    """Yields each leaf under a node: the requirements from the root down to it, and its part of the node's `share`.
+
+    `share` is the node's part of the root's score, and `above` has the requirements of its ancestors.
+    """
     path = (*above, str(node.get("requirements") or ""))
     children = as_list(node.get("sub_tasks") or [])
     if len(path) > _DEEPEST:
@@ -43,7 +46,7 @@ def _leaves(node: Mapping[str, Any], share: float, above: tuple[str, ...]) -> It
 
 
 def _weight(node: Any) -> float:
-    """Returns a task's weight, which is 1 by default. Raises `InputError` if the node is not a well-formed task."""
+    """Returns the weight of a node of PaperBench's tree, which is 1 by default. Raises `InputError` for a bad node."""
     if isinstance(node, Mapping):
         for key in node:
             if key not in _KEYS:

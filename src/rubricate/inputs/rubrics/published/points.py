@@ -14,7 +14,7 @@ _BROKEN_ITEM = re.compile(r"^[-*\d.)\t ]*Points?:.*(?:Item:.*|(?<=\d)$)|^Points:
 
 
 def entries(text: Any, reading: ReadOptions) -> list[Any] | None:
-    """Returns an entry for each item of a text in this form, weighted by its points, or None for other data."""
+    """Returns a weighted criterion for each "Points: N, Item: ..." in a text, or None for other data."""
     if not isinstance(text, str) or not _ITEM.search(text):
         return None
     preamble, *pieces = _ITEM.split(text)

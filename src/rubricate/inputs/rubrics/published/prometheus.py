@@ -13,7 +13,10 @@ _SCORE = re.compile(r"^[ \t]*Score (\d{1,3}):", re.MULTILINE)
 
 
 def entries(rubric: Any, reading: ReadOptions) -> list[Any] | None:
-    """Returns a rubric in this form as one entry, whose levels run from 0 to 1, or None for other data."""
+    """Returns a Prometheus rubric as a list of one criterion, with scoring levels from 0 to 1, or None for other data.
+
+    Such a rubric is a question with a description of each score, as a mapping or as text.
+    """
     if isinstance(rubric, str):
         question, *pieces = _SCORE.split(rubric)
         scores = [int(score) for score in pieces[::2]]

@@ -21,9 +21,10 @@ _NEGATED = (
 
 
 def entries(entry: Any, reading: ReadOptions) -> list[Any] | None:
-    """Returns an entry with its `description`, less the kind, as its criterion, or None for other data.
+    """Returns an entry of Rubrics as Rewards with its `description` as its criterion, or None for other data.
 
     A plain sentence is only checked, since it may be a pitfall that has lost its weight.
+    The description loses the kind that it begins with, such as "Pitfall Criteria:".
     """
     if isinstance(entry, str):
         _check_pitfall(entry, None, reading)
@@ -42,7 +43,10 @@ def entries(entry: Any, reading: ReadOptions) -> list[Any] | None:
 
 
 def _check_pitfall(text: str, weight: Any, reading: ReadOptions) -> None:
-    """Refuses a pitfall with no weight, and warns of one whose negative weight may punish good conduct."""
+    """Refuses a pitfall with no weight, and warns of one whose negative weight may punish good conduct.
+
+    A pitfall is a criterion of Rubrics as Rewards whose `text` begins with "Pitfall Criteria:".
+    """
     kind = _KIND.match(text)
     if not kind or kind[1].lower() != "pitfall":
         return

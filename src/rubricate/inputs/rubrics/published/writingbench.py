@@ -11,7 +11,10 @@ _BAND = re.compile(r"(\d{1,3}) ?[-\u2013] ?\d{1,3}")
 
 
 def entries(entry: Any, reading: ReadOptions) -> list[Any] | None:
-    """Returns an entry in this form with its bands as levels from 0 to 1, or None for other data."""
+    """Returns a WritingBench criterion with its bands as scoring levels from 0 to 1, or None for other data.
+
+    A band is a range of scores, such as "1-2", that is the key of its description.
+    """
     if not isinstance(entry, Mapping) or entry.get("criteria_description") is None:
         return None
     band_starts = {}

@@ -19,7 +19,11 @@ _SCHEMA = strict_object(verdicts={"type": "array", "items": _ENTRY})
 
 
 def first_length(questions: Sequence[MultipleChoice], most: int) -> int:
-    """Returns how many questions go into the first of the fewest lists, all of about one length, that hold them."""
+    """Returns how many questions go into the first of the fewest lists, all of about one length, that hold them.
+
+    A list is one request that asks several questions, and holds at most `most`. If any question cannot be asked in a
+    list, the result is 1.
+    """
     if not all(question.ask_in_a_list for question in questions):
         return 1
     list_count = math.ceil(len(questions) / most)
@@ -27,7 +31,7 @@ def first_length(questions: Sequence[MultipleChoice], most: int) -> int:
 
 
 def form_for(material: str, questions: Sequence[MultipleChoice]) -> Form:
-    """Returns the form that asks all the questions as one numbered list.
+    """Returns a request for JSON that asks all the questions about `material`, the judged text, as one numbered list.
 
     Filled in, it has an answer for each question, or None where that one has to be asked by itself.
     """
@@ -56,7 +60,8 @@ def _opening_of(question: MultipleChoice) -> str:
 def _read_list(questions: Sequence[MultipleChoice], order: Sequence[int], written: Any) -> list[Answer | None]:
     """Returns each question's answer in the written list, or None if it is missing, doubled or unreadable.
 
-    `order` holds the indices of the questions, in the order in which the list numbered them.
+    `order` holds the indices of the questions, in the order in which the list numbered them. `written` is the judge's
+    reply, as decoded JSON.
     """
     entries = written.get("verdicts") if isinstance(written, dict) else written
     if not isinstance(entries, list):

@@ -24,7 +24,11 @@ _STATED_VERDICT = re.compile(r"\b(?:verdict|score)\W*:\W*\w+", re.IGNORECASE)
 
 
 def read_probability(reply: Reply, labels: Labels, judged: JudgedText) -> Answer | None:
-    """Returns the labels' expected value, if the reply has a verdict's position and usable logprobs there."""
+    """Returns the labels' expected value, if the reply has a verdict's position and usable logprobs there.
+
+    `labels` are the possible answers, each with its value. A verdict quoted from `judged`, the text under review, gives
+    None.
+    """
     token = _verdict_token(reply)
     if token is None or not _is_the_judges_own(reply, labels, judged):
         return None
@@ -32,7 +36,11 @@ def read_probability(reply: Reply, labels: Labels, judged: JudgedText) -> Answer
 
 
 def answer_among(top: Any, labels: Labels) -> Answer | None:
-    """Returns the labels' expected value among the `top_logprobs` of one position, unless they hold too little."""
+    """Returns the labels' expected value among the `top_logprobs` of one position, unless they hold too little.
+
+    `top` is that list, as the server gave it. `labels` are the possible answers, such as Yes and No, each with its
+    value.
+    """
     label_indices = _label_indices(labels)
     masses = [0.0] * len(labels)
     total = 0.0
@@ -87,7 +95,10 @@ def _spelling(token: str) -> str:
 
 
 def _is_the_judges_own(reply: Reply, labels: Labels, judged: JudgedText) -> bool:
-    """Returns whether the reply has one verdict, and does not quote that from the judged text."""
+    """Returns whether the reply has one verdict, and does not quote that from the judged text.
+
+    `labels` are the possible answers, each with its value.
+    """
     if len(reply.tokens) == 1 and "{" not in reply.content:
         return True
     final = after_thinking(reply.content).strip()
@@ -136,7 +147,10 @@ def _verdict_token(reply: Reply) -> dict[str, Any] | None:
 
 
 def _text_from_verdict(final: str, *, was_cut: bool) -> str:
-    """Returns the final answer from its verdict to its end, or "" if it has no one place for a verdict."""
+    """Returns the final answer from its verdict to its end, or "" if it has no one place for a verdict.
+
+    `final` is what the judge wrote after its thinking. It `was_cut` if the token cap stopped it.
+    """
     keys = list(VERDICT_KEY.finditer(final))
     if was_cut:
         return "" if keys or "{" in final else final

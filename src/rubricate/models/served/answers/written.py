@@ -36,7 +36,11 @@ def is_one_word(reply: Reply) -> bool:
 
 
 def read_written(reply: Reply, labels: Labels, judged: JudgedText) -> Answer:
-    """Returns the final verdict as written. Thinking, drafts and quotations never count, and nothing is completed."""
+    """Returns the final verdict as written. Thinking, drafts and quotations never count, and nothing is completed.
+
+    `labels` are the possible answers, each with its value. `judged` is the text under review, which the reply may
+    quote.
+    """
     if reply.was_cut:
         raise CutShortError
     if _is_flat_object(reply.content):
@@ -65,7 +69,8 @@ def _verdict_after_quotations(
 ) -> Answer:
     """Returns the judge's own verdict in a text that also quotes some, at the spans in `quotations`.
 
-    The judge's own has to come after what it quotes, and must be in no doubt.
+    The judge's own has to come after what it quotes, and must be in no doubt. `labels` are the possible answers, each
+    with its value. `judged` is the text under review. Raises `QuotedError` if the verdict may be a quotation from that.
     """
     _, last_end = quotations[-1]
     rest = text[last_end:]
@@ -90,7 +95,10 @@ def is_parroted(reply: Reply, judged: JudgedText) -> bool:
 
 
 def follows_a_quoted_mark(reply: Reply, judged: JudgedText) -> bool:
-    """Returns whether the end of the judge's thinking, with the answer after it, may be quoted from the judged text."""
+    """Returns whether the end of the judge's thinking, with the answer after it, may be quoted from the judged text.
+
+    The text under review, `judged`, could hold `</think>` and then a verdict, to pass for the judge's own answer.
+    """
     closing_count = reply.content.count("</think")
     if not closing_count:
         return False
@@ -147,7 +155,10 @@ def is_one_object(reply: Reply) -> bool:
 
 
 def _quoted_objects(text: str, judged: JudgedText) -> list[tuple[int, int]]:
-    """Returns the span of each object whose verdict, and whose reason if it has one, the judged text holds."""
+    """Returns the span of each JSON object in the judge's `text` that may be quoted from the text under review.
+
+    That is an object whose verdict, and whose reason if it has one, `judged` holds.
+    """
     objects: list[tuple[int, int, Any]] = [(start, end, dict(pairs)) for start, end, pairs in _json_objects(text)]
     if not objects and "{" in text:
         start = text.find("{")
@@ -165,7 +176,7 @@ def _quoted_objects(text: str, judged: JudgedText) -> list[tuple[int, int]]:
 def _verdict_in(text: str, labels: Labels) -> Answer:
     """Returns the verdict that the text states, as JSON or on its last line.
 
-    Raises if it states none, or several that differ.
+    Raises if it states none, or several that differ. `labels` are the possible answers, each with its value.
     """
     stated = _stated_in_json(text)
     after_json = TAG.sub("", text.rpartition("}")[2])
@@ -279,7 +290,10 @@ def _stated_on_last_line(text: str) -> list[tuple[Any, Any]]:
 
 
 def _value_of(verdict: Any, labels: Labels) -> float:
-    """Returns what a written verdict is worth: 1 or 0 for yes or no, and else a number in the labels' range."""
+    """Returns what a written verdict is worth: 1 or 0 for yes or no, and else a number in the labels' range.
+
+    `labels` are the possible answers, each with its value. Unless they are yes and no, the lowest comes first.
+    """
     spelled = str(verdict).strip().lower().removesuffix(".")
     if labels == YES_NO:
         if spelled not in ("yes", "no", "true", "false"):

@@ -23,7 +23,8 @@ class _Document(NamedTuple):
 def read_form(reply: Reply, form: Form, judged: JudgedText) -> Any:
     """Returns what `form.read` makes of the JSON in the reply.
 
-    Only the final answer counts, and nothing unfinished or malformed is repaired.
+    Only the final answer counts, and nothing unfinished or malformed is repaired. A form is a request for JSON that
+    follows a schema. `judged` is the text under review: JSON that the reply quotes from it is no answer.
     """
     if reply.was_cut:
         raise CutShortError
@@ -53,7 +54,10 @@ def read_form(reply: Reply, form: Form, judged: JudgedText) -> Any:
 
 
 def _without_quotations(documents: list[_Document], text: str, judged: JudgedText) -> list[_Document]:
-    """Returns the documents that the judged text does not hold. The judge's own answer has to come last."""
+    """Returns the documents that the judged text does not hold. The judge's own answer has to come last.
+
+    `documents` are the JSON values found in `text`, which is the judge's reply.
+    """
     unquoted = [document for document in documents if not judged.holds_json(text[document.start : document.end])]
     if documents[-1] not in unquoted:
         raise QuotedError

@@ -13,7 +13,10 @@ ROUTES: dict[str, type[Route]] = {"llamacpp": LlamaCppRoute, "sglang": SglangRou
 
 
 async def find_route(chat: Chat, owner: str | None) -> Route | None:
-    """Returns the route of the server that `owner` names or, behind a proxy that hides it, the first that answers."""
+    """Returns the route of the server that `owner` names or, behind a proxy that hides it, the first that answers.
+
+    A route is an endpoint that takes many prompts in one request. `owner` is the `owned_by` of the server's models.
+    """
     kinds = [ROUTES[owner]] if owner in ROUTES else list(ROUTES.values())
     for kind in kinds:
         # A server that is not of this kind may answer in any shape.

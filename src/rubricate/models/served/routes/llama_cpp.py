@@ -25,6 +25,7 @@ class LlamaCppRoute(Route):
 
     @classmethod
     async def opened(cls, chat: Chat) -> Self:
+        """Returns the batch route, once the server has shown its chat template and how many slots it has."""
         properties = await chat.connection.look("/../props")
         slots = int(properties["total_slots"])
         request = chat.dialect.request(Asked(PLACEHOLDER), 1)
@@ -38,6 +39,7 @@ class LlamaCppRoute(Route):
         return zlib.crc32(shared_start.encode()) % self._slots
 
     async def tops(self, prompts: list[str], labels: set[Labels], lane: int) -> Tops:
+        """Returns the `top_logprobs` of the first token after each prompt, from one request to the slot `lane`."""
         body = self._chat.dialect.request(Asked(""), 1)
         del body["messages"]
         body["prompt"] = [f"{self._before}{prompt}{self._after}" for prompt in prompts]

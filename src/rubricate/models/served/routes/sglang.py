@@ -53,7 +53,7 @@ class SglangRoute(Route):
         return self._read_scores(answer, label_by_token)
 
     async def _check_against_chat(self) -> None:
-        """Raises `LookupError` unless the route gives a trial question about the verdict that a chat completion does.
+        """Raises `LookupError` unless /score and a chat completion give nearly the same verdict on a test question.
 
         With multi-item scoring on, the server puts tokens of its own into the prompt, and verdicts would differ.
         """
@@ -69,7 +69,10 @@ class SglangRoute(Route):
             raise LookupError
 
     async def _label_tokens(self, labels: set[Labels]) -> dict[int, str]:
-        """Returns every single token that spells a label, with that label."""
+        """Returns every single token that spells a label, with that label.
+
+        A label is a possible answer, such as "Yes". `labels` holds each question's set of them, with their values.
+        """
         wanted = sorted({label for label_set in labels for label, _ in label_set})
         for label in wanted:
             if label in self._ids:
@@ -82,7 +85,10 @@ class SglangRoute(Route):
         return {token: label for label in wanted for token in self._ids[label]}
 
     def _body(self, prompts: list[str], label_by_token: dict[int, str]) -> dict[str, Any]:
-        """Returns the request for the probabilities of the labels' tokens after each prompt."""
+        """Returns the request for the probabilities of the labels' tokens after each prompt.
+
+        `label_by_token` maps a token's id to the possible answer that it spells, such as "Yes".
+        """
         items = [prompt + self._after for prompt in prompts]
         return self._model | {
             "query": self._before,
@@ -95,7 +101,9 @@ class SglangRoute(Route):
     def _read_scores(answer: Any, label_by_token: dict[int, str], most_unseen: float = _MOST_UNSEEN) -> Tops:
         """Returns each row of scores as `top_logprobs`, or None where the labels leave over `most_unseen`.
 
-        What the labels leave may be other spellings of them, so where that is much the question is asked alone.
+        What the labels leave may be other spellings of them, so where that is much the question is asked alone. The
+        labels are the possible answers, by the ids of their tokens. A row has one prompt's probability for each of
+        those tokens, and `most_unseen` is the most that all other tokens may have.
         """
         tops = []
         for row in answer["scores"]:

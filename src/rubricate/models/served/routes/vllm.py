@@ -20,6 +20,10 @@ class VllmRoute(Route):
 
     @classmethod
     async def opened(cls, chat: Chat) -> Self:
+        """Returns the batch route, if two test questions get logprobs on it.
+
+        Otherwise it raises `LookupError` or the like.
+        """
         route = cls(chat)
         answer = await chat.connection.look(_PATH, route._body([TRIAL, TRIAL]))
         if not all(tops_in(answer["choices"], 2)):

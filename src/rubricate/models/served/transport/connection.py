@@ -63,7 +63,10 @@ class Connection:
         verdicts: int = 1,
         decode: Callable[[bytes], Any] = json.loads,
     ) -> Any:
-        """Makes one try, once there is room for it and any `Retry-After` has passed, and returns the decoded answer."""
+        """Makes one try, once there is room for it and any `Retry-After` has passed, and returns the decoded answer.
+
+        `route` is the endpoint's path. `verdicts` is how many the request asks for, which is what it adds to the load.
+        """
         await self._slots.take(verdicts)
         try:
             while (pause := self._paused_until - time.monotonic()) > 0:
@@ -77,7 +80,8 @@ class Connection:
     async def _post_chat(self, body: dict[str, Any], verdicts: int) -> Any:
         """Posts a chat completion, by way of the Responses API if the server needs that.
 
-        Some models are served only on the Responses API, and their first refusal says so.
+        Some models are served only on the Responses API, and their first refusal says so. `verdicts` is how many the
+        request asks for, which is what it adds to the server's load.
         """
         if not self._takes_responses:
             try:
@@ -93,7 +97,10 @@ class Connection:
         return await self._post_once(request, url, verdicts, lambda content: responses_api.as_chat(json.loads(content)))
 
     async def look(self, route: str, body: dict[str, Any] | None = None) -> Any:
-        """Returns what a route that the server may not have answers, or None. Nothing is learned from a failure."""
+        """Returns what a route that the server may not have answers, or None. Nothing is learned from a failure.
+
+        `route` is an endpoint's path. It is posted `body` or, with none, sent a GET.
+        """
         # The batch routes are those of chat completions.
         if self._takes_responses and body is not None:
             return None
@@ -124,6 +131,7 @@ class Connection:
         await self._client.close()
 
     def _url(self, route: str) -> str:
+        """Returns the URL of an endpoint's path. One that begins with "/../" is beside the base URL's /v1."""
         if route.startswith("/../"):
             url = self._base.removesuffix("/v1") + route.removeprefix("/..")
         else:
@@ -131,7 +139,10 @@ class Connection:
         return f"{url}?{self._query}" if self._query else url
 
     async def _post_once(self, body: bytes, url: str, verdicts: int, decode: Callable[[bytes], Any]) -> Any:
-        """Sends one request, tells the load how it went, and returns the decoded answer or raises its failure."""
+        """Sends one request for so many `verdicts`, and returns the decoded answer or raises its failure.
+
+        How it went is told to the load, which decides how many verdicts the server is given at once.
+        """
         load = self.load
         began = time.monotonic()
         self._sent_count += 1
@@ -178,9 +189,10 @@ class Connection:
             self._silence_timer = None
 
     def _error_for(self, complaint: Complaint, sent_in: int, had_company: bool) -> Exception:
-        """Returns the error to raise for a complaint. Its class tells the caller what to do next.
+        """Returns the exception to raise for a server's error. Its class tells the caller what to do next.
 
-        The request was sent in the load's round `sent_in`. It `had_company` if others were under way beside it.
+        The request was sent in the load's round `sent_in`. It `had_company` if others were under way beside it. The
+        load is how many verdicts the server is given at once, and a round is a stretch of requests at one load.
         """
         status = complaint.status
         words = self._without_key(complaint.words)
@@ -217,7 +229,11 @@ class Connection:
         return self._back_off(complaint, message, sent_in, had_company)
 
     def _back_off(self, complaint: Complaint, message: str, sent_in: int, had_company: bool) -> JudgmentError:
-        """Pauses or lowers the load after a failure that should pass, and returns the error to raise for it."""
+        """Pauses or lowers the load after a failure that should pass, and returns the error to raise for it.
+
+        The load is how many verdicts the server is given at once, and `sent_in` numbers the round of that load in which
+        the request was sent. It `had_company` if others were under way beside it. `message` is the error's text.
+        """
         if complaint.delay > LONGEST_RETRY_AFTER:
             return JudgmentError(f"the server asks for a wait of over {LONGEST_RETRY_AFTER} s. {message}")
         if time.monotonic() + complaint.delay > max(self._paused_until, time.monotonic()) + _WAIT_WORTH_SAYING:

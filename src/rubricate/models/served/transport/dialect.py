@@ -70,6 +70,7 @@ class Dialect:
     """
 
     def __init__(self, model: str, extra_body: dict[str, Any], thinks: bool = False) -> None:
+        """Starts with no field refused. `extra_body` has the user's request fields, and `thinks` asks for thinking."""
         switches = extra_body.get("chat_template_kwargs")
         is_switched_on = isinstance(switches, dict) and True in (
             switches.get("enable_thinking"),
@@ -126,7 +127,10 @@ class Dialect:
         return {name: value for name, value in body.items() if value is not None}
 
     def _default_body(self, asked: Asked, room: int) -> dict[str, Any]:
-        """Returns the body before the refused fields are taken out, and the user's extra ones put in."""
+        """Returns the body before the refused fields are taken out, and the user's extra ones put in.
+
+        `room` is the most tokens that the reply may have.
+        """
         schema = asked.schema
         messages = [{"role": "system", "content": asked.system}] if asked.system else []
         cap_field = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
@@ -167,7 +171,10 @@ class Dialect:
         return trial if trial._adapt(body, complaint, param) else None
 
     def standard(self) -> "Dialect":
-        """Returns a dialect to try that lacks the fields which few servers know or, if this one does, the effort."""
+        """Returns a copy to try, whose requests lack the fields that few servers know.
+
+        If those have been given up already, it lacks `reasoning_effort` too.
+        """
         trial = copy.copy(self)
         is_standard = self._refused >= set(_NOT_STANDARD)
         if is_standard:
@@ -177,7 +184,10 @@ class Dialect:
         return trial
 
     def adopt(self, trial: "Dialect") -> None:
-        """Keeps the changes that got a request accepted. A text that is refused in any dialect thus teaches nothing."""
+        """Keeps the changes that got a request accepted. A text that is refused in any dialect thus teaches nothing.
+
+        `trial` is the changed copy of this dialect, or choice of request fields, in which that request was built.
+        """
         self._refused |= trial._refused
         self._top_logprobs = min(self._top_logprobs, trial._top_logprobs)
         self._turns_reasoning_off |= trial._turns_reasoning_off
@@ -185,7 +195,11 @@ class Dialect:
         self.version += 1
 
     def _adapt(self, body: dict[str, Any], complaint: str, param: str | None) -> bool:
-        """Changes this dialect as the complaint about `body` suggests. Returns whether the next request will differ."""
+        """Changes this dialect as the complaint about `body` suggests. Returns whether the next request will differ.
+
+        A dialect is a choice of the request fields to send. `complaint` is the server's error, and `param` is the field
+        that it blames, if it names one.
+        """
         if self.shortest_reply == 1 and _CAP_TOO_LOW.search(complaint):
             self.shortest_reply = _FEW_TOKENS
             return True
@@ -202,6 +216,7 @@ class Dialect:
         """Returns the fields of `body` that the complaint points to, and that may be given up.
 
         Raises `SettingsError` if it names only the user's extra fields, and the server has accepted nothing yet.
+        `complaint` is the server's error, and `param` is the field that it blames, if it names one.
         """
         named = _named_fields(body, complaint, param)
         # Without any cap, the budget could not hold.
@@ -223,7 +238,10 @@ class Dialect:
         return {name: value for name, value in body.items() if name not in _NOT_STANDARD or name in self._extra_body}
 
     def _give_up(self, names: list[str], complaint: str) -> None:
-        """Stops sending those of the named fields that are missed least, unless another change may keep them."""
+        """Stops sending those of the named fields that are missed least, unless another change may keep them.
+
+        `names` are the request fields that the server's error, `complaint`, points to.
+        """
         # A judge that was asked to think would rather do without whatever cannot go with that.
         if self.thinks and len(names) > 1:
             names = [name for name in names if name != "reasoning_effort"]
@@ -243,7 +261,8 @@ class Dialect:
     def _try_to_keep(self, name: str, complaint: str) -> bool:
         """Makes another change that may get the field accepted, and returns whether there was one to make.
 
-        Some servers only want fewer logprobs, and OpenAI's reasoning models take them once reasoning is off.
+        Some servers only want fewer logprobs, and OpenAI's reasoning models take them once reasoning is off. `name` is
+        the request field that was refused, and `complaint` is the server's error.
         """
         is_about_count = name == "top_logprobs" or re.search(rf"\b{self._top_logprobs}\b", complaint)
         if "logprobs" in name and is_about_count and self._top_logprobs > _FEW_TOP_LOGPROBS:

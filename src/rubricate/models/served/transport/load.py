@@ -66,7 +66,11 @@ class Load:
         return max(1, min(_MOST_IN_A_BATCH, self.size // min(_LEAST_BATCHES, self.most_requests)))
 
     def note_answer(self, sent_in: int, verdicts: int, seconds: float) -> None:
-        """Records an answer to a request of the round `sent_in`, and ends the round once it has had enough."""
+        """Records an answer to a request of the round `sent_in`, and ends the round once it has had enough.
+
+        A round is a stretch of requests at one load, which is how many verdicts the server is given at once. This
+        request asked for so many `verdicts`, and took `seconds`.
+        """
         self.answers += 1
         if self.answers == 1 and not self._is_given:
             # A server that takes one at a time must still get through the first round before the time-out.
@@ -83,7 +87,9 @@ class Load:
     def note_failure(self, sent_in: int) -> None:
         """Counts a failed request, and cuts the load if many in this round have failed.
 
-        A few errors are chance, but many beside answers show a server that sheds its load.
+        A few errors are chance, but many beside answers show a server that sheds its load. The load is how many
+        verdicts the server is given at once, and a round is a stretch of requests at one load. `sent_in` is the number
+        of the request's round.
         """
         if sent_in == self.round:
             self._failures += 1
@@ -91,7 +97,12 @@ class Load:
             self.cut(sent_in, self.size)
 
     def cut(self, sent_in: int, under_way: int, is_certain: bool = False) -> None:
-        """Halves the load. A server that has answered nothing since the last cut is down, and less would not help."""
+        """Halves the load. A server that has answered nothing since the last cut is down, and less would not help.
+
+        The load is how many verdicts the server is given at once, and `under_way` is how many it has now. `sent_in` is
+        the number of the failed request's round, or stretch at one load: only the current one counts. With `is_certain`
+        the load is known to be the cause, and is halved even if nothing has been answered.
+        """
         if sent_in == self.round and (is_certain or self.answers > self._answers_at_last_cut):
             self._answers_at_last_cut = self.answers
             self._before_trial = None
@@ -104,7 +115,9 @@ class Load:
     def _end_round(self, seconds: float) -> None:
         """Begins the next round, after one whose answers took `seconds` on average.
 
-        A trial that did not pay is undone. Otherwise the load stays or, if it is time, another is tried.
+        A trial that did not pay is undone. Otherwise the load stays or, if it is time, another is tried. The load is
+        how many verdicts the server is given at once. A round is a stretch of requests at one load, and a trial here is
+        a round at a higher or lower one.
         """
         before = self._before_trial
         self._before_trial = None
@@ -133,7 +146,11 @@ class Load:
         return self._is_given
 
     def _was_worth_it(self, before: _Timing, seconds: float) -> bool:
-        """Returns whether the load on trial should stay: a higher one gained speed, or a lower one lost little."""
+        """Returns whether the load on trial should stay: a higher one gained speed, or a lower one lost little.
+
+        The load is how many verdicts the server is given at once. `before` has the earlier load and its mean time to
+        answer, and `seconds` is the mean time now.
+        """
         load_ratio = self.size / before.size
         if load_ratio > 1 and seconds > max(self._longest_wait, 1.5 * before.seconds):
             return False  # a queue has formed, and its end is too near the time-out
@@ -144,6 +161,7 @@ class Load:
         return load_ratio < 1 and speed_ratio > 0.85
 
     def _begin_round(self, size: int) -> None:
+        """Starts timing afresh, with `size` verdicts allowed at once, or as near to that as the limits permit."""
         largest = _MOST_IN_BATCHES if self.sends_batches else self.most_requests
         self.size = max(1, min(size, largest))
         self.round += 1
