@@ -46,7 +46,8 @@ def cluster():
 
 def score(file, server, *flags):
     command = [sys.executable, "-m", "rubricate", "score", file.name, "--mode", "rank", "--retries", "0", *flags]
-    command += ["--judge", "scripted", "--base-url", server.url]
+    # With no guard there is one request for each group, so they can be counted.
+    command += ["--judge", "scripted", "--base-url", server.url, "--no-guard"]
     environment = os.environ | TOKEN | {"RUBRICATE_API_KEY": "the-drivers-key"}
     return subprocess.run(command, cwd=file.parent, env=environment, capture_output=True, text=True, timeout=600)
 

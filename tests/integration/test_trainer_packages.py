@@ -175,7 +175,8 @@ def test_verifiers_episodes_get_rewards_and_an_unscored_trace_fails(server, serv
     assert with_history["rewards"] == {"quality": approx(0.5)}
     assert (refused["ok"], refused["rewards"]) == (False, {"quality": None}) and "503" in refused["errors"][0]
     assert [each["rewards"]["rank"] for each in ranked] == approx([float(each["reply"][-3:]) for each in ranked])
-    assert [len(shown_replies(request)) for request in server.requests[-1:]] == [3]
+    # The guard's questions go out beside the ranking, in any order.
+    assert [len(shown_replies(request)) for request in server.requests if shown_replies(request)] == [3]
     logged = [turns[-1]["content"] for group in read_rollouts(tmp_path) for turns in group["responses"]]
     assert sorted(logged) == sorted(each["reply"] for each in (plain, with_history, *ranked))
 
