@@ -45,6 +45,14 @@ def test_auc_and_kappa_are_scikit_learns():
     assert kappa == pytest.approx(cohen_kappa_score(labels, verdicts, sample_weight=weights))
 
 
+def test_a_few_groups_that_all_agree_do_not_make_a_judge_look_certain(audit):
+    rows = [{"prompt": f"q{n}", "responses": ["cats", "dogs"], "outcome": [1, 0]} for n in range(6)]
+    agreement = audit(rows, *FLAGS).result["agreement"]
+    assert agreement["accuracy"] == pytest.approx(agreement["rank_agreement"])
+    for measure in ("auc", "accuracy", "kappa"):
+        assert agreement[measure]["low"] < 0.7 and agreement[measure]["value"] == 1
+
+
 def test_intervals_are_over_groups_so_more_rollouts_of_a_group_do_not_narrow_them(audit):
     def accuracy(copies):
         rows = [

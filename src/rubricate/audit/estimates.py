@@ -11,6 +11,9 @@ from rubricate.diagnosis.intervals import FEWEST_GROUPS, GroupedMean, bounds_of,
 Rows = NDArray[np.float64]
 Weights = NDArray[np.float64]
 
+_ALL_RIGHT = [(1.0, 1.0), (0.0, 0.0)]
+_ALL_WRONG = [(1.0, 0.0), (0.0, 1.0)]
+
 
 class Figure(TypedDict):
     """A value with the bounds of its 95% interval. With too few groups there is no interval, and they are None."""
@@ -25,7 +28,8 @@ def bootstrap_figures(
 ) -> list[Figure | None]:
     """Returns a figure for each value that `measures` gives, with an interval from resampling whole groups.
 
-    `measures` is given all the groups' rows, and a weight for each. An undefined value is NaN, and gets no figure.
+    A row is a verdict and its label. `measures` is given all the groups' rows, and a weight for each. An undefined
+    value is NaN, and gets no figure.
     """
     sizes = [len(group) for group in groups if len(group)]
     rows = np.array([row for group in groups for row in group], dtype=float)
@@ -33,11 +37,16 @@ def bootstrap_figures(
     if len(sizes) < FEWEST_GROUPS:
         return [None if np.isnan(value) else Figure(value=value, low=None, high=None) for value in values]
 
-    draws = np.array([measures(rows, np.repeat(weights, sizes)) for weights in drawn_weights(len(sizes))])
+    # As for a mean, half a group is added at each extreme, so that a few groups that all agree do not look certain.
+    rows = np.concatenate([rows, _ALL_WRONG, _ALL_RIGHT])
+    group_weights = drawn_weights(len(sizes), half_groups=2)
+    # Each of those two has two rows, and stands for a group of the usual size.
+    group_weights[:, -2:] *= np.mean(sizes) / 2
+    draws = np.array([measures(rows, np.repeat(weights, [*sizes, 2, 2])) for weights in group_weights])
     results: list[Figure | None] = []
     for value, drawn_values in zip(values, draws.T, strict=True):
         low, high = bounds_of(drawn_values, len(sizes))
-        results.append(None if np.isnan(value) else Figure(value=value, low=low, high=high))
+        results.append(None if np.isnan(value) else Figure(value=value, low=min(low, value), high=max(high, value)))
     return results
 
 
